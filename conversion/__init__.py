@@ -1,0 +1,1 @@
+"""Number formats, the integer network and its file, and its Lava process graphs."""

@@ -1,0 +1,1 @@
+"""Lava process graphs. Modules here import only NumPy, SciPy and Lava."""

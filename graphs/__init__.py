@@ -1,0 +1,1 @@
+"""Graph store, readers, snapshots, features, splits and the sampler."""

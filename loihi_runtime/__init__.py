@@ -1,0 +1,1 @@
+"""Chip fit and the run on Loihi 2."""

@@ -1,0 +1,1 @@
+"""Firing, operations and energy, as JSON and as a page."""

@@ -1,0 +1,1 @@
+"""Back ends that run an integer network on the CPU, and their comparison."""

@@ -1,0 +1,1 @@
+"""Errors, settings, files and progress: what every stage shares. Imports no stage."""

@@ -1,0 +1,162 @@
+"""Every option of a run. Flags, configuration keys and keyword arguments share these names."""
+
+import math
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from typing_extensions import Self
+
+MAX_SNAPSHOTS = 1_024
+MAX_TREE_SLOTS = 4_096
+MAX_WIDTH = 4_096
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _sequence(value: Any) -> Any:
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",")]
+    return [value] if isinstance(value, int) else value
+
+
+def _names(value: Any) -> Any:
+    value = _sequence(value)
+    return [str(part) for part in value] if isinstance(value, list | tuple) else value
+
+
+_AnyCase = BeforeValidator(_lower)
+_Sizes = Annotated[tuple[Annotated[int, Field(ge=1, le=MAX_WIDTH)], ...], BeforeValidator(_sequence)]
+
+Period = Literal["hour", "day", "week", "month", "quarter", "year"]
+NeuronKind = Literal["lif", "plif", "if"]
+Surrogate = Literal["sigmoid", "triangle", "arctan", "superspike", "multi-gaussian"]
+Aggregator = Literal["mean", "sum", "max", "max-after"]
+Combine = Literal["add", "concat", "shared"]
+Pooling = Literal["linear", "sum", "mean"]
+SamplerKind = Literal["uniform", "walk"]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class DataSettings(_Section):
+    """How the graph is read and cut into snapshots."""
+
+    labels: str | None = Field(None, description="Table of node and label; found by name in a DATA folder.")
+    features: str | None = Field(
+        None, description="A table keyed by node, a .npy file, or 'diffusion'. Default: DATA's own, if any."
+    )
+    columns: Annotated[tuple[str, ...], BeforeValidator(_names)] | None = Field(
+        None, description="SOURCE,TARGET,TIME of the edge table: names, or positions from 1."
+    )
+    label_columns: Annotated[tuple[str, ...], BeforeValidator(_names)] | None = Field(
+        None, description="NODE,LABEL of the label table: names, or positions from 1."
+    )
+    date_order: Annotated[Literal["dmy", "mdy"], _AnyCase] | None = Field(
+        None, description="How to read dates such as 03/04/2020: dmy or mdy."
+    )
+    snapshots: Annotated[int | Period | Literal["distinct"], _AnyCase] | None = Field(
+        None, description="A count, 'distinct' (one per time), or hour, day, week, month, quarter or year."
+    )
+    snapshot_by: Annotated[Literal["events", "time"], _AnyCase] = Field(
+        "events", description="What a count of snapshots divides equally: events or time."
+    )
+    window: int | None = Field(
+        None, ge=1, description="Snapshots that an edge lasts. Default: edges never disappear."
+    )
+    directed: bool = Field(False, description="A node's neighbours are only the targets of its own edges.")
+
+
+class NeuronSettings(_Section):
+    """The neuron of a layer, and the surrogate that stands in for its derivative."""
+
+    neuron: Annotated[NeuronKind, _AnyCase] = Field(
+        "lif", description="lif, plif (learnable tau) or if (no leak)."
+    )
+    tau: float = Field(1.0, ge=1, le=256, description="Membrane time constant, in steps.")
+    v_reset: float = Field(0.0, ge=-2, le=2, description="Potential at rest and after a spike.")
+    threshold: float = Field(1.0, gt=0, le=16, description="Threshold at the first step.")
+    threshold_decay: float = Field(0.7, ge=0, le=1, description="Share of the threshold kept each step.")
+    threshold_gain: float = Field(0.2, ge=0, le=4, description="What a spike adds to the threshold.")
+    strict_threshold: bool = Field(False, description="Fire on V > threshold instead of V >= threshold.")
+    surrogate: Annotated[Surrogate, _AnyCase] = Field(
+        "sigmoid", description="sigmoid, triangle, arctan, superspike or multi-gaussian."
+    )
+    alpha: float = Field(1.0, gt=0, description="Shape parameter of the surrogate.")
+
+    @model_validator(mode="after")
+    def _check_neuron(self) -> Self:
+        if self.neuron == "plif" and self.tau == 1:
+            raise ValueError("plif learns tau from a start above 1; give one, such as tau = 2")
+        if self.neuron == "if" and self.tau != 1:
+            raise ValueError("the if neuron has no leak, so it takes no tau")
+        if self.v_reset >= self.threshold:
+            raise ValueError("v_reset must lie below the threshold")
+        return self
+
+
+class ModelSettings(NeuronSettings):
+    """The shape of the network and of the tree that it reads."""
+
+    model: Annotated[Literal["spikenet"], _AnyCase] = Field("spikenet", description="The model: spikenet.")
+    widths: _Sizes = Field((128, 64), min_length=1, description="Channels of each layer.")
+    fanouts: _Sizes = Field((5, 2), min_length=1, description="Neighbours sampled at each hop.")
+    sampler: Annotated[SamplerKind, _AnyCase] = Field("uniform", description="uniform or walk.")
+    history_share: float = Field(
+        0.5, ge=0, le=1, description="Share of neighbours from the graph so far; the rest from new edges."
+    )
+    aggregator: Annotated[Aggregator, _AnyCase] = Field(
+        "mean", description="mean, sum, max, or max-after (after the weights; float only)."
+    )
+    combine: Annotated[Combine, _AnyCase] = Field(
+        "add", description="A node and its neighbours: add, concat, or shared (one matrix for both)."
+    )
+    pooling: Annotated[Pooling, _AnyCase] = Field("linear", description="Over steps: linear, sum or mean.")
+    static_steps: int = Field(
+        8, ge=1, le=MAX_SNAPSHOTS, description="Times that a graph of one snapshot is resampled."
+    )
+
+    @model_validator(mode="after")
+    def _check_tree(self) -> Self:
+        if len(self.widths) != len(self.fanouts):
+            raise ValueError(
+                f"widths names {len(self.widths)} layers and fanouts {len(self.fanouts)} hops; "
+                "each layer needs one hop"
+            )
+        slots = sum(math.prod(self.fanouts[:hop]) for hop in range(len(self.fanouts) + 1))
+        if slots > MAX_TREE_SLOTS:
+            raise ValueError(f"fanouts make a tree of {slots:,} slots, above the limit {MAX_TREE_SLOTS:,}")
+        return self
+
+
+class TrainingSettings(_Section):
+    """The split and the optimiser."""
+
+    train_ratio: float = Field(
+        0.6, gt=0, lt=1, description="Share of labelled nodes for training, validation included."
+    )
+    validation_ratio: float = Field(0.05, gt=0, lt=1, description="Share of labelled nodes for validation.")
+    inductive: bool = Field(False, description="Hide the test nodes and their edges during training.")
+    feature_size: int = Field(80, ge=2, le=1_024, description="Dimensions of diffusion features.")
+    epochs: int = Field(60, ge=1, description="Most passes over the training nodes.")
+    patience: int = Field(20, ge=1, description="Stop after this many epochs with no better validation.")
+    batch_size: int = Field(1_024, ge=1, description="Most nodes in one optimiser step.")
+    learning_rate: float = Field(0.005, gt=0, description="AdamW's rate.")
+    weight_decay: float = Field(0.01, ge=0, description="AdamW's weight decay.")
+    dropout: float = Field(0.7, ge=0, lt=1, description="Share of spikes dropped between layers.")
+    float_only: bool = Field(False, description="Train and validate without quantization.")
+    seed: int = Field(0, ge=0, lt=2**32, description="Seeds the split, the weights and the sampler.")
+    device: Annotated[str, _AnyCase] = Field("cpu", description="PyTorch device; cpu has the fused kernels.")
+
+    @model_validator(mode="after")
+    def _check_split(self) -> Self:
+        if self.validation_ratio >= self.train_ratio:
+            raise ValueError("train_ratio includes the validation nodes, so it must exceed validation_ratio")
+        return self
+
+
+class Settings(TrainingSettings, ModelSettings, DataSettings):
+    """All that decides a run."""

@@ -1,0 +1,1 @@
+"""The commands, one module each. `spikeloom` exports them."""

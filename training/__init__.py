@@ -1,0 +1,1 @@
+"""Neurons, surrogates, models and the trainer: the only stage that imports torch."""
