@@ -8,6 +8,8 @@ from spikeloom.base.arrays import Array
 UNLABELLED = -1
 
 TimeKind = Literal["number", "date", "none"]
+DateOrder = Literal["dmy", "mdy"]
+Benchmark = Literal["tmall", "patent"]
 
 
 @dataclass(frozen=True)
@@ -33,13 +35,16 @@ class Dataset:
 
     Attributes:
         origin: The edge file or object, for messages.
-        ids: Every node that has an edge or a label.
+        ids: Every node that has an edge or a label, or that a graph object or matrix holds.
         source: `[events]` int32 positions in `ids`, one per edge row.
         target: The same for the other end.
         time: `[events]` int64 or float64. Dates are int64 microseconds since 1970 (UTC); zeros if untimed.
         labels: `[nodes]` int32 positions in `classes`, or `UNLABELLED`.
         notes: What was decided while reading: columns, skipped title lines, the date format.
         warnings: What was read but will hurt.
+        split: The source's own training, validation and test nodes, as positions in `ids`.
+        date_order: How dates such as 03/04/2020 were read, if there were any.
+        benchmark: Set for the authors' sets that have a binning of their own.
     """
 
     origin: str
@@ -53,3 +58,6 @@ class Dataset:
     features: NodeFeatures | None = None
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    split: tuple[Array, Array, Array] | None = None
+    date_order: DateOrder | None = None
+    benchmark: Benchmark | None = None

@@ -1,0 +1,119 @@
+"""What was read, and what about it will hurt training."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from spikeloom.base.arrays import Array
+from spikeloom.graphs.dataset import UNLABELLED, Dataset
+from spikeloom.graphs.readers.table import counted, examples
+from spikeloom.graphs.snapshots import Timeline
+
+SMALLEST_CLASS = 3  # one node each to train, validate and test
+_NEARLY_ALL = 0.9
+
+
+def describe(dataset: Dataset, timeline: Timeline) -> dict[str, Any]:
+    """A summary that is ready for JSON."""
+    sizes = np.bincount(dataset.labels[dataset.labels != UNLABELLED], minlength=len(dataset.classes))
+    events = np.bincount(timeline.assign(dataset.time), minlength=len(timeline))
+    return {
+        "nodes": len(dataset.ids),
+        "events": len(dataset.source),
+        "snapshots": len(timeline),
+        "classes": len(dataset.classes),
+        "labelled": int(sizes.sum()),
+        "class_sizes": dict(zip(dataset.classes, sizes.tolist(), strict=True)),
+        "events_by_snapshot": events.tolist(),
+        "snapshot_names": timeline.names(),
+        "snapshot_rule": timeline.rule,
+        "features": _describe_features(dataset),
+        "notes": list(dataset.notes),
+        "warnings": [
+            *dataset.warnings,
+            *_class_warnings(dataset, sizes),
+            *_node_warnings(dataset),
+            *_spelling_warnings(dataset.ids),
+            *_snapshot_warnings(timeline, events),
+        ],
+    }
+
+
+def _describe_features(dataset: Dataset) -> str | None:
+    if dataset.features is None:
+        return None
+    steps, _, dimensions = dataset.features.values.shape
+    change = "fixed" if steps == 1 else f"for each of {steps} steps"
+    return f"{counted(dimensions, 'dimension')}, {change}, from {dataset.features.origin}"
+
+
+def _class_warnings(dataset: Dataset, sizes: Array) -> Iterator[str]:
+    if not dataset.classes:
+        yield "no node has a label; training needs --labels FILE"
+        return
+    if len(dataset.classes) == 1:
+        yield f"every label is {dataset.classes[0]!r}; training needs at least two classes"
+    elif sizes.max() >= _NEARLY_ALL * sizes.sum():
+        name, share = dataset.classes[sizes.argmax()], sizes.max() / sizes.sum()
+        yield f"class {name!r} has {share:.0%} of the labels, so judge by macro-F1 and not by accuracy"
+    if small := [name for name, size in zip(dataset.classes, sizes, strict=True) if size < SMALLEST_CLASS]:
+        yield (
+            f"too small to split into training, validation and test, with under {SMALLEST_CLASS} nodes: "
+            f"{len(small):,} of {len(sizes):,} classes ({examples(small)})"
+        )
+    if "-1" in dataset.classes and "0" in dataset.classes:
+        yield "'-1' is read as a class; leave the label empty if it means unlabelled"
+
+
+def _node_warnings(dataset: Dataset) -> Iterator[str]:
+    def some(chosen: Array) -> str:
+        return examples([dataset.ids[node] for node in np.flatnonzero(chosen)[:4]])
+
+    linked = np.zeros(len(dataset.ids), dtype=bool)
+    linked[dataset.source] = linked[dataset.target] = True
+    labelled = dataset.labels != UNLABELLED
+    if (apart := labelled & ~linked).any():
+        warning = f"{apart.sum():,} of {labelled.sum():,} labels match no node with an edge ({some(apart)})"
+        if (bare := linked & ~labelled).any():
+            warning += f"; check their spelling against the unlabelled nodes ({some(bare)})"
+        yield warning
+    if dataset.features and (unknown := ~dataset.features.known).any():
+        yield f"{unknown.sum():,} of {len(unknown):,} nodes have no row in {dataset.features.origin} ({some(unknown)})"
+    if (loops := np.mean(dataset.source == dataset.target)) > 0.5:
+        yield f"{loops:.0%} of the events join a node to itself; check --columns"
+
+
+def _spelling_warnings(ids: tuple[str, ...]) -> Iterator[str]:
+    """Ids that are kept apart as text, though they may have been meant as one or as none."""
+    odd = [name for name in ids if not name.isdigit() or name[0] == "0"]
+    if not odd:
+        return
+    plain = [re.sub(r"^0+(?=\d+$)|(?<=\d)\.0$", "", name).casefold() for name in odd]
+    spelled = dict(zip(ids, ids, strict=True))
+    for name, key in zip(odd, plain, strict=True):
+        if (other := spelled.setdefault(key, name)) != name:
+            yield f"ids are text, so {other!r} and {name!r} are different nodes"
+            break
+    if blank := [
+        name for name, key in zip(odd, plain, strict=True) if key in ("nan", "null", "na", "n/a", "none")
+    ]:
+        yield f"{examples(blank)} is read as a node; remove those rows if it means a missing value"
+    marked = [name for name in odd if name[0] in "#%"]
+    if 0 < len(marked) < len(ids) / 10:
+        yield f"{examples(marked)} is read as a node; a comment needs a space after its mark"
+    if rounded := [name for name in odd if re.fullmatch(r"\d[.,]\d+[eE]\+\d+", name)]:
+        yield f"ids such as {rounded[0]!r} look rounded by a spreadsheet, which merges nodes"
+
+
+def _snapshot_warnings(timeline: Timeline, events: Array) -> Iterator[str]:
+    if timeline.kind == "none":
+        return
+    if len(timeline) == 1:
+        yield "all events are in one snapshot, so the graph is treated as static"
+    elif events.max() >= _NEARLY_ALL * events.sum():
+        name, share = timeline.names()[events.argmax()], events.max() / events.sum()
+        yield f"{share:.0%} of the events are in one snapshot ({name}); check the times, or try other --snapshots"
+    if (empty := int((events == 0).sum())) > len(events) / 4:
+        yield f"{empty} of {len(events)} snapshots have no events; try a count of equal events"

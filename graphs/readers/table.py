@@ -1,0 +1,81 @@
+"""Rows and columns from any source, with what is needed to point at one row in a message."""
+
+import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from spikeloom.base.arrays import Array
+from spikeloom.base.errors import InputError
+
+
+@dataclass
+class Findings:
+    """What readers decided (`notes`) and what will hurt (`warnings`)."""
+
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns of equal length. `names` is empty without a header; `locate` turns a row into "line 7"."""
+
+    origin: str
+    names: tuple[str, ...]
+    columns: list[Array]
+    locate: Callable[[int], str] = "row {}".format
+
+    def __len__(self) -> int:
+        return len(self.columns[0]) if self.columns else 0
+
+    def title(self, column: int) -> str:
+        return repr(self.names[column]) if self.names and self.names[column] else f"column {column + 1}"
+
+    def error(self, row: int, cause: str) -> InputError:
+        return InputError(f"{self.origin}, {self.locate(int(row))}: {cause}")
+
+
+def frame_table(frame: Any, origin: str) -> Table:
+    """A pandas frame as a table. Rows count from 0, as `iloc` does."""
+    columns = []
+    for _, series in frame.items():
+        if isinstance(series.dtype, pd.DatetimeTZDtype):
+            series = series.dt.tz_convert(None)
+        # Nullable integers would otherwise pass through floats, which merges large ids.
+        columns.append(series.to_numpy(dtype=None if isinstance(series.dtype, np.dtype) else object))
+    unnamed = list(frame.columns) == list(range(len(columns)))
+    return Table(origin, () if unnamed else tuple(str(name).strip() for name in frame.columns), columns)
+
+
+def as_text(value: object) -> str:
+    """The text that an id or a label goes by. A whole float is its integer, as after a pandas join."""
+    if isinstance(value, str):
+        return unicodedata.normalize("NFC", value.strip())
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    return str(value)
+
+
+def distinct_text(column: Array) -> tuple[Array, Array]:
+    """A code per row, and the distinct texts that codes point at. A missing value is the empty text."""
+    try:
+        codes, values = pd.factorize(column)
+    except TypeError:  # lists and the like cannot be hashed
+        codes, values = pd.factorize(column.astype(object, copy=False).astype(str).astype(object))
+    if column.dtype.kind in "iu":
+        return codes, np.array(list(map(str, values.tolist())), dtype=object)
+    texts = [*map(as_text, values), *([""] if (codes < 0).any() else [])]
+    merged, distinct = pd.factorize(np.array(texts, dtype=object))
+    return merged[codes], distinct
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def examples(values: Any) -> str:
+    return ", ".join(repr(str(value)) for value in values[:3]) + (", …" if len(values) > 3 else "")

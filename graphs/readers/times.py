@@ -1,0 +1,155 @@
+"""A column of numbers or dates as comparable times."""
+
+import re
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+import numpy as np
+import pandas as pd
+
+from spikeloom.base.arrays import Array
+from spikeloom.graphs.dataset import DateOrder, TimeKind
+from spikeloom.graphs.readers.numbers import parse_numbers
+from spikeloom.graphs.readers.table import Findings, Table, as_text, distinct_text
+
+_MISSING = np.iinfo(np.int64).min  # what NaT is as an integer
+_MICROSECOND = timedelta(microseconds=1)
+_NUMBER = re.compile(r"(?!\d\d?\.\d\d?\.\d{2,4}$|\d{4}\.\d\d?\.\d\d?$)[-+−]?[\d.,\s'’]+([eE][-+]?\d+)?")
+_CLOCK = re.compile(
+    r"(?:T|\b)(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d+))?)?\s*(?:([ap])\.?m\.?)?"
+    r"\s*(?:Z|UTC|GMT)?\s*(?:([-+])(\d\d):?(\d\d)?)?",
+    re.IGNORECASE,
+)
+_FILLER = re.compile(r"st|nd|rd|th|of|at|(mon|tue|wed|thu|fri|sat|sun)[a-z]*")
+_CLEAR_FORMATS = ("%Y %m %d", "%Y %m", "%m %Y", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%b %Y", "%d %b %y")
+_FORMATS: dict[DateOrder, tuple[str, ...]] = {
+    "dmy": (*_CLEAR_FORMATS, "%b %d %y", "%d %m %Y", "%d %m %y"),
+    "mdy": (*_CLEAR_FORMATS, "%b %d %y", "%m %d %Y", "%m %d %y"),
+}
+
+
+@dataclass(frozen=True)
+class Times:
+    values: Array
+    kind: TimeKind
+    date_order: DateOrder | None = None
+
+
+def parse_times(table: Table, column: int, order: DateOrder | None, findings: Findings) -> Times:
+    cells = table.columns[column]
+    if cells.dtype.kind == "m":
+        cells = cells / np.timedelta64(1, "s")
+        table = Table(table.origin, (), [cells] * (column + 1), table.locate)
+    if cells.dtype.kind == "M":
+        times = Times(cells.astype("datetime64[us]").view(np.int64), "date")
+    elif cells.dtype.kind in "biuf" or _mostly_numbers(cells):
+        return _parse_numeric(table, column, findings)
+    else:
+        times = _parse_dates(table, column, order)
+    _refuse_any(table, column, times.values == _MISSING, "is not a date; write it as 2020-12-31 23:59:00")
+    if times.date_order:
+        first = "day" if times.date_order == "dmy" else "month"
+        findings.notes.append(f"{table.origin}: dates are read with the {first} first")
+    return times
+
+
+def is_clock(cell: object) -> bool:
+    return _CLOCK.fullmatch(as_text(cell)) is not None
+
+
+def _mostly_numbers(cells: Array) -> bool:
+    sample = [text for text in map(as_text, cells[:: max(len(cells) // 100, 1)]) if text]
+    return 2 * sum(_NUMBER.fullmatch(text) is not None for text in sample) >= len(sample)
+
+
+def _refuse_any(table: Table, column: int, wrong: Array, cause: str) -> None:
+    if wrong.any():
+        row = int(wrong.argmax())
+        (text,) = distinct_text(table.columns[column][row : row + 1])[1]
+        raise table.error(row, f"the time {text!r} {cause}" if text else "the time is missing")
+
+
+def _parse_numeric(table: Table, column: int, findings: Findings) -> Times:
+    (values,) = parse_numbers(table, [column])
+    _refuse_any(table, column, ~np.isfinite(values), "is not a finite number, as the other times are")
+    if values.dtype.kind == "f" and (values == np.rint(values)).all() and np.abs(values).max() < 2**63:
+        values = values.astype(np.int64)
+    if values.dtype.kind == "i" and values.min() >= 1700_01_01 and values.max() <= 2200_12_31:
+        codes, distinct = pd.factorize(values)
+        days = _microseconds(pd.to_datetime(distinct.astype(str), format="%Y%m%d", errors="coerce"))
+        if (days != _MISSING).all():
+            findings.notes.append(f"{table.origin}: times such as {values.min()} are read as yyyymmdd dates")
+            return Times(days[codes], "date")
+    return Times(values, "number")
+
+
+def _microseconds(dates: pd.DatetimeIndex) -> Array:
+    return np.array(dates.as_unit("us").asi8)
+
+
+def _parse_dates(table: Table, column: int, order: DateOrder | None) -> Times:
+    cells = table.columns[column]
+    if isinstance(cells[0], str) and re.match(r"\d{4}-\d\d-\d\d", cells[0]) and _is_uniform_iso(cells):
+        values = _microseconds(pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce"))
+        if (values != _MISSING).all():
+            return Times(values, "date")
+
+    # Days and times of day repeat even where whole times do not, so each is parsed once.
+    codes, texts = distinct_text(cells)
+    pieces = pd.Series(texts, dtype=object)
+    day_codes, days = pd.factorize(pieces.str.replace(_CLOCK, " ", n=1, regex=True))
+    clock_codes, clocks = pd.factorize(pieces.str.extract(f"(?i)({_CLOCK.pattern})")[0].fillna(""))
+    day_codes = day_codes[codes]
+    offsets = np.array([_parse_clock(clock) for clock in clocks], dtype=np.int64)[clock_codes][codes]
+    readings = {
+        name: np.array([_parse_day(day, formats) for day in days], dtype=np.int64)[day_codes]
+        for name, formats in _FORMATS.items()
+    }
+    if (differs := readings["dmy"] != readings["mdy"]).any():
+        order = order or _infer_order(table, column, readings, differs)
+        other = "month" if order == "dmy" else "day"
+        wrong = differs & (readings[order] == _MISSING)
+        _refuse_any(table, column, wrong, f"has the {other} first, but dates are being read as {order}")
+    else:
+        order = None
+    midnights = readings[order or "dmy"]
+    missing = (midnights == _MISSING) | (offsets == _MISSING)
+    return Times(np.where(missing, _MISSING, midnights + offsets), "date", order)
+
+
+def _is_uniform_iso(cells: Array) -> bool:
+    """pandas lends one row's offset to the next row that has none, so it gets only rows of one length."""
+    return bool(pd.api.types.infer_dtype(cells, skipna=False) == "string") and len(set(map(len, cells))) == 1
+
+
+def _infer_order(table: Table, column: int, readings: dict[DateOrder, Array], differs: Array) -> DateOrder:
+    failures = {name: int((days[differs] == _MISSING).sum()) for name, days in readings.items()}
+    if not any(failures.values()):
+        advice = "pass --date-order dmy or --date-order mdy"
+        _refuse_any(table, column, differs, f"could have the day or the month first; {advice}")
+    return min(failures, key=failures.__getitem__)
+
+
+def _parse_day(text: str, formats: tuple[str, ...]) -> int:
+    words = [word for word in re.findall(r"[^\W\d_]+|\d+", text.lower()) if not _FILLER.fullmatch(word)]
+    spelling = " ".join(word if word.isdigit() else word[:3] for word in words)
+    for pattern in formats:
+        try:
+            return (datetime.strptime(spelling, pattern) - datetime(1970, 1, 1)) // _MICROSECOND
+        except ValueError:
+            continue
+    return _MISSING
+
+
+def _parse_clock(text: str) -> int:
+    """Microseconds from midnight UTC."""
+    found = _CLOCK.match(text)
+    if not found:
+        return 0
+    hour, minute, second, zone_hours, zone_minutes = (int(found[n] or 0) for n in (1, 2, 3, 7, 8))
+    if hour > (12 if found[5] else 23) or minute > 59 or second > 60:
+        return _MISSING
+    if found[5]:
+        hour = hour % 12 + 12 * (found[5].lower() == "p")
+    zone = (zone_hours * 60 + zone_minutes) * (-1 if found[6] == "-" else 1)
+    return ((hour * 60 + minute - zone) * 60 + second) * 10**6 + int((found[4] or "").ljust(6, "0")[:6])
