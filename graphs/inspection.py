@@ -8,7 +8,7 @@ import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.graphs.dataset import UNLABELLED, Dataset
-from spikeloom.graphs.readers.table import counted, examples
+from spikeloom.graphs.readers.table import counted, examples, loose_spelling
 from spikeloom.graphs.snapshots import Timeline
 
 SMALLEST_CLASS = 3  # one node each to train, validate and test
@@ -80,31 +80,31 @@ def _node_warnings(dataset: Dataset) -> Iterator[str]:
             warning += f"; check their spelling against the unlabelled nodes ({some(bare)})"
         yield warning
     if dataset.features and (unknown := ~dataset.features.known).any():
-        yield f"{unknown.sum():,} of {len(unknown):,} nodes have no row in {dataset.features.origin} ({some(unknown)})"
+        share = f"{unknown.sum():,} of {len(unknown):,} nodes"
+        yield f"{share} have no row in {dataset.features.origin} ({some(unknown)})"
     if (loops := np.mean(dataset.source == dataset.target)) > 0.5:
         yield f"{loops:.0%} of the events join a node to itself; check --columns"
 
 
 def _spelling_warnings(ids: tuple[str, ...]) -> Iterator[str]:
     """Ids that are kept apart as text, though they may have been meant as one or as none."""
-    odd = [name for name in ids if not name.isdigit() or name[0] == "0"]
-    if not odd:
-        return
-    plain = [re.sub(r"^0+(?=\d+$)|(?<=\d)\.0$", "", name).casefold() for name in odd]
-    spelled = dict(zip(ids, ids, strict=True))
-    for name, key in zip(odd, plain, strict=True):
+    respelled = [(name, key) for name in ids if (key := _plainest(name)) != name]
+    spelled = dict(zip(ids, ids, strict=True)) if respelled else {}
+    for name, key in respelled:
         if (other := spelled.setdefault(key, name)) != name:
             yield f"ids are text, so {other!r} and {name!r} are different nodes"
             break
-    if blank := [
-        name for name, key in zip(odd, plain, strict=True) if key in ("nan", "null", "na", "n/a", "none")
-    ]:
+    listing = "\n" + "\n".join(ids) + "\n"
+    if blank := re.findall(r"(?i)\n(nan|null|n/?a|none)(?=\n)", listing):
         yield f"{examples(blank)} is read as a node; remove those rows if it means a missing value"
-    marked = [name for name in odd if name[0] in "#%"]
-    if 0 < len(marked) < len(ids) / 10:
+    if 0 < len(marked := re.findall(r"\n([#%].*)", listing)) < max(len(ids) / 10, 2):
         yield f"{examples(marked)} is read as a node; a comment needs a space after its mark"
-    if rounded := [name for name in odd if re.fullmatch(r"\d[.,]\d+[eE]\+\d+", name)]:
-        yield f"ids such as {rounded[0]!r} look rounded by a spreadsheet, which merges nodes"
+    if rounded := re.search(r"\n(\d[.,]\d+[eE]\+\d+)\n", listing):
+        yield f"ids such as {rounded[1]!r} look rounded by a spreadsheet, which merges nodes"
+
+
+def _plainest(name: str) -> str:
+    return (name.lstrip("0") or "0") if name.isdigit() else loose_spelling(name).removesuffix(".0")
 
 
 def _snapshot_warnings(timeline: Timeline, events: Array) -> Iterator[str]:
@@ -114,6 +114,6 @@ def _snapshot_warnings(timeline: Timeline, events: Array) -> Iterator[str]:
         yield "all events are in one snapshot, so the graph is treated as static"
     elif events.max() >= _NEARLY_ALL * events.sum():
         name, share = timeline.names()[events.argmax()], events.max() / events.sum()
-        yield f"{share:.0%} of the events are in one snapshot ({name}); check the times, or try other --snapshots"
+        yield f"{share:.0%} of the events are in one snapshot ({name}); check the times and --snapshots"
     if (empty := int((events == 0).sum())) > len(events) / 4:
         yield f"{empty} of {len(events)} snapshots have no events; try a count of equal events"

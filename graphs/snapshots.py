@@ -82,8 +82,8 @@ def plan_timeline(dataset: Dataset, settings: DataSettings) -> Timeline:
     if dataset.features and steps not in (1, len(timeline)):
         advice = "give the edges times" if dataset.time_kind == "none" else "set --snapshots to match"
         raise InputError(
-            f"{dataset.features.origin}: features for {steps} steps, but the snapshots number {len(timeline)} "
-            f"({timeline.rule}); {advice}, or give fixed features"
+            f"{dataset.features.origin}: features for {steps} steps, but the snapshots number "
+            f"{len(timeline)} ({timeline.rule}); {advice}, or give fixed features"
         )
     return timeline
 
@@ -117,7 +117,7 @@ def _distinct_suits(distinct: int, feature_steps: int) -> bool:
 def _check_count(dataset: Dataset, count: int, cause: str) -> None:
     if not 1 <= count <= MAX_SNAPSHOTS:
         raise InputError(
-            f"{dataset.origin}: {cause} gives {count:,} snapshots, outside the limits 1 to {MAX_SNAPSHOTS:,}; "
+            f"{dataset.origin}: {cause} gives {count:,} snapshots, outside the range 1 to {MAX_SNAPSHOTS:,}; "
             f"pass a count such as --snapshots {DEFAULT_SNAPSHOTS}, or a longer period"
         )
 

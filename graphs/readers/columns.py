@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from spikeloom.base.errors import InputError
 from spikeloom.graphs.readers.table import Table
 
-# Each role has tiers of names, compared by `name_key`. An earlier tier wins; two matches in one are ambiguous.
+# Each role has tiers of names, compared by `name_key`. An earlier tier wins; a tie is ambiguous.
 Role = tuple[frozenset[str], ...]
 
 

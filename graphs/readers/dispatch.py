@@ -107,7 +107,7 @@ def _first_given(argument: Any, option: str | None, own: Any, name: str, origin:
     value = argument if argument is not None else option or own
     if path := _as_path(value):
         return path, str(path)
-    return value, f"the {name} argument" if argument is not None else f"the {name} of {origin}"
+    return value, origin if argument is None else f"the {name} argument"
 
 
 def _read_labels(argument: Any, source: Source, settings: DataSettings, findings: Findings) -> Labels:

@@ -37,10 +37,11 @@ def read_events(table: Table, settings: DataSettings, findings: Findings) -> Eve
     if len(table.columns) < 2:
         raise table.error(0, "an edge needs a source and a target, separated by a comma, tab or space")
     if settings.columns is None:
-        table = _join_date_and_clock(table)
+        table = _join_date_and_clock(table, keep_clock=False)
         used = _find_columns(table, findings)
     elif len(settings.columns) in (2, 3):
         used = columns.chosen_columns(table, settings.columns, "--columns")
+        table = _join_date_and_clock(table, keep_clock=True)
     else:
         raise InputError(f"{table.origin}: --columns takes SOURCE,TARGET or SOURCE,TARGET,TIME")
     roles = [
@@ -64,17 +65,18 @@ def read_events(table: Table, settings: DataSettings, findings: Findings) -> Eve
     return Events(table.origin, ids, codes[0], codes[1], times)
 
 
-def _join_date_and_clock(table: Table) -> Table:
+def _join_date_and_clock(table: Table, *, keep_clock: bool) -> Table:
     """A date in one column and the time of day in the next are one time."""
     for day in range(len(table.columns) - 1):
         first, second = (as_text(cells[0]) for cells in table.columns[day : day + 2])
         if is_clock(second) and _is_date(first) and ":" not in first:
             days, clocks = (pd.Series(cells).astype(str) for cells in table.columns[day : day + 2])
             joined = (days + " " + clocks).to_numpy(dtype=object)
+            rest = day + (1 if keep_clock else 2)
             return replace(
                 table,
-                names=table.names[: day + 1] + table.names[day + 2 :],
-                columns=[*table.columns[:day], joined, *table.columns[day + 2 :]],
+                names=table.names[: day + 1] + table.names[rest:],
+                columns=[*table.columns[:day], joined, *table.columns[rest:]],
             )
     return table
 
@@ -123,7 +125,7 @@ def _find_columns(table: Table, findings: Findings) -> list[int]:
         raise InputError(f"{table.origin}: with no header, {rivals} could each be the time; {_ADVICE}")
     if table.names:
         findings.warnings.append(
-            f"{table.origin}: {table.title(numeric[0])} is taken as the time by its position; if not, {_ADVICE}"
+            f"{table.origin}: {table.title(numeric[0])} is the time by its position; if not, {_ADVICE}"
         )
     return ends + (numeric or free)[:1]
 

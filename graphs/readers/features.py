@@ -82,8 +82,8 @@ def table_features(table: Table, ids: Array, label: tuple[str, ...], findings: F
         row = clash[0]
         raise table.error(
             row,
-            f"node {row_ids[nodes[row]]!r} has other features in {table.locate(int(first[nodes[row]]))}; keep "
-            "one row per node, or give features per step as a .npy array [steps, nodes, dimensions]",
+            f"node {row_ids[nodes[row]]!r} has other features in {table.locate(int(first[nodes[row]]))}; "
+            "keep one row per node, or give features per step as a .npy array [steps, nodes, dimensions]",
         )
     names = tuple(table.names[column] for column in used) if table.names else ()
     return _align(matrix[None, first].astype(np.float32), row_ids, ids, names, table.origin, findings)

@@ -21,7 +21,8 @@ from spikeloom.graphs.readers.layout import SEPARATORS, SPACES, Layout, comment_
 from spikeloom.graphs.readers.table import Findings, Table, counted, examples, frame_table
 
 _SAMPLE_LINES = 200
-_CHUNK_CELLS = 1_000_000
+_CHUNK_CELLS = 50_000  # small enough that pandas' table of seen strings stays in cache
+_DIGITS = b"0123456789"
 _POWERS_OF_TEN = 10 ** np.arange(1, 19, dtype=np.int64)
 _NOT_TABLES = {
     b"PK\x03\x04": "a spreadsheet or zip archive; save the table as CSV",
@@ -76,7 +77,7 @@ def _read_lines(path: Path) -> bytes:
         if data.startswith(signature):
             raise InputError(f"{path}: this is {cause}")
     try:
-        data = data.decode("utf-8-sig").encode()
+        data = data if data.isascii() else data.decode("utf-8-sig").encode()
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: not UTF-8 text; save the table as CSV in UTF-8") from None
@@ -99,12 +100,15 @@ def _read_delimited(origin: str, data: bytes, roles: Sequence[Role], findings: F
     # Cut by bytes, so that a stray quote in a title cannot swallow rows.
     data = data[sum(len(line.encode()) + 1 for line in head[: layout.start]) :]
     comments = sum(bool(re.match(comment_pattern(SPACES), line)) for line in head[: layout.start])
-    if any(mark in data for mark in (b"#", b"%", b"//")):
+    if any(mark in data for mark in (b"#", b"%", b"//", b"```")):
         data, later = re.subn(comment_pattern(layout.separator).encode(), b"", data)
         comments += later
-    columns, records, repeats = _read_rows(origin, data, layout)
+    columns, records, repeats = _read_integer_rows(data, layout) or _read_rows(origin, data, layout)
     if not len(records):
         raise InputError(f"{origin}: the file has a header but no rows")
+
+    if b'"' in data and _line_of(data, layout, records[-1] + 1) != layout.start + records[-1] + 2:
+        findings.warnings.append(f"{origin}: a quoted value spans lines; a stray quote would hide rows in it")
 
     # A column with no name and no value is what a trailing or leading separator leaves.
     names = layout.names or ("",) * layout.width
@@ -119,6 +123,7 @@ def _read_delimited(origin: str, data: bytes, roles: Sequence[Role], findings: F
         tuple(names[n] for n in kept) if layout.names else (),
         [columns[n] for n in kept],
         lambda row: f"line {_line_of(data, layout, records[row])}",
+        semicolons=layout.separator == ";",
     )
 
 
@@ -146,6 +151,28 @@ def _line_of(data: bytes, layout: Layout, record: int) -> int:
         next(itertools.islice(reader, record, record), None)
         record = reader.line_num
     return layout.start + int(record) + 1
+
+
+def _read_integer_rows(data: bytes, layout: Layout) -> tuple[list[Array], Array, int] | None:
+    """What `_read_rows` gives, several times faster, where every line is whole and holds plain digits."""
+    marks = f"\n {layout.separator}".encode()
+    if not data[:1].isdigit() or data[:10_000].translate(None, marks + _DIGITS):
+        return None
+    separator = None if layout.separator == SPACES else layout.separator
+    try:
+        rows = np.loadtxt(io.BytesIO(data), dtype=np.int64, delimiter=separator, comments=None, ndmin=2)
+    except ValueError:
+        return None
+    if rows.shape != (data.rstrip().count(b"\n") + 1, layout.width):
+        return None
+    if sum(map(_digit_count, rows.T)) != len(data.translate(None, marks)):
+        return None
+    return list(rows.T), np.arange(len(rows)), 0
+
+
+def _digit_count(integers: Array) -> int:
+    """The characters that these need. Text that is any longer has a sign or a leading zero."""
+    return len(integers) + int(np.searchsorted(_POWERS_OF_TEN, integers, side="right").sum())
 
 
 def _read_rows(origin: str, data: bytes, layout: Layout) -> tuple[list[Array], Array, int]:
@@ -209,7 +236,7 @@ def _blocks(data: bytes, layout: Layout) -> Iterator[tuple[Array, Array]]:
         na_filter=False,
         skip_blank_lines=False,
         skipinitialspace=True,
-        chunksize=max(_CHUNK_CELLS // layout.width, 2),
+        chunksize=max(_CHUNK_CELLS // layout.width, 2_000),
     ) as chunks:
         for chunk in chunks:
             records = chunk.index.to_numpy() - 1
@@ -224,8 +251,7 @@ def _compact(cells: Array) -> Array:
     except (ValueError, OverflowError):
         return cells.copy()
     text = "".join(cells)
-    shortest = len(cells) + np.searchsorted(_POWERS_OF_TEN, integers, side="right").sum()
-    return integers if len(text) == shortest and text.isascii() else cells.copy()
+    return integers if len(text) == _digit_count(integers) and text.isascii() else cells.copy()
 
 
 def _join(parts: Sequence[Array]) -> Array:

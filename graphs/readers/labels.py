@@ -10,7 +10,7 @@ import pandas as pd
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.graphs.readers import columns
-from spikeloom.graphs.readers.table import Findings, Table, counted, distinct_text, examples
+from spikeloom.graphs.readers.table import Findings, Table, counted, distinct_text, examples, loose_spelling
 
 _ADVICE = "pass --label-columns NODE,LABEL (names, or positions from 1)"
 _NO_LABEL = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?", "-"}
@@ -101,10 +101,10 @@ def _class_names(spellings: list[str], sizes: Array, origin: str, findings: Find
     use = Counter(dict(zip(names, sizes.tolist(), strict=True)))
     usual: dict[str, str] = {}
     for name in sorted(use, key=lambda name: (-use[name], name)):
-        usual.setdefault(name.casefold(), name)
+        usual.setdefault(loose_spelling(name), name)
     if merged := sorted(set(use) - set(usual.values())):
         findings.warnings.append(
-            f"{origin}: labels that differ only in letter case are one class: {examples(merged)} "
-            f"read as {examples([usual[name.casefold()] for name in merged])}"
+            f"{origin}: labels that differ only in case or a full stop are one class: {examples(merged)} "
+            f"read as {examples([usual[loose_spelling(name)] for name in merged])}"
         )
-    return [usual[name.casefold()] for name in names]
+    return [usual[loose_spelling(name)] for name in names]

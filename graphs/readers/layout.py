@@ -29,7 +29,7 @@ class Layout:
 def comment_pattern(separator: str) -> str:
     """A mark and a space, or a mark on a line of one cell. So `#python,#rust,3` stays a row."""
     breaks = r" \t" if separator == SPACES else re.escape(separator)
-    return rf"(?m)^ *(?:[#%]+|//)(?: .*|[^{breaks}\n]*)$"
+    return rf"(?m)^ *(?:[#%]+|//)(?: .*|[^{breaks}\n]*)$|^```\w*$"
 
 
 def is_value(cell: str) -> bool:

@@ -9,16 +9,17 @@ import pandas as pd
 from spikeloom.base.arrays import Array
 from spikeloom.graphs.readers.table import Table, distinct_text
 
-_GROUPING_SPACE = r"(?<=\d)[\s'’](?=\d{3}(?!\d))"
+_GROUPING_SPACE = r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))"
+_LEDGER_NEGATIVE = r"^\((.+)\)$|^(.+)-$"
 _POINT_STYLE = r"[-+]?[1-9]\d{0,2}(?:,\d{2,3})*,\d{3}(?:\.\d*)?|[^,]*"
 _COMMA_STYLE = r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+(?:,\d*)?|[^.,]*,?[^.,]*"
 
 
 def parse_numbers(table: Table, columns: Sequence[int]) -> list[Array]:
     """Each column as int64 or float64, with NaN for a cell that is no number."""
-    plain = {column: _plain(table.columns[column]) for column in columns}
-    if all(numbers is not None for numbers in plain.values()):
-        return [numbers for numbers in plain.values() if numbers is not None]
+    plain = [numbers for column in columns if (numbers := _plain(table.columns[column])) is not None]
+    if len(plain) == len(columns) and not (table.semicolons and all(map(_could_be_thousands, plain))):
+        return plain
 
     spelled = {column: _spelling(table.columns[column]) for column in columns}
     decimal_comma = _has_decimal_comma(table, spelled)
@@ -48,9 +49,16 @@ def _plain(cells: Array) -> Array | None:
     return None
 
 
+def _could_be_thousands(numbers: Array) -> bool:
+    """False as soon as one value, such as 0.5, shows that a point is the decimal mark."""
+    fractions = np.abs(numbers[numbers != np.rint(numbers)])
+    return bool(((fractions > 1) & (fractions < 1_000) & (fractions.round(3) == fractions)).all())
+
+
 def _spelling(cells: Array) -> tuple[Array, pd.Series]:
     codes, distinct = distinct_text(cells)
-    texts = pd.Series(distinct, dtype=object).str.lower().str.replace("−", "-", regex=False)
+    texts = pd.Series(distinct, dtype=object).str.normalize("NFKC").str.lower()
+    texts = texts.str.replace("−", "-", regex=False).str.replace(_LEDGER_NEGATIVE, r"-\1\2", regex=True)
     texts = texts.str.replace(_GROUPING_SPACE, "", regex=True)
     return codes, texts.mask(texts == "true", "1").mask(texts == "false", "0")
 
@@ -65,14 +73,16 @@ def _has_decimal_comma(table: Table, spelled: dict[int, tuple[Array, pd.Series]]
         comma = numeric & texts.str.fullmatch(_COMMA_STYLE)
         only_point += int((point & ~comma).sum())
         only_comma += int((comma & ~point).sum())
-        doubtful = (point & comma & texts.str.contains(",", regex=False)).to_numpy(dtype=bool)[codes]
+        doubtful = (point & comma & texts.str.contains("[,.]" if table.semicolons else ",")).to_numpy(
+            dtype=bool
+        )[codes]
         if either is None and doubtful.any():
             either = int(doubtful.argmax()), texts[codes[doubtful.argmax()]]
     if either and not only_point and not only_comma:
         row, text = either
         raise table.error(
             row,
-            f"{text!r} could be {text.replace(',', '')} or {text.replace(',', '.')}; "
-            "write numbers with a decimal point and no thousands separator",
+            f"{text!r} could be {text.replace(',', '').replace('.', '')} or a fraction; "
+            "save the table with commas between values, decimal points and no thousands separator",
         )
     return only_comma > only_point

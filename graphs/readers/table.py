@@ -22,12 +22,19 @@ class Findings:
 
 @dataclass(frozen=True)
 class Table:
-    """Columns of equal length. `names` is empty without a header; `locate` turns a row into "line 7"."""
+    """Columns of equal length.
+
+    Attributes:
+        names: Empty without a header.
+        locate: Turns a row into words such as "line 7".
+        semicolons: Saved as in regions that write 1.500 for fifteen hundred.
+    """
 
     origin: str
     names: tuple[str, ...]
     columns: list[Array]
     locate: Callable[[int], str] = "row {}".format
+    semicolons: bool = False
 
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 0
@@ -58,6 +65,11 @@ def as_text(value: object) -> str:
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
     return str(value)
+
+
+def loose_spelling(text: str) -> str:
+    """What is left of a name without letter case, letter width and a closing full stop."""
+    return unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
 
 
 def distinct_text(column: Array) -> tuple[Array, Array]:

@@ -1,6 +1,7 @@
 """A column of numbers or dates as comparable times."""
 
 import re
+import sys
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -13,10 +14,11 @@ from spikeloom.graphs.readers.numbers import parse_numbers
 from spikeloom.graphs.readers.table import Findings, Table, as_text, distinct_text
 
 _MISSING = np.iinfo(np.int64).min  # what NaT is as an integer
+_SPREADSHEET_1970 = 25_569
 _MICROSECOND = timedelta(microseconds=1)
-_NUMBER = re.compile(r"(?!\d\d?\.\d\d?\.\d{2,4}$|\d{4}\.\d\d?\.\d\d?$)[-+−]?[\d.,\s'’]+([eE][-+]?\d+)?")
+_NUMBER = re.compile(r"(?!\d\d?\.\d\d?\.\d{2,4}$|\d{4}\.\d\d?\.\d\d?$)[-+−]?[\d.,\s'\u2019]+([eE][-+]?\d+)?")
 _CLOCK = re.compile(
-    r"(?:T|\b)(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d+))?)?\s*(?:([ap])\.?m\.?)?"
+    r"T?(?<!\d)(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d+))?)?\s*(?:([ap])\.?m\.?)?"
     r"\s*(?:Z|UTC|GMT)?\s*(?:([-+])(\d\d):?(\d\d)?)?",
     re.IGNORECASE,
 )
@@ -80,6 +82,16 @@ def _parse_numeric(table: Table, column: int, findings: Findings) -> Times:
         if (days != _MISSING).all():
             findings.notes.append(f"{table.origin}: times such as {values.min()} are read as yyyymmdd dates")
             return Times(days[codes], "date")
+    if (
+        re.search("date|stamp", table.title(column).lower())
+        and 20_000 < values.min() <= values.max() < 60_000
+    ):
+        serials = f"{table.origin}: times such as {values.min()} look like a spreadsheet's day numbers"
+        if "date" in table.title(column).lower():
+            findings.notes.append(f"{serials}, and are read as dates")
+            seconds = np.rint((values - _SPREADSHEET_1970) * 86_400).astype(np.int64)
+            return Times(seconds * 10**6, "date")
+        findings.warnings.append(f"{serials}; name the column 'date' to read them as dates")
     return Times(values, "number")
 
 
@@ -96,15 +108,22 @@ def _parse_dates(table: Table, column: int, order: DateOrder | None) -> Times:
 
     # Days and times of day repeat even where whole times do not, so each is parsed once.
     codes, texts = distinct_text(cells)
-    pieces = pd.Series(texts, dtype=object)
-    day_codes, days = pd.factorize(pieces.str.replace(_CLOCK, " ", n=1, regex=True))
-    clock_codes, clocks = pd.factorize(pieces.str.extract(f"(?i)({_CLOCK.pattern})")[0].fillna(""))
+    clock_texts = [sys.intern(found[0]) if found else "" for found in map(_CLOCK.search, texts)]
+    day_texts = [
+        sys.intern(text.replace(clock, " ", bool(clock)))
+        for text, clock in zip(texts, clock_texts, strict=True)
+    ]
+    day_codes, days = pd.factorize(np.array(day_texts, dtype=object))
+    clock_codes, clocks = pd.factorize(np.array(clock_texts, dtype=object))
     day_codes = day_codes[codes]
     offsets = np.array([_parse_clock(clock) for clock in clocks], dtype=np.int64)[clock_codes][codes]
     readings = {
         name: np.array([_parse_day(day, formats) for day in days], dtype=np.int64)[day_codes]
         for name, formats in _FORMATS.items()
     }
+    if order is None and all(_could_start_with_year(day) for day in days):
+        advice = "write the year in full, or pass --date-order if it comes last"
+        _refuse_any(table, column, day_codes >= 0, f"could start or end with the year; {advice}")
     if (differs := readings["dmy"] != readings["mdy"]).any():
         order = order or _infer_order(table, column, readings, differs)
         other = "month" if order == "dmy" else "day"
@@ -115,6 +134,10 @@ def _parse_dates(table: Table, column: int, order: DateOrder | None) -> Times:
     midnights = readings[order or "dmy"]
     missing = (midnights == _MISSING) | (offsets == _MISSING)
     return Times(np.where(missing, _MISSING, midnights + offsets), "date", order)
+
+
+def _could_start_with_year(day: str) -> bool:
+    return bool(re.fullmatch(r"\d\d-\d\d-\d\d\s*", day)) and _parse_day(day, ("%y %m %d",)) != _MISSING
 
 
 def _is_uniform_iso(cells: Array) -> bool:

@@ -1,0 +1,117 @@
+import gzip
+
+import duckdb
+import pytest
+
+from spikeloom.base.errors import InputError
+from tests.graphs.readers.reading import events, microseconds, read, save
+
+CLEAN = "source,target,time\na,b,1\nb,007,10\n007,7,2\n"
+ROWS = CLEAN.partition("\n")[2]
+EXPECTED = [("a", "b", 1), ("b", "007", 10), ("007", "7", 2)]
+SAVED_AS = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "semicolons": CLEAN.replace(",", ";"),
+    "aligned spaces": CLEAN.replace(",", "   ").replace("\n", " \n  "),
+    "padded": CLEAN.replace(",", " , "),
+    "quoted": '"' + CLEAN.strip().replace(",", '","').replace("\n", '"\n"') + '"',
+    "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "carriage returns": CLEAN.replace("\n", "\r"),
+    "no header": ROWS,
+    "other names": "From ID,TO_ID,Time (s)\n" + ROWS,
+    "unknown names": "who,whom,tick\n" + ROWS,
+    "header in a comment": "# A graph\n# FromNodeId\tToNodeId\tTime\n" + ROWS.replace(",", "\t"),
+    "titles": 'The "first export,,\nMade on, 2020-01-01\n,,\n' + CLEAN,
+    "title and no header": "My graph\n" + ROWS,
+    "empty rows": CLEAN.replace("\n", "\n\n,,\n \n"),
+    "comments": CLEAN.replace("\n", '\n# one, "two, three, four\n#five\n'),
+    "markdown fence": f"```csv\n{CLEAN}```\n",
+    "trailing separators": CLEAN.replace("\n", ",,\n"),
+    "repeated header": CLEAN.replace("b,007", "source,target,time\nb,007"),
+    "reordered and extra": ",time,weight,target,source\n0,1,5,b,a\n1,10,,007,b\n2,2.0,5,7,007\n",
+}
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_a_table_reads_the_same_however_it_was_saved(tmp_path, form):
+    assert events(read(save(tmp_path, SAVED_AS[form]))) == EXPECTED
+
+
+def test_gzip(tmp_path):
+    assert events(read(save(tmp_path, gzip.compress(CLEAN.encode()), "e.csv.gz"))) == EXPECTED
+
+
+def test_parquet_keeps_large_ids_and_its_path_is_no_pattern(tmp_path):
+    query = "select {}::decimal(30, 0) as src, '007' as dst, date '2020-03-04' as day"
+    duckdb.sql(query.format(2**70 + 1)).write_parquet(str(tmp_path / "e[1].parquet"))
+    duckdb.sql(query.format(5)).write_parquet(str(tmp_path / "e1.parquet"))
+    assert events(read(tmp_path / "e[1].parquet")) == [(str(2**70 + 1), "007", microseconds("2020-03-04"))]
+
+
+@pytest.mark.parametrize("odd", ["007", "+7", "-7", str(2**64), "#tag", "NA", "=1+1", "C#"])
+def test_one_odd_id_far_down_a_file_of_integers_stays_text(tmp_path, odd):
+    dataset = read(save(tmp_path, "7,8,1\n" * 20_000 + f"{odd},7,2\n"))
+    assert set(dataset.ids) == {"7", "8", odd}
+    assert events(dataset)[-2:] == [("7", "8", 1), (odd, "7", 2)]
+
+
+def test_ids_that_are_also_column_names_are_not_a_header(tmp_path):
+    assert events(read(save(tmp_path, "u v 1\nv w 2\n"))) == [("u", "v", 1), ("v", "w", 2)]
+
+
+def test_skipped_lines_are_noted(tmp_path):
+    note = read(save(tmp_path, "Export\n# remark\n" + CLEAN)).notes[0]
+    assert "skipped 1 comment line; skipped the title 'Export'" in note
+
+
+def test_stray_quotes_that_hide_rows_are_warned_of(tmp_path):
+    dataset = read(save(tmp_path, 'source,target,time,note\na,b,1,"x\nb,c,2,y"\nc,d,3,z\n'))
+    assert "spans lines" in dataset.warnings[0]
+
+
+def test_columns_by_name_and_by_position(tmp_path):
+    path = save(tmp_path, "Title\nx,Buyer,Shop,At\n9,a,b,1\n9,b,c,2\n")
+    assert events(read(path, columns="buyer,shop,at")) == [("a", "b", 1), ("b", "c", 2)]
+    assert events(read(path, columns="3,2")) == [("b", "a", 0), ("c", "b", 0)]
+    with pytest.raises(InputError, match="'when' matches no column; its columns are 'x', 'Buyer'"):
+        read(path, columns="buyer,shop,when")
+
+
+def test_a_weight_is_not_a_time(tmp_path):
+    assert read(save(tmp_path, "source,target,weight\na,b,3\n")).time_kind == "none"
+    assert events(read(save(tmp_path, "1,2,5,1600000000\n"))) == [("1", "2", 1_600_000_000)]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "the file is empty"),
+        ("source,target,time\n", "a header but no rows"),
+        (CLEAN + "\n# remark\nx,y\n", "line 7: the row is too short: 2 values where the header has 3"),
+        ("1,2\n1,3,5\n2,3,6\n", "line 1: the row is too short"),
+        ("source,target,time,weight\na,b,1,1\na,2,1\n", "line 3: the row is too short"),
+        (CLEAN + "x,y,1,2\n", "line 5: the row is too long"),
+        (CLEAN + "x,y,1,2,3,4\n", "line 5: the row is too long: 6 values"),
+        (CLEAN + 'x,"y,1\nz,w,2\n', "line 5: a quote opens here"),
+        (CLEAN + '"x\ny",z,1\nx,,2\n', "line 7: the target is missing"),
+        (CLEAN.encode() + "José,b,1\n".encode("latin-1"), "line 5: not UTF-8"),
+        (b"\x00\x01\x02", "line 1: holds binary data"),
+        (b"PK\x03\x04rest", "a spreadsheet"),
+        ("1\n2\n", "line 1: an edge needs a source and a target"),
+        ("1 2 3 4\n2 3 4 5\n", "column 3 and column 4 could each be the time"),
+        ("source,target,time,date\na,b,1,2\n", "'time' and 'date' could each be the time"),
+        ("p,q,r,s\n1,2,3,4\n", "cannot tell the source and target"),
+    ],
+)
+def test_a_wrong_file_is_refused_with_its_name_and_the_cause(tmp_path, content, message):
+    with pytest.raises(InputError, match=rf"edges\.csv.*{message}"):
+        read(save(tmp_path, content))
+
+
+@pytest.mark.parametrize("name", ["e.csv", "e.csv.gz", "e.parquet", "e.npz"])
+def test_missing_and_broken_files(tmp_path, name):
+    with pytest.raises(InputError, match=f"{name}: no such file"):
+        read(tmp_path / name)
+    with pytest.raises(InputError, match=name):
+        read(save(tmp_path, gzip.compress(CLEAN.encode())[:-9], name))

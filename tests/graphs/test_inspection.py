@@ -1,0 +1,58 @@
+import json
+
+import pandas as pd
+import pytest
+
+from spikeloom.base.settings import DataSettings
+from spikeloom.graphs.inspection import describe
+from spikeloom.graphs.readers.dispatch import read_dataset
+from spikeloom.graphs.snapshots import plan_timeline
+
+RING = [(node, (node + 1) % 6, node // 2) for node in range(6)]
+LABELS = {node: "xy"[node % 2] for node in range(6)}
+
+
+def inspect(rows=RING, labels=LABELS, features=None, **options):
+    frame = pd.DataFrame(rows, columns=["source", "target", "time"])
+    dataset = read_dataset(frame, DataSettings(), labels=labels, features=features)
+    return describe(dataset, plan_timeline(dataset, DataSettings(**options)))
+
+
+def test_a_sound_graph():
+    assert json.loads(json.dumps(inspect(features={node: [1, 2] for node in range(6)}))) == {
+        "nodes": 6,
+        "events": 6,
+        "snapshots": 3,
+        "classes": 2,
+        "labelled": 6,
+        "class_sizes": {"x": 3, "y": 3},
+        "events_by_snapshot": [2, 2, 2],
+        "snapshot_names": ["0", "1", "2"],
+        "snapshot_rule": "one per distinct time",
+        "features": "2 dimensions, fixed, from the features argument",
+        "notes": ["the edge frame: source is 'source', target is 'target', time is 'time'"],
+        "warnings": [],
+    }
+
+
+@pytest.mark.parametrize(
+    ("change", "warning"),
+    [
+        ({"labels": None}, "no node has a label"),
+        ({"labels": dict.fromkeys(range(6), "x")}, "at least two classes"),
+        ({"labels": LABELS | {0: "rare"}}, "under 3 nodes: 2 of 3 classes ('rare', 'x')"),
+        ({"labels": LABELS | {"n9": "x"}}, "1 of 7 labels match no node with an edge ('n9')"),
+        ({"features": {0: [1]}}, "5 of 6 nodes have no row"),
+        ({"rows": RING + [(0, 1, 1)] * 94}, "96% of the events are in one snapshot (1)"),
+        ({"snapshots": 1}, "all events are in one snapshot"),
+        ({"rows": [*RING, (0, 1, 99)], "snapshots": 9, "snapshot_by": "time"}, "7 of 9 snapshots have no"),
+        ({"rows": [*RING, ("01", 2, 0)]}, "'1' and '01' are different nodes"),
+        ({"rows": [*RING, ("al", "AL", 0)]}, "'al' and 'AL' are different nodes"),
+        ({"rows": [*RING, ("al", "\uff41\uff4c", 0)]}, "are different nodes"),
+        ({"rows": [*RING, ("NULL", 2, 0)]}, "'NULL' is read as a node"),
+        ({"rows": [*RING, ("#1", 2, 0)]}, "a comment needs a space"),
+        ({"rows": [*RING, ("1.23E+17", 2, 0)]}, "rounded by a spreadsheet"),
+    ],
+)
+def test_warnings(change, warning):
+    assert warning in "\n".join(inspect(**change)["warnings"])
