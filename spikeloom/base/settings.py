@@ -1,14 +1,19 @@
 """Every option of a run. Flags, configuration keys and keyword arguments share these names."""
 
+import difflib
 import math
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from typing_extensions import Self
+
+from spikeloom.base.errors import InputError
 
 MAX_SNAPSHOTS = 1_024
 MAX_TREE_SLOTS = 4_096
 MAX_WIDTH = 4_096
+MAX_FANOUT = 256  # so that a sum of int8 features fits 16 bits
 
 
 def _lower(value: Any) -> Any:
@@ -40,6 +45,26 @@ SamplerKind = Literal["uniform", "walk"]
 
 class _Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @classmethod
+    def parse(cls, options: Mapping[str, Any], origin: str = "") -> Self:
+        """Validate `options`; a fault becomes an InputError that names the option."""
+        try:
+            return cls.model_validate(dict(options))
+        except ValidationError as error:
+            faults = "; ".join(cls._describe(fault) for fault in error.errors()[:3])
+            raise InputError(f"{origin}: {faults}" if origin else faults) from error
+
+    @classmethod
+    def _describe(cls, fault: Mapping[str, Any]) -> str:
+        message = fault["msg"].removeprefix("Value error, ")
+        if not fault["loc"]:
+            return str(message)
+        name = str(fault["loc"][0])
+        if fault["type"] != "extra_forbidden":
+            return f"{name} = {fault['input']!r}: {message[0].lower()}{message[1:]}"
+        similar = difflib.get_close_matches(name, cls.model_fields, n=1)
+        return f"unknown option '{name}'" + (f" (did you mean '{similar[0]}'?)" if similar else "")
 
 
 class DataSettings(_Section):
@@ -126,6 +151,8 @@ class ModelSettings(NeuronSettings):
                 f"widths names {len(self.widths)} layers and fanouts {len(self.fanouts)} hops; "
                 "each layer needs one hop"
             )
+        if max(self.fanouts) > MAX_FANOUT:
+            raise ValueError(f"a fanout of {max(self.fanouts):,} is above the limit {MAX_FANOUT}")
         slots = sum(math.prod(self.fanouts[:hop]) for hop in range(len(self.fanouts) + 1))
         if slots > MAX_TREE_SLOTS:
             raise ValueError(f"fanouts make a tree of {slots:,} slots, above the limit {MAX_TREE_SLOTS:,}")
