@@ -1,0 +1,45 @@
+"""Dividing the labelled nodes into training, validation and test nodes."""
+
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.model_selection import train_test_split
+
+from spikeloom.base.arrays import Array
+from spikeloom.base.errors import InputError
+from spikeloom.graphs.dataset import UNLABELLED
+
+SMALLEST_SPLIT_CLASS = 3
+
+
+class Split(NamedTuple):
+    """Node positions. Their order is random, so the first few are a fair sample."""
+
+    train: Array
+    validation: Array
+    test: Array
+
+
+def stratified_split(labels: Array, train_ratio: float, validation_ratio: float, seed: int) -> Split:
+    """Both ratios are shares of the labelled nodes, and `train_ratio` includes the validation nodes.
+
+    A class too small to appear in all three parts goes to training whole.
+    """
+    labelled = np.flatnonzero(labels != UNLABELLED)
+    is_rare = np.bincount(labels[labelled])[labels[labelled]] < SMALLEST_SPLIT_CLASS
+    common = labelled[~is_rare]
+    if not len(common):
+        raise InputError(f"no class has {SMALLEST_SPLIT_CLASS} labelled nodes, so they cannot be split")
+    classes = len(np.unique(labels[common]))
+    seen_count = np.clip(round(train_ratio * len(common)), 2 * classes, len(common) - classes)
+    seen, test = train_test_split(common, train_size=seen_count, stratify=labels[common], random_state=seed)
+
+    # A lopsided ratio can leave a class one node here, which only training can use.
+    is_alone = np.bincount(labels[seen])[labels[seen]] < 2
+    divisible = seen[~is_alone]
+    classes = len(np.unique(labels[divisible]))
+    held_out = np.clip(round(validation_ratio * len(common)), classes, len(divisible) - classes)
+    train, validation = train_test_split(
+        divisible, test_size=held_out, stratify=labels[divisible], random_state=seed
+    )
+    return Split(np.concatenate([train, seen[is_alone], labelled[is_rare]]), validation, test)

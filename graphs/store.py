@@ -1,0 +1,126 @@
+"""A temporal graph whose size follows its events, however many snapshots it has."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from spikeloom.base.arrays import Array
+from spikeloom.base.compiling import kernel
+from spikeloom.graphs.randomness import node_keys
+
+NEVER = np.iinfo(np.int16).max
+
+
+class Neighbourhoods(NamedTuple):
+    """Two compressed-row lists per node, each ordered by (step, neighbour's key), without self-loops.
+
+    `event_*` has every distinct (step, neighbour), and the step at which that neighbour comes again.
+    `history_*` has each neighbour once, at its first step.
+    """
+
+    keys: Array
+    first_step: Array
+    event_start: Array
+    event_neighbour: Array
+    event_step: Array
+    event_repeat: Array
+    history_start: Array
+    history_neighbour: Array
+    history_step: Array
+
+
+@dataclass(frozen=True, eq=False)
+class TemporalGraph:
+    """Events as `[events]` arrays: `source` and `target` index `ids`, and `step` is the snapshot.
+
+    An edge lasts `window` snapshots, or for ever if that is None. A node exists from its first event on.
+    """
+
+    ids: tuple[str, ...]
+    source: Array
+    target: Array
+    step: Array
+    snapshots: int
+    window: int | None = None
+    directed: bool = False
+
+    @cached_property
+    def keys(self) -> Array:
+        return node_keys(self.ids)
+
+    @cached_property
+    def first_step(self) -> Array:
+        first = np.full(len(self.ids), NEVER, np.int16)
+        for end in (self.source, self.target):
+            np.minimum.at(first, end, self.step.astype(np.int16))
+        return first
+
+    @cached_property
+    def neighbourhoods(self) -> Neighbourhoods:
+        nodes = len(self.ids)
+        by_key = np.argsort(self.keys, kind="stable").astype(np.int32)
+        rank = np.argsort(by_key)
+        links = self.source != self.target
+        source, target, step = self.source[links], self.target[links], self.step[links]
+        ends = [(source, target)] if self.directed else [(source, target), (target, source)]
+        codes = _distinct(
+            np.concatenate([(a.astype(np.int64) * self.snapshots + step) * nodes + rank[b] for a, b in ends])
+        )
+        start = np.searchsorted(codes, np.arange(nodes + 1) * (self.snapshots * nodes))
+        neighbour = by_key[codes % nodes]
+        event_step = (codes // nodes % self.snapshots).astype(np.int16)
+        repeat, is_first = np.full(len(codes), NEVER, np.int16), np.ones(len(codes), bool)
+        _link_repeats(start, neighbour, event_step, np.full(nodes, -1), repeat, is_first)
+        history_start = np.concatenate([[0], np.cumsum(is_first)])[start]
+        history = history_start, neighbour[is_first], event_step[is_first]
+        return Neighbourhoods(self.keys, self.first_step, start, neighbour, event_step, repeat, *history)
+
+    def adjacency(self, step: int) -> scipy.sparse.csr_matrix:
+        """The edges present at `step`, in both directions, as a boolean matrix."""
+        present = self.step <= step
+        if self.window is not None:
+            present &= self.step > step - self.window
+        present &= self.source != self.target
+        ends = self.source[present], self.target[present]
+        one_way = scipy.sparse.csr_matrix((np.ones(len(ends[0]), bool), ends), (len(self.ids),) * 2)
+        return one_way + one_way.T
+
+    def with_events(self, ids: tuple[str, ...], source: Array, target: Array, step: Array) -> "TemporalGraph":
+        """A graph under the same rules, with these events made distinct and put in one order."""
+        nodes = len(ids)
+        codes = _distinct((step.astype(np.int64) * nodes + source) * nodes + target)
+        events = codes // nodes % nodes, codes % nodes
+        source, target = (end.astype(np.int32) for end in events)
+        step = (codes // nodes // nodes).astype(np.int16)
+        return TemporalGraph(ids, source, target, step, self.snapshots, self.window, self.directed)
+
+    def without(self, hidden: Array) -> "TemporalGraph":
+        """The same nodes, less every event that touches one of `hidden`."""
+        kept = ~(np.isin(self.source, hidden) | np.isin(self.target, hidden))
+        return self.with_events(self.ids, self.source[kept], self.target[kept], self.step[kept])
+
+
+def edgeless_graph(ids: tuple[str, ...], snapshots: int, window: int | None, directed: bool) -> TemporalGraph:
+    none = np.zeros(0, np.int32)
+    return TemporalGraph(ids, none, none, none.astype(np.int16), snapshots, window, directed)
+
+
+def _distinct(codes: Array) -> Array:
+    codes.sort()  # several times faster than np.unique, which hashes
+    return np.concatenate([codes[:1], codes[1:][codes[1:] != codes[:-1]]])
+
+
+@kernel
+def _link_repeats(
+    start: Array, neighbour: Array, step: Array, last_seen: Array, repeat: Array, is_first: Array
+) -> None:
+    for node in range(len(start) - 1):
+        for event in range(start[node], start[node + 1]):
+            earlier = last_seen[neighbour[event]]
+            if earlier >= start[node]:
+                repeat[earlier] = step[event]
+                is_first[event] = False
+            last_seen[neighbour[event]] = event
