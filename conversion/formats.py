@@ -1,0 +1,45 @@
+"""Loihi 2's number formats, and rounding into them."""
+
+import math
+
+import numpy as np
+
+from spikeloom.base.arrays import Array
+
+FRACTION_BITS = 8
+ONE = 1 << FRACTION_BITS
+
+CURRENT_MAX = 2**15 - 1
+POTENTIAL_MAX = 2**23 - 1
+WEIGHT_MAX = 127
+SINGLE_SIGN_WEIGHT_MAX = 255
+
+# The chip holds a mixed-sign weight doubled, so these are its exponents -8 and 7.
+EXPONENT_MIN, EXPONENT_MAX = -7, 8
+
+
+def require_range(what: str, value: int, low: int, high: int) -> None:
+    if not low <= value <= high:
+        raise ValueError(f"{what} is {value:,}, outside {low:,} to {high:,}")
+
+
+def quantize_weights(weights: Array) -> tuple[Array, int]:
+    """int8 mantissas and the finest exponent at which `mantissas · 2^exponent` holds the largest weight."""
+    largest = float(np.abs(weights).max())
+    needed = math.ceil(math.log2(largest / WEIGHT_MAX)) if largest else 0
+    exponent = min(max(needed, EXPONENT_MIN), EXPONENT_MAX)
+    return np.clip(np.rint(weights / 2.0**exponent), -WEIGHT_MAX, WEIGHT_MAX).astype(np.int8), exponent
+
+
+def as_mantissa(magnitude: int) -> tuple[int, int]:
+    """The smallest single-sign weight and exponent that reach `magnitude`; exact for 8 significant bits."""
+    exponent = 0
+    while -(-magnitude >> exponent) > SINGLE_SIGN_WEIGHT_MAX:
+        exponent += 1
+    return -(-magnitude >> exponent), exponent
+
+
+def shift(sums: Array, exponent: int) -> Array:
+    """`floor(sums · 2^exponent)`."""
+    shifted: Array = sums << exponent if exponent >= 0 else sums >> -exponent
+    return shifted
