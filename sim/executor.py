@@ -1,0 +1,80 @@
+"""Running a whole network, batch after batch, with a back end for its spiking stages."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from spikeloom.base.arrays import Array
+from spikeloom.base.threads import parallel_map
+from spikeloom.conversion.network import Network, SpikingStage, TreeGather
+from spikeloom.conversion.ranges import Extent
+from spikeloom.sim import host
+from spikeloom.sim.native import Native
+from spikeloom.sim.record import Backend
+
+_BATCH_BYTES = 6_000_000
+TREES = "trees"
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Every signal of some nodes, their int64 logits, and the extents that the back end could see."""
+
+    nodes: Array
+    signals: dict[str, Array]
+    extents: dict[str, Extent]
+    logits: Array
+
+
+def native_backends(network: Network, chip_rounding: bool = False) -> dict[SpikingStage, Backend]:
+    return {stage: Native(stage, chip_rounding) for stage in network.spiking_stages}
+
+
+def execute(
+    network: Network, source: host.Source, nodes: Array, backends: Mapping[SpikingStage, Backend] | None = None
+) -> Iterator[Batch]:
+    """Stream `nodes` through the network, on the native engine unless `backends` names others."""
+    backends = backends or native_backends(network)
+    size = _batch_size(backends)
+    parts = (nodes[start : start + size] for start in range(0, len(nodes), size))
+    run = partial(_run_batch, network, source, backends)
+    is_native = all(isinstance(backend, Native) for backend in backends.values())
+    return parallel_map(run, parts) if is_native else map(run, parts)
+
+
+def classify(network: Network, source: host.Source, nodes: Array) -> tuple[Array, dict[str, Extent]]:
+    """Logits and extents from the native engine."""
+    logits, extents = [], {}
+    for batch in execute(network, source, nodes):
+        logits.append(batch.logits)
+        add_extents(extents, batch.extents)
+    return np.concatenate(logits), extents
+
+
+def add_extents(totals: dict[str, Extent], more: Mapping[str, Extent]) -> None:
+    for name, extent in more.items():
+        totals[name] = totals.get(name, Extent()) + extent
+
+
+def _batch_size(backends: Mapping[SpikingStage, Backend]) -> int:
+    width = max(backend.width for backend in backends.values())
+    values = sum(stage.steps * s.slots * s.channels for stage in backends for s in stage.signals.values())
+    return max(_BATCH_BYTES // (2 * values * width), 1) * width
+
+
+def _run_batch(
+    network: Network, source: host.Source, backends: Mapping[SpikingStage, Backend], nodes: Array
+) -> Batch:
+    signals: dict[str, Array] = {}
+    extents: dict[str, Extent] = {}
+    for stage in network.stages:
+        if isinstance(stage, TreeGather):
+            signals[TREES] = host.sample(stage, source.graph, nodes)
+            signals |= host.gather(stage, source.features, signals[TREES])
+        elif isinstance(stage, SpikingStage):
+            record = backends[stage].run(signals)
+            signals |= record.spikes
+            extents |= record.extents
+    return Batch(nodes, signals, extents, host.read_out(network.readout, signals[network.readout.source]))

@@ -1,0 +1,79 @@
+"""The native back end: the fast integer engine, which needs nothing beyond the package."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from spikeloom.base.arrays import Array
+from spikeloom.conversion.formats import POTENTIAL_MAX
+from spikeloom.conversion.network import Population, Projection, SpikingStage
+from spikeloom.conversion.ranges import Extent
+from spikeloom.sim.kernels import Constants, Synapses, new_scratch, run_population
+from spikeloom.sim.product import LANES, pack_weights, pad_weights
+from spikeloom.sim.record import Record
+
+
+def masked_summation_limit(inputs: int, outputs: int) -> int:
+    """The most non-zero inputs at which adding weight rows beats the product (see benchmarks/summation.py).
+
+    Finding the inputs that fired costs as much as a product with 64 outputs, and a weight row costs about
+    eight times its share of the product.
+    """
+    return max(inputs * (outputs - 64), 0) // (8 * outputs)
+
+
+class Native:
+    """Threads may call `run` at once, which is how it uses all cores.
+
+    With `chip_rounding`, each synapse's product is rounded half away from zero, as Loihi 2 appears to.
+    """
+
+    width = 1
+
+    def __init__(self, stage: SpikingStage, chip_rounding: bool = False) -> None:
+        self._stage, self._chip_rounding = stage, chip_rounding
+        self._plans = [
+            (
+                population,
+                tuple(self._synapses(population, projection) for projection in population.projections),
+                np.pad(population.bias, (0, -population.channels % LANES)),
+                self._constants(population),
+            )
+            for population in stage.populations
+        ]
+
+    def run(self, inputs: Mapping[str, Array]) -> Record:
+        steps, batch = inputs[self._stage.inputs[0].name].shape[:2]
+        signals = {}
+        for signal in self._stage.inputs:
+            values = np.require(inputs[signal.name], np.int16 if signal.graded else np.uint8, ["C", "W"])
+            signals[signal.name] = values.reshape(self._stage.steps, batch * signal.slots, signal.channels)
+        record = Record({})
+        for population, synapses, bias, constants in self._plans:
+            sources = tuple(signals[projection.source].view(np.uint8) for projection in population.projections)
+            spikes = np.empty((steps, batch * population.slots, population.channels), np.uint8)
+            scratch, extent = new_scratch(max(len(s.padded) for s in synapses), len(bias)), np.zeros(3, np.int64)
+            run_population(sources, synapses, bias, constants, scratch, spikes, extent)
+            signals[population.name] = spikes
+            record.spikes[population.name] = spikes.reshape(steps, batch, population.slots, -1)
+            record.extents[population.name] = Extent(*extent.tolist())
+        return record
+
+    def _synapses(self, population: Population, projection: Projection) -> Synapses:
+        padded = pad_weights(projection.weights)
+        rounds = self._chip_rounding and projection.exponent < 0
+        return Synapses(
+            padded=padded,
+            packed=pack_weights(padded),
+            exponent=projection.exponent,
+            fan_in=self._stage.fan_in(population, projection),
+            masked_up_to=len(padded) if rounds else masked_summation_limit(*padded.shape),
+            reads_bytes=not self._stage.is_graded(projection.source),
+            rounds_each_synapse=rounds,
+        )
+
+    def _constants(self, population: Population) -> Constants:
+        neuron = population.neuron
+        floor = -POTENTIAL_MAX if neuron.floor is None else neuron.floor
+        dynamics = neuron.leak, neuron.threshold, neuron.decay, neuron.gain, neuron.rest, floor
+        return Constants(*dynamics, self._stage.limit(population), self._chip_rounding)
