@@ -1,0 +1,86 @@
+"""From a dataset to what a run trains on and keeps: graph, features and split."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from spikeloom.base.arrays import Array
+from spikeloom.base.errors import InputError
+from spikeloom.base.progress import log
+from spikeloom.base.settings import Settings
+from spikeloom.graphs.cache import cached_diffusion_features
+from spikeloom.graphs.dataset import UNLABELLED, Dataset
+from spikeloom.graphs.diffusion import anchor_features
+from spikeloom.graphs.features import FeatureScaling, fit_scaling
+from spikeloom.graphs.inspection import describe
+from spikeloom.graphs.snapshots import Timeline, plan_timeline
+from spikeloom.graphs.splits import Split, stratified_split
+from spikeloom.graphs.store import edgeless_graph
+from spikeloom.sim.host import Source
+
+_CLIPPED_SHARE_WORTH_A_WARNING = 0.005
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """`seen` is what training may read. It is `whole` itself unless the split is inductive."""
+
+    whole: Source
+    seen: Source
+    split: Split
+    timeline: Timeline
+    scaling: FeatureScaling | None
+    description: dict[str, Any]
+
+
+def prepare(dataset: Dataset, settings: Settings) -> Prepared:
+    timeline = plan_timeline(dataset, settings)
+    description = describe(dataset, timeline)
+    split = _split(dataset, settings, description)
+    log.info("Read {nodes:,} nodes, {events:,} events, {snapshots} snapshots, {classes} classes".format(**description))
+    empty = edgeless_graph(dataset.ids, len(timeline), settings.window, settings.directed)
+    graph = empty.with_events(dataset.ids, dataset.source, dataset.target, timeline.assign(dataset.time))
+    hidden = split.test if settings.inductive else split.test[:0]
+    seen_graph = graph.without(hidden) if settings.inductive else graph
+
+    scaling = None
+    if dataset.features:
+        scaling = fit_scaling(dataset.features, ~np.isin(np.arange(len(dataset.ids)), hidden))
+        features, clipped = scaling.apply(dataset.features)
+        seen_features = features
+        if clipped > _CLIPPED_SHARE_WORTH_A_WARNING:
+            description["warnings"].append(
+                f"{clipped:.1%} of the feature values lie beyond four standard deviations and were clipped; "
+                "take logarithms of heavy-tailed columns"
+            )
+    else:
+        features = seen_features = cached_diffusion_features(seen_graph, settings.feature_size)
+        description["features"] = f"{settings.feature_size} dimensions, by diffusion on each snapshot"
+        if settings.inductive:
+            features = seen_features.copy()
+            anchor_features(graph, features)
+    for warning in description["warnings"]:
+        log.warning("Warning: %s", warning)
+    description["split"] = {name: len(nodes) for name, nodes in split._asdict().items()}
+    whole = Source(graph, features)
+    seen = Source(seen_graph, seen_features) if settings.inductive else whole
+    return Prepared(whole, seen, split, timeline, scaling, description)
+
+
+def _split(dataset: Dataset, settings: Settings, description: dict[str, Any]) -> Split:
+    if not dataset.classes:
+        raise InputError(f"{dataset.origin}: no node has a label; give a table of them with --labels FILE")
+    if len(dataset.classes) == 1:
+        raise InputError(f"{dataset.origin}: every label is {dataset.classes[0]!r}; training needs two classes")
+    if dataset.split is None or {"train_ratio", "validation_ratio"} & settings.model_fields_set:
+        try:
+            return stratified_split(dataset.labels, settings.train_ratio, settings.validation_ratio, settings.seed)
+        except InputError as error:
+            raise InputError(f"{dataset.origin}: {error}") from error
+    description["notes"].append("the split is the data's own; --train-ratio would draw a new one")
+    shuffle = np.random.default_rng(settings.seed).permutation
+    parts: list[Array] = [shuffle(nodes[dataset.labels[nodes] != UNLABELLED]) for nodes in dataset.split]
+    if not all(map(len, parts)):
+        raise InputError(f"{dataset.origin}: a part of its split has no labelled node; pass --train-ratio")
+    return Split(*parts)
