@@ -6,6 +6,7 @@ from typing import Literal
 from spikeloom.base.arrays import Array
 
 UNLABELLED = -1
+SMALLEST_CLASS = 3  # one node each to train, validate and test
 
 TimeKind = Literal["number", "date", "none"]
 DateOrder = Literal["dmy", "mdy"]

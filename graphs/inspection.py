@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from spikeloom.base.arrays import Array
-from spikeloom.graphs.dataset import UNLABELLED, Dataset
+from spikeloom.graphs.dataset import SMALLEST_CLASS, UNLABELLED, Dataset
 from spikeloom.graphs.readers.table import counted, examples, loose_spelling
 from spikeloom.graphs.snapshots import Timeline
 
-SMALLEST_CLASS = 3  # one node each to train, validate and test
 _NEARLY_ALL = 0.9
 
 

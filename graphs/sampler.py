@@ -82,7 +82,10 @@ def _sample(
                     node, slot = np.int64(tree[parents + parent]), children + parent * fanout
                     start, stop = (slot + old, slot + fanout) if is_new else (slot, slot + old)
                     while start < stop:
-                        neighbours = _neighbours(lists, node, snapshot, 1 if is_new else window, scratch)
+                        span = 1 if is_new else window
+                        low, high = _find_neighbours(lists, node, snapshot, span, scratch)
+                        listed = lists.event_neighbour if span == 1 else scratch
+                        neighbours = (listed if span else lists.history_neighbour)[low:high]
                         if not walk:
                             _choose(neighbours, node, bits, tree, start, stop)
                             break
@@ -111,21 +114,26 @@ def _choose(neighbours: Array, node: int, bits: np.uint64, tree: Array, start: i
 
 
 @subroutine
-def _neighbours(lists: Neighbourhoods, node: int, snapshot: int, window: int, scratch: Array) -> Array:
-    """Distinct neighbours in the last `window` snapshots, or in all so far if that is 0."""
+def _find_neighbours(
+    lists: Neighbourhoods, node: int, snapshot: int, window: int, scratch: Array
+) -> tuple[int, int]:
+    """Where the distinct neighbours of the last `window` snapshots lie, or of all so far if that is 0.
+
+    The range is in the history list for 0, in the event list for 1, and otherwise in `scratch`.
+    """
     if window == 0:
         start, end = lists.history_start[node], lists.history_start[node + 1]
-        return lists.history_neighbour[start : _after(lists.history_step, start, end, snapshot)]
+        return start, _after(lists.history_step, start, end, snapshot)
     end = _after(lists.event_step, lists.event_start[node], lists.event_start[node + 1], snapshot)
     start = _after(lists.event_step, lists.event_start[node], end, snapshot - window)
     if window == 1:
-        return lists.event_neighbour[start:end]
+        return start, end
     count = 0
     for event in range(start, end):
         if lists.event_repeat[event] > snapshot:
             scratch[count] = lists.event_neighbour[event]
             count += 1
-    return scratch[:count]
+    return 0, count
 
 
 @subroutine

@@ -7,9 +7,7 @@ from sklearn.model_selection import train_test_split
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
-from spikeloom.graphs.dataset import UNLABELLED
-
-SMALLEST_SPLIT_CLASS = 3
+from spikeloom.graphs.dataset import SMALLEST_CLASS, UNLABELLED
 
 
 class Split(NamedTuple):
@@ -26,10 +24,10 @@ def stratified_split(labels: Array, train_ratio: float, validation_ratio: float,
     A class too small to appear in all three parts goes to training whole.
     """
     labelled = np.flatnonzero(labels != UNLABELLED)
-    is_rare = np.bincount(labels[labelled])[labels[labelled]] < SMALLEST_SPLIT_CLASS
+    is_rare = np.bincount(labels[labelled])[labels[labelled]] < SMALLEST_CLASS
     common = labelled[~is_rare]
     if not len(common):
-        raise InputError(f"no class has {SMALLEST_SPLIT_CLASS} labelled nodes, so they cannot be split")
+        raise InputError(f"no class has {SMALLEST_CLASS} labelled nodes, so they cannot be split")
     classes = len(np.unique(labels[common]))
     seen_count = np.clip(round(train_ratio * len(common)), 2 * classes, len(common) - classes)
     seen, test = train_test_split(common, train_size=seen_count, stratify=labels[common], random_state=seed)

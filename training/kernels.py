@@ -69,7 +69,8 @@ def forward(
         _replay(currents, bias, neuron, layout.place[row], scratch)
         group, member = divmod(row, layout.group)
         for step in range(out.shape[1]):
-            mask, margins, total = _mask(layout, row, step, len(bias)), scratch.margins[step], out[group, step]
+            mask = layout.dropout_pool[_mask_start(layout, row, step, len(bias)) :]
+            margins, total = scratch.margins[step], out[group, step]
             for channel in range(len(bias)):
                 spike = mask[channel] if margins[channel] >= neuron.firing_margin else _ZERO
                 total[channel] = total[channel] + spike if member else spike
@@ -100,9 +101,9 @@ def _round_down(value: np.float32, neuron: Constants) -> np.float32:
 
 
 @subroutine
-def _mask(layout: Layout, row: int, step: int, channels: int) -> Array:
+def _mask_start(layout: Layout, row: int, step: int, channels: int) -> int:
     bits = mix(layout.dropout_seed, row * layout.place.shape[1] + step)
-    return layout.dropout_pool[below(bits, len(layout.dropout_pool) - channels) :]
+    return below(bits, len(layout.dropout_pool) - channels)
 
 
 @subroutine
@@ -135,7 +136,8 @@ def _backward_row(
     for channel in range(len(of_bias)):
         of_next[channel], of_threshold[channel] = _ZERO, _ZERO
     for step in range(len(of_out) - 1, -1, -1):
-        mask, from_above, place = _mask(layout, row, step, len(of_bias)), of_out[step], layout.place[row, step]
+        mask = layout.dropout_pool[_mask_start(layout, row, step, len(of_bias)) :]
+        from_above, place = of_out[step], layout.place[row, step]
         slopes = scratch.slopes[step]
         result = of_currents[place] if place >= 0 else scratch.margins[-1]
         if neuron.has_memory:
