@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numba.extending import intrinsic
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.compiling import kernel, subroutine
@@ -12,6 +14,8 @@ from spikeloom.graphs.randomness import below, mix
 from spikeloom.graphs.store import Neighbourhoods, TemporalGraph
 
 _ROOTS_PER_TASK = 256
+_unsigned = np.uint64  # spares an index the check for counting from the end
+_Moment = tuple[Neighbourhoods, int, int, Array]  # the lists, their snapshots, the one at hand, and scratch
 
 
 def hop_starts(fanouts: Sequence[int]) -> list[int]:
@@ -45,7 +49,7 @@ def sample_trees(
     rules = graph.snapshots, graph.window or 0, walk, seed
 
     def sample(first: int, last: int) -> None:
-        scratch = np.empty(len(graph.ids) if graph.window else 0, np.int32)
+        scratch = np.empty(len(graph.ids) + 1 if graph.window else 0, np.int32)
         _sample(lists, *rules, hops, roots, first, last, scratch, trees)
 
     in_ranges(sample, len(roots), _ROOTS_PER_TASK)
@@ -66,39 +70,50 @@ def _sample(
     scratch: Array,
     trees: Array,
 ) -> None:
+    steps = len(trees)
     for position in range(first, last):
         root = roots[position]
-        for step in range(len(trees)):
-            snapshot, tree = min(step, snapshots - 1), trees[step, position]
-            for slot in range(len(tree)):
-                tree[slot] = root
-            if lists.first_step[root] > snapshot:
-                continue
-            bits = mix(mix(lists.keys[root], seed), step)
-            for hop in range(len(hops)):
-                parents, children, fanout, old = hops[hop, 0], hops[hop, 1], hops[hop, 2], hops[hop, 3]
-                for draw in range(2 * (children - parents)):
-                    parent, is_new = draw >> 1, draw & 1
+        born = steps if lists.first_step[root] >= snapshots else np.int64(lists.first_step[root])
+        for step in range(steps):
+            for slot in range(trees.shape[2] if step < born else 1):
+                trees[step, position, slot] = root
+        key = mix(lists.keys[root], seed)
+        for hop in range(len(hops)):  # steps go inside, so that their reads from memory overlap
+            parents, children, fanout, old = hops[hop, 0], hops[hop, 1], hops[hop, 2], hops[hop, 3]
+            for step in range(born, steps):
+                snapshot, tree, bits = min(step, snapshots - 1), trees[step, position], mix(key, step)
+                for parent in range(children - parents):
                     node, slot = np.int64(tree[parents + parent]), children + parent * fanout
-                    start, stop = (slot + old, slot + fanout) if is_new else (slot, slot + old)
-                    while start < stop:
-                        span = 1 if is_new else window
-                        low, high = _find_neighbours(lists, node, snapshot, span, scratch)
-                        listed = lists.event_neighbour if span == 1 else scratch
-                        neighbours = (listed if span else lists.history_neighbour)[low:high]
-                        if not walk:
-                            _choose(neighbours, node, bits, tree, start, stop)
-                            break
-                        if len(neighbours):
-                            node = np.int64(neighbours[below(mix(bits, start), len(neighbours))])
-                        tree[start] = node
-                        start += 1
+                    at = lists, snapshots, snapshot, scratch
+                    _draw(at, window, walk, node, bits, tree, slot, slot + old)
+                    _draw(at, 1, walk, node, bits, tree, slot + old, slot + fanout)
 
 
 @subroutine
-def _choose(neighbours: Array, node: int, bits: np.uint64, tree: Array, start: int, stop: int) -> None:
-    """Fill `tree[start:stop]` from a node and its neighbours."""
-    choices, count = len(neighbours) + 1, stop - start
+def _draw(at: _Moment, window: int, walk: bool, node: int, bits: np.uint64, tree: Array, start: int, stop: int) -> None:
+    """Fill `tree[start:stop]` from the neighbours of the last `window` snapshots, or of all if that is 0."""
+    lists, scratch = at[0], at[3]
+    listed = lists.history_neighbour if window == 0 else lists.event_neighbour if window == 1 else scratch
+    if walk:
+        for slot in range(start, stop):
+            low, high = _find_neighbours(at, node, window)
+            node = tree[slot] = np.int64(listed[low + below(mix(bits, slot), high - low)]) if high > low else node
+    elif start < stop:
+        low, high = _find_neighbours(at, node, window)
+        _choose(high - low + 1, bits, tree, start, stop)
+        for slot in range(start, stop):  # arithmetic, as the processor could not predict a branch
+            is_self = np.int64(tree[_unsigned(slot)] == 0)
+            neighbour = listed[_unsigned(low + tree[_unsigned(slot)] - 1 + is_self)]
+            tree[_unsigned(slot)] = neighbour + is_self * (node - neighbour)
+
+
+@subroutine
+def _choose(choices: int, bits: np.uint64, tree: Array, start: int, stop: int) -> None:
+    """Fill `tree[start:stop]` with numbers below `choices`; they repeat only if there are too few."""
+    count = stop - start
+    if count == 1:
+        tree[_unsigned(start)] = below(mix(bits, start), choices)
+        return
     for taken in range(count):
         if choices <= count:
             choice = taken if taken < choices else below(mix(bits, start + taken), choices)
@@ -109,24 +124,16 @@ def _choose(neighbours: Array, node: int, bits: np.uint64, tree: Array, start: i
                 if tree[earlier] == choice:
                     choice = newest
         tree[start + taken] = choice
-    for place in range(start, stop):
-        tree[place] = neighbours[tree[place] - 1] if tree[place] else node
 
 
 @subroutine
-def _find_neighbours(
-    lists: Neighbourhoods, node: int, snapshot: int, window: int, scratch: Array
-) -> tuple[int, int]:
-    """Where the distinct neighbours of the last `window` snapshots lie, or of all so far if that is 0.
-
-    The range is in the history list for 0, in the event list for 1, and otherwise in `scratch`.
-    """
-    if window == 0:
-        start, end = lists.history_start[node], lists.history_start[node + 1]
-        return start, _after(lists.history_step, start, end, snapshot)
-    end = _after(lists.event_step, lists.event_start[node], lists.event_start[node + 1], snapshot)
-    start = _after(lists.event_step, lists.event_start[node], end, snapshot - window)
-    if window == 1:
+def _find_neighbours(at: _Moment, node: int, window: int) -> tuple[int, int]:
+    """Where a node's distinct neighbours lie: in the history list, the event list (window 1) or the scratch."""
+    lists, snapshots, snapshot, scratch = at
+    first = _runs_before(lists.runs, node * snapshots + (max(snapshot + 1 - window, 0) if window else 0))
+    last = _runs_before(lists.runs, node * snapshots + snapshot + 1)
+    start, end = lists.run_start[first, _unsigned(window == 0)], lists.run_start[last, _unsigned(window == 0)]
+    if window <= 1:
         return start, end
     count = 0
     for event in range(start, end):
@@ -137,10 +144,12 @@ def _find_neighbours(
 
 
 @subroutine
-def _after(steps: Array, start: int, end: int, step: int) -> int:
-    """The first position in [start, end] whose step is later than `step`."""
-    while start < end:
-        middle = (start + end) >> 1
-        later = steps[np.uint64(middle)] > step
-        start, end = (start if later else middle + 1), (middle if later else end)
-    return start
+def _runs_before(runs: Array, pair: int) -> np.uint64:
+    word, earlier = _unsigned(pair >> 6), (_unsigned(1) << _unsigned(pair & 63)) - _unsigned(1)
+    total: np.uint64 = runs[word, 1] + _count_bits(runs[word, 0] & earlier)
+    return total
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _count_bits(_: Any, bits: Any) -> Any:
+    return bits(bits), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])

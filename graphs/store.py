@@ -15,21 +15,23 @@ NEVER = np.iinfo(np.int16).max
 
 
 class Neighbourhoods(NamedTuple):
-    """Two compressed-row lists per node, each ordered by (step, neighbour's key), without self-loops.
+    """Two lists, each ordered by (node, step, neighbour's key), without self-loops.
 
-    `event_*` has every distinct (step, neighbour), and the step at which that neighbour comes again.
-    `history_*` has each neighbour once, at its first step.
+    `event_*` has every distinct (node, step, neighbour), and the step at which that neighbour comes again.
+    `history_neighbour` has each neighbour once, at its first step.
+
+    A run is the entries of one (node, step), and `run_start[run]` says where it begins in both lists.
+    `runs` finds it with no search: each row holds one bit for each of 64 (node, step) pairs, set if the pair
+    has a run, and the number of runs before them.
     """
 
     keys: Array
     first_step: Array
-    event_start: Array
+    runs: Array
+    run_start: Array
     event_neighbour: Array
-    event_step: Array
     event_repeat: Array
-    history_start: Array
     history_neighbour: Array
-    history_step: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,9 +76,13 @@ class TemporalGraph:
         event_step = (codes // nodes % self.snapshots).astype(np.int16)
         repeat, is_first = np.full(len(codes), NEVER, np.int16), np.ones(len(codes), bool)
         _link_repeats(start, neighbour, event_step, np.full(nodes, -1), repeat, is_first)
-        history_start = np.concatenate([[0], np.cumsum(is_first)])[start]
-        history = history_start, neighbour[is_first], event_step[is_first]
-        return Neighbourhoods(self.keys, self.first_step, start, neighbour, event_step, repeat, *history)
+        pairs = codes // nodes
+        begins = np.flatnonzero(np.diff(pairs, prepend=-1, append=-2))
+        run_start = np.stack([begins, np.concatenate([[0], np.cumsum(is_first)])[begins]], 1)
+        runs = _run_index(pairs[begins[:-1]], nodes * self.snapshots)
+        # The sampler reads one entry past a node's, so each list ends in a spare one.
+        events, history = (np.append(listed, np.int32(0)) for listed in (neighbour, neighbour[is_first]))
+        return Neighbourhoods(self.keys, self.first_step, runs, run_start, events, repeat, history)
 
     def adjacency(self, step: int) -> scipy.sparse.csr_matrix:
         """The edges present at `step`, in both directions, as a boolean matrix."""
@@ -111,6 +117,13 @@ def edgeless_graph(ids: tuple[str, ...], snapshots: int, window: int | None, dir
 def _distinct(codes: Array) -> Array:
     codes.sort()  # several times faster than np.unique, which hashes
     return np.concatenate([codes[:1], codes[1:][codes[1:] != codes[:-1]]])
+
+
+def _run_index(pairs: Array, count: int) -> Array:
+    index = np.zeros((count // 64 + 1, 2), np.uint64)
+    np.add.at(index[:, 0], pairs >> 6, np.uint64(1) << (pairs & 63).astype(np.uint64))
+    index[:, 1] = np.searchsorted(pairs, np.arange(len(index)) * 64)
+    return index
 
 
 @kernel

@@ -46,11 +46,18 @@ def execute(
 
 def classify(network: Network, source: host.Source, nodes: Array) -> tuple[Array, dict[str, Extent]]:
     """Logits and extents from the native engine."""
-    logits, extents = [], {}
-    for batch in execute(network, source, nodes):
+    order = by_arrival(source, nodes)
+    logits: list[Array] = []
+    extents: dict[str, Extent] = {}
+    for batch in execute(network, source, nodes[order]):
         logits.append(batch.logits)
         add_extents(extents, batch.extents)
-    return np.concatenate(logits), extents
+    return np.concatenate(logits)[np.argsort(order)], extents
+
+
+def by_arrival(source: host.Source, nodes: Array) -> Array:
+    """The order in which `nodes` run fastest: a batch skips the steps before its first node exists."""
+    return np.argsort(source.arrival[nodes], kind="stable")
 
 
 def add_extents(totals: dict[str, Extent], more: Mapping[str, Extent]) -> None:
@@ -72,7 +79,7 @@ def _run_batch(
     for stage in network.stages:
         if isinstance(stage, TreeGather):
             signals[TREES] = host.sample(stage, source.graph, nodes)
-            signals |= host.gather(stage, source.features, signals[TREES])
+            signals |= host.gather(stage, source, signals[TREES])
         elif isinstance(stage, SpikingStage):
             record = backends[stage].run(signals)
             signals |= record.spikes

@@ -1,25 +1,30 @@
 """The host stages, written once for every back end."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from spikeloom.base.arrays import Array
-from spikeloom.base.compiling import kernel
+from spikeloom.base.compiling import kernel, subroutine
 from spikeloom.conversion.network import Readout, TreeGather
 from spikeloom.graphs.sampler import hop_starts, sample_trees
-from spikeloom.graphs.store import TemporalGraph
+from spikeloom.graphs.store import NEVER, TemporalGraph
+from spikeloom.sim.lanes import LANES, Lanes, convert, load_clipped, maximum, prefetch, store_clipped
 
 
-@dataclass(frozen=True, eq=False)
+_CACHE_LINE, _TREES_AHEAD = 64, 4
+
+
 class Source:
-    """What the host reads: a graph, and its int8 features `[1 or snapshots, nodes, dimensions]`."""
+    """What the host reads: a graph, and its int8 features `[1 or snapshots, nodes, dimensions]`.
 
-    graph: TemporalGraph
-    features: Array
+    Attributes:
+        is_live: Whether a row of the features has a non-zero value.
+        arrival: For each node, the first step at which its tree may hold a non-zero value.
+    """
 
-    def __post_init__(self) -> None:
-        _ = self.graph.neighbourhoods  # built here, or every thread would build its own
+    def __init__(self, graph: TemporalGraph, features: Array) -> None:
+        self.graph, self.features, self.is_live = graph, features, features.any(2)
+        self.arrival = np.minimum(graph.first_step, np.where(self.is_live.any(0), self.is_live.argmax(0), NEVER))
+        _ = graph.neighbourhoods  # built here, or every thread would build its own
 
 
 def sample(stage: TreeGather, graph: TemporalGraph, nodes: Array) -> Array:
@@ -34,48 +39,78 @@ def sample(stage: TreeGather, graph: TemporalGraph, nodes: Array) -> Array:
     )
 
 
-def gather(stage: TreeGather, features: Array, trees: Array) -> dict[str, Array]:
+def gather(stage: TreeGather, source: Source, trees: Array) -> dict[str, Array]:
     """The int16 signals of a `TreeGather`."""
-    starts, signals = hop_starts(stage.fanouts), {}
+    starts, names, outputs, layout = hop_starts(stage.fanouts), [], [], []
     for hop in range(max(len(stage.fanouts), 1)):
-        slots = starts[hop + 1] - starts[hop]
         groups = [(starts[hop], 1), *([(starts[hop + 1], stage.fanouts[hop])] if stage.fanouts else [])]
-        for name, (first, group) in zip(stage.signal_names(hop), groups, strict=False):
-            signals[name] = np.empty((*trees.shape[:2], slots, features.shape[2]), np.int16)
-            _pool_features(features, trees, first, group, stage.takes_max, signals[name])
-    return signals
+        names += stage.signal_names(hop)[: len(groups)]
+        shape = (*trees.shape[:2], starts[hop + 1] - starts[hop], source.features.shape[2])
+        outputs += [np.empty(shape, np.int16) for _ in groups]
+        layout += groups
+    _pool_features(source.features, source.arrival, trees, tuple(layout), stage.takes_max, tuple(outputs))
+    return dict(zip(names, outputs, strict=True))
 
 
 def read_out(stage: Readout, spikes: Array) -> Array:
     """int64 logits `[batch, classes]`."""
-    logits = np.tile(stage.bias, (spikes.shape[1], 1))
-    _add_fired_rows(np.ascontiguousarray(spikes[:, :, 0]), stage.weights, logits)
+    sums = np.empty((spikes.shape[1], len(stage.bias)), np.int32)  # 1,024 steps of 8,192 channels fit
+    _add_fired_rows(np.ascontiguousarray(spikes[:, :, 0]), stage.weights, sums)
+    logits: Array = sums + stage.bias
     return logits
 
 
 @kernel
-def _pool_features(features: Array, trees: Array, first: int, group: int, takes_max: bool, out: Array) -> None:
-    for step in range(len(out)):
-        table = features[min(step, len(features) - 1)]
-        for tree in range(out.shape[1]):
-            for slot in range(out.shape[2]):
-                pooled, members = out[step, tree, slot], trees[step, tree, first + slot * group :]
-                row = table[members[0]]
-                for channel in range(len(row)):
-                    pooled[channel] = row[channel]
-                for member in range(1, group):
-                    row = table[members[member]]
-                    for channel in range(len(row)):
-                        value, before = np.int16(row[channel]), pooled[channel]
-                        pooled[channel] = max(before, value) if takes_max else np.int16(before + value)
+def _pool_features(
+    features: Array,
+    arrival: Array,
+    trees: Array,
+    layout: tuple[tuple[int, int], ...],
+    takes_max: bool,
+    outputs: tuple[Array, ...],
+) -> None:
+    """Each output's slot pools a group of the tree's slots; `layout` gives their first and their number."""
+    for step in range(len(trees)):
+        snapshot = min(step, len(features) - 1)
+        for tree in range(trees.shape[1]):
+            ahead = trees[step, min(tree + _TREES_AHEAD, trees.shape[1] - 1)]
+            if arrival[ahead[0]] <= step:
+                prefetch_rows(features, snapshot, ahead)
+            has_arrived = arrival[trees[step, tree, 0]] <= step
+            for place in range(len(outputs)):
+                out, (first, group) = outputs[place][step, tree], layout[place]
+                for slot in range(len(out)):
+                    members = trees[step, tree, first + slot * group : first + (slot + 1) * group]
+                    for at in range(0, out.shape[1], LANES):
+                        pooled = pool(features, snapshot, members, at, takes_max) if has_arrived else convert(0, np.int16)
+                        store_clipped(out, (slot, at), pooled)
+
+
+@subroutine
+def prefetch_rows(features: Array, snapshot: int, nodes: Array) -> None:
+    for node in nodes:
+        for at in range(0, features.shape[2], _CACHE_LINE):
+            prefetch(features, (snapshot, node, at))
+
+
+@subroutine
+def pool(features: Array, snapshot: int, members: Array, at: int, takes_max: bool) -> Lanes:
+    """The int16 sum or maximum of some nodes' features, from channel `at` on."""
+    pooled = convert(load_clipped(features, (snapshot, members[0], at)), np.int16)
+    for member in range(1, len(members)):
+        values = convert(load_clipped(features, (snapshot, members[member], at)), np.int16)
+        pooled = maximum(pooled, values) if takes_max else pooled + values
+    return pooled
 
 
 @kernel
 def _add_fired_rows(spikes: Array, weights: Array, logits: Array) -> None:
-    for step in range(len(spikes)):
-        plane = weights[min(step, len(weights) - 1)]
-        for node in range(len(logits)):
-            for channel in range(spikes.shape[2]):
-                if spikes[step, node, channel]:
-                    for label in range(logits.shape[1]):
-                        logits[node, label] += plane[channel, label]
+    for node in range(len(logits)):
+        for at in range(0, logits.shape[1], LANES):
+            total = convert(0, np.int32)
+            for step in range(len(spikes)):
+                plane = min(step, len(weights) - 1)
+                for channel in range(spikes.shape[2]):
+                    row = convert(load_clipped(weights, (plane, channel, at)), np.int32)
+                    total = total + row * spikes[step, node, channel]
+            store_clipped(logits, (node, at), total)

@@ -7,13 +7,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spikeloom.base.arrays import Array
+from spikeloom.base.arrays import Array, aligned_zeros
 from spikeloom.base.compiling import kernel, subroutine
-from spikeloom.conversion.formats import FRACTION_BITS, ONE, POTENTIAL_MAX
-from spikeloom.sim.product import BLOCK_ROWS, LANES, WIDE_BLOCKS, add_narrow_product, add_wide_product
+from spikeloom.conversion.formats import FRACTION_BITS, ONE
+from spikeloom.sim.lanes import (
+    LANES,
+    Lanes,
+    convert,
+    count,
+    load,
+    load_clipped,
+    maximum,
+    minimum,
+    padded,
+    store,
+    store_clipped,
+    where,
+)
+from spikeloom.sim.product import BLOCK_ROWS, WIDE_BLOCKS, add_narrow_product, add_wide_product
 
 _TILE = 24
-_int = np.int32  # Numba widens to 64 bits after every operation unless told otherwise
+_SPARE, _AT_REST = _TILE, _TILE
 
 
 class Synapses(NamedTuple):
@@ -24,8 +38,15 @@ class Synapses(NamedTuple):
     exponent: int
     fan_in: int
     masked_up_to: int
-    reads_bytes: bool
+    is_graded: bool
     rounds_each_synapse: bool
+
+
+class Signal(NamedTuple):
+    """A projection's source, `[steps, rows · fan_in, channels]`. Only one of the two is read."""
+
+    graded: Array
+    spikes: Array
 
 
 class Constants(NamedTuple):
@@ -40,168 +61,168 @@ class Constants(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """One tile's working memory. `cells` is `currents`, flattened like the state."""
+    """One tile's working memory, with a last row for what pads a block and for the state at rest."""
 
     inputs: Array
     owners: Array
     active: Array
-    sums: Array
     currents: Array
-    cells: Array
     carry: Array
     threshold: Array
-    fired: Array
+    lowest: Array
+    highest: Array
 
 
 def new_scratch(inputs: int, channels: int) -> Scratch:
-    currents = np.zeros((_TILE + 1, channels), np.int32)  # the last row takes what pads a block
-    carry, threshold = np.empty((2, _TILE * channels), np.int32)
     return Scratch(
-        inputs=np.zeros((_TILE + BLOCK_ROWS, inputs), np.int16),
-        owners=np.empty(_TILE + BLOCK_ROWS, np.int64),
-        active=np.empty(inputs + 1, np.uint32),
-        sums=np.empty(channels, np.int32),
-        currents=currents,
-        cells=currents.ravel(),
-        carry=carry,
-        threshold=threshold,
-        fired=np.empty(_TILE * channels, np.uint8),
+        aligned_zeros((_TILE + BLOCK_ROWS, padded(inputs)), np.int16),
+        np.empty(_TILE + BLOCK_ROWS, np.int64),
+        np.empty(inputs + 1, np.int64),
+        *aligned_zeros((3, _TILE + 1, channels), np.int32),
+        *np.zeros((2, LANES), np.int32),
     )
 
 
 @kernel
+def count_quiet_steps(values: Array, most: int) -> int:
+    """How many of the first rows of the bytes `[steps, size]` are all zero."""
+    for step in range(most):
+        for at in range(0, values.shape[1], 64 * LANES):
+            seen = convert(0, np.uint8)
+            for block in range(at, min(at + 64 * LANES, values.shape[1]), LANES):
+                seen = seen | load_clipped(values, (step, block))
+            if count(seen != 0):
+                return step
+    return most
+
+
+@kernel
 def run_population(
-    sources: tuple[Array, ...],
+    sources: tuple[Signal, ...],
     synapses: tuple[Synapses, ...],
     bias: Array,
     neuron: Constants,
+    quiet: int,
     scratch: Scratch,
     spikes: Array,
-    extent: Array,
-) -> None:
-    """Fill `spikes`, `[steps, rows, channels]`, and `extent`: lowest potential, highest, violations.
+) -> int:
+    """Fill `spikes`, `[steps, rows, channels]`, and count the potentials beyond the limit. `bias` is padded.
 
-    Sources are `[steps, rows · fan_in, bytes]`: spikes, or int16 values viewed as bytes. `bias` is padded.
+    For the first `quiet` steps the stage has no input, so one row stands for all.
     """
-    for first in range(0, spikes.shape[1], _TILE):
-        rows = min(_TILE, spikes.shape[1] - first)
-        fired = scratch.fired[: rows * len(bias)]
-        for cell in range(len(fired)):
-            scratch.carry[cell], scratch.threshold[cell] = 0, neuron.threshold << FRACTION_BITS
-        for step in range(len(spikes)):
-            for row in range(rows):
-                for channel in range(len(bias)):
-                    scratch.currents[row, channel] = bias[channel]
+    violations, (steps, all_rows, _) = 0, spikes.shape
+    for at in range(0, len(bias), LANES):
+        store(scratch.threshold, (_AT_REST, at), convert(neuron.threshold << FRACTION_BITS, np.int32))
+    for first in range(-_TILE, all_rows, _TILE):
+        is_shared = first < 0
+        first, rows = max(first, 0), 1 if is_shared else min(_TILE, all_rows - first)
+        for row in range(rows):
+            _copy_state(scratch, _AT_REST, row)
+        for step in range(0 if is_shared else quiet, quiet if is_shared else steps):
             for place in range(len(sources)):
-                _project(sources[place][step], synapses[place], first, rows, scratch)
-            _fire(scratch.cells, neuron, scratch.carry, scratch.threshold, fired, extent)
-            for row in range(rows):
-                padded, target = fired[row * len(bias) :], spikes[step, first + row]
-                for channel in range(len(target)):
-                    target[channel] = padded[channel]
+                _project(sources[place], synapses[place], step, first, rows, scratch)
+            beyond = _fire(bias, neuron, scratch, spikes, step, first, rows)
+            violations += beyond * all_rows if is_shared else beyond
+            for row in range(1, all_rows if is_shared else 0):
+                for at in range(0, len(bias), LANES):
+                    store_clipped(spikes, (step, row, at), load_clipped(spikes, (step, 0, at)))
+        if is_shared:
+            _copy_state(scratch, 0, _AT_REST)
+    return violations
 
 
 @subroutine
-def _project(source: Array, synapses: Synapses, first: int, rows: int, scratch: Scratch) -> None:
-    left, right = max(synapses.exponent, 0), max(-synapses.exponent, 0)
+def _copy_state(scratch: Scratch, source: int, target: int) -> None:
+    for at in range(0, scratch.carry.shape[1], LANES):
+        store(scratch.carry, (target, at), load(scratch.carry, (source, at)))
+        store(scratch.threshold, (target, at), load(scratch.threshold, (source, at)))
+
+
+@subroutine
+def _project(source: Signal, synapses: Synapses, step: int, first: int, rows: int, scratch: Scratch) -> None:
+    up, down = max(synapses.exponent, 0), max(-synapses.exponent, 0)
     inputs, owners, currents = scratch.inputs, scratch.owners, scratch.currents
     waiting = 0
     for row in range(rows):
-        values = inputs[waiting][: source.shape[1] if synapses.reads_bytes else source.shape[1] // 2]
-        nonzero = _load(source, (first + row) * synapses.fan_in, synapses.fan_in, synapses.reads_bytes, values)
-        if nonzero > synapses.masked_up_to:
-            owners[waiting] = row
-            waiting += 1
-        elif nonzero:
-            _add_masked_sum(values, synapses, scratch.active, scratch.sums, currents[row])
+        nonzero, slot = 0, (first + row) * synapses.fan_in
+        for at in range(0, len(synapses.padded), LANES):
+            if synapses.is_graded:
+                values = load_clipped(source.graded, (step, slot, at))
+            else:
+                values = convert(0, np.int16)
+                for member in range(slot, slot + synapses.fan_in):
+                    values = values + convert(load_clipped(source.spikes, (step, member, at)), np.int16)
+            store(inputs, (waiting, at), values)
+            nonzero += count(values != 0)
+        if 0 < nonzero <= synapses.masked_up_to:
+            _add_masked_sum(synapses, scratch, waiting, row)
+        owners[waiting] = row
+        waiting += nonzero > synapses.masked_up_to
     for row in range(waiting, waiting + BLOCK_ROWS):
-        owners[row] = _TILE
+        owners[row] = _SPARE
     block, blocks = 0, currents.shape[1] // LANES
     while block < blocks:
         is_wide = block + WIDE_BLOCKS <= blocks
         for row in range(0, waiting, BLOCK_ROWS):
             if is_wide:
-                add_wide_product(inputs, row, synapses.packed, block, currents, owners, left, right)
+                add_wide_product(inputs, row, synapses.packed, block, currents, owners, up, down)
             else:
-                add_narrow_product(inputs, row, synapses.packed, block, currents, owners, left, right)
+                add_narrow_product(inputs, row, synapses.packed, block, currents, owners, up, down)
         block += WIDE_BLOCKS if is_wide else 1
 
 
 @subroutine
-def _load(source: Array, first: int, fan_in: int, reads_bytes: bool, values: Array) -> int:
-    """Copy or pool one slot's inputs into `values`, and count those that are not zero."""
-    if reads_bytes:
-        for channel in range(len(values)):
-            values[channel] = source[first, channel]
-        for slot in range(first + 1, first + fan_in):
-            spikes = source[slot]
-            for channel in range(len(values)):
-                values[channel] += spikes[channel]
-    else:
-        graded = source[first].view(np.int16)
-        for channel in range(len(values)):
-            values[channel] = graded[channel]
-    nonzero = np.int16(0)
-    for channel in range(len(values)):
-        nonzero = np.int16(nonzero + (values[channel] != 0))
-    return np.uint16(nonzero)  # type: ignore[return-value]
-
-
-@subroutine
-def _add_masked_sum(values: Array, synapses: Synapses, active: Array, sums: Array, current: Array) -> None:
+def _add_masked_sum(synapses: Synapses, scratch: Scratch, source: int, row: int) -> None:
     """Add only the weight rows of the inputs that fired."""
-    count = np.uint64(0)
-    for channel in range(len(values)):
-        active[count] = channel
-        count += np.uint64(values[channel] != 0)
-    left, right = max(synapses.exponent, 0), max(-synapses.exponent, 0)
-    for channel in range(len(sums)):
-        sums[channel] = 0
-    for place in range(count):
-        value, weights = values[active[place]], synapses.padded[active[place]]
-        if synapses.rounds_each_synapse:
-            repeats, value = (value, np.int16(1)) if synapses.reads_bytes else (np.int16(1), value)
-            for channel in range(len(sums)):
-                sums[channel] += _int(repeats * _round_away(_int(value * weights[channel]), right))
-        else:
-            for channel in range(len(sums)):
-                sums[channel] += _int(value * weights[channel])
-    right = 0 if synapses.rounds_each_synapse else right
-    for channel in range(len(sums)):
-        current[channel] += _int(sums[channel] << left) >> right
+    values, active, fired = scratch.inputs[source], scratch.active, 0
+    for channel in range(len(synapses.padded)):
+        active[fired] = channel
+        fired += values[channel] != 0
+    up, down = max(synapses.exponent, 0), max(-synapses.exponent, 0)
+    for at in range(0, scratch.currents.shape[1], LANES):
+        total = convert(0, np.int32)
+        for channel in active[:fired]:
+            value, weights = values[np.uint64(channel)], convert(load(synapses.padded, (channel, at)), np.int32)
+            if not synapses.rounds_each_synapse:
+                total = total + weights * value
+            elif synapses.is_graded:
+                total = total + _round_away(weights * value, down)
+            else:  # each of the pooled spikes has a synapse of its own
+                total = total + _round_away(weights, down) * value
+        total = total if synapses.rounds_each_synapse else total << up >> down
+        store(scratch.currents, (row, at), load(scratch.currents, (row, at)) + total)
 
 
 @subroutine
-def _round_away(product: np.int32, bits: int) -> np.int32:
-    """`product / 2^bits`, with halves rounded away from zero."""
-    return _int(_int(product + (1 << (bits - 1)) - (product < 0)) >> bits)
+def _round_away(products: Lanes, bits: int) -> Lanes:
+    """`products / 2^bits`, with halves rounded away from zero."""
+    return (products + (1 << (bits - 1)) + (products >> 31)) >> bits
 
 
 @subroutine
-def _fire(currents: Array, neuron: Constants, carry: Array, threshold: Array, fired: Array, extent: Array) -> None:
-    """`neuron.step`, in place. `currents` ends up holding the potentials."""
-    leak, decay, gain = _int(neuron.leak), _int(neuron.decay), _int(neuron.gain << FRACTION_BITS)
-    rest, floor = _int(neuron.rest), _int(neuron.floor)
+def _fire(bias: Array, neuron: Constants, scratch: Scratch, spikes: Array, step: int, first: int, rows: int) -> int:
+    """`neuron.step` on the currents, which are left at zero."""
     # The simulator floors the decayed threshold where it is kept, and rounds it up where it is tested.
-    kept_bias = _int(ONE // 2 if neuron.chip_rounding else 0)
-    tested_bias = _int(ONE // 2 if neuron.chip_rounding else ONE - 1)
-    if leak:
-        for cell in range(len(fired)):
-            product = _int(carry[cell] * leak)
-            rounded = _round_away(product, FRACTION_BITS) if neuron.chip_rounding else _int(product >> FRACTION_BITS)
-            currents[cell] += rounded
-    low, high = _int(0), _int(0)
-    for cell in range(len(fired)):
-        potential, before = currents[cell], threshold[cell]
-        low, high = min(low, potential), max(high, potential)
-        spike = potential >= _int(_int(_int(before + tested_bias) >> FRACTION_BITS) - rest)
-        decayed = _int(_int(_int(before + kept_bias) >> FRACTION_BITS) * decay)
-        threshold[cell] = _int(decayed + gain) if spike else decayed
-        fired[cell] = spike
-    if leak:
-        for cell in range(len(fired)):  # a potential above the 24-bit range has fired, so one clamp is enough
-            carry[cell] = _int(0) if fired[cell] else max(currents[cell], floor)
-    extent[0], extent[1] = max(min(extent[0], low), -POTENTIAL_MAX), min(max(extent[1], high), POTENTIAL_MAX)
-    if max(-low, high) > neuron.limit:
-        for cell in range(len(fired)):
-            extent[2] += abs(currents[cell]) > neuron.limit
+    kept_half, tested_up = (ONE // 2, ONE // 2) if neuron.chip_rounding else (0, ONE - 1)
+    tested_up -= neuron.rest << FRACTION_BITS
+    lowest, highest, beyond = load(scratch.lowest, (0,)), load(scratch.highest, (0,)), 0
+    for row in range(rows):
+        for at in range(0, len(bias), LANES):
+            potential = load(scratch.currents, (row, at)) + load(bias, (at,))
+            store(scratch.currents, (row, at), convert(0, np.int32))
+            if neuron.leak:
+                leaked = load(scratch.carry, (row, at)) * neuron.leak
+                leaked = _round_away(leaked, FRACTION_BITS) if neuron.chip_rounding else leaked >> FRACTION_BITS
+                potential = potential + leaked
+            threshold = load(scratch.threshold, (row, at))
+            fires = potential >= (threshold + tested_up) >> FRACTION_BITS
+            decayed = ((threshold + kept_half) >> FRACTION_BITS) * neuron.decay
+            store(scratch.threshold, (row, at), where(fires, decayed + (neuron.gain << FRACTION_BITS), decayed))
+            if neuron.leak:  # a potential above the 24-bit range has fired, so one clamp is enough
+                store(scratch.carry, (row, at), where(fires, 0, maximum(potential, neuron.floor)))
+            store_clipped(spikes, (step, first + row, at), convert(fires, np.uint8))
+            lowest, highest = minimum(lowest, potential), maximum(highest, potential)
+            beyond += count(maximum(potential, 0 - potential) >= neuron.limit + 1)
+    store(scratch.lowest, (0,), lowest)
+    store(scratch.highest, (0,), highest)
+    return beyond

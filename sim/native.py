@@ -8,9 +8,12 @@ from spikeloom.base.arrays import Array
 from spikeloom.conversion.formats import POTENTIAL_MAX
 from spikeloom.conversion.network import Population, Projection, SpikingStage
 from spikeloom.conversion.ranges import Extent
-from spikeloom.sim.kernels import Constants, Synapses, new_scratch, run_population
-from spikeloom.sim.product import LANES, pack_weights, pad_weights
+from spikeloom.sim.kernels import Constants, Signal, Synapses, count_quiet_steps, new_scratch, run_population
+from spikeloom.sim.lanes import LANES
+from spikeloom.sim.product import pack_weights, pad_weights
 from spikeloom.sim.record import Record
+
+_NO_VALUES, _NO_SPIKES = np.zeros((1, 1, 1), np.int16), np.zeros((1, 1, 1), np.uint8)
 
 
 def masked_summation_limit(inputs: int, outputs: int) -> int:
@@ -44,19 +47,22 @@ class Native:
 
     def run(self, inputs: Mapping[str, Array]) -> Record:
         steps, batch = inputs[self._stage.inputs[0].name].shape[:2]
-        signals = {}
+        signals, quiet = {}, steps
         for signal in self._stage.inputs:
             values = np.require(inputs[signal.name], np.int16 if signal.graded else np.uint8, ["C", "W"])
-            signals[signal.name] = values.reshape(self._stage.steps, batch * signal.slots, signal.channels)
+            values = values.reshape(self._stage.steps, batch * signal.slots, signal.channels)
+            signals[signal.name] = Signal(values, _NO_SPIKES) if signal.graded else Signal(_NO_VALUES, values)
+            quiet = count_quiet_steps(values.reshape(steps, -1).view(np.uint8), quiet)
         record = Record({})
         for population, synapses, bias, constants in self._plans:
-            sources = tuple(signals[projection.source].view(np.uint8) for projection in population.projections)
+            sources = tuple(signals[projection.source] for projection in population.projections)
             spikes = np.empty((steps, batch * population.slots, population.channels), np.uint8)
-            scratch, extent = new_scratch(max(len(s.padded) for s in synapses), len(bias)), np.zeros(3, np.int64)
-            run_population(sources, synapses, bias, constants, scratch, spikes, extent)
-            signals[population.name] = spikes
+            scratch = new_scratch(max(len(s.padded) for s in synapses), len(bias))
+            violations = run_population(sources, synapses, bias, constants, quiet, scratch, spikes)
+            signals[population.name] = Signal(_NO_VALUES, spikes)
             record.spikes[population.name] = spikes.reshape(steps, batch, population.slots, -1)
-            record.extents[population.name] = Extent(*extent.tolist())
+            low, high = min(scratch.lowest.tolist()), max(scratch.highest.tolist())
+            record.extents[population.name] = Extent(max(low, -POTENTIAL_MAX), min(high, POTENTIAL_MAX), violations)
         return record
 
     def _synapses(self, population: Population, projection: Projection) -> Synapses:
@@ -68,7 +74,7 @@ class Native:
             exponent=projection.exponent,
             fan_in=self._stage.fan_in(population, projection),
             masked_up_to=len(padded) if rounds else masked_summation_limit(*padded.shape),
-            reads_bytes=not self._stage.is_graded(projection.source),
+            is_graded=self._stage.is_graded(projection.source),
             rounds_each_synapse=rounds,
         )
 

@@ -1,6 +1,7 @@
 """SpikeNet's fast path on the CPU: one product for all steps, and one kernel for the neuron's time loop.
 
-Inside, tensors are `[rows, steps, channels]`, so that a slot's whole history lies together in the cache.
+Inside, tensors are `[rows, steps, channels]`, so that a slot's whole history lies together in the cache,
+and channels are padded to whole blocks.
 """
 
 import itertools
@@ -13,9 +14,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spikeloom.base.arrays import Array
+from spikeloom.base.arrays import Array, aligned_zeros
 from spikeloom.base.threads import parallel_map
 from spikeloom.graphs.sampler import hop_starts
+from spikeloom.sim.host import Source
+from spikeloom.sim.lanes import padded
+from spikeloom.sim.product import multiply
 from spikeloom.training import kernels
 from spikeloom.training.gather import gather_live
 from spikeloom.training.neuron import Dynamics
@@ -23,7 +27,7 @@ from spikeloom.training.operands import Operands, PopulationOperands
 from spikeloom.training.surrogates import SLOPES
 
 # Currents of this many neuron steps stay in the processor's cache between the products and the kernels.
-_NEURON_STEPS_AT_ONCE = 1_000_000
+_NEURON_STEPS_AT_ONCE = 3_000_000
 
 _Result = TypeVar("_Result")
 
@@ -38,8 +42,8 @@ class Inputs:
 
 
 class FusedForward:
-    def __init__(self, features: Array, neuron_steps_per_node: int) -> None:
-        self._features, self._is_live = features, features.any(2)
+    def __init__(self, source: Source, neuron_steps_per_node: int) -> None:
+        self._source = source
         self.nodes_at_once = max(_NEURON_STEPS_AT_ONCE // neuron_steps_per_node, 8)
 
     @staticmethod
@@ -62,7 +66,7 @@ class FusedForward:
         starts, inputs, seeds = hop_starts(fanouts), [], itertools.count(seed)
         for hop, fanout in enumerate(fanouts):
             own, neighbours, place = gather_live(
-                self._features, self._is_live, trees, starts[hop], starts[hop + 1], fanout, takes_max
+                self._source, trees, starts[hop], starts[hop + 1], fanout, takes_max
             )
             inputs.append(Inputs(torch.from_numpy(own), torch.from_numpy(neighbours), place))
         for layer in operands.layers[:-1]:
@@ -77,12 +81,13 @@ class FusedForward:
                     children = fired[-1].unflatten(0, (-1, fanouts[hop - 1]))
                     pooled.append(children.amax(1) if takes_max else children.sum(1))
             inputs = [_dense(own, neighbours) for own, neighbours in zip(fired, pooled, strict=False)]
-        return run_population(inputs[0], operands.layers[-1][0], 1, 0.0, 0)
+        last = operands.layers[-1][0]
+        return run_population(inputs[0], last, 1, 0.0, 0)[:, :, : len(last.bias)]
 
 
 def run_population(inputs: Inputs, population: PopulationOperands, group: int, dropout: float, seed: int) -> Tensor:
     """Spikes after dropout, summed over each `group` rows: `[rows / group, steps, channels]`."""
-    layout = kernels.Layout(inputs.place, group, _dropout_pool(dropout, len(population.bias)), np.uint64(seed))
+    layout = kernels.Layout(inputs.place, group, _dropout_pool(dropout, padded(len(population.bias))), np.uint64(seed))
     tensors = inputs.own, inputs.neighbours, population.own, population.neighbours, population.bias
     spikes: Tensor = _Population.apply(*tensors, population.dynamics.leak, population.dynamics, layout)
     return spikes
@@ -103,7 +108,7 @@ def _dropout_pool(dropout: float, channels: int) -> Array:
 
 def _constants(dynamics: Dynamics) -> kernels.Constants:
     numbers = (
-        0.0 if dynamics.leak is None else float(dynamics.leak),
+        0.0 if dynamics.leak is None else dynamics.leak.item(),
         dynamics.threshold,
         dynamics.decay,
         dynamics.gain,
@@ -130,28 +135,35 @@ class _Population(torch.autograd.Function):
         dynamics: Dynamics,
         layout: kernels.Layout,
     ) -> Tensor:
-        currents, spare = own @ own_weights.T, neighbours @ neighbour_weights.T
-        rows, steps = layout.place.shape
-        spikes = torch.empty(rows // layout.group, steps, len(bias))
-        context.kernel_arguments = currents.numpy(), spare.numpy(), bias.numpy(), _constants(dynamics), layout
-        kernels.forward(*context.kernel_arguments, kernels.new_scratch(*spikes.shape[1:]), spikes.numpy())
-        context.save_for_backward(own, neighbours, own_weights, neighbour_weights)
+        channels, (rows, steps) = padded(len(bias)), layout.place.shape
+        inputs = own.detach().numpy(), neighbours.detach().numpy()
+        weights = [_pad(w, channels, own.shape[1]) for w in (own_weights, neighbour_weights)]
+        currents = [_product(x, np.ascontiguousarray(w.T)) for x, w in zip(inputs, weights, strict=True)]
+        arguments = *currents, _pad(bias, channels), _constants(dynamics), layout, kernels.new_history(steps, channels)
+        spikes = torch.empty(rows // layout.group, steps, channels)
+        kernels.forward(*arguments, spikes.numpy())
+        context.kept = inputs, weights, arguments, own_weights.shape
         return spikes
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        own, neighbours, own_weights, neighbour_weights = context.saved_tensors
-        sums, scratch = torch.zeros(2, gradient.shape[2]), kernels.new_scratch(*gradient.shape[1:])
-        kernels.backward(*context.kernel_arguments, scratch, gradient.contiguous().numpy(), sums.numpy())
-        of_currents = torch.from_numpy(context.kernel_arguments[1])
-        needed = context.needs_input_grad
-        return (
-            of_currents @ own_weights if needed[0] else None,
-            of_currents @ neighbour_weights if needed[1] else None,
-            of_currents.T @ own,
-            of_currents.T @ neighbours,
-            sums[0],
-            sums[1].sum() if needed[5] else None,
-            None,
-            None,
-        )
+        inputs, weights, arguments, (outputs, width) = context.kept
+        sums, of_currents, needed = np.zeros((2, gradient.shape[2]), np.float32), arguments[1], context.needs_input_grad
+        kernels.backward(*arguments, gradient.contiguous().numpy(), sums)
+        of_inputs = (_product(of_currents, w) if needed[place] else None for place, w in enumerate(weights))
+        of_weights = (_product(x.T, of_currents).T[:outputs, :width] for x in inputs)
+        of_leak = np.array(sums[1].sum()) if needed[5] else None
+        gradients = *of_inputs, *of_weights, sums[0, :outputs], of_leak, None, None
+        return tuple(None if array is None else torch.from_numpy(array) for array in gradients)
+
+
+def _pad(tensor: Tensor, *shape: int) -> Array:
+    array = aligned_zeros(shape, np.float32)
+    array[tuple(map(slice, tensor.shape))] = tensor.detach().numpy()
+    return array
+
+
+def _product(left: Array, right: Array) -> Array:
+    out = (torch.empty if len(right) else torch.zeros)(len(left), right.shape[1]).numpy()  # PyTorch aligns it
+    multiply(left, right, out)
+    return out

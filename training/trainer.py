@@ -141,7 +141,7 @@ class Trainer:
         starts, layers = hop_starts(self.settings.fanouts), self.model.layers
         neurons = sum(starts[len(layers) - depth] * layer.out_channels for depth, layer in enumerate(layers))
         values = self.model.tree.steps * (neurons + starts[-1] * source.features.shape[2] // 4)
-        forward = FusedForward(source.features, values) if self._fused else PlainForward(source.features, self.device)
+        forward = FusedForward(source, values) if self._fused else PlainForward(source.features, self.device)
         if self.device.type == "cpu":
             nodes = min(forward.nodes_at_once, self.settings.batch_size, len(self.task.split.train))
             require_memory(40 * values * nodes, "training", "use smaller fanouts, widths or batches, or fewer snapshots")

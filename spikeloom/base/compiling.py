@@ -21,4 +21,4 @@ def kernel(function: _Function) -> _Function:
 
 def subroutine(function: _Function) -> _Function:
     """For a function that only kernels call."""
-    return cast(_Function, njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(_Function, njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))

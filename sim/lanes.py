@@ -1,0 +1,223 @@
+"""Vectors of 16 numbers for Numba kernels, with the usual operators.
+
+Rows of a few dozen channels are too short for the compiler's own vectoriser, whose loops spend their time
+in set-up and remainders. These compile to whatever vector instructions the processor has. A scalar operand
+takes the type of the vector beside it, and nothing is bounds-checked.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+LANES = 16
+
+Lanes: TypeAlias = Any
+
+
+class _Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(f"Lanes({dtype})")
+
+
+@register_model(_Vector)
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: _Vector) -> None:
+        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), LANES))
+
+
+def repeated(builder: Any, scalar: Any) -> Any:
+    empty = ir.VectorType(scalar.type, LANES)(ir.Undefined)
+    first = builder.insert_element(empty, scalar, cgutils.int32_t(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, LANES)(None))
+
+
+def call_llvm(builder: Any, name: str, result: Any, *operands: Any) -> Any:
+    kind = ir.FunctionType(result, [operand.type for operand in operands])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
+
+
+def address(context: Any, builder: Any, array_type: Any, array: Any, place: Any, kind: Any) -> Any:
+    fields = context.make_array(array_type)(context, builder, array)
+    return builder.bitcast(cgutils.get_item_pointer(context, builder, array_type, fields, place), kind.as_pointer())
+
+
+def _operands(context: Any, builder: Any, kinds: Any, values: Any, dtype: Any) -> list[Any]:
+    return [
+        value if isinstance(kind, _Vector) else repeated(builder, context.cast(builder, value, kind, dtype))
+        for kind, value in zip(kinds, values, strict=True)
+    ]
+
+
+def _common_vector(*kinds: Any) -> Any:
+    vectors = {kind for kind in kinds if isinstance(kind, _Vector)}
+    return vectors.pop() if len(vectors) == 1 else None
+
+
+def _define(function: Any, emit: Callable[[Any, bool, Any, Any], Any], compares: bool = False) -> None:
+    def typer(left: Any, right: Any) -> Any:
+        vector = _common_vector(left, right)
+        return _Vector(types.boolean) if vector is not None and compares else vector
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        dtype = _common_vector(*signature.args).dtype
+        operands = _operands(context, builder, signature.args, arguments, dtype)
+        return emit(builder, isinstance(dtype, types.Float), *operands)
+
+    type_callable(function)(lambda _: typer)
+    for kinds in (_Vector, _Vector), (_Vector, types.Number), (types.Number, _Vector):
+        lower_builtin(function, *kinds)(lower)
+
+
+def _instruction(integer: str, real: str = "") -> Any:
+    return lambda builder, is_real, left, right: getattr(builder, real if is_real else integer)(left, right)
+
+
+def _comparison(sign: str) -> Any:
+    return lambda builder, is_real, a, b: (builder.fcmp_ordered if is_real else builder.icmp_signed)(sign, a, b)
+
+
+def _extreme(sign: str) -> Any:
+    return lambda builder, is_real, a, b: builder.select(_comparison(sign)(builder, is_real, a, b), a, b)
+
+
+def maximum(left: Lanes, right: Lanes) -> Lanes:
+    raise NotImplementedError("only kernels can call this")
+
+
+def minimum(left: Lanes, right: Lanes) -> Lanes:
+    raise NotImplementedError("only kernels can call this")
+
+
+_define(operator.add, _instruction("add", "fadd"))
+_define(operator.sub, _instruction("sub", "fsub"))
+_define(operator.mul, _instruction("mul", "fmul"))
+_define(operator.truediv, _instruction("", "fdiv"))
+_define(operator.lshift, _instruction("shl"))
+_define(operator.rshift, _instruction("ashr"))
+_define(operator.or_, _instruction("or_"))
+_define(operator.ge, _comparison(">="), compares=True)
+_define(operator.ne, _comparison("!="), compares=True)
+_define(maximum, _extreme(">"))
+_define(minimum, _extreme("<"))
+
+
+def _builtin(typer: Callable[..., Any]) -> Callable[..., Lanes]:
+    return intrinsic(typer)  # type: ignore[no-any-return]
+
+
+@_builtin
+def where(_: Any, mask: Any, chosen: Any, other: Any) -> Any:
+    vector = _common_vector(chosen, other)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        values = _operands(context, builder, signature.args[1:], arguments[1:], vector.dtype)
+        return builder.select(arguments[0], *values)
+
+    return vector(mask, chosen, other), emit
+
+
+@_builtin
+def convert(_: Any, value: Any, number_class: Any) -> Any:
+    """A scalar in every lane, or integer or boolean lanes as another type."""
+    dtype = number_class.instance_type
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (lanes,) = _operands(context, builder, [value], arguments[:1], dtype)
+        target = context.get_value_type(signature.return_type)
+        if lanes.type == target:
+            return lanes
+        is_signed = getattr(value.dtype, "signed", False)
+        if isinstance(dtype, types.Float):
+            return (builder.sitofp if is_signed else builder.uitofp)(lanes, target)
+        if target.element.width < lanes.type.element.width:
+            return builder.trunc(lanes, target)
+        return (builder.sext if is_signed else builder.zext)(lanes, target)
+
+    return _Vector(dtype)(value, number_class), emit
+
+
+@_builtin
+def floor(_: Any, lanes: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return call_llvm(builder, f"llvm.floor.v{LANES}f32", arguments[0].type, arguments[0])
+
+    return lanes(lanes), emit
+
+
+@_builtin
+def count(_: Any, mask: Any) -> Any:
+    """How many lanes are true."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ctpop(builder.zext(builder.bitcast(arguments[0], ir.IntType(LANES)), cgutils.intp_t))
+
+    return types.intp(mask), emit
+
+
+def _access(array: Any, place: Any, stored: Any, whole: bool) -> Any:
+    vector, indices = _Vector(array.dtype), types.UniTuple(types.intp, len(place))
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind, index = context.get_value_type(vector), cgutils.unpack_tuple(builder, arguments[1])
+        pointer = address(context, builder, array, arguments[0], index, kind)
+        value = arguments[2] if stored else kind(None)
+        slot = cgutils.alloca_once_value(builder, value)
+        width = builder.extract_value(context.make_array(array)(context, builder, arguments[0]).shape, len(index) - 1)
+        left = cgutils.intp_t(LANES) if whole else builder.sub(width, index[-1])
+        with builder.if_else(builder.icmp_signed(">=", left, left.type(LANES)), likely=True) as (full, part):
+            with full:
+                builder.store(value, pointer, align=1) if stored else builder.store(builder.load(pointer, align=1), slot)
+            with part:
+                numbers = ir.VectorType(cgutils.int32_t, LANES)(list(range(LANES)))
+                mask = builder.icmp_signed("<", numbers, repeated(builder, builder.trunc(left, cgutils.int32_t)))
+                name, one = f"v{LANES}{kind.element.intrinsic_name}.p0", cgutils.int32_t(1)
+                if stored:
+                    call_llvm(builder, f"llvm.masked.store.{name}", ir.VoidType(), value, pointer, one, mask)
+                else:
+                    builder.store(call_llvm(builder, f"llvm.masked.load.{name}", kind, pointer, one, mask, value), slot)
+        return builder.load(slot)
+
+    return (vector(array, indices, vector) if stored else vector(array, indices)), emit
+
+
+@_builtin
+def load(_: Any, array: Any, place: Any) -> Any:
+    """The lanes that start at `place`, a tuple, along the last axis, which is padded to whole blocks."""
+    return _access(array, place, stored=False, whole=True)
+
+
+@_builtin
+def store(_: Any, array: Any, place: Any, lanes: Any) -> Any:
+    return _access(array, place, stored=True, whole=True)
+
+
+@_builtin
+def load_clipped(_: Any, array: Any, place: Any) -> Any:
+    """`load` for any width: lanes past the end of the row are zero."""
+    return _access(array, place, stored=False, whole=False)
+
+
+@_builtin
+def store_clipped(_: Any, array: Any, place: Any, lanes: Any) -> Any:
+    return _access(array, place, stored=True, whole=False)
+
+
+@_builtin
+def prefetch(_: Any, array: Any, place: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        index = cgutils.unpack_tuple(builder, arguments[1])
+        pointer = address(context, builder, array, arguments[0], index, cgutils.int8_t)
+        to_read, keep_near, is_data = map(cgutils.int32_t, (0, 3, 1))
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, to_read, keep_near, is_data)
+
+    return types.void(array, types.UniTuple(types.intp, len(place))), emit
+
+
+def padded(channels: int) -> int:
+    return channels + -channels % LANES
