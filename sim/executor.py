@@ -39,7 +39,7 @@ def execute(
     backends = backends or native_backends(network)
     size = _batch_size(backends)
     parts = (nodes[start : start + size] for start in range(0, len(nodes), size))
-    run = partial(_run_batch, network, source, backends)
+    run = partial(run_batch, network, source, backends)
     is_native = all(isinstance(backend, Native) for backend in backends.values())
     return parallel_map(run, parts) if is_native else map(run, parts)
 
@@ -71,7 +71,7 @@ def _batch_size(backends: Mapping[SpikingStage, Backend]) -> int:
     return max(_BATCH_BYTES // (2 * values * width), 1) * width
 
 
-def _run_batch(
+def run_batch(
     network: Network, source: host.Source, backends: Mapping[SpikingStage, Backend], nodes: Array
 ) -> Batch:
     signals: dict[str, Array] = {}

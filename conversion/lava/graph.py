@@ -1,0 +1,26 @@
+"""Connected Lava processes, with the ports that a host feeds and reads."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass
+class ProcessGraph:
+    """Attributes:
+    processes: Every Lava process, by name.
+    inputs: For each signal from the host, the in-ports that must all receive it.
+    outputs: For each population, the out-port of its spikes.
+    models: The process model of each process that is not Lava's own.
+    """
+
+    processes: dict[str, Any] = field(default_factory=dict)
+    inputs: dict[str, list[Any]] = field(default_factory=dict)
+    outputs: dict[str, Any] = field(default_factory=dict)
+    models: dict[Any, type] = field(default_factory=dict)
+
+    def connect(self, source: str, port: Any) -> None:
+        """From the neurons named `source`, or from the host if there are none."""
+        if source in self.processes:
+            self.processes[source].s_out.connect(port)
+        else:
+            self.inputs.setdefault(source, []).append(port)

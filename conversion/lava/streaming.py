@@ -1,0 +1,80 @@
+"""Streaming ticks through one Lava runtime, by way of Lava's Injector and Extractor."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from lava.magma.core.decorator import implements, requires
+from lava.magma.core.model.py.model import PyLoihiProcessModel
+from lava.magma.core.model.py.ports import PyInPort, PyOutPort
+from lava.magma.core.model.py.type import LavaPyType
+from lava.magma.core.resources import CPU
+from lava.magma.core.run_conditions import RunSteps
+from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
+from lava.proc.io.extractor import Extractor
+from lava.proc.io.injector import Injector
+
+from spikeloom.base.arrays import Array
+from spikeloom.conversion.lava.graph import ProcessGraph
+
+_TICKS_IN_FLIGHT = 2
+
+
+# Lava's own models of these two send float64, on which a fixed-point Sparse fails.
+@implements(proc=Injector, protocol=LoihiProtocol)
+@requires(CPU)
+class _IntegerInjectorModel(PyLoihiProcessModel):
+    in_port: Any = LavaPyType(PyInPort.VEC_DENSE, np.int32)
+    out_port: Any = LavaPyType(PyOutPort.VEC_DENSE, np.int32)
+
+    def run_spk(self) -> None:
+        self.out_port.send(self.in_port.recv())
+
+
+@implements(proc=Extractor, protocol=LoihiProtocol)
+@requires(CPU)
+class _SpikeExtractorModel(PyLoihiProcessModel):
+    in_port: Any = LavaPyType(PyInPort.VEC_DENSE, np.int32)
+    out_port: Any = LavaPyType(PyOutPort.VEC_DENSE, np.uint8)
+
+    def run_spk(self) -> None:
+        self.out_port.send((self.in_port.recv() != 0).view(np.uint8))
+
+
+class Stream:
+    """Attaches to a graph's inputs and outputs. `models` goes in the run configuration."""
+
+    def __init__(self, graph: ProcessGraph) -> None:
+        self._injectors = {name: Injector(ports[0].shape, _TICKS_IN_FLIGHT) for name, ports in graph.inputs.items()}
+        self._extractors = {name: Extractor(port.shape, _TICKS_IN_FLIGHT) for name, port in graph.outputs.items()}
+        self.models = dict(graph.models)
+        for name, injector in self._injectors.items():
+            injector.out_port.connect(graph.inputs[name])
+            self.models[injector] = _IntegerInjectorModel
+        for name, extractor in self._extractors.items():
+            graph.outputs[name].connect(extractor.in_port)
+            self.models[extractor] = _SpikeExtractorModel
+        self.process_count = len(graph.processes) + len(self._injectors) + len(self._extractors)
+        self._root = next(iter(self._injectors.values()))
+
+    def compile(self, run_config: Any) -> Any:
+        return self._root.compile(run_config, {"pypy_channel_size": _TICKS_IN_FLIGHT})
+
+    def start(self, executable: Any, ticks: int) -> None:
+        self._root.create_runtime(executable=executable)
+        self._root.run(RunSteps(ticks, blocking=False))
+
+    def exchange(self, fed: Mapping[str, Array]) -> dict[str, Array]:
+        """Send `[ticks, values]` to every input, and return as many ticks from every output."""
+        ticks = len(next(iter(fed.values())))
+        received: dict[str, list[Array]] = {name: [] for name in self._extractors}
+        for tick in range(ticks + 1):  # sending one tick ahead keeps the processes busy
+            for name, injector in self._injectors.items() if tick < ticks else ():
+                injector.send(fed[name][tick])
+            for name, extractor in self._extractors.items() if tick else ():
+                received[name].append(extractor.receive())
+        return {name: np.stack(values) for name, values in received.items()}
+
+    def stop(self) -> None:
+        self._root.wait()
+        self._root.stop()

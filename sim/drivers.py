@@ -1,0 +1,85 @@
+"""What the Lava worker runs: a stage's process graph, fed `width` samples at a time."""
+
+import math
+import resource
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from spikeloom.base.arrays import Array
+from spikeloom.base.errors import BackendError
+from spikeloom.conversion.lava.batched import build_batched
+from spikeloom.conversion.lava.graph import ProcessGraph
+from spikeloom.conversion.lava.stock import build_stock
+from spikeloom.conversion.lava.streaming import Stream
+from spikeloom.conversion.lowering import lower
+from spikeloom.conversion.network import SpikingStage
+
+_DESCRIPTORS_PER_PROCESS, _SPARE_DESCRIPTORS = 18, 64
+
+
+class Driver:
+    """Runs `graph` for as many rounds of `cycle` ticks as `samples` need."""
+
+    def __init__(self, graph: ProcessGraph, cycle: int, samples: int, width: int) -> None:
+        self.graph, self.ticks, self.width = graph, cycle * math.ceil(samples / width), width
+        self.stream = Stream(graph)
+
+    def start(self) -> None:
+        _reserve_descriptors(self.stream.process_count)
+        self.stream.start(self.compile(), self.ticks)
+
+    def compile(self) -> Any:
+        from lava.magma.core.run_configs import Loihi2SimCfg  # after spikeloom.conversion.lava
+
+        return self.stream.compile(Loihi2SimCfg(select_tag="fixed_pt", exception_proc_model_map=self.stream.models))
+
+    def run(self, inputs: Mapping[str, Array], samples: int) -> dict[str, Array]:
+        raise NotImplementedError
+
+    def finish(self) -> dict[str, Any]:
+        """Stop the runtime, and return what was measured."""
+        self.stream.stop()
+        return {}
+
+
+class BatchedDriver(Driver):
+    def __init__(self, stage: SpikingStage, samples: int, width: int) -> None:
+        super().__init__(build_batched(stage, width), stage.steps, samples, width)
+        self._stage = stage
+
+    def run(self, inputs: Mapping[str, Array], samples: int) -> dict[str, Array]:
+        steps, padding = self._stage.steps, ((0, 0), (0, self.width - samples), (0, 0), (0, 0))
+        spikes = self.stream.exchange({name: np.pad(x, padding).reshape(steps, -1) for name, x in inputs.items()})
+        return {
+            p.name: spikes[p.name].reshape(steps, self.width, p.slots, p.channels)[:, :samples]
+            for p in self._stage.populations
+        }
+
+
+class StockDriver(Driver):
+    def __init__(self, stage: SpikingStage, samples: int, width: int, fallback: bool = False, io_delay: int = 0) -> None:
+        self.circuit, self._io_delay = lower(stage, fallback, io_delay), io_delay
+        self.copies = width // self.circuit.lanes
+        super().__init__(self.adapted(build_stock(self.circuit, self.copies)), self.circuit.cycle, samples, width)
+
+    def adapted(self, graph: ProcessGraph) -> ProcessGraph:
+        """On the CPU the host's ports connect directly."""
+        return graph
+
+    def run(self, inputs: Mapping[str, Array], samples: int) -> dict[str, Array]:
+        return self.circuit.collect(self.stream.exchange(self.circuit.feed(inputs, self.copies)), samples, self._io_delay)
+
+
+def _reserve_descriptors(processes: int) -> None:
+    """Lava hangs if it runs out of them."""
+    needed = _DESCRIPTORS_PER_PROCESS * processes + _SPARE_DESCRIPTORS
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if hard != resource.RLIM_INFINITY and hard < needed:
+        raise BackendError(
+            f"{processes} Lava processes need about {needed:,} file descriptors, and the hard limit is {hard:,}; "
+            f"raise it, as with `ulimit -n {needed}` in a new shell"
+        )
+    if soft != resource.RLIM_INFINITY and soft < 2 * needed:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (2 * needed if hard < 0 else min(2 * needed, hard), hard))

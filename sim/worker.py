@@ -1,0 +1,106 @@
+"""The process in which Lava runs: `python worker.py JOB_FOLDER DESCRIPTOR`, started by `supervisor.py`.
+
+Its interpreter needs only NumPy, SciPy and Lava, since the job says where Spikeloom's modules lie.
+Lava hangs when one of its processes fails, so a thread watches them and ends the whole group.
+"""
+
+import importlib
+import json
+import multiprocessing
+import os
+import shutil
+import signal
+import sys
+import threading
+import time
+import traceback
+import types
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, NoReturn
+
+JOB, ARRAYS, FAILURE = "job.json", "arrays.npz", "failure.json"
+_SECONDS_BETWEEN_LOOKS = 0.1
+_is_stopping, _failing = threading.Event(), threading.Lock()
+
+
+def _end_group() -> NoReturn:
+    """Python's resource tracker ignores SIGTERM, and frees the shared memory once the others are gone."""
+    os.killpg(0, signal.SIGTERM)
+    os._exit(1)
+
+
+def _fail(folder: Path, error: str, message: str) -> NoReturn:
+    with _failing:
+        (folder / FAILURE).write_text(json.dumps({"error": error, "message": message}))
+        _end_group()
+
+
+def _watch(folder: Path, supervisor: int) -> None:
+    children: set[Any] = set()
+    while True:
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
+        if os.getppid() != supervisor:
+            shutil.rmtree(folder, ignore_errors=True)
+            _end_group()
+        if _is_stopping.is_set():
+            continue
+        children.update(multiprocessing.active_children())
+        for child in children:
+            has_ended = not child.is_alive()
+            if raised := getattr(child, "exception", None):
+                _fail(folder, "BackendError", f"a Lava process raised an exception:\n{raised[1]}")
+            if has_ended and not _is_stopping.is_set():
+                code = child.exitcode
+                how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"ended with status {code}"
+                _fail(folder, "BackendError", f"a Lava process {how}")
+
+
+def _serve(folder: Path, job: dict[str, Any], connection: Connection) -> None:
+    import numpy as np
+
+    from spikeloom.conversion.encoding import decode
+
+    with np.load(folder / ARRAYS) as arrays:
+        stage = decode(job["stage"], arrays)
+    module, name = job["driver"].split(":")
+    driver = getattr(importlib.import_module(module), name)(stage, job["samples"], job["width"], **job["options"])
+    driver.start()
+    for first in range(0, job["samples"], job["width"]):
+        samples = min(job["width"], job["samples"] - first)
+        inputs = {
+            s.name: np.frombuffer(connection.recv_bytes(), np.int16).reshape(stage.steps, samples, s.slots, -1)
+            for s in stage.inputs
+        }
+        spikes = driver.run(inputs, samples)
+        for population in stage.populations:
+            connection.send_bytes(spikes[population.name].tobytes())
+    _is_stopping.set()
+    connection.send_bytes(json.dumps(driver.finish()).encode())
+
+
+def main() -> None:
+    folder = Path(sys.argv[1])
+    job = json.loads((folder / JOB).read_text())
+    sys.path[:] = [entry for entry in sys.path if Path(entry) != Path(__file__).resolve().parent]
+    for name, path in job["packages"].items():
+        sys.modules[name] = types.ModuleType(name)
+        sys.modules[name].__path__ = [path]
+    from spikeloom.base.errors import SpikeloomError
+
+    threading.Thread(target=_watch, args=(folder, job["supervisor"]), daemon=True).start()
+    try:
+        _serve(folder, job, Connection(int(sys.argv[2])))
+    except SpikeloomError as error:
+        _fail(folder, type(error).__name__, str(error))
+    except ImportError as error:
+        _fail(folder, "UnavailableError", f"{sys.executable} cannot run Lava: {error}; see `spikeloom doctor`")
+    except (EOFError, ConnectionError):  # the supervisor is gone, and the watcher will clear up
+        threading.Event().wait()
+    except Exception:
+        _fail(folder, "BackendError", f"Lava raised an exception:\n{traceback.format_exc()}")
+    _end_group()
+
+
+if __name__ == "__main__":
+    main()
