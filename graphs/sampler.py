@@ -90,14 +90,18 @@ def _sample(
 
 
 @subroutine
-def _draw(at: _Moment, window: int, walk: bool, node: int, bits: np.uint64, tree: Array, start: int, stop: int) -> None:
+def _draw(
+    at: _Moment, window: int, walk: bool, node: int, bits: np.uint64, tree: Array, start: int, stop: int
+) -> None:
     """Fill `tree[start:stop]` from the neighbours of the last `window` snapshots, or of all if that is 0."""
     lists, scratch = at[0], at[3]
     listed = lists.history_neighbour if window == 0 else lists.event_neighbour if window == 1 else scratch
     if walk:
         for slot in range(start, stop):
             low, high = _find_neighbours(at, node, window)
-            node = tree[slot] = np.int64(listed[low + below(mix(bits, slot), high - low)]) if high > low else node
+            node = tree[slot] = (
+                np.int64(listed[low + below(mix(bits, slot), high - low)]) if high > low else node
+            )
     elif start < stop:
         low, high = _find_neighbours(at, node, window)
         _choose(high - low + 1, bits, tree, start, stop)

@@ -26,6 +26,11 @@ def require_backend(name: str, python: str | None = None) -> None:
         require_lava(python)
 
 
+def default_nodes(name: str) -> int | None:
+    """None is all of them, which would take lava-stock minutes."""
+    return 256 if name == "lava-stock" else None
+
+
 @contextmanager
 def open_backends(
     name: str, network: Network, samples: int, python: str | None = None, fallback: bool = False
@@ -37,12 +42,16 @@ def open_backends(
 
     def create(stage: SpikingStage) -> LavaBackend:
         if name == "lava":
-            return LavaBackend(stage, "spikeloom.sim.drivers:BatchedDriver", samples, _trees(stage, samples), python)
+            return LavaBackend(
+                stage, "spikeloom.sim.drivers:BatchedDriver", samples, _trees(stage, samples), python
+            )
         circuit = lower(stage, fallback)
         synapses = sum(link.weights.nnz for link in circuit.links)
         most = min(_MOST_COPIES, max(_SYNAPSES_AT_ONCE // synapses, 1), _trees(stage, samples))
         width = circuit.lanes * even_share(math.ceil(samples / circuit.lanes), most)
-        return LavaBackend(stage, "spikeloom.sim.drivers:StockDriver", samples, width, python, fallback=fallback)
+        return LavaBackend(
+            stage, "spikeloom.sim.drivers:StockDriver", samples, width, python, fallback=fallback
+        )
 
     with supervised(network, create) as backends:
         yield dict(backends)

@@ -33,7 +33,9 @@ class Driver:
     def compile(self) -> Any:
         from lava.magma.core.run_configs import Loihi2SimCfg  # after spikeloom.conversion.lava
 
-        return self.stream.compile(Loihi2SimCfg(select_tag="fixed_pt", exception_proc_model_map=self.stream.models))
+        return self.stream.compile(
+            Loihi2SimCfg(select_tag="fixed_pt", exception_proc_model_map=self.stream.models)
+        )
 
     def run(self, inputs: Mapping[str, Array], samples: int) -> dict[str, Array]:
         raise NotImplementedError
@@ -51,7 +53,9 @@ class BatchedDriver(Driver):
 
     def run(self, inputs: Mapping[str, Array], samples: int) -> dict[str, Array]:
         steps, padding = self._stage.steps, ((0, 0), (0, self.width - samples), (0, 0), (0, 0))
-        spikes = self.stream.exchange({name: np.pad(x, padding).reshape(steps, -1) for name, x in inputs.items()})
+        spikes = self.stream.exchange(
+            {name: np.pad(x, padding).reshape(steps, -1) for name, x in inputs.items()}
+        )
         return {
             p.name: spikes[p.name].reshape(steps, self.width, p.slots, p.channels)[:, :samples]
             for p in self._stage.populations
@@ -59,17 +63,23 @@ class BatchedDriver(Driver):
 
 
 class StockDriver(Driver):
-    def __init__(self, stage: SpikingStage, samples: int, width: int, fallback: bool = False, io_delay: int = 0) -> None:
+    def __init__(
+        self, stage: SpikingStage, samples: int, width: int, fallback: bool = False, io_delay: int = 0
+    ) -> None:
         self.circuit, self._io_delay = lower(stage, fallback, io_delay), io_delay
         self.copies = width // self.circuit.lanes
-        super().__init__(self.adapted(build_stock(self.circuit, self.copies)), self.circuit.cycle, samples, width)
+        super().__init__(
+            self.adapted(build_stock(self.circuit, self.copies)), self.circuit.cycle, samples, width
+        )
 
     def adapted(self, graph: ProcessGraph) -> ProcessGraph:
         """On the CPU the host's ports connect directly."""
         return graph
 
     def run(self, inputs: Mapping[str, Array], samples: int) -> dict[str, Array]:
-        return self.circuit.collect(self.stream.exchange(self.circuit.feed(inputs, self.copies)), samples, self._io_delay)
+        return self.circuit.collect(
+            self.stream.exchange(self.circuit.feed(inputs, self.copies)), samples, self._io_delay
+        )
 
 
 def _reserve_descriptors(processes: int) -> None:

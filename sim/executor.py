@@ -33,7 +33,10 @@ def native_backends(network: Network, chip_rounding: bool = False) -> dict[Spiki
 
 
 def execute(
-    network: Network, source: host.Source, nodes: Array, backends: Mapping[SpikingStage, Backend] | None = None
+    network: Network,
+    source: host.Source,
+    nodes: Array,
+    backends: Mapping[SpikingStage, Backend] | None = None,
 ) -> Iterator[Batch]:
     """Stream `nodes` through the network, on the native engine unless `backends` names others."""
     backends = backends or native_backends(network)

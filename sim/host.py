@@ -23,7 +23,9 @@ class Source:
 
     def __init__(self, graph: TemporalGraph, features: Array) -> None:
         self.graph, self.features, self.is_live = graph, features, features.any(2)
-        self.arrival = np.minimum(graph.first_step, np.where(self.is_live.any(0), self.is_live.argmax(0), NEVER))
+        self.arrival = np.minimum(
+            graph.first_step, np.where(self.is_live.any(0), self.is_live.argmax(0), NEVER)
+        )
         _ = graph.neighbourhoods  # built here, or every thread would build its own
 
 
@@ -82,7 +84,11 @@ def _pool_features(
                 for slot in range(len(out)):
                     members = trees[step, tree, first + slot * group : first + (slot + 1) * group]
                     for at in range(0, out.shape[1], LANES):
-                        pooled = pool(features, snapshot, members, at, takes_max) if has_arrived else convert(0, np.int16)
+                        pooled = (
+                            pool(features, snapshot, members, at, takes_max)
+                            if has_arrived
+                            else convert(0, np.int16)
+                        )
                         store_clipped(out, (slot, at), pooled)
 
 

@@ -1,6 +1,6 @@
 """Comparing a back end's spikes, in every layer, with the NumPy reference's."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -24,7 +24,9 @@ class Difference:
     expected: int
 
     def __str__(self) -> str:
-        what = "is silent where the reference fires" if self.expected else "fires where the reference is silent"
+        what = (
+            "is silent where the reference fires" if self.expected else "fires where the reference is silent"
+        )
         return (
             f"node {self.node!r}, step {self.step}, layer {self.layer} ({self.population}), "
             f"slot {self.slot}, neuron {self.neuron} {what}"
@@ -36,7 +38,7 @@ class Comparison:
     """Totals over batches. `spikes` counts the expected ones."""
 
     network: Network
-    node_name: Callable[[int], str]
+    ids: Sequence[str]
     nodes: int = 0
     changed_predictions: int = 0
     layers: dict[str, dict[str, int]] = field(default_factory=dict)
@@ -75,8 +77,16 @@ class Comparison:
         populations = [population for _, population in self.network.populations()]
         sample, step, place, slot, neuron = min(_first_places(differing[p.name] for p in populations))
         population = populations[place]
-        node, fired = self.node_name(expected.nodes[sample]), expected.signals[population.name]
-        return Difference(node, step, population.layer, population.name, slot, neuron, int(fired[step, sample, slot, neuron]))
+        node, fired = self.ids[expected.nodes[sample]], expected.signals[population.name]
+        return Difference(
+            node,
+            step,
+            population.layer,
+            population.name,
+            slot,
+            neuron,
+            int(fired[step, sample, slot, neuron]),
+        )
 
 
 def _first_places(masks: Iterable[Array]) -> Iterable[tuple[int, int, int, int, int]]:

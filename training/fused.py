@@ -74,7 +74,11 @@ class FusedForward:
             for hop, population in enumerate(layer):
                 # Only its parents read the outermost hop, so the kernel can sum it without storing it.
                 sums_here = hop == len(layer) - 1 and not takes_max
-                fired.append(run_population(inputs[hop], population, fanouts[hop - 1] if sums_here else 1, dropout, next(seeds)))
+                fired.append(
+                    run_population(
+                        inputs[hop], population, fanouts[hop - 1] if sums_here else 1, dropout, next(seeds)
+                    )
+                )
                 if sums_here:
                     pooled.append(fired[-1])
                 elif hop:
@@ -85,9 +89,13 @@ class FusedForward:
         return run_population(inputs[0], last, 1, 0.0, 0)[:, :, : len(last.bias)]
 
 
-def run_population(inputs: Inputs, population: PopulationOperands, group: int, dropout: float, seed: int) -> Tensor:
+def run_population(
+    inputs: Inputs, population: PopulationOperands, group: int, dropout: float, seed: int
+) -> Tensor:
     """Spikes after dropout, summed over each `group` rows: `[rows / group, steps, channels]`."""
-    layout = kernels.Layout(inputs.place, group, _dropout_pool(dropout, padded(len(population.bias))), np.uint64(seed))
+    layout = kernels.Layout(
+        inputs.place, group, _dropout_pool(dropout, padded(len(population.bias))), np.uint64(seed)
+    )
     tensors = inputs.own, inputs.neighbours, population.own, population.neighbours, population.bias
     spikes: Tensor = _Population.apply(*tensors, population.dynamics.leak, population.dynamics, layout)
     return spikes
@@ -139,7 +147,13 @@ class _Population(torch.autograd.Function):
         inputs = own.detach().numpy(), neighbours.detach().numpy()
         weights = [_pad(w, channels, own.shape[1]) for w in (own_weights, neighbour_weights)]
         currents = [_product(x, np.ascontiguousarray(w.T)) for x, w in zip(inputs, weights, strict=True)]
-        arguments = *currents, _pad(bias, channels), _constants(dynamics), layout, kernels.new_history(steps, channels)
+        arguments = (
+            *currents,
+            _pad(bias, channels),
+            _constants(dynamics),
+            layout,
+            kernels.new_history(steps, channels),
+        )
         spikes = torch.empty(rows // layout.group, steps, channels)
         kernels.forward(*arguments, spikes.numpy())
         context.kept = inputs, weights, arguments, own_weights.shape
@@ -148,7 +162,11 @@ class _Population(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         inputs, weights, arguments, (outputs, width) = context.kept
-        sums, of_currents, needed = np.zeros((2, gradient.shape[2]), np.float32), arguments[1], context.needs_input_grad
+        sums, of_currents, needed = (
+            np.zeros((2, gradient.shape[2]), np.float32),
+            arguments[1],
+            context.needs_input_grad,
+        )
         kernels.backward(*arguments, gradient.contiguous().numpy(), sums)
         of_inputs = (_product(of_currents, w) if needed[place] else None for place, w in enumerate(weights))
         of_weights = (_product(x.T, of_currents).T[:outputs, :width] for x in inputs)

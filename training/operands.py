@@ -66,7 +66,10 @@ def operands_of(model: SpikeNet, quantized: bool) -> Operands:
     readout = (weights, bias)
     if network:
         scale = network.readout.scale
-        readout = _exactly(weights, network.readout.weights * scale), _exactly(bias, network.readout.bias * scale)
+        readout = (
+            _exactly(weights, network.readout.weights * scale),
+            _exactly(bias, network.readout.bias * scale),
+        )
     return Operands(model.tree.fanouts, checkpoint.aggregator, layers, *readout)
 
 

@@ -144,7 +144,9 @@ class Trainer:
         forward = FusedForward(source, values) if self._fused else PlainForward(source.features, self.device)
         if self.device.type == "cpu":
             nodes = min(forward.nodes_at_once, self.settings.batch_size, len(self.task.split.train))
-            require_memory(40 * values * nodes, "training", "use smaller fanouts, widths or batches, or fewer snapshots")
+            require_memory(
+                40 * values * nodes, "training", "use smaller fanouts, widths or batches, or fewer snapshots"
+            )
         return forward
 
     def _training_operands(self) -> Operands:

@@ -1,5 +1,7 @@
 """Errors that are the user's to act on. Each carries the command line's exit status."""
 
+from typing import Any
+
 
 class SpikeloomError(Exception):
     """A failure whose message says what happened and what to do."""
@@ -8,7 +10,14 @@ class SpikeloomError(Exception):
 
 
 class CheckFailedError(SpikeloomError):
-    """Spikes differ, a current is out of range, or the network does not fit the chip."""
+    """Spikes differ, a current is out of range, or the network does not fit the chip.
+
+    `summary` is the run's summary with the failed check in it, if there is a run.
+    """
+
+    def __init__(self, message: str, summary: dict[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.summary = summary
 
 
 class BackendError(SpikeloomError):

@@ -20,6 +20,10 @@ def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _keyword(value: Any) -> Any:
+    return "diffusion" if _lower(value) == "diffusion" else value
+
+
 def _sequence(value: Any) -> Any:
     if isinstance(value, str):
         return [part.strip() for part in value.split(",")]
@@ -47,13 +51,22 @@ class _Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     @classmethod
-    def parse(cls, options: Mapping[str, Any], origin: str = "") -> Self:
+    def parse(cls, options: Mapping[str, Any]) -> Self:
         """Validate `options`; a fault becomes an InputError that names the option."""
         try:
             return cls.model_validate(dict(options))
         except ValidationError as error:
             faults = "; ".join(cls._describe(fault) for fault in error.errors()[:3])
-            raise InputError(f"{origin}: {faults}" if origin else faults) from error
+            raise InputError(faults) from error
+
+    @classmethod
+    def check_each(cls, options: Mapping[str, Any], origin: str) -> None:
+        """Only faults of single options, since others that override these may mend a conflict."""
+        try:
+            cls.model_validate(dict(options))
+        except ValidationError as error:
+            if faults := [cls._describe(fault) for fault in error.errors() if fault["loc"]]:
+                raise InputError(f"{origin}: {'; '.join(faults[:3])}") from error
 
     @classmethod
     def _describe(cls, fault: Mapping[str, Any]) -> str:
@@ -71,7 +84,7 @@ class DataSettings(_Section):
     """How the graph is read and cut into snapshots."""
 
     labels: str | None = Field(None, description="Table of node and label; found by name in a DATA folder.")
-    features: str | None = Field(
+    features: Annotated[str, BeforeValidator(_keyword)] | None = Field(
         None, description="A table keyed by node, a .npy file, or 'diffusion'. Default: DATA's own, if any."
     )
     columns: Annotated[tuple[str, ...], BeforeValidator(_names)] | None = Field(

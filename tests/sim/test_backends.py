@@ -10,9 +10,26 @@ from tests.networks import count_differences, direct_stage, random_source, run_s
 
 SHAPES = {
     "paper": {},
-    "one layer, tau 2": {"widths": (9,), "fanouts": (4,), "tau": 2, "threshold_decay": 0.6, "threshold_gain": 0.4},
-    "tau 5, sum": {"tau": 5, "aggregator": "sum", "threshold_decay": 0.9, "threshold_gain": 0.4, "v_reset": 0.25},
-    "three layers, max": {"widths": (70, 5, 3), "fanouts": (2, 2, 1), "aggregator": "max", "strict_threshold": True},
+    "one layer, tau 2": {
+        "widths": (9,),
+        "fanouts": (4,),
+        "tau": 2,
+        "threshold_decay": 0.6,
+        "threshold_gain": 0.4,
+    },
+    "tau 5, sum": {
+        "tau": 5,
+        "aggregator": "sum",
+        "threshold_decay": 0.9,
+        "threshold_gain": 0.4,
+        "v_reset": 0.25,
+    },
+    "three layers, max": {
+        "widths": (70, 5, 3),
+        "fanouts": (2, 2, 1),
+        "aggregator": "max",
+        "strict_threshold": True,
+    },
     "if": {"neuron": "if", "threshold_decay": 1.0, "threshold_gain": 0.1, "v_reset": -0.5},
 }
 
@@ -40,7 +57,14 @@ def currents_within_range(stage, samples, seed):
     threshold, currents = carry + (neuron.threshold << 8), []
     for _ in range(stage.steps):
         tie = -(-threshold >> 8) - neuron.rest
-        goals = [tie, tie - 1, tie * 0, tie * 0 + limit, tie * 0 - limit, random.integers(-limit, limit, tie.shape)]
+        goals = [
+            tie,
+            tie - 1,
+            tie * 0,
+            tie * 0 + limit,
+            tie * 0 - limit,
+            random.integers(-limit, limit, tie.shape),
+        ]
         potential = np.choose(random.integers(len(goals), size=tie.shape), goals).clip(-limit, limit)
         currents.append(potential - (carry * neuron.leak >> 8))
         fires = potential >= tie
@@ -80,8 +104,13 @@ def test_extreme_and_pruned_weights(run_backend):
     # The input skips a layer, so the chip's graph has to delay it.
     mixed = Projection("first", weights[1, :, :5].copy(), 4), Projection("spikes", weights[2], 3)
     second = Population("second", 2, 1, neuron, np.zeros(5, np.int32), mixed, 1024)
-    stage = SpikingStage(5, (Input("x", 2, 11, 2_000), Input("spikes", 1, 11, 1, graded=False)), (first, second))
-    inputs = {"x": random.choice([-2_000, -1, 0, 2_000], (5, 33, 2, 11)), "spikes": random.integers(2, size=(5, 33, 1, 11))}
+    stage = SpikingStage(
+        5, (Input("x", 2, 11, 2_000), Input("spikes", 1, 11, 1, graded=False)), (first, second)
+    )
+    inputs = {
+        "x": random.choice([-2_000, -1, 0, 2_000], (5, 33, 2, 11)),
+        "spikes": random.integers(2, size=(5, 33, 1, 11)),
+    }
     expected = run_stage("reference", stage, inputs)
     assert all(0.1 < spikes.mean() < 0.9 for spikes in expected.spikes.values())
     assert not any(extent.violations for extent in expected.extents.values())

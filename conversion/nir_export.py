@@ -1,0 +1,128 @@
+"""A network's spiking stage as a NIR graph that fires the same spikes.
+
+NIR computes in real numbers and has neither an adaptive threshold nor rounding. The threshold becomes a loop
+through a delay of one step. Each floor becomes a ladder of Threshold nodes that takes off one bit after another.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from spikeloom.base import storage
+from spikeloom.base.errors import InputError, UnavailableError
+from spikeloom.conversion.formats import FRACTION_BITS, ONE
+from spikeloom.conversion.network import Network, Population, Projection, SpikingStage
+from spikeloom.conversion.ranges import highest_threshold
+
+MOST_WEIGHTS = 50_000_000
+# Values are multiples of 2^-8, so `x > bound - _NEARLY` means `x >= bound`.
+_NEARLY = 2.0 ** -(FRACTION_BITS + 1)
+
+
+def export_nir(network: Network, path: Path) -> None:
+    _require_expressible(network)
+    try:
+        import nir
+    except ImportError as error:
+        raise UnavailableError(
+            "the nir package is not installed; add it with: pip install 'nir>=1.0.7'"
+        ) from error
+    (stage,) = network.spiking_stages
+    builder = _Builder(nir, stage)
+    for population in stage.populations:
+        builder.add_population(population)
+    metadata = {"dt": 1.0, "steps": stage.steps, "readout_source": f"{network.readout.source}.out"}
+    metadata |= {"readout_weights": network.readout.weights, "readout_bias": network.readout.bias}
+    with storage.replacing(path) as scratch:
+        nir.write(scratch, nir.NIRGraph(builder.nodes, builder.edges, metadata))
+
+
+def _require_expressible(network: Network) -> None:
+    if len(network.spiking_stages) > 1:
+        raise InputError("NIR cannot express the host's work between two spiking stages")
+    weights = 0
+    for stage, population in network.populations():
+        if population.neuron.leak:
+            raise InputError(
+                f"NIR cannot express {population.name} exactly: it carries a potential from step to step, and NIR "
+                "has no neuron that rounds its leak and is reset by a threshold that adapts. Only lif neurons "
+                "with tau = 1 export"
+            )
+        sources = (stage.signals[projection.source] for projection in population.projections)
+        weights += population.slots * population.channels * sum(s.slots * s.channels for s in sources)
+    if weights > MOST_WEIGHTS:
+        raise InputError(
+            f"NIR has only dense matrices, and these would hold {weights:,} weights, above the limit {MOST_WEIGHTS:,}"
+        )
+
+
+class _Builder:
+    """A node's input is the sum of its edges."""
+
+    def __init__(self, nir: Any, stage: SpikingStage) -> None:
+        self._nir, self._stage, self._size = nir, stage, 0
+        self.nodes = {s.name: nir.Input(np.array([s.slots * s.channels])) for s in stage.inputs}
+        self.edges: list[tuple[str, str]] = []
+
+    def add_population(self, population: Population) -> None:
+        name, neuron, nir = population.name, population.neuron, self._nir
+        self._size = population.slots * population.channels
+        terms, surplus = [], 0
+        for number, projection in enumerate(population.projections):
+            current = self._add(
+                f"{name}.weights{number}", self._linear(population, projection), projection.source
+            )
+            if projection.exponent < 0:
+                bits = (self._stage.largest_sum(population, projection) >> -projection.exponent).bit_length()
+                current = self._floor(f"{name}.floor{number}", current, -(1 << bits), bits + 1)
+                surplus += 1 << bits
+            terms.append(current)
+
+        # NIR has no initial state, so the first threshold is a constant less its own delayed copy.
+        always = self._add(f"{name}.always", nir.Threshold(self._full(-(2.0**32))), terms[0])
+        first = self._scale(f"{name}.first_threshold", neuron.threshold, always)
+        threshold = self._scale(f"{name}.threshold", 1, first, f"{name}.delay")
+        whole = self._floor(
+            f"{name}.floor", threshold, 0, highest_threshold(neuron, self._stage.steps).bit_length()
+        )
+        following = (
+            self._scale(f"{name}.decay", neuron.decay / ONE, whole),
+            self._scale(f"{name}.gain", neuron.gain, name),
+            self._scale(f"{name}.only_once", -1, first),
+        )
+        self._add(f"{name}.delay", nir.Delay(self._full(1)), *following)
+        bound = (
+            surplus - _NEARLY - neuron.rest - np.tile(population.bias.astype(np.float64), population.slots)
+        )
+        self._add(name, nir.Threshold(bound), *terms, self._scale(f"{name}.inhibition", -1, threshold))
+        self._add(f"{name}.out", nir.Output(np.array([self._size])), name)
+
+    def _linear(self, population: Population, projection: Projection) -> Any:
+        one_slot = np.tile(
+            projection.weights * 2.0**projection.exponent, self._stage.fan_in(population, projection)
+        )
+        return self._nir.Linear(np.kron(np.eye(population.slots), one_slot))
+
+    def _floor(self, name: str, value: str, lowest: int, bits: int) -> str:
+        """A node that gives `floor(value) - lowest`, for values from `lowest` to below `lowest + 2^bits`."""
+        rest, taken = value, []
+        for bit in reversed(range(bits)):
+            is_set = self._add(
+                f"{name}.bit{bit}", self._nir.Threshold(self._full(lowest + 2**bit - _NEARLY)), rest
+            )
+            taken.append(self._scale(f"{name}.take{bit}", -(2**bit), is_set))
+            if bit:
+                rest = self._scale(f"{name}.rest{bit}", 1, rest, taken[-1])
+        return self._scale(name, -1, *taken)
+
+    def _scale(self, name: str, factor: float, *sources: str) -> str:
+        return self._add(name, self._nir.Scale(self._full(factor)), *sources)
+
+    def _full(self, value: float) -> Any:
+        return np.full(self._size, value, np.float64)
+
+    def _add(self, name: str, node: Any, *sources: str) -> str:
+        self.nodes[name] = node
+        self.edges += [(source, name) for source in sources]
+        return name

@@ -1,0 +1,88 @@
+"""Adding events and nodes that arrived after training to a stored graph and its features."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from spikeloom.base.arrays import Array
+from spikeloom.base.errors import InputError
+from spikeloom.graphs.dataset import Dataset, NodeFeatures
+from spikeloom.graphs.diffusion import anchor_features
+from spikeloom.graphs.features import FeatureScaling, allocate_features
+from spikeloom.graphs.readers.table import examples
+from spikeloom.graphs.snapshots import Timeline
+from spikeloom.graphs.store import TemporalGraph
+
+
+@dataclass(frozen=True)
+class Extended:
+    """`nodes` gives the position of each of the dataset's nodes. `later_events` came after the last trained time."""
+
+    graph: TemporalGraph
+    features: Array
+    nodes: Array
+    later_events: int
+
+
+def extend(
+    graph: TemporalGraph,
+    features: Array,
+    scaling: FeatureScaling | None,
+    timeline: Timeline,
+    dataset: Dataset,
+) -> Extended:
+    """Known nodes keep their features. Later events, and events with no time, join the last snapshot."""
+    nodes = pd.Index(graph.ids, dtype=object).get_indexer(pd.Index(dataset.ids, dtype=object))
+    is_new = nodes < 0
+    nodes[is_new] = len(graph.ids) + np.arange(is_new.sum())
+    ids = graph.ids + tuple(dataset.ids[node] for node in np.flatnonzero(is_new))
+    steps, later = _steps(timeline, dataset)
+    events = (graph.source, nodes[dataset.source]), (graph.target, nodes[dataset.target]), (graph.step, steps)
+    merged = graph.with_events(ids, *(np.concatenate(both) for both in events))
+
+    extended = allocate_features(len(features), len(ids), features.shape[2])
+    extended[:, : len(graph.ids)] = features
+    if scaling is None:
+        anchor_features(merged, extended)
+    elif dataset.features:
+        given = scaling.apply(_in_trained_order(dataset.features, scaling, len(features)))[0]
+        is_blank = ~extended.any((0, 2))[nodes]
+        extended[:, nodes[is_blank]] = given[:, is_blank]
+    elif is_new.any():
+        raise InputError(
+            f"{dataset.origin}: the run was trained on your own features, and {is_new.sum():,} nodes are new "
+            f"({examples(ids[len(graph.ids) :])}); give theirs with --features FILE"
+        )
+    return Extended(merged, extended, nodes, later)
+
+
+def _steps(timeline: Timeline, dataset: Dataset) -> tuple[Array, int]:
+    if "none" in (timeline.kind, dataset.time_kind):
+        return np.full(len(dataset.source), len(timeline) - 1), len(dataset.source) * (
+            timeline.kind != "none"
+        )
+    if timeline.kind != dataset.time_kind:
+        raise InputError(
+            f"{dataset.origin}: its times are {dataset.time_kind}s, but the run was trained on {timeline.kind}s"
+        )
+    return timeline.assign(dataset.time), timeline.count_later(dataset.time)
+
+
+def _in_trained_order(features: NodeFeatures, scaling: FeatureScaling, snapshots: int) -> NodeFeatures:
+    if scaling.names and features.names and scaling.names != features.names:
+        places = {name.casefold(): place for place, name in enumerate(features.names)}
+        if missing := [name for name in scaling.names if name.casefold() not in places]:
+            raise InputError(
+                f"{features.origin}: lacks columns that the run was trained on: {examples(missing)}"
+            )
+        features = replace(
+            features, values=features.values[:, :, [places[name.casefold()] for name in scaling.names]]
+        )
+    steps, _, dimensions = features.values.shape
+    if dimensions != len(scaling.offset) or steps not in (1, snapshots):
+        raise InputError(
+            f"{features.origin}: has {dimensions} dimensions for {steps} steps, but the run was trained on "
+            f"{len(scaling.offset)} for {snapshots}"
+        )
+    return features

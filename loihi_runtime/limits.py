@@ -1,0 +1,34 @@
+"""What one Loihi 2 holds. Intel's own figures are not public, so each names its source."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from spikeloom.base.errors import InputError
+
+
+class Limit(NamedTuple):
+    value: int
+    source: str
+
+
+LIMITS = {
+    "cores": Limit(128, "published, in secondary sources; some boards offer 120"),
+    "neurons_per_core": Limit(8_192, "published, in secondary sources"),
+    "synapses": Limit(120_000_000, "published, in secondary sources"),
+    "words_per_core": Limit(12_000, "compiler log in lava-dl's PilotNet benchmark notebook"),
+    "synapses_per_word": Limit(4, "estimated from the dense layers in that log"),
+}
+
+
+def chosen_limits(overrides: Mapping[str, int | str] | None = None) -> dict[str, Limit]:
+    limits = dict(LIMITS)
+    for given, value in (overrides or {}).items():
+        name = given.strip().lower().replace("-", "_")
+        if name not in LIMITS:
+            raise InputError(f"unknown limit '{given}'; the limits are {', '.join(LIMITS)}")
+        if not str(value).strip().isdecimal() or int(value) < 1:
+            raise InputError(
+                f"limit {name} = {value!r}: give a whole number above zero, as in {name}={LIMITS[name].value}"
+            )
+        limits[name] = Limit(int(value), "set by the user")
+    return limits

@@ -1,0 +1,67 @@
+"""Estimated energy: counted operations times published constants, one named table at a time."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+SYNAPTIC_KINDS = "graded", "binary", "host"
+
+
+class Table(NamedTuple):
+    """`pj` prices each kind of work that `activity.py` counts."""
+
+    title: str
+    source: str
+    constants: str
+    pj: dict[str, float]
+
+
+def _logic(number_format: str, multiply_add: float, add: float) -> Table:
+    return Table(
+        f"45 nm logic, {number_format}",
+        "Horowitz, ISSCC 2014, as widely quoted; no memory traffic",
+        f"Multiply-add {multiply_add} pJ, add {add} pJ. A graded operation is a multiply-add; a binary or host "
+        "operation is an add. A neuron update is one of each, and a leak one more multiply-add.",
+        {
+            "graded": multiply_add,
+            "binary": add,
+            "host": add,
+            "updates": multiply_add + add,
+            "leaky_updates": multiply_add,
+        },
+    )
+
+
+_SYNAPSE, _ACTIVE, _INACTIVE, _SPIKE = 23.6, 81.0, 52.0, 1.7
+
+TABLES = {
+    "loihi1": Table(
+        "Loihi 1",
+        "Davies et al., IEEE Micro 2018, pre-silicon, as widely quoted",
+        f"Synaptic operation {_SYNAPSE} pJ (a minimum; graded, host and helper operations are priced alike). Neuron "
+        f"update {_ACTIVE:.0f} pJ if it fires or is a helper's, else {_INACTIVE:.0f} pJ. Spike {_SPIKE} pJ.",
+        dict.fromkeys((*SYNAPTIC_KINDS, "helper_ops"), _SYNAPSE)
+        | {"updates": _INACTIVE, "spikes": _ACTIVE - _INACTIVE + _SPIKE, "helper_updates": _ACTIVE},
+    ),
+    "45nm_int8": _logic("int8", 0.23, 0.03),
+    "45nm_float32": _logic("float32", 4.6, 0.9),
+}
+
+
+def estimate_energy(stages: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """Totals per node, and `stages` again with the energy of each."""
+    priced = [
+        {**stage, "pj": {name: _price(stage["work"], table) for name, table in TABLES.items()}}
+        for stage in stages
+    ]
+    kinds = dict.fromkeys(kind for stage in stages for kind in stage["work"])
+    work = {kind: sum(stage["work"].get(kind, 0) for stage in stages) for kind in kinds}
+    return {
+        "synaptic_ops_per_node": sum(work[kind] for kind in SYNAPTIC_KINDS),
+        "work_per_node": work,
+        "estimated_pj_per_node": {name: _price(work, table) for name, table in TABLES.items()},
+        "stages": priced,
+    }
+
+
+def _price(work: Mapping[str, float], table: Table) -> float:
+    return sum(amount * table.pj.get(kind, 0) for kind, amount in work.items())

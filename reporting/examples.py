@@ -1,0 +1,41 @@
+"""A close look at a few nodes: the spread of potentials, and one node's spikes and threshold."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from spikeloom.conversion.formats import ONE
+from spikeloom.conversion.network import Network
+from spikeloom.sim.executor import Batch
+from spikeloom.sim.reference import Moment, trace
+
+_RASTER_NEURONS = 48
+
+
+def look_closely(network: Network, batch: Batch, node_ids: tuple[str, ...]) -> dict[str, Any]:
+    moments: dict[str, list[Moment]] = defaultdict(list)
+    for stage in network.spiking_stages:
+        for moment in trace(stage, batch.signals):
+            moments[moment.population.name].append(moment)
+    spreads = {
+        name: np.percentile(np.stack([moment.potential for moment in steps]), [1, 99]).tolist()
+        for name, steps in moments.items()
+    }
+    first = next(iter(moments.values()))
+    # The node whose first layer changes most shows the threshold best.
+    spikes = np.stack([moment.spikes[:, 0, :_RASTER_NEURONS] for moment in first])
+    changes = (spikes[1:] != spikes[:-1]).sum(0)
+    sample = int(changes.sum(1).argmax())
+    neuron, population = int(changes[sample].argmax()), first[0].population
+    raster = {
+        "node": node_ids[batch.nodes[sample]],
+        "population": population.name,
+        "spike_steps": [np.flatnonzero(train).tolist() for train in spikes[:, sample].T],
+        "neuron": neuron,
+        "potential": [
+            (int(m.potential[sample, 0, neuron]) + population.neuron.rest) / population.unit for m in first
+        ],
+        "threshold": [int(m.threshold[sample, 0, neuron]) / ONE / population.unit for m in first],
+    }
+    return {"nodes": len(batch.nodes), "spreads": spreads, "raster": raster}

@@ -1,0 +1,106 @@
+"""The report's plots, each as an SVG image. No text of the user's enters them."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+_BLUE, _ORANGE, _GREY = "#1f6fb2", "#d9730d", "#b8c0c8"
+_STYLE: Any = {
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "svg.hashsalt": "spikeloom",
+}
+
+
+def draw_figures(details: Mapping[str, Any]) -> dict[str, str]:
+    """Data URLs by name, for the parts that the run has."""
+    jobs: dict[str, Any] = {}
+    if training := details.get("training"):
+        jobs["loss"] = _curve, training, "loss", "Training loss"
+        jobs["validation"] = _curve, training, "validation_micro_f1", "Validation micro-F1"
+    if simulation := details.get("simulation"):
+        jobs["firing"] = _firing, simulation["firing"]["layers"]
+        jobs["raster"] = _raster, simulation["examples"]["raster"]
+        jobs["threshold"] = _threshold, simulation["examples"]["raster"]
+        jobs["ranges"] = _ranges, simulation["ranges"], simulation["examples"]["spreads"]
+    with matplotlib.rc_context(_STYLE):
+        return {name: _image(*job) for name, job in jobs.items()}
+
+
+def _image(draw: Any, *arguments: Any) -> str:
+    figure, svg = Figure((4.8, 2.9), layout="constrained"), io.BytesIO()
+    draw(figure.subplots(), *arguments)
+    figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+
+
+def _label(axes: Axes, x: str, y: str) -> None:
+    axes.set(xlabel=x, ylabel=y)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    if count := len(axes.get_legend_handles_labels()[0]):
+        axes.legend(
+            loc="lower left", bbox_to_anchor=(0, 1), ncols=min(count, 3), borderaxespad=0, columnspacing=1
+        )
+
+
+def _curve(axes: Axes, training: Mapping[str, Any], key: str, title: str) -> None:
+    values, best = [epoch[key] for epoch in training["epochs"]], training["best_epoch"]
+    axes.plot(range(1, len(values) + 1), values, color=_BLUE)
+    axes.plot(best, values[best - 1], "o", color=_ORANGE, label="Epoch kept")
+    _label(axes, "Epoch", title)
+
+
+def _firing(axes: Axes, layers: Sequence[Mapping[str, Any]]) -> None:
+    for layer in layers:
+        axes.plot(layer["rate_by_step"], marker=".", label=f"Layer {layer['layer']}")
+    axes.set_ylim(bottom=0)
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    _label(axes, "Step", "Firing rate")
+
+
+def _raster(axes: Axes, raster: Mapping[str, Any]) -> None:
+    for neuron, steps in enumerate(raster["spike_steps"]):
+        axes.plot(
+            steps,
+            [neuron] * len(steps),
+            "s",
+            markersize=2.2,
+            color=_ORANGE if neuron == raster["neuron"] else _BLUE,
+        )
+    axes.set_xlim(-1, len(raster["threshold"]))
+    axes.yaxis.set_major_locator(MaxNLocator(integer=True))
+    _label(axes, "Step", "Neuron")
+
+
+def _threshold(axes: Axes, raster: Mapping[str, Any]) -> None:
+    fired = raster["spike_steps"][raster["neuron"]]
+    axes.plot(raster["potential"], color=_BLUE, label="Potential")
+    axes.plot(raster["threshold"], color="black", linestyle="--", drawstyle="steps-mid", label="Threshold")
+    axes.plot(fired, np.array(raster["potential"])[fired], "o", markersize=4, color=_ORANGE, label="Spike")
+    axes.set_xlim(-1, len(raster["threshold"]))
+    _label(axes, "Step", "Value")
+
+
+def _ranges(axes: Axes, ranges: Sequence[Mapping[str, Any]], spreads: Mapping[str, Sequence[float]]) -> None:
+    names, limits = [row["population"] for row in ranges], np.array([row["limit"] for row in ranges])
+    seen = np.array([(row["low"], row["high"]) for row in ranges]).T / limits
+    for (low, high), colour, label in (
+        (seen, _GREY, "All values"),
+        (np.array([spreads[name] for name in names]).T / limits, _BLUE, "Middle 98%"),
+    ):
+        axes.barh(names, high - low, 0.5, left=low, color=colour, label=label)
+    axes.axvline(-1, color=_ORANGE, label="Limit")
+    axes.axvline(1, color=_ORANGE)
+    axes.invert_yaxis()
+    _label(axes, "Potential, as a share of its limit", "")
+    axes.xaxis.set_major_locator(MaxNLocator(5))
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))

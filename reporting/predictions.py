@@ -1,0 +1,31 @@
+"""Predictions as a table, and as a CSV file that a spreadsheet cannot take for formulas."""
+
+import csv
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from spikeloom.base import storage
+from spikeloom.base.arrays import Array
+
+_FORMULA = r"^(?!-\d+(?:\.\d+)?\Z)(?=\s*[=+\-@]|[\t\r])"
+
+
+def prediction_table(ids: Sequence[str], logits: Array, classes: Sequence[str]) -> pd.DataFrame:
+    """Confidence is the softmax of the logits. It is not calibrated."""
+    names = np.array(classes, object)[logits.argmax(1)]
+    return pd.DataFrame({"node": ids, "class": names, "confidence": softmax(logits, 1).max(1)})
+
+
+def write_predictions(path: Path, table: pd.DataFrame) -> None:
+    texts = {
+        name: table[name].astype(object).str.replace(_FORMULA, "'", regex=True) for name in ("node", "class")
+    }
+    # Quoted, since a spreadsheet may also split at a semicolon or a tab.
+    needs_quotes = any(text.str.contains(r"[;\t\r]").any() for text in texts.values())
+    with storage.replacing(path) as scratch:
+        safe = table.assign(**texts, confidence=table["confidence"].round(4))
+        safe.to_csv(scratch, index=False, quoting=csv.QUOTE_NONNUMERIC if needs_quotes else csv.QUOTE_MINIMAL)

@@ -1,0 +1,25 @@
+"""Figures as people read them."""
+
+
+def percent(share: float, decimals: int = 1) -> str:
+    """A share that is neither none nor all never rounds to either."""
+    text, least = f"{share:.{decimals}%}", 10 ** -(decimals + 2)
+    if 0 < share < least / 2:
+        return f"under {least:.{decimals}%}"
+    return f"over {1 - least:.{decimals}%}" if 1 - least / 2 <= share < 1 else text
+
+
+def _prefixed(value: float, unit: str) -> str:
+    value = float(f"{value:.3g}")
+    for prefix, size in ("", 1.0), ("m", 1e-3), ("µ", 1e-6), ("n", 1e-9):
+        if abs(value) >= size:
+            return f"{value / size:.3g} {prefix}{unit}"
+    return f"{value / 1e-12:.3g} p{unit}"
+
+
+def energy_text(pj: float) -> str:
+    return _prefixed(pj * 1e-12, "J")
+
+
+def seconds_text(seconds: float) -> str:
+    return _prefixed(seconds, "s")

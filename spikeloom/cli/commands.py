@@ -1,0 +1,224 @@
+"""The commands and their flags."""
+
+from typing import Annotated, Any
+
+import typer
+
+import spikeloom
+from spikeloom.cli.options import with_settings
+from spikeloom.cli.outcome import conclude
+from spikeloom.cli.text import data_lines, doctor_lines
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Data = Annotated[
+    str, typer.Argument(metavar="DATA", help="An edge table, a folder that holds one, or a .npz file.")
+]
+Run = Annotated[str, typer.Argument(metavar="RUN", help="The folder that --out named.")]
+Out = Annotated[str, typer.Option("--out", metavar="RUN", help="The folder to write the run to.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the summary as one JSON object.")]
+Config = Annotated[
+    str | None, typer.Option(metavar="FILE", help="A TOML file of options; flags override it.")
+]
+Resume = Annotated[bool, typer.Option("--resume", help="Go on after an interruption.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what --out holds.")]
+Nodes = Annotated[
+    int | None, typer.Option(help="How many test nodes. Default: all, or 256 on the chip's graph on the CPU.")
+]
+LavaPython = Annotated[str | None, typer.Option(metavar="PATH", help="Run Lava in this interpreter.")]
+
+
+def _text(help_text: str, metavar: str = "NAME") -> Any:
+    return typer.Option(help=help_text, metavar=metavar)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(spikeloom.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Train spiking graph networks, and run them spike for spike on Lava and Loihi 2."""
+
+
+@app.command()
+@with_settings("Model", "Training")
+def demo(
+    out: Out = "runs/demo",
+    config: Config = None,
+    resume: Resume = False,
+    overwrite: Overwrite = False,
+    lava_python: LavaPython = None,
+    json: Json = False,
+    **options: Any,
+) -> None:
+    """Do `run` on the built-in PubMed citation graph, for 20 epochs."""
+    conclude(
+        json,
+        lambda: spikeloom.demo(
+            out, config=config, resume=resume, overwrite=overwrite, lava_python=lava_python, **options
+        ),
+    )
+
+
+@app.command()
+@with_settings("Data", "Model", "Training")
+def run(
+    data: Data,
+    out: Out,
+    config: Config = None,
+    resume: Resume = False,
+    overwrite: Overwrite = False,
+    lava_python: LavaPython = None,
+    json: Json = False,
+    **options: Any,
+) -> None:
+    """Train, convert, simulate, verify and report."""
+    options |= {"config": config, "resume": resume, "overwrite": overwrite, "lava_python": lava_python}
+    conclude(json, lambda: spikeloom.run(data, out, **options))
+
+
+@app.command()
+@with_settings("Data")
+def inspect(data: Data, config: Config = None, json: Json = False, **options: Any) -> None:
+    """Show what was read: nodes, events, snapshots, classes and warnings."""
+    conclude(json, lambda: spikeloom.inspect(data, config=config, **options), data_lines)
+
+
+@app.command()
+@with_settings("Data", "Model", "Training")
+def train(
+    data: Data,
+    out: Out,
+    config: Config = None,
+    resume: Resume = False,
+    overwrite: Overwrite = False,
+    json: Json = False,
+    **options: Any,
+) -> None:
+    """Train a network."""
+    conclude(
+        json, lambda: spikeloom.train(data, out, config=config, resume=resume, overwrite=overwrite, **options)
+    )
+
+
+@app.command()
+def convert(
+    run: Run,
+    nir: Annotated[str | None, _text("Also export NIR to this file.", "FILE")] = None,
+    json: Json = False,
+) -> None:
+    """Write the integer network."""
+    conclude(json, lambda: spikeloom.convert(run, nir=nir))
+
+
+@app.command()
+def simulate(
+    run: Run,
+    backend: Annotated[str, _text("native, lava or lava-stock.")] = "native",
+    nodes: Nodes = None,
+    lava_python: LavaPython = None,
+    json: Json = False,
+) -> None:
+    """Score the test nodes with the integer network."""
+    conclude(json, lambda: spikeloom.simulate(run, backend=backend, nodes=nodes, lava_python=lava_python))
+
+
+@app.command()
+def verify(
+    run: Run,
+    backend: Annotated[
+        str | None, _text("native, lava or lava-stock. Default: each that is installed.")
+    ] = None,
+    nodes: Nodes = None,
+    lava_python: LavaPython = None,
+    json: Json = False,
+) -> None:
+    """Compare every layer's spikes across back ends."""
+    conclude(json, lambda: spikeloom.verify(run, backend=backend, nodes=nodes, lava_python=lava_python))
+
+
+@app.command()
+def deploy(
+    run: Run,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check the fit and run the chip's graph on the CPU.")
+    ] = False,
+    nodes: Nodes = None,
+    fallback: Annotated[
+        bool, typer.Option("--fallback", help="Use LIFReset, not GradedReluVec. Not exact.")
+    ] = False,
+    limit: Annotated[
+        list[str] | None, _text("Override a chip limit, as in cores=120. May be repeated.", "NAME=N")
+    ] = None,
+    trees: Annotated[
+        int | None, typer.Option(help="Most trees on the chip at once. Default: half of those that fit.")
+    ] = None,
+    partition: Annotated[str | None, _text("A SLURM partition.")] = None,
+    board: Annotated[str | None, _text("A SLURM board.")] = None,
+    host: Annotated[str | None, _text("An Ethernet host.", "ADDRESS")] = None,
+    host_binary: Annotated[str | None, _text("The driver on the Ethernet host.", "PATH")] = None,
+    generation: Annotated[str, _text("The chip's stepping: N3B2, N3B3, N3C1 or N3D1.")] = "N3B3",
+    io_delay: Annotated[int, typer.Option(help="Time steps that the chip's adapters add.")] = 0,
+    lava_python: LavaPython = None,
+    json: Json = False,
+) -> None:
+    """Run on Loihi 2, and measure time and energy."""
+    limits = dict(pair.partition("=")[::2] for pair in limit or ())
+    options: dict[str, Any] = {
+        "dry_run": dry_run,
+        "nodes": nodes,
+        "fallback": fallback,
+        "limits": limits,
+        "trees": trees,
+    }
+    options |= {"partition": partition, "board": board, "host": host, "host_binary": host_binary}
+    options |= {"generation": generation.upper(), "io_delay": io_delay, "lava_python": lava_python}
+    conclude(json, lambda: spikeloom.deploy(run, **options))
+
+
+@app.command()
+def report(run: Run, json: Json = False) -> None:
+    """Write RUN/report.html and RUN/report.json."""
+    conclude(json, lambda: spikeloom.report(run))
+
+
+@app.command()
+def predict(
+    run: Run,
+    data: Data,
+    out: Annotated[str, _text("The CSV file to write.", "FILE")],
+    embeddings: Annotated[
+        str | None, _text("Also write bit-packed spikes to this .npy file.", "FILE")
+    ] = None,
+    features: Annotated[str | None, _text("Features of new nodes, if the run used your own.", "FILE")] = None,
+    columns: Annotated[str | None, _text("SOURCE,TARGET,TIME. Default: the run's.", "NAMES")] = None,
+    date_order: Annotated[str | None, _text("dmy or mdy. Default: the run's.", "ORDER")] = None,
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Give the class of every node in DATA, new ones too."""
+    options: dict[str, Any] = {
+        "embeddings": embeddings,
+        "features": features,
+        "columns": columns,
+        "date_order": date_order,
+    }
+    conclude(json, lambda: spikeloom.predict(run, data, out, overwrite=overwrite, **options).attrs["summary"])
+
+
+@app.command()
+def doctor(lava_python: LavaPython = None, json: Json = False) -> None:
+    """Show which back ends work here, and how to add the others."""
+    conclude(json, lambda: spikeloom.doctor(lava_python=lava_python), doctor_lines)

@@ -1,0 +1,56 @@
+"""`convert`, and the network as a Lava graph."""
+
+from typing import TYPE_CHECKING
+
+from spikeloom.base.errors import InputError
+from spikeloom.base.progress import log
+from spikeloom.conversion.lowering import lower
+from spikeloom.conversion.nir_export import export_nir
+from spikeloom.conversion.quantizer import quantize
+from spikeloom.loihi_runtime.fit import assess_fit
+from spikeloom.loihi_runtime.limits import LIMITS
+from spikeloom.runs.folder import PathLike, Run, as_path
+from spikeloom.runs.summary import Summary, summarise
+from spikeloom.sim.availability import require_lava
+
+if TYPE_CHECKING:
+    from spikeloom.steps.embedding import LavaGraph
+
+
+def convert(run: PathLike, *, nir: PathLike | None = None) -> Summary:
+    """Write the run's integer network and estimate its fit. `nir` names a NIR file to write as well."""
+    opened = Run(run)
+    if nir is not None and opened.owns(as_path(nir)):
+        raise InputError(f"{nir}: is one of the run's own files; choose another name")
+    _convert(opened)
+    if nir is not None:
+        export_nir(opened.network, as_path(nir))
+        log.info("Wrote %s", nir)
+    return summarise(opened)
+
+
+def open_converted(run: PathLike) -> Run:
+    """Conversion takes no choices, so a step that needs it does it."""
+    opened = Run(run)
+    if not opened.is_converted:
+        _convert(opened)
+    return opened
+
+
+def lava_graph(run: PathLike, *, copies: int = 1, fallback: bool = False) -> "LavaGraph":
+    """The chip's graph as Lava processes, to wire into a program of your own. This imports Lava."""
+    if copies < 1:
+        raise InputError(f"copies = {copies}: give at least 1")
+    require_lava()
+    from spikeloom.steps.embedding import LavaGraph
+
+    opened = open_converted(run)
+    (stage,) = opened.network.spiking_stages
+    return LavaGraph(opened, lower(stage, fallback), copies)
+
+
+def _convert(run: Run) -> None:
+    network = quantize(run.checkpoint)
+    fit = assess_fit(network, LIMITS)
+    run.save_network(network)
+    run.save_result("fit", fit)

@@ -1,0 +1,135 @@
+"""`deploy`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from spikeloom.base.arrays import Array
+from spikeloom.base.errors import CheckFailedError, InputError
+from spikeloom.base.progress import log, progress
+from spikeloom.conversion.network import SpikingStage
+from spikeloom.conversion.ranges import Extent
+from spikeloom.loihi_runtime.fit import assess_fit, fit_table
+from spikeloom.loihi_runtime.hardware import Board, measurements, open_chip
+from spikeloom.loihi_runtime.limits import chosen_limits
+from spikeloom.reporting.predictions import prediction_table, write_predictions
+from spikeloom.runs import staging
+from spikeloom.runs.folder import PathLike, Run
+from spikeloom.runs.summary import Summary, summarise
+from spikeloom.sim.availability import require_extension, require_lava
+from spikeloom.sim.backends import default_nodes, open_backends
+from spikeloom.sim.executor import classify, execute, native_backends, run_batch
+from spikeloom.sim.record import Backend
+from spikeloom.sim.verification import Comparison
+from spikeloom.steps.converting import open_converted
+from spikeloom.steps.simulation import range_problem, score_run
+
+_MOST_IO_DELAY = 64
+# Rounding changes a few spikes in a hundred. Far more means that something else is wrong.
+_ALARMING_SHARE = 0.25
+
+
+def deploy(
+    run: PathLike,
+    *,
+    dry_run: bool = False,
+    nodes: int | None = None,
+    fallback: bool = False,
+    limits: Mapping[str, int | str] | None = None,
+    trees: int | None = None,
+    partition: str | None = None,
+    board: str | None = None,
+    host: str | None = None,
+    host_binary: str | None = None,
+    generation: str = "N3B3",
+    io_delay: int = 0,
+    lava_python: str | None = None,
+) -> Summary:
+    """Run the test nodes on Loihi 2, compare the spikes with the simulator's, and measure time and energy.
+
+    Args:
+        dry_run: Check the fit and run the chip's graph on the CPU instead.
+        nodes: How many test nodes. Default: all, or 256 in a dry run.
+        fallback: Hold thresholds in LIFReset, not GradedReluVec. This is not exact.
+        limits: Chip limits to override, as in `{"cores": 120}`.
+        trees: The most trees on the chip at once. Default: half of those estimated to fit.
+        partition: A SLURM partition; `board` names a SLURM board.
+        host: An Ethernet host; `host_binary` is the path of its driver.
+        generation: The chip's stepping.
+        io_delay: Time steps that the chip's adapters add between input and output.
+        lava_python: The interpreter that has Intel's extension.
+    """
+    target, chosen = Board(partition, board, host, host_binary, generation), chosen_limits(limits)
+    if not 0 <= io_delay <= _MOST_IO_DELAY or (trees is not None and trees < 1):
+        raise InputError(f"--io-delay must be from 0 to {_MOST_IO_DELAY}, and --trees at least 1")
+    opened = open_converted(run)
+    if not dry_run:
+        require_extension(lava_python)
+    network, everyone = opened.network, opened.test_nodes(None)
+    test = opened.test_nodes(default_nodes("lava-stock") if dry_run and nodes is None else nodes)
+    fit = assess_fit(network, chosen, fallback)
+    opened.save_result("fit", fit)
+    log.info("%s", fit_table(fit))
+    if problem := _refusal(opened, fit, trees, classify(network, opened.data.source, everyone)[1]):
+        raise CheckFailedError(problem, summarise(opened))
+
+    rounding = _against_simulator(
+        opened, everyone[:nodes], native_backends(network, chip_rounding=True), "Rounding"
+    )[0]
+    if dry_run:
+        require_lava(lava_python)
+        with open_backends("lava-stock", network, len(test), lava_python, fallback) as backends:
+            comparison, logits = _against_simulator(opened, test, backends, "The chip's graph on the CPU")
+        name, measured = "dry_run_fallback" if fallback else "dry_run", {}
+    else:
+        at_once = trees or max(fit["trees_per_chip"] // 2, 1)
+        with open_chip(network, len(test), at_once, target, lava_python, fallback, io_delay) as chips:
+            comparison, logits = _against_simulator(opened, test, chips, "Loihi 2")
+        name, measured = "loihi", {"measured": measurements(chips.values(), len(test))}
+        ids = [opened.data.source.graph.ids[node] for node in test]
+        table = prediction_table(ids, logits * network.readout.scale, opened.manifest["classes"])
+        write_predictions(opened.path / staging.CHIP_PREDICTIONS, table)
+
+    found = comparison.to_json()
+    result = {"fallback": fallback, "simulator": found, "rounding": rounding.to_json()}
+    opened.save_result(name, result | measured | {"scores": score_run(opened, test, logits.argmax(1))})
+    if name == "dry_run" and comparison.first:
+        raise CheckFailedError(
+            f"{comparison.mismatches:,} spikes differ; first, {comparison.first}", summarise(opened)
+        )
+    if not dry_run and found["mismatches"] > _ALARMING_SHARE * found["spikes"]:
+        log.warning(
+            "Warning: the chip's spikes differ more than rounding explains; try --io-delay 1 or 2, or --fallback"
+        )
+    return summarise(opened)
+
+
+def _refusal(
+    run: Run, fit: Mapping[str, Any], trees: int | None, extents: Mapping[str, Extent]
+) -> str | None:
+    if not fit["fits"]:
+        return f"the network does not fit: {fit['problem']}"
+    if trees and trees > fit["trees_per_chip"]:
+        return f"--trees {trees:,} is more than the {fit['trees_per_chip']:,} that fit a chip"
+    for stage, population in run.network.populations() if fit["fallback"] else ():
+        peak, limit = extents[population.name].peak, stage.limit(population)
+        if limit >= peak > limit * 256 // (256 + population.neuron.decay):
+            return (
+                f"{population.name} reaches {peak:,}. The fallback adds a current to the one before it, and the "
+                f"sum could pass the limit {limit:,}; train with more --weight-decay"
+            )
+    return range_problem(run.network, extents)
+
+
+def _against_simulator(
+    run: Run, nodes: Array, backends: Mapping[SpikingStage, Backend], label: str
+) -> tuple[Comparison, Array]:
+    network, source = run.network, run.data.source
+    comparison, native, logits = Comparison(network, source.graph.ids), native_backends(network), []
+    with progress(label, len(nodes)) as bar:
+        for batch in execute(network, source, nodes, backends):
+            comparison.add(run_batch(network, source, native, batch.nodes), batch)
+            logits.append(batch.logits)
+            bar.advance(len(batch.nodes))
+    return comparison, np.concatenate(logits)

@@ -1,0 +1,26 @@
+"""`report`."""
+
+import json
+
+from spikeloom.base import storage
+from spikeloom.reporting.page import render_page
+from spikeloom.runs import staging
+from spikeloom.runs.folder import PathLike, Run
+from spikeloom.runs.summary import Summary, details, summarise
+from spikeloom.steps.converting import open_converted
+from spikeloom.steps.simulation import simulate_run
+
+
+def report(run: PathLike) -> Summary:
+    """Write `report.html` and `report.json` in the run. It is simulated first if it never was."""
+    opened = Run(run)
+    if opened.checkpoint.aggregator != "max-after":
+        opened = open_converted(run)
+        _ = opened.network  # a report on a damaged network would vouch for it
+        if not opened.result("simulation"):
+            simulate_run(opened)
+    found = details(opened)
+    page = render_page(found)
+    storage.write_text(opened.path / staging.REPORT_DATA, json.dumps(found, indent=1) + "\n")
+    storage.write_text(opened.path / staging.REPORT_PAGE, page)
+    return summarise(opened) | {"report": str(opened.path / staging.REPORT_PAGE)}

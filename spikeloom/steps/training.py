@@ -1,0 +1,109 @@
+"""`train`."""
+
+from pathlib import Path
+from typing import Any
+
+from spikeloom.base import storage
+from spikeloom.base.config import gather_options
+from spikeloom.base.errors import InputError
+from spikeloom.base.progress import log
+from spikeloom.base.settings import Settings
+from spikeloom.conversion.quantizer import require_convertible
+from spikeloom.graphs.readers.dispatch import read_dataset
+from spikeloom.reporting.scores import score
+from spikeloom.runs import staging
+from spikeloom.runs.folder import PathLike, Run, RunData, as_path, write_run
+from spikeloom.runs.summary import Summary, summarise
+from spikeloom.steps.preparation import prepare
+
+_PATHS = {"labels", "features"}
+
+
+def train(
+    data: Any,
+    out: PathLike,
+    *,
+    config: PathLike | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    **options: Any,
+) -> Summary:
+    """Train on `data`, and make `out` a run.
+
+    Args:
+        data: A file or folder, a pandas frame, a NetworkX graph, a SciPy matrix or PyTorch Geometric data.
+        config: A TOML file of options, which `options` override.
+        resume: Go on with the training in `out`, under its saved options.
+        overwrite: Replace the run in `out`, once the new one is whole.
+        options: The command line's, as in `train_ratio=0.4`. `labels` and `features` may also be objects.
+    """
+    return summarise(train_run(data, as_path(out), config, resume, overwrite, options))
+
+
+def train_run(
+    data: Any,
+    out: Path,
+    config: PathLike | None,
+    resume: bool,
+    overwrite: bool,
+    options: dict[str, Any],
+    converts: bool = False,
+) -> Run:
+    given, objects = gather_options(config, options)
+    staging.require_free(out, resume, overwrite)
+    started = staging.unfinished(out) if resume else None
+    earlier = storage.load(started, "start").content if started else None
+    if resume and not started and staging.is_finished(out):
+        earlier = Run(out).manifest
+    settings = _resumed_settings(out, earlier, given) if earlier else Settings.parse(given)
+    if converts or not settings.float_only:
+        require_convertible(settings.aggregator)
+    dataset = read_dataset(data, settings, **objects)
+
+    from spikeloom.training.trainer import Task, Trainer, usable_device  # PyTorch takes seconds to load
+
+    usable_device(settings.device)
+    prepared = prepare(dataset, settings)
+    run_data = RunData(prepared.whole, dataset.labels, prepared.split, prepared.scaling)
+    content, arrays = run_data.stored_graph()
+    record = {
+        "settings": settings.model_dump(mode="json"),
+        "given": sorted(settings.model_fields_set),
+        "data_checksum": storage.checksum(content, arrays | {"features": prepared.whole.features}),
+    }
+    if earlier and earlier["data_checksum"] != record["data_checksum"]:
+        raise InputError(f"{out}: was started on other data than {dataset.origin}; --resume needs the same")
+    if earlier and not started:
+        log.info("Training had already finished")
+        return Run(out)
+
+    trainer = Trainer(settings, Task(prepared.seen, dataset.labels, len(dataset.classes), prepared.split))
+    with staging.staging(out, keep=bool(started)) as folder:
+        storage.save(folder / staging.STARTED, "start", record)
+        checkpoint, history = trainer.fit(folder / staging.STATE)
+        test = prepared.split.test
+        manifest = record | {
+            "data": prepared.description,
+            "classes": dataset.classes,
+            "timeline": prepared.timeline.to_json(),
+            "date_order": dataset.date_order,
+            "training": {"epochs": history.epochs, "best_epoch": history.best_epoch},
+            "float": score(
+                dataset.labels[test], trainer.float_predictions(prepared.whole, test), dataset.classes
+            ),
+        }
+        write_run(folder, manifest, run_data, checkpoint)
+    log.info("Trained %d epochs and kept epoch %d", len(history.epochs), history.best_epoch)
+    return Run(out)
+
+
+def _resumed_settings(out: Path, earlier: dict[str, Any], given: dict[str, Any]) -> Settings:
+    """Files may have moved, since the data itself is compared."""
+    saved = earlier["settings"]
+    settings = Settings.parse({name: saved[name] for name in earlier["given"]} | given)
+    for name, value in settings.model_dump(mode="json", exclude=_PATHS).items():
+        if saved.get(name, value) != value:
+            raise InputError(
+                f"{out}: was started with {name} = {saved[name]!r}, so it cannot resume with {value!r}"
+            )
+    return settings
