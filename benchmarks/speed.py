@@ -57,17 +57,12 @@ def measure(data: str, repeats: int, with_lava: bool) -> dict[str, Any]:
     task = Task(source, dataset.labels, len(dataset.classes), prepared.split)
     fused = Trainer(settings, task)
     plain = Trainer(settings.model_copy(update={"float_only": True}), task, fused=False)
-    epoch = median_seconds(
-        {"fused": lambda: fused.train_epoch(1), "plain": lambda: plain.train_epoch(1)}, repeats
-    )
+    epoch = median_seconds({"fused": lambda: fused.train_epoch(1), "plain": lambda: plain.train_epoch(1)}, repeats)
 
     plain.model.load_state_dict(fused.model.state_dict())
     network = quantize(fused.model.checkpoint())
     inference = median_seconds(
-        {
-            "native": lambda: classify(network, source, test),
-            "plain": lambda: plain.float_predictions(source, test),
-        },
+        {"native": lambda: classify(network, source, test), "plain": lambda: plain.float_predictions(source, test)},
         repeats,
     )
     backends = ("reference", "lava") if with_lava else ()
@@ -84,9 +79,7 @@ def measure(data: str, repeats: int, with_lava: bool) -> dict[str, Any]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data")
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--repeats", type=int, default=5)

@@ -8,15 +8,7 @@ import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.conversion.checkpoint import Checkpoint, FloatLayer, FloatNeuron
-from spikeloom.conversion.network import (
-    Input,
-    Network,
-    Population,
-    Projection,
-    Readout,
-    SpikingStage,
-    TreeGather,
-)
+from spikeloom.conversion.network import Input, Network, Population, Projection, Readout, SpikingStage, TreeGather
 from spikeloom.conversion.neuron import Neuron
 
 # These names and the classes' field names are the file format.

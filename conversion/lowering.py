@@ -31,9 +31,7 @@ def lower(stage: SpikingStage, fallback: bool = False, io_delay: int = 0) -> Cir
     `io_delay` idle ticks end each cycle, for adapters that take time.
     """
     if fallback and any(population.neuron.leak for population in stage.populations):
-        raise InputError(
-            "the LIFReset fallback cannot carry a potential over; it needs lif neurons with tau = 1"
-        )
+        raise InputError("the LIFReset fallback cannot carry a potential over; it needs lif neurons with tau = 1")
     if (synapses := count_synapses(stage)) > MOST_SYNAPSES:
         raise InputError(
             f"the chip's graph would have {synapses:,} synapses, above the limit {MOST_SYNAPSES:,}; "
@@ -59,16 +57,12 @@ def helper_work(stage: SpikingStage, population: Population) -> tuple[int, int]:
 
     # Helpers do not depend on the weights, and without them even a network too large to build can be wired.
     def unweighted(original: Population) -> Population:
-        return replace(
-            original, projections=tuple(replace(p, weights=p.weights * 0) for p in original.projections)
-        )
+        return replace(original, projections=tuple(replace(p, weights=p.weights * 0) for p in original.projections))
 
     circuit = lower(replace(stage, populations=tuple(map(unweighted, stage.populations))))
     groups = {group.name: group for group in circuit.groups if group.owner == population.name}
     ticks = -(-circuit.cycle // circuit.lanes)
-    updates = (
-        ticks * sum(group.size for group in groups.values()) - stage.steps * groups[population.name].size
-    )
+    updates = ticks * sum(group.size for group in groups.values()) - stage.steps * groups[population.name].size
     synapses = sum(link.weights.nnz for link in circuit.links if link.target in groups)
     return updates, int(synapses) * (stage.steps + 1)
 
@@ -126,16 +120,12 @@ class _Wiring:
             self._links.append(Link(CLOCK, target, weights, 0, is_graded=True))
             first += rows
         latency = {population.name: self._latency[population.name] for population in self._stage.populations}
-        return Circuit(
-            self._stage, tuple(self._groups.values()), tuple(self._links), clock, latency, self._lanes
-        )
+        return Circuit(self._stage, tuple(self._groups.values()), tuple(self._links), clock, latency, self._lanes)
 
     def _add_threshold(self, population: Population, arrival: int) -> None:
         neuron, name = population.neuron, population.name
         threshold = self._group(population, ".threshold", "rectifier", arrival)
-        before, fired = (
-            self._delayed(population, source, arrival + self._lanes - 1) for source in (threshold, name)
-        )
+        before, fired = (self._delayed(population, source, arrival + self._lanes - 1) for source in (threshold, name))
         for source, amount in (before, _share(neuron.decay)), (fired, as_mantissa(neuron.gain)):
             self._copy(source, [threshold], amount)
             self._copy(source, [name], amount, sign=-1)
@@ -205,9 +195,7 @@ class _Wiring:
         for projection in population.projections:
             source = self._delayed(population, projection.source, self._latency[target] - 1)
             weights = self._synapses(population, projection)
-            self._links.append(
-                Link(source, target, weights, projection.exponent - 1, source in self._graded, True)
-            )
+            self._links.append(Link(source, target, weights, projection.exponent - 1, source in self._graded, True))
 
     def _synapses(self, population: Population, projection: Projection) -> scipy.sparse.csr_matrix:
         """Doubled, as the chip holds only even weights of mixed sign. A zero weight has no synapse."""
@@ -215,9 +203,7 @@ class _Wiring:
         one_slot = scipy.sparse.hstack([one_source] * self._stage.fan_in(population, projection))
         return scipy.sparse.block_diag([one_slot] * population.slots, "csr")
 
-    def _copy(
-        self, source: str, targets: Iterable[str], amount: tuple[int, int] = (1, 0), sign: int = 1
-    ) -> None:
+    def _copy(self, source: str, targets: Iterable[str], amount: tuple[int, int] = (1, 0), sign: int = 1) -> None:
         """Link one to one, with the weight `sign · mantissa · 2^exponent`."""
         mantissa, exponent = amount
         for target in targets if mantissa else ():

@@ -56,9 +56,7 @@ class Projection:
 
     def __post_init__(self) -> None:
         _freeze(self.weights, np.int8, 2, f"weights from {self.source}")
-        require_range(
-            f"the exponent of weights from {self.source}", self.exponent, EXPONENT_MIN, EXPONENT_MAX
-        )
+        require_range(f"the exponent of weights from {self.source}", self.exponent, EXPONENT_MIN, EXPONENT_MAX)
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,9 +127,7 @@ class SpikingStage:
             raise ValueError(f"{population.name} has no input")
         for projection in population.projections:
             if projection.source not in earlier:
-                raise ValueError(
-                    f"{population.name} reads {projection.source}, which does not come before it"
-                )
+                raise ValueError(f"{population.name} reads {projection.source}, which does not come before it")
             source = self.signals[projection.source]
             is_pooled = source.slots != population.slots
             if (

@@ -25,9 +25,7 @@ def export_nir(network: Network, path: Path) -> None:
     try:
         import nir
     except ImportError as error:
-        raise UnavailableError(
-            "the nir package is not installed; add it with: pip install 'nir>=1.0.7'"
-        ) from error
+        raise UnavailableError("the nir package is not installed; add it with: pip install 'nir>=1.0.7'") from error
     (stage,) = network.spiking_stages
     builder = _Builder(nir, stage)
     for population in stage.populations:
@@ -70,9 +68,7 @@ class _Builder:
         self._size = population.slots * population.channels
         terms, surplus = [], 0
         for number, projection in enumerate(population.projections):
-            current = self._add(
-                f"{name}.weights{number}", self._linear(population, projection), projection.source
-            )
+            current = self._add(f"{name}.weights{number}", self._linear(population, projection), projection.source)
             if projection.exponent < 0:
                 bits = (self._stage.largest_sum(population, projection) >> -projection.exponent).bit_length()
                 current = self._floor(f"{name}.floor{number}", current, -(1 << bits), bits + 1)
@@ -83,34 +79,26 @@ class _Builder:
         always = self._add(f"{name}.always", nir.Threshold(self._full(-(2.0**32))), terms[0])
         first = self._scale(f"{name}.first_threshold", neuron.threshold, always)
         threshold = self._scale(f"{name}.threshold", 1, first, f"{name}.delay")
-        whole = self._floor(
-            f"{name}.floor", threshold, 0, highest_threshold(neuron, self._stage.steps).bit_length()
-        )
+        whole = self._floor(f"{name}.floor", threshold, 0, highest_threshold(neuron, self._stage.steps).bit_length())
         following = (
             self._scale(f"{name}.decay", neuron.decay / ONE, whole),
             self._scale(f"{name}.gain", neuron.gain, name),
             self._scale(f"{name}.only_once", -1, first),
         )
         self._add(f"{name}.delay", nir.Delay(self._full(1)), *following)
-        bound = (
-            surplus - _NEARLY - neuron.rest - np.tile(population.bias.astype(np.float64), population.slots)
-        )
+        bound = surplus - _NEARLY - neuron.rest - np.tile(population.bias.astype(np.float64), population.slots)
         self._add(name, nir.Threshold(bound), *terms, self._scale(f"{name}.inhibition", -1, threshold))
         self._add(f"{name}.out", nir.Output(np.array([self._size])), name)
 
     def _linear(self, population: Population, projection: Projection) -> Any:
-        one_slot = np.tile(
-            projection.weights * 2.0**projection.exponent, self._stage.fan_in(population, projection)
-        )
+        one_slot = np.tile(projection.weights * 2.0**projection.exponent, self._stage.fan_in(population, projection))
         return self._nir.Linear(np.kron(np.eye(population.slots), one_slot))
 
     def _floor(self, name: str, value: str, lowest: int, bits: int) -> str:
         """A node that gives `floor(value) - lowest`, for values from `lowest` to below `lowest + 2^bits`."""
         rest, taken = value, []
         for bit in reversed(range(bits)):
-            is_set = self._add(
-                f"{name}.bit{bit}", self._nir.Threshold(self._full(lowest + 2**bit - _NEARLY)), rest
-            )
+            is_set = self._add(f"{name}.bit{bit}", self._nir.Threshold(self._full(lowest + 2**bit - _NEARLY)), rest)
             taken.append(self._scale(f"{name}.take{bit}", -(2**bit), is_set))
             if bit:
                 rest = self._scale(f"{name}.rest{bit}", 1, rest, taken[-1])

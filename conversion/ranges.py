@@ -18,9 +18,7 @@ class Extent:
     violations: int = 0
 
     def __add__(self, other: "Extent") -> "Extent":
-        return Extent(
-            min(self.low, other.low), max(self.high, other.high), self.violations + other.violations
-        )
+        return Extent(min(self.low, other.low), max(self.high, other.high), self.violations + other.violations)
 
     @property
     def peak(self) -> int:

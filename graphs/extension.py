@@ -26,11 +26,7 @@ class Extended:
 
 
 def extend(
-    graph: TemporalGraph,
-    features: Array,
-    scaling: FeatureScaling | None,
-    timeline: Timeline,
-    dataset: Dataset,
+    graph: TemporalGraph, features: Array, scaling: FeatureScaling | None, timeline: Timeline, dataset: Dataset
 ) -> Extended:
     """Known nodes keep their features. Later events, and events with no time, join the last snapshot."""
     nodes = pd.Index(graph.ids, dtype=object).get_indexer(pd.Index(dataset.ids, dtype=object))
@@ -47,7 +43,7 @@ def extend(
         anchor_features(merged, extended)
     elif dataset.features:
         given = scaling.apply(_in_trained_order(dataset.features, scaling, len(features)))[0]
-        is_blank = ~extended.any((0, 2))[nodes]
+        is_blank = ~extended[:, nodes].any((0, 2))
         extended[:, nodes[is_blank]] = given[:, is_blank]
     elif is_new.any():
         raise InputError(
@@ -59,9 +55,7 @@ def extend(
 
 def _steps(timeline: Timeline, dataset: Dataset) -> tuple[Array, int]:
     if "none" in (timeline.kind, dataset.time_kind):
-        return np.full(len(dataset.source), len(timeline) - 1), len(dataset.source) * (
-            timeline.kind != "none"
-        )
+        return np.full(len(dataset.source), len(timeline) - 1), len(dataset.source) * (timeline.kind != "none")
     if timeline.kind != dataset.time_kind:
         raise InputError(
             f"{dataset.origin}: its times are {dataset.time_kind}s, but the run was trained on {timeline.kind}s"
@@ -73,12 +67,8 @@ def _in_trained_order(features: NodeFeatures, scaling: FeatureScaling, snapshots
     if scaling.names and features.names and scaling.names != features.names:
         places = {name.casefold(): place for place, name in enumerate(features.names)}
         if missing := [name for name in scaling.names if name.casefold() not in places]:
-            raise InputError(
-                f"{features.origin}: lacks columns that the run was trained on: {examples(missing)}"
-            )
-        features = replace(
-            features, values=features.values[:, :, [places[name.casefold()] for name in scaling.names]]
-        )
+            raise InputError(f"{features.origin}: lacks columns that the run was trained on: {examples(missing)}")
+        features = replace(features, values=features.values[:, :, [places[name.casefold()] for name in scaling.names]])
     steps, _, dimensions = features.values.shape
     if dimensions != len(scaling.offset) or steps not in (1, snapshots):
         raise InputError(

@@ -44,9 +44,9 @@ class FeatureScaling:
         clipped = 0
         for step, values in enumerate(features.values):
             scaled = (values[features.known] - self.offset) / self.spread
-            clipped += np.count_nonzero(np.abs(scaled) * FEATURE_UNIT > FEATURE_PEAK + 0.5)
+            clipped += int(np.count_nonzero(np.abs(scaled) * FEATURE_UNIT > FEATURE_PEAK + 0.5))
             quantized[step, features.known] = quantize_features(scaled)
-        return quantized, float(clipped / max(np.count_nonzero(quantized), 1))
+        return quantized, clipped / max(int(np.count_nonzero(quantized)), 1)
 
 
 def fit_scaling(features: NodeFeatures, visible: Array) -> FeatureScaling:

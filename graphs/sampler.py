@@ -15,6 +15,7 @@ from spikeloom.graphs.store import Neighbourhoods, TemporalGraph
 
 _ROOTS_PER_TASK = 256
 _unsigned = np.uint64  # spares an index the check for counting from the end
+_signed: Any = np.int64
 _Moment = tuple[Neighbourhoods, int, int, Array]  # the lists, their snapshots, the one at hand, and scratch
 
 
@@ -83,25 +84,21 @@ def _sample(
             for step in range(born, steps):
                 snapshot, tree, bits = min(step, snapshots - 1), trees[step, position], mix(key, step)
                 for parent in range(children - parents):
-                    node, slot = np.int64(tree[parents + parent]), children + parent * fanout
+                    node, slot = _signed(tree[parents + parent]), children + parent * fanout
                     at = lists, snapshots, snapshot, scratch
                     _draw(at, window, walk, node, bits, tree, slot, slot + old)
                     _draw(at, 1, walk, node, bits, tree, slot + old, slot + fanout)
 
 
 @subroutine
-def _draw(
-    at: _Moment, window: int, walk: bool, node: int, bits: np.uint64, tree: Array, start: int, stop: int
-) -> None:
+def _draw(at: _Moment, window: int, walk: bool, node: int, bits: np.uint64, tree: Array, start: int, stop: int) -> None:
     """Fill `tree[start:stop]` from the neighbours of the last `window` snapshots, or of all if that is 0."""
     lists, scratch = at[0], at[3]
     listed = lists.history_neighbour if window == 0 else lists.event_neighbour if window == 1 else scratch
     if walk:
         for slot in range(start, stop):
             low, high = _find_neighbours(at, node, window)
-            node = tree[slot] = (
-                np.int64(listed[low + below(mix(bits, slot), high - low)]) if high > low else node
-            )
+            node = tree[slot] = _signed(listed[low + below(mix(bits, slot), high - low)]) if high > low else node
     elif start < stop:
         low, high = _find_neighbours(at, node, window)
         _choose(high - low + 1, bits, tree, start, stop)

@@ -178,9 +178,7 @@ def _calendar_starts(dataset: Dataset, times: Array, period: Period) -> tuple[Ar
     first, last = ((ends + shift) // length).tolist()
     _check_count(dataset, last - first + 1, f"one per {period}")
     starts = (np.arange(first, last + 1) * length - shift).astype(f"datetime64[{unit}]")
-    return starts.astype("datetime64[s]").astype(
-        np.int64
-    ) * ticks, None if dataset.time_kind == "date" else ticks
+    return starts.astype("datetime64[s]").astype(np.int64) * ticks, None if dataset.time_kind == "date" else ticks
 
 
 def _as_dates(times: Array, ticks_per_second: int) -> Array:

@@ -37,7 +37,5 @@ def stratified_split(labels: Array, train_ratio: float, validation_ratio: float,
     divisible = seen[~is_alone]
     classes = len(np.unique(labels[divisible]))
     held_out = np.clip(round(validation_ratio * len(common)), classes, len(divisible) - classes)
-    train, validation = train_test_split(
-        divisible, test_size=held_out, stratify=labels[divisible], random_state=seed
-    )
+    train, validation = train_test_split(divisible, test_size=held_out, stratify=labels[divisible], random_state=seed)
     return Split(np.concatenate([train, seen[is_alone], labelled[is_rare]]), validation, test)

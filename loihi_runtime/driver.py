@@ -16,9 +16,7 @@ from spikeloom.sim.drivers import StockDriver
 
 
 class LoihiDriver(StockDriver):
-    def __init__(
-        self, stage: SpikingStage, samples: int, width: int, board: dict[str, Any], **wiring: Any
-    ) -> None:
+    def __init__(self, stage: SpikingStage, samples: int, width: int, board: dict[str, Any], **wiring: Any) -> None:
         _choose_board(**board)
         super().__init__(stage, samples, width, **wiring)
 
@@ -68,9 +66,7 @@ class LoihiDriver(StockDriver):
     def _require_neurocores(self) -> None:
         """Lava silently runs a process on the CPU if it finds no chip model of it."""
         neurocore_model = importlib.import_module("lava.magma.core.model.nc.model").AbstractNcProcessModel
-        strays = {
-            name: p for name, p in self._on_chip.items() if not issubclass(p.model_class, neurocore_model)
-        }
+        strays = {name: p for name, p in self._on_chip.items() if not issubclass(p.model_class, neurocore_model)}
         if strays:
             kinds = sorted({type(process).__name__ for process in strays.values()})
             advice = "; --fallback wires the network without it" if kinds == ["GradedReluVec"] else ""

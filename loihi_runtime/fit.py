@@ -43,22 +43,15 @@ def assess_fit(network: Network, limits: Mapping[str, Limit], fallback: bool = F
     synapses = sum(map(count_synapses, network.spiking_stages))
     if synapses > MOST_SYNAPSES:
         cores = math.ceil(synapses / most["synapses_per_word"] / most["words_per_core"])
-        problem = f"{synapses:,} synapses need at least {cores:,} cores; the limits are {MOST_SYNAPSES:,} and {most['cores']:,}"
-        return shared | {
-            "fits": False,
-            "cores": cores,
-            "trees_per_chip": 0,
-            "problem": f"{problem}; {_REMEDY}",
-        }
+        problem = f"one tree has {synapses:,} synapses, above the limit {MOST_SYNAPSES:,}, and needs {cores:,} cores"
+        return shared | {"fits": False, "cores": cores, "trees_per_chip": 0, "problem": f"{problem}; {_REMEDY}"}
 
     circuits = [lower(stage, fallback) for stage in network.spiking_stages]
     placements = [_place(circuit, group, most) for circuit in circuits for group in circuit.groups]
     synapses = sum(placement.synapses for placement in placements)
 
     def is_too_many(copies: int) -> bool:
-        return (
-            sum(p.cores(copies) for p in placements) > most["cores"] or synapses * copies > most["synapses"]
-        )
+        return sum(p.cores(copies) for p in placements) > most["cores"] or synapses * copies > most["synapses"]
 
     problem_found = _problem(placements, most)
     copies = 0 if problem_found else bisect.bisect_left(range(1, most["synapses"] + 1), True, key=is_too_many)
@@ -71,9 +64,7 @@ def assess_fit(network: Network, limits: Mapping[str, Limit], fallback: bool = F
         "words": sum(placement.words for placement in placements),
         "copies": copies,
         "trees_per_chip": copies * min(circuit.lanes for circuit in circuits),
-        "input_values_per_step": sum(
-            s.slots * s.channels for circuit in circuits for s in circuit.stage.inputs
-        ),
+        "input_values_per_step": sum(s.slots * s.channels for circuit in circuits for s in circuit.stage.inputs),
         "clock_values_per_step": sum(circuit.clock.shape[1] for circuit in circuits),
         "populations": [
             {"name": p.group.name, "kind": p.group.kind, "is_helper": p.group.name != p.group.owner}
@@ -99,8 +90,7 @@ def fit_table(fit: Mapping[str, Any]) -> str:
     lines = [f"{'Estimated fit':<{width}}" + "".join(f"{column:>11}" for column in columns)]
     for title, row in rows:
         lines.append(
-            f"{title:<{width}}"
-            + "".join(f"{round(row[c], 2):>11,}" if c in row else " " * 11 for c in columns)
+            f"{title:<{width}}" + "".join(f"{round(row[c], 2):>11,}" if c in row else " " * 11 for c in columns)
         )
     if fit["fits"]:
         lines.append(
@@ -113,27 +103,19 @@ def fit_table(fit: Mapping[str, Any]) -> str:
 def _words(weights: scipy.sparse.coo_matrix, parts: int, most: Mapping[str, int]) -> Array:
     """Words on each of `parts` cores that share the rows evenly."""
     core = weights.row.astype(np.int64) * parts // weights.shape[0]
-    counts = scipy.sparse.csr_matrix(
-        (np.ones(len(core), np.int64), (core, weights.col)), (parts, weights.shape[1])
-    )
+    counts = scipy.sparse.csr_matrix((np.ones(len(core), np.int64), (core, weights.col)), (parts, weights.shape[1]))
     counts.data = -(-counts.data // most["synapses_per_word"])
     return np.asarray(counts.sum(1)).ravel()
 
 
 def _place(circuit: Circuit, group: Group, most: Mapping[str, int]) -> _Placement:
-    incoming = scipy.sparse.hstack(
-        [link.weights for link in circuit.links if link.target == group.name], "coo"
-    )
+    incoming = scipy.sparse.hstack([link.weights for link in circuit.links if link.target == group.name], "coo")
     parts = math.ceil(group.size / most["neurons_per_core"])
     while (words := _words(incoming, parts, most)).max() > most["words_per_core"] and parts < group.size:
         parts = min(max(parts + 1 + parts // 32, math.ceil(words.sum() / most["words_per_core"])), group.size)
     total = int(words.sum())
-    sharers = (
-        min(most["neurons_per_core"] // group.size, most["words_per_core"] // total) if parts == 1 else 1
-    )
-    return _Placement(
-        group, int(incoming.nnz), total, parts, max(sharers, 1), int(np.bincount(incoming.row).max())
-    )
+    sharers = min(most["neurons_per_core"] // group.size, most["words_per_core"] // total) if parts == 1 else 1
+    return _Placement(group, int(incoming.nnz), total, parts, max(sharers, 1), int(np.bincount(incoming.row).max()))
 
 
 def _problem(placements: list[_Placement], most: Mapping[str, int]) -> str | None:

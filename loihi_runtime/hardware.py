@@ -51,22 +51,18 @@ def open_chip(
         lanes = lower(stage, fallback).lanes
         width = lanes * even_share(math.ceil(samples / lanes), max(trees // lanes, 1))
         options = {"board": asdict(board), "fallback": fallback, "io_delay": io_delay}
-        return LavaBackend(
-            stage, "spikeloom.loihi_runtime.driver:LoihiDriver", samples, width, python, **options
-        )
+        return LavaBackend(stage, "spikeloom.loihi_runtime.driver:LoihiDriver", samples, width, python, **options)
 
     return supervised(network, create)
 
 
 def measurements(backends: Iterable[LavaBackend], samples: int) -> dict[str, Any]:
-    """The probes' readings for each node. Energy is the whole board's power times the time, the host's waits included."""
+    """The probes' readings per node. Energy is the whole board's power times the time, waits included."""
     readings = [backend.measured for backend in backends]
     figures = {
         "seconds_per_node": sum(r["seconds"] for r in readings),
         "total_joules_per_node": sum(r["total_watts"] * r["seconds"] for r in readings),
-        "dynamic_joules_per_node": sum(
-            (r["total_watts"] - r["static_watts"]) * r["seconds"] for r in readings
-        ),
+        "dynamic_joules_per_node": sum((r["total_watts"] - r["static_watts"]) * r["seconds"] for r in readings),
         "synaptic_ops_per_node": sum(r["synaptic_ops"] for r in readings),
         "neuron_updates_per_node": sum(r["neuron_updates"] for r in readings),
     }

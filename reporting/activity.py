@@ -30,9 +30,7 @@ class Activity:
             for name in stage.signals:
                 self._counts[name] = self._counts[name] + (batch.signals[name] != 0).sum(1, np.int32)
         for step, trees in enumerate(batch.signals[TREES]):
-            self._pooled_values += int(
-                self._row_sizes[min(step, len(self._row_sizes) - 1), trees[:, 1:]].sum()
-            )
+            self._pooled_values += int(self._row_sizes[min(step, len(self._row_sizes) - 1), trees[:, 1:]].sum())
 
     def firing(self) -> dict[str, Any]:
         """Rates are spikes / (steps × neurons). The gates of a max aggregator are not the model's neurons."""
@@ -71,11 +69,7 @@ class Activity:
         stages = [
             *pooling,
             *((f"layer {layer}", "chip", dict(work)) for layer, work in layers.items()),
-            (
-                "readout",
-                "host",
-                {"host": int((fired * np.count_nonzero(readout.weights, 2)).sum()) / self._nodes},
-            ),
+            ("readout", "host", {"host": int((fired * np.count_nonzero(readout.weights, 2)).sum()) / self._nodes}),
         ]
         return [{"stage": name, "place": place, "work": work} for name, place, work in stages]
 

@@ -50,8 +50,7 @@ TABLES = {
 def estimate_energy(stages: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """Totals per node, and `stages` again with the energy of each."""
     priced = [
-        {**stage, "pj": {name: _price(stage["work"], table) for name, table in TABLES.items()}}
-        for stage in stages
+        {**stage, "pj": {name: _price(stage["work"], table) for name, table in TABLES.items()}} for stage in stages
     ]
     kinds = dict.fromkeys(kind for stage in stages for kind in stage["work"])
     work = {kind: sum(stage["work"].get(kind, 0) for stage in stages) for kind in kinds}

@@ -33,9 +33,7 @@ def look_closely(network: Network, batch: Batch, node_ids: tuple[str, ...]) -> d
         "population": population.name,
         "spike_steps": [np.flatnonzero(train).tolist() for train in spikes[:, sample].T],
         "neuron": neuron,
-        "potential": [
-            (int(m.potential[sample, 0, neuron]) + population.neuron.rest) / population.unit for m in first
-        ],
+        "potential": [(int(m.potential[sample, 0, neuron]) + population.neuron.rest) / population.unit for m in first],
         "threshold": [int(m.threshold[sample, 0, neuron]) / ONE / population.unit for m in first],
     }
     return {"nodes": len(batch.nodes), "spreads": spreads, "raster": raster}

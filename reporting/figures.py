@@ -47,9 +47,7 @@ def _label(axes: Axes, x: str, y: str) -> None:
     axes.set(xlabel=x, ylabel=y)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     if count := len(axes.get_legend_handles_labels()[0]):
-        axes.legend(
-            loc="lower left", bbox_to_anchor=(0, 1), ncols=min(count, 3), borderaxespad=0, columnspacing=1
-        )
+        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=min(count, 3), borderaxespad=0, columnspacing=1)
 
 
 def _curve(axes: Axes, training: Mapping[str, Any], key: str, title: str) -> None:
@@ -70,11 +68,7 @@ def _firing(axes: Axes, layers: Sequence[Mapping[str, Any]]) -> None:
 def _raster(axes: Axes, raster: Mapping[str, Any]) -> None:
     for neuron, steps in enumerate(raster["spike_steps"]):
         axes.plot(
-            steps,
-            [neuron] * len(steps),
-            "s",
-            markersize=2.2,
-            color=_ORANGE if neuron == raster["neuron"] else _BLUE,
+            steps, [neuron] * len(steps), "s", markersize=2.2, color=_ORANGE if neuron == raster["neuron"] else _BLUE
         )
     axes.set_xlim(-1, len(raster["threshold"]))
     axes.yaxis.set_major_locator(MaxNLocator(integer=True))

@@ -19,13 +19,6 @@ def render_page(details: Mapping[str, Any]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {
-        "n": "{:,.0f}".format,
-        "percent": percent,
-        "energy": energy_text,
-        "seconds": seconds_text,
-    }
+    environment.filters |= {"n": "{:,.0f}".format, "percent": percent, "energy": energy_text, "seconds": seconds_text}
     template = environment.get_template("report.html")
-    return template.render(
-        details, figures=draw_figures(details), tables=TABLES, saturated_rate=SATURATED_RATE
-    )
+    return template.render(details, figures=draw_figures(details), tables=TABLES, saturated_rate=SATURATED_RATE)

@@ -21,9 +21,7 @@ def prediction_table(ids: Sequence[str], logits: Array, classes: Sequence[str]) 
 
 
 def write_predictions(path: Path, table: pd.DataFrame) -> None:
-    texts = {
-        name: table[name].astype(object).str.replace(_FORMULA, "'", regex=True) for name in ("node", "class")
-    }
+    texts = {name: table[name].astype(object).str.replace(_FORMULA, "'", regex=True) for name in ("node", "class")}
     # Quoted, since a spreadsheet may also split at a semicolon or a tab.
     needs_quotes = any(text.str.contains(r"[;\t\r]").any() for text in texts.values())
     with storage.replacing(path) as scratch:

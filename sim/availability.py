@@ -32,9 +32,7 @@ class Installed(NamedTuple):
 
 def installed(python: str | None = None) -> Installed:
     try:
-        answer = subprocess.run(
-            [python or sys.executable, "-c", _PROBE], capture_output=True, timeout=60, check=True
-        )
+        answer = subprocess.run([python or sys.executable, "-c", _PROBE], capture_output=True, timeout=60, check=True)
         return Installed(*json.loads(answer.stdout.splitlines()[-1]))
     except (OSError, subprocess.SubprocessError, ValueError, IndexError, TypeError) as error:
         cause = getattr(error, "strerror", None) or "it is not a Python interpreter"

@@ -42,16 +42,12 @@ def open_backends(
 
     def create(stage: SpikingStage) -> LavaBackend:
         if name == "lava":
-            return LavaBackend(
-                stage, "spikeloom.sim.drivers:BatchedDriver", samples, _trees(stage, samples), python
-            )
+            return LavaBackend(stage, "spikeloom.sim.drivers:BatchedDriver", samples, _trees(stage, samples), python)
         circuit = lower(stage, fallback)
         synapses = sum(link.weights.nnz for link in circuit.links)
         most = min(_MOST_COPIES, max(_SYNAPSES_AT_ONCE // synapses, 1), _trees(stage, samples))
         width = circuit.lanes * even_share(math.ceil(samples / circuit.lanes), most)
-        return LavaBackend(
-            stage, "spikeloom.sim.drivers:StockDriver", samples, width, python, fallback=fallback
-        )
+        return LavaBackend(stage, "spikeloom.sim.drivers:StockDriver", samples, width, python, fallback=fallback)
 
     with supervised(network, create) as backends:
         yield dict(backends)

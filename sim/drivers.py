@@ -33,9 +33,7 @@ class Driver:
     def compile(self) -> Any:
         from lava.magma.core.run_configs import Loihi2SimCfg  # after spikeloom.conversion.lava
 
-        return self.stream.compile(
-            Loihi2SimCfg(select_tag="fixed_pt", exception_proc_model_map=self.stream.models)
-        )
+        return self.stream.compile(Loihi2SimCfg(select_tag="fixed_pt", exception_proc_model_map=self.stream.models))
 
     def run(self, inputs: Mapping[str, Array], samples: int) -> dict[str, Array]:
         raise NotImplementedError
@@ -53,9 +51,7 @@ class BatchedDriver(Driver):
 
     def run(self, inputs: Mapping[str, Array], samples: int) -> dict[str, Array]:
         steps, padding = self._stage.steps, ((0, 0), (0, self.width - samples), (0, 0), (0, 0))
-        spikes = self.stream.exchange(
-            {name: np.pad(x, padding).reshape(steps, -1) for name, x in inputs.items()}
-        )
+        spikes = self.stream.exchange({name: np.pad(x, padding).reshape(steps, -1) for name, x in inputs.items()})
         return {
             p.name: spikes[p.name].reshape(steps, self.width, p.slots, p.channels)[:, :samples]
             for p in self._stage.populations
@@ -68,9 +64,7 @@ class StockDriver(Driver):
     ) -> None:
         self.circuit, self._io_delay = lower(stage, fallback, io_delay), io_delay
         self.copies = width // self.circuit.lanes
-        super().__init__(
-            self.adapted(build_stock(self.circuit, self.copies)), self.circuit.cycle, samples, width
-        )
+        super().__init__(self.adapted(build_stock(self.circuit, self.copies)), self.circuit.cycle, samples, width)
 
     def adapted(self, graph: ProcessGraph) -> ProcessGraph:
         """On the CPU the host's ports connect directly."""

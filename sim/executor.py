@@ -33,10 +33,7 @@ def native_backends(network: Network, chip_rounding: bool = False) -> dict[Spiki
 
 
 def execute(
-    network: Network,
-    source: host.Source,
-    nodes: Array,
-    backends: Mapping[SpikingStage, Backend] | None = None,
+    network: Network, source: host.Source, nodes: Array, backends: Mapping[SpikingStage, Backend] | None = None
 ) -> Iterator[Batch]:
     """Stream `nodes` through the network, on the native engine unless `backends` names others."""
     backends = backends or native_backends(network)
@@ -74,9 +71,7 @@ def _batch_size(backends: Mapping[SpikingStage, Backend]) -> int:
     return max(_BATCH_BYTES // (2 * values * width), 1) * width
 
 
-def run_batch(
-    network: Network, source: host.Source, backends: Mapping[SpikingStage, Backend], nodes: Array
-) -> Batch:
+def run_batch(network: Network, source: host.Source, backends: Mapping[SpikingStage, Backend], nodes: Array) -> Batch:
     signals: dict[str, Array] = {}
     extents: dict[str, Extent] = {}
     for stage in network.stages:

@@ -9,7 +9,6 @@ from spikeloom.graphs.sampler import hop_starts, sample_trees
 from spikeloom.graphs.store import NEVER, TemporalGraph
 from spikeloom.sim.lanes import LANES, Lanes, convert, load_clipped, maximum, prefetch, store_clipped
 
-
 _CACHE_LINE, _TREES_AHEAD = 64, 4
 
 
@@ -22,10 +21,9 @@ class Source:
     """
 
     def __init__(self, graph: TemporalGraph, features: Array) -> None:
-        self.graph, self.features, self.is_live = graph, features, features.any(2)
-        self.arrival = np.minimum(
-            graph.first_step, np.where(self.is_live.any(0), self.is_live.argmax(0), NEVER)
-        )
+        self.graph, self.features = graph, features
+        self.is_live: Array = np.asarray(features.any(2))
+        self.arrival = np.minimum(graph.first_step, np.where(self.is_live.any(0), self.is_live.argmax(0), NEVER))
         _ = graph.neighbourhoods  # built here, or every thread would build its own
 
 
@@ -43,7 +41,8 @@ def sample(stage: TreeGather, graph: TemporalGraph, nodes: Array) -> Array:
 
 def gather(stage: TreeGather, source: Source, trees: Array) -> dict[str, Array]:
     """The int16 signals of a `TreeGather`."""
-    starts, names, outputs, layout = hop_starts(stage.fanouts), [], [], []
+    starts, outputs, layout = hop_starts(stage.fanouts), [], []
+    names: list[str] = []
     for hop in range(max(len(stage.fanouts), 1)):
         groups = [(starts[hop], 1), *([(starts[hop + 1], stage.fanouts[hop])] if stage.fanouts else [])]
         names += stage.signal_names(hop)[: len(groups)]
@@ -85,9 +84,7 @@ def _pool_features(
                     members = trees[step, tree, first + slot * group : first + (slot + 1) * group]
                     for at in range(0, out.shape[1], LANES):
                         pooled = (
-                            pool(features, snapshot, members, at, takes_max)
-                            if has_arrived
-                            else convert(0, np.int16)
+                            pool(features, snapshot, members, at, takes_max) if has_arrived else convert(0, np.int16)
                         )
                         store_clipped(out, (slot, at), pooled)
 

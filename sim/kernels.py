@@ -182,10 +182,7 @@ def _add_masked_sum(synapses: Synapses, scratch: Scratch, source: int, row: int)
     for at in range(0, scratch.currents.shape[1], LANES):
         total = convert(0, np.int32)
         for channel in active[:fired]:
-            value, weights = (
-                values[np.uint64(channel)],
-                convert(load(synapses.padded, (channel, at)), np.int32),
-            )
+            value, weights = (values[np.uint64(channel)], convert(load(synapses.padded, (channel, at)), np.int32))
             if not synapses.rounds_each_synapse:
                 total = total + weights * value
             elif synapses.is_graded:
@@ -203,9 +200,7 @@ def _round_away(products: Lanes, bits: int) -> Lanes:
 
 
 @subroutine
-def _fire(
-    bias: Array, neuron: Constants, scratch: Scratch, spikes: Array, step: int, first: int, rows: int
-) -> int:
+def _fire(bias: Array, neuron: Constants, scratch: Scratch, spikes: Array, step: int, first: int, rows: int) -> int:
     """`neuron.step` on the currents, which are left at zero."""
     # The simulator floors the decayed threshold where it is kept, and rounds it up where it is tested.
     kept_half, tested_up = (ONE // 2, ONE // 2) if neuron.chip_rounding else (0, ONE - 1)
@@ -217,16 +212,12 @@ def _fire(
             store(scratch.currents, (row, at), convert(0, np.int32))
             if neuron.leak:
                 leaked = load(scratch.carry, (row, at)) * neuron.leak
-                leaked = (
-                    _round_away(leaked, FRACTION_BITS) if neuron.chip_rounding else leaked >> FRACTION_BITS
-                )
+                leaked = _round_away(leaked, FRACTION_BITS) if neuron.chip_rounding else leaked >> FRACTION_BITS
                 potential = potential + leaked
             threshold = load(scratch.threshold, (row, at))
             fires = potential >= (threshold + tested_up) >> FRACTION_BITS
             decayed = ((threshold + kept_half) >> FRACTION_BITS) * neuron.decay
-            store(
-                scratch.threshold, (row, at), where(fires, decayed + (neuron.gain << FRACTION_BITS), decayed)
-            )
+            store(scratch.threshold, (row, at), where(fires, decayed + (neuron.gain << FRACTION_BITS), decayed))
             if neuron.leak:  # a potential above the 24-bit range has fired, so one clamp is enough
                 store(scratch.carry, (row, at), where(fires, 0, maximum(potential, neuron.floor)))
             store_clipped(spikes, (step, first + row, at), convert(fires, np.uint8))

@@ -19,14 +19,14 @@ LANES = 16
 Lanes: TypeAlias = Any
 
 
-class _Vector(types.Type):  # type: ignore[misc]
+class _Vector(types.Type):
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
         super().__init__(f"Lanes({dtype})")
 
 
 @register_model(_Vector)
-class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: _Vector) -> None:
         super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), LANES))
 
@@ -44,9 +44,7 @@ def call_llvm(builder: Any, name: str, result: Any, *operands: Any) -> Any:
 
 def address(context: Any, builder: Any, array_type: Any, array: Any, place: Any, kind: Any) -> Any:
     fields = context.make_array(array_type)(context, builder, array)
-    return builder.bitcast(
-        cgutils.get_item_pointer(context, builder, array_type, fields, place), kind.as_pointer()
-    )
+    return builder.bitcast(cgutils.get_item_pointer(context, builder, array_type, fields, place), kind.as_pointer())
 
 
 def _operands(context: Any, builder: Any, kinds: Any, values: Any, dtype: Any) -> list[Any]:
@@ -81,9 +79,7 @@ def _instruction(integer: str, real: str = "") -> Any:
 
 
 def _comparison(sign: str) -> Any:
-    return lambda builder, is_real, a, b: (builder.fcmp_ordered if is_real else builder.icmp_signed)(
-        sign, a, b
-    )
+    return lambda builder, is_real, a, b: (builder.fcmp_ordered if is_real else builder.icmp_signed)(sign, a, b)
 
 
 def _extreme(sign: str) -> Any:
@@ -172,9 +168,7 @@ def _access(array: Any, place: Any, stored: Any, whole: bool) -> Any:
         pointer = address(context, builder, array, arguments[0], index, kind)
         value = arguments[2] if stored else kind(None)
         slot = cgutils.alloca_once_value(builder, value)
-        width = builder.extract_value(
-            context.make_array(array)(context, builder, arguments[0]).shape, len(index) - 1
-        )
+        width = builder.extract_value(context.make_array(array)(context, builder, arguments[0]).shape, len(index) - 1)
         left = cgutils.intp_t(LANES) if whole else builder.sub(width, index[-1])
         with builder.if_else(builder.icmp_signed(">=", left, left.type(LANES)), likely=True) as (full, part):
             with full:
@@ -183,16 +177,12 @@ def _access(array: Any, place: Any, stored: Any, whole: bool) -> Any:
                 )
             with part:
                 numbers = ir.VectorType(cgutils.int32_t, LANES)(list(range(LANES)))
-                mask = builder.icmp_signed(
-                    "<", numbers, repeated(builder, builder.trunc(left, cgutils.int32_t))
-                )
+                mask = builder.icmp_signed("<", numbers, repeated(builder, builder.trunc(left, cgutils.int32_t)))
                 name, one = f"v{LANES}{kind.element.intrinsic_name}.p0", cgutils.int32_t(1)
                 if stored:
                     call_llvm(builder, f"llvm.masked.store.{name}", ir.VoidType(), value, pointer, one, mask)
                 else:
-                    builder.store(
-                        call_llvm(builder, f"llvm.masked.load.{name}", kind, pointer, one, mask, value), slot
-                    )
+                    builder.store(call_llvm(builder, f"llvm.masked.load.{name}", kind, pointer, one, mask, value), slot)
         return builder.load(slot)
 
     return (vector(array, indices, vector) if stored else vector(array, indices)), emit

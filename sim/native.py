@@ -62,9 +62,7 @@ class Native:
             signals[population.name] = Signal(_NO_VALUES, spikes)
             record.spikes[population.name] = spikes.reshape(steps, batch, population.slots, -1)
             low, high = min(scratch.lowest.tolist()), max(scratch.highest.tolist())
-            record.extents[population.name] = Extent(
-                max(low, -POTENTIAL_MAX), min(high, POTENTIAL_MAX), violations
-            )
+            record.extents[population.name] = Extent(max(low, -POTENTIAL_MAX), min(high, POTENTIAL_MAX), violations)
         return record
 
     def _synapses(self, population: Population, projection: Projection) -> Synapses:

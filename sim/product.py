@@ -90,9 +90,7 @@ def _integer_block(blocks: int) -> Any:
             wide = ir.VectorType(_INT32, 2 * LANES)
             products = builder.mul(builder.sext(left, wide), builder.sext(right, wide))
             halves = (_SUMS(list(range(start, 2 * LANES, 2))) for start in (0, 1))
-            return builder.add(
-                total, builder.add(*(builder.shuffle_vector(products, products, h) for h in halves))
-            )
+            return builder.add(total, builder.add(*(builder.shuffle_vector(products, products, h) for h in halves)))
 
         sums = code.sums([[_SUMS(None)] * blocks] * BLOCK_ROWS, code.size(2, 1), pair, weights, add_pairs)
         up, down = (repeated(builder, builder.trunc(amount, _INT32)) for amount in arguments[6:])
@@ -122,10 +120,7 @@ def _float_block(blocks: int) -> Any:
         columns = [builder.add(arguments[3], _INDEX(block * LANES)) for block in range(blocks)]
         targets = [[code.at(4, _FLOATS, row, column) for column in columns] for row in rows]
         sums = code.sums(
-            [
-                [builder.select(arguments[5], builder.load(t, align=4), _FLOATS(None)) for t in row]
-                for row in targets
-            ],
+            [[builder.select(arguments[5], builder.load(t, align=4), _FLOATS(None)) for t in row] for row in targets],
             code.size(0, 1),
             lambda row, term: repeated(builder, builder.load(code.at(0, ir.FloatType(), rows[row], term))),
             lambda block, term: builder.load(code.at(2, _FLOATS, term, columns[block]), align=4),
@@ -149,10 +144,7 @@ _wide_float_product, _narrow_float_product = _float_block(WIDE_BLOCKS), _float_b
 def multiply(left: Array, right: Array, out: Array) -> None:
     """`out = left @ right` in float32. The rows of `right` and `out` are whole blocks."""
     for first in range(0, len(right), _TERMS_IN_CACHE):
-        some_left, some_right = (
-            left[:, first : first + _TERMS_IN_CACHE],
-            right[first : first + _TERMS_IN_CACHE],
-        )
+        some_left, some_right = (left[:, first : first + _TERMS_IN_CACHE], right[first : first + _TERMS_IN_CACHE])
         column = 0
         while column < out.shape[1]:
             is_wide = column + WIDE_BLOCKS * LANES <= out.shape[1]

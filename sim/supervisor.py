@@ -40,20 +40,9 @@ class LavaBackend:
     """
 
     def __init__(
-        self,
-        stage: SpikingStage,
-        driver: str,
-        samples: int,
-        width: int,
-        python: str | None = None,
-        **options: Any,
+        self, stage: SpikingStage, driver: str, samples: int, width: int, python: str | None = None, **options: Any
     ) -> None:
-        self._stage, self._remaining, self.width, self._python = (
-            stage,
-            samples,
-            width,
-            python or sys.executable,
-        )
+        self._stage, self._remaining, self.width, self._python = (stage, samples, width, python or sys.executable)
         self._job = {"driver": driver, "samples": samples, "width": width, "options": options}
         self.measured: dict[str, Any] = {}
 
@@ -76,13 +65,9 @@ class LavaBackend:
         try:
             for first in range(0, inputs[stage.inputs[0].name].shape[1], self.width):
                 for signal_in in stage.inputs:
-                    values = inputs[signal_in.name][:, first : first + self.width].astype(
-                        np.int16, copy=False
-                    )
+                    values = inputs[signal_in.name][:, first : first + self.width].astype(np.int16, copy=False)
                     self._connection.send_bytes(values.tobytes())
-                parts.append(
-                    [np.frombuffer(self._connection.recv_bytes(), np.uint8) for _ in stage.populations]
-                )
+                parts.append([np.frombuffer(self._connection.recv_bytes(), np.uint8) for _ in stage.populations])
                 self._remaining -= values.shape[1]
             if not self._remaining:
                 self.measured = json.loads(self._connection.recv_bytes())
@@ -90,9 +75,7 @@ class LavaBackend:
             raise self._failure() from error
         return Record(
             {
-                p.name: np.concatenate(
-                    [part.reshape(stage.steps, -1, p.slots, p.channels) for part in spikes], 1
-                )
+                p.name: np.concatenate([part.reshape(stage.steps, -1, p.slots, p.channels) for part in spikes], 1)
                 for p, spikes in zip(stage.populations, zip(*parts, strict=True), strict=True)
             }
         )
@@ -104,11 +87,7 @@ class LavaBackend:
         job = self._job | {"stage": content, "packages": packages, "supervisor": os.getpid()}
         (self._folder / worker.JOB).write_text(json.dumps(job))
         # Lava's processes already fill the cores, and a forked thread pool can hang.
-        environment = os.environ | {
-            "TMPDIR": str(self._folder),
-            "OMP_NUM_THREADS": "1",
-            "OPENBLAS_NUM_THREADS": "1",
-        }
+        environment = os.environ | {"TMPDIR": str(self._folder), "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         self._connection, theirs = Pipe()
         try:
             with theirs, (self._folder / "log").open("wb") as log:
@@ -151,8 +130,8 @@ class LavaBackend:
 
 def _package_folder(name: str) -> str:
     specification = importlib.util.find_spec(name)
-    assert specification is not None and specification.origin
-    return str(Path(specification.origin).parent)
+    assert specification is not None
+    return str(Path(str(specification.origin)).parent)
 
 
 def _has_members(group: int) -> bool:

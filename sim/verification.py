@@ -24,9 +24,7 @@ class Difference:
     expected: int
 
     def __str__(self) -> str:
-        what = (
-            "is silent where the reference fires" if self.expected else "fires where the reference is silent"
-        )
+        what = "is silent where the reference fires" if self.expected else "fires where the reference is silent"
         return (
             f"node {self.node!r}, step {self.step}, layer {self.layer} ({self.population}), "
             f"slot {self.slot}, neuron {self.neuron} {what}"
@@ -79,13 +77,7 @@ class Comparison:
         population = populations[place]
         node, fired = self.ids[expected.nodes[sample]], expected.signals[population.name]
         return Difference(
-            node,
-            step,
-            population.layer,
-            population.name,
-            slot,
-            neuron,
-            int(fired[step, sample, slot, neuron]),
+            node, step, population.layer, population.name, slot, neuron, int(fired[step, sample, slot, neuron])
         )
 
 

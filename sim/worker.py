@@ -52,9 +52,7 @@ def _watch(folder: Path, supervisor: int) -> None:
                 _fail(folder, "BackendError", f"a Lava process raised an exception:\n{raised[1]}")
             if has_ended and not _is_stopping.is_set():
                 code = child.exitcode
-                how = (
-                    f"was killed by {signal.Signals(-code).name}" if code < 0 else f"ended with status {code}"
-                )
+                how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"ended with status {code}"
                 _fail(folder, "BackendError", f"a Lava process {how}")
 
 
@@ -66,16 +64,12 @@ def _serve(folder: Path, job: dict[str, Any], connection: Connection) -> None:
     with np.load(folder / ARRAYS) as arrays:
         stage = decode(job["stage"], arrays)
     module, name = job["driver"].split(":")
-    driver = getattr(importlib.import_module(module), name)(
-        stage, job["samples"], job["width"], **job["options"]
-    )
+    driver = getattr(importlib.import_module(module), name)(stage, job["samples"], job["width"], **job["options"])
     driver.start()
     for first in range(0, job["samples"], job["width"]):
         samples = min(job["width"], job["samples"] - first)
         inputs = {
-            s.name: np.frombuffer(connection.recv_bytes(), np.int16).reshape(
-                stage.steps, samples, s.slots, -1
-            )
+            s.name: np.frombuffer(connection.recv_bytes(), np.int16).reshape(stage.steps, samples, s.slots, -1)
             for s in stage.inputs
         }
         spikes = driver.run(inputs, samples)
@@ -100,9 +94,7 @@ def main() -> None:
     except SpikeloomError as error:
         _fail(folder, type(error).__name__, str(error))
     except ImportError as error:
-        _fail(
-            folder, "UnavailableError", f"{sys.executable} cannot run Lava: {error}; see `spikeloom doctor`"
-        )
+        _fail(folder, "UnavailableError", f"{sys.executable} cannot run Lava: {error}; see `spikeloom doctor`")
     except (EOFError, ConnectionError):  # the supervisor is gone, and the watcher will clear up
         threading.Event().wait()
     except Exception:

@@ -5,20 +5,12 @@ import numpy as np
 from spikeloom.base.settings import NeuronSettings
 from spikeloom.conversion.calibration import calibrate
 from spikeloom.conversion.checkpoint import IF_FLOOR, Checkpoint, FloatLayer, FloatNeuron
-from spikeloom.conversion.network import (
-    Input,
-    Network,
-    Population,
-    Projection,
-    Readout,
-    SpikingStage,
-    TreeGather,
-)
+from spikeloom.conversion.network import Input, Network, Population, Projection, Readout, SpikingStage, TreeGather
 from spikeloom.conversion.quantizer import quantize
 from spikeloom.graphs.store import edgeless_graph
 from spikeloom.sim.backends import open_backends
 from spikeloom.sim.executor import classify
-from spikeloom.sim.host import Source
+from spikeloom.sim.host import Source, gather, sample
 
 
 def random_source(seed=0, nodes=60, events=200, snapshots=6, dimensions=7, window=None, directed=False):
@@ -57,20 +49,21 @@ def tree_network(source, widths=(20, 6), fanouts=(3, 2), aggregator="mean", seed
     return quantize(calibrate(checkpoint, lambda network: classify(network, source, everyone)[1]))
 
 
+def tree_inputs(network, source, nodes):
+    tree = network.stages[0]
+    return gather(tree, source, sample(tree, source.graph, nodes))
+
+
 def direct_stage(neurons, steps, channels=8):
     """One population for each neuron, whose current is simply the input `x`."""
     identity, bias = (Projection("x", np.eye(channels, dtype=np.int8), 0),), np.zeros(channels, np.int32)
-    populations = (
-        Population(f"p{n}", 1, 1, neuron, bias, identity, 1024) for n, neuron in enumerate(neurons)
-    )
+    populations = (Population(f"p{n}", 1, 1, neuron, bias, identity, 1024) for n, neuron in enumerate(neurons))
     return SpikingStage(steps, (Input("x", 1, channels, 32_767),), tuple(populations))
 
 
 def as_network(stage):
     last = stage.populations[-1]
-    return Network(
-        (stage, Readout(last.name, np.ones((1, last.channels, 2), np.int8), np.zeros(2, np.int64), 1.0))
-    )
+    return Network((stage, Readout(last.name, np.ones((1, last.channels, 2), np.int8), np.zeros(2, np.int64), 1.0)))
 
 
 def run_stage(backend, stage, inputs, **options):

@@ -65,9 +65,7 @@ class FusedForward:
         fanouts, takes_max = operands.fanouts, operands.aggregator == "max"
         starts, inputs, seeds = hop_starts(fanouts), [], itertools.count(seed)
         for hop, fanout in enumerate(fanouts):
-            own, neighbours, place = gather_live(
-                self._source, trees, starts[hop], starts[hop + 1], fanout, takes_max
-            )
+            own, neighbours, place = gather_live(self._source, trees, starts[hop], starts[hop + 1], fanout, takes_max)
             inputs.append(Inputs(torch.from_numpy(own), torch.from_numpy(neighbours), place))
         for layer in operands.layers[:-1]:
             fired, pooled = [], []
@@ -75,9 +73,7 @@ class FusedForward:
                 # Only its parents read the outermost hop, so the kernel can sum it without storing it.
                 sums_here = hop == len(layer) - 1 and not takes_max
                 fired.append(
-                    run_population(
-                        inputs[hop], population, fanouts[hop - 1] if sums_here else 1, dropout, next(seeds)
-                    )
+                    run_population(inputs[hop], population, fanouts[hop - 1] if sums_here else 1, dropout, next(seeds))
                 )
                 if sums_here:
                     pooled.append(fired[-1])
@@ -89,15 +85,12 @@ class FusedForward:
         return run_population(inputs[0], last, 1, 0.0, 0)[:, :, : len(last.bias)]
 
 
-def run_population(
-    inputs: Inputs, population: PopulationOperands, group: int, dropout: float, seed: int
-) -> Tensor:
+def run_population(inputs: Inputs, population: PopulationOperands, group: int, dropout: float, seed: int) -> Tensor:
     """Spikes after dropout, summed over each `group` rows: `[rows / group, steps, channels]`."""
-    layout = kernels.Layout(
-        inputs.place, group, _dropout_pool(dropout, padded(len(population.bias))), np.uint64(seed)
-    )
+    layout = kernels.Layout(inputs.place, group, _dropout_pool(dropout, padded(len(population.bias))), np.uint64(seed))
     tensors = inputs.own, inputs.neighbours, population.own, population.neighbours, population.bias
-    spikes: Tensor = _Population.apply(*tensors, population.dynamics.leak, population.dynamics, layout)
+    dynamics = population.dynamics
+    spikes: Tensor = _Population.apply(*tensors, dynamics.leak, dynamics, layout)  # type: ignore[no-untyped-call]
     return spikes
 
 
@@ -146,9 +139,10 @@ class _Population(torch.autograd.Function):
         channels, (rows, steps) = padded(len(bias)), layout.place.shape
         inputs = own.detach().numpy(), neighbours.detach().numpy()
         weights = [_pad(w, channels, own.shape[1]) for w in (own_weights, neighbour_weights)]
-        currents = [_product(x, np.ascontiguousarray(w.T)) for x, w in zip(inputs, weights, strict=True)]
+        currents, spare = (_product(x, np.ascontiguousarray(w.T)) for x, w in zip(inputs, weights, strict=True))
         arguments = (
-            *currents,
+            currents,
+            spare,
             _pad(bias, channels),
             _constants(dynamics),
             layout,
@@ -167,7 +161,7 @@ class _Population(torch.autograd.Function):
             arguments[1],
             context.needs_input_grad,
         )
-        kernels.backward(*arguments, gradient.contiguous().numpy(), sums)
+        kernels.backward(*arguments, of_out=gradient.contiguous().numpy(), sums=sums)  # type: ignore[misc]
         of_inputs = (_product(of_currents, w) if needed[place] else None for place, w in enumerate(weights))
         of_weights = (_product(x.T, of_currents).T[:outputs, :width] for x in inputs)
         of_leak = np.array(sums[1].sum()) if needed[5] else None

@@ -14,9 +14,7 @@ def gather_live(
     """For the hop whose slots start at `first`: own features, pooled children, and `[rows, steps]` places."""
     place = np.empty((trees.shape[1] * (first_child - first), len(trees)), np.int32)
     own, pooled = np.empty((2, place.size, padded(source.features.shape[2])), np.float32)
-    count = _gather(
-        source.features, source.is_live, trees, first, first_child, fanout, takes_max, own, pooled, place
-    )
+    count = _gather(source.features, source.is_live, trees, first, first_child, fanout, takes_max, own, pooled, place)
     return own[:count], pooled[:count], place
 
 
@@ -49,10 +47,6 @@ def _gather(
             place[row, step] = count if live else -1
             for at in range(0, own.shape[1] if live else 0, LANES):
                 store(own, (count, at), convert(pool(features, snapshot, node, at, False), np.float32))
-                store(
-                    pooled,
-                    (count, at),
-                    convert(pool(features, snapshot, children, at, takes_max), np.float32),
-                )
+                store(pooled, (count, at), convert(pool(features, snapshot, children, at, takes_max), np.float32))
             count += live
     return count

@@ -98,9 +98,7 @@ def backward(
         whose = _SILENT if row < 0 else _SLOT
         for step in range(quiet, of_out.shape[1]):
             for at in range(0, len(bias), LANES):
-                store(
-                    history.slope, (whose, step, at), _slope(load(history.margin, (whose, step, at)), neuron)
-                )
+                store(history.slope, (whose, step, at), _slope(load(history.margin, (whose, step, at)), neuron))
         if row >= 0:
             _backward_row(of_out, neuron, layout, row, quiet, history, of_currents, sums)
 
@@ -117,9 +115,7 @@ def _mask_start(layout: Layout, row: int, step: int, channels: int) -> int:
 
 
 @subroutine
-def _replay(
-    currents: Array, bias: Array, neuron: Constants, places: Array, row: int, history: History
-) -> int:
+def _replay(currents: Array, bias: Array, neuron: Constants, places: Array, row: int, history: History) -> int:
     """Run a slot from its first input on, and return that step. Row -1 is the silent slot."""
     quiet, whose, before = 0, _SILENT if row < 0 else _SLOT, _SILENT
     while row >= 0 and quiet < places.shape[1] and places[row, quiet] < 0:
@@ -129,9 +125,7 @@ def _replay(
         for at in range(0, len(bias), LANES):
             potential = load(currents, (place, at)) if place >= 0 else load(bias, (at,))
             if neuron.has_memory:
-                potential = potential + _round_down(
-                    neuron.leak * load(history.carry, (before, step, at)), neuron
-                )
+                potential = potential + _round_down(neuron.leak * load(history.carry, (before, step, at)), neuron)
             threshold = load(history.threshold, (before, step, at))
             margin = potential + neuron.rest - threshold
             fires, decayed = margin >= neuron.firing_margin, neuron.decay * _round_down(threshold, neuron)
@@ -163,17 +157,11 @@ def _backward_row(
         mask, place = _mask_start(layout, row, step, channels), layout.place[row, step]
         whose = _SILENT if step < quiet else _SLOT
         for at in range(0, channels, LANES):
-            of_threshold, slope = (
-                load(history.threshold, (*spare, at)),
-                load(history.slope, (whose, step, at)),
-            )
+            of_threshold, slope = (load(history.threshold, (*spare, at)), load(history.slope, (whose, step, at)))
             from_above = load(of_out, (group, step, at)) * load(layout.dropout_pool, (mask + at,))
             of_spike = from_above + neuron.gain * of_threshold
             if neuron.has_memory:
-                of_next, potential = (
-                    load(history.carry, (*spare, at)),
-                    load(history.potential, (whose, step, at)),
-                )
+                of_next, potential = (load(history.carry, (*spare, at)), load(history.potential, (whose, step, at)))
                 fires = load(history.margin, (whose, step, at)) >= neuron.firing_margin
                 kept, of_carry = maximum(potential, neuron.floor), neuron.leak * of_next
                 store(sums, (1, at), load(sums, (1, at)) + where(fires, 0, of_next * kept))

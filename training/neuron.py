@@ -62,9 +62,7 @@ def step(dynamics: Dynamics, state: State, current: Tensor) -> tuple[Tensor, Sta
     carry     = 0 if spike else max(v, floor)
     threshold = decay · threshold + gain · spike
     """
-    potential = (
-        current if dynamics.leak is None else current + dynamics.round_down(dynamics.leak * state.carry)
-    )
+    potential = current if dynamics.leak is None else current + dynamics.round_down(dynamics.leak * state.carry)
     margin = (potential + dynamics.rest if dynamics.rest else potential) - state.threshold
     if dynamics.unit is not None:
         margin = margin / dynamics.unit
@@ -72,9 +70,7 @@ def step(dynamics: Dynamics, state: State, current: Tensor) -> tuple[Tensor, Sta
     threshold = torch.add(dynamics.decay * dynamics.round_down(state.threshold), spikes, alpha=dynamics.gain)
     if dynamics.leak is None:
         return spikes, State(0.0, threshold)
-    kept = (
-        potential if dynamics.floor is None else potential.where(potential >= dynamics.floor, dynamics.floor)
-    )
+    kept = potential if dynamics.floor is None else potential.where(potential >= dynamics.floor, dynamics.floor)
     return spikes, State(kept * (1 - spikes), threshold)
 
 

@@ -63,13 +63,10 @@ def operands_of(model: SpikeNet, quantized: bool) -> Operands:
             hops.append(_quantized(smooth, integers[population_name(depth, hop)]) if network else smooth)
         layers.append(hops)
     weights, bias = model.readout_weights(), model.readout.bias
-    readout = (weights, bias)
+    readout: tuple[Tensor, Tensor] = weights, bias
     if network:
         scale = network.readout.scale
-        readout = (
-            _exactly(weights, network.readout.weights * scale),
-            _exactly(bias, network.readout.bias * scale),
-        )
+        readout = (_exactly(weights, network.readout.weights * scale), _exactly(bias, network.readout.bias * scale))
     return Operands(model.tree.fanouts, checkpoint.aggregator, layers, *readout)
 
 

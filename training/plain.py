@@ -27,9 +27,7 @@ class PlainForward:
         for step, nodes in enumerate(torch.from_numpy(trees).to(self._features.device)):
             table = self._features[min(step, len(self._features) - 1)]
             # hidden[hop] is [batch · slots of that hop, channels]
-            hidden = [
-                table.index_select(0, hop.flatten()).float() for hop in nodes.tensor_split(starts[1:-1], 1)
-            ]
+            hidden = [table.index_select(0, hop.flatten()).float() for hop in nodes.tensor_split(starts[1:-1], 1)]
             for depth, layer in enumerate(operands.layers):
                 fired = []
                 for hop, population in enumerate(layer):

@@ -36,9 +36,7 @@ def save_state(path: Path, model: SpikeNet, optimiser: torch.optim.Optimizer, hi
     groups = {"model": snapshot(model), "best": history.best}
     for place, moments in optimiser.state_dict()["state"].items():
         groups[str(place)] = {name: as_array(moment) for name, moment in moments.items()}
-    arrays = {
-        f"{group}/{name}": array for group, members in groups.items() for name, array in members.items()
-    }
+    arrays = {f"{group}/{name}": array for group, members in groups.items() for name, array in members.items()}
     storage.save(path, "training state", {"epochs": history.epochs, "best_epoch": history.best_epoch}, arrays)
 
 
@@ -50,8 +48,6 @@ def load_state(path: Path, model: SpikeNet, optimiser: torch.optim.Optimizer) ->
         groups.setdefault(group, {})[name] = array
     _restore(model, groups.pop("model"))
     best = groups.pop("best")
-    moments = {
-        int(place): {name: torch.tensor(a) for name, a in group.items()} for place, group in groups.items()
-    }
+    moments = {int(place): {name: torch.tensor(a) for name, a in group.items()} for place, group in groups.items()}
     optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})
     return History(stored.content["epochs"], stored.content["best_epoch"], best)

@@ -42,9 +42,7 @@ class Layer(nn.Module):
 
 
 class SpikeNet(nn.Module):
-    def __init__(
-        self, settings: ModelSettings, in_channels: int, classes: int, steps: int, seed: int
-    ) -> None:
+    def __init__(self, settings: ModelSettings, in_channels: int, classes: int, steps: int, seed: int) -> None:
         super().__init__()
         self.settings = settings
         self.tree = TreeGather(
@@ -72,9 +70,7 @@ class SpikeNet(nn.Module):
 
     def checkpoint(self) -> Checkpoint:
         layers = tuple(
-            FloatLayer(
-                tuple(map(as_array, layer.weights())), as_array(layer.bias()), layer.neurons.constants(), unit
-            )
+            FloatLayer(tuple(map(as_array, layer.weights())), as_array(layer.bias()), layer.neurons.constants(), unit)
             for layer, unit in zip(self.layers, self.units, strict=True)
         )
         readout = as_array(self.readout_weights()), as_array(self.readout.bias)

@@ -20,12 +20,11 @@ Linear = nn.Linear
 _SHAPE = "a stack is pairs of Linear and Neurons, and may end in one more Linear"
 
 
-def stack_checkpoint(
-    model: nn.Module, shape: tuple[int, ...], input_unit: float, graded_input: bool
-) -> Checkpoint:
+def stack_checkpoint(model: nn.Module, shape: tuple[int, ...], input_unit: float, graded_input: bool) -> Checkpoint:
     """For samples of `shape`. A last Linear reads out, summed over steps; without one, spikes are counted."""
     modules, (steps, _, channels), layers = list(_layers(model, "model")), shape, []
-    weights = bias = np.zeros(0, np.float32)
+    weights: Array = np.zeros(0)
+    bias: Array = np.zeros(0)
     for place, (name, module) in enumerate(modules):
         if isinstance(module, Neurons) != bool(place % 2):
             raise InputError(f"{name} ({type(module).__name__}) is out of place; {_SHAPE}")
@@ -46,9 +45,7 @@ def stack_checkpoint(
     if len(modules) % 2 == 0:
         weights, bias = np.eye(channels, dtype=np.float32), np.zeros(channels, np.float32)
     tree = TreeGather(steps, (), 1.0, False, 0, False)
-    return Checkpoint(
-        tree, "sum", input_unit, graded_input, tuple(layers), weights.T[None].copy(), bias * steps
-    )
+    return Checkpoint(tree, "sum", input_unit, graded_input, tuple(layers), weights.T[None].copy(), bias * steps)
 
 
 @torch.no_grad()
@@ -62,9 +59,7 @@ def stack_predictions(model: nn.Module, samples: Array) -> Array:
 def _layers(module: nn.Module, name: str) -> Iterator[tuple[str, nn.Linear | Neurons]]:
     """Exact types only, since a subclass may compute anything. Dropout does nothing outside training."""
     if getattr(module, "_forward_hooks", None) or getattr(module, "_forward_pre_hooks", None):
-        raise InputError(
-            f"{name} has a forward hook, which cannot be converted; after pruning, call prune.remove"
-        )
+        raise InputError(f"{name} has a forward hook, which cannot be converted; after pruning, call prune.remove")
     if type(module) is nn.Sequential:
         for place, child in enumerate(module):
             yield from _layers(child, f"{name}[{place}]")

@@ -45,5 +45,5 @@ class _Fire(torch.autograd.Function):
 
 def fire(margin: Tensor, strict: bool, surrogate: str, alpha: float) -> Tensor:
     """1 where `margin`, the potential less the threshold, reaches zero."""
-    spikes: Tensor = _Fire.apply(margin, strict, surrogate, alpha)
+    spikes: Tensor = _Fire.apply(margin, strict, surrogate, alpha)  # type: ignore[no-untyped-call]
     return spikes

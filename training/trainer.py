@@ -133,7 +133,9 @@ class Trainer:
         parts = _divide(batch, self._forward.nodes_at_once)
         losses, gradients = zip(*self._forward.map(differentiate, parts), strict=True)
         self.optimiser.zero_grad()
-        torch.autograd.backward(shared, [sum(terms) / len(batch) for terms in zip(*gradients, strict=True)])
+        torch.autograd.backward(
+            shared, [torch.stack(terms).sum(0) / len(batch) for terms in zip(*gradients, strict=True)]
+        )
         self.optimiser.step()
         return float(sum(losses))
 

@@ -20,9 +20,7 @@ def _hashable_encoder(cls: Any = None, **options: Any) -> Any:
 # Lava sets the start method on import, which raises if anything has used multiprocessing before.
 with (
     mock.patch.object(dataclasses, "dataclass", _hashable_encoder),
-    mock.patch.object(
-        multiprocessing, "set_start_method", partial(multiprocessing.set_start_method, force=True)
-    ),
+    mock.patch.object(multiprocessing, "set_start_method", partial(multiprocessing.set_start_method, force=True)),
 ):
     importlib.import_module("lava.magma.compiler.compiler")
     importlib.import_module("lava.magma.runtime.runtime")

@@ -38,14 +38,10 @@ def build_batched(stage: SpikingStage, batch: int) -> ProcessGraph:
 
 
 class BatchedProjection(AbstractProcess):
-    def __init__(
-        self, stage: SpikingStage, population: Population, projection: Projection, batch: int
-    ) -> None:
+    def __init__(self, stage: SpikingStage, population: Population, projection: Projection, batch: int) -> None:
         exact = np.float32 if stage.largest_sum(population, projection) < _EXACT_IN_FLOAT32 else np.float64
         fan_in, rows = stage.fan_in(population, projection), batch * population.slots
-        super().__init__(
-            weights=projection.weights.T.astype(exact), exponent=projection.exponent, fan_in=fan_in
-        )
+        super().__init__(weights=projection.weights.T.astype(exact), exponent=projection.exponent, fan_in=fan_in)
         self.s_in = InPort(shape=(rows * fan_in * projection.weights.shape[1],))
         self.a_out = OutPort(shape=(rows * population.channels,))
 
@@ -80,9 +76,7 @@ class BatchedNeuronsModel(PyLoihiProcessModel):
 
     def run_spk(self) -> None:
         population = self.proc_params["population"]
-        current = (
-            self.a_in.recv().astype(np.int32, copy=False).reshape(-1, population.channels) + population.bias
-        )
+        current = self.a_in.recv().astype(np.int32, copy=False).reshape(-1, population.channels) + population.bias
         if (self.time_step - 1) % self.proc_params["steps"] == 0:
             self._state = neuron.initial_state(population.neuron, current.shape)
         spikes, _, self._state = neuron.step(population.neuron, self._state, current)

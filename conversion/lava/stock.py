@@ -34,9 +34,7 @@ def _neurons(group: Group, copies: int, cycle: int) -> Any:
     dynamics = {"du": _DECAY_UNIT - 1 - group.decay * (_DECAY_UNIT // ONE), "dv": _DECAY_UNIT, "vth": 0}
     if group.kind == "comparator":
         return LIF(shape=shape, **dynamics)
-    return LIFReset(
-        shape=shape, reset_interval=cycle, reset_offset=(group.first_tick + 1) % cycle, **dynamics
-    )
+    return LIFReset(shape=shape, reset_interval=cycle, reset_offset=(group.first_tick + 1) % cycle, **dynamics)
 
 
 def _synapses(link: Link, copies: int) -> Any:

@@ -45,12 +45,8 @@ class Stream:
     """Attaches to a graph's inputs and outputs. `models` goes in the run configuration."""
 
     def __init__(self, graph: ProcessGraph) -> None:
-        self._injectors = {
-            name: Injector(ports[0].shape, _TICKS_IN_FLIGHT) for name, ports in graph.inputs.items()
-        }
-        self._extractors = {
-            name: Extractor(port.shape, _TICKS_IN_FLIGHT) for name, port in graph.outputs.items()
-        }
+        self._injectors = {name: Injector(ports[0].shape, _TICKS_IN_FLIGHT) for name, ports in graph.inputs.items()}
+        self._extractors = {name: Extractor(port.shape, _TICKS_IN_FLIGHT) for name, port in graph.outputs.items()}
         self.models = dict(graph.models)
         for name, injector in self._injectors.items():
             injector.out_port.connect(graph.inputs[name])

@@ -15,11 +15,7 @@ def _role(*tiers: str, endings: Sequence[str] = ("",)) -> Role:
 
 
 _ID_ENDINGS = ("", "id", "node", "nodeid", "name")
-SOURCE = _role(
-    "source src from",
-    "sender origin citing head node1 nodea id1 user1 u user",
-    endings=_ID_ENDINGS,
-)
+SOURCE = _role("source src from", "sender origin citing head node1 nodea id1 user1 u user", endings=_ID_ENDINGS)
 TARGET = _role(
     "target tgt trg dst dest destination to",
     "receiver recipient cited tail node2 nodeb id2 user2 v i item",
@@ -90,7 +86,4 @@ def list_columns(table: Table) -> str:
 def header_roles(chosen: Sequence[str] | None, *usual: Role) -> list[Role]:
     """The names by which to know a header: the usual ones, and any that the user gave."""
     named = [name_key(name) for name in chosen or () if not name.isdecimal()]
-    return [
-        *usual,
-        *((frozenset([key]),) for key in named if not any(matches([key], role) for role in usual)),
-    ]
+    return [*usual, *((frozenset([key]),) for key in named if not any(matches([key], role) for role in usual))]

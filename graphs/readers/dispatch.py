@@ -130,9 +130,7 @@ def _read_features(
 ) -> NodeFeatures | None:
     if settings.features == "diffusion" or (isinstance(argument, str) and argument == "diffusion"):
         return None
-    value, origin = _first_given(
-        argument, settings.features, source.features, "features", source.events.origin
-    )
+    value, origin = _first_given(argument, settings.features, source.features, "features", source.events.origin)
     if value is None:
         return None
     if not isinstance(value, Path):

@@ -44,13 +44,9 @@ def read_events(table: Table, settings: DataSettings, findings: Findings) -> Eve
         table = _join_date_and_clock(table, keep_clock=True)
     else:
         raise InputError(f"{table.origin}: --columns takes SOURCE,TARGET or SOURCE,TARGET,TIME")
-    roles = [
-        f"{role} is {table.title(n)}" for role, n in zip(("source", "target", "time"), used, strict=False)
-    ]
+    roles = [f"{role} is {table.title(n)}" for role, n in zip(("source", "target", "time"), used, strict=False)]
     unused = [table.title(column) for column in range(len(table.columns)) if column not in used]
-    findings.notes.append(
-        f"{table.origin}: {', '.join(roles)}" + f"; unused: {', '.join(unused)}" * bool(unused)
-    )
+    findings.notes.append(f"{table.origin}: {', '.join(roles)}" + f"; unused: {', '.join(unused)}" * bool(unused))
 
     ends = [table.columns[column] for column in used[:2]]
     if ends[0].dtype != ends[1].dtype:
@@ -102,9 +98,7 @@ def _find_columns(table: Table, findings: Findings) -> list[int]:
     named = source is not None and target is not None
     unknown = [source, target].count(None)
     if len(free) < unknown or (table.names and not named and len(free) > unknown + (time is None)):
-        raise InputError(
-            f"{table.origin}: cannot tell the source and target; {columns.list_columns(table)}; {_ADVICE}"
-        )
+        raise InputError(f"{table.origin}: cannot tell the source and target; {columns.list_columns(table)}; {_ADVICE}")
     ends = [free.pop(0) if end is None else end for end in (source, target)]
     if time is not None:
         return [*ends, time]

@@ -29,9 +29,7 @@ def load_array(path: Path) -> Array:
         raise InputError(f"{path}: not a whole .npy array of numbers: {error}") from None
 
 
-def array_features(
-    array: Any, origin: str, ids: Array, row_ids: Array | None, findings: Findings
-) -> NodeFeatures:
+def array_features(array: Any, origin: str, ids: Array, row_ids: Array | None, findings: Findings) -> NodeFeatures:
     """Row i belongs to `row_ids[i]`, or to the id "i"."""
     if sparse.issparse(array):
         _check_memory(origin, array.shape)

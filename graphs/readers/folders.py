@@ -66,9 +66,7 @@ def _find(folder: Path, *stems: str, arrays: bool = False) -> Path | None:
     """The one file with the first of these names that any file has."""
     suffixes = _TABLE_SUFFIXES + (".npy",) * arrays
     try:
-        files = [
-            path for path in folder.iterdir() if path.name.lower().removesuffix(".gz").endswith(suffixes)
-        ]
+        files = [path for path in folder.iterdir() if path.name.lower().removesuffix(".gz").endswith(suffixes)]
     except OSError as error:
         raise unreadable(folder, error) from None
     for stem in stems:

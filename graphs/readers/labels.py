@@ -90,9 +90,7 @@ def _class_names(spellings: list[str], sizes: Array, origin: str, findings: Find
     kept |= {"-"} if "+" in real else set()
     markers = sorted(name for name in spellings if name and name.casefold() in _NO_LABEL and name not in kept)
     if markers:
-        findings.warnings.append(
-            f"{origin}: {examples(markers)} is read as no label; rename it if it is a class"
-        )
+        findings.warnings.append(f"{origin}: {examples(markers)} is read as no label; rename it if it is a class")
     blanked = dict.fromkeys(markers, "")
     names = [blanked.get(name, name) for name in spellings]
     if all(re.fullmatch(r"(-?\d+([.,]0)?)?", name) for name in names):

@@ -39,9 +39,7 @@ def read_archive(path: Path) -> Source:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             events = matrix_events(_stored_matrix(archive, "adj"), str(path))
-            features = (
-                _stored_matrix(archive, "attr") if "attr_data" in archive else archive.get("attr_matrix")
-            )
+            features = _stored_matrix(archive, "attr") if "attr_data" in archive else archive.get("attr_matrix")
             labels = archive.get("labels")
             parts = [archive.get(f"{part}_idx") for part in ("train", "val", "test")]
     except OSError as error:
@@ -57,12 +55,7 @@ def read_geometric(data: Any, settings: DataSettings, findings: Findings) -> Sou
     origin = f"the {type(data).__name__} object"
     per_event = hasattr(data, "src")
     ends = [as_array(end) for end in ((data.src, data.dst) if per_event else data.edge_index)]
-    if (
-        len(ends) != 2
-        or ends[0].ndim != 1
-        or ends[0].shape != ends[1].shape
-        or ends[0].dtype.kind not in "iu"
-    ):
+    if len(ends) != 2 or ends[0].ndim != 1 or ends[0].shape != ends[1].shape or ends[0].dtype.kind not in "iu":
         raise InputError(f"{origin}: edges must be integers of shape [2, edges]")
     source, target = ends
     if not len(source):

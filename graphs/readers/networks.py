@@ -32,9 +32,7 @@ def read_network(graph: Any, settings: DataSettings, findings: Findings) -> Sour
     attributes = frame_table(pd.DataFrame([edge[2] for edge in edges]), _ORIGIN)
     attributes = Table(_ORIGIN, attributes.names, attributes.columns, lambda row: f"edge {edges[row][:2]}")
     time = _attribute(attributes, columns.TIME, settings.columns and settings.columns[2:], "--columns")
-    times = (
-        untimed(len(edges)) if time is None else parse_times(attributes, time, settings.date_order, findings)
-    )
+    times = untimed(len(edges)) if time is None else parse_times(attributes, time, settings.date_order, findings)
 
     nodes = frame_table(pd.DataFrame([values for _, values in graph.nodes(data=True)], dtype=object), _ORIGIN)
     chosen = None if settings.labels else settings.label_columns and settings.label_columns[1:]

@@ -73,9 +73,7 @@ def _has_decimal_comma(table: Table, spelled: dict[int, tuple[Array, pd.Series]]
         comma = numeric & texts.str.fullmatch(_COMMA_STYLE)
         only_point += int((point & ~comma).sum())
         only_comma += int((comma & ~point).sum())
-        doubtful = (point & comma & texts.str.contains("[,.]" if table.semicolons else ",")).to_numpy(
-            dtype=bool
-        )[codes]
+        doubtful = (point & comma & texts.str.contains("[,.]" if table.semicolons else ",")).to_numpy(dtype=bool)[codes]
         if either is None and doubtful.any():
             either = int(doubtful.argmax()), texts[codes[doubtful.argmax()]]
     if either and not only_point and not only_comma:

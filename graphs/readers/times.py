@@ -82,10 +82,7 @@ def _parse_numeric(table: Table, column: int, findings: Findings) -> Times:
         if (days != _MISSING).all():
             findings.notes.append(f"{table.origin}: times such as {values.min()} are read as yyyymmdd dates")
             return Times(days[codes], "date")
-    if (
-        re.search("date|stamp", table.title(column).lower())
-        and 20_000 < values.min() <= values.max() < 60_000
-    ):
+    if re.search("date|stamp", table.title(column).lower()) and 20_000 < values.min() <= values.max() < 60_000:
         serials = f"{table.origin}: times such as {values.min()} look like a spreadsheet's day numbers"
         if "date" in table.title(column).lower():
             findings.notes.append(f"{serials}, and are read as dates")
@@ -110,8 +107,7 @@ def _parse_dates(table: Table, column: int, order: DateOrder | None) -> Times:
     codes, texts = distinct_text(cells)
     clock_texts = [sys.intern(found[0]) if found else "" for found in map(_CLOCK.search, texts)]
     day_texts = [
-        sys.intern(text.replace(clock, " ", bool(clock)))
-        for text, clock in zip(texts, clock_texts, strict=True)
+        sys.intern(text.replace(clock, " ", bool(clock))) for text, clock in zip(texts, clock_texts, strict=True)
     ]
     day_codes, days = pd.factorize(np.array(day_texts, dtype=object))
     clock_codes, clocks = pd.factorize(np.array(clock_texts, dtype=object))

@@ -14,6 +14,7 @@ MAX_SNAPSHOTS = 1_024
 MAX_TREE_SLOTS = 4_096
 MAX_WIDTH = 4_096
 MAX_FANOUT = 256  # so that a sum of int8 features fits 16 bits
+RATIOS = {"train_ratio", "validation_ratio"}
 
 
 def _lower(value: Any) -> Any:
@@ -102,18 +103,14 @@ class DataSettings(_Section):
     snapshot_by: Annotated[Literal["events", "time"], _AnyCase] = Field(
         "events", description="What a count of snapshots divides equally: events or time."
     )
-    window: int | None = Field(
-        None, ge=1, description="Snapshots that an edge lasts. Default: edges never disappear."
-    )
+    window: int | None = Field(None, ge=1, description="Snapshots that an edge lasts. Default: edges never disappear.")
     directed: bool = Field(False, description="A node's neighbours are only the targets of its own edges.")
 
 
 class NeuronSettings(_Section):
     """The neuron of a layer, and the surrogate that stands in for its derivative."""
 
-    neuron: Annotated[NeuronKind, _AnyCase] = Field(
-        "lif", description="lif, plif (learnable tau) or if (no leak)."
-    )
+    neuron: Annotated[NeuronKind, _AnyCase] = Field("lif", description="lif, plif (learnable tau) or if (no leak).")
     tau: float = Field(1.0, ge=1, le=256, description="Membrane time constant, in steps.")
     v_reset: float = Field(0.0, ge=-2, le=2, description="Potential at rest and after a spike.")
     threshold: float = Field(1.0, gt=0, le=16, description="Threshold at the first step.")
@@ -153,16 +150,13 @@ class ModelSettings(NeuronSettings):
         "add", description="A node and its neighbours: add, concat, or shared (one matrix for both)."
     )
     pooling: Annotated[Pooling, _AnyCase] = Field("linear", description="Over steps: linear, sum or mean.")
-    static_steps: int = Field(
-        8, ge=1, le=MAX_SNAPSHOTS, description="Times that a graph of one snapshot is resampled."
-    )
+    static_steps: int = Field(8, ge=1, le=MAX_SNAPSHOTS, description="Times that a graph of one snapshot is resampled.")
 
     @model_validator(mode="after")
     def _check_tree(self) -> Self:
         if len(self.widths) != len(self.fanouts):
             raise ValueError(
-                f"widths names {len(self.widths)} layers and fanouts {len(self.fanouts)} hops; "
-                "each layer needs one hop"
+                f"widths names {len(self.widths)} layers and fanouts {len(self.fanouts)} hops; each layer needs one hop"
             )
         if max(self.fanouts) > MAX_FANOUT:
             raise ValueError(f"a fanout of {max(self.fanouts):,} is above the limit {MAX_FANOUT}")
@@ -190,6 +184,11 @@ class TrainingSettings(_Section):
     float_only: bool = Field(False, description="Train and validate without quantization.")
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds the split, the weights and the sampler.")
     device: Annotated[str, _AnyCase] = Field("cpu", description="PyTorch device; cpu has the fused kernels.")
+
+    @property
+    def sets_ratio(self) -> bool:
+        """If so, a split is drawn even where the data has its own."""
+        return bool(RATIOS & self.model_fields_set)
 
     @model_validator(mode="after")
     def _check_split(self) -> Self:

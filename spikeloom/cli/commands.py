@@ -16,15 +16,11 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-Data = Annotated[
-    str, typer.Argument(metavar="DATA", help="An edge table, a folder that holds one, or a .npz file.")
-]
+Data = Annotated[str, typer.Argument(metavar="DATA", help="An edge table, a folder that holds one, or a .npz file.")]
 Run = Annotated[str, typer.Argument(metavar="RUN", help="The folder that --out named.")]
 Out = Annotated[str, typer.Option("--out", metavar="RUN", help="The folder to write the run to.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the summary as one JSON object.")]
-Config = Annotated[
-    str | None, typer.Option(metavar="FILE", help="A TOML file of options; flags override it.")
-]
+Config = Annotated[str | None, typer.Option(metavar="FILE", help="A TOML file of options; flags override it.")]
 Resume = Annotated[bool, typer.Option("--resume", help="Go on after an interruption.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what --out holds.")]
 Nodes = Annotated[
@@ -108,16 +104,12 @@ def train(
     **options: Any,
 ) -> None:
     """Train a network."""
-    conclude(
-        json, lambda: spikeloom.train(data, out, config=config, resume=resume, overwrite=overwrite, **options)
-    )
+    conclude(json, lambda: spikeloom.train(data, out, config=config, resume=resume, overwrite=overwrite, **options))
 
 
 @app.command()
 def convert(
-    run: Run,
-    nir: Annotated[str | None, _text("Also export NIR to this file.", "FILE")] = None,
-    json: Json = False,
+    run: Run, nir: Annotated[str | None, _text("Also export NIR to this file.", "FILE")] = None, json: Json = False
 ) -> None:
     """Write the integer network."""
     conclude(json, lambda: spikeloom.convert(run, nir=nir))
@@ -138,9 +130,7 @@ def simulate(
 @app.command()
 def verify(
     run: Run,
-    backend: Annotated[
-        str | None, _text("native, lava or lava-stock. Default: each that is installed.")
-    ] = None,
+    backend: Annotated[str | None, _text("native, lava or lava-stock. Default: each that is installed.")] = None,
     nodes: Nodes = None,
     lava_python: LavaPython = None,
     json: Json = False,
@@ -156,9 +146,7 @@ def deploy(
         bool, typer.Option("--dry-run", help="Check the fit and run the chip's graph on the CPU.")
     ] = False,
     nodes: Nodes = None,
-    fallback: Annotated[
-        bool, typer.Option("--fallback", help="Use LIFReset, not GradedReluVec. Not exact.")
-    ] = False,
+    fallback: Annotated[bool, typer.Option("--fallback", help="Use LIFReset, not GradedReluVec. Not exact.")] = False,
     limit: Annotated[
         list[str] | None, _text("Override a chip limit, as in cores=120. May be repeated.", "NAME=N")
     ] = None,
@@ -199,9 +187,7 @@ def predict(
     run: Run,
     data: Data,
     out: Annotated[str, _text("The CSV file to write.", "FILE")],
-    embeddings: Annotated[
-        str | None, _text("Also write bit-packed spikes to this .npy file.", "FILE")
-    ] = None,
+    embeddings: Annotated[str | None, _text("Also write bit-packed spikes to this .npy file.", "FILE")] = None,
     features: Annotated[str | None, _text("Features of new nodes, if the run used your own.", "FILE")] = None,
     columns: Annotated[str | None, _text("SOURCE,TARGET,TIME. Default: the run's.", "NAMES")] = None,
     date_order: Annotated[str | None, _text("dmy or mdy. Default: the run's.", "ORDER")] = None,

@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator
 from typing import Annotated, Any, TypeVar
 
 import typer
+from pydantic import BaseModel
 
 from spikeloom.base.settings import DataSettings, ModelSettings, TrainingSettings
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
 
-SECTIONS = {"Data": DataSettings, "Model": ModelSettings, "Training": TrainingSettings}
+_SECTIONS: dict[str, type[BaseModel]] = {"Data": DataSettings, "Model": ModelSettings, "Training": TrainingSettings}
 
 
 def with_settings(*sections: str) -> Callable[[_Command], _Command]:
@@ -28,7 +29,7 @@ def with_settings(*sections: str) -> Callable[[_Command], _Command]:
 
 
 def _flags(section: str) -> Iterator[inspect.Parameter]:
-    for name, field in SECTIONS[section].model_fields.items():
+    for name, field in _SECTIONS[section].model_fields.items():
         is_switch, default = field.annotation is bool, field.default
         shown = ",".join(map(str, default)) if isinstance(default, tuple) else str(default)
         option = typer.Option(
@@ -39,6 +40,4 @@ def _flags(section: str) -> Iterator[inspect.Parameter]:
             rich_help_panel=section,
         )
         kind: Any = (bool if is_switch else str) | None
-        yield inspect.Parameter(
-            name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, option]
-        )
+        yield inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, option])

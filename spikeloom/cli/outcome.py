@@ -41,22 +41,16 @@ def conclude(
         _fail(f"Error: {error}", error.exit_status)
     except MemoryError:
         _fail(
-            "Error: out of memory; use fewer snapshots, or smaller widths, fanouts or features",
-            InputError.exit_status,
+            "Error: out of memory; use fewer snapshots, or smaller widths, fanouts or features", InputError.exit_status
         )
     except ModuleNotFoundError as error:
         _fail(
-            f"Error: this command needs the package {error.name}, which is not installed",
-            UnavailableError.exit_status,
+            f"Error: this command needs the package {error.name}, which is not installed", UnavailableError.exit_status
         )
     except KeyboardInterrupt:
-        _fail(
-            "Interrupted. Finished steps are kept, and --resume goes on with a training.", 128 + signal.SIGINT
-        )
+        _fail("Interrupted. Finished steps are kept, and --resume goes on with a training.", 128 + signal.SIGINT)
     except _Terminated:
-        _fail(
-            "Terminated. Finished steps are kept, and --resume goes on with a training.", 128 + signal.SIGTERM
-        )
+        _fail("Terminated. Finished steps are kept, and --resume goes on with a training.", 128 + signal.SIGTERM)
     _say(json.dumps(summary) if as_json else "\n".join(lines(summary)), sys.stdout)
 
 

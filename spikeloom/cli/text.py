@@ -7,9 +7,7 @@ from spikeloom.reporting.units import energy_text, percent, seconds_text
 
 _LISTED = 12
 _DEPLOYMENTS = {"dry_run": "Dry run", "dry_run_fallback": "Fallback", "loihi": "Loihi 2"}
-_SIZE = (
-    "{nodes:,} nodes, {events:,} events, {snapshots:,} snapshots, {classes:,} classes, {labelled:,} labelled"
-)
+_SIZE = "{nodes:,} nodes, {events:,} events, {snapshots:,} snapshots, {classes:,} classes, {labelled:,} labelled"
 
 
 def _line(title: str, text: str) -> str:
@@ -22,18 +20,14 @@ def summary_lines(summary: Mapping[str, Any]) -> Iterator[str]:
         if "micro_f1" in summary.get(kind, {}):
             yield _line(
                 kind.title(),
-                "micro-F1 {micro_f1:.4f}, macro-F1 {macro_f1:.4f} on {nodes:,} test nodes".format(
-                    **summary[kind]
-                ),
+                "micro-F1 {micro_f1:.4f}, macro-F1 {macro_f1:.4f} on {nodes:,} test nodes".format(**summary[kind]),
             )
     if "integer" in summary:
         energy = summary["energy"]
         graded = percent(energy["work_per_node"]["graded"] / max(energy["synaptic_ops_per_node"], 1e-9), 0)
         yield _line("Range", "{range_violations:,} currents out of range".format(**summary["integer"]))
         yield _line("Firing", f"{percent(summary['firing']['rate'])} of neuron steps")
-        yield _line(
-            "Work", f"{energy['synaptic_ops_per_node']:,.0f} synaptic operations per node, {graded} graded"
-        )
+        yield _line("Work", f"{energy['synaptic_ops_per_node']:,.0f} synaptic operations per node, {graded} graded")
         yield _line(
             "Energy",
             f"{energy_text(energy['estimated_pj_per_node']['loihi1'])} per node, estimated with Loihi 1's constants",
@@ -47,9 +41,7 @@ def summary_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     if counts := summary.get("predict"):
         yield _line(
             "Predicted",
-            "{nodes:,} nodes, {new_nodes:,} of them new; {range_violations:,} currents out of range".format(
-                **counts
-            ),
+            "{nodes:,} nodes, {new_nodes:,} of them new; {range_violations:,} currents out of range".format(**counts),
         )
     yield _line("Report", summary["report"]) if "report" in summary else _line("Run", summary["run"])
 
@@ -60,18 +52,15 @@ def _differences(check: Mapping[str, Any]) -> str:
 
 def _deployment_lines(deployments: Mapping[str, Any]) -> Iterator[str]:
     checks = {_DEPLOYMENTS[name]: found["simulator"] for name, found in deployments.items()}
-    checks |= {"Rounding": found["rounding"] for found in deployments.values()}
+    if deployments:
+        checks["Rounding"] = max((found["rounding"] for found in deployments.values()), key=lambda c: c["nodes"])
     for title, check in checks.items():
         emulated = " (the chip's apparent rule, emulated)" if title == "Rounding" else ""
-        yield _line(
-            title, f"{_differences(check)}; {check['changed_predictions']:,} predictions change{emulated}"
-        )
+        yield _line(title, f"{_differences(check)}; {check['changed_predictions']:,} predictions change{emulated}")
     if measured := deployments.get("loihi", {}).get("measured"):
         joules, seconds = measured["total_joules_per_node"], measured["seconds_per_node"]
         energy = "no power reading" if joules is None else energy_text(joules * 1e12)
-        yield _line(
-            "Measured", f"{energy} and {'no time' if seconds is None else seconds_text(seconds)} per node"
-        )
+        yield _line("Measured", f"{energy} and {'no time' if seconds is None else seconds_text(seconds)} per node")
 
 
 def data_lines(summary: Mapping[str, Any]) -> Iterator[str]:
@@ -87,9 +76,7 @@ def data_lines(summary: Mapping[str, Any]) -> Iterator[str]:
 
 def _some(counts: Mapping[str, int]) -> str:
     items = [f"{name} ({count:,})" for name, count in counts.items()]
-    return ", ".join(
-        items if len(items) <= _LISTED else [*items[: _LISTED // 2], "...", *items[-_LISTED // 2 :]]
-    )
+    return ", ".join(items if len(items) <= _LISTED else [*items[: _LISTED // 2], "...", *items[-_LISTED // 2 :]])
 
 
 def doctor_lines(summary: Mapping[str, Any]) -> Iterator[str]:

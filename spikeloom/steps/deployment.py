@@ -74,9 +74,7 @@ def deploy(
     if problem := _refusal(opened, fit, trees, classify(network, opened.data.source, everyone)[1]):
         raise CheckFailedError(problem, summarise(opened))
 
-    rounding = _against_simulator(
-        opened, everyone[:nodes], native_backends(network, chip_rounding=True), "Rounding"
-    )[0]
+    rounding = _against_simulator(opened, everyone[:nodes], native_backends(network, chip_rounding=True), "Rounding")[0]
     if dry_run:
         require_lava(lava_python)
         with open_backends("lava-stock", network, len(test), lava_python, fallback) as backends:
@@ -95,9 +93,7 @@ def deploy(
     result = {"fallback": fallback, "simulator": found, "rounding": rounding.to_json()}
     opened.save_result(name, result | measured | {"scores": score_run(opened, test, logits.argmax(1))})
     if name == "dry_run" and comparison.first:
-        raise CheckFailedError(
-            f"{comparison.mismatches:,} spikes differ; first, {comparison.first}", summarise(opened)
-        )
+        raise CheckFailedError(f"{comparison.mismatches:,} spikes differ; first, {comparison.first}", summarise(opened))
     if not dry_run and found["mismatches"] > _ALARMING_SHARE * found["spikes"]:
         log.warning(
             "Warning: the chip's spikes differ more than rounding explains; try --io-delay 1 or 2, or --fallback"
@@ -105,9 +101,7 @@ def deploy(
     return summarise(opened)
 
 
-def _refusal(
-    run: Run, fit: Mapping[str, Any], trees: int | None, extents: Mapping[str, Extent]
-) -> str | None:
+def _refusal(run: Run, fit: Mapping[str, Any], trees: int | None, extents: Mapping[str, Extent]) -> str | None:
     if not fit["fits"]:
         return f"the network does not fit: {fit['problem']}"
     if trees and trees > fit["trees_per_chip"]:

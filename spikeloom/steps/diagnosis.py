@@ -31,8 +31,7 @@ def doctor(*, lava_python: str | None = None) -> dict[str, Any]:
     backends["loihi"] = _status(found.extension, EXTENSION_ADVICE)
     pip = f"{shlex.quote(sys.executable)} -m pip install"
     extras = {
-        name: _status(bool(importlib.util.find_spec(module)), f"{pip} {module}")
-        for name, module in _PACKAGES.items()
+        name: _status(bool(importlib.util.find_spec(module)), f"{pip} {module}") for name, module in _PACKAGES.items()
     }
     return {"backends": backends, "extras": extras}
 

@@ -40,10 +40,7 @@ class LavaGraph:
             raise InputError(f"the run has no node {unknown[0]!r}")
         positions = np.array([self._positions[str(node)] for node in nodes])
         batches = list(execute(self._run.network, self._run.data.source, positions))
-        signals = {
-            s.name: np.concatenate([b.signals[s.name] for b in batches], 1)
-            for s in self._circuit.stage.inputs
-        }
+        signals = {s.name: np.concatenate([b.signals[s.name] for b in batches], 1) for s in self._circuit.stage.inputs}
         return self._circuit.feed(signals, self._copies)
 
     def decode(self, outputs: Mapping[str, Array], nodes: int) -> list[str]:

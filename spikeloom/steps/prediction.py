@@ -74,14 +74,10 @@ def predict(
         "nodes": len(extended.nodes),
         "new_nodes": len(extended.graph.ids) - len(stored.source.graph.ids),
         "later_events": extended.later_events,
-        "featureless_nodes": int(np.sum(~source.is_live.any(0)[extended.nodes])),
+        "featureless_nodes": int(np.sum(~source.is_live[:, extended.nodes].any(0))),
         "range_violations": count_violations(extents),
     }
-    for warning in (
-        *dataset.warnings,
-        *_warnings(counts, stored.scaling is None),
-        range_problem(network, extents),
-    ):
+    for warning in (*dataset.warnings, *_warnings(counts, stored.scaling is None), range_problem(network, extents)):
         if warning:
             log.warning("Warning: %s", warning)
     table = prediction_table(dataset.ids, logits * network.readout.scale, manifest["classes"])
@@ -116,7 +112,7 @@ def _warnings(counts: dict[str, int], uses_diffusion: bool) -> list[str]:
     warnings = []
     if counts["later_events"]:
         warnings.append(
-            f"{counts['later_events']:,} events are later than the training data, or have no time; they join the last snapshot"
+            f"{counts['later_events']:,} events are later than the run's, or untimed; they join the last snapshot"
         )
     if counts["featureless_nodes"]:
         cause = "are not connected to any trained node" if uses_diffusion else "have no features"

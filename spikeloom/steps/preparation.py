@@ -38,11 +38,7 @@ def prepare(dataset: Dataset, settings: Settings) -> Prepared:
     timeline = plan_timeline(dataset, settings)
     description = describe(dataset, timeline)
     split = _split(dataset, settings, description)
-    log.info(
-        "Read {nodes:,} nodes, {events:,} events, {snapshots} snapshots, {classes} classes".format(
-            **description
-        )
-    )
+    log.info("Read {nodes:,} nodes, {events:,} events, {snapshots} snapshots, {classes} classes".format(**description))
     empty = edgeless_graph(dataset.ids, len(timeline), settings.window, settings.directed)
     graph = empty.with_events(dataset.ids, dataset.source, dataset.target, timeline.assign(dataset.time))
     hidden = split.test if settings.inductive else split.test[:0]
@@ -76,14 +72,10 @@ def _split(dataset: Dataset, settings: Settings, description: dict[str, Any]) ->
     if not dataset.classes:
         raise InputError(f"{dataset.origin}: no node has a label; give a table of them with --labels FILE")
     if len(dataset.classes) == 1:
-        raise InputError(
-            f"{dataset.origin}: every label is {dataset.classes[0]!r}; training needs two classes"
-        )
-    if dataset.split is None or {"train_ratio", "validation_ratio"} & settings.model_fields_set:
+        raise InputError(f"{dataset.origin}: every label is {dataset.classes[0]!r}; training needs two classes")
+    if dataset.split is None or settings.sets_ratio:
         try:
-            return stratified_split(
-                dataset.labels, settings.train_ratio, settings.validation_ratio, settings.seed
-            )
+            return stratified_split(dataset.labels, settings.train_ratio, settings.validation_ratio, settings.seed)
         except InputError as error:
             raise InputError(f"{dataset.origin}: {error}") from error
     description["notes"].append("the split is the data's own; --train-ratio would draw a new one")

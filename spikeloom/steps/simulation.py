@@ -38,9 +38,7 @@ def simulate(
     return summarise(opened)
 
 
-def simulate_run(
-    run: Run, backend: str = "native", count: int | None = None, python: str | None = None
-) -> None:
+def simulate_run(run: Run, backend: str = "native", count: int | None = None, python: str | None = None) -> None:
     network, source, nodes = run.network, run.data.source, run.test_nodes(count)
     extents = classify(network, source, nodes)[1]  # Lava's ports show spikes, not potentials
     activity, predicted = Activity(network, source), []
@@ -60,9 +58,7 @@ def simulate_run(
         "ranges": _ranges(network, extents),
         "firing": activity.firing(),
         "energy": estimate_energy(activity.operations()),
-        "examples": look_closely(
-            network, next(execute(network, source, nodes[:_EXAMPLE_NODES])), source.graph.ids
-        ),
+        "examples": look_closely(network, next(execute(network, source, nodes[:_EXAMPLE_NODES])), source.graph.ids),
     }
     if problem := range_problem(network, extents):
         log.warning("Warning: %s", problem)

@@ -21,9 +21,7 @@ from spikeloom.steps.converting import convert
 from spikeloom.training.stack import stack_checkpoint, stack_predictions
 
 
-def convert_stack(
-    model: Any, samples: Any, out: PathLike, *, labels: Any = None, overwrite: bool = False
-) -> Summary:
+def convert_stack(model: Any, samples: Any, out: PathLike, *, labels: Any = None, overwrite: bool = False) -> Summary:
     """Make `out` a converted run, which `simulate`, `verify`, `deploy` and `report` then take.
 
     Args:
@@ -46,29 +44,19 @@ def convert_stack(
     manifest = dict.fromkeys(("timeline", "training")) | {
         "settings": {},
         "classes": classes,
-        "data": {
-            "nodes": count,
-            "events": 0,
-            "snapshots": steps,
-            "classes": len(classes),
-            "labelled": len(truth),
-        }
+        "data": {"nodes": count, "events": 0, "snapshots": steps, "classes": len(classes), "labelled": len(truth)}
         | {"features": f"{channels} channels of {'values' if is_graded else 'spikes'}", "warnings": []}
         | {"notes": ["The number formats were calibrated on the samples that are scored."]},
         "float": score(truth, stack_predictions(model, values), classes) if len(truth) else None,
     }
     with staging.staging(as_path(out)) as folder:
-        write_run(
-            folder, manifest, RunData(source, truth, Split(everyone[:0], everyone[:0], everyone)), checkpoint
-        )
+        write_run(folder, manifest, RunData(source, truth, Split(everyone[:0], everyone[:0], everyone)), checkpoint)
     return convert(out)
 
 
 def _as_numpy(values: Any, name: str) -> Array:
     try:
-        return np.array(
-            values.detach().cpu().double().numpy() if hasattr(values, "detach") else values, np.float64
-        )
+        return np.array(values.detach().cpu().double().numpy() if hasattr(values, "detach") else values, np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be an array of numbers: {error}") from error
 
@@ -87,7 +75,5 @@ def _checked_samples(samples: Any) -> Array:
 def _checked_labels(labels: Any, count: int, classes: int) -> Array:
     values = _as_numpy(labels, "labels")
     if values.shape != (count,) or not np.isin(values, np.arange(classes)).all():
-        raise InputError(
-            f"labels must be {count:,} whole numbers from 0 to {classes - 1}, one for each sample"
-        )
+        raise InputError(f"labels must be {count:,} whole numbers from 0 to {classes - 1}, one for each sample")
     return values.astype(np.int32)

@@ -1,5 +1,6 @@
 """`train`."""
 
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,7 @@ from spikeloom.base import storage
 from spikeloom.base.config import gather_options
 from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log
-from spikeloom.base.settings import Settings
+from spikeloom.base.settings import RATIOS, Settings
 from spikeloom.conversion.quantizer import require_convertible
 from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.reporting.scores import score
@@ -17,6 +18,17 @@ from spikeloom.runs.summary import Summary, summarise
 from spikeloom.steps.preparation import prepare
 
 _PATHS = {"labels", "features"}
+
+
+@dataclass(frozen=True)
+class Request:
+    """`objects` are labels or features that are not files. `defaults` yield to a resumed run's settings."""
+
+    given: dict[str, Any]
+    objects: dict[str, Any]
+    resume: bool
+    overwrite: bool
+    defaults: dict[str, Any] = field(default_factory=dict)
 
 
 def train(
@@ -37,28 +49,20 @@ def train(
         overwrite: Replace the run in `out`, once the new one is whole.
         options: The command line's, as in `train_ratio=0.4`. `labels` and `features` may also be objects.
     """
-    return summarise(train_run(data, as_path(out), config, resume, overwrite, options))
+    return summarise(train_run(data, as_path(out), Request(*gather_options(config, options), resume, overwrite)))
 
 
-def train_run(
-    data: Any,
-    out: Path,
-    config: PathLike | None,
-    resume: bool,
-    overwrite: bool,
-    options: dict[str, Any],
-    converts: bool = False,
-) -> Run:
-    given, objects = gather_options(config, options)
-    staging.require_free(out, resume, overwrite)
+def train_run(data: Any, out: Path, request: Request, converts: bool = False) -> Run:
+    given, resume = request.given, request.resume
+    staging.require_free(out, resume, request.overwrite)
     started = staging.unfinished(out) if resume else None
     earlier = storage.load(started, "start").content if started else None
     if resume and not started and staging.is_finished(out):
         earlier = Run(out).manifest
-    settings = _resumed_settings(out, earlier, given) if earlier else Settings.parse(given)
+    settings = _resumed_settings(out, earlier, given) if earlier else Settings.parse(request.defaults | given)
     if converts or not settings.float_only:
         require_convertible(settings.aggregator)
-    dataset = read_dataset(data, settings, **objects)
+    dataset = read_dataset(data, settings, **request.objects)
 
     from spikeloom.training.trainer import Task, Trainer, usable_device  # PyTorch takes seconds to load
 
@@ -68,7 +72,7 @@ def train_run(
     content, arrays = run_data.stored_graph()
     record = {
         "settings": settings.model_dump(mode="json"),
-        "given": sorted(settings.model_fields_set),
+        "sets_ratio": settings.sets_ratio,
         "data_checksum": storage.checksum(content, arrays | {"features": prepared.whole.features}),
     }
     if earlier and earlier["data_checksum"] != record["data_checksum"]:
@@ -88,9 +92,7 @@ def train_run(
             "timeline": prepared.timeline.to_json(),
             "date_order": dataset.date_order,
             "training": {"epochs": history.epochs, "best_epoch": history.best_epoch},
-            "float": score(
-                dataset.labels[test], trainer.float_predictions(prepared.whole, test), dataset.classes
-            ),
+            "float": score(dataset.labels[test], trainer.float_predictions(prepared.whole, test), dataset.classes),
         }
         write_run(folder, manifest, run_data, checkpoint)
     log.info("Trained %d epochs and kept epoch %d", len(history.epochs), history.best_epoch)
@@ -100,10 +102,9 @@ def train_run(
 def _resumed_settings(out: Path, earlier: dict[str, Any], given: dict[str, Any]) -> Settings:
     """Files may have moved, since the data itself is compared."""
     saved = earlier["settings"]
-    settings = Settings.parse({name: saved[name] for name in earlier["given"]} | given)
+    kept = {name: value for name, value in saved.items() if earlier["sets_ratio"] or name not in RATIOS}
+    settings = Settings.parse(kept | given)
     for name, value in settings.model_dump(mode="json", exclude=_PATHS).items():
         if saved.get(name, value) != value:
-            raise InputError(
-                f"{out}: was started with {name} = {saved[name]!r}, so it cannot resume with {value!r}"
-            )
+            raise InputError(f"{out}: was started with {name} = {saved[name]!r}, so it cannot resume with {value!r}")
     return settings

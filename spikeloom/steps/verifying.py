@@ -42,14 +42,10 @@ def usable_backends(run: Run, python: str | None) -> list[str]:
     if python:
         require_lava(python)
     elif not installed().lava:
-        log.warning(
-            "Nothing is verified on Lava, which is not installed; add it with: %s", lava_install_command()
-        )
+        log.warning("Nothing is verified on Lava, which is not installed; add it with: %s", lava_install_command())
         return ["native"]
     if any(count_synapses(stage) > MOST_SYNAPSES for stage in run.network.spiking_stages):
-        log.warning(
-            "Nothing is verified on lava-stock: the network has over %s synapses", f"{MOST_SYNAPSES:,}"
-        )
+        log.warning("Nothing is verified on lava-stock: the network has over %s synapses", f"{MOST_SYNAPSES:,}")
         return ["lava"]
     return [name for name in BACKENDS if name != "native"]
 
@@ -76,9 +72,7 @@ def checked_summary(run: Run, problems: list[str]) -> Summary:
     return summarise(run)
 
 
-def _compare(
-    run: Run, backend: str, count: int | None, python: str | None, with_native: bool
-) -> dict[str, Comparison]:
+def _compare(run: Run, backend: str, count: int | None, python: str | None, with_native: bool) -> dict[str, Comparison]:
     network, source, nodes = run.network, run.data.source, run.test_nodes(count)
     names = dict.fromkeys(["native"] * with_native + [backend])
     comparisons = {name: Comparison(network, source.graph.ids) for name in names}
@@ -91,8 +85,6 @@ def _compare(
         for batch in execute(network, source, nodes, backends):
             expected = run_batch(network, source, reference, batch.nodes)
             for name, comparison in comparisons.items():
-                comparison.add(
-                    expected, batch if name == backend else run_batch(network, source, native, batch.nodes)
-                )
+                comparison.add(expected, batch if name == backend else run_batch(network, source, native, batch.nodes))
             bar.advance(len(batch.nodes))
     return comparisons

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+
+from spikeloom.conversion.formats import as_mantissa, quantize_weights
+from spikeloom.conversion.neuron import Neuron, initial_state, step
+
+
+def drive(neuron, currents):
+    state, rows = initial_state(neuron, (1,)), []
+    for current in currents:
+        spikes, potential, state = step(neuron, state, np.array([current], np.int32))
+        rows.append((int(spikes[0]), int(potential[0]), int(state.threshold[0]) / 256))
+    return rows
+
+
+def test_a_tie_fires_and_the_threshold_adapts():
+    # 1000 · 0.75 + 200 = 950, then 712.5, then floor(712.5) · 0.75 + 200 = 734.
+    assert drive(Neuron(0, 1000, 192, 200), [1000, 949, 713]) == [(1, 1000, 950), (0, 949, 712.5), (1, 713, 734)]
+    assert drive(Neuron(0, 1000, 192, 200), [1000, 949, 712])[2] == (0, 712, 534)
+
+
+def test_the_leak_floors_and_a_spike_resets():
+    assert [row[:2] for row in drive(Neuron(128, 100, 256, 0), [-7, 0, 102, 5])] == [(0, -7), (0, -4), (1, 100), (0, 5)]
+
+
+def test_the_floor_bounds_what_is_carried():
+    assert [row[1] for row in drive(Neuron(256, 100, 256, 0, floor=-50), [-80, 10, 10])] == [-80, -40, -30]
+
+
+@pytest.mark.parametrize("options", [{"leak": 257}, {"gain": 257}, {"threshold": 0}, {"floor": -5}])
+def test_constants_that_the_chip_cannot_hold(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        Neuron(**{"leak": 0, "threshold": 10, "decay": 179, "gain": 2} | options)
+
+
+def test_weights_take_the_finest_exponent():
+    mantissas, exponent = quantize_weights(np.array([[63.5, -10.2, 0.2]]))
+    assert (mantissas.tolist(), exponent) == ([[127, -20, 0]], -1)
+    assert quantize_weights(np.array([[63.6]]))[1] == 0
+    assert [as_mantissa(n) for n in (255, 256, 820, 821)] == [(255, 0), (128, 1), (205, 2), (206, 2)]

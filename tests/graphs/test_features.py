@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+
+from spikeloom.graphs import cache
+from spikeloom.graphs.dataset import NodeFeatures
+from spikeloom.graphs.diffusion import anchor_features, diffusion_features
+from spikeloom.graphs.features import fit_scaling
+from spikeloom.graphs.store import edgeless_graph
+from tests.networks import random_source
+
+
+def test_a_snapshots_features_know_nothing_of_later_events():
+    graph = random_source().graph
+    early = graph.step < 3
+    past = graph.with_events(graph.ids, graph.source[early], graph.target[early], graph.step[early])
+    features = diffusion_features(graph, 8)
+    assert (features[:3] == diffusion_features(past, 8)[:3]).all()
+    assert (features.any(2) == (graph.first_step <= np.arange(6)[:, None])).all()
+
+
+def test_new_nodes_are_anchored_and_known_ones_stay():
+    ids = tuple("abcde")
+    graph = edgeless_graph(ids, 1, None, False).with_events(
+        ids, np.array([0, 1, 3]), np.array([2, 2, 4]), np.zeros(3, int)
+    )
+    features = np.array([[[60, 0], [0, 60], [0, 0], [0, 0], [0, 0]]], np.int8)
+    anchor_features(graph, features)
+    assert features[0].tolist() == [[60, 0], [0, 60], [32, 32], [0, 0], [0, 0]]
+
+
+def test_the_cache_is_used_and_a_damaged_entry_is_computed_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("SPIKELOOM_CACHE", str(tmp_path))
+    graph = random_source().graph
+    features = cache.cached_diffusion_features(graph, 8)
+    with monkeypatch.context() as patch:
+        patch.setattr(cache, "diffusion_features", lambda *_: pytest.fail("computed again"))
+        assert (cache.cached_diffusion_features(graph, 8) == features).all()
+    (entry,) = tmp_path.iterdir()
+    entry.write_bytes(entry.read_bytes()[:-1] + b"\x7f")
+    assert (cache.cached_diffusion_features(graph, 8) == features).all()
+    assert (cache.cached_diffusion_features(random_source(1).graph, 8) != features).any()
+
+
+def test_columns_are_standardised_on_visible_nodes_and_sparse_ones_stay_sparse():
+    values = np.array([[[1, 0, 7], [3, 0, 7], [1, 0, 7], [3, 5, 7], [100, 0, 7]]], np.float32)
+    features = NodeFeatures(values, np.ones(5, bool), (), "features")
+    quantized, clipped = fit_scaling(features, np.arange(5) < 4).apply(features)
+    assert quantized[0].T.tolist() == [[-32, 32, -32, 32, 127], [0, 0, 0, 32, 0], [0] * 5]
+    assert clipped == 1 / 6

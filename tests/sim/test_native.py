@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+
+from spikeloom.conversion.network import Input, Population, Projection, SpikingStage
+from spikeloom.conversion.neuron import Neuron
+from spikeloom.sim import host, native
+from spikeloom.sim.executor import TREES, classify, execute
+from spikeloom.sim.native import Native
+from spikeloom.sim.product import multiply
+from spikeloom.sim.reference import Reference
+from tests.networks import count_differences, direct_stage, random_source, tree_inputs, tree_network
+
+
+@pytest.mark.parametrize("masked_up_to", [0, 10, 10_000])
+@pytest.mark.parametrize("tau", [1, 2])
+def test_masked_summation_and_the_product_agree(monkeypatch, masked_up_to, tau):
+    monkeypatch.setattr(native, "masked_summation_limit", lambda *_: masked_up_to)
+    source = random_source(dimensions=33)
+    network = tree_network(source, widths=(83, 17), tau=tau)
+    (stage,) = network.spiking_stages
+    for nodes in np.arange(60), np.arange(45, 60), np.array([59]):  # early, late, and never arriving
+        inputs = tree_inputs(network, source, nodes)
+        expected, found = Reference(stage).run(inputs), Native(stage).run(inputs)
+        assert count_differences(expected, found) == 0
+        assert found.extents == expected.extents
+
+
+def test_violations_are_counted():
+    stage = direct_stage([Neuron(0, 1024, 179, 205)], steps=3, channels=2)
+    limit = stage.limit(stage.populations[0])
+    currents = np.array([[limit, -limit], [limit + 1, 0], [-32_767, limit + 5]]).reshape(3, 1, 1, 2)
+    for backend in Native, Reference:
+        extent = backend(stage).run({"x": currents}).extents["p0"]
+        assert (extent.low, extent.high, extent.violations) == (-32_767, limit + 5, 3)
+
+
+def test_violations_before_any_input_count_for_every_sample():
+    projection, bias = Projection("x", np.ones((1, 1), np.int8), 0), np.array([-9_000], np.int32)
+    population = Population("p", 1, 1, Neuron(250, 1024, 179, 205), bias, (projection,), 1024)
+    stage, inputs = SpikingStage(4, (Input("x", 1, 1, 1),), (population,)), {"x": np.zeros((4, 30, 1, 1), np.int16)}
+    assert Native(stage).run(inputs).extents == Reference(stage).run(inputs).extents
+    assert Native(stage).run(inputs).extents["p"].violations == 3 * 30
+
+
+@pytest.mark.parametrize(("values", "floored", "rounded"), [((1, 1), 1, 2), ((-1, -1), -1, -2), ((3, -2), 0, 1)])
+def test_chip_rounding_takes_each_product_half_away_from_zero(values, floored, rounded):
+    halves = Projection("x", np.ones((1, 2), np.int8), -1)
+    population = Population("p", 1, 1, Neuron(0, 100, 256, 0), np.array([10], np.int32), (halves,), 1)
+    stage, inputs = SpikingStage(1, (Input("x", 1, 2, 9),), (population,)), {"x": np.reshape(values, (1, 1, 1, 2))}
+    assert Native(stage).run(inputs).extents["p"].high == 10 + floored
+    assert Native(stage, chip_rounding=True).run(inputs).extents["p"].high == 10 + rounded
+
+
+@pytest.mark.parametrize("aggregator", ["mean", "max"])
+def test_host_stages_match_plain_numpy(aggregator):
+    source = random_source(dimensions=19)
+    network = tree_network(source, aggregator=aggregator)
+    (batch,) = execute(network, source, np.arange(60))
+    rows = source.features[np.arange(6)[:, None, None], batch.signals[TREES]].astype(int)
+    pool = np.max if aggregator == "max" else np.sum
+    assert (batch.signals["features.hop1"] == rows[:, :, 1:4]).all()
+    assert (batch.signals["neighbours.hop0"][:, :, 0] == pool(rows[:, :, 1:4], 2)).all()
+    assert (batch.signals["neighbours.hop1"] == pool(rows[:, :, 4:].reshape(6, 60, 3, 2, 19), 3)).all()
+    spikes, readout = batch.signals["layer2.hop0"], network.readout
+    logits = np.einsum("tnc,tck->nk", spikes[:, :, 0].astype(int), readout.weights.astype(int)) + readout.bias
+    assert (host.read_out(readout, spikes) == logits).all()
+
+
+def test_a_node_scores_the_same_alone_or_in_any_batch(monkeypatch):
+    source, random = random_source(), np.random.default_rng(0)
+    network = tree_network(source, tau=2)
+    together = classify(network, source, np.arange(60))[0]
+    assert len(np.unique(together, axis=0)) > 50
+    monkeypatch.setattr("spikeloom.sim.executor._BATCH_BYTES", 20_000)
+    for size in 1, 1, 2, 7, 31, 90:
+        nodes = random.integers(60, size=size)
+        monkeypatch.setenv("OMP_NUM_THREADS", str(size % 3 + 1))
+        assert (classify(network, source, nodes)[0] == together[nodes]).all()
+
+
+@pytest.mark.parametrize(("rows", "terms", "columns"), [(1, 1, 16), (7, 300, 80), (130, 5, 144)])
+def test_float_product(rows, terms, columns):
+    random = np.random.default_rng(0)
+    left, right = random.normal(size=(terms, rows)).astype("f").T, random.normal(size=(terms, columns)).astype("f")
+    out = np.full((rows, columns), np.nan, "f")
+    multiply(left, right, out)
+    np.testing.assert_allclose(out, left @ right, atol=1e-4)

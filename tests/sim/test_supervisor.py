@@ -1,0 +1,128 @@
+"""However a Lava run ends, it says why, and leaves no process and no shared memory."""
+
+import os
+import resource
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+from spikeloom import BackendError, UnavailableError
+from spikeloom.conversion.neuron import Neuron
+from spikeloom.sim.supervisor import LavaBackend
+from tests.conftest import ROOT
+from tests.networks import direct_stage
+from tests.tables import start_command
+
+STAGE = direct_stage([Neuron(0, 1024, 179, 205)], steps=4)
+ONE_SAMPLE = {"x": np.zeros((4, 1, 1, 8), np.int16)}
+BATCHED = "spikeloom.sim.drivers:BatchedDriver"
+PATIENCE = 60  # only so that a hang fails
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return found
+
+
+class Watch:
+    """Finds the Lava processes of one test by the temporary folder in their command line."""
+
+    def __init__(self, folder):
+        self.folder, self.segments = folder, set()
+
+    def processes(self):
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if any(part.startswith(str(self.folder)) for part in process.cmdline()):
+                    found.append(process)
+                    self.segments |= {m.path for m in process.memory_maps() if m.path.startswith("/dev/shm/psm_")}
+        return sorted(found, key=lambda process: (process.create_time(), process.pid))
+
+    def assert_nothing_is_left(self):
+        wait_until(lambda: not self.processes() and not any(Path(path).exists() for path in self.segments))
+        wait_until(lambda: not list(self.folder.glob("spikeloom-*")))
+
+
+@pytest.fixture
+def watch(tmp_path, monkeypatch):
+    folder = tmp_path / "scratch"
+    folder.mkdir()
+    monkeypatch.setenv("TMPDIR", str(folder))
+    monkeypatch.setattr("tempfile.tempdir", str(folder))
+    return Watch(folder)
+
+
+def test_a_normal_run(watch):
+    with LavaBackend(STAGE, BATCHED, 2, 1).running() as backend:
+        backend.run(ONE_SAMPLE)
+        assert len(watch.processes()) > 4
+        assert watch.segments
+        backend.run(ONE_SAMPLE)
+    watch.assert_nothing_is_left()
+
+
+def test_an_exception_in_a_process(watch, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    with (
+        LavaBackend(STAGE, "tests.sim.faulty:RaisingDriver", 1, 1).running() as backend,
+        pytest.raises(BackendError, match=r"(?s)a Lava process raised.*a fault in the model"),
+    ):
+        backend.run(ONE_SAMPLE)
+    watch.assert_nothing_is_left()
+
+
+@pytest.mark.parametrize(("victim", "message"), [(0, "worker"), (1, "process"), (3, "process"), (-1, "process")])
+def test_a_killed_child(watch, victim, message):
+    with LavaBackend(STAGE, BATCHED, 2, 1).running() as backend:
+        backend.run(ONE_SAMPLE)
+        watch.processes()[victim].kill()
+        time.sleep(0.5)
+        with pytest.raises(BackendError, match=f"Lava {message} was killed by SIGKILL"):
+            backend.run(ONE_SAMPLE)
+    watch.assert_nothing_is_left()
+
+
+@pytest.mark.parametrize(
+    ("ending", "status", "message"),
+    [(signal.SIGINT, 130, "Interrupted"), (signal.SIGTERM, 143, "Terminated"), (signal.SIGKILL, -9, "")],
+)
+def test_a_signal_to_the_command(watch, run, ending, status, message):
+    def hear_ctrl_c():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    with start_command("verify", run, "--backend", "lava-stock", preexec_fn=hear_ctrl_c) as process:
+        wait_until(lambda: len(watch.processes()) > 10)
+        process.send_signal(ending)
+        error = process.communicate(timeout=PATIENCE)[1]
+    assert (process.returncode, "Traceback" in error) == (status, False)
+    assert message in error
+    assert watch.segments
+    watch.assert_nothing_is_left()
+
+
+@pytest.mark.parametrize(("hard", "status"), [(128, 1), (None, 0)])
+def test_few_file_descriptors(watch, run, hard, status):
+    def restrict():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (128, hard or resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+
+    with start_command("verify", run, "--backend", "lava-stock", "--nodes", 2, preexec_fn=restrict) as process:
+        error = process.communicate(timeout=PATIENCE)[1]
+    assert (process.returncode, "file descriptors, and the hard limit is 128" in error) == (status, bool(hard))
+    watch.assert_nothing_is_left()
+
+
+def test_an_interpreter_that_cannot_import_lava(watch, tmp_path, monkeypatch):
+    (tmp_path / "lava.py").write_text("raise ImportError('broken on purpose')")
+    monkeypatch.setenv("PYTHONPATH", os.fspath(tmp_path))
+    with LavaBackend(STAGE, BATCHED, 1, 1).running() as backend, pytest.raises(UnavailableError, match="on purpose"):
+        backend.run(ONE_SAMPLE)
+    watch.assert_nothing_is_left()

@@ -1,0 +1,154 @@
+import inspect
+from dataclasses import replace
+
+import pytest
+
+import spikeloom
+from spikeloom.cli import commands
+from spikeloom.runs.folder import Run
+from spikeloom.sim.availability import Installed
+from spikeloom.sim.supervisor import LavaBackend
+from tests.tables import SMALL_FLAGS, command, contents
+
+
+def test_run_does_every_step(graph_folder, tmp_path):
+    result = command("run", graph_folder, "--out", tmp_path / "run", *SMALL_FLAGS, "--json")
+    summary = result.summary
+    assert result.status == 0
+    assert list(summary["data"].values())[:5] == [240, 2_000, 5, 3, 240]
+    assert min(summary[kind][score] for kind in ("float", "integer") for score in ("micro_f1", "macro_f1")) > 0.85
+    checked = {name: (check["nodes"], check["mismatches"]) for name, check in summary["verify"].items()}
+    assert checked == {"native": (96, 0), "lava": (96, 0), "lava-stock": (48, 0)}
+    assert summary["verify"]["lava"]["spikes"] == round(summary["firing"]["rate"] * 96 * 5 * (4 * 16 + 8))
+    assert summary["energy"]["synaptic_ops_per_node"] > 0
+    assert (summary["fit"]["fits"], summary["fit"]["cores"]) == (True, 6)
+    assert command("report", tmp_path / "run", "--json").summary == summary
+
+
+def test_every_back_end_simulates_alike(run):
+    summaries = [spikeloom.simulate(run, backend=name, nodes=9) for name in ("native", "lava", "lava-stock")]
+    assert [summary["integer"].pop("backend") for summary in summaries] == ["native", "lava", "lava-stock"]
+    assert summaries[0] == summaries[1] == summaries[2]
+
+
+def test_a_small_sample_does_not_replace_the_score_in_the_report(run):
+    spikeloom.simulate(run)
+    assert spikeloom.simulate(run, nodes=3)["integer"]["nodes"] == 3
+    assert spikeloom.report(run)["integer"]["nodes"] == 96
+
+
+@pytest.mark.parametrize("backend", ["lava", "lava-stock"])
+def test_one_corrupted_weight_fails_verify(run, monkeypatch, backend):
+    original = LavaBackend.__init__
+
+    def corrupt(self, stage, *arguments, **options):
+        last = stage.populations[-1]
+        weights = last.projections[1].weights.copy()
+        weights[5, 3] = -127 if weights[5, 3] > 0 else 127
+        last = replace(last, projections=(last.projections[0], replace(last.projections[1], weights=weights)))
+        original(self, replace(stage, populations=(*stage.populations[:-1], last)), *arguments, **options)
+
+    monkeypatch.setattr(LavaBackend, "__init__", corrupt)
+    result = command("verify", run, "--backend", backend, "--nodes", 30, "--json")
+    first = result.summary["verify"][backend]["first_difference"]
+    assert (result.status, first["layer"], first["neuron"]) == (1, 2, 5)
+    assert f"node '{first['node']}', step {first['step']}, layer 2 (layer2.hop0), slot 0, neuron 5" in result.err
+    assert result.summary["verify"]["native"]["mismatches"] == 0
+    spikeloom.report(run)
+    assert "Not exact" in (run / "report.html").read_text()
+
+
+def test_without_lava_no_back_end_is_silently_replaced(run, monkeypatch):
+    for module in "sim.availability", "steps.verifying", "steps.diagnosis":
+        monkeypatch.setattr(f"spikeloom.{module}.installed", lambda *_: Installed(False, False))
+    for verb in "simulate", "verify":
+        result = command(verb, run, "--backend", "lava")
+        assert (result.status, "lava-nc==0.10.0" in result.err) == (3, True)
+    result = command("verify", run, "--json")
+    assert (list(result.summary["verify"]), "Nothing is verified on Lava" in result.err) == (["native"], True)
+    assert "-m pip install --no-deps --ignore-requires-python lava-nc==0.10.0" in command("doctor").out
+
+
+def test_doctor():
+    backends = command("doctor", "--json").summary["backends"]
+    assert [name for name, status in backends.items() if status["available"]] == ["native", "lava", "lava-stock"]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(None, "no such file"), (b"", "empty"), (b"source,target,time\na,b,1\nc\n", "line 3"), (b"\x00\xff\x01" * 50, "")],
+)
+def test_bad_input_names_the_file_and_leaves_the_run_whole(run, tmp_path, content, cause):
+    path, before = tmp_path / "edges.csv", contents(run)
+    if content is not None:
+        path.write_bytes(content)
+    for line in (
+        ["run", path, "--out", run, "--overwrite"],
+        ["train", path, "--out", tmp_path / "new"],
+        ["inspect", path],
+    ):
+        result = command(*line)
+        assert (result.status, result.out) == (2, "")
+        assert str(path) in result.err
+        assert cause in result.err.lower()
+    assert contents(run) == before
+    assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "message"),
+    [
+        (["--aggregator", "max-after"], 2, "train --float-only"),
+        (["--widths", "8"], 2, "each layer needs one hop"),
+        (["--fanouts", "100,100"], 2, "10,101 slots, above the limit 4,096"),
+        (["--snapshots", "5000"], 2, "1 to 1,024"),
+        (["--epochs", "soon"], 2, "epochs = 'soon'"),
+        (["--device", "abacus"], 2, "not a PyTorch device"),
+        (["--device", "cuda:99"], 3, "not available"),
+        (["--lava-python", "/no/such/python"], 2, "cannot be run"),
+    ],
+)
+def test_options_are_refused_before_training(graph_folder, tmp_path, flags, status, message):
+    result = command("run", graph_folder, "--out", tmp_path / "run", *flags)
+    assert (result.status, message in result.err) == (status, True)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_float_only_model_trains_and_reports_but_does_not_convert(graph_folder, tmp_path):
+    flags = "--aggregator", "max-after", "--float-only", "--json"
+    assert command("train", graph_folder, "--out", tmp_path, *SMALL_FLAGS, *flags).summary["float"]["micro_f1"] > 0.7
+    assert command("convert", tmp_path).status == 2
+    assert "integer" not in spikeloom.report(tmp_path)
+
+
+def test_a_config_file(graph_folder, tmp_path):
+    config = graph_folder / "small.toml"
+    config.write_text('\ufeffEpochs = 5\nfeature-size = 6\nwidths = [8]\nlabels = "labels.csv"\r\n', encoding="utf-8")
+    flags = "--config", config, "--epochs", 1, "--fanouts", 2
+    assert command("train", graph_folder / "edges.csv", "--out", tmp_path, *flags).status == 0
+    manifest = Run(tmp_path).manifest
+    assert [manifest["settings"][key] for key in ("epochs", "feature_size", "widths", "tau")] == [1, 6, [8], 1]
+    assert {"spikeloom", "python", "torch", "numpy"} <= set(manifest["versions"])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("epoch = 3", "did you mean 'epochs'"),
+        ("epochs = ", "not valid TOML"),
+        ("[training]", "top level"),
+        ("seed = true", "seed"),
+    ],
+)
+def test_a_bad_config_file(graph_folder, tmp_path, text, message):
+    (tmp_path / "bad.toml").write_text(text)
+    result = command("inspect", graph_folder, "--config", tmp_path / "bad.toml")
+    assert (result.status, "bad.toml" in result.err, message in result.err) == (2, True, True)
+
+
+@pytest.mark.parametrize("verb", [entry.callback.__name__ for entry in commands.app.registered_commands])
+def test_commands_and_functions_share_their_defaults(verb):
+    flags, arguments = (inspect.signature(getattr(side, verb)).parameters for side in (commands, spikeloom))
+    shared = [name for name in flags if name in arguments and flags[name].default is not inspect.Parameter.empty]
+    assert [flags[name].default for name in shared] == [arguments[name].default for name in shared]
+    assert command(verb, "--help").status == 0

@@ -1,0 +1,70 @@
+import ast
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from tests.conftest import ROOT
+
+MAY_IMPORT = {
+    "graphs": set(),
+    "conversion": {"graphs"},
+    "sim": {"conversion", "graphs"},
+    "training": {"sim", "conversion", "graphs"},
+    "reporting": {"sim", "conversion", "graphs"},
+    "loihi_runtime": {"sim", "conversion", "graphs"},
+}
+
+
+def imports(folder):
+    for path in (ROOT / folder).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                yield from [node.module] if isinstance(node, ast.ImportFrom) else (alias.name for alias in node.names)
+
+
+@pytest.mark.parametrize("stage", MAY_IMPORT)
+def test_imports_run_one_way(stage):
+    names = [name.split(".") for name in imports(stage)]
+    assert {name[1] for name in names if name[0] == "spikeloom" and name[1:]} <= {stage, "base", *MAY_IMPORT[stage]}
+    assert ("torch" in {name[0] for name in names}) == (stage == "training")
+
+
+def loaded_by(program):
+    line = [sys.executable, "-c", f"import sys\n{program}\nprint(*sys.modules)"]
+    return set(subprocess.run(line, capture_output=True, text=True, check=True).stdout.splitlines()[-1].split())
+
+
+def test_help_loads_no_heavy_library():
+    program = "from spikeloom.cli.commands import app\napp(['run', '--help'], standalone_mode=False)"
+    assert not loaded_by(program) & {"torch", "lava", "numpy", "numba"}
+
+
+def test_the_steps_after_training_load_neither_torch_nor_lava(run, graph_folder):
+    steps = "".join(f"spikeloom.{verb}({str(run)!r})\n" for verb in ("convert", "simulate", "report"))
+    steps += (
+        f"spikeloom.deploy({str(run)!r}, dry_run=True, nodes=2)\nspikeloom.predict({str(run)!r}, {str(graph_folder)!r})"
+    )
+    assert not loaded_by(f"import spikeloom\n{steps}") & {"torch", "lava"}
+
+
+def test_the_worker_needs_only_what_lava_needs():
+    loaded = loaded_by("import spikeloom.sim.worker, spikeloom.conversion.encoding, spikeloom.loihi_runtime.driver")
+    assert not loaded & {"torch", "numba", "pandas", "pydantic", "rich", "safetensors", "sklearn", "psutil"}
+
+
+def test_the_wheel_holds_every_source_file(tmp_path):
+    expected = set()
+    for folder in "spikeloom", *MAY_IMPORT:
+        copy = shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("__pycache__"))
+        names = (path.relative_to(tmp_path).as_posix() for path in copy.rglob("*") if path.is_file())
+        expected |= {name if folder == "spikeloom" else f"spikeloom/{name}" for name in names}
+    for name in "pyproject.toml", "README.md", "LICENSE":
+        shutil.copy(ROOT / name, tmp_path)
+    subprocess.run(
+        [sys.executable, "-m", "build", "--wheel", "--no-isolation", tmp_path], check=True, capture_output=True
+    )
+    (wheel,) = tmp_path.glob("dist/*.whl")
+    assert {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in name} == expected

@@ -1,0 +1,48 @@
+import pytest
+import torch
+from torch import nn
+
+import spikeloom
+from spikeloom.nn import Linear, Neurons
+
+
+@pytest.mark.parametrize("is_binary", [False, True])
+def test_a_stack_converts_verifies_and_deploys(tmp_path, standin, is_binary):
+    torch.manual_seed(0)
+    samples = (torch.rand(7, 60, 12) < 0.4).float() if is_binary else torch.randn(7, 60, 12) * 3
+    layers = [nn.Sequential(Linear(12, 20), Neurons(tau=2, threshold=0.3)), nn.Dropout(), Linear(20, 5, bias=False)]
+    model = nn.Sequential(*layers, Neurons(threshold=0.2), *[Linear(5, 4)] * (not is_binary)).eval()
+    labels = model(samples).sum(0).argmax(1)
+    assert len(labels.unique()) > 1
+    assert spikeloom.convert_stack(model, samples, tmp_path, labels=labels)["float"]["micro_f1"] == 1
+    assert [check["mismatches"] for check in spikeloom.verify(tmp_path)["verify"].values()] == [0, 0, 0]
+    assert spikeloom.deploy(tmp_path)["deploy"]["loihi"]["simulator"]["mismatches"] == 0
+    summary = spikeloom.report(tmp_path)
+    assert summary["integer"]["micro_f1"] >= 0.9
+    assert (summary["energy"]["work_per_node"]["graded"] == 0) == is_binary
+
+
+def test_samples_need_no_labels(tmp_path):
+    spikeloom.convert_stack(nn.Sequential(Linear(3, 2), Neurons()), torch.randn(4, 5, 3), tmp_path)
+    assert "micro_f1" not in spikeloom.report(tmp_path)["integer"]
+
+
+class Doubled(Linear):
+    def forward(self, values):
+        return 2 * super().forward(values)
+
+
+@pytest.mark.parametrize(
+    ("layers", "message"),
+    [
+        ([Linear(3, 2), nn.ReLU()], r"model\[1\] is a ReLU"),
+        ([Doubled(3, 2), Neurons()], r"model\[0\] is a Doubled"),
+        ([Linear(3, 2), Linear(2, 2), Neurons()], r"model\[1\] \(Linear\) is out of place"),
+        ([Linear(4, 2), Neurons()], "it is given 3"),
+        ([Linear(3, 2)], "no Neurons"),
+    ],
+)
+def test_what_cannot_convert_is_refused_by_name(tmp_path, layers, message):
+    with pytest.raises(spikeloom.InputError, match=message):
+        spikeloom.convert_stack(nn.Sequential(*layers), torch.randn(4, 5, 3), tmp_path / "run")
+    assert not (tmp_path / "run").exists()

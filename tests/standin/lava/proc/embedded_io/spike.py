@@ -1,0 +1,42 @@
+import os
+from collections import deque
+
+import numpy as np
+from lava.magma.core.decorator import implements, requires
+from lava.magma.core.model.py.model import PyLoihiProcessModel
+from lava.magma.core.model.py.ports import PyInPort, PyOutPort
+from lava.magma.core.model.py.type import LavaPyType
+from lava.magma.core.process.ports.ports import InPort, OutPort
+from lava.magma.core.process.process import AbstractProcess
+from lava.magma.core.resources import CPU
+from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
+
+
+class Adapter(AbstractProcess):
+    def __init__(self, shape, num_message_bits, delay):
+        super().__init__(bits=num_message_bits, delay=delay)
+        self.inp, self.out = InPort(shape), OutPort(shape)
+
+
+class PyToNxAdapter(Adapter):
+    def __init__(self, shape, num_message_bits=0):
+        super().__init__(shape, num_message_bits, 0)
+
+
+class NxToPyAdapter(Adapter):
+    def __init__(self, shape, num_message_bits=0):
+        super().__init__(shape, num_message_bits, int(os.environ.get("STANDIN_DELAY", "0")))
+
+
+@implements(proc=Adapter, protocol=LoihiProtocol)
+@requires(CPU)
+class AdapterModel(PyLoihiProcessModel):
+    inp = LavaPyType(PyInPort.VEC_DENSE, np.int32)
+    out = LavaPyType(PyOutPort.VEC_DENSE, np.int32)
+
+    def run_spk(self):
+        values, spare = self.inp.recv().astype(np.int32), 32 - self.proc_params["bits"]
+        if self.time_step == 1:
+            self.under_way = deque([values * 0] * self.proc_params["delay"])
+        self.under_way.append(values << spare >> spare if spare < 32 else (values != 0).astype(np.int32))
+        self.out.send(self.under_way.popleft())

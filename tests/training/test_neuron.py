@@ -1,0 +1,45 @@
+import math
+
+import pytest
+import torch
+
+from spikeloom.nn import Neurons
+from spikeloom.training.surrogates import fire
+
+
+@pytest.mark.parametrize(
+    ("options", "currents", "spikes"),
+    [
+        # Thresholds: 1, 0.9, 0.63, 0.641, 0.4487.
+        ({}, [1.0, 0.89, 0.64, 0.64, 0.45], [1, 0, 1, 0, 1]),
+        ({"strict_threshold": True}, [1.0, 0.71], [0, 1]),
+        # V: 0.5, 0.75 (against 0.7), then from rest 0.5 (against 0.69), 0.25 (against 0.483).
+        ({"tau": 2}, [1.0, 1.0, 1.0, 0.0], [0, 1, 0, 0]),
+        # V = 0.5 + I.
+        ({"v_reset": 0.5}, [0.5, 0.39], [1, 0]),
+        # V: 0.3, 0.6, 0.9 (against 0.49), then 0.3 (against 0.543).
+        ({"neuron": "if"}, [0.3] * 4, [0, 0, 1, 0]),
+    ],
+)
+def test_values_from_the_papers_equations(options, currents, spikes):
+    assert Neurons(**options)(torch.tensor(currents)[:, None]).ravel().tolist() == spikes
+
+
+def normal(x, mean, deviation):
+    return math.exp(-(((x - mean) / deviation) ** 2) / 2) / deviation / math.sqrt(2 * math.pi)
+
+
+@pytest.mark.parametrize(
+    ("surrogate", "slope"),
+    [
+        ("sigmoid", 2 * 0.62246 * 0.37754),
+        ("triangle", 0.5),
+        ("arctan", 1 / 1.125),
+        ("superspike", 1 / 2.25),
+        ("multi-gaussian", 1.15 * normal(0.25, 0, 2) - 0.15 * normal(0.25, 2, 12) - 0.15 * normal(0.25, -2, 12)),
+    ],
+)
+def test_surrogate_slopes_at_a_quarter_with_alpha_2(surrogate, slope):
+    margin = torch.tensor([0.25, -0.25], requires_grad=True)
+    fire(margin, False, surrogate, 2.0).sum().backward()
+    assert margin.grad.tolist() == pytest.approx([slope, slope], abs=1e-5)
