@@ -12,18 +12,21 @@ from spikeloom.conversion.network import Network
 _Model = TypeVar("_Model", Network, Checkpoint)
 
 
-def save_model(path: Path, model: Network | Checkpoint) -> None:
+def save_model(path: Path, model: Network | Checkpoint, origin: str | None = None) -> None:
+    """`origin` is the fingerprint of the checkpoint that a network was made from."""
     content, arrays = encode(model)
-    storage.save(path, content["type"], content, arrays)
+    storage.save(path, content["type"], {"model": content, "origin": origin}, arrays)
 
 
-def load_model(path: Path, expected: type[_Model]) -> _Model:
+def load_model(path: Path, expected: type[_Model], origin: str | None = None) -> _Model:
     kind = expected.__name__.lower()
     stored = storage.load(path, kind)
     try:
-        model: _Model = decode(stored.content, stored.arrays)
+        model: _Model = decode(stored.content["model"], stored.arrays)
     except (ValueError, KeyError, TypeError, AttributeError, IndexError) as error:
         raise InputError(f"{path}: is not a valid {kind}: {error}") from error
+    if origin and stored.content.get("origin") != origin:
+        raise InputError(f"{path}: belongs to another run; `spikeloom convert` writes this run's own")
     return model
 
 
