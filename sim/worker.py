@@ -6,7 +6,6 @@ Lava hangs when one of its processes fails, so a thread watches them and ends th
 
 import importlib
 import json
-import multiprocessing
 import os
 import shutil
 import signal
@@ -16,6 +15,7 @@ import time
 import traceback
 import types
 from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -36,8 +36,19 @@ def _fail(folder: Path, error: str, message: str) -> NoReturn:
         _end_group()
 
 
-def _watch(folder: Path, supervisor: int) -> None:
-    children: set[Any] = set()
+def _record_children() -> list[Any]:
+    """Every process from its start on: `active_children` would miss one that fails between two looks."""
+    children, start = [], BaseProcess.start
+
+    def recorded(child: BaseProcess) -> None:
+        start(child)
+        children.append(child)
+
+    BaseProcess.start = recorded  # type: ignore[assignment]
+    return children
+
+
+def _watch(folder: Path, supervisor: int, children: list[Any]) -> None:
     while True:
         time.sleep(_SECONDS_BETWEEN_LOOKS)
         if os.getppid() != supervisor:
@@ -45,7 +56,6 @@ def _watch(folder: Path, supervisor: int) -> None:
             _end_group()
         if _is_stopping.is_set():
             continue
-        children.update(multiprocessing.active_children())
         for child in children:
             has_ended = not child.is_alive()
             if raised := getattr(child, "exception", None):
@@ -88,7 +98,7 @@ def main() -> None:
         sys.modules[name].__path__ = [path]
     from spikeloom.base.errors import SpikeloomError
 
-    threading.Thread(target=_watch, args=(folder, job["supervisor"]), daemon=True).start()
+    threading.Thread(target=_watch, args=(folder, job["supervisor"], _record_children()), daemon=True).start()
     try:
         _serve(folder, job, Connection(int(sys.argv[2])))
     except SpikeloomError as error:

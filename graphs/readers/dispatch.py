@@ -17,7 +17,7 @@ from spikeloom.graphs.readers.edges import read_events
 from spikeloom.graphs.readers.features import array_features, load_array, table_features
 from spikeloom.graphs.readers.files import read_table
 from spikeloom.graphs.readers.folders import read_edge_file, read_folder, read_label_file
-from spikeloom.graphs.readers.labels import NO_LABELS, Labels, read_labels
+from spikeloom.graphs.readers.labels import NO_LABELS, Labels, read_labels, with_unusual_header
 from spikeloom.graphs.readers.matrices import matrix_events, read_archive, read_geometric
 from spikeloom.graphs.readers.networks import read_network
 from spikeloom.graphs.readers.node_values import feature_rows, label_table
@@ -119,7 +119,8 @@ def _read_labels(argument: Any, source: Source, settings: DataSettings, findings
         return read_labels(value, None, findings)
     if isinstance(value, Path):
         if value.suffix.lower() != ".npy":
-            return read_labels(read_label_file(value, chosen, findings), chosen, findings)
+            table = with_unusual_header(read_label_file(value, chosen, findings), source.events.ids, findings)
+            return read_labels(table, chosen, findings)
         value = load_array(value)
     chosen = chosen if isinstance(value, pd.DataFrame) else None
     return read_labels(label_table(value, origin, source.row_ids, bool(chosen)), chosen, findings)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,8 @@ import pandas as pd
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.graphs.readers import columns
-from spikeloom.graphs.readers.table import Findings, Table, counted, distinct_text, examples, loose_spelling
+from spikeloom.graphs.readers.layout import is_value
+from spikeloom.graphs.readers.table import Findings, Table, as_text, counted, distinct_text, examples, loose_spelling
 
 _ADVICE = "pass --label-columns NODE,LABEL (names, or positions from 1)"
 _NO_LABEL = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?", "-"}
@@ -56,6 +57,18 @@ def read_labels(table: Table, chosen: tuple[str, ...] | None, findings: Findings
         )
     kept = np.sort(rows[first])
     return Labels(ids[nodes[kept]], codes[kept].astype(np.int32), tuple(classes))
+
+
+def with_unusual_header(table: Table, graph_ids: Array, findings: Findings) -> Table:
+    """A header such as `person,team` looks like a row, but names no node and a class that no other row has."""
+    if table.names or len(table) < 3 or len(table.columns) != 2:
+        return table
+    node, label = names = tuple(as_text(column[0]) for column in table.columns)
+    if any(map(is_value, names)) or node in graph_ids or (table.columns[1][1:] == label).any():
+        return table
+    findings.notes.append(f"{table.origin}: {node!r} and {label!r} are read as its header")
+    rows = [column[1:] for column in table.columns]
+    return replace(table, names=names, columns=rows, locate=lambda row: table.locate(row + 1))
 
 
 def read_ids(table: Table, column: int) -> tuple[Array, Array]:

@@ -24,7 +24,8 @@ def label_table(labels: Any, origin: str, row_ids: Array | None, named: bool) ->
         return _with_index(labels.to_frame("label"), origin)
     if isinstance(labels, pd.DataFrame):
         table = frame_table(labels, origin)
-        in_columns = len(table.columns) > 1 and isinstance(labels.index, pd.RangeIndex)
+        starts_with_label = columns.matches(table.names[:1], columns.LABEL)
+        in_columns = len(table.columns) > 1 and isinstance(labels.index, pd.RangeIndex) and not starts_with_label
         if columns.matches(table.names, columns.NODE) or in_columns or (named and labels.index.name is None):
             return table
         return _with_index(labels, origin)

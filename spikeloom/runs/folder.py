@@ -61,7 +61,9 @@ class RunData:
         ids, names = tuple(json.loads(arrays["ids"].tobytes())), content["feature_names"]
         graph = TemporalGraph(ids, *events, content["snapshots"], content["window"], content["directed"])
         scaling = None if names is None else FeatureScaling(arrays["offset"], arrays["spread"], tuple(names))
-        return RunData(Source(graph, features), arrays["labels"], Split(*map(arrays.__getitem__, Split._fields)), scaling)
+        return RunData(
+            Source(graph, features), arrays["labels"], Split(*map(arrays.__getitem__, Split._fields)), scaling
+        )
 
 
 def write_run(folder: Path, manifest: Mapping[str, Any], data: RunData, checkpoint: Checkpoint) -> None:
