@@ -6,6 +6,7 @@ Lava hangs when one of its processes fails, so a thread watches them and ends th
 
 import importlib
 import json
+import multiprocessing.util
 import os
 import shutil
 import signal
@@ -98,6 +99,9 @@ def main() -> None:
         sys.modules[name].__path__ = [path]
     from spikeloom.base.errors import SpikeloomError
 
+    # Lava's memory manager listens on a socket, whose path may have only about 100 characters.
+    os.chdir(folder)
+    multiprocessing.util.get_temp_dir = lambda: os.curdir
     threading.Thread(target=_watch, args=(folder, job["supervisor"], _record_children()), daemon=True).start()
     try:
         _serve(folder, job, Connection(int(sys.argv[2])))

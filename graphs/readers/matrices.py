@@ -24,7 +24,8 @@ def as_array(value: Any) -> Array:
     if hasattr(value, "detach"):
         value = value.detach().cpu().to_dense()
         value = (value.float() if "bfloat" in str(value.dtype) else value).numpy()
-    return np.asanyarray(value)
+    array: Array = np.asanyarray(value)
+    return array
 
 
 def matrix_events(matrix: Any, origin: str) -> Events:
