@@ -81,6 +81,9 @@ def _sample(
         key = mix(lists.keys[root], seed)
         for hop in range(len(hops)):  # steps go inside, so that their reads from memory overlap
             parents, children, fanout, old = hops[hop, 0], hops[hop, 1], hops[hop, 2], hops[hop, 3]
+            if fanout == 2 and old == 1 and not (walk or window):
+                _draw_pairs(lists, snapshots, key, trees, position, born, parents, children)
+                continue
             for step in range(born, steps):
                 snapshot, tree, bits = min(step, snapshots - 1), trees[step, position], mix(key, step)
                 for parent in range(children - parents):
@@ -88,6 +91,50 @@ def _sample(
                     at = lists, snapshots, snapshot, scratch
                     _draw(at, window, walk, node, bits, tree, slot, slot + old)
                     _draw(at, 1, walk, node, bits, tree, slot + old, slot + fanout)
+
+
+@subroutine
+def _draw_pairs(
+    lists: Neighbourhoods, snapshots: int, key: np.uint64, trees: Array, root: int, born: int, first: int, last: int
+) -> None:
+    """`_draw` for the usual outermost hop, of one old and one new neighbour each, which holds most of a tree.
+
+    Three short passes keep many reads from memory under way. The slots hold what one pass leaves for the next.
+    """
+    runs, run_start, one = lists.runs, lists.run_start, _unsigned(1)
+    for phase in range(3):
+        for step in range(born, len(trees)):
+            snapshot, tree, bits = min(step, snapshots - 1), trees[step, root], mix(key, step)
+            for parent in range(first, last):
+                node, slot = _signed(tree[_unsigned(parent)]), last + 2 * (parent - first)
+                old, new, pair = _unsigned(slot), _unsigned(slot + 1), node * snapshots + snapshot
+                if phase == 0:
+                    tree[old], tree[new] = _runs_before(runs, node * snapshots), _runs_before(runs, pair)
+                elif phase == 1:
+                    now = _unsigned(tree[new])
+                    after = now + (runs[_unsigned(pair >> 6), 0] >> _unsigned(pair & 63) & one)
+                    tree[old] = _place(run_start[_unsigned(tree[old]), one], run_start[after, one], mix(bits, slot))
+                    tree[new] = _place(run_start[now, 0], run_start[after, 0], mix(bits, slot + 1))
+                else:
+                    tree[old] = _pick(lists.history_neighbour, 0, tree[old], node)
+                    tree[new] = _pick(lists.event_neighbour, 0, tree[new], node)
+
+
+@subroutine
+def _place(low: int, high: int, bits: np.uint64) -> int:
+    """One past a random place from `low` to below `high`, or as likely 0."""
+    choice = below(bits, _signed(high) - _signed(low) + 1)
+    place: int = (_signed(low) + choice) & -choice >> 63
+    return place
+
+
+@subroutine
+def _pick(listed: Array, low: int, choice: int, node: int) -> int:
+    """Choice 0 is the node itself. This is arithmetic, as the processor could not predict a branch."""
+    is_self = np.int64(choice == 0)
+    neighbour = listed[_unsigned(low + choice - 1 + is_self)]
+    picked: int = neighbour + is_self * (node - neighbour)
+    return picked
 
 
 @subroutine
@@ -102,10 +149,8 @@ def _draw(at: _Moment, window: int, walk: bool, node: int, bits: np.uint64, tree
     elif start < stop:
         low, high = _find_neighbours(at, node, window)
         _choose(high - low + 1, bits, tree, start, stop)
-        for slot in range(start, stop):  # arithmetic, as the processor could not predict a branch
-            is_self = np.int64(tree[_unsigned(slot)] == 0)
-            neighbour = listed[_unsigned(low + tree[_unsigned(slot)] - 1 + is_self)]
-            tree[_unsigned(slot)] = neighbour + is_self * (node - neighbour)
+        for slot in range(start, stop):
+            tree[_unsigned(slot)] = _pick(listed, low, tree[_unsigned(slot)], node)
 
 
 @subroutine
@@ -135,7 +180,7 @@ def _find_neighbours(at: _Moment, node: int, window: int) -> tuple[int, int]:
     last = _runs_before(lists.runs, node * snapshots + snapshot + 1)
     start, end = lists.run_start[first, _unsigned(window == 0)], lists.run_start[last, _unsigned(window == 0)]
     if window <= 1:
-        return start, end
+        return _signed(start), _signed(end)
     count = 0
     for event in range(start, end):
         if lists.event_repeat[event] > snapshot:

@@ -78,7 +78,7 @@ class TemporalGraph:
         _link_repeats(start, neighbour, event_step, np.full(nodes, -1), repeat, is_first)
         pairs = codes // nodes
         begins = np.flatnonzero(np.diff(pairs, prepend=-1, append=-2))
-        run_start = np.stack([begins, np.concatenate([[0], np.cumsum(is_first)])[begins]], 1)
+        run_start = np.stack([begins, np.concatenate([[0], np.cumsum(is_first)])[begins]], 1).astype(np.uint32)
         runs = _run_index(pairs[begins[:-1]], nodes * self.snapshots)
         # The sampler reads one entry past a node's, so each list ends in a spare one.
         events, history = (np.append(listed, np.int32(0)) for listed in (neighbour, neighbour[is_first]))

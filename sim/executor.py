@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from spikeloom.base.arrays import Array
+from spikeloom.base.arrays import Array, keep_freed_memory
 from spikeloom.base.threads import parallel_map
 from spikeloom.conversion.network import Network, SpikingStage, TreeGather
 from spikeloom.conversion.ranges import Extent
@@ -37,7 +37,7 @@ def execute(
 ) -> Iterator[Batch]:
     """Stream `nodes` through the network, on the native engine unless `backends` names others."""
     backends = backends or native_backends(network)
-    size = _batch_size(backends)
+    size = _batch_size({stage: backend.width for stage, backend in backends.items()})
     parts = (nodes[start : start + size] for start in range(0, len(nodes), size))
     run = partial(run_batch, network, source, backends)
     is_native = all(isinstance(backend, Native) for backend in backends.values())
@@ -45,13 +45,29 @@ def execute(
 
 
 def classify(network: Network, source: host.Source, nodes: Array) -> tuple[Array, dict[str, Extent]]:
-    """Logits and extents from the native engine."""
-    order = by_arrival(source, nodes)
+    """Logits and extents from the native engine. It keeps no spikes, and so is faster than `execute`."""
+    tree, stage, _ = network.stages
+    assert isinstance(tree, TreeGather)
+    assert isinstance(stage, SpikingStage)
+    order, engine, size = by_arrival(source, nodes), Native(stage), _batch_size({stage: 1})
+
+    def score(part: Array) -> tuple[Array, dict[str, Extent]]:
+        quiet = min(int(source.arrival[part[0]]), tree.steps)
+        record = engine.run(host.gather(tree, source, host.sample(tree, source.graph, part), quiet), quiet)
+        return host.read_out(network.readout, record.spikes[network.readout.source]), record.extents
+
+    def parts(rest: Array) -> Iterator[Array]:
+        while len(rest):
+            live_steps = max(tree.steps - int(source.arrival[rest[0]]), tree.steps // 4, 1)
+            part, rest = np.split(rest, [size * tree.steps // live_steps])
+            yield part
+
+    keep_freed_memory()
     logits: list[Array] = []
     extents: dict[str, Extent] = {}
-    for batch in execute(network, source, nodes[order]):
-        logits.append(batch.logits)
-        add_extents(extents, batch.extents)
+    for some_logits, some_extents in parallel_map(score, parts(nodes[order])):
+        logits.append(some_logits)
+        add_extents(extents, some_extents)
     return np.concatenate(logits)[np.argsort(order)], extents
 
 
@@ -65,9 +81,9 @@ def add_extents(totals: dict[str, Extent], more: Mapping[str, Extent]) -> None:
         totals[name] = totals.get(name, Extent()) + extent
 
 
-def _batch_size(backends: Mapping[SpikingStage, Backend]) -> int:
-    width = max(backend.width for backend in backends.values())
-    values = sum(stage.steps * s.slots * s.channels for stage in backends for s in stage.signals.values())
+def _batch_size(widths: Mapping[SpikingStage, int]) -> int:
+    width = max(widths.values())
+    values = sum(stage.steps * s.slots * s.channels for stage in widths for s in stage.signals.values())
     return max(_BATCH_BYTES // (2 * values * width), 1) * width
 
 

@@ -39,8 +39,8 @@ def sample(stage: TreeGather, graph: TemporalGraph, nodes: Array) -> Array:
     )
 
 
-def gather(stage: TreeGather, source: Source, trees: Array) -> dict[str, Array]:
-    """The int16 signals of a `TreeGather`."""
+def gather(stage: TreeGather, source: Source, trees: Array, quiet: int = 0) -> dict[str, Array]:
+    """The int16 signals of a `TreeGather`. For the first `quiet` steps, only the first tree's are filled in."""
     starts, outputs, layout = hop_starts(stage.fanouts), [], []
     names: list[str] = []
     for hop in range(max(len(stage.fanouts), 1)):
@@ -49,7 +49,7 @@ def gather(stage: TreeGather, source: Source, trees: Array) -> dict[str, Array]:
         shape = (*trees.shape[:2], starts[hop + 1] - starts[hop], source.features.shape[2])
         outputs += [np.empty(shape, np.int16) for _ in groups]
         layout += groups
-    _pool_features(source.features, source.arrival, trees, tuple(layout), stage.takes_max, tuple(outputs))
+    _pool_features(source.features, source.arrival, trees, quiet, tuple(layout), stage.takes_max, tuple(outputs))
     return dict(zip(names, outputs, strict=True))
 
 
@@ -66,6 +66,7 @@ def _pool_features(
     features: Array,
     arrival: Array,
     trees: Array,
+    quiet: int,
     layout: tuple[tuple[int, int], ...],
     takes_max: bool,
     outputs: tuple[Array, ...],
@@ -73,7 +74,7 @@ def _pool_features(
     """Each output's slot pools a group of the tree's slots; `layout` gives their first and their number."""
     for step in range(len(trees)):
         snapshot = min(step, len(features) - 1)
-        for tree in range(trees.shape[1]):
+        for tree in range(1 if step < quiet else trees.shape[1]):
             ahead = trees[step, min(tree + _TREES_AHEAD, trees.shape[1] - 1)]
             if arrival[ahead[0]] <= step:
                 prefetch_rows(features, snapshot, ahead)

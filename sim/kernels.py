@@ -66,6 +66,7 @@ class Scratch(NamedTuple):
     inputs: Array
     owners: Array
     active: Array
+    repeats: Array
     currents: Array
     carry: Array
     threshold: Array
@@ -78,6 +79,7 @@ def new_scratch(inputs: int, channels: int) -> Scratch:
         aligned_zeros((_TILE + BLOCK_ROWS, padded(inputs)), np.int16),
         np.empty(_TILE + BLOCK_ROWS, np.int64),
         np.empty(inputs + 1, np.int64),
+        np.empty(_TILE + 1, np.int64),
         *aligned_zeros((3, _TILE + 1, channels), np.int32),
         *np.zeros((2, LANES), np.int32),
     )
@@ -103,12 +105,13 @@ def run_population(
     bias: Array,
     neuron: Constants,
     quiet: int,
+    copies: int,
     scratch: Scratch,
     spikes: Array,
 ) -> int:
     """Fill `spikes`, `[steps, rows, channels]`, and count the potentials beyond the limit. `bias` is padded.
 
-    For the first `quiet` steps the stage has no input, so one row stands for all.
+    For the first `quiet` steps the stage has no input, so one row stands for all, and fills `copies` rows.
     """
     violations, (steps, all_rows, _) = 0, spikes.shape
     for at in range(0, len(bias), LANES):
@@ -120,10 +123,10 @@ def run_population(
             _copy_state(scratch, _AT_REST, row)
         for step in range(0 if is_shared else quiet, quiet if is_shared else steps):
             for place in range(len(sources)):
-                _project(sources[place], synapses[place], step, first, rows, scratch)
+                _project(sources[place], synapses[place], step, first, rows, scratch, place == 0)
             beyond = _fire(bias, neuron, scratch, spikes, step, first, rows)
             violations += beyond * all_rows if is_shared else beyond
-            for row in range(1, all_rows if is_shared else 0):
+            for row in range(1, copies if is_shared else 0):
                 for at in range(0, len(bias), LANES):
                     store_clipped(spikes, (step, row, at), load_clipped(spikes, (step, 0, at)))
         if is_shared:
@@ -139,12 +142,15 @@ def _copy_state(scratch: Scratch, source: int, target: int) -> None:
 
 
 @subroutine
-def _project(source: Signal, synapses: Synapses, step: int, first: int, rows: int, scratch: Scratch) -> None:
+def _project(
+    source: Signal, synapses: Synapses, step: int, first: int, rows: int, scratch: Scratch, is_first: bool
+) -> None:
+    """While the currents hold nothing else, a row that repeats the one before it gets a copy of its current."""
     up, down = max(synapses.exponent, 0), max(-synapses.exponent, 0)
     inputs, owners, currents = scratch.inputs, scratch.owners, scratch.currents
-    waiting = 0
+    waiting = repeated = before = 0
     for row in range(rows):
-        nonzero, slot = 0, (first + row) * synapses.fan_in
+        nonzero, changed, slot = 0, 0, (first + row) * synapses.fan_in
         for at in range(0, len(synapses.padded), LANES):
             if synapses.is_graded:
                 values = load_clipped(source.graded, (step, slot, at))
@@ -152,12 +158,15 @@ def _project(source: Signal, synapses: Synapses, step: int, first: int, rows: in
                 values = convert(0, np.int16)
                 for member in range(slot, slot + synapses.fan_in):
                     values = values + convert(load_clipped(source.spikes, (step, member, at)), np.int16)
+            changed += count(values != load(inputs, (before, at)))
             store(inputs, (waiting, at), values)
             nonzero += count(values != 0)
-        if 0 < nonzero <= synapses.masked_up_to:
+        is_repeat = is_first & (row > 0) & (changed == 0)
+        if 0 < nonzero <= synapses.masked_up_to and not is_repeat:
             _add_masked_sum(synapses, scratch, waiting, row)
-        owners[waiting] = row
-        waiting += nonzero > synapses.masked_up_to
+        owners[waiting], scratch.repeats[repeated], before = row, row, waiting
+        waiting += (nonzero > synapses.masked_up_to) & ~is_repeat
+        repeated += is_repeat
     for row in range(waiting, waiting + BLOCK_ROWS):
         owners[row] = _SPARE
     block, blocks = 0, currents.shape[1] // LANES
@@ -169,6 +178,9 @@ def _project(source: Signal, synapses: Synapses, step: int, first: int, rows: in
             else:
                 add_narrow_product(inputs, row, synapses.packed, block, currents, owners, up, down)
         block += WIDE_BLOCKS if is_wide else 1
+    for row in scratch.repeats[:repeated]:
+        for at in range(0, currents.shape[1], LANES):
+            store(currents, (row, at), load(currents, (row - 1, at)))
 
 
 @subroutine

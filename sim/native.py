@@ -45,20 +45,26 @@ class Native:
             for population in stage.populations
         ]
 
-    def run(self, inputs: Mapping[str, Array]) -> Record:
+    def run(self, inputs: Mapping[str, Array], known_quiet: int | None = None) -> Record:
+        """`known_quiet` promises that many steps of zeros, in which the first sample stands for all the others:
+        theirs are not read, and only the last population's are written.
+        """
         steps, batch = inputs[self._stage.inputs[0].name].shape[:2]
-        signals, quiet = {}, steps
+        signals, quiet = {}, steps if known_quiet is None else known_quiet
         for signal in self._stage.inputs:
             values = np.require(inputs[signal.name], np.int16 if signal.graded else np.uint8, ["C", "W"])
             values = values.reshape(self._stage.steps, batch * signal.slots, signal.channels)
             signals[signal.name] = Signal(values, _NO_SPIKES) if signal.graded else Signal(_NO_VALUES, values)
-            quiet = count_quiet_steps(values.reshape(steps, -1).view(np.uint8), quiet)
+            if known_quiet is None:
+                quiet = count_quiet_steps(values.reshape(steps, -1).view(np.uint8), quiet)
         record = Record({})
         for population, synapses, bias, constants in self._plans:
             sources = tuple(signals[projection.source] for projection in population.projections)
             spikes = np.empty((steps, batch * population.slots, population.channels), np.uint8)
             scratch = new_scratch(max(len(s.padded) for s in synapses), len(bias))
-            violations = run_population(sources, synapses, bias, constants, quiet, scratch, spikes)
+            is_whole = known_quiet is None or population is self._stage.populations[-1]
+            copies = spikes.shape[1] if is_whole else population.slots
+            violations = run_population(sources, synapses, bias, constants, quiet, copies, scratch, spikes)
             signals[population.name] = Signal(_NO_VALUES, spikes)
             record.spikes[population.name] = spikes.reshape(steps, batch, population.slots, -1)
             low, high = min(scratch.lowest.tolist()), max(scratch.highest.tolist())

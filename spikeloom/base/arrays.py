@@ -17,3 +17,8 @@ def aligned_zeros(shape: tuple[int, ...], dtype: type) -> Array:
     memory = np.zeros(size + _CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % _CACHE_LINE
     return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def keep_freed_memory() -> None:
+    """Spare each batch its page faults: glibc keeps up to twice the largest block below 32 MB that was freed."""
+    np.empty(31_000_000, np.uint8)

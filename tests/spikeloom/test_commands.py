@@ -59,7 +59,7 @@ def test_one_corrupted_weight_fails_verify(run, monkeypatch, backend):
 
 
 def test_without_lava_no_back_end_is_silently_replaced(run, monkeypatch):
-    for module in "sim.availability", "steps.verifying", "steps.diagnosis":
+    for module in "steps.verifying", "steps.diagnosis", "sim.availability":  # the first two import from the last
         monkeypatch.setattr(f"spikeloom.{module}.installed", lambda *_: Installed(False, False))
     for verb in "simulate", "verify":
         result = command(verb, run, "--backend", "lava")
