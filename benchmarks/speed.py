@@ -8,12 +8,11 @@ The plain version gets the same compiled sampler and threads, and is spared the 
 
 import argparse
 import json
-import statistics
 import time
-from collections.abc import Callable
 from typing import Any
 
 import torch
+from timing import median_seconds
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.settings import Settings
@@ -21,27 +20,15 @@ from spikeloom.base.threads import thread_count
 from spikeloom.conversion.network import Network
 from spikeloom.conversion.quantizer import quantize
 from spikeloom.graphs.readers.dispatch import read_dataset
+from spikeloom.sim.backends import open_backends
 from spikeloom.sim.executor import classify, execute
 from spikeloom.sim.host import Source
 from spikeloom.steps.preparation import prepare
 from spikeloom.training.trainer import Task, Trainer
 
 
-def median_seconds(jobs: dict[str, Callable[[], object]], repeats: int) -> dict[str, float]:
-    """The jobs take turns, so that a slow spell of the machine hits them alike. Round one is a warm-up."""
-    seconds: dict[str, list[float]] = {name: [] for name in jobs}
-    for _ in range(repeats + 1):
-        for name, job in jobs.items():
-            started = time.perf_counter()
-            job()
-            seconds[name].append(time.perf_counter() - started)
-    return {name: statistics.median(times[1:]) for name, times in seconds.items()}
-
-
 def nodes_per_second(backend: str, network: Network, source: Source, nodes: Array) -> float:
     """Timed from the back end's start to its end, Lava's compilation included."""
-    from spikeloom.sim.backends import open_backends
-
     started = time.perf_counter()
     with open_backends(backend, network, len(nodes)) as backends:
         for _ in execute(network, source, nodes, backends):

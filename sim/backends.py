@@ -15,7 +15,7 @@ from spikeloom.sim.supervisor import LavaBackend
 
 BACKENDS = "native", "lava", "lava-stock"
 
-_MOST_TREES, _VALUES_PER_TICK, _VALUES_PER_ROUND = 256, 250_000, 30_000_000
+_MOST_TREES, _VALUES_PER_TICK, _VALUES_PER_ROUND = 1_024, 700_000, 60_000_000
 _MOST_COPIES, _SYNAPSES_AT_ONCE = 32, 4_000_000
 
 

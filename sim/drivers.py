@@ -51,7 +51,8 @@ class BatchedDriver(Driver):
 
     def run(self, inputs: Mapping[str, Array], samples: int) -> dict[str, Array]:
         steps, padding = self._stage.steps, ((0, 0), (0, self.width - samples), (0, 0), (0, 0))
-        spikes = self.stream.exchange({name: np.pad(x, padding).reshape(steps, -1) for name, x in inputs.items()})
+        whole = inputs if samples == self.width else {name: np.pad(x, padding) for name, x in inputs.items()}
+        spikes = self.stream.exchange({name: x.reshape(steps, -1) for name, x in whole.items()})
         return {
             p.name: spikes[p.name].reshape(steps, self.width, p.slots, p.channels)[:, :samples]
             for p in self._stage.populations

@@ -20,9 +20,9 @@ def masked_summation_limit(inputs: int, outputs: int) -> int:
     """The most non-zero inputs at which adding weight rows beats the product (see benchmarks/summation.py).
 
     Finding the inputs that fired costs as much as a product with 64 outputs, and a weight row costs about
-    eight times its share of the product.
+    eleven times its share of the product.
     """
-    return max(inputs * (outputs - 64), 0) // (8 * outputs)
+    return max(inputs * (outputs - 64), 0) // (11 * outputs)
 
 
 class Native:

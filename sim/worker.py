@@ -70,8 +70,10 @@ def _watch(folder: Path, supervisor: int, children: list[Any]) -> None:
 def _serve(folder: Path, job: dict[str, Any], connection: Connection) -> None:
     import numpy as np
 
+    from spikeloom.base.arrays import keep_freed_memory
     from spikeloom.conversion.encoding import decode
 
+    keep_freed_memory()
     with np.load(folder / ARRAYS) as arrays:
         stage = decode(job["stage"], arrays)
     module, name = job["driver"].split(":")

@@ -18,65 +18,54 @@ from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
 from spikeloom.conversion import neuron
 from spikeloom.conversion.formats import shift
 from spikeloom.conversion.lava.graph import ProcessGraph
-from spikeloom.conversion.network import Population, Projection, SpikingStage
+from spikeloom.conversion.network import Population, SpikingStage
 
 _EXACT_IN_FLOAT32 = 2**24
 
 
 def build_batched(stage: SpikingStage, batch: int) -> ProcessGraph:
-    graph = ProcessGraph()
+    graph = ProcessGraph(is_narrow=True)
     for population in stage.populations:
-        neurons = graph.processes[population.name] = BatchedNeurons(stage, population, batch)
-        graph.models[neurons], graph.outputs[population.name] = BatchedNeuronsModel, neurons.s_out
+        process = graph.processes[population.name] = BatchedPopulation(stage, population, batch)
+        graph.outputs[population.name] = process.s_out
+        ports = {}
         for number, projection in enumerate(population.projections):
-            synapses = BatchedProjection(stage, population, projection, batch)
-            graph.processes[f"projection {number} to {population.name}"] = synapses
-            graph.models[synapses] = BatchedProjectionModel
-            graph.connect(projection.source, synapses.s_in)
-            synapses.a_out.connect(neurons.a_in)
+            graph.connect(projection.source, getattr(process, f"in{number}"))
+            dtype = np.uint8 if projection.source in graph.processes else np.int16
+            ports[f"in{number}"] = LavaPyType(PyInPort.VEC_DENSE, dtype)
+        graph.models[process] = type("BatchedPopulationModel", (BatchedPopulationModel,), ports)
     return graph
 
 
-class BatchedProjection(AbstractProcess):
-    def __init__(self, stage: SpikingStage, population: Population, projection: Projection, batch: int) -> None:
-        exact = np.float32 if stage.largest_sum(population, projection) < _EXACT_IN_FLOAT32 else np.float64
-        fan_in, rows = stage.fan_in(population, projection), batch * population.slots
-        super().__init__(weights=projection.weights.T.astype(exact), exponent=projection.exponent, fan_in=fan_in)
-        self.s_in = InPort(shape=(rows * fan_in * projection.weights.shape[1],))
-        self.a_out = OutPort(shape=(rows * population.channels,))
+class BatchedPopulation(AbstractProcess):
+    """Neurons with their projections, each of which has an in-port. Lava's cost is by the process and the channel."""
 
-
-class BatchedNeurons(AbstractProcess):
     def __init__(self, stage: SpikingStage, population: Population, batch: int) -> None:
-        super().__init__(population=population, steps=stage.steps)
-        self.a_in = InPort(shape=(batch * population.slots * population.channels,))
-        self.s_out = OutPort(shape=self.a_in.shape)
+        weights = [
+            p.weights.T.astype(np.float32 if stage.largest_sum(population, p) < _EXACT_IN_FLOAT32 else np.float64)
+            for p in population.projections
+        ]
+        super().__init__(population=population, weights=weights, steps=stage.steps, rows=batch * population.slots)
+        for number, projection in enumerate(population.projections):
+            source = stage.signals[projection.source]
+            setattr(self, f"in{number}", InPort(shape=(batch * source.slots * source.channels,)))
+        self.s_out = OutPort(shape=(batch * population.slots * population.channels,))
 
 
-@implements(proc=BatchedProjection, protocol=LoihiProtocol)
+@implements(proc=BatchedPopulation, protocol=LoihiProtocol)
 @requires(CPU)
 @tag("fixed_pt")
-class BatchedProjectionModel(PyLoihiProcessModel):
-    s_in: Any = LavaPyType(PyInPort.VEC_DENSE, np.int32)
-    a_out: Any = LavaPyType(PyOutPort.VEC_DENSE, np.int32)
-
-    def run_spk(self) -> None:
-        weights, fan_in = self.proc_params["weights"], self.proc_params["fan_in"]
-        values = self.s_in.recv().astype(weights.dtype).reshape(-1, fan_in, len(weights))
-        sums = (values.sum(1) if fan_in > 1 else values[:, 0]) @ weights
-        self.a_out.send(shift(sums.astype(np.int32), self.proc_params["exponent"]).ravel())
-
-
-@implements(proc=BatchedNeurons, protocol=LoihiProtocol)
-@requires(CPU)
-@tag("fixed_pt")
-class BatchedNeuronsModel(PyLoihiProcessModel):
-    a_in: Any = LavaPyType(PyInPort.VEC_DENSE, np.int32)
+class BatchedPopulationModel(PyLoihiProcessModel):
     s_out: Any = LavaPyType(PyOutPort.VEC_DENSE, np.uint8)
 
     def run_spk(self) -> None:
-        population = self.proc_params["population"]
-        current = self.a_in.recv().astype(np.int32, copy=False).reshape(-1, population.channels) + population.bias
+        population, rows = self.proc_params["population"], self.proc_params["rows"]
+        current = population.bias
+        for number, weights in enumerate(self.proc_params["weights"]):
+            values = getattr(self, f"in{number}").recv().reshape(rows, -1, len(weights))
+            pooled = values.sum(1, np.int16) if values.shape[1] > 1 else values[:, 0]
+            sums = (pooled.astype(weights.dtype) @ weights).astype(np.int32)
+            current = current + shift(sums, population.projections[number].exponent)
         if (self.time_step - 1) % self.proc_params["steps"] == 0:
             self._state = neuron.initial_state(population.neuron, current.shape)
         spikes, _, self._state = neuron.step(population.neuron, self._state, current)

@@ -11,12 +11,14 @@ class ProcessGraph:
     inputs: For each signal from the host, the in-ports that must all receive it.
     outputs: For each population, the out-port of its spikes.
     models: The process model of each process that is not Lava's own.
+    is_narrow: The host sends int16 and reads bytes, where otherwise both are int32.
     """
 
     processes: dict[str, Any] = field(default_factory=dict)
     inputs: dict[str, list[Any]] = field(default_factory=dict)
     outputs: dict[str, Any] = field(default_factory=dict)
     models: dict[Any, type] = field(default_factory=dict)
+    is_narrow: bool = False
 
     def connect(self, source: str, port: Any) -> None:
         """From the neurons named `source`, or from the host if there are none."""

@@ -41,6 +41,15 @@ class _SpikeExtractorModel(PyLoihiProcessModel):
         self.out_port.send((self.in_port.recv() != 0).view(np.uint8))
 
 
+class _NarrowInjectorModel(_IntegerInjectorModel):
+    in_port: Any = LavaPyType(PyInPort.VEC_DENSE, np.int16)
+    out_port: Any = LavaPyType(PyOutPort.VEC_DENSE, np.int16)
+
+
+class _NarrowExtractorModel(_SpikeExtractorModel):
+    in_port: Any = LavaPyType(PyInPort.VEC_DENSE, np.uint8)
+
+
 class Stream:
     """Attaches to a graph's inputs and outputs. `models` goes in the run configuration."""
 
@@ -50,10 +59,10 @@ class Stream:
         self.models = dict(graph.models)
         for name, injector in self._injectors.items():
             injector.out_port.connect(graph.inputs[name])
-            self.models[injector] = _IntegerInjectorModel
+            self.models[injector] = _NarrowInjectorModel if graph.is_narrow else _IntegerInjectorModel
         for name, extractor in self._extractors.items():
             graph.outputs[name].connect(extractor.in_port)
-            self.models[extractor] = _SpikeExtractorModel
+            self.models[extractor] = _NarrowExtractorModel if graph.is_narrow else _SpikeExtractorModel
         self.process_count = len(graph.processes) + len(self._injectors) + len(self._extractors)
         self._root = next(iter(self._injectors.values()))
 
