@@ -24,7 +24,8 @@ from spikeloom.sim.backends import open_backends
 from spikeloom.sim.executor import classify, execute
 from spikeloom.sim.host import Source
 from spikeloom.steps.preparation import prepare
-from spikeloom.training.trainer import Task, Trainer
+from spikeloom.training.loop import Task
+from spikeloom.training.trainer import Trainer
 
 
 def nodes_per_second(backend: str, network: Network, source: Source, nodes: Array) -> float:

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from spikeloom.base.arrays import Array
+from spikeloom.conversion.attention import AttentionCheckpoint, AttentionLayer
 from spikeloom.conversion.checkpoint import Checkpoint, FloatLayer, FloatNeuron
+from spikeloom.conversion.graph_stages import Aggregate, Encode, Project
 from spikeloom.conversion.network import Input, Network, Population, Projection, Readout, SpikingStage, TreeGather
 from spikeloom.conversion.neuron import Neuron
 
@@ -17,6 +19,9 @@ _CLASSES: dict[str, type] = {
     "tree_gather": TreeGather,
     "spiking_stage": SpikingStage,
     "readout": Readout,
+    "project": Project,
+    "encode": Encode,
+    "aggregate": Aggregate,
     "input": Input,
     "population": Population,
     "projection": Projection,
@@ -24,6 +29,8 @@ _CLASSES: dict[str, type] = {
     "checkpoint": Checkpoint,
     "float_layer": FloatLayer,
     "float_neuron": FloatNeuron,
+    "attention_checkpoint": AttentionCheckpoint,
+    "attention_layer": AttentionLayer,
 }
 _NAMES = {cls: name for name, cls in _CLASSES.items()}
 

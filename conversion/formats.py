@@ -23,6 +23,12 @@ def require_range(what: str, value: int, low: int, high: int) -> None:
         raise ValueError(f"{what} is {value:,}, outside {low:,} to {high:,}")
 
 
+def freeze(array: Array, dtype: type, dimensions: int, what: str) -> None:
+    if array.dtype != dtype or array.ndim != dimensions or not array.size:
+        raise ValueError(f"{what} must be a {dimensions}-dimensional array of {dtype.__name__}")
+    array.setflags(write=False)
+
+
 def quantize_weights(weights: Array) -> tuple[Array, int]:
     """int8 mantissas and the finest exponent at which `mantissas · 2^exponent` holds the largest weight."""
     largest = float(np.abs(weights).max())

@@ -3,6 +3,7 @@
 A comparator with no memory fires when current + bias + rest + 1 - threshold > 0. Helper groups hold the
 threshold and the potential. After a sample's last step comes a gap, in which the clock clears them.
 The potential's loop takes two ticks, so a stage with any leak interleaves two samples.
+A neuron that resets by subtraction needs no helper: it keeps its potential in a LIFReset's current.
 """
 
 from collections.abc import Iterable
@@ -30,8 +31,10 @@ def lower(stage: SpikingStage, fallback: bool = False, io_delay: int = 0) -> Cir
 
     `io_delay` idle ticks end each cycle, for adapters that take time.
     """
-    if fallback and any(population.neuron.leak for population in stage.populations):
+    if _has_loops(stage) and fallback:
         raise InputError("the LIFReset fallback cannot carry a potential over; it needs lif neurons with tau = 1")
+    if _has_loops(stage) and any(population.neuron.subtracts for population in stage.populations):
+        raise InputError("neurons that reset by subtraction cannot share a stage with other neurons that have memory")
     if (synapses := count_synapses(stage)) > MOST_SYNAPSES:
         raise InputError(
             f"the chip's graph would have {synapses:,} synapses, above the limit {MOST_SYNAPSES:,}; "
@@ -67,6 +70,10 @@ def helper_work(stage: SpikingStage, population: Population) -> tuple[int, int]:
     return updates, int(synapses) * (stage.steps + 1)
 
 
+def _has_loops(stage: SpikingStage) -> bool:
+    return any(population.neuron.leak and not population.neuron.subtracts for population in stage.populations)
+
+
 def _adapts(neuron: Neuron) -> bool:
     return neuron.decay != ONE or neuron.gain != 0
 
@@ -78,7 +85,7 @@ def _share(in_256ths: int) -> tuple[int, int]:
 class _Wiring:
     def __init__(self, stage: SpikingStage, fallback: bool) -> None:
         self._stage, self._fallback = stage, fallback
-        self._lanes = 2 if any(population.neuron.leak for population in stage.populations) else 1
+        self._lanes = 2 if _has_loops(stage) else 1
         self._groups: dict[str, Group] = {}
         self._links: list[Link] = []
         self._waves: list[tuple[str, int, Array]] = []
@@ -91,6 +98,9 @@ class _Wiring:
         # Rows are the steps and then the gap.
         bias = np.zeros((steps + 1, population.channels), np.int32)
         bias[:steps] = population.bias
+        if neuron.subtracts:
+            self._add_integrator(population, arrival, bias)
+            return
         offset = bias.copy()
         offset[:steps] += neuron.rest + 1
         if self._fallback and _adapts(neuron):
@@ -108,7 +118,8 @@ class _Wiring:
 
     def finish(self, io_delay: int) -> Circuit:
         cycle = self._lanes * (self._stage.steps + 1) + max(self._latency.values()) + io_delay
-        if self._fallback:  # the chip resets only at intervals that are powers of two
+        if self._fallback or any(group.kind == "trace" for group in self._groups.values()):
+            # The chip resets only at intervals that are powers of two.
             cycle = 1 << (cycle - 1).bit_length()
         clock = np.zeros((cycle, sum(wave.shape[1] for _, _, wave in self._waves)), np.int32)
         first = 0
@@ -151,6 +162,17 @@ class _Wiring:
             pulses = np.full((self._stage.steps + 1, 1), offset, np.int32)
             pulses[-1] = -limit
             self._drive(part, pulses)
+
+    def _add_integrator(self, population: Population, arrival: int, pulses: Array) -> None:
+        """The trace's current is potential + 1 - threshold. A last pulse keeps it silent until its reset."""
+        name, threshold = population.name, population.neuron.threshold
+        self._groups[name] = Group(name, name, "trace", population.slots * population.channels, ONE, arrival)
+        self._latency[name] = arrival
+        self._project(population, name)
+        self._copy(name, [name], as_mantissa(threshold), sign=-1)
+        pulses[0] += 1 - threshold
+        pulses[-1] = -self._stage.limit(population)
+        self._drive(name, pulses)
 
     def _add_trace(self, population: Population, arrival: int, offset: Array) -> None:
         """The trace's current is input - threshold. A delayed copy of the input cancels its memory of that."""

@@ -10,7 +10,8 @@ from functools import cached_property
 import numpy as np
 
 from spikeloom.base.arrays import Array
-from spikeloom.conversion.formats import CURRENT_MAX, EXPONENT_MAX, EXPONENT_MIN, require_range
+from spikeloom.conversion.formats import CURRENT_MAX, EXPONENT_MAX, EXPONENT_MIN, freeze, require_range
+from spikeloom.conversion.graph_stages import FEATURES, Aggregate, Encode, Project
 from spikeloom.conversion.neuron import Neuron
 from spikeloom.conversion.ranges import potential_limit
 
@@ -24,12 +25,6 @@ class RangeError(ValueError):
     def __init__(self, population: "Population", problem: str) -> None:
         super().__init__(f"{population.name}: {problem}")
         self.layer = population.layer
-
-
-def _freeze(array: Array, dtype: type, dimensions: int, what: str) -> None:
-    if array.dtype != dtype or array.ndim != dimensions or not array.size:
-        raise ValueError(f"{what} must be a {dimensions}-dimensional array of {dtype.__name__}")
-    array.setflags(write=False)
 
 
 @dataclass(frozen=True)
@@ -55,7 +50,7 @@ class Projection:
     exponent: int
 
     def __post_init__(self) -> None:
-        _freeze(self.weights, np.int8, 2, f"weights from {self.source}")
+        freeze(self.weights, np.int8, 2, f"weights from {self.source}")
         require_range(f"the exponent of weights from {self.source}", self.exponent, EXPONENT_MIN, EXPONENT_MAX)
 
 
@@ -76,7 +71,7 @@ class Population:
     is_gate: bool = False
 
     def __post_init__(self) -> None:
-        _freeze(self.bias, np.int32, 1, f"the bias of {self.name}")
+        freeze(self.bias, np.int32, 1, f"the bias of {self.name}")
 
     @property
     def channels(self) -> int:
@@ -177,11 +172,11 @@ class Readout:
     scale: float
 
     def __post_init__(self) -> None:
-        _freeze(self.weights, np.int8, 3, "the readout's weights")
-        _freeze(self.bias, np.int64, 1, "the readout's bias")
+        freeze(self.weights, np.int8, 3, "the readout's weights")
+        freeze(self.bias, np.int64, 1, "the readout's bias")
 
 
-Stage = TreeGather | SpikingStage | Readout
+Stage = TreeGather | SpikingStage | Readout | Project | Encode | Aggregate
 
 
 @dataclass(frozen=True, eq=False)
@@ -190,8 +185,11 @@ class Network:
 
     def __post_init__(self) -> None:
         readout = self.stages[-1]
+        if isinstance(readout, Aggregate) and not readout.is_hidden:
+            self._check_graph_stages()
+            return
         if not isinstance(readout, Readout):
-            raise ValueError("the last stage must be a readout")
+            raise ValueError("the last stage must give logits")
         shapes = {p.name: (stage.steps, p.slots, p.channels) for stage, p in self.populations()}
         steps, slots, channels = shapes.get(readout.source, (0, 0, 0))
         fitting = {(count, channels, len(readout.bias)) for count in (1, steps)}
@@ -203,10 +201,41 @@ class Network:
         return tuple(stage for stage in self.stages if isinstance(stage, SpikingStage))
 
     @property
-    def readout(self) -> Readout:
+    def readout(self) -> Readout | Aggregate:
+        """The stage that gives the logits."""
         readout = self.stages[-1]
-        assert isinstance(readout, Readout)
+        assert isinstance(readout, Readout | Aggregate)
         return readout
+
+    @property
+    def reads_whole_graph(self) -> bool:
+        """If so, it runs on all nodes at once. Otherwise each node is a sample of its own."""
+        return isinstance(self.readout, Aggregate)
+
+    @property
+    def sample_name(self) -> str:
+        return "node" if self.reads_whole_graph else "tree"
 
     def populations(self) -> Iterator[tuple[SpikingStage, Population]]:
         return ((stage, population) for stage in self.spiking_stages for population in stage.populations)
+
+    def _check_graph_stages(self) -> None:
+        """Kernels check no bounds, so every width must agree."""
+        widths: dict[str, int] = {}
+        for stage in self.stages:
+            if isinstance(stage, Project):
+                inputs, widths[stage.name] = stage.weights.shape
+                fits = stage.source == FEATURES or widths[stage.source] == inputs
+            elif isinstance(stage, Encode):
+                widths[stage.name], fits = widths[stage.source], stage.full > 0
+            elif isinstance(stage, SpikingStage):
+                widths |= {population.name: population.channels for population in stage.populations}
+                fits = all((s.slots, s.channels) == (1, widths[s.name]) for s in stage.inputs)
+            elif isinstance(stage, Aggregate):
+                widths[stage.name] = len(stage.bias)
+                joined = len(stage.bias) * (1 if stage.is_hidden else stage.heads)
+                fits = (widths[stage.source], widths[stage.spikes]) == (joined, 2 * stage.heads)
+            else:
+                fits = False
+            if not fits:
+                raise ValueError(f"a {type(stage).__name__} stage does not fit those before it")

@@ -20,6 +20,7 @@ class Neuron:
         gain: What a spike adds to the threshold; at most 8 significant bits, as it becomes a weight.
         rest: Added to the potential before the firing test. Potentials are measured from the reset value.
         floor: The lowest potential carried on, or None.
+        subtracts: A spike takes the threshold off the potential, instead of clearing it.
     """
 
     leak: int
@@ -28,15 +29,19 @@ class Neuron:
     gain: int
     rest: int = 0
     floor: int | None = None
+    subtracts: bool = False
 
     def __post_init__(self) -> None:
         require_range("leak", self.leak, 0, ONE)
         require_range("threshold decay", self.decay, 0, ONE)
         require_range("threshold", self.threshold, 1, POTENTIAL_MAX)
         require_range("threshold gain", self.gain, 0, POTENTIAL_MAX)
-        mantissa, exponent = as_mantissa(self.gain)
-        if mantissa << exponent != self.gain:
-            raise ValueError(f"threshold gain {self.gain} has more than 8 significant bits")
+        if self.subtracts and (self.leak, self.decay, self.gain, self.rest, self.floor) != (ONE, ONE, 0, 0, None):
+            raise ValueError("reset by subtraction needs a fixed threshold, and no leak, rest or floor")
+        weight = self.threshold if self.subtracts else self.gain
+        mantissa, exponent = as_mantissa(weight)
+        if mantissa << exponent != weight:
+            raise ValueError(f"what a spike adds or takes, {weight}, has more than 8 significant bits")
         if self.floor is not None and (self.leak != ONE or self.floor > -abs(self.rest)):
             raise ValueError("a floor needs a neuron with no leak, and must lie below its resting potential")
 
@@ -57,7 +62,7 @@ def step(neuron: Neuron, state: State, current: Array) -> tuple[Array, Array, St
 
     v         = floor(carry · leak / 256) + current
     spike     = v + rest >= threshold
-    carry     = 0 if spike else max(v, floor)
+    carry     = max(v, floor); after a spike 0, or v - threshold if it subtracts
     threshold = floor(threshold) · decay / 256 + spike · gain
     """
     potential = np.clip((state.carry * neuron.leak >> FRACTION_BITS) + current, -POTENTIAL_MAX, POTENTIAL_MAX)
@@ -65,4 +70,5 @@ def step(neuron: Neuron, state: State, current: Array) -> tuple[Array, Array, St
     kept = potential if neuron.floor is None else np.maximum(potential, neuron.floor)
     gain = np.int32(neuron.gain << FRACTION_BITS)
     threshold = (state.threshold >> FRACTION_BITS) * neuron.decay + spikes * gain
-    return spikes, potential, State(kept * ~spikes, threshold)
+    carry = kept - spikes * np.int32(neuron.threshold) if neuron.subtracts else kept * ~spikes
+    return spikes, potential, State(carry, threshold)

@@ -12,7 +12,7 @@ import numpy as np
 from spikeloom.base import storage
 from spikeloom.base.errors import InputError, UnavailableError
 from spikeloom.conversion.formats import FRACTION_BITS, ONE
-from spikeloom.conversion.network import Network, Population, Projection, SpikingStage
+from spikeloom.conversion.network import Network, Population, Projection, Readout, SpikingStage
 from spikeloom.conversion.ranges import highest_threshold
 
 MOST_WEIGHTS = 50_000_000
@@ -30,14 +30,16 @@ def export_nir(network: Network, path: Path) -> None:
     builder = _Builder(nir, stage)
     for population in stage.populations:
         builder.add_population(population)
-    metadata = {"dt": 1.0, "steps": stage.steps, "readout_source": f"{network.readout.source}.out"}
-    metadata |= {"readout_weights": network.readout.weights, "readout_bias": network.readout.bias}
+    readout = network.readout
+    assert isinstance(readout, Readout)
+    metadata = {"dt": 1.0, "steps": stage.steps, "readout_source": f"{readout.source}.out"}
+    metadata |= {"readout_weights": readout.weights, "readout_bias": readout.bias}
     with storage.replacing(path) as scratch:
         nir.write(scratch, nir.NIRGraph(builder.nodes, builder.edges, metadata))
 
 
 def _require_expressible(network: Network) -> None:
-    if len(network.spiking_stages) > 1:
+    if network.reads_whole_graph or len(network.spiking_stages) > 1:
         raise InputError("NIR cannot express the host's work between two spiking stages")
     weights = 0
     for stage, population in network.populations():

@@ -3,6 +3,7 @@
 import numpy as np
 
 from spikeloom.base.errors import InputError
+from spikeloom.conversion.attention import AttentionCheckpoint, quantize_attention
 from spikeloom.conversion.checkpoint import Checkpoint, FloatNeuron
 from spikeloom.conversion.formats import ONE, WEIGHT_MAX, as_mantissa, quantize_weights
 from spikeloom.conversion.network import Input, Network, Population, Projection, Readout, SpikingStage
@@ -24,7 +25,9 @@ def population_name(depth: int, hop: int) -> str:
     return f"layer{depth + 1}.hop{hop}"
 
 
-def quantize(checkpoint: Checkpoint) -> Network:
+def quantize(checkpoint: Checkpoint | AttentionCheckpoint) -> Network:
+    if isinstance(checkpoint, AttentionCheckpoint):
+        return quantize_attention(checkpoint)
     require_convertible(checkpoint.aggregator)
     populations: list[Population] = []
     for depth in range(len(checkpoint.layers)):

@@ -17,10 +17,14 @@ from spikeloom.graphs.store import TemporalGraph
 CACHE_BYTES = 2_000_000_000
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("SPIKELOOM_CACHE") or platformdirs.user_cache_dir("spikeloom"))
+
+
 def cached_diffusion_features(graph: TemporalGraph, dimensions: int) -> Array:
     recipe = {"version": __version__, "shape": [graph.snapshots, dimensions], "window": graph.window}
     events = {"keys": graph.keys, "source": graph.source, "target": graph.target, "step": graph.step}
-    folder = Path(os.environ.get("SPIKELOOM_CACHE") or platformdirs.user_cache_dir("spikeloom"))
+    folder = cache_folder()
     path = folder / f"diffusion-{storage.checksum(recipe, events)[:32]}.safetensors"
     with suppress(InputError):  # a missing or damaged entry is computed again
         return storage.load(path, "features").arrays["values"]

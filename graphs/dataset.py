@@ -1,9 +1,12 @@
 """A graph as it was read: events, labels and features under the user's own ids."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import scipy.sparse
 
 from spikeloom.base.arrays import Array
+from spikeloom.base.memory import require_memory
 
 UNLABELLED = -1
 SMALLEST_CLASS = 3  # one node each to train, validate and test
@@ -18,16 +21,32 @@ class NodeFeatures:
     """The user's own features.
 
     Attributes:
-        values: Finite floats, `[1, nodes, dimensions]` if fixed or `[snapshots, nodes, dimensions]`.
+        values: Finite floats, `[1, nodes, dimensions]` if fixed or `[snapshots, nodes, dimensions]`; or a
+            sparse matrix `[nodes, dimensions]`.
         known: `[nodes]` booleans; false where the source has no row for the node, whose values are zero.
         names: One per dimension, or empty where the source names none.
         origin: The file or object, for messages.
     """
 
-    values: Array
+    values: Any
     known: Array
     names: tuple[str, ...]
     origin: str
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (1, *self.values.shape)[-3:]
+
+    def dense(self) -> "NodeFeatures":
+        if not scipy.sparse.issparse(self.values):
+            return self
+        purpose = f"{self.origin}: features of shape {list(self.values.shape)}"
+        require_memory(4 * self.shape[1] * self.shape[2], purpose, "use fewer dimensions, or --model gsat")
+        return replace(self, values=self.values.toarray()[None])
+
+    def matrix(self) -> scipy.sparse.csr_matrix:
+        """The last snapshot's."""
+        return self.values if scipy.sparse.issparse(self.values) else scipy.sparse.csr_matrix(self.values[-1])
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,11 @@
 """Adding events and nodes that arrived after training to a stored graph and its features."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
@@ -12,6 +14,7 @@ from spikeloom.graphs.diffusion import anchor_features
 from spikeloom.graphs.features import FeatureScaling, allocate_features
 from spikeloom.graphs.readers.table import examples
 from spikeloom.graphs.snapshots import Timeline
+from spikeloom.graphs.sparse_features import scale_sparse
 from spikeloom.graphs.store import TemporalGraph
 
 
@@ -20,13 +23,13 @@ class Extended:
     """`nodes` gives the position of each of the dataset's nodes. `later_events` came after the last trained time."""
 
     graph: TemporalGraph
-    features: Array
+    features: Any
     nodes: Array
     later_events: int
 
 
 def extend(
-    graph: TemporalGraph, features: Array, scaling: FeatureScaling | None, timeline: Timeline, dataset: Dataset
+    graph: TemporalGraph, features: Any, scaling: FeatureScaling | None, timeline: Timeline, dataset: Dataset
 ) -> Extended:
     """Known nodes keep their features. Later events, and events with no time, join the last snapshot."""
     nodes = pd.Index(graph.ids, dtype=object).get_indexer(pd.Index(dataset.ids, dtype=object))
@@ -37,20 +40,41 @@ def extend(
     events = (graph.source, nodes[dataset.source]), (graph.target, nodes[dataset.target]), (graph.step, steps)
     merged = graph.with_events(ids, *(np.concatenate(both) for both in events))
 
-    extended = allocate_features(len(features), len(ids), features.shape[2])
-    extended[:, : len(graph.ids)] = features
     if scaling is None:
-        anchor_features(merged, extended)
-    elif dataset.features:
-        given = scaling.apply(_in_trained_order(dataset.features, scaling, len(features)))[0]
-        is_blank = ~extended[:, nodes].any((0, 2))
-        extended[:, nodes[is_blank]] = given[:, is_blank]
-    elif is_new.any():
+        extended = _anchored(merged, features)
+    elif is_new.any() and not dataset.features:
         raise InputError(
             f"{dataset.origin}: the run was trained on your own features, and {is_new.sum():,} nodes are new "
             f"({examples(ids[len(graph.ids) :])}); give theirs with --features FILE"
         )
+    elif not dataset.features:
+        extended = features
+    elif scipy.sparse.issparse(features):
+        given = scale_sparse(scaling, _in_trained_order(dataset.features, scaling, 1))[0]
+        rows = np.arange(len(ids))
+        is_blank = np.append(np.diff(features.indptr), np.zeros(is_new.sum()))[nodes] == 0
+        rows[nodes[is_blank]] = len(graph.ids) + np.flatnonzero(is_blank)
+        extended = scipy.sparse.vstack([features, given], "csr")[rows]
+    else:
+        extended = _with_blank_rows(features, len(ids))
+        given = scaling.apply(_in_trained_order(dataset.features, scaling, len(features)).dense())[0]
+        is_blank = ~extended[:, nodes].any((0, 2))
+        extended[:, nodes[is_blank]] = given[:, is_blank]
     return Extended(merged, extended, nodes, later)
+
+
+def _with_blank_rows(features: Array, nodes: int) -> Array:
+    extended = allocate_features(len(features), nodes, features.shape[2])
+    extended[:, : features.shape[1]] = features
+    return extended
+
+
+def _anchored(graph: TemporalGraph, features: Any) -> Any:
+    if scipy.sparse.issparse(features):
+        return scipy.sparse.csr_matrix(_anchored(graph, features.toarray()[None])[0])
+    extended = _with_blank_rows(features, len(graph.ids))
+    anchor_features(graph, extended)
+    return extended
 
 
 def _steps(timeline: Timeline, dataset: Dataset) -> tuple[Array, int]:
@@ -68,8 +92,9 @@ def _in_trained_order(features: NodeFeatures, scaling: FeatureScaling, snapshots
         places = {name.casefold(): place for place, name in enumerate(features.names)}
         if missing := [name for name in scaling.names if name.casefold() not in places]:
             raise InputError(f"{features.origin}: lacks columns that the run was trained on: {examples(missing)}")
-        features = replace(features, values=features.values[:, :, [places[name.casefold()] for name in scaling.names]])
-    steps, _, dimensions = features.values.shape
+        order = [places[name.casefold()] for name in scaling.names]
+        features = replace(features, values=features.values[:, :, order])  # only dense tables have names
+    steps, _, dimensions = features.shape
     if dimensions != len(scaling.offset) or steps not in (1, snapshots):
         raise InputError(
             f"{features.origin}: has {dimensions} dimensions for {steps} steps, but the run was trained on "

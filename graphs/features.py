@@ -32,11 +32,15 @@ def quantize_features(values: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class FeatureScaling:
-    """How the user's columns were brought to unit size: `(value - offset) / spread`."""
+    """How the user's columns were brought to unit size: `(value - offset) / spread`.
+
+    With `by_row`, each row was instead divided by its largest value.
+    """
 
     offset: Array
     spread: Array
     names: tuple[str, ...]
+    by_row: bool = False
 
     def apply(self, features: NodeFeatures) -> tuple[Array, float]:
         """The int8 features, and the share of non-zero values that had to be clipped."""

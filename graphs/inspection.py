@@ -43,7 +43,7 @@ def describe(dataset: Dataset, timeline: Timeline) -> dict[str, Any]:
 def _describe_features(dataset: Dataset) -> str | None:
     if dataset.features is None:
         return None
-    steps, _, dimensions = dataset.features.values.shape
+    steps, _, dimensions = dataset.features.shape
     change = "fixed" if steps == 1 else f"for each of {steps} steps"
     return f"{counted(dimensions, 'dimension')}, {change}, from {dataset.features.origin}"
 

@@ -74,7 +74,7 @@ class Timeline:
 
 def plan_timeline(dataset: Dataset, settings: DataSettings) -> Timeline:
     """Cut the dataset's times into snapshots. Equal times always share one."""
-    steps = len(dataset.features.values) if dataset.features else 1
+    steps = dataset.features.shape[0] if dataset.features else 1
     if dataset.time_kind == "none":
         timeline = Timeline("none", (0,), 0, "no times, so one snapshot")
     else:

@@ -84,6 +84,15 @@ class TemporalGraph:
         events, history = (np.append(listed, np.int32(0)) for listed in (neighbour, neighbour[is_first]))
         return Neighbourhoods(self.keys, self.first_step, runs, run_start, events, repeat, history)
 
+    @cached_property
+    def links(self) -> scipy.sparse.csr_matrix:
+        """Ones for each node itself and every neighbour that it ever has."""
+        one_way = scipy.sparse.csr_matrix(
+            (np.ones(len(self.source), bool), (self.source, self.target)), (len(self.ids),) * 2
+        )
+        links = (one_way if self.directed else one_way + one_way.T) + scipy.sparse.identity(len(self.ids), bool)
+        return links.astype(np.int32).sorted_indices()
+
     def adjacency(self, step: int) -> scipy.sparse.csr_matrix:
         """The edges present at `step`, in both directions, as a boolean matrix."""
         present = self.step <= step

@@ -39,7 +39,8 @@ class _Placement:
 def assess_fit(network: Network, limits: Mapping[str, Limit], fallback: bool = False) -> dict[str, Any]:
     """Amounts are for one copy of the graph. `problem` is None if it fits."""
     most = {name: limit.value for name, limit in limits.items()}
-    shared = {"limits": {name: limit._asdict() for name, limit in limits.items()}, "fallback": fallback}
+    shared: dict[str, Any] = {"limits": {name: limit._asdict() for name, limit in limits.items()}, "fallback": fallback}
+    shared["sample"] = network.sample_name
     synapses = sum(map(count_synapses, network.spiking_stages))
     if synapses > MOST_SYNAPSES:
         cores = math.ceil(synapses / most["synapses_per_word"] / most["words_per_core"])
@@ -83,7 +84,7 @@ def assess_fit(network: Network, limits: Mapping[str, Limit], fallback: bool = F
 
 def fit_table(fit: Mapping[str, Any]) -> str:
     rows = [(row["name"], row) for row in fit.get("populations", ())]
-    rows += [("All, for one tree", fit)] if rows else []
+    rows += [(f"All, for one {fit['sample']}", fit)] if rows else []
     rows += [(f"{row['source']} to {row['target']}", row) for row in fit.get("projections", ())]
     columns = "neurons", "synapses", "words", "cores"
     width = max((len(title) for title, _ in rows), default=0)
@@ -94,8 +95,8 @@ def fit_table(fit: Mapping[str, Any]) -> str:
         )
     if fit["fits"]:
         lines.append(
-            "{trees_per_chip:,} trees fit a chip. Each step, the host sends up to {input_values_per_step:,} values "
-            "for each tree and {clock_values_per_step:,} for all.".format(**fit)
+            "{trees_per_chip:,} {sample}s fit a chip. Each step, the host sends up to {input_values_per_step:,} values "
+            "for each {sample} and {clock_values_per_step:,} for all.".format(**fit)
         )
     return "\n".join(lines) if rows else ""
 

@@ -10,7 +10,7 @@ from spikeloom.base.errors import InputError
 from spikeloom.conversion.lowering import lower
 from spikeloom.conversion.network import Network, SpikingStage
 from spikeloom.sim.backends import even_share, supervised
-from spikeloom.sim.supervisor import LavaBackend
+from spikeloom.sim.lava_backend import LavaBackend
 
 GENERATIONS = "N3B2", "N3B3", "N3C1", "N3D1"
 

@@ -5,18 +5,23 @@ from typing import Any
 
 import numpy as np
 
+from spikeloom.base.arrays import Array
 from spikeloom.conversion.formats import ONE
 from spikeloom.conversion.network import Network
-from spikeloom.sim.executor import Batch
+from spikeloom.sim.executor import covering, execute
+from spikeloom.sim.host import Source
 from spikeloom.sim.reference import Moment, trace
 
-_RASTER_NEURONS = 48
+_NODES, _RASTER_NEURONS = 32, 48
 
 
-def look_closely(network: Network, batch: Batch, node_ids: tuple[str, ...]) -> dict[str, Any]:
+def look_closely(network: Network, source: Source, nodes: Array) -> dict[str, Any]:
+    samples, places = covering(network, source, nodes[:_NODES])
+    batch = next(execute(network, source, samples))
+    places = places[places < len(batch.nodes)]
     moments: dict[str, list[Moment]] = defaultdict(list)
     for stage in network.spiking_stages:
-        for moment in trace(stage, batch.signals):
+        for moment in trace(stage, {s.name: batch.signals[s.name][:, places] for s in stage.inputs}):
             moments[moment.population.name].append(moment)
     spreads = {
         name: np.percentile(np.stack([moment.potential for moment in steps]), [1, 99]).tolist()
@@ -29,11 +34,11 @@ def look_closely(network: Network, batch: Batch, node_ids: tuple[str, ...]) -> d
     sample = int(changes.sum(1).argmax())
     neuron, population = int(changes[sample].argmax()), first[0].population
     raster = {
-        "node": node_ids[batch.nodes[sample]],
+        "node": source.graph.ids[batch.nodes[places[sample]]],
         "population": population.name,
         "spike_steps": [np.flatnonzero(train).tolist() for train in spikes[:, sample].T],
         "neuron": neuron,
         "potential": [(int(m.potential[sample, 0, neuron]) + population.neuron.rest) / population.unit for m in first],
         "threshold": [int(m.threshold[sample, 0, neuron]) / ONE / population.unit for m in first],
     }
-    return {"nodes": len(batch.nodes), "spreads": spreads, "raster": raster}
+    return {"nodes": len(places), "spreads": spreads, "raster": raster}

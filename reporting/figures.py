@@ -51,9 +51,10 @@ def _label(axes: Axes, x: str, y: str) -> None:
 
 
 def _curve(axes: Axes, training: Mapping[str, Any], key: str, title: str) -> None:
-    values, best = [epoch[key] for epoch in training["epochs"]], training["best_epoch"]
-    axes.plot(range(1, len(values) + 1), values, color=_BLUE)
-    axes.plot(best, values[best - 1], "o", color=_ORANGE, label="Epoch kept")
+    values = {number: epoch[key] for number, epoch in enumerate(training["epochs"], 1) if key in epoch}
+    best = training["best_epoch"]
+    axes.plot(list(values), list(values.values()), color=_BLUE)
+    axes.plot(best, values[best], "o", color=_ORANGE, label="Epoch kept")
     _label(axes, "Epoch", title)
 
 

@@ -1,6 +1,7 @@
-"""Predictions as a table, and as a CSV file that a spreadsheet cannot take for formulas."""
+"""Predictions as a table, and CSV files that a spreadsheet cannot take for formulas."""
 
 import csv
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -20,10 +21,11 @@ def prediction_table(ids: Sequence[str], logits: Array, classes: Sequence[str]) 
     return pd.DataFrame({"node": ids, "class": names, "confidence": softmax(logits, 1).max(1)})
 
 
-def write_predictions(path: Path, table: pd.DataFrame) -> None:
-    texts = {name: table[name].astype(object).str.replace(_FORMULA, "'", regex=True) for name in ("node", "class")}
+def write_table(path: Path, table: pd.DataFrame, decimals: int = 4) -> None:
+    """Its first two columns are the user's text."""
+    texts = {name: table[name].astype(object).replace(_FORMULA, "'", regex=True) for name in table.columns[:2]}
     # Quoted, since a spreadsheet may also split at a semicolon or a tab.
-    needs_quotes = any(text.str.contains(r"[;\t\r]").any() for text in texts.values())
+    needs_quotes = any(re.search(r"[;\t\r]", "".join(text)) for text in texts.values())
     with storage.replacing(path) as scratch:
-        safe = table.assign(**texts, confidence=table["confidence"].round(4))
+        safe = table.assign(**texts).round(decimals)
         safe.to_csv(scratch, index=False, quoting=csv.QUOTE_NONNUMERIC if needs_quotes else csv.QUOTE_MINIMAL)

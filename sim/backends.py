@@ -8,15 +8,15 @@ from spikeloom.base.errors import InputError
 from spikeloom.conversion.lowering import lower
 from spikeloom.conversion.network import Network, SpikingStage
 from spikeloom.sim.availability import require_lava
+from spikeloom.sim.lava_backend import LavaBackend, LavaSynapses
 from spikeloom.sim.native import Native
 from spikeloom.sim.record import Backend
 from spikeloom.sim.reference import Reference
-from spikeloom.sim.supervisor import LavaBackend
 
 BACKENDS = "native", "lava", "lava-stock"
 
 _MOST_TREES, _VALUES_PER_TICK, _VALUES_PER_ROUND = 1_024, 700_000, 60_000_000
-_MOST_COPIES, _SYNAPSES_AT_ONCE = 32, 4_000_000
+_SYNAPSES_AT_ONCE = 4_000_000
 
 
 def require_backend(name: str, python: str | None = None) -> None:
@@ -26,9 +26,15 @@ def require_backend(name: str, python: str | None = None) -> None:
         require_lava(python)
 
 
-def default_nodes(name: str) -> int | None:
-    """None is all of them, which would take lava-stock minutes."""
-    return 256 if name == "lava-stock" else None
+def lava_synapses(network: Network, name: str, is_asked: bool, python: str | None) -> LavaSynapses | None:
+    if is_asked and (name == "native" or not network.reads_whole_graph):
+        raise InputError("--aggregate-on-lava needs a run of --model gsat, and --backend lava or lava-stock")
+    return LavaSynapses(python) if is_asked else None
+
+
+def default_nodes(network: Network, name: str) -> int | None:
+    """None is all of them, whose trees would take lava-stock minutes."""
+    return 256 if name == "lava-stock" and not network.reads_whole_graph else None
 
 
 @contextmanager
@@ -45,7 +51,7 @@ def open_backends(
             return LavaBackend(stage, "spikeloom.sim.drivers:BatchedDriver", samples, _trees(stage, samples), python)
         circuit = lower(stage, fallback)
         synapses = sum(link.weights.nnz for link in circuit.links)
-        most = min(_MOST_COPIES, max(_SYNAPSES_AT_ONCE // synapses, 1), _trees(stage, samples))
+        most = min(max(_SYNAPSES_AT_ONCE // synapses, 1), _trees(stage, samples))
         width = circuit.lanes * even_share(math.ceil(samples / circuit.lanes), most)
         return LavaBackend(stage, "spikeloom.sim.drivers:StockDriver", samples, width, python, fallback=fallback)
 

@@ -11,7 +11,7 @@ from spikeloom.base.arrays import Array
 from spikeloom.base.errors import BackendError
 from spikeloom.conversion.lava.batched import build_batched
 from spikeloom.conversion.lava.graph import ProcessGraph
-from spikeloom.conversion.lava.stock import build_stock
+from spikeloom.conversion.lava.stock import build_stock, build_synapses
 from spikeloom.conversion.lava.streaming import Stream
 from spikeloom.conversion.lowering import lower
 from spikeloom.conversion.network import SpikingStage
@@ -75,6 +75,13 @@ class StockDriver(Driver):
         return self.circuit.collect(
             self.stream.exchange(self.circuit.feed(inputs, self.copies)), samples, self._io_delay
         )
+
+
+def multiply_on_synapses(weights: Any, values: Array) -> tuple[Array, Stream]:
+    """`weights @ values` in a stock Sparse, a column in each tick, and the stream that is left to stop."""
+    driver = Driver(build_synapses(weights), values.shape[1] + 1, 1, 1)
+    driver.start()
+    return driver.stream.exchange({"values": np.pad(values.T, ((0, 1), (0, 0)))})["sums"][1:].T, driver.stream
 
 
 def _reserve_descriptors(processes: int) -> None:

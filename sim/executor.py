@@ -3,14 +3,16 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from spikeloom.base.arrays import Array, keep_freed_memory
 from spikeloom.base.threads import parallel_map
-from spikeloom.conversion.network import Network, SpikingStage, TreeGather
+from spikeloom.conversion.graph_stages import FEATURES, Aggregate, Encode, Project
+from spikeloom.conversion.network import Network, Readout, SpikingStage, TreeGather
 from spikeloom.conversion.ranges import Extent
-from spikeloom.sim import host
+from spikeloom.sim import graph_host, host
 from spikeloom.sim.native import Native
 from spikeloom.sim.record import Backend
 
@@ -32,11 +34,22 @@ def native_backends(network: Network, chip_rounding: bool = False) -> dict[Spiki
     return {stage: Native(stage, chip_rounding) for stage in network.spiking_stages}
 
 
+def covering(network: Network, source: host.Source, nodes: Array) -> tuple[Array, Array]:
+    """The nodes that must run for `nodes` to be scored, and the places of `nodes` among them."""
+    return (np.arange(len(source.graph.ids)), nodes) if network.reads_whole_graph else (nodes, np.arange(len(nodes)))
+
+
 def execute(
-    network: Network, source: host.Source, nodes: Array, backends: Mapping[SpikingStage, Backend] | None = None
+    network: Network,
+    source: host.Source,
+    nodes: Array,
+    backends: Mapping[SpikingStage, Backend] | None = None,
+    synapses: graph_host.Synapses | None = None,
 ) -> Iterator[Batch]:
-    """Stream `nodes` through the network, on the native engine unless `backends` names others."""
+    """Stream `nodes`, as `covering` gave them, through the network: natively, unless `backends` names others."""
     backends = backends or native_backends(network)
+    if network.reads_whole_graph:
+        return iter([run_batch(network, source, backends, nodes, synapses)])
     size = _batch_size({stage: backend.width for stage, backend in backends.items()})
     parts = (nodes[start : start + size] for start in range(0, len(nodes), size))
     run = partial(run_batch, network, source, backends)
@@ -46,15 +59,19 @@ def execute(
 
 def classify(network: Network, source: host.Source, nodes: Array) -> tuple[Array, dict[str, Extent]]:
     """Logits and extents from the native engine. It keeps no spikes, and so is faster than `execute`."""
-    tree, stage, _ = network.stages
+    if network.reads_whole_graph:
+        (batch,) = execute(network, source, covering(network, source, nodes)[0])
+        return batch.logits[nodes], batch.extents
+    tree, stage, readout = network.stages
     assert isinstance(tree, TreeGather)
     assert isinstance(stage, SpikingStage)
+    assert isinstance(readout, Readout)
     order, engine, size = by_arrival(source, nodes), Native(stage), _batch_size({stage: 1})
 
     def score(part: Array) -> tuple[Array, dict[str, Extent]]:
         quiet = min(int(source.arrival[part[0]]), tree.steps)
         record = engine.run(host.gather(tree, source, host.sample(tree, source.graph, part), quiet), quiet)
-        return host.read_out(network.readout, record.spikes[network.readout.source]), record.extents
+        return host.read_out(readout, record.spikes[readout.source]), record.extents
 
     def parts(rest: Array) -> Iterator[Array]:
         while len(rest):
@@ -87,15 +104,31 @@ def _batch_size(widths: Mapping[SpikingStage, int]) -> int:
     return max(_BATCH_BYTES // (2 * values * width), 1) * width
 
 
-def run_batch(network: Network, source: host.Source, backends: Mapping[SpikingStage, Backend], nodes: Array) -> Batch:
-    signals: dict[str, Array] = {}
+def run_batch(
+    network: Network,
+    source: host.Source,
+    backends: Mapping[SpikingStage, Backend],
+    nodes: Array,
+    synapses: graph_host.Synapses | None = None,
+) -> Batch:
+    signals: dict[str, Any] = {FEATURES: source.features}
     extents: dict[str, Extent] = {}
     for stage in network.stages:
-        if isinstance(stage, TreeGather):
-            signals[TREES] = host.sample(stage, source.graph, nodes)
-            signals |= host.gather(stage, source, signals[TREES])
-        elif isinstance(stage, SpikingStage):
-            record = backends[stage].run(signals)
-            signals |= record.spikes
-            extents |= record.extents
-    return Batch(nodes, signals, extents, host.read_out(network.readout, signals[network.readout.source]))
+        match stage:
+            case TreeGather():
+                signals[TREES] = host.sample(stage, source.graph, nodes)
+                signals |= host.gather(stage, source, signals[TREES])
+            case SpikingStage():
+                record = backends[stage].run(signals)
+                signals |= record.spikes
+                extents |= record.extents
+            case Readout():
+                logits = host.read_out(stage, signals[stage.source])
+            case Project():
+                signals[stage.name] = graph_host.project(stage, signals[stage.source])
+            case Encode():
+                signals[stage.name] = graph_host.encode(stage, signals[stage.source], source.graph.keys)
+            case Aggregate():
+                attention = graph_host.Attention(signals[stage.spikes], source.graph.links)
+                logits = signals[stage.name] = graph_host.aggregate(stage, signals[stage.source], attention, synapses)
+    return Batch(nodes, signals, extents, logits)

@@ -1,6 +1,9 @@
 """The host stages, written once for every back end."""
 
+from typing import Any
+
 import numpy as np
+import scipy.sparse
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.compiling import kernel, subroutine
@@ -15,16 +18,20 @@ _CACHE_LINE, _TREES_AHEAD = 64, 4
 class Source:
     """What the host reads: a graph, and its int8 features `[1 or snapshots, nodes, dimensions]`.
 
+    For a network that reads the whole graph they are a sparse matrix `[nodes, dimensions]`.
+
     Attributes:
         is_live: Whether a row of the features has a non-zero value.
         arrival: For each node, the first step at which its tree may hold a non-zero value.
     """
 
-    def __init__(self, graph: TemporalGraph, features: Array) -> None:
+    def __init__(self, graph: TemporalGraph, features: Any) -> None:
         self.graph, self.features = graph, features
-        self.is_live: Array = np.asarray(features.any(2))
+        is_sparse = scipy.sparse.issparse(features)
+        self.is_live: Array = np.diff(features.indptr)[None] > 0 if is_sparse else np.asarray(features.any(2))
         self.arrival = np.minimum(graph.first_step, np.where(self.is_live.any(0), self.is_live.argmax(0), NEVER))
-        _ = graph.neighbourhoods  # built here, or every thread would build its own
+        if not is_sparse:
+            _ = graph.neighbourhoods  # built here, or every thread would build its own
 
 
 def sample(stage: TreeGather, graph: TemporalGraph, nodes: Array) -> Array:

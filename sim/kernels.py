@@ -9,7 +9,7 @@ import numpy as np
 
 from spikeloom.base.arrays import Array, aligned_zeros
 from spikeloom.base.compiling import kernel, subroutine
-from spikeloom.conversion.formats import FRACTION_BITS, ONE
+from spikeloom.conversion.formats import FRACTION_BITS, ONE, POTENTIAL_MAX
 from spikeloom.sim.lanes import (
     LANES,
     Lanes,
@@ -56,6 +56,7 @@ class Constants(NamedTuple):
     gain: int
     rest: int
     floor: int
+    subtracts: bool
     limit: int
     chip_rounding: bool
 
@@ -230,7 +231,10 @@ def _fire(bias: Array, neuron: Constants, scratch: Scratch, spikes: Array, step:
             fires = potential >= (threshold + tested_up) >> FRACTION_BITS
             decayed = ((threshold + kept_half) >> FRACTION_BITS) * neuron.decay
             store(scratch.threshold, (row, at), where(fires, decayed + (neuron.gain << FRACTION_BITS), decayed))
-            if neuron.leak:  # a potential above the 24-bit range has fired, so one clamp is enough
+            if neuron.subtracts:
+                kept = minimum(maximum(potential, neuron.floor), POTENTIAL_MAX)
+                store(scratch.carry, (row, at), where(fires, kept - neuron.threshold, kept))
+            elif neuron.leak:  # a potential above the 24-bit range has fired, so one clamp is enough
                 store(scratch.carry, (row, at), where(fires, 0, maximum(potential, neuron.floor)))
             store_clipped(spikes, (step, first + row, at), convert(fires, np.uint8))
             lowest, highest = minimum(lowest, potential), maximum(highest, potential)

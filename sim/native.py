@@ -87,5 +87,5 @@ class Native:
     def _constants(self, population: Population) -> Constants:
         neuron = population.neuron
         floor = -POTENTIAL_MAX if neuron.floor is None else neuron.floor
-        dynamics = neuron.leak, neuron.threshold, neuron.decay, neuron.gain, neuron.rest, floor
+        dynamics = neuron.leak, neuron.threshold, neuron.decay, neuron.gain, neuron.rest, floor, neuron.subtracts
         return Constants(*dynamics, self._stage.limit(population), self._chip_rounding)

@@ -1,4 +1,4 @@
-"""A back end that runs in Lava, in a fresh interpreter and its own process group.
+"""Running Lava in a fresh interpreter and its own process group.
 
 Whatever ends the run, no process and no shared memory is left.
 """
@@ -12,7 +12,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from multiprocessing import Pipe
 from pathlib import Path
@@ -23,31 +23,20 @@ import psutil
 
 from spikeloom.base import errors
 from spikeloom.base.arrays import Array
-from spikeloom.conversion.encoding import encode
-from spikeloom.conversion.network import SpikingStage
 from spikeloom.sim import worker
-from spikeloom.sim.record import Record
 
 _PACKAGES = "spikeloom", "spikeloom.conversion", "spikeloom.sim", "spikeloom.loihi_runtime"
 _SECONDS_TO_END, _LOG_LINES = 3, 15
 
 
-class LavaBackend:
-    """Takes exactly `samples` samples. `driver` names a class in `drivers.py`'s shape as `module:Class`.
+class Worker:
+    """One run of `worker.py`. `job` tells it what to do, with the help of `arrays`."""
 
-    Attributes:
-        measured: What the driver returned when the last sample was done.
-    """
-
-    def __init__(
-        self, stage: SpikingStage, driver: str, samples: int, width: int, python: str | None = None, **options: Any
-    ) -> None:
-        self._stage, self._remaining, self.width, self._python = (stage, samples, width, python or sys.executable)
-        self._job = {"driver": driver, "samples": samples, "width": width, "options": options}
-        self.measured: dict[str, Any] = {}
+    def __init__(self, job: dict[str, Any], arrays: Mapping[str, Array], python: str | None) -> None:
+        self._job, self._arrays, self._python = job, arrays, python or sys.executable
 
     @contextmanager
-    def running(self) -> Iterator["LavaBackend"]:
+    def running(self) -> Iterator["Worker"]:
         with tempfile.TemporaryDirectory(prefix="spikeloom-") as folder:
             self._folder = Path(folder)
             self._process = self._start()
@@ -60,31 +49,18 @@ class LavaBackend:
                 self._sweeper.join()
                 self._connection.close()
 
-    def run(self, inputs: Mapping[str, Array]) -> Record:
-        stage, parts = self._stage, []
+    def exchange(self, messages: Iterable[bytes], replies: int) -> list[bytes]:
         try:
-            for first in range(0, inputs[stage.inputs[0].name].shape[1], self.width):
-                for signal_in in stage.inputs:
-                    values = inputs[signal_in.name][:, first : first + self.width].astype(np.int16, copy=False)
-                    self._connection.send_bytes(values.tobytes())
-                parts.append([np.frombuffer(self._connection.recv_bytes(), np.uint8) for _ in stage.populations])
-                self._remaining -= values.shape[1]
-            if not self._remaining:
-                self.measured = json.loads(self._connection.recv_bytes())
+            for message in messages:
+                self._connection.send_bytes(message)
+            return [self._connection.recv_bytes() for _ in range(replies)]
         except (EOFError, OSError) as error:
             raise self._failure() from error
-        return Record(
-            {
-                p.name: np.concatenate([part.reshape(stage.steps, -1, p.slots, p.channels) for part in spikes], 1)
-                for p, spikes in zip(stage.populations, zip(*parts, strict=True), strict=True)
-            }
-        )
 
     def _start(self) -> "subprocess.Popen[bytes]":
-        content, arrays = encode(self._stage)
-        np.savez(self._folder / worker.ARRAYS, **arrays)  # type: ignore[arg-type]
+        np.savez(self._folder / worker.ARRAYS, **self._arrays)  # type: ignore[arg-type]
         packages = {name: _package_folder(name) for name in _PACKAGES}
-        job = self._job | {"stage": content, "packages": packages, "supervisor": os.getpid()}
+        job = self._job | {"packages": packages, "supervisor": os.getpid()}
         (self._folder / worker.JOB).write_text(json.dumps(job))
         # Lava's processes already fill the cores, and a forked thread pool can hang.
         environment = os.environ | {"TMPDIR": str(self._folder), "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -105,7 +81,7 @@ class LavaBackend:
             raise errors.BackendError(f"cannot start {self._python} to run Lava: {error.strerror}") from error
 
     def _sweep_after_exit(self) -> None:
-        """Lava's processes hold the connection open, so ending them also wakes `run`."""
+        """Lava's processes hold the connection open, so ending them also wakes `exchange`."""
         self._process.wait()
         group = self._process.pid
         for ending in signal.SIGTERM, signal.SIGKILL:

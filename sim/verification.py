@@ -39,6 +39,7 @@ class Comparison:
     ids: Sequence[str]
     nodes: int = 0
     changed_predictions: int = 0
+    changed_logits: int = 0
     layers: dict[str, dict[str, int]] = field(default_factory=dict)
     first: Difference | None = None
 
@@ -46,9 +47,16 @@ class Comparison:
     def mismatches(self) -> int:
         return sum(layer["mismatches"] for layer in self.layers.values())
 
+    @property
+    def problem(self) -> str | None:
+        if self.first:
+            return f"{self.mismatches:,} spikes differ; first, {self.first}"
+        return f"{self.changed_logits:,} logits differ" if self.changed_logits else None
+
     def add(self, expected: Batch, found: Batch) -> None:
         self.nodes += len(expected.nodes)
         self.changed_predictions += int(np.count_nonzero(expected.logits.argmax(1) != found.logits.argmax(1)))
+        self.changed_logits += int(np.count_nonzero(expected.logits != found.logits))
         differing = {}
         for _, population in self.network.populations():
             name = population.name
@@ -66,6 +74,7 @@ class Comparison:
             "spikes": sum(layer["spikes"] for layer in self.layers.values()),
             "mismatches": self.mismatches,
             "changed_predictions": self.changed_predictions,
+            "changed_logits": self.changed_logits,
             "layers": self.layers,
             "first_difference": asdict(self.first) if self.first else None,
         }

@@ -92,6 +92,20 @@ def _serve(folder: Path, job: dict[str, Any], connection: Connection) -> None:
     connection.send_bytes(json.dumps(driver.finish()).encode())
 
 
+def _multiply(folder: Path, job: dict[str, Any], connection: Connection) -> None:
+    import numpy as np
+    import scipy.sparse
+
+    from spikeloom.sim.drivers import multiply_on_synapses
+
+    with np.load(folder / ARRAYS) as arrays:
+        weights = scipy.sparse.csr_matrix((arrays["weights"], arrays["columns"], arrays["starts"]), tuple(job["shape"]))
+        sums, stream = multiply_on_synapses(weights, arrays["values"])
+    _is_stopping.set()
+    stream.stop()
+    connection.send_bytes(sums.astype(np.int32).tobytes())
+
+
 def main() -> None:
     folder = Path(sys.argv[1])
     job = json.loads((folder / JOB).read_text())
@@ -106,7 +120,7 @@ def main() -> None:
     multiprocessing.util.get_temp_dir = lambda: os.curdir
     threading.Thread(target=_watch, args=(folder, job["supervisor"], _record_children()), daemon=True).start()
     try:
-        _serve(folder, job, Connection(int(sys.argv[2])))
+        (_serve if "stage" in job else _multiply)(folder, job, Connection(int(sys.argv[2])))
     except SpikeloomError as error:
         _fail(folder, type(error).__name__, str(error))
     except ImportError as error:

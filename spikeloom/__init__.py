@@ -21,6 +21,7 @@ __all__ = [
     "demo",
     "deploy",
     "doctor",
+    "export_graph",
     "inspect",
     "lava_graph",
     "predict",
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from spikeloom.steps.converting import convert, lava_graph
     from spikeloom.steps.deployment import deploy
     from spikeloom.steps.diagnosis import doctor
+    from spikeloom.steps.exporting import export_graph
     from spikeloom.steps.inspection import inspect
     from spikeloom.steps.pipeline import demo, run
     from spikeloom.steps.prediction import predict
@@ -50,6 +52,7 @@ _STEPS = {
     "demo": "pipeline",
     "deploy": "deployment",
     "doctor": "diagnosis",
+    "export_graph": "exporting",
     "inspect": "inspection",
     "lava_graph": "converting",
     "predict": "prediction",

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from spikeloom.base.arrays import Array
-from spikeloom.conversion.network import Population
+from spikeloom.conversion.network import Population, Readout
 from spikeloom.conversion.quantizer import population_name, quantize
 from spikeloom.training.neuron import Dynamics, straight_through
 from spikeloom.training.spikenet import SpikeNet
@@ -64,7 +64,7 @@ def operands_of(model: SpikeNet, quantized: bool) -> Operands:
         layers.append(hops)
     weights, bias = model.readout_weights(), model.readout.bias
     readout: tuple[Tensor, Tensor] = weights, bias
-    if network:
+    if network and isinstance(network.readout, Readout):
         scale = network.readout.scale
         readout = (_exactly(weights, network.readout.weights * scale), _exactly(bias, network.readout.bias * scale))
     return Operands(model.tree.fanouts, checkpoint.aggregator, layers, *readout)

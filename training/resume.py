@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
 import torch
+from torch.nn import Module
 
 from spikeloom.base import storage
 from spikeloom.base.arrays import Array
-from spikeloom.training.spikenet import SpikeNet, as_array
+from spikeloom.training.spikenet import as_array
 
 
 @dataclass
@@ -19,20 +19,16 @@ class History:
     best_epoch: int = 0
     best: dict[str, Array] = field(default_factory=dict)
 
-    def restore_best(self, model: SpikeNet) -> None:
-        _restore(model, self.best)
+
+def snapshot(model: Module) -> dict[str, Array]:
+    return {name: as_array(tensor) for name, tensor in model.state_dict().items()}
 
 
-def snapshot(model: SpikeNet) -> dict[str, Array]:
-    return {"units": np.array(model.units)} | {name: as_array(p) for name, p in model.state_dict().items()}
-
-
-def _restore(model: SpikeNet, arrays: dict[str, Array]) -> None:
-    model.units = arrays["units"].tolist()
+def restore(model: Module, arrays: dict[str, Array]) -> None:
     model.load_state_dict({name: torch.from_numpy(arrays[name]) for name in model.state_dict()})
 
 
-def save_state(path: Path, model: SpikeNet, optimiser: torch.optim.Optimizer, history: History) -> None:
+def save_state(path: Path, model: Module, optimiser: torch.optim.Optimizer, history: History) -> None:
     groups = {"model": snapshot(model), "best": history.best}
     for place, moments in optimiser.state_dict()["state"].items():
         groups[str(place)] = {name: as_array(moment) for name, moment in moments.items()}
@@ -40,13 +36,13 @@ def save_state(path: Path, model: SpikeNet, optimiser: torch.optim.Optimizer, hi
     storage.save(path, "training state", {"epochs": history.epochs, "best_epoch": history.best_epoch}, arrays)
 
 
-def load_state(path: Path, model: SpikeNet, optimiser: torch.optim.Optimizer) -> History:
+def load_state(path: Path, model: Module, optimiser: torch.optim.Optimizer) -> History:
     stored = storage.load(path, "training state")
     groups: dict[str, dict[str, Array]] = {}
     for key, array in stored.arrays.items():
         group, name = key.split("/")
         groups.setdefault(group, {})[name] = array
-    _restore(model, groups.pop("model"))
+    restore(model, groups.pop("model"))
     best = groups.pop("best")
     moments = {int(place): {name: torch.tensor(a) for name, a in group.items()} for place, group in groups.items()}
     optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})

@@ -60,7 +60,7 @@ class SpikeNet(nn.Module):
             in_channels = self.layers[-1].out_channels
         self.planes = steps if settings.pooling == "linear" else 1
         self.readout = nn.Linear(self.planes * in_channels, classes)
-        self.units = [FINEST_UNIT] * len(self.layers)
+        self.units = nn.Buffer(torch.full((len(self.layers),), FINEST_UNIT))
 
     def readout_weights(self) -> Tensor:
         """`[steps or 1, channels, classes]`."""
@@ -71,7 +71,7 @@ class SpikeNet(nn.Module):
     def checkpoint(self) -> Checkpoint:
         layers = tuple(
             FloatLayer(tuple(map(as_array, layer.weights())), as_array(layer.bias()), layer.neurons.constants(), unit)
-            for layer, unit in zip(self.layers, self.units, strict=True)
+            for layer, unit in zip(self.layers, self.units.tolist(), strict=True)
         )
         readout = as_array(self.readout_weights()), as_array(self.readout.bias)
         return Checkpoint(self.tree, self.settings.aggregator, FEATURE_UNIT, True, layers, *readout)

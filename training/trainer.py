@@ -1,8 +1,7 @@
-"""Training SpikeNet: epochs, validation on the integer network, early stopping, and resuming."""
+"""Training SpikeNet in batches, aware of quantization."""
 
 import math
-import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,35 +9,24 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from spikeloom.base.arrays import Array
-from spikeloom.base.errors import CheckFailedError, InputError, UnavailableError
+from spikeloom.base.errors import InputError, UnavailableError
 from spikeloom.base.memory import require_memory
-from spikeloom.base.progress import progress
 from spikeloom.base.settings import Settings
 from spikeloom.conversion.calibration import calibrate
 from spikeloom.conversion.checkpoint import Checkpoint
 from spikeloom.conversion.network import RangeError, TreeGather
 from spikeloom.conversion.quantizer import quantize
 from spikeloom.graphs.sampler import hop_starts
-from spikeloom.graphs.splits import Split
 from spikeloom.sim import host
 from spikeloom.sim.executor import classify
 from spikeloom.training.fused import FusedForward
+from spikeloom.training.loop import Task, TrainingLoop
 from spikeloom.training.operands import Operands, operands_of
 from spikeloom.training.plain import PlainForward
-from spikeloom.training.resume import History, load_state, save_state, snapshot
+from spikeloom.training.resume import History
 from spikeloom.training.spikenet import SpikeNet
 
 _CALIBRATION_NODES = 1_024
-
-
-@dataclass(frozen=True)
-class Task:
-    """What training may see. `labels` is read only at the training and validation nodes."""
-
-    source: host.Source
-    labels: Array
-    classes: int
-    split: Split
 
 
 def usable_device(name: str) -> torch.device:
@@ -57,9 +45,8 @@ def _divide(nodes: Array, most: int) -> list[Array]:
     return np.array_split(nodes, math.ceil(len(nodes) / most))
 
 
-class Trainer:
+class Trainer(TrainingLoop):
     def __init__(self, settings: Settings, task: Task, fused: bool = True) -> None:
-        self.settings, self.task = settings, task
         self.device = usable_device(settings.device)
         self._fused = fused and self.device.type == "cpu" and settings.aggregator != "max-after"
         snapshots, dimensions = task.source.graph.snapshots, task.source.features.shape[2]
@@ -67,47 +54,35 @@ class Trainer:
         with torch.random.fork_rng([]):
             torch.manual_seed(settings.seed)
             self.model = SpikeNet(settings, dimensions, task.classes, steps, settings.seed).to(self.device)
-        self.optimiser = torch.optim.AdamW(
+        optimiser = torch.optim.AdamW(
             self.model.parameters(), settings.learning_rate, weight_decay=settings.weight_decay
         )
+        super().__init__(settings, task, self.model, optimiser)
         self._forward = self._forward_on(task.source)
         self._calibration_nodes = task.split.train[:_CALIBRATION_NODES]
 
-    def fit(self, state_file: Path) -> tuple[Checkpoint, History]:
-        """Train on from `state_file`, if it exists, and leave the model at its best epoch."""
-        settings = self.settings
-        history = load_state(state_file, self.model, self.optimiser) if state_file.exists() else History()
-        with progress("Training", settings.epochs, len(history.epochs)) as bar:
-            while len(history.epochs) < min(settings.epochs, history.best_epoch + settings.patience):
-                started = time.perf_counter()
-                if not history.epochs and not settings.float_only:
-                    self._calibrate()
-                loss = self.train_epoch(len(history.epochs) + 1)
-                score = self._validate()
-                seconds = time.perf_counter() - started
-                if score > max((epoch["validation_micro_f1"] for epoch in history.epochs), default=-1):
-                    history.best_epoch, history.best = len(history.epochs) + 1, snapshot(self.model)
-                history.epochs.append({"loss": loss, "validation_micro_f1": score, "seconds": seconds})
-                save_state(state_file, self.model, self.optimiser, history)
-                bar.advance(note=f"loss {loss:.3f}, validation {score:.3f}")
-        history.restore_best(self.model)
-        if settings.float_only and settings.aggregator != "max-after":
+    def fit(self, state_file: Path | None = None) -> tuple[Checkpoint, History]:
+        if not self.settings.float_only:
             self._calibrate()
-        return self.model.checkpoint(), history
+        history = super().fit(state_file)[1]
+        if self.settings.float_only and self.settings.aggregator != "max-after":
+            self._calibrate()
+        return self.checkpoint(), history
+
+    def checkpoint(self) -> Checkpoint:
+        return self.model.checkpoint()
 
     def train_epoch(self, epoch: int) -> float:
-        """One pass; returns the mean loss. All its randomness follows from the seed and `epoch`."""
         seed = self.settings.seed + (epoch << 32)
         order = np.random.default_rng(seed).permutation(self.task.split.train)
         tree, total = replace(self.model.tree, seed=seed), 0.0
         with torch.random.fork_rng([]):
             for batch in _divide(order, self.settings.batch_size):
                 total += self._train_batch(tree, batch)
-                self._require_finite(epoch)
+                self.require_finite(epoch)
         return total / len(order)
 
     def float_predictions(self, source: host.Source, nodes: Array) -> Array:
-        """Classes from the model with quantization off, on the trees that the integer network reads."""
         forward = self._forward if source is self.task.source else self._forward_on(source)
         operands = operands_of(self.model, quantized=False)
 
@@ -117,6 +92,11 @@ class Trainer:
             return operands.read_out(spikes).argmax(1).cpu().numpy()
 
         return np.concatenate(list(forward.map(predict, _divide(nodes, forward.nodes_at_once))))
+
+    def integer_predictions(self, nodes: Array) -> Array:
+        self._calibrate()
+        predicted: Array = classify(quantize(self.checkpoint()), self.task.source, nodes)[0].argmax(1)
+        return predicted
 
     def _train_batch(self, tree: TreeGather, batch: Array) -> float:
         operands = self._training_operands()
@@ -161,17 +141,4 @@ class Trainer:
     def _calibrate(self) -> None:
         nodes = self._calibration_nodes
         checkpoint = calibrate(self.model.checkpoint(), lambda net: classify(net, self.task.source, nodes)[1])
-        self.model.units = [layer.unit for layer in checkpoint.layers]
-
-    def _validate(self) -> float:
-        nodes = self.task.split.validation
-        if self.settings.float_only:
-            predicted = self.float_predictions(self.task.source, nodes)
-        else:
-            self._calibrate()
-            predicted = classify(quantize(self.model.checkpoint()), self.task.source, nodes)[0].argmax(1)
-        return float(np.mean(predicted == self.task.labels[nodes]))
-
-    def _require_finite(self, epoch: int) -> None:
-        if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
-            raise CheckFailedError(f"training diverged in epoch {epoch}; lower the learning rate")
+        self.model.units.copy_(torch.tensor([layer.unit for layer in checkpoint.layers]))

@@ -12,6 +12,7 @@ class ProcessGraph:
     outputs: For each population, the out-port of its spikes.
     models: The process model of each process that is not Lava's own.
     is_narrow: The host sends int16 and reads bytes, where otherwise both are int32.
+    gives_values: The outputs are numbers, not spikes.
     """
 
     processes: dict[str, Any] = field(default_factory=dict)
@@ -19,6 +20,7 @@ class ProcessGraph:
     outputs: dict[str, Any] = field(default_factory=dict)
     models: dict[Any, type] = field(default_factory=dict)
     is_narrow: bool = False
+    gives_values: bool = False
 
     def connect(self, source: str, port: Any) -> None:
         """From the neurons named `source`, or from the host if there are none."""

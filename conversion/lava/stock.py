@@ -26,6 +26,14 @@ def build_stock(circuit: Circuit, copies: int) -> ProcessGraph:
     return graph
 
 
+def build_synapses(weights: scipy.sparse.csr_matrix) -> ProcessGraph:
+    """Weights from 1 to 255 between graded `values` and their `sums`, which come one tick later."""
+    synapses = Sparse(weights=weights, sign_mode=SignMode.EXCITATORY, num_message_bits=GRADED_BITS)
+    return ProcessGraph(
+        {"synapses": synapses}, {"values": [synapses.s_in]}, {"sums": synapses.a_out}, gives_values=True
+    )
+
+
 def _neurons(group: Group, copies: int, cycle: int) -> Any:
     shape = (copies * group.size,)
     if group.kind in ("value", "rectifier"):

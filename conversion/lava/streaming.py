@@ -50,6 +50,13 @@ class _NarrowExtractorModel(_SpikeExtractorModel):
     in_port: Any = LavaPyType(PyInPort.VEC_DENSE, np.uint8)
 
 
+class _ValueExtractorModel(_SpikeExtractorModel):
+    out_port: Any = LavaPyType(PyOutPort.VEC_DENSE, np.int32)
+
+    def run_spk(self) -> None:
+        self.out_port.send(self.in_port.recv())
+
+
 class Stream:
     """Attaches to a graph's inputs and outputs. `models` goes in the run configuration."""
 
@@ -60,9 +67,10 @@ class Stream:
         for name, injector in self._injectors.items():
             injector.out_port.connect(graph.inputs[name])
             self.models[injector] = _NarrowInjectorModel if graph.is_narrow else _IntegerInjectorModel
+        of_spikes = _NarrowExtractorModel if graph.is_narrow else _SpikeExtractorModel
         for name, extractor in self._extractors.items():
             graph.outputs[name].connect(extractor.in_port)
-            self.models[extractor] = _NarrowExtractorModel if graph.is_narrow else _SpikeExtractorModel
+            self.models[extractor] = _ValueExtractorModel if graph.gives_values else of_spikes
         self.process_count = len(graph.processes) + len(self._injectors) + len(self._extractors)
         self._root = next(iter(self._injectors.values()))
 

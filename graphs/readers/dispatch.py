@@ -19,6 +19,7 @@ from spikeloom.graphs.readers.files import read_table
 from spikeloom.graphs.readers.folders import read_edge_file, read_folder, read_label_file
 from spikeloom.graphs.readers.labels import NO_LABELS, Labels, read_labels, with_unusual_header
 from spikeloom.graphs.readers.matrices import matrix_events, read_archive, read_geometric
+from spikeloom.graphs.readers.named import NAMED, load_named
 from spikeloom.graphs.readers.networks import read_network
 from spikeloom.graphs.readers.node_values import feature_rows, label_table
 from spikeloom.graphs.readers.source import Source
@@ -74,6 +75,8 @@ def _as_path(value: Any) -> Path | None:
 
 
 def _read_source(data: Any, settings: DataSettings, findings: Findings) -> Source:
+    if isinstance(data, str) and data.lower() in NAMED and not os.path.lexists(data):
+        return read_geometric(load_named(data.lower()), settings, findings, data)
     if path := _as_path(data):
         if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a forbidden or overlong path)
             return read_folder(path, settings, findings)

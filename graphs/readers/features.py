@@ -31,24 +31,27 @@ def load_array(path: Path) -> Array:
 
 def array_features(array: Any, origin: str, ids: Array, row_ids: Array | None, findings: Findings) -> NodeFeatures:
     """Row i belongs to `row_ids[i]`, or to the id "i"."""
-    if sparse.issparse(array):
-        _check_memory(origin, array.shape)
-        array = array.astype(np.float32).toarray()
-    if array.ndim not in (2, 3) or not array.size or array.dtype.kind not in "biuf":
+    if array.ndim not in (2, 3) or not np.prod(array.shape) or array.dtype.kind not in "biuf":
         raise InputError(
             f"{origin}: features must be numbers of shape [nodes, dimensions] or [steps, nodes, dimensions], "
             f"not {array.dtype} of shape {list(array.shape)}"
         )
-    values = array if array.ndim == 3 else array[None]
-    for step, matrix in enumerate(values):
-        if not -_LARGEST <= float(matrix.min()) <= float(matrix.max()) <= _LARGEST:
-            row, column = np.argwhere(~(np.abs(matrix.astype(np.float64)) <= _LARGEST))[0]
-            place = f"step {step}, " * (array.ndim == 3) + f"row {row}, column {column}"
-            raise InputError(f"{origin}, {place}: the feature is {matrix[row, column]}, not a finite float32")
+    if sparse.issparse(array):
+        entries = array.tocoo()
+        for entry in np.flatnonzero(~(np.abs(entries.data.astype(np.float64)) <= _LARGEST))[:1]:
+            raise _not_finite(origin, f"row {entries.row[entry]}, column {entries.col[entry]}", entries.data[entry])
+        values = sparse.csr_matrix(array, dtype=np.float32)
+    else:
+        values = array if array.ndim == 3 else array[None]
+        for step, matrix in enumerate(values):
+            if not -_LARGEST <= float(matrix.min()) <= float(matrix.max()) <= _LARGEST:
+                row, column = np.argwhere(~(np.abs(matrix.astype(np.float64)) <= _LARGEST))[0]
+                place = f"step {step}, " * (array.ndim == 3) + f"row {row}, column {column}"
+                raise _not_finite(origin, place, matrix[row, column])
     if row_ids is None:
-        row_ids = numbered_ids(values.shape[1])
-    elif len(row_ids) != values.shape[1]:
-        raise InputError(f"{origin}: {values.shape[1]:,} rows of features for {len(row_ids):,} nodes")
+        row_ids = numbered_ids(values.shape[-2])
+    elif len(row_ids) != values.shape[-2]:
+        raise InputError(f"{origin}: {values.shape[-2]:,} rows of features for {len(row_ids):,} nodes")
     return _align(values, row_ids, ids, (), origin, findings)
 
 
@@ -91,6 +94,10 @@ def numbered_ids(count: int) -> Array:
     return np.array(list(map(str, range(count))), dtype=object)
 
 
+def _not_finite(origin: str, place: str, value: float) -> InputError:
+    return InputError(f"{origin}, {place}: the feature is {value}, not a finite float32")
+
+
 def _is_text(cells: Array, numbers: Array) -> bool:
     if not np.isnan(numbers).all() or cells.dtype.kind == "f":
         return False
@@ -107,7 +114,7 @@ def _check_memory(origin: str, shape: tuple[int, ...]) -> None:
 
 
 def _align(
-    values: Array, row_ids: Array, ids: Array, names: tuple[str, ...], origin: str, findings: Findings
+    values: Any, row_ids: Array, ids: Array, names: tuple[str, ...], origin: str, findings: Findings
 ) -> NodeFeatures:
     rows = pd.Index(row_ids, dtype=object).get_indexer(pd.Index(ids, dtype=object))
     known = rows >= 0
@@ -118,6 +125,9 @@ def _align(
         )
     if spare := len(row_ids) - int(known.sum()):
         findings.notes.append(f"{origin}: not used, as they match no node: {counted(spare, 'row')}")
+    if sparse.issparse(values):
+        blank = sparse.csr_matrix((1, values.shape[1]), dtype=np.float32)  # what row -1 finds
+        return NodeFeatures(sparse.vstack([values, blank], "csr")[rows], known, names, origin)
     if values.dtype in (np.float32, np.float64) and np.array_equal(rows, np.arange(len(ids))):
         return NodeFeatures(values[:, : len(ids)], known, names, origin)  # a mapped file stays on disk
     shape = (len(values), len(ids), values.shape[2])

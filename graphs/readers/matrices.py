@@ -51,9 +51,9 @@ def read_archive(path: Path) -> Source:
     return Source(events, labels, features, events.ids, _split(parts, events))
 
 
-def read_geometric(data: Any, settings: DataSettings, findings: Findings) -> Source:
+def read_geometric(data: Any, settings: DataSettings, findings: Findings, name: str | None = None) -> Source:
     """`Data` or `TemporalData`."""
-    origin = f"the {type(data).__name__} object"
+    origin = name or f"the {type(data).__name__} object"
     per_event = hasattr(data, "src")
     ends = [as_array(end) for end in ((data.src, data.dst) if per_event else data.edge_index)]
     if len(ends) != 2 or ends[0].ndim != 1 or ends[0].shape != ends[1].shape or ends[0].dtype.kind not in "iu":

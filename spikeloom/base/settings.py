@@ -23,7 +23,17 @@ MAX_SNAPSHOTS = 1_024
 MAX_TREE_SLOTS = 4_096
 MAX_WIDTH = 4_096
 MAX_FANOUT = 256  # so that a sum of int8 features fits 16 bits
+MAX_ATTENTION_STEPS = 127  # so that two spike counts fit one 8-bit weight
 RATIOS = {"train_ratio", "validation_ratio"}
+
+GSAT_DEFAULTS: dict[str, Any] = {"snapshots": 1, "widths": (8,), "alpha": 4.0, "epochs": 300, "patience": 100}
+GSAT_DEFAULTS |= {"learning_rate": 0.01, "weight_decay": 5e-4, "dropout": 0.8}
+UNUSED_OPTIONS = {
+    "spikenet": {"heads", "mu", "attention_steps", "remove_edges", "edge_dropout"},
+    "gsat": {"snapshots", "snapshot_by", "window", "fanouts", "sampler", "history_share", "aggregator", "combine"}
+    | {"pooling", "static_steps", "neuron", "tau", "v_reset", "threshold", "threshold_decay", "threshold_gain"}
+    | {"strict_threshold", "batch_size", "device"},
+}
 
 
 def _lower(value: Any) -> Any:
@@ -152,8 +162,12 @@ class NeuronSettings(_Section):
 class ModelSettings(NeuronSettings):
     """The shape of the network and of the tree that it reads."""
 
-    model: Annotated[Literal["spikenet"], _AnyCase] = Field("spikenet", description="The model: spikenet.")
-    widths: _Sizes = Field((128, 64), min_length=1, description="Channels of each layer.")
+    model: Annotated[Literal["spikenet", "gsat"], _AnyCase] = Field(
+        "spikenet", description="spikenet, or gsat for a static graph. gsat has defaults of its own."
+    )
+    widths: _Sizes = Field(
+        (128, 64), min_length=1, description="Channels of each layer; for gsat, of each head of each hidden layer."
+    )
     fanouts: _Sizes = Field((5, 2), min_length=1, description="Neighbours sampled at each hop.")
     sampler: Annotated[SamplerKind, _AnyCase] = Field("uniform", description="uniform or walk.")
     history_share: float = Field(
@@ -167,9 +181,17 @@ class ModelSettings(NeuronSettings):
     )
     pooling: Annotated[Pooling, _AnyCase] = Field("linear", description="Over steps: linear, sum or mean.")
     static_steps: int = Field(8, ge=1, le=MAX_SNAPSHOTS, description="Times that a graph of one snapshot is resampled.")
+    heads: int = Field(8, ge=1, le=64, description="gsat: attention heads of each hidden layer.")
+    mu: float = Field(0.25, ge=0.001, le=1_000, description="gsat: the attention neurons' threshold.")
+    attention_steps: int = Field(8, ge=1, le=MAX_ATTENTION_STEPS, description="gsat: T, the attention neurons' steps.")
+    remove_edges: float = Field(0.0, ge=0, le=0.95, description="gsat: share of edges that each hidden head removes.")
 
     @model_validator(mode="after")
     def _check_tree(self) -> Self:
+        if self.model == "gsat":
+            if self.heads * max(self.widths) > MAX_WIDTH:
+                raise ValueError(f"heads × widths is {self.heads * max(self.widths):,}, above the limit {MAX_WIDTH:,}")
+            return self
         if len(self.widths) != len(self.fanouts):
             raise ValueError(
                 f"widths names {len(self.widths)} layers and fanouts {len(self.fanouts)} hops; each layer needs one hop"
@@ -194,9 +216,10 @@ class TrainingSettings(_Section):
     epochs: int = Field(60, ge=1, description="Most passes over the training nodes.")
     patience: int = Field(20, ge=1, description="Stop after this many epochs with no better validation.")
     batch_size: int = Field(1_024, ge=1, description="Most nodes in one optimiser step.")
-    learning_rate: float = Field(0.005, gt=0, description="AdamW's rate.")
-    weight_decay: float = Field(0.01, ge=0, description="AdamW's weight decay.")
+    learning_rate: float = Field(0.005, gt=0, description="The optimiser's rate.")
+    weight_decay: float = Field(0.01, ge=0, description="The optimiser's weight decay.")
     dropout: float = Field(0.7, ge=0, lt=1, description="Share of spikes dropped between layers.")
+    edge_dropout: float = Field(0.5, ge=0, lt=1, description="gsat: share of edges dropped in each epoch.")
     float_only: bool = Field(False, description="Train and validate without quantization.")
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds the split, the weights and the sampler.")
     device: Annotated[str, _AnyCase] = Field("cpu", description="PyTorch device; cpu has the fused kernels.")
@@ -215,3 +238,17 @@ class TrainingSettings(_Section):
 
 class Settings(TrainingSettings, ModelSettings, DataSettings):
     """All that decides a run."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _add_model_defaults(cls, options: dict[str, Any]) -> dict[str, Any]:
+        return GSAT_DEFAULTS | options if _lower(options.get("model")) == "gsat" else options
+
+    @model_validator(mode="after")
+    def _refuse_unused(self) -> Self:
+        defaults = {name: field.default for name, field in type(self).model_fields.items()}
+        defaults |= GSAT_DEFAULTS if self.model == "gsat" else {}
+        for name in sorted(UNUSED_OPTIONS[self.model]):
+            if getattr(self, name) != defaults[name]:
+                raise ValueError(f"{name} is not an option of the model {self.model}")
+        return self

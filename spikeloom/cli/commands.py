@@ -16,7 +16,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-Data = Annotated[str, typer.Argument(metavar="DATA", help="An edge table, a folder that holds one, or a .npz file.")]
+Data = Annotated[
+    str, typer.Argument(metavar="DATA", help="An edge table, a folder, a .npz file, or a benchmark's name.")
+]
 Run = Annotated[str, typer.Argument(metavar="RUN", help="The folder that --out named.")]
 Out = Annotated[str, typer.Option("--out", metavar="RUN", help="The folder to write the run to.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the summary as one JSON object.")]
@@ -25,6 +27,9 @@ Resume = Annotated[bool, typer.Option("--resume", help="Go on after an interrupt
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what --out holds.")]
 Nodes = Annotated[
     int | None, typer.Option(help="How many test nodes. Default: all, or 256 on the chip's graph on the CPU.")
+]
+AggregateOnLava = Annotated[
+    bool, typer.Option("--aggregate-on-lava", help="GSAT: aggregate in Lava too, through sparse synapses.")
 ]
 LavaPython = Annotated[str | None, typer.Option(metavar="PATH", help="Run Lava in this interpreter.")]
 
@@ -120,11 +125,17 @@ def simulate(
     run: Run,
     backend: Annotated[str, _text("native, lava or lava-stock.")] = "native",
     nodes: Nodes = None,
+    aggregate_on_lava: AggregateOnLava = False,
     lava_python: LavaPython = None,
     json: Json = False,
 ) -> None:
     """Score the test nodes with the integer network."""
-    conclude(json, lambda: spikeloom.simulate(run, backend=backend, nodes=nodes, lava_python=lava_python))
+    conclude(
+        json,
+        lambda: spikeloom.simulate(
+            run, backend=backend, nodes=nodes, aggregate_on_lava=aggregate_on_lava, lava_python=lava_python
+        ),
+    )
 
 
 @app.command()
@@ -132,11 +143,17 @@ def verify(
     run: Run,
     backend: Annotated[str | None, _text("native, lava or lava-stock. Default: each that is installed.")] = None,
     nodes: Nodes = None,
+    aggregate_on_lava: AggregateOnLava = False,
     lava_python: LavaPython = None,
     json: Json = False,
 ) -> None:
     """Compare every layer's spikes across back ends."""
-    conclude(json, lambda: spikeloom.verify(run, backend=backend, nodes=nodes, lava_python=lava_python))
+    conclude(
+        json,
+        lambda: spikeloom.verify(
+            run, backend=backend, nodes=nodes, aggregate_on_lava=aggregate_on_lava, lava_python=lava_python
+        ),
+    )
 
 
 @app.command()
@@ -202,6 +219,18 @@ def predict(
         "date_order": date_order,
     }
     conclude(json, lambda: spikeloom.predict(run, data, out, overwrite=overwrite, **options).attrs["summary"])
+
+
+@app.command()
+def export_graph(
+    run: Run,
+    out: Annotated[str, _text("The CSV file to write.", "FILE")],
+    layer: Annotated[int, typer.Option(help="Whose attention, counted from 1.")] = 1,
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Write the edges that GSAT's attention keeps."""
+    conclude(json, lambda: spikeloom.export_graph(run, out, layer=layer, overwrite=overwrite).graph["summary"])
 
 
 @app.command()

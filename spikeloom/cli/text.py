@@ -32,11 +32,18 @@ def summary_lines(summary: Mapping[str, Any]) -> Iterator[str]:
             "Energy",
             f"{energy_text(energy['estimated_pj_per_node']['loihi1'])} per node, estimated with Loihi 1's constants",
         )
+    for number, layer in enumerate(summary.get("attention", {}).get("layers", ()), 1):
+        zero, removed = percent(layer["zero_share"]), percent(layer["removed_in_every_head"])
+        yield _line("Attention", f"layer {number}: {zero} of weights are zero; {removed} of edges in every head")
     for backend, check in summary.get("verify", {}).items():
         yield _line("Verify", f"{backend}: {_differences(check)}")
     if fit := summary.get("fit"):
-        fits = f"{fit['cores']:,} cores for one tree, {fit['trees_per_chip']:,} trees on a chip (estimated)"
-        yield _line("Fit", fits if fit["fits"] else f"does not fit: {fit['problem']}")
+        fits = (
+            "{cores:,} cores for one {sample}, {trees_per_chip:,} {sample}s on a chip (estimated)".format(**fit)
+            if fit["fits"]
+            else ""
+        )
+        yield _line("Fit", fits or f"does not fit: {fit['problem']}")
     yield from _deployment_lines(summary.get("deploy", {}))
     if counts := summary.get("predict"):
         yield _line(

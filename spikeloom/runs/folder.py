@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from spikeloom import __version__
 from spikeloom.base import storage
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
-from spikeloom.conversion.checkpoint import Checkpoint
-from spikeloom.conversion.files import fingerprint, load_model, save_model
+from spikeloom.conversion.files import AnyCheckpoint, fingerprint, load_checkpoint, load_network, save_model
 from spikeloom.conversion.network import Network
 from spikeloom.graphs.features import FeatureScaling
 from spikeloom.graphs.splits import Split
@@ -52,24 +52,43 @@ class RunData:
         arrays = {"ids": np.frombuffer(json.dumps(graph.ids).encode(), np.uint8), "labels": self.labels}
         arrays |= {"source": graph.source, "target": graph.target, "step": graph.step} | self.split._asdict()
         arrays |= {"offset": scaling.offset, "spread": scaling.spread} if scaling else {}
-        return content | {"feature_names": scaling.names if scaling else None}, arrays
+        described = {"feature_names": scaling and scaling.names, "scaled_by_row": bool(scaling and scaling.by_row)}
+        return content | described, arrays
+
+    def stored_features(self) -> dict[str, Array]:
+        matrix = self.source.features
+        if not scipy.sparse.issparse(matrix):
+            return {"values": matrix}
+        return {
+            "values": matrix.data,
+            "columns": matrix.indices,
+            "starts": matrix.indptr,
+            "shape": np.array(matrix.shape),
+        }
 
     @staticmethod
-    def restore(stored: storage.Stored, features: Array) -> "RunData":
+    def restore(stored: storage.Stored, parts: Mapping[str, Array]) -> "RunData":
         content, arrays = stored.content, stored.arrays
         events = arrays["source"], arrays["target"], arrays["step"]
         ids, names = tuple(json.loads(arrays["ids"].tobytes())), content["feature_names"]
         graph = TemporalGraph(ids, *events, content["snapshots"], content["window"], content["directed"])
-        scaling = None if names is None else FeatureScaling(arrays["offset"], arrays["spread"], tuple(names))
+        scaling = (
+            None
+            if names is None
+            else FeatureScaling(arrays["offset"], arrays["spread"], tuple(names), content["scaled_by_row"])
+        )
+        features: Any = parts["values"]
+        if "columns" in parts:
+            features = scipy.sparse.csr_matrix((features, parts["columns"], parts["starts"]), tuple(parts["shape"]))
         return RunData(
             Source(graph, features), arrays["labels"], Split(*map(arrays.__getitem__, Split._fields)), scaling
         )
 
 
-def write_run(folder: Path, manifest: Mapping[str, Any], data: RunData, checkpoint: Checkpoint) -> None:
+def write_run(folder: Path, manifest: Mapping[str, Any], data: RunData, checkpoint: AnyCheckpoint) -> None:
     files = {
         staging.GRAPH: storage.save(folder / staging.GRAPH, "graph", *data.stored_graph()),
-        staging.FEATURES: storage.save(folder / staging.FEATURES, "features", {}, {"values": data.source.features}),
+        staging.FEATURES: storage.save(folder / staging.FEATURES, "features", {}, data.stored_features()),
         staging.CHECKPOINT: fingerprint(checkpoint),
     }
     save_model(folder / staging.CHECKPOINT, checkpoint)
@@ -99,17 +118,17 @@ class Run:
     @cached_property
     def data(self) -> RunData:
         graph, features = self._load(staging.GRAPH, "graph"), self._load(staging.FEATURES, "features")
-        return RunData.restore(graph, features.arrays["values"])
+        return RunData.restore(graph, features.arrays)
 
     @cached_property
-    def checkpoint(self) -> Checkpoint:
-        checkpoint = load_model(self.path / staging.CHECKPOINT, Checkpoint)
+    def checkpoint(self) -> AnyCheckpoint:
+        checkpoint = load_checkpoint(self.path / staging.CHECKPOINT)
         self._require_own(staging.CHECKPOINT, fingerprint(checkpoint))
         return checkpoint
 
     @cached_property
     def network(self) -> Network:
-        return load_model(self.path / staging.NETWORK, Network, self.manifest["files"][staging.CHECKPOINT])
+        return load_network(self.path / staging.NETWORK, self.manifest["files"][staging.CHECKPOINT])
 
     @property
     def is_converted(self) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from spikeloom.base.settings import UNUSED_OPTIONS
 from spikeloom.runs import staging
 from spikeloom.runs.folder import Run
 from spikeloom.sim.backends import BACKENDS
@@ -15,6 +16,8 @@ _SCORES = "micro_f1", "macro_f1", "nodes"
 def details(run: Run) -> dict[str, Any]:
     """A step that has not run is None."""
     trained = _pick(run.manifest, "data", "classes", "timeline", "settings", "versions", "training", "float")
+    unused = UNUSED_OPTIONS.get(trained["settings"].get("model"), set())
+    trained["settings"] = {name: value for name, value in trained["settings"].items() if name not in unused}
     results = {name: run.result(name) for name in ("simulation", "fit", *staging.DEPLOYMENTS)}
     checks = {backend: check for backend in BACKENDS if (check := run.result(f"verify-{backend}"))}
     return {"name": run.path.resolve().name} | trained | results | {"verify": checks}
@@ -42,8 +45,9 @@ def summarise(run: Run) -> Summary:
         summary["energy"] = _pick(
             simulation["energy"], "synaptic_ops_per_node", "work_per_node", "estimated_pj_per_node"
         )
+        summary["attention"] = simulation["attention"]
     summary["verify"] = found["verify"]
-    summary["fit"] = _pick(found["fit"], "fits", "problem", "cores", "neurons", "synapses", "trees_per_chip")
+    summary["fit"] = _pick(found["fit"], "fits", "problem", "cores", "neurons", "synapses", "trees_per_chip", "sample")
     summary["deploy"] = {name: found[name] for name in staging.DEPLOYMENTS if found[name]}
     return {key: value for key, value in summary.items() if value}
 

@@ -45,6 +45,8 @@ def lava_graph(run: PathLike, *, copies: int = 1, fallback: bool = False) -> "La
     from spikeloom.steps.embedding import LavaGraph
 
     opened = open_converted(run)
+    if opened.network.reads_whole_graph:
+        raise InputError(f"{opened.path}: has host stages between its spiking ones, so it is not one Lava graph")
     (stage,) = opened.network.spiking_stages
     return LavaGraph(opened, lower(stage, fallback), copies)
 

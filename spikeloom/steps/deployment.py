@@ -13,13 +13,13 @@ from spikeloom.conversion.ranges import Extent
 from spikeloom.loihi_runtime.fit import assess_fit, fit_table
 from spikeloom.loihi_runtime.hardware import Board, measurements, open_chip
 from spikeloom.loihi_runtime.limits import chosen_limits
-from spikeloom.reporting.predictions import prediction_table, write_predictions
+from spikeloom.reporting.predictions import prediction_table, write_table
 from spikeloom.runs import staging
 from spikeloom.runs.folder import PathLike, Run
 from spikeloom.runs.summary import Summary, summarise
 from spikeloom.sim.availability import require_extension, require_lava
 from spikeloom.sim.backends import default_nodes, open_backends
-from spikeloom.sim.executor import classify, execute, native_backends, run_batch
+from spikeloom.sim.executor import classify, covering, execute, native_backends, run_batch
 from spikeloom.sim.record import Backend
 from spikeloom.sim.verification import Comparison
 from spikeloom.steps.converting import open_converted
@@ -67,7 +67,8 @@ def deploy(
     if not dry_run:
         require_extension(lava_python)
     network, everyone = opened.network, opened.test_nodes(None)
-    test = opened.test_nodes(default_nodes("lava-stock") if dry_run and nodes is None else nodes)
+    test = opened.test_nodes(default_nodes(network, "lava-stock") if dry_run and nodes is None else nodes)
+    samples = covering(network, opened.data.source, test)[0]
     fit = assess_fit(network, chosen, fallback)
     opened.save_result("fit", fit)
     log.info("%s", fit_table(fit))
@@ -77,23 +78,23 @@ def deploy(
     rounding = _against_simulator(opened, everyone[:nodes], native_backends(network, chip_rounding=True), "Rounding")[0]
     if dry_run:
         require_lava(lava_python)
-        with open_backends("lava-stock", network, len(test), lava_python, fallback) as backends:
+        with open_backends("lava-stock", network, len(samples), lava_python, fallback) as backends:
             comparison, logits = _against_simulator(opened, test, backends, "The chip's graph on the CPU")
         name, measured = "dry_run_fallback" if fallback else "dry_run", {}
     else:
         at_once = trees or max(fit["trees_per_chip"] // 2, 1)
-        with open_chip(network, len(test), at_once, target, lava_python, fallback, io_delay) as chips:
+        with open_chip(network, len(samples), at_once, target, lava_python, fallback, io_delay) as chips:
             comparison, logits = _against_simulator(opened, test, chips, "Loihi 2")
-        name, measured = "loihi", {"measured": measurements(chips.values(), len(test))}
+        name, measured = "loihi", {"measured": measurements(chips.values(), len(samples))}
         ids = [opened.data.source.graph.ids[node] for node in test]
         table = prediction_table(ids, logits * network.readout.scale, opened.manifest["classes"])
-        write_predictions(opened.path / staging.CHIP_PREDICTIONS, table)
+        write_table(opened.path / staging.CHIP_PREDICTIONS, table)
 
     found = comparison.to_json()
     result = {"fallback": fallback, "simulator": found, "rounding": rounding.to_json()}
     opened.save_result(name, result | measured | {"scores": score_run(opened, test, logits.argmax(1))})
-    if name == "dry_run" and comparison.first:
-        raise CheckFailedError(f"{comparison.mismatches:,} spikes differ; first, {comparison.first}", summarise(opened))
+    if name == "dry_run" and comparison.problem:
+        raise CheckFailedError(comparison.problem, summarise(opened))
     if not dry_run and found["mismatches"] > _ALARMING_SHARE * found["spikes"]:
         log.warning(
             "Warning: the chip's spikes differ more than rounding explains; try --io-delay 1 or 2, or --fallback"
@@ -120,10 +121,11 @@ def _against_simulator(
     run: Run, nodes: Array, backends: Mapping[SpikingStage, Backend], label: str
 ) -> tuple[Comparison, Array]:
     network, source = run.network, run.data.source
+    nodes, places = covering(network, source, nodes)
     comparison, native, logits = Comparison(network, source.graph.ids), native_backends(network), []
     with progress(label, len(nodes)) as bar:
         for batch in execute(network, source, nodes, backends):
             comparison.add(run_batch(network, source, native, batch.nodes), batch)
             logits.append(batch.logits)
             bar.advance(len(batch.nodes))
-    return comparison, np.concatenate(logits)
+    return comparison, np.concatenate(logits)[places]

@@ -9,6 +9,7 @@ from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.conversion.circuit import Circuit
 from spikeloom.conversion.lava.stock import build_stock
+from spikeloom.conversion.network import Readout
 from spikeloom.runs.folder import Run
 from spikeloom.sim import host
 from spikeloom.sim.executor import execute
@@ -46,5 +47,6 @@ class LavaGraph:
     def decode(self, outputs: Mapping[str, Array], nodes: int) -> list[str]:
         """The classes of the first `nodes` nodes, from what every output sent in one cycle, `[cycle, values]`."""
         readout = self._run.network.readout
+        assert isinstance(readout, Readout)
         logits = host.read_out(readout, self._circuit.collect(outputs, nodes)[readout.source])
         return [self._run.manifest["classes"][label] for label in logits.argmax(1)]

@@ -1,7 +1,5 @@
 """`predict`."""
 
-import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,15 +11,16 @@ from spikeloom.base.config import gather_options
 from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log, progress
 from spikeloom.base.settings import DataSettings
-from spikeloom.conversion.network import Network
+from spikeloom.conversion.network import Network, Readout
 from spikeloom.conversion.ranges import Extent
 from spikeloom.graphs.extension import extend
 from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.graphs.snapshots import Timeline
-from spikeloom.reporting.predictions import prediction_table, write_predictions
-from spikeloom.runs.folder import PathLike, Run, as_path
+from spikeloom.reporting.predictions import prediction_table, write_table
+from spikeloom.runs.folder import PathLike, as_path
+from spikeloom.runs.outputs import require_writable
 from spikeloom.runs.summary import summarise
-from spikeloom.sim.executor import add_extents, by_arrival, execute
+from spikeloom.sim.executor import add_extents, by_arrival, classify, execute
 from spikeloom.sim.host import Source
 from spikeloom.steps.converting import open_converted
 from spikeloom.steps.simulation import count_violations, range_problem
@@ -54,7 +53,12 @@ def predict(
     manifest, stored = opened.manifest, opened.data
     if manifest["timeline"] is None:
         raise InputError(f"{opened.path}: holds a stack of layers, which reads samples and not a graph")
-    _require_writable(opened, out, embeddings, overwrite)
+    if embeddings is not None and opened.network.reads_whole_graph:
+        raise InputError(f"{opened.path}: GSAT's spikes are attention, not embeddings; see `spikeloom export-graph`")
+    if out is not None and embeddings is not None and as_path(out).resolve() == as_path(embeddings).resolve():
+        raise InputError(f"{out}: cannot hold both the predictions and the embeddings")
+    require_writable(opened, out, b"node,class,confidence", overwrite)
+    require_writable(opened, embeddings, b"'descr': '|u1'", overwrite)
     if stored.scaling is None and features is not None and str(features) != "diffusion":
         raise InputError(f"{opened.path}: was trained on diffusion features, so it cannot read yours")
     options = {
@@ -82,7 +86,7 @@ def predict(
             log.warning("Warning: %s", warning)
     table = prediction_table(dataset.ids, logits * network.readout.scale, manifest["classes"])
     if out is not None:
-        write_predictions(as_path(out), table)
+        write_table(as_path(out), table)
     if embeddings is not None:
         with storage.replacing(as_path(embeddings)) as scratch, scratch.open("wb") as file:
             np.save(file, spikes)
@@ -94,6 +98,9 @@ def _score(
     network: Network, source: Source, nodes: Array, keeps_spikes: bool
 ) -> tuple[Array, Array, dict[str, Extent]]:
     stage, readout, order, done = network.spiking_stages[-1], network.readout, by_arrival(source, nodes), 0
+    if not isinstance(readout, Readout):
+        all_logits, all_extents = classify(network, source, nodes)
+        return all_logits, np.empty(0), all_extents
     logits = np.empty((len(nodes), len(readout.bias)), np.int64)
     spikes = np.empty((stage.steps, len(nodes) * keeps_spikes, -(-readout.weights.shape[1] // 8)), np.uint8)
     extents: dict[str, Extent] = {}
@@ -118,26 +125,3 @@ def _warnings(counts: dict[str, int], uses_diffusion: bool) -> list[str]:
         cause = "are not connected to any trained node" if uses_diffusion else "have no features"
         warnings.append(f"{counts['featureless_nodes']:,} nodes {cause}, so their classes say little")
     return warnings
-
-
-def _require_writable(run: Run, out: PathLike | None, embeddings: PathLike | None, overwrite: bool) -> None:
-    """An earlier prediction may be replaced unasked. Any other file could be the user's data."""
-    if out is not None and embeddings is not None and as_path(out).resolve() == as_path(embeddings).resolve():
-        raise InputError(f"{out}: cannot hold both the predictions and the embeddings")
-    for name, beginning in (out, b"node,class,confidence"), (embeddings, b"'descr': '|u1'"):
-        path = as_path(name) if name is not None else None
-        if path and (run.owns(path) or os.path.isdir(path)):  # noqa: PTH112 (Path.is_dir raises on a forbidden path)
-            raise InputError(f"{path}: is a folder or one of the run's own files; choose another name")
-        if path and not overwrite and not _is_empty_or_ours(path, beginning):
-            raise InputError(
-                f"{path}: exists and is not an earlier prediction; choose another name, or pass --overwrite"
-            )
-
-
-def _is_empty_or_ours(path: Path, beginning: bytes) -> bool:
-    try:
-        with path.open("rb") as file:
-            head = file.read(40)
-    except OSError:  # if it cannot be written either, writing will say so
-        return True
-    return not head or beginning in head.replace(b'"', b"")

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
@@ -15,6 +16,7 @@ from spikeloom.graphs.diffusion import anchor_features
 from spikeloom.graphs.features import FeatureScaling, fit_scaling
 from spikeloom.graphs.inspection import describe
 from spikeloom.graphs.snapshots import Timeline, plan_timeline
+from spikeloom.graphs.sparse_features import fit_sparse_scaling, scale_sparse
 from spikeloom.graphs.splits import Split, stratified_split
 from spikeloom.graphs.store import edgeless_graph
 from spikeloom.sim.host import Source
@@ -46,8 +48,14 @@ def prepare(dataset: Dataset, settings: Settings) -> Prepared:
 
     scaling = None
     if dataset.features:
-        scaling = fit_scaling(dataset.features, ~np.isin(np.arange(len(dataset.ids)), hidden))
-        features, clipped = scaling.apply(dataset.features)
+        visible = ~np.isin(np.arange(len(dataset.ids)), hidden)
+        if settings.model == "gsat":
+            scaling = fit_sparse_scaling(dataset.features, visible)
+            features, clipped = scale_sparse(scaling, dataset.features)
+        else:
+            dense = dataset.features.dense()
+            scaling = fit_scaling(dense, visible)
+            features, clipped = scaling.apply(dense)
         seen_features = features
         if clipped > _CLIPPED_SHARE_WORTH_A_WARNING:
             description["warnings"].append(
@@ -60,6 +68,8 @@ def prepare(dataset: Dataset, settings: Settings) -> Prepared:
         if settings.inductive:
             features = seen_features.copy()
             anchor_features(graph, features)
+        if settings.model == "gsat":
+            features, seen_features = (scipy.sparse.csr_matrix(values[0]) for values in (features, seen_features))
     for warning in description["warnings"]:
         log.warning("Warning: %s", warning)
     description["split"] = {name: len(nodes) for name, nodes in split._asdict().items()}

@@ -14,7 +14,7 @@ from spikeloom.steps.simulation import simulate_run
 def report(run: PathLike) -> Summary:
     """Write `report.html` and `report.json` in the run. It is simulated first if it never was."""
     opened = Run(run)
-    if opened.checkpoint.aggregator != "max-after":
+    if getattr(opened.checkpoint, "aggregator", None) != "max-after":
         opened = open_converted(run)
         _ = opened.network  # a report on a damaged network would vouch for it
         if not opened.result("simulation"):

@@ -15,50 +15,61 @@ from spikeloom.reporting.examples import look_closely
 from spikeloom.reporting.scores import score
 from spikeloom.runs.folder import PathLike, Run
 from spikeloom.runs.summary import Summary, summarise
-from spikeloom.sim.backends import default_nodes, open_backends, require_backend
-from spikeloom.sim.executor import classify, execute
+from spikeloom.sim.backends import default_nodes, lava_synapses, open_backends, require_backend
+from spikeloom.sim.executor import classify, covering, execute
 from spikeloom.steps.converting import open_converted
-
-_EXAMPLE_NODES = 32
 
 
 def simulate(
-    run: PathLike, *, backend: str = "native", nodes: int | None = None, lava_python: str | None = None
+    run: PathLike,
+    *,
+    backend: str = "native",
+    nodes: int | None = None,
+    aggregate_on_lava: bool = False,
+    lava_python: str | None = None,
 ) -> Summary:
     """Score the test nodes with the integer network, and count its firing and operations.
 
     Args:
         backend: native, lava or lava-stock.
-        nodes: How many test nodes. Default: all, or 256 on lava-stock.
+        nodes: How many test nodes. Default: all, or 256 on lava-stock. GSAT always runs on every node.
+        aggregate_on_lava: For GSAT, aggregate in Lava too, through sparse synapses.
         lava_python: Another interpreter in which to run Lava.
     """
     require_backend(backend, lava_python)
     opened = open_converted(run)
-    simulate_run(opened, backend, default_nodes(backend) if nodes is None else nodes, lava_python)
+    count = default_nodes(opened.network, backend) if nodes is None else nodes
+    simulate_run(opened, backend, count, lava_python, aggregate_on_lava)
     return summarise(opened)
 
 
-def simulate_run(run: Run, backend: str = "native", count: int | None = None, python: str | None = None) -> None:
+def simulate_run(
+    run: Run, backend: str = "native", count: int | None = None, python: str | None = None, aggregates: bool = False
+) -> None:
     network, source, nodes = run.network, run.data.source, run.test_nodes(count)
     extents = classify(network, source, nodes)[1]  # Lava's ports show spikes, not potentials
+    samples, places = covering(network, source, nodes)
+    synapses = lava_synapses(network, backend, aggregates, python)
     activity, predicted = Activity(network, source), []
     with (
-        open_backends(backend, network, len(nodes), python) as backends,
-        progress(f"Simulating on {backend}", len(nodes)) as bar,
+        open_backends(backend, network, len(samples), python) as backends,
+        progress(f"Simulating on {backend}", len(samples)) as bar,
     ):
-        for batch in execute(network, source, nodes, backends):
+        for batch in execute(network, source, samples, backends, synapses):
             activity.add(batch)
             predicted.append(batch.logits.argmax(1))
             bar.advance(len(batch.nodes))
     result = {
         "backend": backend,
         "nodes": len(nodes),
-        "scores": score_run(run, nodes, np.concatenate(predicted)),
+        "samples": len(samples),
+        "scores": score_run(run, nodes, np.concatenate(predicted)[places]),
         "range_violations": count_violations(extents),
         "ranges": _ranges(network, extents),
         "firing": activity.firing(),
-        "energy": estimate_energy(activity.operations()),
-        "examples": look_closely(network, next(execute(network, source, nodes[:_EXAMPLE_NODES])), source.graph.ids),
+        "energy": estimate_energy(activity.operations(aggregates)),
+        "attention": activity.attention(),
+        "examples": look_closely(network, source, nodes),
     }
     if problem := range_problem(network, extents):
         log.warning("Warning: %s", problem)

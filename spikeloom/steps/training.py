@@ -64,7 +64,9 @@ def train_run(data: Any, out: Path, request: Request, converts: bool = False) ->
         require_convertible(settings.aggregator)
     dataset = read_dataset(data, settings, **request.objects)
 
-    from spikeloom.training.trainer import Task, Trainer, usable_device  # PyTorch takes seconds to load
+    from spikeloom.training.gsat_trainer import GsatTrainer  # PyTorch takes seconds to load
+    from spikeloom.training.loop import Task
+    from spikeloom.training.trainer import Trainer, usable_device
 
     usable_device(settings.device)
     prepared = prepare(dataset, settings)
@@ -73,7 +75,7 @@ def train_run(data: Any, out: Path, request: Request, converts: bool = False) ->
     record = {
         "settings": settings.model_dump(mode="json"),
         "sets_ratio": settings.sets_ratio,
-        "data_checksum": storage.checksum(content, arrays | {"features": prepared.whole.features}),
+        "data_checksum": storage.checksum(content, arrays | run_data.stored_features()),
     }
     if earlier and earlier["data_checksum"] != record["data_checksum"]:
         raise InputError(f"{out}: was started on other data than {dataset.origin}; --resume needs the same")
@@ -81,7 +83,8 @@ def train_run(data: Any, out: Path, request: Request, converts: bool = False) ->
         log.info("Training had already finished")
         return Run(out)
 
-    trainer = Trainer(settings, Task(prepared.seen, dataset.labels, len(dataset.classes), prepared.split))
+    task = Task(prepared.seen, dataset.labels, len(dataset.classes), prepared.split)
+    trainer = GsatTrainer(settings, task) if settings.model == "gsat" else Trainer(settings, task)
     with staging.staging(out, keep=bool(started)) as folder:
         storage.save(folder / staging.STARTED, "start", record)
         checkpoint, history = trainer.fit(folder / staging.STATE)

@@ -13,7 +13,7 @@ import pytest
 
 from spikeloom import BackendError, UnavailableError
 from spikeloom.conversion.neuron import Neuron
-from spikeloom.sim.supervisor import LavaBackend
+from spikeloom.sim.lava_backend import LavaBackend
 from tests.conftest import ROOT
 from tests.networks import direct_stage
 from tests.tables import start_command

@@ -7,7 +7,7 @@ import spikeloom
 from spikeloom.cli import commands
 from spikeloom.runs.folder import Run
 from spikeloom.sim.availability import Installed
-from spikeloom.sim.supervisor import LavaBackend
+from spikeloom.sim.lava_backend import LavaBackend
 from tests.tables import SMALL_FLAGS, command, contents
 
 

@@ -1,0 +1,50 @@
+"""`export_graph`."""
+
+import networkx
+import numpy as np
+import pandas as pd
+
+from spikeloom.base.errors import InputError
+from spikeloom.reporting.attention import attentions
+from spikeloom.reporting.predictions import write_table
+from spikeloom.runs.folder import PathLike, as_path
+from spikeloom.runs.outputs import require_writable
+from spikeloom.runs.summary import summarise
+from spikeloom.sim.executor import execute
+from spikeloom.steps.converting import open_converted
+
+
+def export_graph(
+    run: PathLike, out: PathLike | None = None, *, layer: int = 1, overwrite: bool = False
+) -> networkx.DiGraph:
+    """The edges that a GSAT layer's attention keeps, each from a node to a neighbour that it reads.
+
+    Args:
+        out: A CSV file to write, with the columns source, target, weight and heads.
+        layer: Counted from 1.
+        overwrite: Replace `out` if it is another file than an earlier export.
+
+    Returns:
+        Every node, and no self-loop. An edge's `weight` is its normalised attention, averaged over all heads, and
+        `heads` counts those that keep it. The graph's own attribute `summary` is the run's.
+    """
+    opened = open_converted(run)
+    network, source = opened.network, opened.data.source
+    if not network.reads_whole_graph:
+        raise InputError(f"{opened.path}: has no attention; only a run of --model gsat learns a graph")
+    if not 1 <= layer <= len(network.spiking_stages):
+        raise InputError(f"layer = {layer}: the network has layers 1 to {len(network.spiking_stages)}")
+    require_writable(opened, out, b"source,target,weight,heads", overwrite)
+    (batch,) = execute(network, source, np.arange(len(source.graph.ids)))
+    attention = list(attentions(network, batch, source.graph.links))[layer - 1][1]
+    nodes, neighbours, weights = attention.edges()
+    normalised = weights / np.sqrt(attention.row_sums[nodes] * attention.column_sums[neighbours])
+    ids = np.array(source.graph.ids, object)
+    table = pd.DataFrame({"source": ids[nodes], "target": ids[neighbours], "weight": normalised.mean(1)})
+    table = table.assign(heads=np.count_nonzero(weights, 1))[weights.any(1) & (nodes != neighbours)]
+    if out is not None:
+        write_table(as_path(out), table, decimals=6)
+    graph = networkx.from_pandas_edgelist(table, edge_attr=True, create_using=networkx.DiGraph)
+    graph.add_nodes_from(ids)
+    graph.graph["summary"] = summarise(opened)
+    return graph

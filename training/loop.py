@@ -1,0 +1,89 @@
+"""What the models' trainers share: epochs, validation on the integer network, early stopping, and resuming."""
+
+import math
+import time
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from spikeloom.base.arrays import Array
+from spikeloom.base.errors import CheckFailedError
+from spikeloom.base.progress import progress
+from spikeloom.base.settings import Settings
+from spikeloom.conversion.files import AnyCheckpoint
+from spikeloom.graphs.splits import Split
+from spikeloom.sim.host import Source
+from spikeloom.training.resume import History, load_state, restore, save_state, snapshot
+
+_SECONDS_BETWEEN_SAVES = 1
+
+
+@dataclass(frozen=True)
+class Task:
+    """What training may see. `labels` is read only at the training and validation nodes."""
+
+    source: Source
+    labels: Array
+    classes: int
+    split: Split
+
+
+class TrainingLoop(ABC):
+    """`state` holds all that changes in training, apart from the optimiser."""
+
+    validates_every = 1
+
+    def __init__(
+        self, settings: Settings, task: Task, state: torch.nn.Module, optimiser: torch.optim.Optimizer
+    ) -> None:
+        self.settings, self.task, self._state, self.optimiser = settings, task, state, optimiser
+
+    @abstractmethod
+    def train_epoch(self, epoch: int) -> float:
+        """One pass; returns the mean loss. All its randomness follows from the seed and `epoch`."""
+
+    @abstractmethod
+    def checkpoint(self) -> AnyCheckpoint: ...
+
+    @abstractmethod
+    def float_predictions(self, source: Source, nodes: Array) -> Array:
+        """Classes from the model with quantization off, with the integer network's random draws."""
+
+    @abstractmethod
+    def integer_predictions(self, nodes: Array) -> Array: ...
+
+    def fit(self, state_file: Path | None = None) -> tuple[AnyCheckpoint, History]:
+        """Train on from `state_file`, if it exists, and leave the model at its best epoch."""
+        settings, saved = self.settings, -math.inf
+        resumes = state_file is not None and state_file.exists()
+        history = load_state(state_file, self._state, self.optimiser) if state_file and resumes else History()
+        with progress("Training", settings.epochs, len(history.epochs)) as bar:
+            while len(history.epochs) < min(settings.epochs, history.best_epoch + settings.patience):
+                started, epoch = time.perf_counter(), len(history.epochs) + 1
+                figures = {"loss": self.train_epoch(epoch)}
+                if epoch in (1, settings.epochs) or epoch % self.validates_every == 0:
+                    score = figures["validation_micro_f1"] = self._validate()
+                    if not history.epochs or score > history.epochs[history.best_epoch - 1]["validation_micro_f1"]:
+                        history.best_epoch, history.best = epoch, snapshot(self._state)
+                history.epochs.append(figures | {"seconds": time.perf_counter() - started})
+                if state_file and time.monotonic() - saved > _SECONDS_BETWEEN_SAVES:
+                    save_state(state_file, self._state, self.optimiser, history)
+                    saved = time.monotonic()
+                best = history.epochs[history.best_epoch - 1]["validation_micro_f1"]
+                bar.advance(note=f"loss {figures['loss']:.3f}, best validation {best:.3f}")
+        restore(self._state, history.best)
+        return self.checkpoint(), history
+
+    def require_finite(self, epoch: int) -> None:
+        if not all(parameter.isfinite().all() for parameter in self._state.parameters()):
+            raise CheckFailedError(f"training diverged in epoch {epoch}; lower the learning rate")
+
+    def _validate(self) -> float:
+        source, nodes = self.task.source, self.task.split.validation
+        predicted = (
+            self.float_predictions(source, nodes) if self.settings.float_only else self.integer_predictions(nodes)
+        )
+        return float(np.mean(predicted == self.task.labels[nodes]))
