@@ -13,8 +13,8 @@ from spikeloom.conversion.network import Input, Network, Population, Projection,
 from spikeloom.conversion.neuron import Neuron
 
 VALUE_UNIT = 1 << 14
-# Features sum to 1 in each row, so projected values are small. One that reaches this fires at every step.
-FULL_VALUE = 1 / 16
+# Each row of features has length 1, so projected values are small. One that reaches this fires at every step.
+FULL_VALUE = 1 / 4
 # No input can take a potential or a threshold beyond these, which the chip's limit exceeds.
 _MOST_POTENTIAL, _MOST_THRESHOLD = 12_000, 4_096
 

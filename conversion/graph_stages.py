@@ -16,7 +16,7 @@ MULTIPLIER_BITS = 15
 class Project:
     """`round(source · weights · multipliers / 2^shift)`, with int8 weights `[in, out]`.
 
-    A row of the stored features is first divided by the sum of its sizes.
+    A row of the stored features is first divided by its length, rounded down.
     """
 
     name: str

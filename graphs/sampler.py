@@ -74,7 +74,7 @@ def _sample(
     steps = len(trees)
     for position in range(first, last):
         root = roots[position]
-        born = steps if lists.first_step[root] >= snapshots else np.int64(lists.first_step[root])
+        born = steps if lists.first_step[root] >= snapshots else _signed(lists.first_step[root])
         for step in range(steps):
             for slot in range(trees.shape[2] if step < born else 1):
                 trees[step, position, slot] = root

@@ -30,7 +30,8 @@ def scale_sparse(scaling: FeatureScaling, features: NodeFeatures) -> tuple[scipy
     counts = np.diff(matrix.indptr)
     if counts.max() > MOST_VALUES_IN_A_ROW:
         raise InputError(
-            f"{features.origin}: a node has {counts.max():,} non-zero features, above the limit {MOST_VALUES_IN_A_ROW:,}"
+            f"{features.origin}: a node has {counts.max():,} non-zero features, "
+            f"above the limit {MOST_VALUES_IN_A_ROW:,}"
         )
     matrix.data = np.rint(matrix.data / np.repeat(abs(matrix).max(1).toarray().ravel(), counts) * FEATURE_PEAK)
     matrix.eliminate_zeros()

@@ -20,9 +20,12 @@ _ROOT_BITS = 8
 def project(stage: Project, values: Any) -> Array:
     """`values` is an earlier stage's, or the stored features as a sparse matrix."""
     if scipy.sparse.issparse(values):
-        sums, sizes = np.zeros((values.shape[0], stage.weights.shape[1]), np.int32), np.zeros(values.shape[0], np.int64)
-        _add_weight_rows(values.indptr, values.indices, values.data, stage.weights, sums, sizes)
-        divisor = np.maximum(sizes, 1)[:, None] << stage.shift
+        sums, squares = (
+            np.zeros((values.shape[0], stage.weights.shape[1]), np.int32),
+            np.zeros(values.shape[0], np.int64),
+        )
+        _add_weight_rows(values.indptr, values.indices, values.data, stage.weights, sums, squares)
+        divisor: Array | int = np.maximum(np.sqrt(squares).astype(np.int64), 1)[:, None] << stage.shift
     else:
         sums, divisor = (values.astype(np.float64) @ stage.weights).astype(np.int64), 1 << stage.shift  # exact
     return _divide(sums * stage.multipliers, divisor).clip(-VALUE_MAX, VALUE_MAX)
@@ -79,12 +82,12 @@ def _divide_by_root(values: Array, sums: Array) -> Array:
 
 
 @kernel
-def _add_weight_rows(start: Array, columns: Array, values: Array, weights: Array, sums: Array, sizes: Array) -> None:
+def _add_weight_rows(start: Array, columns: Array, values: Array, weights: Array, sums: Array, squares: Array) -> None:
     for node in range(len(sums)):
         total = sums[node]
         for entry in range(start[node], start[node + 1]):
             value, row = np.int16(values[entry]), weights[columns[entry]]
-            sizes[node] += abs(value)
+            squares[node] += value * value
             for channel in range(len(total)):
                 total[channel] += np.int16(value * row[channel])
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse
+import scipy.sparse.linalg
 import torch
 from torch import Tensor, nn
 
@@ -29,7 +30,7 @@ _EDGES_FOR_A_QUANTILE = 50_000
 
 @dataclass(frozen=True)
 class GraphInputs:
-    """float32 features whose rows sum to 1 in size, links with self-loops, and some edges without."""
+    """float32 features whose rows have length 1, links with self-loops, and some edges without."""
 
     features: scipy.sparse.csr_matrix
     links: scipy.sparse.csr_matrix
@@ -39,7 +40,7 @@ class GraphInputs:
     @staticmethod
     def of(source: Source) -> "GraphInputs":
         features, links = source.features.astype(np.float32), source.graph.links.astype(np.float32)
-        features.data /= np.repeat(np.asarray(abs(features).sum(1)).ravel(), np.diff(features.indptr))
+        features.data /= np.repeat(scipy.sparse.linalg.norm(features, axis=1), np.diff(features.indptr))
         edges = np.array(links.nonzero(), np.int64)
         edges = np.random.default_rng(0).permutation(edges[:, edges[0] != edges[1]], 1)[:, :_EDGES_FOR_A_QUANTILE]
         return GraphInputs(features, links, source.graph.keys, torch.from_numpy(edges))
@@ -81,7 +82,7 @@ class Gsat(nn.Module):
                 values = _dropout(hidden, dropout, next(seeds)) @ layer.weights
             else:
                 values = sparse_product(drop_entries(inputs.features, dropout, next(seeds)), layer.weights)
-            theta = torch.block_diag(*layer.theta) / settings.mu  # type: ignore[no-untyped-call]
+            theta = torch.block_diag(*layer.theta) / settings.mu
             currents = _currents(
                 values, theta, stage if noise is None else replace(stage, seed=noise + depth), inputs.keys
             )
@@ -135,7 +136,8 @@ def attend(values: Tensor, counts: Tensor, links: scipy.sparse.csr_matrix, kept:
     row_sums = out_sums[:, :1] * first + out_sums[:, 1:] + 1
     sent = values * (in_sums[:, :1] * second + in_sums[:, 1:] + 1).rsqrt()[..., None]
     plain, weighted = (sparse_product(kept, x.flatten(1)).view_as(x) for x in (sent, sent * second[..., None]))
-    return (first[..., None] * plain + weighted + sent) * row_sums.rsqrt()[..., None]
+    sums: Tensor = first[..., None] * plain + weighted + sent
+    return sums * row_sums.rsqrt()[..., None]
 
 
 def _dropout(values: Tensor, share: float, seed: int) -> Tensor:

@@ -1,5 +1,7 @@
 """Training GSAT on the whole graph at once. What is validated and kept is a running average of the weights."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch.nn.functional import cross_entropy
@@ -31,7 +33,7 @@ class GsatTrainer(TrainingLoop):
             self._trained = Gsat(settings, dimensions, task.classes)
         self._average = AveragedModel(self._trained, multi_avg_fn=get_ema_multi_avg_fn(AVERAGE_KEPT))
         layers, self._inputs = self._trained.layers, GraphInputs.of(task.source)
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [layer.weights for layer in layers], "weight_decay": settings.weight_decay},
             {"params": [parameter for layer in layers for parameter in (layer.theta, layer.bias)]},
         ]
@@ -45,7 +47,7 @@ class GsatTrainer(TrainingLoop):
         )[0]
         loss = cross_entropy(logits[nodes], torch.from_numpy(self.task.labels[nodes]).long())
         self.optimiser.zero_grad()
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         self.optimiser.step()
         for layer in self._trained.layers:
             layer.theta.data.clamp_(min=0)  # a negative Θ would silence its neuron for good

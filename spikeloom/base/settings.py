@@ -27,7 +27,7 @@ MAX_ATTENTION_STEPS = 127  # so that two spike counts fit one 8-bit weight
 RATIOS = {"train_ratio", "validation_ratio"}
 
 GSAT_DEFAULTS: dict[str, Any] = {"snapshots": 1, "widths": (8,), "alpha": 4.0, "epochs": 300, "patience": 100}
-GSAT_DEFAULTS |= {"learning_rate": 0.01, "weight_decay": 5e-4, "dropout": 0.8}
+GSAT_DEFAULTS |= {"learning_rate": 0.01, "weight_decay": 2e-3, "dropout": 0.85}
 UNUSED_OPTIONS = {
     "spikenet": {"heads", "mu", "attention_steps", "remove_edges", "edge_dropout"},
     "gsat": {"snapshots", "snapshot_by", "window", "fanouts", "sampler", "history_share", "aggregator", "combine"}
@@ -219,7 +219,7 @@ class TrainingSettings(_Section):
     learning_rate: float = Field(0.005, gt=0, description="The optimiser's rate.")
     weight_decay: float = Field(0.01, ge=0, description="The optimiser's weight decay.")
     dropout: float = Field(0.7, ge=0, lt=1, description="Share of spikes dropped between layers.")
-    edge_dropout: float = Field(0.5, ge=0, lt=1, description="gsat: share of edges dropped in each epoch.")
+    edge_dropout: float = Field(0.3, ge=0, lt=1, description="gsat: share of edges dropped in each epoch.")
     float_only: bool = Field(False, description="Train and validate without quantization.")
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds the split, the weights and the sampler.")
     device: Annotated[str, _AnyCase] = Field("cpu", description="PyTorch device; cpu has the fused kernels.")

@@ -38,3 +38,12 @@ def test_weights_take_the_finest_exponent():
     assert (mantissas.tolist(), exponent) == ([[127, -20, 0]], -1)
     assert quantize_weights(np.array([[63.6]]))[1] == 0
     assert [as_mantissa(n) for n in (255, 256, 820, 821)] == [(255, 0), (128, 1), (205, 2), (206, 2)]
+
+
+def test_reset_by_subtraction_keeps_the_surplus():
+    constants = Neuron(leak=256, threshold=10, decay=256, gain=0, subtracts=True)
+    state, fired = initial_state(constants, (1,)), []
+    for current in 25, 0, 0, 5, -3, 12, 1:  # the potential is 25, 15, 5, 10, -3, 9, 10
+        spikes, _, state = step(constants, state, np.array([current]))
+        fired.append(int(spikes[0]))
+    assert fired == [1, 1, 0, 1, 0, 0, 1]

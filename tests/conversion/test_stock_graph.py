@@ -36,15 +36,18 @@ def connected_processes(start):
 
 def test_only_stock_processes_within_their_declared_widths():
     outside, classes = set(), set()
-    for options, fallback in [
-        ({}, False),
-        ({"tau": 5}, False),
-        ({"neuron": "if"}, False),
-        ({"threshold_decay": 1}, True),
-    ]:
-        circuit = lower(tree_network(random_source(), aggregator="max", **options).spiking_stages[0], fallback)
+    circuits = [
+        lower(tree_network(random_source(), aggregator="max", **options).spiking_stages[0], fallback)
+        for options, fallback in [
+            ({}, False),
+            ({"tau": 5}, False),
+            ({"neuron": "if"}, False),
+            ({"threshold_decay": 1}, True),
+        ]
+    ]
+    for circuit in *circuits, lower(direct_stage([Neuron(256, 1000, 256, 0, subtracts=True)], steps=8)):
         graph = build_stock(circuit, copies=2)
-        processes = connected_processes(graph.outputs["layer2.hop0"].process)
+        processes = connected_processes([*graph.outputs.values()][-1].process)
         assert processes == set(graph.processes.values())
         assert np.abs(circuit.clock).max() < 2**15
         for process in processes:

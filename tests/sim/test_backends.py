@@ -70,7 +70,8 @@ def currents_within_range(stage, samples, seed):
         potential = np.choose(random.integers(len(goals), size=tie.shape), goals).clip(-limit, limit)
         currents.append(potential - (carry * neuron.leak >> 8))
         fires = potential >= tie
-        carry = np.where(fires, 0, potential if neuron.floor is None else potential.clip(neuron.floor))
+        left = potential - neuron.threshold if neuron.subtracts else 0
+        carry = np.where(fires, left, potential if neuron.floor is None else potential.clip(neuron.floor))
         threshold = (threshold >> 8) * neuron.decay + fires * (neuron.gain << 8)
     return np.stack(currents).astype(np.int16)
 
@@ -83,6 +84,7 @@ def currents_within_range(stage, samples, seed):
         Neuron(leak=128, threshold=1024, decay=230, gain=410, rest=300),
         Neuron(leak=205, threshold=1024, decay=256, gain=0, rest=-1),
         Neuron(leak=256, threshold=512, decay=179, gain=103, floor=-4096),
+        Neuron(leak=256, threshold=1000, decay=256, gain=0, subtracts=True),
     ],
     ids=lambda neuron: f"leak {neuron.leak}, decay {neuron.decay}, gain {neuron.gain}",
 )

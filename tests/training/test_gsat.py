@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+import scipy.sparse
+import torch
+
+from spikeloom.training.gsat import attend, count_spikes
+from spikeloom.training.sparse_product import drop_entries, sparse_product
+from spikeloom.training.surrogates import SLOPES, fire
+from tests.networks import random_source
+
+
+def agree(fast, plain, inputs):
+    torch.testing.assert_close(fast, plain, atol=1e-4, rtol=1e-4)
+    direction = torch.randn_like(plain)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(out, inputs, direction) for out in (fast, plain)), atol=1e-4, rtol=1e-4
+    )
+
+
+@pytest.mark.parametrize("directed", [False, True])
+def test_attending_matches_the_equations_edge_by_edge(directed):
+    torch.manual_seed(0)
+    links = random_source(directed=directed).graph.links.astype(np.float32)
+    values = torch.randn(60, 3, 5, requires_grad=True)
+    counts = (torch.randint(5, (60, 6)) * (torch.rand(60, 6) < 0.5)).float().requires_grad_()
+    weights = (counts[:, None, ::2] + counts[None, :, 1::2]) * torch.tensor(links.toarray())[..., None]
+    weights = weights + torch.eye(60)[..., None]
+    normalised = weights / (weights.sum(1, keepdim=True) * weights.sum(0, keepdim=True)).sqrt()
+    agree(attend(values, counts, links, links), torch.einsum("ijh,jhd->ihd", normalised, values), (values, counts))
+
+
+@pytest.mark.parametrize("surrogate", SLOPES)
+def test_counting_matches_a_neuron_stepped_through_time(surrogate):
+    torch.manual_seed(0)
+    expected, noise = torch.rand(50, requires_grad=True), torch.randn(8, 50)
+    potential = plain = torch.zeros(50)
+    for current in expected + noise:
+        spikes = fire(potential + current - 1, False, surrogate, 2.0)
+        potential, plain = potential + current - spikes.detach(), plain + spikes
+    agree(count_spikes(expected.detach() + noise, expected, surrogate, 2.0), plain, (expected,))
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_the_sparse_product(transposed):
+    matrix = scipy.sparse.random(30, 41, 0.2, "csr", np.float32, 0)
+    whole = torch.tensor((matrix.T if transposed else matrix).toarray())
+    dense = torch.randn(whole.shape[1], 19, requires_grad=True)
+    agree(sparse_product(matrix, dense, transposed), whole @ dense, (dense,))
+
+
+def test_dropout_keeps_the_expected_value():
+    kept = drop_entries(scipy.sparse.csr_matrix(np.ones((200, 200), np.float32)), 0.75, 1)
+    assert kept.nnz == pytest.approx(10_000, rel=0.03)
+    assert set(kept.data) == {4}
