@@ -41,7 +41,7 @@ class Neuron:
         weight = self.threshold if self.subtracts else self.gain
         mantissa, exponent = as_mantissa(weight)
         if mantissa << exponent != weight:
-            raise ValueError(f"what a spike adds or takes, {weight}, has more than 8 significant bits")
+            raise ValueError(f"{'threshold' if self.subtracts else 'gain'} {weight} has more than 8 significant bits")
         if self.floor is not None and (self.leak != ONE or self.floor > -abs(self.rest)):
             raise ValueError("a floor needs a neuron with no leak, and must lie below its resting potential")
 

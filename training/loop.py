@@ -66,7 +66,8 @@ class TrainingLoop(ABC):
                 figures = {"loss": self.train_epoch(epoch)}
                 if epoch in (1, settings.epochs) or epoch % self.validates_every == 0:
                     score = figures["validation_micro_f1"] = self._validate()
-                    if not history.epochs or score > history.epochs[history.best_epoch - 1]["validation_micro_f1"]:
+                    # A tie goes to the later epoch: an easy validation set is solved long before training is done.
+                    if not history.epochs or score >= history.epochs[history.best_epoch - 1]["validation_micro_f1"]:
                         history.best_epoch, history.best = epoch, snapshot(self._state)
                 history.epochs.append(figures | {"seconds": time.perf_counter() - started})
                 if state_file and time.monotonic() - saved > _SECONDS_BETWEEN_SAVES:

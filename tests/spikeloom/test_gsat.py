@@ -20,7 +20,7 @@ from spikeloom.sim.lava_backend import LavaSynapses
 from spikeloom.training.gsat_trainer import GsatTrainer
 from tests.tables import CLASSES, command, graph_tables
 
-GSAT = {"model": "gsat", "heads": 4, "widths": 4, "epochs": 40, "dropout": 0.3, "validation_ratio": 0.15}
+GSAT = {"model": "gsat", "heads": 4, "widths": 4, "epochs": 80, "dropout": 0.3, "validation_ratio": 0.15}
 EDGES, LABELS = graph_tables()
 
 
@@ -48,11 +48,11 @@ def trained_gsat(tmp_path_factory):
 
 @pytest.fixture
 def gsat(trained_gsat, tmp_path):
-    return shutil.copytree(trained_gsat, tmp_path / "run")
+    return shutil.copytree(trained_gsat, tmp_path / "gsat")
 
 
 def test_run_does_every_step_with_three_layers_and_diffusion(graph_folder, tmp_path):
-    flags = "--model", "GSAT", "--widths", "4,6", "--heads", 3, "--epochs", 40, "--feature-size", 8, "--dropout", 0.2
+    flags = "--model", "GSAT", "--widths", "4,6", "--heads", 3, "--epochs", 80, "--feature-size", 8, "--dropout", 0.2
     summary = command("run", graph_folder, "--out", tmp_path, *flags, "--json").summary
     assert summary["integer"]["micro_f1"] > 0.9
     assert {name: (check["nodes"], check["mismatches"]) for name, check in summary["verify"].items()} == dict.fromkeys(
@@ -120,11 +120,11 @@ def test_the_exported_table_is_the_graph(gsat, tmp_path):
 
 def test_new_nodes_bring_sparse_features_and_change_no_other_component(gsat):
     before = spikeloom.predict(gsat, NUMBERED, features=WORDS).set_index("node")
-    island = pd.DataFrame({"source": ["240"] * 3 + ["241"] * 3, "target": ["243", "246", "249", "244", "247", "250"]})
-    features = words(np.arange(251), seed=1)  # known nodes keep theirs
+    island = pd.DataFrame([(node % 3 + 240, node) for node in range(243, 288)], columns=NUMBERED.columns).astype(str)
+    features = words(np.arange(288), seed=1)  # known nodes keep theirs
     after = spikeloom.predict(gsat, pd.concat([island, NUMBERED]), features=features).set_index("node")
     assert after.loc[before.index].equals(before)
-    assert after["class"][["240", "241"]].tolist() == ["0", "1"]
+    assert after["class"][["240", "241", "242"]].tolist() == ["0", "1", "2"]
 
 
 def test_sparse_features_stay_sparse_and_equal_dense_ones(tmp_path, monkeypatch):
