@@ -1,5 +1,8 @@
 """Figures as people read them."""
 
+from collections.abc import Mapping
+from typing import Any
+
 
 def percent(share: float, decimals: int = 1) -> str:
     """A share that is neither none nor all never rounds to either."""
@@ -23,3 +26,8 @@ def energy_text(pj: float) -> str:
 
 def seconds_text(seconds: float) -> str:
     return _prefixed(seconds, "s")
+
+
+def size_text(data: Mapping[str, Any]) -> str:
+    text = "{nodes:,} nodes, {events:,} events, {snapshots:,} snapshots, {classes:,} classes, {labelled:,} labelled"
+    return text.format(**data).replace(" 1 snapshots", " 1 snapshot")

@@ -163,4 +163,4 @@ def _gain_that_removes(share: float, currents: Tensor, edges: Tensor) -> Tensor:
         return torch.ones(totals.shape[1])
     last_removed = peaks.kthvalue(max(round(share * len(peaks)), 1), 0).values
     # Just above it, so that rounding the weights does not revive the edges that tie with it.
-    return 1 / (1.02 * last_removed).clamp(min=0.01)
+    return 1 / (1.005 * last_removed).clamp(min=0.01)

@@ -82,7 +82,7 @@ def _parse_numeric(table: Table, column: int, findings: Findings) -> Times:
         if (days != _MISSING).all():
             findings.notes.append(f"{table.origin}: times such as {values.min()} are read as yyyymmdd dates")
             return Times(days[codes], "date")
-    if re.search("date|stamp", table.title(column).lower()) and 20_000 < values.min() <= values.max() < 60_000:
+    if re.search("date|time|stamp", table.title(column).lower()) and 20_000 < values.min() <= values.max() < 60_000:
         serials = f"{table.origin}: times such as {values.min()} look like a spreadsheet's day numbers"
         if "date" in table.title(column).lower():
             findings.notes.append(f"{serials}, and are read as dates")

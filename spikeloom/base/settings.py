@@ -83,7 +83,7 @@ class _Section(BaseModel):
         try:
             return cls.model_validate(dict(options))
         except ValidationError as error:
-            faults = "; ".join(cls._describe(fault) for fault in error.errors()[:3])
+            faults = "; ".join(dict.fromkeys(map(cls._describe, error.errors()[:3])))
             raise InputError(faults) from error
 
     @classmethod
@@ -93,7 +93,7 @@ class _Section(BaseModel):
             cls.model_validate(dict(options))
         except ValidationError as error:
             if faults := [cls._describe(fault) for fault in error.errors() if fault["loc"]]:
-                raise InputError(f"{origin}: {'; '.join(faults[:3])}") from error
+                raise InputError(f"{origin}: {'; '.join(dict.fromkeys(faults[:3]))}") from error
 
     @classmethod
     def _describe(cls, fault: Mapping[str, Any]) -> str:
@@ -101,6 +101,8 @@ class _Section(BaseModel):
         if not fault["loc"]:
             return str(message)
         name = str(fault["loc"][0])
+        if isinstance(fault["loc"][-1], str) and len(fault["loc"]) > 1:  # one fault for each type that it may have
+            message = f"Give {str(cls.model_fields[name].description).lower().rstrip('.')}"
         if fault["type"] != "extra_forbidden":
             return f"{name} = {fault['input']!r}: {message[0].lower()}{message[1:]}"
         similar = difflib.get_close_matches(name, cls.model_fields, n=1)

@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from spikeloom.reporting.units import energy_text, percent, seconds_text
+from spikeloom.reporting.units import energy_text, percent, seconds_text, size_text
 
 _LISTED = 12
 _DEPLOYMENTS = {"dry_run": "Dry run", "dry_run_fallback": "Fallback", "loihi": "Loihi 2"}
-_SIZE = "{nodes:,} nodes, {events:,} events, {snapshots:,} snapshots, {classes:,} classes, {labelled:,} labelled"
 
 
 def _line(title: str, text: str) -> str:
@@ -15,7 +14,7 @@ def _line(title: str, text: str) -> str:
 
 
 def summary_lines(summary: Mapping[str, Any]) -> Iterator[str]:
-    yield _line("Data", _SIZE.format(**summary["data"]))
+    yield _line("Data", size_text(summary["data"]))
     for kind in "float", "integer":
         if "micro_f1" in summary.get(kind, {}):
             yield _line(
@@ -72,7 +71,7 @@ def _deployment_lines(deployments: Mapping[str, Any]) -> Iterator[str]:
 
 def data_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     data = summary["data"]
-    yield _line("Data", _SIZE.format(**data))
+    yield _line("Data", size_text(data))
     yield _line("Snapshots", data["snapshot_rule"])
     yield _line("Events", _some(dict(zip(data["snapshot_names"], data["events_by_snapshot"], strict=True))))
     yield _line("Classes", _some(data["class_sizes"]) or "none")

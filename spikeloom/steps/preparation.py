@@ -19,6 +19,7 @@ from spikeloom.graphs.snapshots import Timeline, plan_timeline
 from spikeloom.graphs.sparse_features import fit_sparse_scaling, scale_sparse
 from spikeloom.graphs.splits import Split, stratified_split
 from spikeloom.graphs.store import edgeless_graph
+from spikeloom.reporting.units import size_text
 from spikeloom.sim.host import Source
 
 _CLIPPED_SHARE_WORTH_A_WARNING = 0.005
@@ -40,7 +41,7 @@ def prepare(dataset: Dataset, settings: Settings) -> Prepared:
     timeline = plan_timeline(dataset, settings)
     description = describe(dataset, timeline)
     split = _split(dataset, settings, description)
-    log.info("Read {nodes:,} nodes, {events:,} events, {snapshots} snapshots, {classes} classes".format(**description))
+    log.info("Read %s", size_text(description))
     empty = edgeless_graph(dataset.ids, len(timeline), settings.window, settings.directed)
     graph = empty.with_events(dataset.ids, dataset.source, dataset.target, timeline.assign(dataset.time))
     hidden = split.test if settings.inductive else split.test[:0]

@@ -23,10 +23,11 @@ def test_a_saved_network_reloads_identical(tmp_path, seed):
     assert (classify(loaded, source, np.arange(60))[0] == classify(network, source, np.arange(60))[0]).all()
 
 
-def test_a_run_of_format_version_1_predicts_as_it_did(tmp_path):
+@pytest.mark.parametrize("model", ["spikenet", "gsat"])
+def test_a_run_of_format_version_1_predicts_as_it_did(tmp_path, model):
     """Users' stored runs rest on this. Never write the fixture again: migrate on loading instead."""
-    run = shutil.copytree(VERSION_1 / "run", tmp_path / "run")
-    expected = json.loads((VERSION_1 / "expected.json").read_text())
+    run = shutil.copytree(VERSION_1 / model, tmp_path / "run")
+    expected = json.loads((VERSION_1 / f"{model}-expected.json").read_text())
     table = spikeloom.predict(run, VERSION_1 / "later.csv")
     assert dict(zip(table["node"], table["class"], strict=True)) == expected["classes"]
     np.testing.assert_allclose(table["confidence"], expected["confidence"], atol=1e-9)

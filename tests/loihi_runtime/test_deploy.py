@@ -14,7 +14,7 @@ from tests.tables import command, contents
 
 
 def test_without_the_extension_nothing_runs(run, monkeypatch):
-    monkeypatch.setattr("spikeloom.sim.supervisor.LavaBackend.running", lambda _: pytest.fail("a worker started"))
+    monkeypatch.setattr("spikeloom.sim.supervisor.Worker.running", lambda _: pytest.fail("a worker started"))
     before, result = contents(run), command("deploy", run)
     assert result.status == 3
     assert all(text in result.err for text in ("no Loihi 2 extension", "Research Community", "--lava-python"))
@@ -36,7 +36,7 @@ def test_a_dry_run(run):
 
 
 def test_a_network_that_does_not_fit_is_refused_before_any_run(run, monkeypatch):
-    monkeypatch.setattr("spikeloom.sim.supervisor.LavaBackend.running", lambda _: pytest.fail("a worker started"))
+    monkeypatch.setattr("spikeloom.sim.supervisor.Worker.running", lambda _: pytest.fail("a worker started"))
     result = command("deploy", run, "--dry-run", "--limit", "Cores=3", "--json")
     assert (result.status, result.summary["fit"]["fits"]) == (1, False)
     assert "needs 6 cores, above the limit 3" in result.err

@@ -1,4 +1,5 @@
 import inspect
+import os
 from dataclasses import replace
 
 import pytest
@@ -8,7 +9,7 @@ from spikeloom.cli import commands
 from spikeloom.runs.folder import Run
 from spikeloom.sim.availability import Installed
 from spikeloom.sim.lava_backend import LavaBackend
-from tests.tables import SMALL_FLAGS, command, contents
+from tests.tables import SMALL_FLAGS, command, contents, start_command
 
 
 def test_run_does_every_step(graph_folder, tmp_path):
@@ -151,4 +152,17 @@ def test_commands_and_functions_share_their_defaults(verb):
     flags, arguments = (inspect.signature(getattr(side, verb)).parameters for side in (commands, spikeloom))
     shared = [name for name in flags if name in arguments and flags[name].default is not inspect.Parameter.empty]
     assert [flags[name].default for name in shared] == [arguments[name].default for name in shared]
-    assert command(verb, "--help").status == 0
+    assert command(verb.replace("_", "-"), "--help").status == 0
+
+
+def test_a_terminal_that_lacks_a_letter(tmp_path):
+    (tmp_path / "edges.csv").write_text("a,b,1\nb,c,2\n")
+    (tmp_path / "labels.csv").write_text("node,label\na,Zoë\n", "utf-8")
+    with start_command("inspect", tmp_path, env=os.environ | {"PYTHONIOENCODING": "ascii"}) as process:
+        assert "Zo\\xeb (1)" in process.communicate()[0]
+
+
+def test_a_wrong_choice_of_snapshots_lists_the_right_ones(graph_folder):
+    result = command("inspect", graph_folder, "--snapshots", "monthly")
+    assert result.status == 2
+    assert result.err.count("snapshots = 'monthly': give a count, 'distinct' (one per time), or hour") == 1

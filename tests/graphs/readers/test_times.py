@@ -73,3 +73,7 @@ def test_spellings_of_numbers(tmp_path, times, expected):
 def test_wrong_and_ambiguous_times(tmp_path, times, message):
     with pytest.raises(InputError, match=message):
         read_times(tmp_path, *times)
+
+
+def test_a_spreadsheets_day_numbers_under_another_name_get_a_warning(tmp_path):
+    assert "spreadsheet's day numbers" in read_times(tmp_path, "43904", name="time").warnings[0]
