@@ -24,12 +24,13 @@ from spikeloom.training.loop import Task
 warnings.filterwarnings("ignore", "Sparse")
 
 SEEDS = range(5)
-# Every model tries each of these on the first seed, and keeps the one with the best validation score.
+# Every model tries each of these, and keeps the one with the best mean validation score.
 GRID = (
     {"dropout": 0.85, "weight_decay": 2e-3},
     {"dropout": 0.6, "weight_decay": 5e-3},
     {"dropout": 0.4, "weight_decay": 1e-4},
 )
+TUNING_SEEDS, MOST_EDGES_FOR_SEVERAL = 3, 100_000  # on a larger graph GAT takes minutes, so all get one seed
 SPLIT_WHERE_NONE = {"train_ratio": 0.2, "validation_ratio": 0.1}
 
 
@@ -94,8 +95,13 @@ def trial(log: Path, graph: Graph, model: str, **options: Any) -> dict[str, Any]
 
 
 def tuned(log: Path, graph: Graph, model: str, **options: Any) -> dict[str, Any]:
-    candidates = [options | point for point in GRID]
-    return max(candidates, key=lambda candidate: trial(log, graph, model, seed=0, **candidate)["validation"])
+    with np.load(graph.path) as archive:
+        seeds = SEEDS[: TUNING_SEEDS if len(archive["adj_data"]) <= MOST_EDGES_FOR_SEVERAL else 1]
+
+    def validation(candidate: dict[str, Any]) -> float:
+        return sum(trial(log, graph, model, seed=seed, **candidate)["validation"] for seed in seeds)
+
+    return max((options | point for point in GRID), key=validation)
 
 
 def over_seeds(log: Path, graph: Graph, model: str, options: dict[str, Any]) -> list[dict[str, Any]]:
