@@ -14,6 +14,7 @@ import scipy.sparse
 import scipy.sparse.linalg
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import hardtanh
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.settings import Settings
@@ -91,7 +92,7 @@ class Gsat(nn.Module):
             else:
                 used.append(torch.ones(len(layer.theta)) if gains is None else gains[depth])
             gain = used[-1].repeat_interleave(2)
-            expected = (values / FULL_VALUE).clamp(0, 1) @ (theta * gain)
+            expected = hardtanh(values, 0, FULL_VALUE) @ (theta * (gain / FULL_VALUE))  # faster than clamp
             counts = count_spikes(currents.mul_(gain), expected, settings.surrogate, settings.alpha)
             kept = drop_entries(inputs.links, edge_dropout, next(seeds))
             hidden = (
@@ -151,8 +152,11 @@ def _dropout(values: Tensor, share: float, seed: int) -> Tensor:
 
 @torch.no_grad()
 def _currents(values: Tensor, theta: Tensor, stage: Encode, keys: Array) -> Tensor:
-    spikes = graph_host.encode(stage, (values * VALUE_UNIT).round().long().numpy(), keys)
-    return torch.stack([step.float() @ theta for step in torch.from_numpy(spikes[:, :, 0])])
+    spikes = graph_host.encode(stage, np.rint(values.detach().numpy() * VALUE_UNIT).astype(np.int64), keys)
+    currents = torch.empty(stage.steps, len(values), theta.shape[1])
+    for fired, current in zip(spikes[:, :, 0], currents, strict=True):
+        torch.mm(torch.from_numpy(fired.astype(np.float32)), theta, out=current)
+    return currents
 
 
 def _gain_that_removes(share: float, currents: Tensor, edges: Tensor) -> Tensor:

@@ -79,7 +79,7 @@ class TrainingLoop(ABC):
         return self.checkpoint(), history
 
     def require_finite(self, epoch: int) -> None:
-        if not all(parameter.isfinite().all() for parameter in self._state.parameters()):
+        if not all(parameter.detach().sum().isfinite() for parameter in self._state.parameters()):
             raise CheckFailedError(f"training diverged in epoch {epoch}; lower the learning rate")
 
     def _validate(self) -> float:

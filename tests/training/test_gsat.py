@@ -17,16 +17,16 @@ def agree(fast, plain, inputs):
     )
 
 
-@pytest.mark.parametrize("directed", [False, True])
-def test_attending_matches_the_equations_edge_by_edge(directed):
+@pytest.mark.parametrize(("directed", "width", "dropped"), [(False, 5, 0), (True, 5, 0), (True, 19, 0.5)])
+def test_attending_matches_the_equations_edge_by_edge(directed, width, dropped):
     torch.manual_seed(0)
     links = random_source(directed=directed).graph.links.astype(np.float32)
-    values = torch.randn(60, 3, 5, requires_grad=True)
+    values = torch.randn(60, 3, width, requires_grad=True)
     counts = (torch.randint(5, (60, 6)) * (torch.rand(60, 6) < 0.5)).float().requires_grad_()
-    weights = (counts[:, None, ::2] + counts[None, :, 1::2]) * torch.tensor(links.toarray())[..., None]
-    weights = weights + torch.eye(60)[..., None]
-    normalised = weights / (weights.sum(1, keepdim=True) * weights.sum(0, keepdim=True)).sqrt()
-    agree(attend(values, counts, links, links), torch.einsum("ijh,jhd->ihd", normalised, values), (values, counts))
+    kept, pairs = drop_entries(links, dropped, 0), counts[:, None, ::2] + counts[None, :, 1::2]
+    whole, weights = (pairs * torch.tensor(x.toarray())[..., None] + torch.eye(60)[..., None] for x in (links, kept))
+    normalised = weights / (whole.sum(1, keepdim=True) * whole.sum(0, keepdim=True)).sqrt()
+    agree(attend(values, counts, links, kept), torch.einsum("ijh,jhd->ihd", normalised, values), (values, counts))
 
 
 @pytest.mark.parametrize("surrogate", SLOPES)
