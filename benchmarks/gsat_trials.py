@@ -31,6 +31,7 @@ GRID = (
     {"dropout": 0.4, "weight_decay": 1e-4},
 )
 TUNING_SEEDS, MOST_EDGES_FOR_SEVERAL = 3, 100_000  # on a larger graph GAT takes minutes, so all get one seed
+SPARSE_INPUT_BELOW = 0.05  # with more non-zero features than this, PyTorch's dense product is the faster one
 SPLIT_WHERE_NONE = {"train_ratio": 0.2, "validation_ratio": 0.1}
 
 
@@ -77,7 +78,8 @@ def trial(log: Path, graph: Graph, model: str, **options: Any) -> dict[str, Any]
             return done
     settings = Settings.parse({"model": "gsat"} | options)
     task = graph.task(settings)
-    trainer = GsatTrainer(settings, task) if model == "gsat" else BaselineTrainer(model, settings, task)
+    is_sparse = task.source.features.nnz < SPARSE_INPUT_BELOW * np.prod(task.source.features.shape)
+    trainer = GsatTrainer(settings, task) if model == "gsat" else BaselineTrainer(model, settings, task, is_sparse)
     checkpoint, history = trainer.fit()
     everyone, test = np.arange(len(task.labels)), task.split.test
     is_right = trainer.float_predictions(task.source, everyone) == task.labels
