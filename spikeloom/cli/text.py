@@ -62,7 +62,7 @@ def _deployment_lines(deployments: Mapping[str, Any]) -> Iterator[str]:
         checks["Rounding"] = max((found["rounding"] for found in deployments.values()), key=lambda c: c["nodes"])
     for title, check in checks.items():
         emulated = " (the chip's apparent rule, emulated)" if title == "Rounding" else ""
-        yield _line(title, f"{_differences(check)}; {check['changed_predictions']:,} predictions change{emulated}")
+        yield _line(title, f"{_differences(check)}; changed predictions: {check['changed_predictions']:,}{emulated}")
     if measured := deployments.get("loihi", {}).get("measured"):
         joules, seconds = measured["total_joules_per_node"], measured["seconds_per_node"]
         energy = "no power reading" if joules is None else energy_text(joules * 1e12)
