@@ -134,7 +134,7 @@ def attend(values: Tensor, counts: Tensor, links: scipy.sparse.csr_matrix, kept:
     ones = torch.ones(len(counts), 1)
     out_sums = sparse_product(links, torch.cat([ones, second], 1))
     in_sums = sparse_product(links, torch.cat([ones, first], 1), transposed=True)
-    row_sums = out_sums[:, :1] * first + out_sums[:, 1:] + 1
+    row_sums: Tensor = out_sums[:, :1] * first + out_sums[:, 1:] + 1
     sent = values * (in_sums[:, :1] * second + in_sums[:, 1:] + 1).rsqrt()[..., None]
     plain, weighted = (sparse_product(kept, x.flatten(1)).view_as(x) for x in (sent, sent * second[..., None]))
     sums: Tensor = first[..., None] * plain + weighted + sent
