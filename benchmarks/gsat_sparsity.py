@@ -6,15 +6,27 @@ Shares are of the first layer, without self-loops and dead heads.
 """
 
 from dataclasses import replace
+from unittest import mock
 
 from gsat_trials import SEEDS, Graph, attention_of, over_seeds, parser, row, spread, tuned
 
 from spikeloom.base.settings import Settings
 from spikeloom.conversion.quantizer import quantize
+from spikeloom.reporting.attention import sparsity
+from spikeloom.sim.graph_host import Attention
+from spikeloom.training import gsat
 from spikeloom.training.gsat_trainer import GsatTrainer
 
 ASKED, FIXED_AT = (0.0, 0.35, 0.6), 0.35
-MU_FACTORS, STEPS = (0.25, 0.5, 1, 2, 4), (2, 4, 8, 16, 32)
+MU_FACTORS, STEPS = (0.5, 0.75, 1, 1.25, 1.5, 2), (4, 6, 8, 12, 16)
+
+
+def zero_share_in_float(trainer: GsatTrainer) -> float:
+    task = trainer.task
+    with mock.patch.object(gsat, "attend", wraps=gsat.attend) as attend:
+        trainer.float_predictions(task.source, task.split.validation)
+    counts = attend.call_args_list[0].args[1].int().numpy()
+    return sparsity(Attention(counts[None, :, None], task.source.graph.links))["zero_share"]
 
 
 def main() -> None:
@@ -28,11 +40,14 @@ def main() -> None:
             shares = (spread([layer[key] for layer in first]) for key in ("zero_share", "removed_in_every_head"))
             row("", share, spread([r["test"] for r in results]), *shares, sum(layer["dead_heads"] for layer in first))
 
-        trained = []
+        trained, in_float = [], []
         for seed in SEEDS:
             settings = Settings.parse(chosen | {"model": "gsat", "remove_edges": FIXED_AT, "seed": seed})
             task = graph.task(settings)
-            trained.append(GsatTrainer(settings, task).fit()[0])
+            trainer = GsatTrainer(settings, task)
+            trained.append(trainer.fit()[0])
+            in_float.append(zero_share_in_float(trainer))
+        row("", f"{FIXED_AT}, before quantization", spread(in_float))
         changes = [{"mu": settings.mu * factor} for factor in MU_FACTORS] + [{"steps": steps} for steps in STEPS]
         for change in changes:
             layers = [attention_of(quantize(replace(one, **change)), task.source)["layers"][0] for one in trained]

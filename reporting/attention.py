@@ -25,13 +25,13 @@ def attentions(network: Network, batch: Batch, links: scipy.sparse.csr_matrix) -
 
 
 def sparsity(attention: Attention) -> dict[str, Any]:
-    """Self-loops are left out. A dead head has removed every edge, and is not counted in `zero_share`."""
+    """Self-loops are left out. A dead head has removed every edge, and counts in `zero_share` only if all are."""
     nodes, neighbours, weights = attention.edges()
     is_zero = weights[nodes != neighbours] == 0
     by_head = is_zero.sum(0) / max(len(is_zero), 1)
     return {
         "edges": len(is_zero),
-        "zero_share": float(by_head[by_head < 1].mean()) if (by_head < 1).any() else 0.0,
+        "zero_share": float(by_head[by_head < 1].mean()) if (by_head < 1).any() else 1.0,
         "by_head": by_head.tolist(),
         "dead_heads": int(np.sum(by_head == 1)),
         "removed_in_every_head": int(is_zero.all(1).sum()) / max(len(is_zero), 1),

@@ -33,7 +33,8 @@ def summary_lines(summary: Mapping[str, Any]) -> Iterator[str]:
         )
     for number, layer in enumerate(summary.get("attention", {}).get("layers", ()), 1):
         zero, removed = percent(layer["zero_share"]), percent(layer["removed_in_every_head"])
-        yield _line("Attention", f"layer {number}: {zero} of weights are zero; {removed} of edges in every head")
+        dead = f"; dead heads: {layer['dead_heads']} of {len(layer['by_head'])}" if layer["dead_heads"] else ""
+        yield _line("Attention", f"layer {number}: {zero} of weights are zero; {removed} of edges in every head{dead}")
     for backend, check in summary.get("verify", {}).items():
         yield _line("Verify", f"{backend}: {_differences(check)}")
     if fit := summary.get("fit"):

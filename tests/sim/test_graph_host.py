@@ -3,6 +3,7 @@ import pytest
 import scipy.sparse
 
 from spikeloom import InputError
+from spikeloom.cli.text import summary_lines
 from spikeloom.conversion.graph_stages import Aggregate, Encode, Project
 from spikeloom.reporting.attention import sparsity
 from spikeloom.sim import lava_backend
@@ -52,6 +53,13 @@ def test_sparsity_leaves_out_self_loops_and_dead_heads():
         "dead_heads": 1,
         "removed_in_every_head": 4 / 6,
     }
+
+
+def test_a_layer_of_dead_heads_is_not_reported_as_dense():
+    found = sparsity(attention_on(random_source().graph.links, rate=0)[0])
+    size = dict.fromkeys(("nodes", "events", "snapshots", "classes", "labelled"), 2)
+    _, line, _ = summary_lines({"data": size, "attention": {"layers": [found]}, "run": "here"})
+    assert line == "Attention  layer 1: 100.0% of weights are zero; 100.0% of edges in every head; dead heads: 3 of 3"
 
 
 def test_projection_of_sparse_features():
