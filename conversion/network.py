@@ -107,11 +107,14 @@ class SpikingStage:
         signal = self.signals[name]
         return isinstance(signal, Input) and signal.graded
 
+    def peak(self, population: Population, projection: Projection) -> int:
+        """A bound on `|x|`."""
+        source = self.signals[projection.source]
+        return (source.peak if isinstance(source, Input) else 1) * self.fan_in(population, projection)
+
     def largest_sum(self, population: Population, projection: Projection) -> int:
         """A bound on `|weights · x|` over all inputs."""
-        source = self.signals[projection.source]
-        peak = (source.peak if isinstance(source, Input) else 1) * self.fan_in(population, projection)
-        return peak * int(np.abs(projection.weights.astype(np.int32)).sum(1).max())
+        return self.peak(population, projection) * int(np.abs(projection.weights.astype(np.int32)).sum(1).max())
 
     def limit(self, population: Population) -> int:
         """The largest potential that the chip holds; beyond it, a step counts as a range violation."""

@@ -1,41 +1,57 @@
-"""A per-user cache of diffusion features, so that runs on one graph compute them once."""
+"""Computing diffusion features once: small ones are kept for the user, and large ones for a training."""
 
-import os
+import fcntl
 from contextlib import suppress
 from pathlib import Path
-
-import platformdirs
 
 from spikeloom import __version__
 from spikeloom.base import storage
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
+from spikeloom.base.mapping import is_large
 from spikeloom.base.progress import log
 from spikeloom.graphs.diffusion import diffusion_features
+from spikeloom.graphs.features import cache_folder
 from spikeloom.graphs.store import TemporalGraph
 
 CACHE_BYTES = 2_000_000_000
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("SPIKELOOM_CACHE") or platformdirs.user_cache_dir("spikeloom"))
-
-
-def cached_diffusion_features(graph: TemporalGraph, dimensions: int) -> Array:
+def cached_diffusion_features(
+    graph: TemporalGraph, dimensions: int, spill: Path | None = None
+) -> tuple[Array, storage.StoredFile | None]:
+    """The features and, if they are large, the file in the folder `spill` from which they are mapped."""
     recipe = {"version": __version__, "shape": [graph.snapshots, dimensions], "window": graph.window}
     events = {"keys": graph.keys, "source": graph.source, "target": graph.target, "step": graph.step}
+    name = f"diffusion-{storage.checksum(recipe, events)[:32]}.safetensors"
+    if is_large((graph.snapshots, len(graph.ids), dimensions)):
+        return _spilled(graph, dimensions, spill / name) if spill else (diffusion_features(graph, dimensions), None)
     folder = cache_folder()
-    path = folder / f"diffusion-{storage.checksum(recipe, events)[:32]}.safetensors"
     with suppress(InputError):  # a missing or damaged entry is computed again
-        return storage.load(path, "features").arrays["values"]
+        return storage.load(folder / name, "features").arrays["values"], None
     features = diffusion_features(graph, dimensions)
-    if features.nbytes <= CACHE_BYTES:
+    try:
+        storage.save(folder / name, "features", recipe, {"values": features})
+        _drop_oldest(folder)
+    except (InputError, OSError) as error:
+        log.warning("Features were not cached: %s", error)
+    return features, None
+
+
+def _spilled(graph: TemporalGraph, dimensions: int, path: Path) -> tuple[Array, storage.StoredFile]:
+    """Of the workers that share the folder, one computes and the others wait."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with (path.parent / "lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
         try:
-            storage.save(path, "features", recipe, {"values": features})
-            _drop_oldest(folder)
-        except (InputError, OSError) as error:
-            log.warning("Features were not cached: %s", error)
-    return features
+            stored = storage.load(path, "features")
+        except InputError:
+            for remnant in path.parent.glob("*.partial"):
+                remnant.unlink()
+            with storage.filling(path, "features", (graph.snapshots, len(graph.ids), dimensions)) as features:
+                diffusion_features(graph, dimensions, features)
+            stored = storage.load(path, "features")
+    return stored.arrays["values"], storage.StoredFile(path, stored.checksum)
 
 
 def _drop_oldest(folder: Path) -> None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+import numpy as np
 import scipy.sparse
 
 from spikeloom.base.arrays import Array
@@ -26,16 +27,25 @@ class NodeFeatures:
         known: `[nodes]` booleans; false where the source has no row for the node, whose values are zero.
         names: One per dimension, or empty where the source names none.
         origin: The file or object, for messages.
+        rows: If set, `values` is the source's own array of any number type, and this is each node's row in it.
     """
 
     values: Any
     known: Array
     names: tuple[str, ...]
     origin: str
+    rows: Array | None = None
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return (1, *self.values.shape)[-3:]
+    def shape(self) -> tuple[int, int, int]:
+        return len(self.values) if self.values.ndim == 3 else 1, len(self.known), self.values.shape[-1]
+
+    def take(self, step: int, nodes: Array) -> Array:
+        """Dense features of some nodes."""
+        values: Array = self.values[step, nodes if self.rows is None else self.rows[nodes]]
+        values = values if values.dtype == np.float64 else values.astype(np.float32, copy=False)
+        values[~self.known[nodes]] = 0
+        return values
 
     def dense(self) -> "NodeFeatures":
         if not scipy.sparse.issparse(self.values):
@@ -46,7 +56,8 @@ class NodeFeatures:
 
     def matrix(self) -> scipy.sparse.csr_matrix:
         """The last snapshot's."""
-        return self.values if scipy.sparse.issparse(self.values) else scipy.sparse.csr_matrix(self.values[-1])
+        is_sparse = scipy.sparse.issparse(self.values)
+        return self.values if is_sparse else scipy.sparse.csr_matrix(self.take(-1, np.arange(len(self.known))))
 
 
 @dataclass(frozen=True)

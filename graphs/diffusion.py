@@ -5,9 +5,11 @@ from threadpoolctl import threadpool_limits
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.compiling import kernel
+from spikeloom.base.lanes import LANES, load_clipped, prefetch, store_clipped
+from spikeloom.base.memory import require_memory
 from spikeloom.base.progress import progress
-from spikeloom.base.threads import parallel_map
-from spikeloom.graphs.features import FEATURE_UNIT, allocate_features, quantize_features
+from spikeloom.base.threads import in_ranges, parallel_map, thread_count
+from spikeloom.graphs.features import FEATURE_UNIT, ROWS_AT_ONCE, allocate_features, quantize_features
 from spikeloom.graphs.randomness import mix
 from spikeloom.graphs.store import TemporalGraph
 
@@ -15,29 +17,35 @@ ROUNDS = 16
 _ROUNDS_PER_WHITENING = 4
 # Directions with less variance than this are rounding noise, which whitening must not magnify.
 _VARIANCE_FLOOR = 1e-7
+_LINKS_AHEAD = 8
 
 
-def diffusion_features(graph: TemporalGraph, dimensions: int) -> Array:
-    """int8 `[snapshots, nodes, dimensions]`; zero until a node's first event."""
-    features = allocate_features(graph.snapshots, len(graph.ids), dimensions)
-    start = np.empty((len(graph.ids), dimensions), np.float32)
-    _fill_start_vectors(graph.keys, start)
+def diffusion_features(graph: TemporalGraph, dimensions: int, zeros: Array | None = None) -> Array:
+    """int8 `[snapshots, nodes, dimensions]`, zero until a node's first event. They are written to `zeros`, if given."""
+    nodes = len(graph.ids)
+    require_memory(
+        dimensions * (8 * nodes + 24 * min(nodes, ROWS_AT_ONCE) * thread_count()) + 48 * len(graph.source),
+        f"diffusion features of {nodes:,} nodes in {dimensions:,} dimensions",
+        "use a smaller --feature-size",
+    )
+    features = allocate_features(graph.snapshots, nodes, dimensions) if zeros is None else zeros
 
     def diffuse(step: int) -> None:
-        present = np.flatnonzero(graph.first_step <= step)
-        if not len(present):
-            return
-        adjacency = graph.adjacency(step)[present][:, present]
-        vectors, everyone = start[present], np.arange(len(present))
-        for finished in range(1, ROUNDS + 1):
-            vectors = _average(adjacency.indptr, adjacency.indices, vectors, everyone)
-            if finished % _ROUNDS_PER_WHITENING == 0:
-                vectors = _whiten(_unit_rows(vectors))
-        features[step, present] = _quantize_rows(vectors)
+        is_present = graph.first_step <= step
+        present = np.flatnonzero(is_present)
+        if len(present):
+            start, neighbours = graph.adjacency(step, present)
+            numbers = is_present.cumsum(dtype=np.int32) - 1
+            vectors = _diffuse(graph.keys[present], start, numbers[neighbours], dimensions)
 
-    # One BLAS thread, as snapshots already run side by side, and its sums would vary with the core count.
+            def keep(first: int, last: int) -> None:
+                features[step, present[first:last]] = _quantize_rows(vectors[first:last])
+
+            in_ranges(keep, len(present), ROWS_AT_ONCE)
+
+    # A small graph's snapshots run side by side, and a large one's rows. BLAS's sums would vary with its threads.
     with threadpool_limits(1, "blas"), progress("Features", graph.snapshots) as bar:
-        for _ in parallel_map(diffuse, range(graph.snapshots)):
+        for _ in (parallel_map if nodes <= ROWS_AT_ONCE else map)(diffuse, range(graph.snapshots)):
             bar.advance()
     return features
 
@@ -50,53 +58,76 @@ def anchor_features(graph: TemporalGraph, features: Array) -> None:
     for step in range(graph.snapshots):
         new = np.flatnonzero((graph.first_step <= step) & ~features[step].any(1))
         if len(new):
-            adjacency = graph.adjacency(step)
+            start, neighbours = graph.adjacency(step, new)
             # Summing in the order of the keys keeps the result free of how the nodes are numbered.
-            owner = np.repeat(np.arange(len(graph.ids)), np.diff(adjacency.indptr))
-            neighbours = adjacency.indices[np.lexsort((graph.keys[adjacency.indices], owner))]
-            vectors = features[step].astype(np.float32) / FEATURE_UNIT
+            owner = np.repeat(np.arange(len(new)), np.diff(start))
+            neighbours = neighbours[np.lexsort((graph.keys[neighbours], owner))]
+            involved, numbers = np.concatenate([new, np.setdiff1d(neighbours, new)]), np.empty(len(graph.ids), np.int32)
+            numbers[involved] = np.arange(len(involved))
+            vectors, neighbours = features[step, involved].astype(np.float32) / FEATURE_UNIT, numbers[neighbours]
+            averages = np.empty_like(vectors[: len(new)])
             for _ in range(ROUNDS):
-                vectors[new] = _average(adjacency.indptr, neighbours, vectors, new)
-            features[step, new] = _quantize_rows(vectors[new])
+                vectors[: len(new)] = _average(start, neighbours, vectors, averages)
+            features[step, new] = _quantize_rows(averages)
 
 
-def _unit_rows(vectors: Array) -> Array:
-    lengths = np.sqrt(np.square(vectors).sum(1, keepdims=True))
-    scaled: Array = vectors / np.maximum(lengths, np.float32(1e-18))
-    return scaled
+def _diffuse(keys: Array, start: Array, neighbours: Array, dimensions: int) -> Array:
+    vectors, spare = (np.empty((len(keys), dimensions), np.float32) for _ in range(2))
+    in_ranges(lambda a, b: _fill_start_vectors(keys[a:b], vectors[a:b]), len(keys), ROWS_AT_ONCE)
+    for finished in range(1, ROUNDS + 1):
+        vectors, spare = _average(start, neighbours, vectors, spare), vectors
+        if finished % _ROUNDS_PER_WHITENING == 0:
+            _whiten(vectors)
+    return vectors
+
+
+def _to_unit_length(vectors: Array) -> Array:
+    vectors /= np.maximum(np.sqrt(np.square(vectors).sum(1, keepdims=True)), np.float32(1e-18))
+    return vectors
 
 
 def _quantize_rows(vectors: Array) -> Array:
-    return quantize_features(_unit_rows(vectors) * np.float32(vectors.shape[1] ** 0.5))
+    return quantize_features(_to_unit_length(vectors) * np.float32(vectors.shape[1] ** 0.5))
 
 
-def _whiten(vectors: Array) -> Array:
-    """ZCA whitening: of all whitenings it turns the space least, so snapshots stay comparable."""
-    centred = vectors - vectors.mean(0, dtype=np.float64).astype(np.float32)
-    variances, axes = np.linalg.eigh((centred.T @ centred).astype(np.float64) / len(vectors))
-    if variances[-1] < _VARIANCE_FLOOR:  # all rows agree, as in a single small clique
-        return vectors
-    transform = (axes / np.sqrt(np.maximum(variances, _VARIANCE_FLOOR))) @ axes.T
-    whitened: Array = centred @ transform.astype(np.float32)
-    return whitened
+def _whiten(vectors: Array) -> None:
+    """Unit rows, then ZCA whitening: of all whitenings it turns the space least, so snapshots stay comparable."""
+
+    def scatter(first: int, last: int) -> Array:
+        centred = vectors[first:last] - mean
+        products: Array = (centred.T @ centred).astype(np.float64)
+        return products
+
+    def transform(first: int, last: int) -> None:
+        np.matmul(vectors[first:last] - mean, whitening, out=vectors[first:last])
+
+    sums = in_ranges(lambda a, b: _to_unit_length(vectors[a:b]).sum(0, np.float64), len(vectors), ROWS_AT_ONCE)
+    mean = (np.sum(sums, 0) / len(vectors)).astype(np.float32)
+    variances, axes = np.linalg.eigh(np.sum(in_ranges(scatter, len(vectors), ROWS_AT_ONCE), 0) / len(vectors))
+    if variances[-1] >= _VARIANCE_FLOOR:  # or else all rows agree, as in a single small clique
+        whitening = ((axes / np.sqrt(np.maximum(variances, _VARIANCE_FLOOR))) @ axes.T).astype(np.float32)
+        in_ranges(transform, len(vectors), ROWS_AT_ONCE)
 
 
-def _average(start: Array, neighbours: Array, vectors: Array, nodes: Array) -> Array:
-    """For each of `nodes`, the mean of its own vector and its neighbours'."""
-    sums = vectors[nodes]
-    _add_neighbours(start, neighbours, vectors, nodes, sums)
-    sums /= (1 + np.diff(start)[nodes, None]).astype(np.float32)
-    return sums
+def _average(start: Array, neighbours: Array, vectors: Array, out: Array) -> Array:
+    """Fill each row of `out` with the mean of that row's vector and its neighbours'."""
+    in_ranges(lambda a, b: _average_rows(start, neighbours, vectors, a, b, out), len(out), ROWS_AT_ONCE)
+    return out
 
 
 @kernel
-def _add_neighbours(start: Array, neighbours: Array, vectors: Array, nodes: Array, sums: Array) -> None:
-    for row, node in enumerate(nodes):
-        total = sums[row]
-        for link in range(start[node], start[node + 1]):
-            vector = vectors[neighbours[link]]
-            for dimension in range(len(total)):
-                total[dimension] += vector[dimension]
+def _average_rows(start: Array, neighbours: Array, vectors: Array, first: int, last: int, out: Array) -> None:
+    for row in range(first, last):
+        for at in range(0, out.shape[1], LANES):
+            store_clipped(out, (row, at), load_clipped(vectors, (row, at)))
+        for link in range(start[row], start[row + 1]):
+            neighbour, later = neighbours[link], neighbours[min(link + _LINKS_AHEAD, len(neighbours) - 1)]
+            for at in range(0, out.shape[1], LANES):
+                prefetch(vectors, (later, at))
+                store_clipped(out, (row, at), load_clipped(out, (row, at)) + load_clipped(vectors, (neighbour, at)))
+            prefetch(vectors, (later, out.shape[1] - 1))
+        for at in range(0, out.shape[1], LANES):
+            store_clipped(out, (row, at), load_clipped(out, (row, at)) / (1 + start[row + 1] - start[row]))
 
 
 @kernel

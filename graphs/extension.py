@@ -11,11 +11,11 @@ from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.graphs.dataset import Dataset, NodeFeatures
 from spikeloom.graphs.diffusion import anchor_features
-from spikeloom.graphs.features import FeatureScaling, allocate_features
+from spikeloom.graphs.features import FeatureScaling, quantize_features, with_blank_rows
 from spikeloom.graphs.readers.table import examples
 from spikeloom.graphs.snapshots import Timeline
 from spikeloom.graphs.sparse_features import scale_sparse
-from spikeloom.graphs.store import TemporalGraph
+from spikeloom.graphs.store import TemporalGraph, require_graph_memory
 
 
 @dataclass(frozen=True)
@@ -29,19 +29,28 @@ class Extended:
 
 
 def extend(
-    graph: TemporalGraph, features: Any, scaling: FeatureScaling | None, timeline: Timeline, dataset: Dataset
+    graph: TemporalGraph,
+    features: Any,
+    is_live: Array,
+    scaling: FeatureScaling | None,
+    timeline: Timeline,
+    dataset: Dataset,
 ) -> Extended:
-    """Known nodes keep their features. Later events, and events with no time, join the last snapshot."""
+    """Known nodes keep their features. Later events, and events with no time, join the last snapshot.
+
+    `is_live` says which rows of the features are not zero. The features are copied only if they change.
+    """
     nodes = pd.Index(graph.ids, dtype=object).get_indexer(pd.Index(dataset.ids, dtype=object))
     is_new = nodes < 0
     nodes[is_new] = len(graph.ids) + np.arange(is_new.sum())
     ids = graph.ids + tuple(dataset.ids[node] for node in np.flatnonzero(is_new))
+    require_graph_memory(len(ids), max(len(graph.source), len(dataset.source)))
     steps, later = _steps(timeline, dataset)
     events = (graph.source, nodes[dataset.source]), (graph.target, nodes[dataset.target]), (graph.step, steps)
     merged = graph.with_events(ids, *(np.concatenate(both) for both in events))
 
     if scaling is None:
-        extended = _anchored(merged, features)
+        extended = _anchored(merged, features, is_live)
     elif is_new.any() and not dataset.features:
         raise InputError(
             f"{dataset.origin}: the run was trained on your own features, and {is_new.sum():,} nodes are new "
@@ -56,23 +65,22 @@ def extend(
         rows[nodes[is_blank]] = len(graph.ids) + np.flatnonzero(is_blank)
         extended = scipy.sparse.vstack([features, given], "csr")[rows]
     else:
-        extended = _with_blank_rows(features, len(ids))
-        given = scaling.apply(_in_trained_order(dataset.features, scaling, len(features)).dense())[0]
-        is_blank = ~extended[:, nodes].any((0, 2))
-        extended[:, nodes[is_blank]] = given[:, is_blank]
+        own = _in_trained_order(dataset.features, scaling, len(features)).dense()
+        is_blank = own.known & ~np.append(is_live.any(0), np.zeros(is_new.sum(), bool))[nodes]
+        extended = with_blank_rows(features, len(ids)) if is_new.any() or is_blank.any() else features
+        for step in range(len(features) * is_blank.any()):
+            values = own.take(min(step, own.shape[0] - 1), np.flatnonzero(is_blank))
+            extended[step, nodes[is_blank]] = quantize_features(scaling.standardise(values))
     return Extended(merged, extended, nodes, later)
 
 
-def _with_blank_rows(features: Array, nodes: int) -> Array:
-    extended = allocate_features(len(features), nodes, features.shape[2])
-    extended[:, : features.shape[1]] = features
-    return extended
-
-
-def _anchored(graph: TemporalGraph, features: Any) -> Any:
+def _anchored(graph: TemporalGraph, features: Any, is_live: Array) -> Any:
+    nodes, steps = is_live.shape[1], np.arange(len(is_live))[:, None]
+    if nodes == len(graph.ids) and (is_live | (graph.first_step > steps)).all():
+        return features
     if scipy.sparse.issparse(features):
-        return scipy.sparse.csr_matrix(_anchored(graph, features.toarray()[None])[0])
-    extended = _with_blank_rows(features, len(graph.ids))
+        return scipy.sparse.csr_matrix(_anchored(graph, features.toarray()[None], is_live)[0])
+    extended = with_blank_rows(features, len(graph.ids))
     anchor_features(graph, extended)
     return extended
 

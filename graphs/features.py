@@ -1,28 +1,45 @@
 """Node features as the network reads them: int8, `[1 or snapshots, nodes, dimensions]`."""
 
+import math
+import os
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
+import platformdirs
 
 from spikeloom.base.arrays import Array
+from spikeloom.base.mapping import is_large, scratch_zeros
 from spikeloom.base.memory import require_memory
-from spikeloom.base.threads import thread_count
 from spikeloom.graphs.dataset import NodeFeatures
 
 FEATURE_UNIT = 32
 """The integer that stands for 1.0, so int8 spans about four standard deviations each way."""
 
 FEATURE_PEAK = 127
+ROWS_AT_ONCE = 32_768
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("SPIKELOOM_CACHE") or platformdirs.user_cache_dir("spikeloom"))
 
 
 def allocate_features(snapshots: int, nodes: int, dimensions: int) -> Array:
-    require_memory(
-        # Saving makes a second copy, and each thread holds a snapshot in floats, several times.
-        nodes * dimensions * (2 * snapshots + 20 * min(thread_count(), snapshots)),
-        f"features for {snapshots:,} snapshots of {nodes:,} nodes in {dimensions:,} dimensions",
-        "use fewer snapshots or fewer dimensions",
-    )
-    return np.zeros((snapshots, nodes, dimensions), np.int8)
+    """Zeros, which lie on the cache folder's disk if they are large."""
+    shape = snapshots, nodes, dimensions
+    if is_large(shape):
+        return scratch_zeros(cache_folder(), shape)
+    purpose = f"features for {snapshots:,} snapshots of {nodes:,} nodes in {dimensions:,} dimensions"
+    require_memory(math.prod(shape), purpose, "use fewer snapshots or fewer dimensions")
+    return np.zeros(shape, np.int8)
+
+
+def with_blank_rows(features: Array, nodes: int) -> Array:
+    """A copy that has room for `nodes`."""
+    extended = allocate_features(len(features), nodes, features.shape[2])
+    extended[:, : features.shape[1]] = features
+    return extended
 
 
 def quantize_features(values: Array) -> Array:
@@ -42,26 +59,38 @@ class FeatureScaling:
     names: tuple[str, ...]
     by_row: bool = False
 
+    def standardise(self, values: Array) -> Array:
+        scaled: Array = (values - self.offset) / self.spread
+        return scaled
+
     def apply(self, features: NodeFeatures) -> tuple[Array, float]:
         """The int8 features, and the share of non-zero values that had to be clipped."""
-        quantized = allocate_features(*features.values.shape)
+        quantized = allocate_features(*features.shape)
         clipped = 0
-        for step, values in enumerate(features.values):
-            scaled = (values[features.known] - self.offset) / self.spread
+        for step, nodes, values in _blocks(features, features.known):
+            scaled = self.standardise(values)
             clipped += int(np.count_nonzero(np.abs(scaled) * FEATURE_UNIT > FEATURE_PEAK + 0.5))
-            quantized[step, features.known] = quantize_features(scaled)
+            quantized[step, nodes] = quantize_features(scaled)
         return quantized, clipped / max(int(np.count_nonzero(quantized)), 1)
+
+
+def _blocks(features: NodeFeatures, chosen: Array) -> Iterator[tuple[int, Array, Array]]:
+    """A step, some of the `chosen` nodes, and their values."""
+    nodes = np.flatnonzero(chosen)
+    for step in range(features.shape[0]):
+        for some in np.split(nodes, range(ROWS_AT_ONCE, len(nodes), ROWS_AT_ONCE)):
+            yield step, some, features.take(step, some)
 
 
 def fit_scaling(features: NodeFeatures, visible: Array) -> FeatureScaling:
     """Standardise each column over the `visible` nodes. A mostly zero column is only scaled, and stays sparse."""
     rows = features.known & visible
-    count = max(int(rows.sum()) * len(features.values), 1)
-    mean = sum(values[rows].sum(0, np.float64) for values in features.values) / count
-    nonzero = sum(np.count_nonzero(values[rows], 0) for values in features.values)
+    count = max(int(rows.sum()) * features.shape[0], 1)
+    mean = sum(values.sum(0, np.float64) for *_, values in _blocks(features, rows)) / count
+    nonzero = sum(np.count_nonzero(values, 0) for *_, values in _blocks(features, rows))
     is_sparse = 2 * nonzero < count
     offset = np.where(is_sparse, 0.0, mean)
-    squares = sum(np.square(values[rows] - offset).sum(0) for values in features.values)
+    squares = sum(np.square(values - offset).sum(0) for *_, values in _blocks(features, rows))
     spread = np.sqrt(squares / np.where(is_sparse, np.maximum(nonzero, 1), count))
     is_constant = spread <= 1e-12 * np.abs(offset)
     return FeatureScaling(offset, np.where(is_constant, 1.0, spread), features.names)

@@ -1,6 +1,7 @@
 """Sampling a tree of neighbours around each node at every step."""
 
 import math
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from spikeloom.graphs.randomness import below, mix
 from spikeloom.graphs.store import Neighbourhoods, TemporalGraph
 
 _ROOTS_PER_TASK = 256
+_BUILDING = threading.Lock()
 _unsigned = np.uint64  # spares an index the check for counting from the end
 _signed: Any = np.int64
 _Moment = tuple[Neighbourhoods, int, int, Array]  # the lists, their snapshots, the one at hand, and scratch
@@ -23,6 +25,12 @@ def hop_starts(fanouts: Sequence[int]) -> list[int]:
     """The first slot of each hop, then the number of slots. The root is hop 0."""
     sizes = [math.prod(fanouts[:hop]) for hop in range(len(fanouts) + 1)]
     return [sum(sizes[:hop]) for hop in range(len(sizes) + 1)]
+
+
+def old_neighbours(fanouts: Sequence[int], history_share: float, snapshots: int) -> list[int]:
+    """How many of each hop's children come from the graph so far."""
+    share = 1.0 if snapshots == 1 else history_share
+    return [max(int(fanout * share), 1) if share else 0 for fanout in fanouts]
 
 
 def sample_trees(
@@ -41,12 +49,11 @@ def sample_trees(
     Uniform sampling picks distinct nodes among a node and its neighbours, and repeats some only once all are
     taken. A walk takes the nodes that it visits. A graph of one snapshot is resampled at every step.
     """
-    share = 1.0 if graph.snapshots == 1 else history_share
-    from_history = [max(int(fanout * share), 1) if share else 0 for fanout in fanouts]
-    starts = hop_starts(fanouts)
+    starts, from_history = hop_starts(fanouts), old_neighbours(fanouts, history_share, graph.snapshots)
     trees = np.empty((steps, len(roots), starts[-1]), np.int32)
     hops = np.array([starts[:-2], starts[1:-1], fanouts, from_history], np.int64).T.copy()
-    roots, lists = np.ascontiguousarray(roots, np.int64), graph.neighbourhoods
+    with _BUILDING:  # or every thread would build its own
+        roots, lists = np.ascontiguousarray(roots, np.int64), graph.neighbourhoods
     rules = graph.snapshots, graph.window or 0, walk, seed
 
     def sample(first: int, last: int) -> None:

@@ -9,9 +9,11 @@ import scipy.sparse
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.compiling import kernel
+from spikeloom.base.memory import require_memory
 from spikeloom.graphs.randomness import node_keys
 
 NEVER = np.iinfo(np.int16).max
+_BYTES_PER_NODE, _BYTES_PER_EVENT = 100, 120
 
 
 class Neighbourhoods(NamedTuple):
@@ -93,15 +95,24 @@ class TemporalGraph:
         links = (one_way if self.directed else one_way + one_way.T) + scipy.sparse.identity(len(self.ids), bool)
         return links.astype(np.int32).sorted_indices()
 
-    def adjacency(self, step: int) -> scipy.sparse.csr_matrix:
-        """The edges present at `step`, in both directions, as a boolean matrix."""
-        present = self.step <= step
-        if self.window is not None:
-            present &= self.step > step - self.window
-        present &= self.source != self.target
-        ends = self.source[present], self.target[present]
-        one_way = scipy.sparse.csr_matrix((np.ones(len(ends[0]), bool), ends), (len(self.ids),) * 2)
-        return one_way + one_way.T
+    def adjacency(self, step: int, nodes: Array) -> tuple[Array, Array]:
+        """Each node's distinct neighbours at `step`, in either direction: where they start, and the list."""
+        start, neighbour, event_step = self._by_neighbour
+        starts, neighbours = np.zeros(len(nodes) + 1, np.int64), np.empty(np.diff(start)[nodes].sum(), np.int32)
+        earliest = step + 1 - (self.window or self.snapshots)
+        _list_present(start, neighbour, event_step, earliest, step, nodes, starts, neighbours)
+        return starts, neighbours[: starts[-1]]
+
+    @cached_property
+    def _by_neighbour(self) -> tuple[Array, Array, Array]:
+        """Where each node's events start, and their neighbours and steps, in that order."""
+        nodes, links = len(self.ids), self.source != self.target
+        source, target, step = self.source[links], self.target[links], self.step[links]
+        ends = (source, target), (target, source)
+        codes = np.concatenate([(a.astype(np.int64) * nodes + b) * self.snapshots + step for a, b in ends])
+        codes.sort()
+        start = np.searchsorted(codes, np.arange(nodes + 1) * (nodes * self.snapshots))
+        return start, (codes // self.snapshots % nodes).astype(np.int32), (codes % self.snapshots).astype(np.int16)
 
     def with_events(self, ids: tuple[str, ...], source: Array, target: Array, step: Array) -> "TemporalGraph":
         """A graph under the same rules, with these events made distinct and put in one order."""
@@ -116,6 +127,12 @@ class TemporalGraph:
         """The same nodes, less every event that touches one of `hidden`."""
         kept = ~(np.isin(self.source, hidden) | np.isin(self.target, hidden))
         return self.with_events(self.ids, self.source[kept], self.target[kept], self.step[kept])
+
+
+def require_graph_memory(nodes: int, events: int) -> None:
+    """Building the lists of neighbours takes the most."""
+    needed = _BYTES_PER_NODE * nodes + _BYTES_PER_EVENT * events
+    require_memory(needed, f"a graph of {nodes:,} nodes and {events:,} events", "use a part of it, or a larger machine")
 
 
 def edgeless_graph(ids: tuple[str, ...], snapshots: int, window: int | None, directed: bool) -> TemporalGraph:
@@ -146,3 +163,16 @@ def _link_repeats(
                 repeat[earlier] = step[event]
                 is_first[event] = False
             last_seen[neighbour[event]] = event
+
+
+@kernel
+def _list_present(
+    start: Array, neighbour: Array, step: Array, first: int, last: int, nodes: Array, starts: Array, listed: Array
+) -> None:
+    count = 0
+    for place, node in enumerate(nodes):
+        for event in range(start[node], start[node + 1]):
+            if first <= step[event] <= last and (count == starts[place] or listed[count - 1] != neighbour[event]):
+                listed[count] = neighbour[event]
+                count += 1
+        starts[place + 1] = count

@@ -43,7 +43,8 @@ class Activity:
 
     @cached_property
     def _row_sizes(self) -> Array:
-        return np.stack([np.count_nonzero(table, 1).astype(np.int32) for table in self._source.features])
+        kind = np.min_scalar_type(self._source.features.shape[2])
+        return np.stack([np.count_nonzero(table, 1).astype(kind) for table in self._source.features])
 
     def firing(self) -> dict[str, Any]:
         """Rates are spikes / (steps × neurons). The gates of a max aggregator are not the model's neurons."""

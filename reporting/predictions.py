@@ -15,10 +15,13 @@ from spikeloom.base.arrays import Array
 _FORMULA = r"^(?!-\d+(?:\.\d+)?\Z)(?=\s*[=+\-@]|[\t\r])"
 
 
-def prediction_table(ids: Sequence[str], logits: Array, classes: Sequence[str]) -> pd.DataFrame:
-    """Confidence is the softmax of the logits. It is not calibrated."""
-    names = np.array(classes, object)[logits.argmax(1)]
-    return pd.DataFrame({"node": ids, "class": names, "confidence": softmax(logits, 1).max(1)})
+def decide(logits: Array) -> tuple[Array, Array]:
+    """Each row's class, and its confidence: the softmax of the logits, which is not calibrated."""
+    return logits.argmax(1), softmax(logits, 1).max(1)
+
+
+def prediction_table(ids: Sequence[str], chosen: Array, confidence: Array, classes: Sequence[str]) -> pd.DataFrame:
+    return pd.DataFrame({"node": ids, "class": np.array(classes, object)[chosen], "confidence": confidence})
 
 
 def write_table(path: Path, table: pd.DataFrame, decimals: int = 4) -> None:

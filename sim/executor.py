@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from spikeloom.base.arrays import Array, keep_freed_memory
-from spikeloom.base.threads import parallel_map
+from spikeloom.base.threads import parallel_map, thread_count
 from spikeloom.conversion.graph_stages import FEATURES, Aggregate, Encode, Project
 from spikeloom.conversion.network import Network, Readout, SpikingStage, TreeGather
 from spikeloom.conversion.ranges import Extent
@@ -17,6 +17,7 @@ from spikeloom.sim.native import Native
 from spikeloom.sim.record import Backend
 
 _BATCH_BYTES = 6_000_000
+_STREAMED_BATCHES = 24
 TREES = "trees"
 
 
@@ -58,39 +59,40 @@ def execute(
 
 
 def classify(network: Network, source: host.Source, nodes: Array) -> tuple[Array, dict[str, Extent]]:
-    """Logits and extents from the native engine. It keeps no spikes, and so is faster than `execute`."""
+    """Logits and extents from the native engine."""
     if network.reads_whole_graph:
         (batch,) = execute(network, source, covering(network, source, nodes)[0])
         return batch.logits[nodes], batch.extents
+    logits: list[Array] = []
+    extents: dict[str, Extent] = {}
+    for batch in stream(network, source, nodes):
+        logits.append(batch.logits)
+        add_extents(extents, batch.extents)
+    return np.concatenate(logits), extents
+
+
+def stream(network: Network, source: host.Source, nodes: Array) -> Iterator[Batch]:
+    """Trees through the native engine. Only the readout's signal is kept, so this is faster than `execute`."""
     tree, stage, readout = network.stages
     assert isinstance(tree, TreeGather)
     assert isinstance(stage, SpikingStage)
     assert isinstance(readout, Readout)
-    order, engine, size = by_arrival(source, nodes), Native(stage), _batch_size({stage: 1})
+    engine = Native(stage)
 
-    def score(part: Array) -> tuple[Array, dict[str, Extent]]:
-        quiet = min(int(source.arrival[part[0]]), tree.steps)
-        record = engine.run(host.gather(tree, source, host.sample(tree, source.graph, part), quiet), quiet)
-        return host.read_out(readout, record.spikes[readout.source]), record.extents
-
-    def parts(rest: Array) -> Iterator[Array]:
-        while len(rest):
-            live_steps = max(tree.steps - int(source.arrival[rest[0]]), tree.steps // 4, 1)
-            part, rest = np.split(rest, [size * tree.steps // live_steps])
-            yield part
+    def score(part: Array) -> Batch:
+        record = engine.run_trees(tree, source, part)
+        return Batch(part, record.spikes, record.extents, host.read_out(readout, record.spikes[readout.source]))
 
     keep_freed_memory()
-    logits: list[Array] = []
-    extents: dict[str, Extent] = {}
-    for some_logits, some_extents in parallel_map(score, parts(nodes[order])):
-        logits.append(some_logits)
-        add_extents(extents, some_extents)
-    return np.concatenate(logits)[np.argsort(order)], extents
+    return parallel_map(score, _shrinking_parts(nodes, _batch_size({stage: 1})))
 
 
-def by_arrival(source: host.Source, nodes: Array) -> Array:
-    """The order in which `nodes` run fastest: a batch skips the steps before its first node exists."""
-    return np.argsort(source.arrival[nodes], kind="stable")
+def _shrinking_parts(nodes: Array, least: int) -> Iterator[Array]:
+    """Large parts spare calls from Python, and small last ones let the threads finish together."""
+    while len(nodes):
+        size = min(max(len(nodes) // (2 * thread_count()), 2 * least), _STREAMED_BATCHES * least)
+        yield nodes[:size]
+        nodes = nodes[size:]
 
 
 def add_extents(totals: dict[str, Extent], more: Mapping[str, Extent]) -> None:

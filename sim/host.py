@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from spikeloom.base.arrays import Array
+from spikeloom.base.arrays import Array, read_only
 from spikeloom.base.compiling import kernel, subroutine
+from spikeloom.base.lanes import LANES, Lanes, convert, load_clipped, maximum, prefetch, store_clipped
 from spikeloom.conversion.network import Readout, TreeGather
 from spikeloom.graphs.sampler import hop_starts, sample_trees
 from spikeloom.graphs.store import NEVER, TemporalGraph
-from spikeloom.sim.lanes import LANES, Lanes, convert, load_clipped, maximum, prefetch, store_clipped
 
 _CACHE_LINE, _TREES_AHEAD = 64, 4
 
@@ -26,12 +26,11 @@ class Source:
     """
 
     def __init__(self, graph: TemporalGraph, features: Any) -> None:
-        self.graph, self.features = graph, features
         is_sparse = scipy.sparse.issparse(features)
+        self.graph = graph
+        self.features: Any = features if is_sparse else read_only(features)
         self.is_live: Array = np.diff(features.indptr)[None] > 0 if is_sparse else np.asarray(features.any(2))
         self.arrival = np.minimum(graph.first_step, np.where(self.is_live.any(0), self.is_live.argmax(0), NEVER))
-        if not is_sparse:
-            _ = graph.neighbourhoods  # built here, or every thread would build its own
 
 
 def sample(stage: TreeGather, graph: TemporalGraph, nodes: Array) -> Array:
@@ -46,18 +45,24 @@ def sample(stage: TreeGather, graph: TemporalGraph, nodes: Array) -> Array:
     )
 
 
-def gather(stage: TreeGather, source: Source, trees: Array, quiet: int = 0) -> dict[str, Array]:
-    """The int16 signals of a `TreeGather`. For the first `quiet` steps, only the first tree's are filled in."""
-    starts, outputs, layout = hop_starts(stage.fanouts), [], []
-    names: list[str] = []
+def tree_layout(stage: TreeGather) -> dict[str, tuple[int, int, int]]:
+    """For each signal: the first of the tree's slots that it reads, how many it pools, and its own slots."""
+    starts, layout = hop_starts(stage.fanouts), {}
     for hop in range(max(len(stage.fanouts), 1)):
-        groups = [(starts[hop], 1), *([(starts[hop + 1], stage.fanouts[hop])] if stage.fanouts else [])]
-        names += stage.signal_names(hop)[: len(groups)]
-        shape = (*trees.shape[:2], starts[hop + 1] - starts[hop], source.features.shape[2])
-        outputs += [np.empty(shape, np.int16) for _ in groups]
-        layout += groups
-    _pool_features(source.features, source.arrival, trees, quiet, tuple(layout), stage.takes_max, tuple(outputs))
-    return dict(zip(names, outputs, strict=True))
+        (own, neighbours), slots = stage.signal_names(hop), starts[hop + 1] - starts[hop]
+        layout[own] = starts[hop], 1, slots
+        if stage.fanouts:
+            layout[neighbours] = starts[hop + 1], stage.fanouts[hop], slots
+    return layout
+
+
+def gather(stage: TreeGather, source: Source, trees: Array) -> dict[str, Array]:
+    """The int16 signals of a `TreeGather`."""
+    signals = {}
+    for name, (first, group, slots) in tree_layout(stage).items():
+        signals[name] = np.empty((*trees.shape[:2], slots, source.features.shape[2]), np.int16)
+        _pool_features(source.features, trees, first, group, stage.takes_max, signals[name])
+    return signals
 
 
 def read_out(stage: Readout, spikes: Array) -> Array:
@@ -69,38 +74,24 @@ def read_out(stage: Readout, spikes: Array) -> Array:
 
 
 @kernel
-def _pool_features(
-    features: Array,
-    arrival: Array,
-    trees: Array,
-    quiet: int,
-    layout: tuple[tuple[int, int], ...],
-    takes_max: bool,
-    outputs: tuple[Array, ...],
-) -> None:
-    """Each output's slot pools a group of the tree's slots; `layout` gives their first and their number."""
+def _pool_features(features: Array, trees: Array, first: int, group: int, takes_max: bool, out: Array) -> None:
     for step in range(len(trees)):
-        snapshot = min(step, len(features) - 1)
-        for tree in range(1 if step < quiet else trees.shape[1]):
-            ahead = trees[step, min(tree + _TREES_AHEAD, trees.shape[1] - 1)]
-            if arrival[ahead[0]] <= step:
-                prefetch_rows(features, snapshot, ahead)
-            has_arrived = arrival[trees[step, tree, 0]] <= step
-            for place in range(len(outputs)):
-                out, (first, group) = outputs[place][step, tree], layout[place]
-                for slot in range(len(out)):
-                    members = trees[step, tree, first + slot * group : first + (slot + 1) * group]
-                    for at in range(0, out.shape[1], LANES):
-                        pooled = (
-                            pool(features, snapshot, members, at, takes_max) if has_arrived else convert(0, np.int16)
-                        )
-                        store_clipped(out, (slot, at), pooled)
+        snapshot, last = min(step, len(features) - 1), first + out.shape[2] * group
+        for tree in range(trees.shape[1]):
+            prefetch_rows(features, snapshot, trees[step, min(tree + _TREES_AHEAD, trees.shape[1] - 1), first:last])
+            for slot in range(out.shape[2]):
+                members = trees[step, tree, first + slot * group : first + (slot + 1) * group]
+                for at in range(0, out.shape[3], LANES):
+                    store_clipped(out, (step, tree, slot, at), pool(features, snapshot, members, at, takes_max))
 
 
 @subroutine
 def prefetch_rows(features: Array, snapshot: int, nodes: Array) -> None:
     for node in nodes:
-        for at in range(0, features.shape[2], _CACHE_LINE):
+        prefetch(features, (snapshot, node, 0))
+        prefetch(features, (snapshot, node, features.shape[2] - 1))
+    for at in range(_CACHE_LINE, features.shape[2] - _CACHE_LINE // 2, _CACHE_LINE):
+        for node in nodes:
             prefetch(features, (snapshot, node, at))
 
 

@@ -1,46 +1,58 @@
-"""Matrix products that Numba kernels can call on a few rows at a time, held in vector registers.
+"""Integer matrix products that Numba kernels can call on a few rows at a time, held in vector registers.
 
-BLAS has no int16 product, and on matrices this narrow its float one reaches half the processor's rate.
-The integer block is portable LLVM code in the shape that x86 turns into `pmaddwd` or `vpdpwssd`.
+BLAS has none. The int16 block is portable LLVM code in the shape that x86 turns into `pmaddwd`. Where the processor
+has AVX-512 VNNI, inputs that fit a byte take a product twice as fast.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import llvmlite.binding
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import config, types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
-from spikeloom.base.arrays import Array
-from spikeloom.base.compiling import kernel
-from spikeloom.sim.lanes import LANES, address, call_llvm, repeated
+from spikeloom.base.arrays import Array, aligned_zeros
+from spikeloom.base.compiling import routine, subroutine
+from spikeloom.base.lanes import LANES, address, repeated
 
-BLOCK_ROWS = 4
-# As many blocks of channels as the vector registers hold at once.
-WIDE_BLOCKS = 4 if llvmlite.binding.get_host_cpu_features().get("avx512bw") else 1
-_TERMS_IN_CACHE = 128
+CPU_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+# As many rows and blocks of channels as the vector registers hold at once.
+WIDE_ROWS, WIDE_BLOCKS, NARROW_ROWS = (6, 4, 8) if "+avx512bw" in CPU_FEATURES else (4, 1, 4)
+HAS_BYTE_PRODUCT = "+avx512vnni" in CPU_FEATURES
+# That product takes its inputs unsigned, so they are stored 128 higher.
+BYTE_ZERO = -128
 
 _INT32, _INDEX = cgutils.int32_t, cgutils.intp_t
 _PAIRS, _SUMS = ir.VectorType(ir.IntType(16), 2 * LANES), ir.VectorType(_INT32, LANES)
-_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+
+
+class Packed(NamedTuple):
+    """`weights` is int32 `[blocks, terms, LANES]`, each two int16 weights or four bytes. Sums begin at `starts`."""
+
+    weights: Array
+    starts: Array
+    takes_bytes: bool
 
 
 def pad_weights(weights: Array) -> Array:
-    """`[out, in]` as int16 `[in, out]`, with zeros up to an even `in` and whole blocks of `out`."""
+    """`[out, in]` as int16 `[in, out]`, with zeros up to a multiple of four `in` and whole blocks of `out`."""
     outputs, inputs = weights.shape
-    return np.pad(weights.T.astype(np.int16), ((0, inputs % 2), (0, -outputs % LANES))).copy(order="C")
+    return np.pad(weights.T.astype(np.int16), ((0, -inputs % 4), (0, -outputs % LANES))).copy(order="C")
 
 
-def pack_weights(padded: Array) -> Array:
-    """`[blocks, in / 2, 2 · LANES]`: for each channel of a block, the weights of two inputs side by side."""
-    pairs = padded.reshape(len(padded) // 2, 2, -1, LANES).transpose(2, 0, 3, 1)
-    return pairs.reshape(len(pairs), -1, 2 * LANES).copy(order="C")
+def pack_weights(padded: Array, takes_bytes: bool) -> Packed:
+    by_channel = np.ascontiguousarray(padded.T, np.int8 if takes_bytes else np.int16).view(np.int32)
+    weights = aligned_zeros((len(by_channel) // LANES, by_channel.shape[1], LANES), np.int32)
+    weights[:] = by_channel.reshape(len(weights), LANES, -1).swapaxes(1, 2)
+    return Packed(weights, padded.sum(0, np.int32) * np.int32(BYTE_ZERO * takes_bytes), takes_bytes)
 
 
-class _Emitter:
+class Emitter:
     """Writes one block's code. Arrays are named by their position among the arguments."""
 
     def __init__(self, context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -73,84 +85,79 @@ class _Emitter:
         return [[builder.load(total) for total in row] for row in totals]
 
 
-def _integer_block(blocks: int) -> Any:
+def _add_dot_products(builder: Any, of_bytes: bool, total: Any, left: Any, right: Any) -> Any:
+    if HAS_BYTE_PRODUCT:  # in assembly, since LLVM would split the int16 instruction in two
+        llvmlite.binding.initialize_native_asmparser()
+        instruction = "vpdpbusd $3, $2, $0" if of_bytes else "vpdpwssd $3, $2, $0"
+        return builder.asm(ir.FunctionType(_SUMS, [_SUMS] * 3), instruction, "=v,0,v,v", [total, left, right], False)
+    wide = ir.VectorType(_INT32, 2 * LANES)
+    products = builder.mul(*(builder.sext(builder.bitcast(lanes, _PAIRS), wide) for lanes in (left, right)))
+    halves = (_SUMS(list(range(start, 2 * LANES, 2))) for start in (0, 1))
+    return builder.add(total, builder.add(*(builder.shuffle_vector(products, products, half) for half in halves)))
+
+
+def _integer_block(height: int, blocks: int) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        code = _Emitter(context, builder, signature, arguments)
-        rows = [builder.add(arguments[1], _INDEX(row)) for row in range(BLOCK_ROWS)]
-        columns = [builder.add(arguments[3], _INDEX(block)) for block in range(blocks)]
+        code, size = Emitter(context, builder, signature, arguments), signature.args[0].dtype.bitwidth
+        rows = [builder.add(arguments[1], _INDEX(row)) for row in range(height)]
+        columns = [builder.add(arguments[4], _INDEX(block)) for block in range(blocks)]
+        channels = [builder.mul(column, _INDEX(LANES)) for column in columns]
 
-        def pair(row: int, term: Any) -> Any:
-            both = builder.load(code.at(0, _INT32, rows[row], builder.shl(term, _INDEX(1))), align=2)
-            return builder.bitcast(repeated(builder, both), _PAIRS)
+        def inputs(row: int, term: Any) -> Any:
+            place = code.at(0, _INT32, rows[row], builder.mul(term, _INDEX(32 // size)))
+            return repeated(builder, builder.load(place, align=1))
 
-        def weights(block: int, term: Any) -> Any:
-            return builder.load(code.at(2, _PAIRS, columns[block], term, _INDEX(0)), align=2)
-
-        def add_pairs(total: Any, left: Any, right: Any) -> Any:
-            wide = ir.VectorType(_INT32, 2 * LANES)
-            products = builder.mul(builder.sext(left, wide), builder.sext(right, wide))
-            halves = (_SUMS(list(range(start, 2 * LANES, 2))) for start in (0, 1))
-            return builder.add(total, builder.add(*(builder.shuffle_vector(products, products, h) for h in halves)))
-
-        sums = code.sums([[_SUMS(None)] * blocks] * BLOCK_ROWS, code.size(2, 1), pair, weights, add_pairs)
-        up, down = (repeated(builder, builder.trunc(amount, _INT32)) for amount in arguments[6:])
-        for row, row_sums in zip(rows, sums, strict=True):
-            owner = builder.load(code.at(5, _INDEX, row))
-            for column, total in zip(columns, row_sums, strict=True):
-                target = code.at(4, _SUMS, owner, builder.mul(column, _INDEX(LANES)))
-                scaled = builder.ashr(builder.shl(total, up), down)
-                builder.store(builder.add(builder.load(target, align=4), scaled), target, align=4)
-
-    def add_product(
-        _: Any, inputs: Any, row: Any, packed: Any, block: Any, currents: Any, owners: Any, up: Any, down: Any
-    ) -> Any:
-        """For BLOCK_ROWS rows: `currents[owners[row], blocks] += (inputs[row] · weights) << up >> down`."""
-        index = types.intp
-        return types.void(inputs, index, packed, index, currents, owners, index, index), generate
-
-    return intrinsic(add_product)
-
-
-def _float_block(blocks: int) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        code = _Emitter(context, builder, signature, arguments)
-        last = builder.sub(code.size(0, 0), _INDEX(1))  # rows past the end repeat this one
-        rows = [builder.add(arguments[1], _INDEX(row)) for row in range(BLOCK_ROWS)]
-        rows = [builder.select(builder.icmp_signed("<", row, last), row, last) for row in rows]
-        columns = [builder.add(arguments[3], _INDEX(block * LANES)) for block in range(blocks)]
-        targets = [[code.at(4, _FLOATS, row, column) for column in columns] for row in rows]
         sums = code.sums(
-            [[builder.select(arguments[5], builder.load(t, align=4), _FLOATS(None)) for t in row] for row in targets],
-            code.size(0, 1),
-            lambda row, term: repeated(builder, builder.load(code.at(0, ir.FloatType(), rows[row], term))),
-            lambda block, term: builder.load(code.at(2, _FLOATS, term, columns[block]), align=4),
-            lambda total, a, b: call_llvm(builder, f"llvm.fmuladd.v{LANES}f32", _FLOATS, a, b, total),
+            [[builder.load(code.at(3, _SUMS, channel), align=4) for channel in channels]] * height,
+            code.size(2, 1),
+            inputs,
+            lambda block, term: builder.load(code.at(2, _SUMS, columns[block], term, _INDEX(0)), align=4),
+            partial(_add_dot_products, builder, size == 8),
         )
-        for row_targets, row_sums in zip(targets, sums, strict=True):
-            for target, total in zip(row_targets, row_sums, strict=True):
-                builder.store(total, target, align=4)
+        exponent = builder.trunc(arguments[5], _INT32)
+        with builder.if_else(builder.icmp_signed("<", exponent, _INT32(0))) as branches:
+            shifts = (builder.ashr, builder.neg), (builder.shl, lambda amount: amount)
+            for branch, (shift, size_of) in zip(branches, shifts, strict=True):
+                with branch:
+                    amount = repeated(builder, size_of(exponent))
+                    for row, row_sums in zip(rows, sums, strict=True):
+                        for channel, total in zip(channels, row_sums, strict=True):
+                            builder.store(shift(total, amount), code.at(6, _SUMS, row, channel), align=4)
 
-    def product(_: Any, left: Any, row: Any, right: Any, column: Any, out: Any, adds: Any) -> Any:
-        return types.void(left, types.intp, right, types.intp, out, types.boolean), generate
+    def product(_: Any, inputs: Any, row: Any, weights: Any, starts: Any, block: Any, exponent: Any, out: Any) -> Any:
+        return types.void(inputs, types.intp, weights, starts, types.intp, types.intp, out), generate
 
     return intrinsic(product)
 
 
-add_wide_product, add_narrow_product = _integer_block(WIDE_BLOCKS), _integer_block(1)
-_wide_float_product, _narrow_float_product = _float_block(WIDE_BLOCKS), _float_block(1)
+_wide_product, _narrow_product = _integer_block(WIDE_ROWS, WIDE_BLOCKS), _integer_block(NARROW_ROWS, 1)
 
 
-@kernel
-def multiply(left: Array, right: Array, out: Array) -> None:
-    """`out = left @ right` in float32. The rows of `right` and `out` are whole blocks."""
-    for first in range(0, len(right), _TERMS_IN_CACHE):
-        some_left, some_right = (left[:, first : first + _TERMS_IN_CACHE], right[first : first + _TERMS_IN_CACHE])
-        column = 0
-        while column < out.shape[1]:
-            is_wide = column + WIDE_BLOCKS * LANES <= out.shape[1]
-            for row in range(0, len(out), BLOCK_ROWS):
-                if is_wide:
-                    _wide_float_product(some_left, row, some_right, column, out, first > 0)
-                else:
-                    _narrow_float_product(some_left, row, some_right, column, out, first > 0)
-            column += WIDE_BLOCKS * LANES if is_wide else LANES
+@routine
+def multiply_words(words: Array, rows: int, packed: Packed, exponent: int, out: Array) -> None:
+    """`out = floor(words · weights · 2^exponent)`. Both need NARROW_ROWS to spare after `rows`."""
+    block, (weights, starts, _) = 0, packed
+    while block < len(weights):
+        is_wide = block + WIDE_BLOCKS <= len(weights)
+        for row in range(0, rows, WIDE_ROWS if is_wide else NARROW_ROWS):
+            if is_wide:
+                _wide_product(words, row, weights, starts, block, exponent, out)
+            else:
+                _narrow_product(words, row, weights, starts, block, exponent, out)
+        block += WIDE_BLOCKS if is_wide else 1
+
+
+@subroutine
+def integer_product(
+    words: Array, bytes_: Array, row: int, packed: Packed, block: int, is_wide: bool, exponent: int, out: Array
+) -> None:
+    """`out = floor(inputs · weights · 2^exponent)`, for one wide or narrow block from `row` and `block` on."""
+    weights, starts, takes_bytes = packed
+    if takes_bytes and is_wide:
+        _wide_product(bytes_, row, weights, starts, block, exponent, out)
+    elif takes_bytes:
+        _narrow_product(bytes_, row, weights, starts, block, exponent, out)
+    elif is_wide:
+        _wide_product(words, row, weights, starts, block, exponent, out)
+    else:
+        _narrow_product(words, row, weights, starts, block, exponent, out)

@@ -1,18 +1,19 @@
-"""The neuron's time loop, forward and backward, as compiled kernels. Their plain twin is `neuron.step`.
+"""The neuron's time loop, forward and backward, compiled. Their plain twin is `neuron.step`.
 
-Channels are padded to whole blocks. The backward kernel replays a slot's forward pass in the cache instead
+Channels are padded to whole blocks. The backward pass replays a slot's forward pass in the cache instead
 of reading stored state from memory.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from spikeloom.base.arrays import Array, aligned_zeros
-from spikeloom.base.compiling import kernel, subroutine
+from spikeloom.base.compiling import routine, subroutine
+from spikeloom.base.lanes import LANES, Lanes, convert, floor, load, maximum, minimum, reinterpret, store, where
 from spikeloom.graphs.randomness import below, mix
-from spikeloom.sim.lanes import LANES, Lanes, convert, floor, load, maximum, minimum, store, where
+from spikeloom.sim.product import NARROW_ROWS
 
 
 class Constants(NamedTuple):
@@ -30,15 +31,6 @@ class Constants(NamedTuple):
     surrogate: int
 
 
-class Layout(NamedTuple):
-    """`place[row, step]` is a row of the currents, or -1 for none. Each `group` rows are summed."""
-
-    place: Array
-    group: int
-    dropout_pool: Array
-    dropout_seed: np.uint64
-
-
 class History(NamedTuple):
     """`[2, steps + 1, channels]`: of the slot at hand, and of a slot with no input, which all start as."""
 
@@ -49,58 +41,88 @@ class History(NamedTuple):
     slope: Array
 
 
+class Neurons(NamedTuple):
+    """One population over a tile's slots.
+
+    Attributes:
+        places: `[slots, steps]`: a row of `currents`, or -1 for no input.
+        spare: Like `currents`. It brings the second projection's, and takes the currents' gradients away.
+        spikes: After dropout, and summed over each `group` slots: `[slots / group, steps, channels]`.
+        sums: `[2, channels]`: gradients of the bias and of the leak.
+        seeds: Each slot's, for dropout.
+    """
+
+    constants: Constants
+    bias: Array
+    places: Array
+    currents: Array
+    spare: Array
+    group: int
+    spikes: Array
+    of_spikes: Array
+    sums: Array
+    history: History
+    seeds: Array
+    dropout_pool: Array
+
+
 _SLOT, _SILENT = 0, 1
 
 
-def new_history(steps: int, channels: int) -> History:
-    return History(*aligned_zeros((5, 2, steps + 1, channels), np.float32))
+def new_neurons(slots: int, steps: int, group: int, sums: Array) -> Neurons:
+    """Its constants, bias and dropout are still to be set."""
+    unset: Any = None
+    channels, places = sums.shape[1], np.arange(slots * steps, dtype=np.int32).reshape(slots, steps)
+    currents = aligned_zeros((2, slots * steps + NARROW_ROWS, channels), np.float32)
+    spikes = aligned_zeros((2, slots // group, steps, channels), np.float32)
+    history = History(*aligned_zeros((5, 2, steps + 1, channels), np.float32))
+    seeds = np.zeros(slots, np.uint64)
+    return Neurons(
+        unset, unset, places, currents[0], currents[1], group, spikes[0], spikes[1], sums, history, seeds, unset
+    )
 
 
-@kernel
-def forward(
-    currents: Array, more: Array, bias: Array, neuron: Constants, layout: Layout, history: History, out: Array
-) -> None:
-    """Fill `out` with spikes, and `history` with the silent slot's.
+@routine
+def run_silent_slot(neurons: Neurons) -> None:
+    for at in range(0, len(neurons.bias), LANES):
+        store(neurons.history.threshold, (_SILENT, 0, at), convert(neurons.constants.threshold, np.float32))
+    _replay(neurons, -1)
+    _fill_slopes(neurons.history, neurons.constants, _SILENT, 0)
 
-    `currents` is left holding the whole current, and `more` is free after.
+
+@routine
+def forward(neurons: Neurons, slots: int, rows: int, are_integers: bool) -> None:
+    """Fill the spikes, and clear their gradients. The first `rows` currents are left holding the whole current.
+
+    If they `are_integers`, the currents come as the bits of int32 numbers.
     """
-    for row in range(len(currents)):
+    neuron, bias, currents, out = neurons.constants, neurons.bias, neurons.currents, neurons.spikes
+    for row in range(rows):
         for at in range(0, len(bias), LANES):
-            both = _round_down(load(currents, (row, at)), neuron) + _round_down(load(more, (row, at)), neuron)
+            own, pooled = load(currents, (row, at)), load(neurons.spare, (row, at))
+            if are_integers:
+                both = convert(reinterpret(own, np.int32) + reinterpret(pooled, np.int32), np.float32)
+            else:
+                both = _round_down(own, neuron) + _round_down(pooled, neuron)
             store(currents, (row, at), both + load(bias, (at,)))
-    for at in range(0, len(bias), LANES):
-        store(history.threshold, (_SILENT, 0, at), convert(neuron.threshold, np.float32))
-    for row in range(-1, len(layout.place)):
-        quiet = _replay(currents, bias, neuron, layout.place, row, history)
-        group, member = divmod(row, layout.group)
-        for step in range(out.shape[1] if row >= 0 else 0):
-            mask, whose = _mask_start(layout, row, step, len(bias)), _SILENT if step < quiet else _SLOT
+    for slot in range(slots):
+        quiet, (group, member) = _replay(neurons, slot), divmod(slot, neurons.group)
+        for step in range(out.shape[1]):
+            mask, whose = _mask_start(neurons, slot, step), _SILENT if step < quiet else _SLOT
             for at in range(0, len(bias), LANES):
-                fires = load(history.margin, (whose, step, at)) >= neuron.firing_margin
-                spikes = where(fires, load(layout.dropout_pool, (mask + at,)), 0)
+                fires = load(neurons.history.margin, (whose, step, at)) >= neuron.firing_margin
+                spikes = where(fires, load(neurons.dropout_pool, (mask + at,)), 0)
                 store(out, (group, step, at), load(out, (group, step, at)) + spikes if member else spikes)
+            for at in range(0, len(bias) if neurons.group == 1 else 0, LANES):
+                store(neurons.of_spikes, (group, step, at), convert(0, np.float32))
 
 
-@kernel
-def backward(
-    currents: Array,
-    of_currents: Array,
-    bias: Array,
-    neuron: Constants,
-    layout: Layout,
-    history: History,
-    of_out: Array,
-    sums: Array,
-) -> None:
-    """Fill `of_currents` with gradients, and add those of the bias and the leak to `sums`, `[2, channels]`."""
-    for row in range(-1, len(layout.place)):
-        quiet = _replay(currents, bias, neuron, layout.place, row, history)
-        whose = _SILENT if row < 0 else _SLOT
-        for step in range(quiet, of_out.shape[1]):
-            for at in range(0, len(bias), LANES):
-                store(history.slope, (whose, step, at), _slope(load(history.margin, (whose, step, at)), neuron))
-        if row >= 0:
-            _backward_row(of_out, neuron, layout, row, quiet, history, of_currents, sums)
+@routine
+def backward(neurons: Neurons, slots: int) -> None:
+    for slot in range(slots):
+        quiet = _replay(neurons, slot)
+        _fill_slopes(neurons.history, neurons.constants, _SLOT, quiet)
+        _backward_slot(neurons, slot, quiet)
 
 
 @subroutine
@@ -109,14 +131,27 @@ def _round_down(values: Lanes, neuron: Constants) -> Lanes:
 
 
 @subroutine
-def _mask_start(layout: Layout, row: int, step: int, channels: int) -> int:
-    bits = mix(layout.dropout_seed, row * layout.place.shape[1] + step)
-    return below(bits, len(layout.dropout_pool) - channels)
+def _mask_start(neurons: Neurons, slot: int, step: int) -> int:
+    return below(mix(neurons.seeds[slot], step), len(neurons.dropout_pool) - len(neurons.bias))
 
 
-@subroutine
-def _replay(currents: Array, bias: Array, neuron: Constants, places: Array, row: int, history: History) -> int:
+@routine
+def _fill_slopes(history: History, neuron: Constants, whose: int, first: int) -> None:
+    for step in range(first, history.slope.shape[1] - 1):
+        for at in range(0, history.slope.shape[2], LANES):
+            store(history.slope, (whose, step, at), _slope(load(history.margin, (whose, step, at)), neuron))
+
+
+@routine
+def _replay(neurons: Neurons, row: int) -> int:
     """Run a slot from its first input on, and return that step. Row -1 is the silent slot."""
+    neuron, bias, currents, places, history = (
+        neurons.constants,
+        neurons.bias,
+        neurons.currents,
+        neurons.places,
+        neurons.history,
+    )
     quiet, whose, before = 0, _SILENT if row < 0 else _SLOT, _SILENT
     while row >= 0 and quiet < places.shape[1] and places[row, quiet] < 0:
         quiet += 1
@@ -138,27 +173,19 @@ def _replay(currents: Array, bias: Array, neuron: Constants, places: Array, row:
     return quiet
 
 
-@subroutine
-def _backward_row(
-    of_out: Array,
-    neuron: Constants,
-    layout: Layout,
-    row: int,
-    quiet: int,
-    history: History,
-    of_currents: Array,
-    sums: Array,
-) -> None:
-    group, channels, spare = row // layout.group, sums.shape[1], (_SLOT, 0)  # no slot's state is kept there
+@routine
+def _backward_slot(neurons: Neurons, slot: int, quiet: int) -> None:
+    neuron, history, of_out, sums = neurons.constants, neurons.history, neurons.of_spikes, neurons.sums
+    group, channels, spare = slot // neurons.group, sums.shape[1], (_SLOT, 0)  # no slot's state is kept there
     for at in range(0, channels, LANES):
         store(history.carry, (*spare, at), convert(0, np.float32))
         store(history.threshold, (*spare, at), convert(0, np.float32))
     for step in range(of_out.shape[1] - 1, -1, -1):
-        mask, place = _mask_start(layout, row, step, channels), layout.place[row, step]
+        mask, place = _mask_start(neurons, slot, step), neurons.places[slot, step]
         whose = _SILENT if step < quiet else _SLOT
         for at in range(0, channels, LANES):
             of_threshold, slope = (load(history.threshold, (*spare, at)), load(history.slope, (whose, step, at)))
-            from_above = load(of_out, (group, step, at)) * load(layout.dropout_pool, (mask + at,))
+            from_above = load(of_out, (group, step, at)) * load(neurons.dropout_pool, (mask + at,))
             of_spike = from_above + neuron.gain * of_threshold
             if neuron.has_memory:
                 of_next, potential = (load(history.carry, (*spare, at)), load(history.potential, (whose, step, at)))
@@ -173,7 +200,7 @@ def _backward_row(
             store(history.threshold, (*spare, at), neuron.decay * of_threshold - of_margin)
             store(sums, (0, at), load(sums, (0, at)) + of_current)
             if place >= 0:
-                store(of_currents, (place, at), of_current)
+                store(neurons.spare, (place, at), of_current)
 
 
 @subroutine

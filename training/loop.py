@@ -13,10 +13,11 @@ from spikeloom.base.arrays import Array
 from spikeloom.base.errors import CheckFailedError
 from spikeloom.base.progress import progress
 from spikeloom.base.settings import Settings
+from spikeloom.base.workers import ALONE, Workers
 from spikeloom.conversion.files import AnyCheckpoint
 from spikeloom.graphs.splits import Split
 from spikeloom.sim.host import Source
-from spikeloom.training.resume import History, load_state, restore, save_state, snapshot
+from spikeloom.training.resume import History, load_state, read_state, restore, save_state, snapshot
 
 _SECONDS_BETWEEN_SAVES = 1
 
@@ -29,6 +30,7 @@ class Task:
     labels: Array
     classes: int
     split: Split
+    workers: Workers = ALONE
 
 
 class TrainingLoop(ABC):
@@ -56,10 +58,10 @@ class TrainingLoop(ABC):
     def integer_predictions(self, nodes: Array) -> Array: ...
 
     def fit(self, state_file: Path | None = None) -> tuple[AnyCheckpoint, History]:
-        """Train on from `state_file`, if it exists, and leave the model at its best epoch."""
+        """Train on from `state_file`, if it exists, and leave the model at its best epoch. Only the lead has one."""
         settings, saved = self.settings, -math.inf
-        resumes = state_file is not None and state_file.exists()
-        history = load_state(state_file, self._state, self.optimiser) if state_file and resumes else History()
+        stored = self.task.workers.from_lead(lambda: read_state(state_file))
+        history = load_state(stored, self._state, self.optimiser) if stored else History()
         with progress("Training", settings.epochs, len(history.epochs)) as bar:
             while len(history.epochs) < min(settings.epochs, history.best_epoch + settings.patience):
                 started, epoch = time.perf_counter(), len(history.epochs) + 1

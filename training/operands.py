@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from spikeloom.base.arrays import Array
-from spikeloom.conversion.network import Population, Readout
+from spikeloom.conversion.network import Population, Projection, Readout
 from spikeloom.conversion.quantizer import population_name, quantize
 from spikeloom.training.neuron import Dynamics, straight_through
 from spikeloom.training.spikenet import SpikeNet
@@ -15,12 +15,20 @@ from spikeloom.training.spikenet import SpikeNet
 
 @dataclass(frozen=True)
 class PopulationOperands:
-    """`own` acts on a slot's input and `neighbours` on its children's sum or max. Both are `[out, in]`."""
+    """`own` acts on a slot's input and `neighbours` on its children's sum or max. Both are `[out, in]`.
+
+    If they are quantized, `projections` holds the same weights as integers.
+    """
 
     own: Tensor
     neighbours: Tensor
     bias: Tensor
     dynamics: Dynamics
+    projections: tuple[Projection, ...] = ()
+
+    @property
+    def learns_leak(self) -> bool:
+        return self.dynamics.leak is not None and self.dynamics.leak.requires_grad
 
 
 @dataclass(frozen=True)
@@ -39,7 +47,7 @@ class Operands:
         for population in itertools.chain(*self.layers):
             leak = population.dynamics.leak
             tensors += [population.own, population.neighbours, population.bias]
-            tensors += [leak] if leak is not None and leak.requires_grad else []
+            tensors += [leak] if leak is not None and population.learns_leak else []
         return tensors
 
     def read_out(self, spikes: Tensor) -> Tensor:
@@ -82,4 +90,5 @@ def _quantized(smooth: PopulationOperands, population: Population) -> Population
         _exactly(smooth.neighbours * unit, neighbours),
         _exactly(smooth.bias * unit, population.bias),
         smooth.dynamics.quantized(population.neuron, unit),
+        population.projections,
     )

@@ -36,8 +36,11 @@ def save_state(path: Path, model: Module, optimiser: torch.optim.Optimizer, hist
     storage.save(path, "training state", {"epochs": history.epochs, "best_epoch": history.best_epoch}, arrays)
 
 
-def load_state(path: Path, model: Module, optimiser: torch.optim.Optimizer) -> History:
-    stored = storage.load(path, "training state")
+def read_state(path: Path | None) -> storage.Stored | None:
+    return storage.load(path, "training state") if path and path.exists() else None
+
+
+def load_state(stored: storage.Stored, model: Module, optimiser: torch.optim.Optimizer) -> History:
     groups: dict[str, dict[str, Array]] = {}
     for key, array in stored.arrays.items():
         group, name = key.split("/")

@@ -1,4 +1,4 @@
-"""SpikeNet's parameters. `plain.py` and `fused.py` are its two forward passes."""
+"""SpikeNet's parameters. `plain.py`, `fused.py` and `portable.py` are its three paths."""
 
 import torch
 from torch import Tensor, nn

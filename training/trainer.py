@@ -1,37 +1,46 @@
 """Training SpikeNet in batches, aware of quantization."""
 
 import math
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch.nn.functional import cross_entropy
+from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError, UnavailableError
+from spikeloom.base.launch import is_one_of_several
 from spikeloom.base.memory import require_memory
 from spikeloom.base.settings import Settings
+from spikeloom.base.threads import thread_count
 from spikeloom.conversion.calibration import calibrate
 from spikeloom.conversion.checkpoint import Checkpoint
 from spikeloom.conversion.network import RangeError, TreeGather
 from spikeloom.conversion.quantizer import quantize
 from spikeloom.graphs.sampler import hop_starts
-from spikeloom.sim import host
 from spikeloom.sim.executor import classify
-from spikeloom.training.fused import FusedForward
+from spikeloom.sim.host import Source
+from spikeloom.training.fused import FusedPath, bytes_per_thread
 from spikeloom.training.loop import Task, TrainingLoop
 from spikeloom.training.operands import Operands, operands_of
-from spikeloom.training.plain import PlainForward
+from spikeloom.training.plain import NODES_AT_ONCE, PlainPath
+from spikeloom.training.portable import PortablePath
 from spikeloom.training.resume import History
 from spikeloom.training.spikenet import SpikeNet
 
 _CALIBRATION_NODES = 1_024
+_SMALLER = "use smaller fanouts, widths or batches, or fewer snapshots"
 
 
 def usable_device(name: str) -> torch.device:
+    """Under torchrun, `cuda` is the worker's own GPU."""
     try:
-        device = torch.device(name)
+        device = torch.device(f"cuda:{os.environ['LOCAL_RANK']}" if name == "cuda" and is_one_of_several() else name)
     except RuntimeError as error:
         raise InputError(f"device: '{name}' is not a PyTorch device; try cpu or cuda") from error
     try:
@@ -41,25 +50,47 @@ def usable_device(name: str) -> torch.device:
     return device
 
 
-def _divide(nodes: Array, most: int) -> list[Array]:
-    return np.array_split(nodes, math.ceil(len(nodes) / most))
+@contextmanager
+def _within_device_memory() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise InputError(f"the device is out of memory; {_SMALLER}, or --device cpu") from error
+
+
+class _Objective(torch.nn.Module):
+    """The model as DistributedDataParallel needs it: one whose forward pass gives what is differentiated."""
+
+    def __init__(self, model: SpikeNet) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, compute: Callable[[], Tensor]) -> Tensor:
+        return compute()
 
 
 class Trainer(TrainingLoop):
-    def __init__(self, settings: Settings, task: Task, fused: bool = True) -> None:
+    """`path` replaces the one that suits the device, for comparisons."""
+
+    @_within_device_memory()
+    def __init__(self, settings: Settings, task: Task, path: type[PlainPath] | None = None) -> None:
         self.device = usable_device(settings.device)
-        self._fused = fused and self.device.type == "cpu" and settings.aggregator != "max-after"
+        is_fused = self.device.type == "cpu" and settings.aggregator != "max-after"
+        self._autograd_path = path or (None if is_fused else PortablePath)
         snapshots, dimensions = task.source.graph.snapshots, task.source.features.shape[2]
         steps = settings.static_steps if snapshots == 1 else snapshots
         with torch.random.fork_rng([]):
             torch.manual_seed(settings.seed)
             self.model = SpikeNet(settings, dimensions, task.classes, steps, settings.seed).to(self.device)
         optimiser = torch.optim.AdamW(
-            self.model.parameters(), settings.learning_rate, weight_decay=settings.weight_decay
+            self.model.parameters(), settings.learning_rate, weight_decay=settings.weight_decay, fused=True
         )
         super().__init__(settings, task, self.model, optimiser)
-        self._forward = self._forward_on(task.source)
+        self._path = self._path_on(task.source)
         self._calibration_nodes = task.split.train[:_CALIBRATION_NODES]
+        self._objective: torch.nn.Module = _Objective(self.model)
+        if task.workers.count > 1:
+            self._objective = DistributedDataParallel(self._objective)
 
     def fit(self, state_file: Path | None = None) -> tuple[Checkpoint, History]:
         if not self.settings.float_only:
@@ -72,64 +103,61 @@ class Trainer(TrainingLoop):
     def checkpoint(self) -> Checkpoint:
         return self.model.checkpoint()
 
+    @_within_device_memory()
     def train_epoch(self, epoch: int) -> float:
         seed = self.settings.seed + (epoch << 32)
         order = np.random.default_rng(seed).permutation(self.task.split.train)
         tree, total = replace(self.model.tree, seed=seed), 0.0
-        with torch.random.fork_rng([]):
-            for batch in _divide(order, self.settings.batch_size):
-                total += self._train_batch(tree, batch)
+        with torch.random.fork_rng([]), _one_torch_thread(self._autograd_path is None):
+            for batch in np.array_split(order, math.ceil(len(order) / self.settings.batch_size)):
+                total += self.set_gradients(tree, batch)
+                self.optimiser.step()
                 self.require_finite(epoch)
-        return total / len(order)
+        return sum(self.task.workers.gather(total)) / len(order)
 
-    def float_predictions(self, source: host.Source, nodes: Array) -> Array:
-        forward = self._forward if source is self.task.source else self._forward_on(source)
-        operands = operands_of(self.model, quantized=False)
+    def set_gradients(self, tree: TreeGather, batch: Array) -> float:
+        """Those of the batch's mean loss, in every worker. Returns the summed loss of this worker's share."""
+        workers, loss = self.task.workers, 0.0
+        nodes = workers.share(batch)
 
-        @torch.no_grad()
-        def predict(part: Array) -> Array:
-            spikes = forward(operands, host.sample(self.model.tree, source.graph, part))
-            return operands.read_out(spikes).argmax(1).cpu().numpy()
+        def linearised() -> Tensor:
+            """The path has found the operands' gradients. This sum hands them to autograd."""
+            nonlocal loss
+            operands = self._training_operands()
+            if not len(nodes):
+                return torch.stack([0 * operand.sum() for operand in operands.trainable()]).sum()
+            loss, gradients = self._path.gradients(
+                operands, tree, nodes, self.task.labels[nodes], self.settings.dropout
+            )
+            terms = [(a * b).sum() for a, b in zip(operands.trainable(), gradients, strict=True)]
+            return torch.stack(terms).sum() * (workers.count / len(batch))  # the workers' are averaged
 
-        return np.concatenate(list(forward.map(predict, _divide(nodes, forward.nodes_at_once))))
+        self.optimiser.zero_grad()
+        self._objective(linearised).backward()
+        return loss
+
+    @_within_device_memory()
+    def float_predictions(self, source: Source, nodes: Array) -> Array:
+        path = self._path if source is self.task.source else self._path_on(source)
+        operands, tree = operands_of(self.model, quantized=False), self.model.tree
+        return self.task.workers.map_shares(lambda own: path.logits(operands, tree, own).argmax(1).cpu().numpy(), nodes)
 
     def integer_predictions(self, nodes: Array) -> Array:
         self._calibrate()
-        predicted: Array = classify(quantize(self.checkpoint()), self.task.source, nodes)[0].argmax(1)
-        return predicted
+        network = quantize(self.checkpoint())
+        return self.task.workers.map_shares(lambda own: classify(network, self.task.source, own)[0].argmax(1), nodes)
 
-    def _train_batch(self, tree: TreeGather, batch: Array) -> float:
-        operands = self._training_operands()
-        shared = operands.trainable()
-
-        def differentiate(nodes: Array) -> tuple[float, tuple[torch.Tensor, ...]]:
-            trees = host.sample(tree, self.task.source.graph, nodes)
-            seed = int(np.random.SeedSequence([tree.seed, nodes[0]]).generate_state(1)[0])
-            logits = operands.read_out(self._forward(operands, trees, self.settings.dropout, seed))
-            targets = torch.from_numpy(self.task.labels[nodes]).to(self.device, torch.int64)
-            loss = cross_entropy(logits, targets, reduction="sum")
-            return loss.item(), torch.autograd.grad(loss, shared)
-
-        parts = _divide(batch, self._forward.nodes_at_once)
-        losses, gradients = zip(*self._forward.map(differentiate, parts), strict=True)
-        self.optimiser.zero_grad()
-        torch.autograd.backward(
-            shared, [torch.stack(terms).sum(0) / len(batch) for terms in zip(*gradients, strict=True)]
-        )
-        self.optimiser.step()
-        return float(sum(losses))
-
-    def _forward_on(self, source: host.Source) -> FusedForward | PlainForward:
-        starts, layers = hop_starts(self.settings.fanouts), self.model.layers
+    def _path_on(self, source: Source) -> FusedPath | PlainPath:
+        starts, layers, steps = hop_starts(self.settings.fanouts), self.model.layers, self.model.tree.steps
         neurons = sum(starts[len(layers) - depth] * layer.out_channels for depth, layer in enumerate(layers))
-        values = self.model.tree.steps * (neurons + starts[-1] * source.features.shape[2] // 4)
-        forward = FusedForward(source, values) if self._fused else PlainForward(source.features, self.device)
+        inputs = starts[-1] * source.features.shape[2]
+        if self._autograd_path is None:
+            require_memory(thread_count() * bytes_per_thread(neurons, inputs, steps), "training", _SMALLER)
+            return FusedPath(source, self.settings.precision == "bfloat16")
         if self.device.type == "cpu":
-            nodes = min(forward.nodes_at_once, self.settings.batch_size, len(self.task.split.train))
-            require_memory(
-                40 * values * nodes, "training", "use smaller fanouts, widths or batches, or fewer snapshots"
-            )
-        return forward
+            nodes = min(NODES_AT_ONCE, len(source.graph.ids))
+            require_memory((40 * neurons + 10 * inputs) * steps * nodes, "training", _SMALLER)
+        return self._autograd_path(source, self.device)
 
     def _training_operands(self) -> Operands:
         try:
@@ -142,3 +170,14 @@ class Trainer(TrainingLoop):
         nodes = self._calibration_nodes
         checkpoint = calibrate(self.model.checkpoint(), lambda net: classify(net, self.task.source, nodes)[1])
         self.model.units.copy_(torch.tensor([layer.unit for layer in checkpoint.layers]))
+
+
+@contextmanager
+def _one_torch_thread(is_wanted: bool) -> Iterator[None]:
+    """PyTorch's idle threads would spin on the cores that the kernels use."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1 if is_wanted else threads)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import psutil
 from scipy import sparse
 
 from spikeloom.base.arrays import Array
@@ -104,15 +103,6 @@ def _is_text(cells: Array, numbers: Array) -> bool:
     return not any(text.lower() == "nan" for text in distinct_text(cells)[1])
 
 
-def _check_memory(origin: str, shape: tuple[int, ...]) -> None:
-    needed, present = 4 * float(np.prod(shape, dtype=float)), psutil.virtual_memory().total
-    if needed > present:
-        raise InputError(
-            f"{origin}: features of shape {list(shape)} need {needed / 1e9:,.1f} GB, and this machine has "
-            f"{present / 1e9:,.1f} GB; use fewer dimensions, or --features diffusion"
-        )
-
-
 def _align(
     values: Any, row_ids: Array, ids: Array, names: tuple[str, ...], origin: str, findings: Findings
 ) -> NodeFeatures:
@@ -128,11 +118,4 @@ def _align(
     if sparse.issparse(values):
         blank = sparse.csr_matrix((1, values.shape[1]), dtype=np.float32)  # what row -1 finds
         return NodeFeatures(sparse.vstack([values, blank], "csr")[rows], known, names, origin)
-    if values.dtype in (np.float32, np.float64) and np.array_equal(rows, np.arange(len(ids))):
-        return NodeFeatures(values[:, : len(ids)], known, names, origin)  # a mapped file stays on disk
-    shape = (len(values), len(ids), values.shape[2])
-    _check_memory(origin, shape)
-    aligned = np.zeros(shape, dtype=np.float32)
-    for step, matrix in enumerate(values):
-        aligned[step, known] = matrix[rows[known]]
-    return NodeFeatures(aligned, known, names, origin)
+    return NodeFeatures(values, known, names, origin, rows)  # a mapped file stays on disk

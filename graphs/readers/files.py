@@ -5,6 +5,7 @@ import glob
 import gzip
 import io
 import itertools
+import math
 import re
 import zlib
 from collections.abc import Iterator, Sequence
@@ -16,12 +17,14 @@ import pandas as pd
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
+from spikeloom.base.memory import require_memory
 from spikeloom.graphs.readers.columns import Role
 from spikeloom.graphs.readers.layout import SEPARATORS, SPACES, Layout, comment_pattern, find_layout
 from spikeloom.graphs.readers.table import Findings, Table, counted, examples, frame_table
 
 _SAMPLE_LINES = 200
 _CHUNK_CELLS = 50_000  # small enough that pandas' table of seen strings stays in cache
+_MEMORY_PER_BYTE, _MEMORY_PER_CELL = 10, 80
 _DIGITS = b"0123456789"
 _POWERS_OF_TEN = 10 ** np.arange(1, 19, dtype=np.int64)
 _NOT_TABLES = {
@@ -48,6 +51,10 @@ def unreadable(path: Path, error: Exception) -> InputError:
     return InputError(f"{path}: cannot be read: {cause}")
 
 
+def _require_room(path: Path, needed: int) -> None:
+    require_memory(needed, f"reading {path}", "leave out unused columns or some rows, or use a larger machine")
+
+
 def _read_parquet(path: Path) -> Table:
     import duckdb
 
@@ -56,6 +63,7 @@ def _read_parquet(path: Path) -> Table:
     try:
         with duckdb.connect(config={**offline}) as connection:
             rows = connection.read_parquet(glob.escape(str(path.resolve())), hive_partitioning=False)
+            _require_room(path, _MEMORY_PER_CELL * math.prod(rows.shape))
             # Decimals would otherwise pass through floats, which merges large ids.
             casts = [
                 f"#{column}::VARCHAR" if kind.id == "decimal" else f"#{column}"
@@ -70,9 +78,11 @@ def _read_parquet(path: Path) -> Table:
 
 def _read_lines(path: Path) -> bytes:
     """The file as checked UTF-8, with plain line ends."""
+    _require_room(path, _MEMORY_PER_BYTE * path.stat().st_size)
     data = path.read_bytes()
     if path.suffix.lower() == ".gz":
         data = gzip.decompress(data)
+        _require_room(path, _MEMORY_PER_BYTE * len(data))
     for signature, cause in _NOT_TABLES.items():
         if data.startswith(signature):
             raise InputError(f"{path}: this is {cause}")

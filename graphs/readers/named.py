@@ -5,7 +5,7 @@ from typing import Any
 
 from spikeloom.base.errors import InputError, UnavailableError
 from spikeloom.base.progress import log
-from spikeloom.graphs.cache import cache_folder
+from spikeloom.graphs.features import cache_folder
 
 NAMED = {
     "cora": ("Planetoid", "Cora"),

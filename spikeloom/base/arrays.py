@@ -19,6 +19,13 @@ def aligned_zeros(shape: tuple[int, ...], dtype: type) -> Array:
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
+def read_only(array: Array) -> Array:
+    """A plain view that cannot be written, as a mapped file's cannot, so that one compiled kernel serves both."""
+    view = array.view(np.ndarray)
+    view.setflags(write=False)
+    return view
+
+
 def keep_freed_memory() -> None:
     """Spare each batch its page faults: glibc keeps up to twice the largest block below 32 MB that was freed."""
     np.empty(31_000_000, np.uint8)

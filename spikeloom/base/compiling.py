@@ -3,7 +3,10 @@
 Numba's own `parallel=True` takes minutes to compile, and its pool would compete with PyTorch's.
 """
 
+import hashlib
+import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from numba import njit
@@ -16,9 +19,26 @@ _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 def kernel(function: _Function) -> _Function:
     """For a function that Python calls. Its machine code is cached on disk."""
+    # Numba watches only the kernel's own file, so an upgrade of what it calls would leave stale code in use.
+    sources = (Path(str(sys.modules[name].__file__)).read_bytes() for name in _used_modules(function.__module__))
+    function.__qualname__ += "_" + hashlib.sha256(b"".join(sources)).hexdigest()[:8]
     return cast(_Function, njit(cache=True, nogil=True, **_OPTIONS)(function))
 
 
+def routine(function: _Function) -> _Function:
+    """For a hot loop that only kernels call. Compiled apart, it has the registers to itself."""
+    return cast(_Function, njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
 def subroutine(function: _Function) -> _Function:
-    """For a function that only kernels call."""
+    """For a function that only kernels call, and that is inlined."""
     return cast(_Function, njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
+
+
+def _used_modules(name: str) -> list[str]:
+    """A module, and those of its package from which it has functions, at any remove."""
+    used, package = [name], name.partition(".")[0] + "."
+    for module in used:
+        origins = {str(getattr(value, "__module__", "")) for value in vars(sys.modules[module]).values()}
+        used += sorted(origin for origin in origins if origin.startswith(package) and origin not in used)
+    return used

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from spikeloom.base.launch import is_follower
+
 log = logging.getLogger("spikeloom")
 
 _SECONDS_BETWEEN_LINES = 10
@@ -41,7 +43,7 @@ def progress(label: str, total: int, done: int = 0) -> Iterator[Bar]:
         console=console,
         transient=True,
         redirect_stdout=False,
-        disable=not (console.is_terminal or console.is_jupyter),
+        disable=is_follower() or not (console.is_terminal or console.is_jupyter),
     )
     with display:
         yield Bar(display, label, total, done)

@@ -32,7 +32,7 @@ UNUSED_OPTIONS = {
     "spikenet": {"heads", "mu", "attention_steps", "remove_edges", "edge_dropout"},
     "gsat": {"snapshots", "snapshot_by", "window", "fanouts", "sampler", "history_share", "aggregator", "combine"}
     | {"pooling", "static_steps", "neuron", "tau", "v_reset", "threshold", "threshold_decay", "threshold_gain"}
-    | {"strict_threshold", "batch_size", "device"},
+    | {"strict_threshold", "batch_size", "device", "precision"},
 }
 
 
@@ -225,6 +225,9 @@ class TrainingSettings(_Section):
     float_only: bool = Field(False, description="Train and validate without quantization.")
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds the split, the weights and the sampler.")
     device: Annotated[str, _AnyCase] = Field("cpu", description="PyTorch device; cpu has the fused kernels.")
+    precision: Annotated[Literal["float32", "bfloat16"], _AnyCase] = Field(
+        "float32", description="Of the first layer's gradient product on the CPU: float32 or bfloat16."
+    )
 
     @property
     def sets_ratio(self) -> bool:
@@ -235,6 +238,8 @@ class TrainingSettings(_Section):
     def _check_split(self) -> Self:
         if self.validation_ratio >= self.train_ratio:
             raise ValueError("train_ratio includes the validation nodes, so it must exceed validation_ratio")
+        if self.precision != "float32" and self.device != "cpu":
+            raise ValueError("precision is an option of the device cpu")
         return self
 
 

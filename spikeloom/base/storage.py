@@ -15,6 +15,7 @@ import safetensors.numpy
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
+from spikeloom.base.mapping import map_large_arrays, new_mapping, write_header
 
 FORMAT_VERSION = 1
 
@@ -23,6 +24,12 @@ FORMAT_VERSION = 1
 class Stored:
     content: dict[str, Any]
     arrays: dict[str, Array]
+    checksum: str
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    path: Path
     checksum: str
 
 
@@ -59,7 +66,7 @@ def write_text(path: Path, text: str) -> None:
 def save(path: Path, kind: str, content: Mapping[str, Any], arrays: Mapping[str, Array] | None = None) -> str:
     """Write JSON, or safetensors if there are arrays. Returns the checksum."""
     digest = checksum(content, arrays or {})
-    envelope = {"kind": kind, "version": FORMAT_VERSION, "sha256": digest, "content": content}
+    envelope = _envelope(kind, digest, content)
     if arrays is None:
         write_text(path, json.dumps(envelope, indent=1, allow_nan=False) + "\n")
         return digest
@@ -70,6 +77,21 @@ def save(path: Path, kind: str, content: Mapping[str, Any], arrays: Mapping[str,
         safetensors.numpy.save_file(contiguous, scratch, {"spikeloom": json.dumps(envelope)})
         scratch.chmod(mode)
     return digest
+
+
+@contextmanager
+def filling(path: Path, kind: str, shape: tuple[int, ...]) -> Iterator[Array]:
+    """`save` for one int8 array, `values`, too large for memory: yields zeros that are mapped from the file to be."""
+    with replacing(path) as scratch, scratch.open("wb+") as file:
+        values = new_mapping(file, path.parent, shape)
+        yield values
+        values.flush()
+        envelope = _envelope(kind, checksum({}, {"values": values}), {})
+        write_header(file, "values", values, {"spikeloom": json.dumps(envelope)})
+
+
+def _envelope(kind: str, digest: str, content: Mapping[str, Any]) -> dict[str, Any]:
+    return {"kind": kind, "version": FORMAT_VERSION, "sha256": digest, "content": content}
 
 
 def load(path: Path, kind: str) -> Stored:
@@ -99,5 +121,6 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
     if path.suffix == ".json":
         return json.loads(path.read_text(encoding="utf-8")), {}
     with safetensors.safe_open(path, "numpy") as file:
-        names = file.keys()
-        return json.loads(file.metadata()["spikeloom"]), {name: file.get_tensor(name) for name in names}
+        names, mapped = file.keys(), map_large_arrays(path)
+        arrays = {name: file.get_tensor(name) for name in names if name not in mapped}
+        return json.loads(file.metadata()["spikeloom"]), arrays | mapped

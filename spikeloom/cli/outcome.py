@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import typer
 
 from spikeloom.base.errors import CheckFailedError, InputError, SpikeloomError, UnavailableError
+from spikeloom.base.launch import is_follower
 from spikeloom.cli.text import summary_lines
 
 _Summary = dict[str, Any]
@@ -30,7 +31,7 @@ def conclude(
 ) -> None:
     log = logging.getLogger("spikeloom")
     log.handlers, log.propagate = [_Messages()], False
-    log.setLevel(logging.INFO)
+    log.setLevel(logging.ERROR if is_follower() else logging.INFO)
     signal.signal(signal.SIGTERM, _terminate)
     try:
         with redirect_stdout(sys.stderr):
@@ -51,7 +52,8 @@ def conclude(
         _fail("Interrupted. Finished steps are kept, and --resume goes on with a training.", 128 + signal.SIGINT)
     except _Terminated:
         _fail("Terminated. Finished steps are kept, and --resume goes on with a training.", 128 + signal.SIGTERM)
-    _say(json.dumps(summary) if as_json else "\n".join(lines(summary)), sys.stdout)
+    if not is_follower():
+        _say(json.dumps(summary) if as_json else "\n".join(lines(summary)), sys.stdout)
 
 
 def _terminate(*_: object) -> NoReturn:

@@ -85,10 +85,22 @@ class RunData:
         )
 
 
-def write_run(folder: Path, manifest: Mapping[str, Any], data: RunData, checkpoint: AnyCheckpoint) -> None:
+def write_run(
+    folder: Path,
+    manifest: Mapping[str, Any],
+    data: RunData,
+    checkpoint: AnyCheckpoint,
+    features: storage.StoredFile | None = None,
+) -> None:
+    """A file that already holds the `features` is moved in."""
+    if features:
+        with staging.as_input_error(folder):
+            features.path.replace(folder / staging.FEATURES)
     files = {
         staging.GRAPH: storage.save(folder / staging.GRAPH, "graph", *data.stored_graph()),
-        staging.FEATURES: storage.save(folder / staging.FEATURES, "features", {}, data.stored_features()),
+        staging.FEATURES: features.checksum
+        if features
+        else storage.save(folder / staging.FEATURES, "features", {}, data.stored_features()),
         staging.CHECKPOINT: fingerprint(checkpoint),
     }
     save_model(folder / staging.CHECKPOINT, checkpoint)

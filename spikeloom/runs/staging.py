@@ -24,7 +24,7 @@ RESULT_FILES = {name: f"results/{name}.json" for name in _RESULTS}
 TRAINED = GRAPH, FEATURES, CHECKPOINT, MANIFEST
 DERIVED = NETWORK, REPORT_PAGE, REPORT_DATA, CHIP_PREDICTIONS, *RESULT_FILES.values()
 
-_TRAINING, _FINISHED, _LOCK = ".training", ".finished", "lock"
+_TRAINING, _FINISHED, _SPILL, _LOCK = ".training", ".finished", ".features", "lock"
 
 
 def is_finished(out: Path) -> bool:
@@ -82,6 +82,20 @@ def staging(out: Path, keep: bool = False) -> Iterator[Path]:
             folder.rename(out / _FINISHED)
     with as_input_error(out):
         settle(out)
+
+
+@contextmanager
+def spilling(out: Path, cleans_up: bool) -> Iterator[Path]:
+    """Yield a folder, not yet made, for large features. It is kept only for a training that can be resumed."""
+    is_new = not out.exists()
+    try:
+        yield out / _SPILL
+    finally:
+        if cleans_up and not (out / _TRAINING).exists():
+            shutil.rmtree(out / _SPILL, ignore_errors=True)
+            if is_new:
+                with suppress(OSError):
+                    out.rmdir()
 
 
 def settle(out: Path) -> None:

@@ -13,7 +13,7 @@ from spikeloom.conversion.ranges import Extent
 from spikeloom.loihi_runtime.fit import assess_fit, fit_table
 from spikeloom.loihi_runtime.hardware import Board, measurements, open_chip
 from spikeloom.loihi_runtime.limits import chosen_limits
-from spikeloom.reporting.predictions import prediction_table, write_table
+from spikeloom.reporting.predictions import decide, prediction_table, write_table
 from spikeloom.runs import staging
 from spikeloom.runs.folder import PathLike, Run
 from spikeloom.runs.summary import Summary, summarise
@@ -87,7 +87,7 @@ def deploy(
             comparison, logits = _against_simulator(opened, test, chips, "Loihi 2")
         name, measured = "loihi", {"measured": measurements(chips.values(), len(samples))}
         ids = [opened.data.source.graph.ids[node] for node in test]
-        table = prediction_table(ids, logits * network.readout.scale, opened.manifest["classes"])
+        table = prediction_table(ids, *decide(logits * network.readout.scale), opened.manifest["classes"])
         write_table(opened.path / staging.CHIP_PREDICTIONS, table)
 
     found = comparison.to_json()

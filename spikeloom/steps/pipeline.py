@@ -5,6 +5,7 @@ from typing import Any
 
 from spikeloom.base.config import gather_options
 from spikeloom.base.errors import CheckFailedError
+from spikeloom.base.launch import is_follower
 from spikeloom.runs.folder import PathLike, as_path
 from spikeloom.runs.summary import Summary
 from spikeloom.sim.availability import require_lava
@@ -53,7 +54,10 @@ def demo(
 def _run_all(data: Any, out: PathLike, request: Request, python: str | None) -> Summary:
     if python:
         require_lava(python)
-    opened = open_converted(train_run(data, as_path(out), request, converts=True).path)
+    trained = train_run(data, as_path(out), request, converts=True)
+    if is_follower():
+        return trained
+    opened = open_converted(out)
     simulate_run(opened)
     problems = verify_run(opened, {name: _VERIFIED_NODES[name] for name in usable_backends(opened, python)}, python)
     summary = report(out)

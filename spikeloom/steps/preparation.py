@@ -1,6 +1,7 @@
 """From a dataset to what a run trains on and keeps: graph, features and split."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,17 +9,19 @@ import scipy.sparse
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
+from spikeloom.base.memory import available_bytes
 from spikeloom.base.progress import log
 from spikeloom.base.settings import Settings
+from spikeloom.base.storage import StoredFile
 from spikeloom.graphs.cache import cached_diffusion_features
 from spikeloom.graphs.dataset import UNLABELLED, Dataset
 from spikeloom.graphs.diffusion import anchor_features
-from spikeloom.graphs.features import FeatureScaling, fit_scaling
+from spikeloom.graphs.features import FeatureScaling, fit_scaling, with_blank_rows
 from spikeloom.graphs.inspection import describe
 from spikeloom.graphs.snapshots import Timeline, plan_timeline
 from spikeloom.graphs.sparse_features import fit_sparse_scaling, scale_sparse
 from spikeloom.graphs.splits import Split, stratified_split
-from spikeloom.graphs.store import edgeless_graph
+from spikeloom.graphs.store import edgeless_graph, require_graph_memory
 from spikeloom.reporting.units import size_text
 from spikeloom.sim.host import Source
 
@@ -35,9 +38,12 @@ class Prepared:
     timeline: Timeline
     scaling: FeatureScaling | None
     description: dict[str, Any]
+    features_file: StoredFile | None
 
 
-def prepare(dataset: Dataset, settings: Settings) -> Prepared:
+def prepare(dataset: Dataset, settings: Settings, spill: Path | None = None) -> Prepared:
+    """Large diffusion features are built in the folder `spill`, from which a run can take their file."""
+    require_graph_memory(len(dataset.ids), len(dataset.source))
     timeline = plan_timeline(dataset, settings)
     description = describe(dataset, timeline)
     split = _split(dataset, settings, description)
@@ -47,7 +53,7 @@ def prepare(dataset: Dataset, settings: Settings) -> Prepared:
     hidden = split.test if settings.inductive else split.test[:0]
     seen_graph = graph.without(hidden) if settings.inductive else graph
 
-    scaling = None
+    scaling = file = None
     if dataset.features:
         visible = ~np.isin(np.arange(len(dataset.ids)), hidden)
         if settings.model == "gsat":
@@ -64,19 +70,25 @@ def prepare(dataset: Dataset, settings: Settings) -> Prepared:
                 "take logarithms of heavy-tailed columns"
             )
     else:
-        features = seen_features = cached_diffusion_features(seen_graph, settings.feature_size)
+        seen_features, file = cached_diffusion_features(seen_graph, settings.feature_size, spill)
+        features = seen_features
         description["features"] = f"{settings.feature_size} dimensions, by diffusion on each snapshot"
         if settings.inductive:
-            features = seen_features.copy()
+            features, file = with_blank_rows(seen_features, len(dataset.ids)), None
             anchor_features(graph, features)
         if settings.model == "gsat":
             features, seen_features = (scipy.sparse.csr_matrix(values[0]) for values in (features, seen_features))
+            file = None
+    if isinstance(features, np.memmap) and features.nbytes > available_bytes():
+        description["warnings"].append(
+            f"the features take {features.nbytes / 1e9:,.1f} GB, more than the free memory, so the run will be slow"
+        )
     for warning in description["warnings"]:
         log.warning("Warning: %s", warning)
     description["split"] = {name: len(nodes) for name, nodes in split._asdict().items()}
     whole = Source(graph, features)
     seen = Source(seen_graph, seen_features) if settings.inductive else whole
-    return Prepared(whole, seen, split, timeline, scaling, description)
+    return Prepared(whole, seen, split, timeline, scaling, description, file)
 
 
 def _split(dataset: Dataset, settings: Settings, description: dict[str, Any]) -> Split:

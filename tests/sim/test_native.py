@@ -1,19 +1,24 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from spikeloom.conversion.network import Input, Population, Projection, SpikingStage
+from spikeloom.conversion.network import Input, Network, Population, Projection, SpikingStage
 from spikeloom.conversion.neuron import Neuron
 from spikeloom.sim import host, native
 from spikeloom.sim.executor import TREES, classify, execute
 from spikeloom.sim.native import Native
-from spikeloom.sim.product import multiply
+from spikeloom.sim.product import HAS_BYTE_PRODUCT
 from spikeloom.sim.reference import Reference
 from tests.networks import count_differences, direct_stage, random_source, tree_inputs, tree_network
 
 
-@pytest.mark.parametrize("masked_up_to", [0, 10, 10_000])
+@pytest.mark.parametrize(
+    ("masked_up_to", "bytes_"), [(-1, HAS_BYTE_PRODUCT), (-1, False), (0, False), (10, False), (10_000, False)]
+)
 @pytest.mark.parametrize("tau", [1, 2])
-def test_masked_summation_and_the_product_agree(monkeypatch, masked_up_to, tau):
+def test_masked_summation_and_the_products_agree(monkeypatch, masked_up_to, bytes_, tau):
+    monkeypatch.setattr(native, "HAS_BYTE_PRODUCT", bytes_)
     monkeypatch.setattr(native, "masked_summation_limit", lambda *_: masked_up_to)
     source = random_source(dimensions=33)
     network = tree_network(source, widths=(83, 17), tau=tau)
@@ -23,6 +28,27 @@ def test_masked_summation_and_the_product_agree(monkeypatch, masked_up_to, tau):
         expected, found = Reference(stage).run(inputs), Native(stage).run(inputs)
         assert count_differences(expected, found) == 0
         assert found.extents == expected.extents
+        assert_streams_alike(network, source, nodes)
+
+
+def assert_streams_alike(network, source, nodes):
+    (stage,) = network.spiking_stages
+    expected = Reference(stage).run(tree_inputs(network, source, nodes))
+    found = Native(stage).run_trees(network.stages[0], source, nodes)
+    assert (found.spikes[network.readout.source] == expected.spikes[network.readout.source]).all()
+    assert found.extents == expected.extents
+    return found.extents
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"aggregator": "max"}, {"widths": (9, 5, 4), "fanouts": (7, 11, 2)}, {"widths": (5,), "fanouts": (1,)}],
+    ids=str,
+)
+@pytest.mark.parametrize("snapshots", [1, 6])
+def test_streamed_trees_fire_as_the_reference(options, snapshots):
+    source = random_source(snapshots=snapshots)
+    assert_streams_alike(tree_network(source, **options), source, np.arange(60))
 
 
 def test_violations_are_counted():
@@ -35,11 +61,11 @@ def test_violations_are_counted():
 
 
 def test_violations_before_any_input_count_for_every_sample():
-    projection, bias = Projection("x", np.ones((1, 1), np.int8), 0), np.array([-9_000], np.int32)
-    population = Population("p", 1, 1, Neuron(250, 1024, 179, 205), bias, (projection,), 1024)
-    stage, inputs = SpikingStage(4, (Input("x", 1, 1, 1),), (population,)), {"x": np.zeros((4, 30, 1, 1), np.int16)}
-    assert Native(stage).run(inputs).extents == Reference(stage).run(inputs).extents
-    assert Native(stage).run(inputs).extents["p"].violations == 3 * 30
+    source = random_source()
+    tree, stage, readout = tree_network(source, tau=50).stages
+    sinking = [replace(p, bias=np.full_like(p.bias, -9_000)) for p in stage.populations]
+    network = Network((tree, replace(stage, populations=tuple(sinking)), readout))
+    assert assert_streams_alike(network, source, np.arange(60))["layer1.hop1"].violations == 5 * 60 * 3 * 20
 
 
 @pytest.mark.parametrize(("values", "floored", "rounded"), [((1, 1), 1, 2), ((-1, -1), -1, -2), ((3, -2), 0, 1)])
@@ -76,12 +102,3 @@ def test_a_node_scores_the_same_alone_or_in_any_batch(monkeypatch):
         nodes = random.integers(60, size=size)
         monkeypatch.setenv("OMP_NUM_THREADS", str(size % 3 + 1))
         assert (classify(network, source, nodes)[0] == together[nodes]).all()
-
-
-@pytest.mark.parametrize(("rows", "terms", "columns"), [(1, 1, 16), (7, 300, 80), (130, 5, 144)])
-def test_float_product(rows, terms, columns):
-    random = np.random.default_rng(0)
-    left, right = random.normal(size=(terms, rows)).astype("f").T, random.normal(size=(terms, columns)).astype("f")
-    out = np.full((rows, columns), np.nan, "f")
-    multiply(left, right, out)
-    np.testing.assert_allclose(out, left @ right, atol=1e-4)

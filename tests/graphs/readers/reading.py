@@ -26,7 +26,12 @@ def labels(dataset):
 
 
 def features(dataset, step=0):
-    rows = zip(dataset.ids, dataset.features.dense().values[step].tolist(), dataset.features.known, strict=True)
+    rows = zip(
+        dataset.ids,
+        dataset.features.dense().take(step, np.arange(len(dataset.ids))).tolist(),
+        dataset.features.known,
+        strict=True,
+    )
     return {node: values for node, values, known in rows if known}
 
 

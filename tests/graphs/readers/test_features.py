@@ -28,7 +28,7 @@ def read_array(folder, array, edges="0,1,1\n1,2,2\n"):
 def test_a_table_is_keyed_by_id(tmp_path, text):
     dataset = read_table(tmp_path, text)
     assert features(dataset) == {"a": [1200.25, 0], "b": [0.5, 1]}
-    assert dataset.features.values[0, dataset.ids.index("c")].tolist() == [0, 0]
+    assert dataset.features.take(0, [dataset.ids.index("c")]).tolist() == [[0, 0]]
 
 
 def test_names_follow_their_columns(tmp_path):

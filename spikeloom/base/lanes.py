@@ -101,6 +101,7 @@ _define(operator.truediv, _instruction("", "fdiv"))
 _define(operator.lshift, _instruction("shl"))
 _define(operator.rshift, _instruction("ashr"))
 _define(operator.or_, _instruction("or_"))
+_define(operator.and_, _instruction("and_"))
 _define(operator.ge, _comparison(">="), compares=True)
 _define(operator.ne, _comparison("!="), compares=True)
 _define(maximum, _extreme(">"))
@@ -109,6 +110,10 @@ _define(minimum, _extreme("<"))
 
 def _builtin(typer: Callable[..., Any]) -> Callable[..., Lanes]:
     return intrinsic(typer)  # type: ignore[no-any-return]
+
+
+def _same_bits(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.bitcast(arguments[0], context.get_value_type(signature.return_type))
 
 
 @_builtin
@@ -125,7 +130,7 @@ def where(_: Any, mask: Any, chosen: Any, other: Any) -> Any:
 @_builtin
 def convert(_: Any, value: Any, number_class: Any) -> Any:
     """A scalar in every lane, or integer or boolean lanes as another type."""
-    dtype = number_class.instance_type
+    dtype = number_class.dtype
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         (lanes,) = _operands(context, builder, [value], arguments[:1], dtype)
@@ -140,6 +145,11 @@ def convert(_: Any, value: Any, number_class: Any) -> Any:
         return (builder.sext if is_signed else builder.zext)(lanes, target)
 
     return _Vector(dtype)(value, number_class), emit
+
+
+@_builtin
+def reinterpret(_: Any, lanes: Any, number_class: Any) -> Any:
+    return _Vector(number_class.dtype)(lanes, number_class), _same_bits
 
 
 @_builtin
@@ -158,6 +168,16 @@ def count(_: Any, mask: Any) -> Any:
         return builder.ctpop(builder.zext(builder.bitcast(arguments[0], ir.IntType(LANES)), cgutils.intp_t))
 
     return types.intp(mask), emit
+
+
+@_builtin
+def as_bits(_: Any, mask: Any) -> Any:
+    return types.uint16(mask), _same_bits
+
+
+@_builtin
+def as_mask(_: Any, bits: Any) -> Any:
+    return _Vector(types.boolean)(types.uint16), _same_bits
 
 
 def _access(array: Any, place: Any, stored: Any, whole: bool) -> Any:
@@ -215,8 +235,8 @@ def prefetch(_: Any, array: Any, place: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         index = cgutils.unpack_tuple(builder, arguments[1])
         pointer = address(context, builder, array, arguments[0], index, cgutils.int8_t)
-        to_read, keep_near, is_data = map(cgutils.int32_t, (0, 3, 1))
-        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, to_read, keep_near, is_data)
+        to_read, second_level, is_data = map(cgutils.int32_t, (0, 2, 1))
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, to_read, second_level, is_data)
 
     return types.void(array, types.UniTuple(types.intp, len(place))), emit
 

@@ -1,0 +1,57 @@
+"""Workers that `torchrun` started, joined through `torch.distributed`."""
+
+import atexit
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch.distributed
+
+from spikeloom.base.errors import BackendError, SpikeloomError
+from spikeloom.base.workers import Workers
+
+distributed: Any = torch.distributed  # its stubs leave out the stores
+_Value = TypeVar("_Value")
+_PATIENCE = timedelta(hours=12)  # one worker may wait while another reads and builds features
+
+
+class _Group(Workers):
+    def __init__(self) -> None:
+        self.rank, self.count = distributed.get_rank(), distributed.get_world_size()
+
+    def gather(self, value: _Value) -> list[_Value]:
+        values: list[Any] = [None] * self.count
+        distributed.all_gather_object(values, value)
+        return values
+
+    def from_lead(self, action: Callable[[], _Value]) -> _Value:
+        outcome: list[Any] = [None]
+        try:
+            outcome = [action() if self.leads else None]
+        except SpikeloomError as error:
+            outcome = [error]
+        distributed.broadcast_object_list(outcome)
+        if isinstance(outcome[0], SpikeloomError):
+            raise outcome[0]
+        result: _Value = outcome[0]
+        return result
+
+
+@contextmanager
+def process_group() -> Iterator[Workers]:
+    """The group lasts as long as the process, so that a program may take several steps, or bring its own group."""
+    try:
+        if not distributed.is_initialized():
+            store, rank, count = next(distributed.rendezvous("env://", timeout=_PATIENCE))
+            # torchrun's store outlives a restart, and still holds the addresses of the workers before.
+            store = distributed.PrefixStore(f"spikeloom/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}", store)
+            backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
+            distributed.init_process_group(backend, store=store, rank=rank, world_size=count, timeout=_PATIENCE)
+            atexit.register(distributed.destroy_process_group)
+        yield _Group()
+    except RuntimeError as error:
+        if not isinstance(error, distributed.DistError) and "gloo" not in str(error).lower():
+            raise
+        raise BackendError("a worker was lost; start them all again with --resume to go on") from error
