@@ -14,6 +14,7 @@ from timing import median_seconds
 from spikeloom.conversion.network import Input, Population, Projection, SpikingStage
 from spikeloom.conversion.neuron import Neuron
 from spikeloom.sim import native
+from spikeloom.sim.product import HAS_BYTE_PRODUCT
 
 SIZES = (128, 16), (128, 64), (128, 128), (512, 16), (512, 128), (512, 512), (2_048, 512)
 RATES = 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.4
@@ -33,10 +34,10 @@ def main() -> None:
         population = Population("y", 1, 1, Neuron(0, 1024, 179, 205), np.zeros(outputs, np.int32), (projection,), 1024)
         stage = SpikingStage(STEPS, (Input("x", 1, inputs, 1, graded=False),), (population,))
         spikes = {rate: {"x": (random.random((STEPS, ROWS, 1, inputs)) < rate).view(np.uint8)} for rate in RATES}
-        jobs = {"product": partial(engine(stage, 0).run, spikes[0.2])}
+        jobs = {"product": partial(engine(stage, -1).run, spikes[0.2])}
         jobs |= {str(rate): partial(engine(stage, inputs).run, spikes[rate]) for rate in RATES}
         product, *masked = (seconds * 1e6 / (STEPS * ROWS) for seconds in median_seconds(jobs, 9).values())
-        limit = native.masked_summation_limit(inputs, outputs) / inputs
+        limit = max(native.masked_summation_limit(inputs, outputs, HAS_BYTE_PRODUCT), 0) / inputs
         print(f"{inputs:>6} {outputs:>7} {product:>8.3f} |{'':10}", *(f"{t:>6.3f}" for t in masked), f"| {limit:.1%}")
 
 

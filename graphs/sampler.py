@@ -9,12 +9,12 @@ import numpy as np
 from numba.extending import intrinsic
 
 from spikeloom.base.arrays import Array
-from spikeloom.base.compiling import kernel, subroutine
+from spikeloom.base.compiling import kernel, routine, subroutine
 from spikeloom.base.threads import in_ranges
 from spikeloom.graphs.randomness import below, mix
 from spikeloom.graphs.store import Neighbourhoods, TemporalGraph
 
-_ROOTS_PER_TASK = 256
+_ROOTS_PER_TASK = 1_024
 _BUILDING = threading.Lock()
 _unsigned = np.uint64  # spares an index the check for counting from the end
 _signed: Any = np.int64
@@ -43,14 +43,14 @@ def sample_trees(
     walk: bool,
     seed: int,
 ) -> Array:
-    """Nodes of each root's tree, `[steps, roots, slots]`, hop after hop.
+    """Nodes of each root's tree, `[steps, roots, slots]`, hop after hop. In memory the roots come first.
 
     Of a slot's children, the first come from the graph so far and the rest from the edges new at the step.
     Uniform sampling picks distinct nodes among a node and its neighbours, and repeats some only once all are
     taken. A walk takes the nodes that it visits. A graph of one snapshot is resampled at every step.
     """
     starts, from_history = hop_starts(fanouts), old_neighbours(fanouts, history_share, graph.snapshots)
-    trees = np.empty((steps, len(roots), starts[-1]), np.int32)
+    trees = np.empty((len(roots), steps, starts[-1]), np.int32)
     hops = np.array([starts[:-2], starts[1:-1], fanouts, from_history], np.int64).T.copy()
     with _BUILDING:  # or every thread would build its own
         roots, lists = np.ascontiguousarray(roots, np.int64), graph.neighbourhoods
@@ -61,7 +61,7 @@ def sample_trees(
         _sample(lists, *rules, hops, roots, first, last, scratch, trees)
 
     in_ranges(sample, len(roots), _ROOTS_PER_TASK)
-    return trees
+    return trees.swapaxes(0, 1)
 
 
 @kernel
@@ -78,21 +78,21 @@ def _sample(
     scratch: Array,
     trees: Array,
 ) -> None:
-    steps = len(trees)
+    steps = trees.shape[1]
     for position in range(first, last):
-        root = roots[position]
+        root, history = roots[position], trees[position]
         born = steps if lists.first_step[root] >= snapshots else _signed(lists.first_step[root])
         for step in range(steps):
             for slot in range(trees.shape[2] if step < born else 1):
-                trees[step, position, slot] = root
+                history[step, slot] = root
         key = mix(lists.keys[root], seed)
         for hop in range(len(hops)):  # steps go inside, so that their reads from memory overlap
             parents, children, fanout, old = hops[hop, 0], hops[hop, 1], hops[hop, 2], hops[hop, 3]
             if fanout == 2 and old == 1 and not (walk or window):
-                _draw_pairs(lists, snapshots, key, trees, position, born, parents, children)
+                _draw_pairs(lists, snapshots, key, history, born, parents, children)
                 continue
             for step in range(born, steps):
-                snapshot, tree, bits = min(step, snapshots - 1), trees[step, position], mix(key, step)
+                snapshot, tree, bits = min(step, snapshots - 1), history[step], mix(key, step)
                 for parent in range(children - parents):
                     node, slot = _signed(tree[parents + parent]), children + parent * fanout
                     at = lists, snapshots, snapshot, scratch
@@ -100,9 +100,9 @@ def _sample(
                     _draw(at, 1, walk, node, bits, tree, slot + old, slot + fanout)
 
 
-@subroutine
+@routine
 def _draw_pairs(
-    lists: Neighbourhoods, snapshots: int, key: np.uint64, trees: Array, root: int, born: int, first: int, last: int
+    lists: Neighbourhoods, snapshots: int, key: np.uint64, trees: Array, born: int, first: int, last: int
 ) -> None:
     """`_draw` for the usual outermost hop, of one old and one new neighbour each, which holds most of a tree.
 
@@ -111,7 +111,7 @@ def _draw_pairs(
     runs, run_start, one = lists.runs, lists.run_start, _unsigned(1)
     for phase in range(3):
         for step in range(born, len(trees)):
-            snapshot, tree, bits = min(step, snapshots - 1), trees[step, root], mix(key, step)
+            snapshot, tree, bits = min(step, snapshots - 1), trees[step], mix(key, step)
             for parent in range(first, last):
                 node, slot = _signed(tree[_unsigned(parent)]), last + 2 * (parent - first)
                 old, new, pair = _unsigned(slot), _unsigned(slot + 1), node * snapshots + snapshot

@@ -13,11 +13,11 @@ from spikeloom.conversion.graph_stages import FEATURES, Aggregate, Encode, Proje
 from spikeloom.conversion.network import Network, Readout, SpikingStage, TreeGather
 from spikeloom.conversion.ranges import Extent
 from spikeloom.sim import graph_host, host
-from spikeloom.sim.native import Native
+from spikeloom.sim.native import Native, NativeTrees
 from spikeloom.sim.record import Backend
 
 _BATCH_BYTES = 6_000_000
-_STREAMED_BATCHES = 24
+_STREAMED_BATCHES = 48
 TREES = "trees"
 
 
@@ -65,10 +65,11 @@ def classify(network: Network, source: host.Source, nodes: Array) -> tuple[Array
         return batch.logits[nodes], batch.extents
     logits: list[Array] = []
     extents: dict[str, Extent] = {}
-    for batch in stream(network, source, nodes):
+    distinct, places = np.unique(nodes, return_inverse=True)  # in this order they lie in memory
+    for batch in stream(network, source, distinct):
         logits.append(batch.logits)
         add_extents(extents, batch.extents)
-    return np.concatenate(logits), extents
+    return np.concatenate(logits)[places], extents
 
 
 def stream(network: Network, source: host.Source, nodes: Array) -> Iterator[Batch]:
@@ -77,10 +78,10 @@ def stream(network: Network, source: host.Source, nodes: Array) -> Iterator[Batc
     assert isinstance(tree, TreeGather)
     assert isinstance(stage, SpikingStage)
     assert isinstance(readout, Readout)
-    engine = Native(stage)
+    engine = NativeTrees(tree, stage)
 
     def score(part: Array) -> Batch:
-        record = engine.run_trees(tree, source, part)
+        record = engine.run(source, part)
         return Batch(part, record.spikes, record.extents, host.read_out(readout, record.spikes[readout.source]))
 
     keep_freed_memory()
@@ -90,7 +91,7 @@ def stream(network: Network, source: host.Source, nodes: Array) -> Iterator[Batc
 def _shrinking_parts(nodes: Array, least: int) -> Iterator[Array]:
     """Large parts spare calls from Python, and small last ones let the threads finish together."""
     while len(nodes):
-        size = min(max(len(nodes) // (2 * thread_count()), 2 * least), _STREAMED_BATCHES * least)
+        size = min(max(len(nodes) // (2 * thread_count()), 4 * least), _STREAMED_BATCHES * least)
         yield nodes[:size]
         nodes = nodes[size:]
 

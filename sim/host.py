@@ -7,7 +7,7 @@ import scipy.sparse
 
 from spikeloom.base.arrays import Array, read_only
 from spikeloom.base.compiling import kernel, subroutine
-from spikeloom.base.lanes import LANES, Lanes, convert, load_clipped, maximum, prefetch, store_clipped
+from spikeloom.base.lanes import LANES, WIDE, Lanes, convert, load_clipped, load_wide, maximum, prefetch, store_clipped
 from spikeloom.conversion.network import Readout, TreeGather
 from spikeloom.graphs.sampler import hop_starts, sample_trees
 from spikeloom.graphs.store import NEVER, TemporalGraph
@@ -28,7 +28,7 @@ class Source:
     def __init__(self, graph: TemporalGraph, features: Any) -> None:
         is_sparse = scipy.sparse.issparse(features)
         self.graph = graph
-        self.features: Any = features if is_sparse else read_only(features)
+        self.features: Any = features if is_sparse else read_only(np.ascontiguousarray(features))
         self.is_live: Array = np.diff(features.indptr)[None] > 0 if is_sparse else np.asarray(features.any(2))
         self.arrival = np.minimum(graph.first_step, np.where(self.is_live.any(0), self.is_live.argmax(0), NEVER))
 
@@ -61,7 +61,7 @@ def gather(stage: TreeGather, source: Source, trees: Array) -> dict[str, Array]:
     signals = {}
     for name, (first, group, slots) in tree_layout(stage).items():
         signals[name] = np.empty((*trees.shape[:2], slots, source.features.shape[2]), np.int16)
-        _pool_features(source.features, trees, first, group, stage.takes_max, signals[name])
+        _pool_features(source.features, np.ascontiguousarray(trees), first, group, stage.takes_max, signals[name])
     return signals
 
 
@@ -81,7 +81,7 @@ def _pool_features(features: Array, trees: Array, first: int, group: int, takes_
             prefetch_rows(features, snapshot, trees[step, min(tree + _TREES_AHEAD, trees.shape[1] - 1), first:last])
             for slot in range(out.shape[2]):
                 members = trees[step, tree, first + slot * group : first + (slot + 1) * group]
-                for at in range(0, out.shape[3], LANES):
+                for at in range(0, out.shape[3], WIDE):
                     store_clipped(out, (step, tree, slot, at), pool(features, snapshot, members, at, takes_max))
 
 
@@ -97,10 +97,10 @@ def prefetch_rows(features: Array, snapshot: int, nodes: Array) -> None:
 
 @subroutine
 def pool(features: Array, snapshot: int, members: Array, at: int, takes_max: bool) -> Lanes:
-    """The int16 sum or maximum of some nodes' features, from channel `at` on."""
-    pooled = convert(load_clipped(features, (snapshot, members[0], at)), np.int16)
+    """The int16 sum or maximum of some nodes' features, for WIDE channels from `at` on."""
+    pooled = convert(load_wide(features, (snapshot, members[0], at)), np.int16)
     for member in range(1, len(members)):
-        values = convert(load_clipped(features, (snapshot, members[member], at)), np.int16)
+        values = convert(load_wide(features, (snapshot, members[member], at)), np.int16)
         pooled = maximum(pooled, values) if takes_max else pooled + values
     return pooled
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spikeloom.base.arrays import Array, aligned_zeros
-from spikeloom.base.compiling import kernel, routine
+from spikeloom.base.compiling import kernel, routine, subroutine
 from spikeloom.base.lanes import (
     LANES,
     as_bits,
@@ -23,8 +23,8 @@ from spikeloom.base.lanes import (
     store_clipped,
     where,
 )
-from spikeloom.conversion.formats import FRACTION_BITS, ONE, POTENTIAL_MAX
-from spikeloom.sim.projection import SAMPLE, STEP, Signal, Synapses, Tile, project, round_away
+from spikeloom.conversion.formats import CURRENT_MAX, FRACTION_BITS, ONE, POTENTIAL_MAX
+from spikeloom.sim.projection import SAMPLE, STEP, Signal, Synapses, Tile, add_pairs, project, round_away
 
 _BEFORE, _AFTER, _STANDS_FOR = 2, 3, 4
 
@@ -94,18 +94,27 @@ def run_population(
 
     Returns the number of potentials beyond the limit, if they are counted.
     """
+    store(state.lowest, (0,), convert(0, np.int32))
+    store(state.highest, (0,), convert(0, np.int32))
     for slot in range(bits.shape[2]):
         for at in range(0, len(bias), LANES):
             store(state.threshold, (0, slot, at), convert(neuron.threshold << FRACTION_BITS, np.int32))
     violations, size = 0, tile.places.shape[1]
+    is_simple = len(sources) == 2 and not (neuron.leak or neuron.chip_rounding or counts_violations)
     for first in range(0, len(visits), size):
-        some, upcoming = visits[first : first + size], visits[first + size : first + 2 * size]
+        some, in_pairs, exponent = visits[first : first + size], False, 0
         for projection in range(len(sources)):
-            project(sources[projection], synapses[projection], tile, projection, some, upcoming)
-        if neuron.leak or neuron.chip_rounding or counts_violations or len(sources) != 2:
+            in_pairs = project(sources[projection], synapses[projection], tile, projection, some)
+            exponent = synapses[projection].exponent
+            if in_pairs and not (is_simple and projection == 1 and exponent <= 0):
+                add_pairs(tile.members[: len(some)], exponent, tile.currents[projection], tile.places[projection])
+                in_pairs = False
+        if not is_simple:
             violations += _fire(bias, neuron, some, tile.currents, tile.places, state, bits)
+        elif in_pairs:
+            _fire_simply(bias, neuron, some, tile, True, -exponent, state, bits)
         else:
-            _fire_simply(bias, neuron, some, tile.currents, tile.places, state, bits)
+            _fire_simply(bias, neuron, some, tile, False, 0, state, bits)
     return violations
 
 
@@ -121,7 +130,7 @@ def _fire(
     for visit in range(len(visits)):
         fired, samples = bits[visits[visit, SAMPLE], visits[visit, STEP]], np.int64(visits[visit, _STANDS_FOR])
         for slot in range(len(fired)):
-            for block in range(fired.shape[1]):
+            for block in range(len(bias) // LANES):
                 at = block * LANES
                 before, after = (visits[visit, _BEFORE], slot, at), (visits[visit, _AFTER], slot, at)
                 potential = load(bias, (at,))
@@ -148,25 +157,30 @@ def _fire(
     return beyond
 
 
-@routine
+@subroutine
 def _fire_simply(
-    bias: Array, neuron: Constants, visits: Array, currents: Array, places: Array, state: State, bits: Array
+    bias: Array, neuron: Constants, visits: Array, tile: Tile, in_pairs: bool, down: int, state: State, bits: Array
 ) -> None:
-    """`_fire` for the usual population, with two projections and no memory but its threshold."""
+    """`_fire` for the usual population, with two projections and no memory but its threshold.
+
+    With `in_pairs` it does `add_pairs` for the second.
+    """
     tested_up = convert(ONE - 1 - (neuron.rest << FRACTION_BITS), np.int32)
-    decay, gain = convert(neuron.decay, np.int32), convert(neuron.gain << FRACTION_BITS, np.int32)
-    lowest, highest = load(state.lowest, (0,)), load(state.highest, (0,))
+    decay, gain = convert(neuron.decay & CURRENT_MAX, np.int32), convert(neuron.gain << FRACTION_BITS, np.int32)
+    lowest, highest, second = load(state.lowest, (0,)), load(state.highest, (0,)), tile.currents[1]
     for visit in range(len(visits)):
         before, after = state.threshold[visits[visit, _BEFORE]], state.threshold[visits[visit, _AFTER]]
-        fired = bits[visits[visit, SAMPLE], visits[visit, STEP]]
+        fired, members = bits[visits[visit, SAMPLE], visits[visit, STEP]], tile.members[visit]
         for slot in range(len(fired)):
-            own, pooled = currents[0, places[0, visit, slot]], currents[1, places[1, visit, slot]]
-            for block in range(fired.shape[1]):
+            own = tile.currents[0, tile.places[0, visit, slot]]
+            one = second[members[np.uint64(2 * slot)] if in_pairs else tile.places[1, visit, slot]]
+            other = second[members[np.uint64(2 * slot + 1)]] if in_pairs else one
+            for block in range(len(bias) // LANES):
                 at = block * LANES
-                potential = load(bias, (at,)) + load(own, (at,)) + load(pooled, (at,))
-                threshold = load(before, (slot, at))
+                pooled = load(one, (at,)) + load(other, (at,)) >> down if in_pairs else load(one, (at,))
+                potential, threshold = load(bias, (at,)) + load(own, (at,)) + pooled, load(before, (slot, at))
                 fires = potential >= (threshold + tested_up) >> FRACTION_BITS
-                decayed = (threshold >> FRACTION_BITS) * decay
+                decayed = (threshold >> FRACTION_BITS & CURRENT_MAX) * decay  # such narrow factors multiply faster
                 store(after, (slot, at), where(fires, decayed + gain, decayed))
                 fired[slot, block] = as_bits(fires)
                 lowest, highest = minimum(lowest, potential), maximum(highest, potential)
@@ -181,6 +195,6 @@ def unpack(bits: Array, quiet: Array, spikes: Array) -> None:
         for sample in range(len(quiet)):
             fired = bits[len(quiet) if step < quiet[sample] else sample, step]
             for slot in range(len(fired)):
-                for block in range(fired.shape[1]):
+                for block in range(-(-spikes.shape[3] // LANES)):
                     lanes = convert(as_mask(fired[slot, block]), np.uint8)
                     store_clipped(spikes, (step, sample, slot, block * LANES), lanes)

@@ -17,7 +17,7 @@ from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
 from spikeloom.base.arrays import Array, aligned_zeros
-from spikeloom.base.compiling import routine, subroutine
+from spikeloom.base.compiling import routine
 from spikeloom.base.lanes import LANES, address, repeated
 
 CPU_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
@@ -134,30 +134,14 @@ _wide_product, _narrow_product = _integer_block(WIDE_ROWS, WIDE_BLOCKS), _intege
 
 
 @routine
-def multiply_words(words: Array, rows: int, packed: Packed, exponent: int, out: Array) -> None:
-    """`out = floor(words · weights · 2^exponent)`. Both need NARROW_ROWS to spare after `rows`."""
+def multiply_integers(inputs: Array, rows: int, packed: Packed, exponent: int, out: Array) -> None:
+    """`out = floor(inputs · weights · 2^exponent)`. Both need NARROW_ROWS to spare after `rows`."""
     block, (weights, starts, _) = 0, packed
     while block < len(weights):
         is_wide = block + WIDE_BLOCKS <= len(weights)
         for row in range(0, rows, WIDE_ROWS if is_wide else NARROW_ROWS):
             if is_wide:
-                _wide_product(words, row, weights, starts, block, exponent, out)
+                _wide_product(inputs, row, weights, starts, block, exponent, out)
             else:
-                _narrow_product(words, row, weights, starts, block, exponent, out)
+                _narrow_product(inputs, row, weights, starts, block, exponent, out)
         block += WIDE_BLOCKS if is_wide else 1
-
-
-@subroutine
-def integer_product(
-    words: Array, bytes_: Array, row: int, packed: Packed, block: int, is_wide: bool, exponent: int, out: Array
-) -> None:
-    """`out = floor(inputs · weights · 2^exponent)`, for one wide or narrow block from `row` and `block` on."""
-    weights, starts, takes_bytes = packed
-    if takes_bytes and is_wide:
-        _wide_product(bytes_, row, weights, starts, block, exponent, out)
-    elif takes_bytes:
-        _narrow_product(bytes_, row, weights, starts, block, exponent, out)
-    elif is_wide:
-        _wide_product(words, row, weights, starts, block, exponent, out)
-    else:
-        _narrow_product(words, row, weights, starts, block, exponent, out)

@@ -6,14 +6,14 @@ import numpy as np
 
 from spikeloom.base.arrays import Array, aligned_zeros
 from spikeloom.base.compiling import routine, subroutine
-from spikeloom.base.lanes import LANES, Lanes, as_mask, convert, count, load, load_clipped, padded, store
+from spikeloom.base.lanes import LANES, WIDE, Lanes, as_mask, convert, count, load, load_wide, prefetch, store, where
 from spikeloom.sim.host import pool, prefetch_rows
-from spikeloom.sim.product import BYTE_ZERO, NARROW_ROWS, WIDE_BLOCKS, WIDE_ROWS, Packed, integer_product
+from spikeloom.sim.product import BYTE_ZERO, NARROW_ROWS, Packed, multiply_integers
 
 SAMPLE, STEP = 0, 1
 VALUES, BITS, FEATURES = 0, 1, 2
 
-_TILE_ROWS = 60
+_TILE_ROWS, _VISITS_AHEAD = 60, 4
 _unsigned = np.uint64  # spares an index the check for counting from the end
 _signed: Any = np.int64
 
@@ -34,14 +34,16 @@ class Signal(NamedTuple):
 
     Attributes:
         values: int16 `[steps, samples, slots, channels]`.
-        bits: A population's spikes, a bit each: uint16 `[samples + 1, steps, slots, blocks]`.
-        features: Read through `trees`.
+        bits: A population's spikes, a bit each: uint32 `[samples + 1, steps, slots, words]`.
+        features: Read through `trees`, `[samples, steps, slots]`.
+        rows: The features, with their first two axes joined.
     """
 
     kind: int
     values: Array
     bits: Array
     features: Array
+    rows: Array
     trees: Array
     first: int
     group: int
@@ -49,9 +51,14 @@ class Signal(NamedTuple):
 
 
 class Tile(NamedTuple):
-    """Working memory. `places[projection, visit, slot]` is a row of `currents[projection]`.
+    """Working memory.
 
-    That table holds products first, then masked sums, and ends in a row of zeros.
+    Attributes:
+        places: `[projections, visits, slots]`: a row of `currents[projection]`.
+        currents: Each table holds products, then masked sums, then sums of products, and ends in a row of zeros.
+        members: `[visits, slots · 2]`: the same for each node that a slot reads.
+        listed: The row of the features that each input is.
+        seen: A hash table from a node to its input.
     """
 
     words: Array
@@ -60,111 +67,152 @@ class Tile(NamedTuple):
     moves: Array
     currents: Array
     places: Array
+    members: Array
+    listed: Array
+    seen: Array
 
 
 def new_tile(projections: int, slots: int, inputs: int, channels: int) -> Tile:
     visits = max(_TILE_ROWS // slots, 1)
-    rows = visits * slots + NARROW_ROWS
+    rows, width = 2 * visits * slots + NARROW_ROWS, inputs + -inputs % WIDE
     return Tile(
-        words=aligned_zeros((rows, padded(inputs)), np.int16),
-        bytes=aligned_zeros((rows, padded(inputs)), np.int8),
+        words=aligned_zeros((rows, width), np.int16),
+        bytes=aligned_zeros((rows, width), np.int8),
         active=np.empty(inputs + 1, np.int64),
         moves=np.empty(2 * rows, np.uint32),
         currents=aligned_zeros((projections, 2 * rows, channels), np.int32),
         places=np.empty((projections, visits, slots), np.uint32),
+        members=np.empty((visits, 2 * slots), np.uint32),
+        listed=np.zeros(rows, np.int64),
+        seen=np.zeros(256, np.uint32),
     )
 
 
 @routine
-def project(source: Signal, synapses: Synapses, tile: Tile, projection: int, visits: Array, upcoming: Array) -> None:
-    """Fill the projection's currents and places. Meanwhile the features of the `upcoming` visits are fetched."""
+def project(source: Signal, synapses: Synapses, tile: Tile, projection: int, visits: Array) -> bool:
+    """Fill the projection's currents and places. If it returns true, `add_pairs` has yet to finish them."""
     currents, places, packed = tile.currents[projection], tile.places[projection], synapses.packed
+    # Two products of bytes cost no more than one of their sum, and a node that comes again is projected once.
+    in_pairs = source.kind == FEATURES and source.group == 2 and packed.takes_bytes and not source.takes_max
     if packed.takes_bytes:
-        rows = _read(source, visits, tile.bytes, BYTE_ZERO, places, len(currents) - 1)
-    else:
-        rows = _read(source, visits, tile.words, 0, places, len(currents) - 1)
+        rows = _read(source, in_pairs, visits, tile, tile.bytes, BYTE_ZERO, tile.members if in_pairs else places)
+        multiply_integers(tile.bytes, rows, packed, 0 if in_pairs else synapses.exponent, currents)
+        return in_pairs
+    rows = _read(source, False, visits, tile, tile.words, 0, places)
     if synapses.masked_up_to >= 0:
         rows = _sum_sparse_rows(synapses, tile.words[:rows], tile.active, currents, tile.moves)
         for visit in range(len(visits)):
             for slot in range(places.shape[1]):
                 places[visit, slot] = tile.moves[places[visit, slot]]
-    block, blocks, fetched = 0, len(packed.weights), 0
-    to_fetch = len(upcoming) if source.kind == FEATURES else 0
-    share = to_fetch // ((rows // WIDE_ROWS + 1) * max(blocks // WIDE_BLOCKS, 1)) + 1  # so few that nothing waits
-    while block < blocks:
-        is_wide = block + WIDE_BLOCKS <= blocks
-        for row in range(0, rows, WIDE_ROWS if is_wide else NARROW_ROWS):
-            for visit in range(fetched, min(fetched + share, to_fetch)):
-                _prefetch(source, upcoming[_unsigned(visit)], places.shape[1])
-            fetched += share
-            integer_product(tile.words, tile.bytes, row, packed, block, is_wide, synapses.exponent, currents)
-        block += WIDE_BLOCKS if is_wide else 1
+    multiply_integers(tile.words, rows, packed, synapses.exponent, currents)
+    return False
+
+
+@routine
+def add_pairs(members: Array, exponent: int, currents: Array, places: Array) -> None:
+    up, down = max(exponent, 0), max(-exponent, 0)
+    for visit in range(len(members)):
+        for slot in range(places.shape[1]):
+            row = places[visit, slot] = len(currents) // 2 + visit * places.shape[1] + slot
+            one, other = currents[members[visit, 2 * slot]], currents[members[visit, 2 * slot + 1]]
+            for at in range(0, len(one), LANES):
+                store(currents, (row, at), load(one, (at,)) + load(other, (at,)) << up >> down)
 
 
 @subroutine
-def _prefetch(source: Signal, visit: Array, slots: int) -> None:
-    if visit[SAMPLE] < source.trees.shape[1]:
-        members = source.trees[visit[STEP], visit[SAMPLE]][source.first : source.first + slots * source.group]
-        prefetch_rows(source.features, min(_signed(visit[STEP]), len(source.features) - 1), members)
-
-
-@subroutine
-def _read(source: Signal, visits: Array, inputs: Array, zero: int, places: Array, nothing: int) -> int:
+def _read(source: Signal, by_node: bool, visits: Array, tile: Tile, inputs: Array, zero: int, places: Array) -> int:
     """Fill `inputs`, in which `zero` stands for 0, and return the number of its rows."""
-    if source.kind == FEATURES:
-        return _read_features(source, visits, inputs, zero, places, nothing)
     slots: int = places.shape[1]
+    if source.kind == FEATURES and (by_node or source.group == 1):
+        rows = _list_rows(source, visits, tile.listed, tile.seen, places, tile.currents.shape[1] - 1)
+        _copy_rows(source.rows, tile.listed[:rows], inputs, zero)
+        return rows
     for visit in range(len(visits)):
-        sample, step = visits[visit, SAMPLE], visits[visit, STEP]
         for slot in range(slots):
-            places[visit, slot], first, out = visit * slots + slot, slot * source.group, inputs[visit * slots + slot]
-            if source.kind == BITS:
-                fired = source.bits[sample, step][first : first + source.group]
-                for block in range(fired.shape[1]):
-                    total = convert(zero, out.dtype)
-                    for member in range(len(fired)):
-                        total = total + convert(as_mask(fired[member, block]), out.dtype)
-                    store(out, (block * LANES,), total)
-            else:
-                given = source.values[step, sample][first : first + source.group]
-                for at in range(0, given.shape[1], LANES):
-                    total = convert(zero, out.dtype)
-                    for member in range(len(given)):
-                        total = total + convert(load_clipped(given, (member, at)), out.dtype)
-                    store(out, (at,), total)
+            places[visit, slot] = visit * slots + slot
+    if source.kind == FEATURES:
+        _pool_features(source, visits, inputs, zero, places, tile.currents.shape[1] - 1)
+    elif source.kind == BITS:
+        _add_bits(source.bits, source.group, visits, inputs, zero)
+    else:
+        _add_values(source.values, source.group, visits, inputs, zero)
     return len(visits) * slots
 
 
 @routine
-def _read_features(source: Signal, visits: Array, inputs: Array, zero: int, places: Array, nothing: int) -> int:
-    """A slot that pools the same one or two nodes as the slot before it shares that slot's row."""
-    rows, group, width = 0, source.group, source.features.shape[2]
+def _list_rows(source: Signal, visits: Array, listed: Array, seen: Array, places: Array, nothing: int) -> int:
+    """List the distinct rows of features that the visits read, with no branch that the processor could not predict."""
+    rows, (snapshots, nodes, _) = 0, source.features.shape
     for visit in range(len(visits)):
-        sample, step = visits[visit, SAMPLE], visits[visit, STEP]
-        if sample == source.trees.shape[1]:
-            for slot in range(places.shape[1]):
-                places[visit, slot] = nothing
+        sample, step, found = visits[visit, SAMPLE], visits[visit, STEP], places[visit]
+        if sample == len(source.trees):
+            for member in range(len(found)):
+                found[member] = nothing
             continue
-        snapshot, tree = min(_signed(step), len(source.features) - 1), source.trees[step, sample][source.first :]
-        table, earlier = source.features[_unsigned(snapshot)], -1
-        for slot in range(places.shape[1]):
-            out = inputs[_unsigned(rows)]
-            one, other = _signed(tree[_unsigned(slot * group)]), _signed(tree[_unsigned(slot * group + group - 1)])
-            if group == 1:
-                for at in range(0, width, LANES):
-                    store(out, (at,), convert(load_clipped(table, (one, at)), out.dtype) + zero)
-            elif group == 2 and not source.takes_max:
-                for at in range(0, width, LANES):
-                    left, right = load_clipped(table, (one, at)), load_clipped(table, (other, at))
-                    store(out, (at,), convert(left, out.dtype) + convert(right, out.dtype) + zero)
-            else:
-                members, earlier = tree[slot * group : (slot + 1) * group], -1
-                for at in range(0, width, LANES):
-                    pooled = pool(source.features, snapshot, members, at, source.takes_max)
-                    store(out, (at,), convert(pooled, out.dtype) + zero)
-            rows, earlier = rows + (one << 32 | other != earlier), one << 32 | other
-            places[visit, slot] = rows - 1
+        start, tree = min(_signed(step), snapshots - 1) * nodes, source.trees[sample, step][source.first :]
+        for member in range(len(found)):
+            wanted = listed[_unsigned(rows)] = start + tree[member]
+            row = _signed(seen[_unsigned(wanted & 255)])
+            is_known = (row - rows & (listed[_unsigned(row)] ^ wanted) - 1) >> 63  # all ones, or zero
+            found[member] = seen[_unsigned(wanted & 255)] = rows + (row - rows & is_known)
+            rows += 1 + is_known
     return rows
+
+
+@routine
+def _copy_rows(features: Array, listed: Array, inputs: Array, zero: int) -> None:
+    for row in listed:
+        prefetch(features, (row, 0))
+        prefetch(features, (row, features.shape[1] - 1))
+    for row in range(len(listed)):
+        for at in range(0, features.shape[1], WIDE):
+            store(inputs, (row, at), convert(load_wide(features, (listed[row], at)), inputs.dtype) + zero)
+
+
+@routine
+def _pool_features(source: Signal, visits: Array, inputs: Array, zero: int, places: Array, nothing: int) -> None:
+    features, group, slots = source.features, source.group, places.shape[1]
+    for visit in range(-_VISITS_AHEAD, len(visits)):
+        later = visits[min(visit + _VISITS_AHEAD, len(visits) - 1)]
+        if later[SAMPLE] < len(source.trees):
+            members = source.trees[later[SAMPLE], later[STEP]][source.first :][: slots * group]
+            prefetch_rows(features, min(_signed(later[STEP]), len(features) - 1), members)
+        sample, step = visits[max(visit, 0), SAMPLE], visits[max(visit, 0), STEP]
+        for slot in range(slots if visit >= 0 else 0):
+            if sample == len(source.trees):
+                places[visit, slot] = nothing
+                continue
+            members = source.trees[sample, step][source.first + slot * group :][:group]
+            for at in range(0, features.shape[2], WIDE):
+                pooled = pool(features, min(_signed(step), len(features) - 1), members, at, source.takes_max)
+                store(inputs, (visit * slots + slot, at), convert(pooled, inputs.dtype) + zero)
+
+
+@routine
+def _add_bits(bits: Array, group: int, visits: Array, inputs: Array, zero: int) -> None:
+    slots = bits.shape[2] // group
+    for visit in range(len(visits)):
+        fired = bits[visits[visit, SAMPLE], visits[visit, STEP]]
+        for slot in range(slots):
+            members, out = fired[slot * group :][:group], inputs[_unsigned(visit * slots + slot)]
+            for word in range(fired.shape[1]):
+                total = convert(as_mask(members[0, word]), out.dtype) + zero
+                for member in range(1, group):
+                    total = where(as_mask(members[_unsigned(member), word]), total + 1, total)
+                store(out, (word * WIDE,), total)
+
+
+@routine
+def _add_values(values: Array, group: int, visits: Array, inputs: Array, zero: int) -> None:
+    slots = values.shape[2] // group
+    for visit in range(len(visits)):
+        given = values[visits[visit, STEP], visits[visit, SAMPLE]]
+        for slot in range(slots):
+            for at in range(0, given.shape[1], WIDE):
+                total = load_wide(given, (slot * group, at))
+                for member in range(slot * group + 1, (slot + 1) * group):
+                    total = total + load_wide(given, (member, at))
+                store(inputs, (visit * slots + slot, at), convert(total, inputs.dtype) + zero)
 
 
 @routine

@@ -68,7 +68,7 @@ class FusedPath:
         space.gradients.fill(0)
         trees = Trees(
             features=source.features,
-            nodes=sample(tree, source.graph, nodes),
+            nodes=sample(tree, source.graph, nodes).swapaxes(0, 1),
             arrival=np.minimum(source.arrival[nodes], tree.steps).astype(np.int64),
             seeds=source.graph.keys[nodes] ^ np.uint64(tree.seed),
             labels=np.array(nodes[:0] if labels is None else labels, np.int64),

@@ -10,10 +10,10 @@ import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.compiling import kernel, routine, subroutine
-from spikeloom.base.lanes import LANES, convert, load, maximum, store, where
+from spikeloom.base.lanes import LANES, WIDE, convert, load, maximum, store, store_clipped, where
 from spikeloom.graphs.randomness import mix
 from spikeloom.sim.host import pool, prefetch_rows
-from spikeloom.sim.product import Packed, multiply_words
+from spikeloom.sim.product import Packed, multiply_integers
 from spikeloom.training import kernels
 from spikeloom.training.products import add_bfloat16_product, multiply
 
@@ -64,7 +64,7 @@ class Population(NamedTuple):
 
 
 class Trees(NamedTuple):
-    """`nodes` is `[steps, trees, slots]`. Each tree has a first step with input, a seed for dropout and a class."""
+    """`nodes` is `[trees, steps, slots]`. Each tree has a first step with input, a seed for dropout and a class."""
 
     features: Array
     nodes: Array
@@ -129,12 +129,12 @@ def _forward(trees: Trees, first: int, tile: int, population: Population, place:
     if wiring.reads_features:
         rows[0] = _gather(trees, first, tile, wiring, own, neighbours, neurons.places)
     else:
-        rows[0] = tile * slots * len(trees.nodes)
+        rows[0] = tile * slots * trees.nodes.shape[1]
         if wiring.children != NO_CHILDREN:
             _pool_children(children, wiring, tile * slots, neighbours.inputs)
     for linear, out in (own, neurons.currents), (neighbours, neurons.spare):
         if linear.weights.is_packed:  # the native engine's product, which is twice as fast
-            multiply_words(linear.words, rows[0], linear.weights.packed, linear.weights.exponent, out)
+            multiply_integers(linear.words, rows[0], linear.weights.packed, linear.weights.exponent, out)
         else:
             multiply(linear.inputs[: rows[0]], linear.weights.matrix, out[: rows[0]], False)
     kernels.forward(neurons, tile * slots, rows[0], own.weights.is_packed)
@@ -166,33 +166,31 @@ def _linear_backward(linear: Linear, of_out: Array, reaches_inputs: bool, pairs:
 def _gather(trees: Trees, first: int, tile: int, wiring: Wiring, own: Linear, pooled: Linear, places: Array) -> int:
     """Fill the first layer's inputs from each tree's arrival on, and return their number."""
     features, nodes, fanout, slots = trees.features, trees.nodes, wiring.fanout, wiring.first_child - wiring.first
-    count, last_child = 0, wiring.first_child + slots * fanout
+    count, steps, last_child = 0, nodes.shape[1], wiring.first_child + slots * fanout
     for tree in range(first, first + tile):
         arrival, own_places = trees.arrival[tree], places[(tree - first) * slots :]
-        for step in range(len(nodes)):
+        for step in range(steps):
             for slot in range(slots):
-                own_places[slot, step] = (
-                    count + slot * (len(nodes) - arrival) + step - arrival if step >= arrival else -1
-                )
-            if arrival <= step + _STEPS_AHEAD < len(nodes):
-                later = nodes[step + _STEPS_AHEAD, tree]
+                own_places[slot, step] = count + slot * (steps - arrival) + step - arrival if step >= arrival else -1
+            if arrival <= step + _STEPS_AHEAD < steps:
+                later = nodes[tree, step + _STEPS_AHEAD]
                 prefetch_rows(features, min(step + _STEPS_AHEAD, len(features) - 1), later[wiring.first : last_child])
-            snapshot, sampled = min(step, len(features) - 1), nodes[step, tree]
+            snapshot, sampled = min(step, len(features) - 1), nodes[tree, step]
             for slot in range(slots if step >= arrival else 0):
                 node, row = sampled[wiring.first + slot : wiring.first + slot + 1], own_places[slot, step]
                 children = sampled[wiring.first_child + slot * fanout : wiring.first_child + (slot + 1) * fanout]
                 _read_row(features, snapshot, node, False, own, row)
                 _read_row(features, snapshot, children, wiring.takes_max, pooled, row)
-        count += slots * (len(nodes) - arrival)
+        count += slots * (steps - arrival)
     return count
 
 
 @subroutine
 def _read_row(features: Array, snapshot: int, members: Array, takes_max: bool, linear: Linear, row: int) -> None:
-    for at in range(0, linear.inputs.shape[1], LANES):
+    for at in range(0, linear.inputs.shape[1], WIDE):
         values = pool(features, snapshot, members, at, takes_max)
-        store(linear.words, (row, at), values)
-        store(linear.inputs, (row, at), convert(values, np.float32))
+        store_clipped(linear.words, (row, at), values)
+        store_clipped(linear.inputs, (row, at), convert(values, np.float32))
 
 
 @subroutine

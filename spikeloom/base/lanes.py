@@ -15,26 +15,27 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 16
+WIDE = 32  # for narrow integers; such vectors begin with `load_wide` or `as_mask`
 
 Lanes: TypeAlias = Any
 
 
 class _Vector(types.Type):
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        super().__init__(f"Lanes({dtype})")
+    def __init__(self, dtype: Any, count: int) -> None:
+        self.dtype, self.count = dtype, count
+        super().__init__(f"Lanes({dtype}, {count})")
 
 
 @register_model(_Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: _Vector) -> None:
-        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), LANES))
+        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.count))
 
 
-def repeated(builder: Any, scalar: Any) -> Any:
-    empty = ir.VectorType(scalar.type, LANES)(ir.Undefined)
+def repeated(builder: Any, scalar: Any, count: int = LANES) -> Any:
+    empty = ir.VectorType(scalar.type, count)(ir.Undefined)
     first = builder.insert_element(empty, scalar, cgutils.int32_t(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, LANES)(None))
+    return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, count)(None))
 
 
 def call_llvm(builder: Any, name: str, result: Any, *operands: Any) -> Any:
@@ -47,9 +48,11 @@ def address(context: Any, builder: Any, array_type: Any, array: Any, place: Any,
     return builder.bitcast(cgutils.get_item_pointer(context, builder, array_type, fields, place), kind.as_pointer())
 
 
-def _operands(context: Any, builder: Any, kinds: Any, values: Any, dtype: Any) -> list[Any]:
+def _operands(context: Any, builder: Any, kinds: Any, values: Any, vector: _Vector) -> list[Any]:
     return [
-        value if isinstance(kind, _Vector) else repeated(builder, context.cast(builder, value, kind, dtype))
+        value
+        if isinstance(kind, _Vector)
+        else repeated(builder, context.cast(builder, value, kind, vector.dtype), vector.count)
         for kind, value in zip(kinds, values, strict=True)
     ]
 
@@ -62,12 +65,12 @@ def _common_vector(*kinds: Any) -> Any:
 def _define(function: Any, emit: Callable[[Any, bool, Any, Any], Any], compares: bool = False) -> None:
     def typer(left: Any, right: Any) -> Any:
         vector = _common_vector(left, right)
-        return _Vector(types.boolean) if vector is not None and compares else vector
+        return _Vector(types.boolean, vector.count) if vector is not None and compares else vector
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        dtype = _common_vector(*signature.args).dtype
-        operands = _operands(context, builder, signature.args, arguments, dtype)
-        return emit(builder, isinstance(dtype, types.Float), *operands)
+        vector = _common_vector(*signature.args)
+        operands = _operands(context, builder, signature.args, arguments, vector)
+        return emit(builder, isinstance(vector.dtype, types.Float), *operands)
 
     type_callable(function)(lambda _: typer)
     for kinds in (_Vector, _Vector), (_Vector, types.Number), (types.Number, _Vector):
@@ -121,7 +124,7 @@ def where(_: Any, mask: Any, chosen: Any, other: Any) -> Any:
     vector = _common_vector(chosen, other)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        values = _operands(context, builder, signature.args[1:], arguments[1:], vector.dtype)
+        values = _operands(context, builder, signature.args[1:], arguments[1:], vector)
         return builder.select(arguments[0], *values)
 
     return vector(mask, chosen, other), emit
@@ -131,9 +134,10 @@ def where(_: Any, mask: Any, chosen: Any, other: Any) -> Any:
 def convert(_: Any, value: Any, number_class: Any) -> Any:
     """A scalar in every lane, or integer or boolean lanes as another type."""
     dtype = number_class.dtype
+    vector = _Vector(dtype, getattr(value, "count", LANES))
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        (lanes,) = _operands(context, builder, [value], arguments[:1], dtype)
+        (lanes,) = _operands(context, builder, [value], arguments[:1], vector)
         target = context.get_value_type(signature.return_type)
         if lanes.type == target:
             return lanes
@@ -144,12 +148,12 @@ def convert(_: Any, value: Any, number_class: Any) -> Any:
             return builder.trunc(lanes, target)
         return (builder.sext if is_signed else builder.zext)(lanes, target)
 
-    return _Vector(dtype)(value, number_class), emit
+    return vector(value, number_class), emit
 
 
 @_builtin
 def reinterpret(_: Any, lanes: Any, number_class: Any) -> Any:
-    return _Vector(number_class.dtype)(lanes, number_class), _same_bits
+    return _Vector(number_class.dtype, lanes.count)(lanes, number_class), _same_bits
 
 
 @_builtin
@@ -177,11 +181,11 @@ def as_bits(_: Any, mask: Any) -> Any:
 
 @_builtin
 def as_mask(_: Any, bits: Any) -> Any:
-    return _Vector(types.boolean)(types.uint16), _same_bits
+    return _Vector(types.boolean, bits.bitwidth)(bits), _same_bits
 
 
-def _access(array: Any, place: Any, stored: Any, whole: bool) -> Any:
-    vector, indices = _Vector(array.dtype), types.UniTuple(types.intp, len(place))
+def _access(array: Any, place: Any, stored: Any, whole: bool, count: int) -> Any:
+    vector, indices = _Vector(array.dtype, count), types.UniTuple(types.intp, len(place))
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         kind, index = context.get_value_type(vector), cgutils.unpack_tuple(builder, arguments[1])
@@ -189,16 +193,16 @@ def _access(array: Any, place: Any, stored: Any, whole: bool) -> Any:
         value = arguments[2] if stored else kind(None)
         slot = cgutils.alloca_once_value(builder, value)
         width = builder.extract_value(context.make_array(array)(context, builder, arguments[0]).shape, len(index) - 1)
-        left = cgutils.intp_t(LANES) if whole else builder.sub(width, index[-1])
-        with builder.if_else(builder.icmp_signed(">=", left, left.type(LANES)), likely=True) as (full, part):
+        left = cgutils.intp_t(count) if whole else builder.sub(width, index[-1])
+        with builder.if_else(builder.icmp_signed(">=", left, left.type(count)), likely=True) as (full, part):
             with full:
                 builder.store(value, pointer, align=1) if stored else builder.store(
                     builder.load(pointer, align=1), slot
                 )
             with part:
-                numbers = ir.VectorType(cgutils.int32_t, LANES)(list(range(LANES)))
-                mask = builder.icmp_signed("<", numbers, repeated(builder, builder.trunc(left, cgutils.int32_t)))
-                name, one = f"v{LANES}{kind.element.intrinsic_name}.p0", cgutils.int32_t(1)
+                numbers = ir.VectorType(cgutils.int32_t, count)(list(range(count)))
+                mask = builder.icmp_signed("<", numbers, repeated(builder, builder.trunc(left, cgutils.int32_t), count))
+                name, one = f"v{count}{kind.element.intrinsic_name}.p0", cgutils.int32_t(1)
                 if stored:
                     call_llvm(builder, f"llvm.masked.store.{name}", ir.VoidType(), value, pointer, one, mask)
                 else:
@@ -211,23 +215,29 @@ def _access(array: Any, place: Any, stored: Any, whole: bool) -> Any:
 @_builtin
 def load(_: Any, array: Any, place: Any) -> Any:
     """The lanes that start at `place`, a tuple, along the last axis, which is padded to whole blocks."""
-    return _access(array, place, stored=False, whole=True)
+    return _access(array, place, stored=False, whole=True, count=LANES)
 
 
 @_builtin
 def store(_: Any, array: Any, place: Any, lanes: Any) -> Any:
-    return _access(array, place, stored=True, whole=True)
+    return _access(array, place, stored=True, whole=True, count=lanes.count)
 
 
 @_builtin
 def load_clipped(_: Any, array: Any, place: Any) -> Any:
     """`load` for any width: lanes past the end of the row are zero."""
-    return _access(array, place, stored=False, whole=False)
+    return _access(array, place, stored=False, whole=False, count=LANES)
+
+
+@_builtin
+def load_wide(_: Any, array: Any, place: Any) -> Any:
+    """`load_clipped` for WIDE lanes."""
+    return _access(array, place, stored=False, whole=False, count=WIDE)
 
 
 @_builtin
 def store_clipped(_: Any, array: Any, place: Any, lanes: Any) -> Any:
-    return _access(array, place, stored=True, whole=False)
+    return _access(array, place, stored=True, whole=False, count=lanes.count)
 
 
 @_builtin

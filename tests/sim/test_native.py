@@ -7,7 +7,7 @@ from spikeloom.conversion.network import Input, Network, Population, Projection,
 from spikeloom.conversion.neuron import Neuron
 from spikeloom.sim import host, native
 from spikeloom.sim.executor import TREES, classify, execute
-from spikeloom.sim.native import Native
+from spikeloom.sim.native import Native, NativeTrees
 from spikeloom.sim.product import HAS_BYTE_PRODUCT
 from spikeloom.sim.reference import Reference
 from tests.networks import count_differences, direct_stage, random_source, tree_inputs, tree_network
@@ -34,7 +34,7 @@ def test_masked_summation_and_the_products_agree(monkeypatch, masked_up_to, byte
 def assert_streams_alike(network, source, nodes):
     (stage,) = network.spiking_stages
     expected = Reference(stage).run(tree_inputs(network, source, nodes))
-    found = Native(stage).run_trees(network.stages[0], source, nodes)
+    found = NativeTrees(network.stages[0], stage).run(source, nodes)
     assert (found.spikes[network.readout.source] == expected.spikes[network.readout.source]).all()
     assert found.extents == expected.extents
     return found.extents
