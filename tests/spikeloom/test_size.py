@@ -8,7 +8,7 @@ import safetensors.numpy
 
 import spikeloom
 from spikeloom import InputError
-from spikeloom.base import mapping, memory
+from spikeloom.base import mapping, memory, storage
 from spikeloom.graphs import cache, diffusion
 from spikeloom.runs import staging
 from spikeloom.runs.folder import Run
@@ -37,8 +37,8 @@ def test_mapped_features_give_the_same_run_and_predictions(kind, map_features, t
     assert {path.name for path in (tmp_path / "mapped").iterdir()} == set(staging.TRAINED)
     assert Run(tmp_path / "mapped").manifest["files"] == Run(tmp_path / "held").manifest["files"]
     assert spikeloom.predict(tmp_path / "mapped", later, **own).equals(expected)
-    features = Run(tmp_path / "mapped").data.source.features
-    assert isinstance(features.base, np.memmap)
+    features = storage.load(tmp_path / "mapped" / staging.FEATURES, "features").arrays["values"]
+    assert isinstance(features, np.memmap)
     assert (safetensors.numpy.load_file(tmp_path / "mapped" / "features.safetensors")["values"] == features).all()
 
 
