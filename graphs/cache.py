@@ -4,13 +4,12 @@ import fcntl
 from contextlib import suppress
 from pathlib import Path
 
-from spikeloom import __version__
 from spikeloom.base import storage
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.base.mapping import is_large
 from spikeloom.base.progress import log
-from spikeloom.graphs.diffusion import diffusion_features
+from spikeloom.graphs.diffusion import RECIPE, diffusion_features
 from spikeloom.graphs.features import cache_folder
 from spikeloom.graphs.store import TemporalGraph
 
@@ -21,7 +20,7 @@ def cached_diffusion_features(
     graph: TemporalGraph, dimensions: int, spill: Path | None = None
 ) -> tuple[Array, storage.StoredFile | None]:
     """The features and, if they are large, the file in the folder `spill` from which they are mapped."""
-    recipe = {"version": __version__, "shape": [graph.snapshots, dimensions], "window": graph.window}
+    recipe = {"recipe": RECIPE, "shape": [graph.snapshots, dimensions], "window": graph.window}
     events = {"keys": graph.keys, "source": graph.source, "target": graph.target, "step": graph.step}
     name = f"diffusion-{storage.checksum(recipe, events)[:32]}.safetensors"
     if is_large((graph.snapshots, len(graph.ids), dimensions)):

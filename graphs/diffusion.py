@@ -13,6 +13,7 @@ from spikeloom.graphs.features import FEATURE_UNIT, ROWS_AT_ONCE, allocate_featu
 from spikeloom.graphs.randomness import mix
 from spikeloom.graphs.store import TemporalGraph
 
+RECIPE = 2  # a change of the results needs another, or cached features would stand in for them
 ROUNDS = 16
 _ROUNDS_PER_WHITENING = 4
 # Directions with less variance than this are rounding noise, which whitening must not magnify.
@@ -76,7 +77,7 @@ def _diffuse(keys: Array, start: Array, neighbours: Array, dimensions: int) -> A
     in_ranges(lambda a, b: _fill_start_vectors(keys[a:b], vectors[a:b]), len(keys), ROWS_AT_ONCE)
     for finished in range(1, ROUNDS + 1):
         vectors, spare = _average(start, neighbours, vectors, spare), vectors
-        if finished % _ROUNDS_PER_WHITENING == 0:
+        if finished % _ROUNDS_PER_WHITENING == 0 and finished < ROUNDS:  # so the widest patterns end up strongest
             _whiten(vectors)
     return vectors
 

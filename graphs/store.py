@@ -96,7 +96,7 @@ class TemporalGraph:
         return links.astype(np.int32).sorted_indices()
 
     def adjacency(self, step: int, nodes: Array) -> tuple[Array, Array]:
-        """Each node's distinct neighbours at `step`, in either direction: where they start, and the list."""
+        """Each node's neighbours at `step`, once for each event in either direction: where they start, and the list."""
         start, neighbour, event_step = self._by_neighbour
         starts, neighbours = np.zeros(len(nodes) + 1, np.int64), np.empty(np.diff(start)[nodes].sum(), np.int32)
         earliest = step + 1 - (self.window or self.snapshots)
@@ -172,7 +172,7 @@ def _list_present(
     count = 0
     for place, node in enumerate(nodes):
         for event in range(start[node], start[node + 1]):
-            if first <= step[event] <= last and (count == starts[place] or listed[count - 1] != neighbour[event]):
+            if first <= step[event] <= last:
                 listed[count] = neighbour[event]
                 count += 1
         starts[place + 1] = count
