@@ -1,4 +1,5 @@
 import ast
+import os
 import shutil
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import zipfile
 import pytest
 
 from tests.conftest import ROOT
+from tests.tables import SMALL_FLAGS
 
 MAY_IMPORT = {
     "graphs": set(),
@@ -68,3 +70,10 @@ def test_the_wheel_holds_every_source_file(tmp_path):
     )
     (wheel,) = tmp_path.glob("dist/*.whl")
     assert {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in name} == expected
+
+
+def test_a_second_run_compiles_nothing(run, graph_folder, tmp_path):
+    line = [sys.executable, "-m", "spikeloom", "train", graph_folder, "--out", tmp_path / "again", *SMALL_FLAGS]
+    messages = subprocess.run(line, env=os.environ | {"NUMBA_DEBUG_CACHE": "1"}, capture_output=True, text=True).stderr
+    assert "data loaded from" in messages
+    assert "data saved to" not in messages
