@@ -89,9 +89,6 @@ class BaselineTrainer(TrainingLoop):
     def integer_predictions(self, nodes: np.ndarray) -> np.ndarray:
         raise TypeError("a baseline has no integer form")
 
-    def checkpoint(self) -> None:
-        """A baseline is not stored."""
-
     def _input(self, share: float, seed: int) -> Tensor:
         kept = drop_entries(self.features, share, seed)
         if not self.sparse_input:

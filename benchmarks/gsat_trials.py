@@ -80,12 +80,12 @@ def trial(log: Path, graph: Graph, model: str, **options: Any) -> dict[str, Any]
     task = graph.task(settings)
     is_sparse = task.source.features.nnz < SPARSE_INPUT_BELOW * np.prod(task.source.features.shape)
     trainer = GsatTrainer(settings, task) if model == "gsat" else BaselineTrainer(model, settings, task, is_sparse)
-    checkpoint, history = trainer.fit()
+    history = trainer.train()
     everyone, test = np.arange(len(task.labels)), task.split.test
     is_right = trainer.float_predictions(task.source, everyone) == task.labels
     result = {"key": key, "validation": history.epochs[history.best_epoch - 1]["validation_micro_f1"]}
-    if checkpoint:
-        result |= {"float": is_right[test].mean()} | attention_of(quantize(checkpoint), task.source)
+    if model == "gsat":
+        result |= {"float": is_right[test].mean()} | attention_of(quantize(trainer.checkpoint()), task.source)
         is_right = trainer.integer_predictions(everyone) == task.labels
     result["test"] = is_right[test].mean()
     with np.load(graph.path) as archive:

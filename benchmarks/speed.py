@@ -4,7 +4,7 @@
 
 The sizes are the SpikeNet authors': widths 128 and 10, fanouts 5 and 2, batches of 1,024, a 40% split.
 The other versions get the same compiled sampler and threads, and are spared the cost of quantization.
---libraries needs: pip install snntorch loguru einops && pip install --no-deps spikingjelly
+--libraries needs: pip install loguru einops && pip install --no-deps spikingjelly
 """
 
 import argparse
@@ -71,7 +71,7 @@ def require_same_model(trainers: dict[str, Trainer], source: Source, nodes: Arra
 
 
 def measure(data: str, repeats: int, with_lava: bool, with_libraries: bool) -> dict[str, Any]:
-    options = {"widths": (128, 10), "train_ratio": 0.4, "features": "diffusion", "feature_size": 80}
+    options = {"preset": "paper", "train_ratio": 0.4, "features": "diffusion", "strict_threshold": False}
     settings = Settings.parse(options)
     dataset = read_dataset(data, settings)
     prepared = prepare(dataset, settings)

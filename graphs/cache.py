@@ -1,4 +1,4 @@
-"""Computing diffusion features once: small ones are kept for the user, and large ones for a training."""
+"""Computing features once: small ones are kept for the user, and large ones for a training."""
 
 import fcntl
 from contextlib import suppress
@@ -9,26 +9,31 @@ from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.base.mapping import is_large
 from spikeloom.base.progress import log
-from spikeloom.graphs.diffusion import RECIPE, diffusion_features
+from spikeloom.graphs.deepwalk import deepwalk_features
+from spikeloom.graphs.diffusion import diffusion_features
 from spikeloom.graphs.features import cache_folder
 from spikeloom.graphs.store import TemporalGraph
 
 CACHE_BYTES = 2_000_000_000
+METHODS = {"diffusion": diffusion_features, "deepwalk": deepwalk_features}
+_RECIPES = {"diffusion": 2, "deepwalk": 1}  # a change of a method's results needs a new number
 
 
-def cached_diffusion_features(
-    graph: TemporalGraph, dimensions: int, spill: Path | None = None
+def cached_features(
+    method: str, graph: TemporalGraph, dimensions: int, spill: Path | None = None
 ) -> tuple[Array, storage.StoredFile | None]:
     """The features and, if they are large, the file in the folder `spill` from which they are mapped."""
-    recipe = {"recipe": RECIPE, "shape": [graph.snapshots, dimensions], "window": graph.window}
+    recipe = {"recipe": _RECIPES[method], "shape": [graph.snapshots, dimensions], "window": graph.window}
     events = {"keys": graph.keys, "source": graph.source, "target": graph.target, "step": graph.step}
-    name = f"diffusion-{storage.checksum(recipe, events)[:32]}.safetensors"
+    name = f"{method}-{storage.checksum(recipe, events)[:32]}.safetensors"
     if is_large((graph.snapshots, len(graph.ids), dimensions)):
-        return _spilled(graph, dimensions, spill / name) if spill else (diffusion_features(graph, dimensions), None)
+        return (
+            _spilled(method, graph, dimensions, spill / name) if spill else (METHODS[method](graph, dimensions), None)
+        )
     folder = cache_folder()
     with suppress(InputError):  # a missing or damaged entry is computed again
         return storage.load(folder / name, "features").arrays["values"], None
-    features = diffusion_features(graph, dimensions)
+    features = METHODS[method](graph, dimensions)
     try:
         storage.save(folder / name, "features", recipe, {"values": features})
         _drop_oldest(folder)
@@ -37,7 +42,7 @@ def cached_diffusion_features(
     return features, None
 
 
-def _spilled(graph: TemporalGraph, dimensions: int, path: Path) -> tuple[Array, storage.StoredFile]:
+def _spilled(method: str, graph: TemporalGraph, dimensions: int, path: Path) -> tuple[Array, storage.StoredFile]:
     """Of the workers that share the folder, one computes and the others wait."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with (path.parent / "lock").open("a") as lock:
@@ -48,14 +53,15 @@ def _spilled(graph: TemporalGraph, dimensions: int, path: Path) -> tuple[Array, 
             for remnant in path.parent.glob("*.partial"):
                 remnant.unlink()
             with storage.filling(path, "features", (graph.snapshots, len(graph.ids), dimensions)) as features:
-                diffusion_features(graph, dimensions, features)
+                METHODS[method](graph, dimensions, features)
             stored = storage.load(path, "features")
     return stored.arrays["values"], storage.StoredFile(path, stored.checksum)
 
 
 def _drop_oldest(folder: Path) -> None:
     kept = 0
-    for entry in sorted(folder.glob("diffusion-*.safetensors"), key=lambda path: -path.stat().st_mtime):
+    entries = (entry for method in METHODS for entry in folder.glob(f"{method}-*.safetensors"))
+    for entry in sorted(entries, key=lambda path: -path.stat().st_mtime):
         kept += entry.stat().st_size
         if kept > CACHE_BYTES:
             entry.unlink(missing_ok=True)

@@ -54,6 +54,10 @@ class NodeFeatures:
         require_memory(4 * self.shape[1] * self.shape[2], purpose, "use fewer dimensions, or --model gsat")
         return replace(self, values=self.values.toarray()[None])
 
+    def last(self, snapshots: int) -> "NodeFeatures":
+        """Of dense features."""
+        return replace(self, values=self.values[-snapshots:])
+
     def matrix(self) -> scipy.sparse.csr_matrix:
         """The last snapshot's."""
         is_sparse = scipy.sparse.issparse(self.values)

@@ -13,7 +13,6 @@ from spikeloom.graphs.features import FEATURE_UNIT, ROWS_AT_ONCE, allocate_featu
 from spikeloom.graphs.randomness import mix
 from spikeloom.graphs.store import TemporalGraph
 
-RECIPE = 2  # a change of the results needs another, or cached features would stand in for them
 ROUNDS = 16
 _ROUNDS_PER_WHITENING = 4
 # Directions with less variance than this are rounding noise, which whitening must not magnify.
@@ -72,9 +71,15 @@ def anchor_features(graph: TemporalGraph, features: Array) -> None:
             features[step, new] = _quantize_rows(averages)
 
 
-def _diffuse(keys: Array, start: Array, neighbours: Array, dimensions: int) -> Array:
-    vectors, spare = (np.empty((len(keys), dimensions), np.float32) for _ in range(2))
+def start_vectors(keys: Array, dimensions: int) -> Array:
+    """Random signs that depend only on each node's id."""
+    vectors = np.empty((len(keys), dimensions), np.float32)
     in_ranges(lambda a, b: _fill_start_vectors(keys[a:b], vectors[a:b]), len(keys), ROWS_AT_ONCE)
+    return vectors
+
+
+def _diffuse(keys: Array, start: Array, neighbours: Array, dimensions: int) -> Array:
+    vectors, spare = start_vectors(keys, dimensions), np.empty((len(keys), dimensions), np.float32)
     for finished in range(1, ROUNDS + 1):
         vectors, spare = _average(start, neighbours, vectors, spare), vectors
         if finished % _ROUNDS_PER_WHITENING == 0 and finished < ROUNDS:  # so the widest patterns end up strongest

@@ -65,7 +65,7 @@ def extend(
         rows[nodes[is_blank]] = len(graph.ids) + np.flatnonzero(is_blank)
         extended = scipy.sparse.vstack([features, given], "csr")[rows]
     else:
-        own = _in_trained_order(dataset.features, scaling, len(features)).dense()
+        own = _in_trained_order(dataset.features, scaling, len(features), timeline.joined).dense().last(len(features))
         is_blank = own.known & ~np.append(is_live.any(0), np.zeros(is_new.sum(), bool))[nodes]
         extended = with_blank_rows(features, len(ids)) if is_new.any() or is_blank.any() else features
         for step in range(len(features) * is_blank.any()):
@@ -95,7 +95,7 @@ def _steps(timeline: Timeline, dataset: Dataset) -> tuple[Array, int]:
     return timeline.assign(dataset.time), timeline.count_later(dataset.time)
 
 
-def _in_trained_order(features: NodeFeatures, scaling: FeatureScaling, snapshots: int) -> NodeFeatures:
+def _in_trained_order(features: NodeFeatures, scaling: FeatureScaling, snapshots: int, joined: int = 0) -> NodeFeatures:
     if scaling.names and features.names and scaling.names != features.names:
         places = {name.casefold(): place for place, name in enumerate(features.names)}
         if missing := [name for name in scaling.names if name.casefold() not in places]:
@@ -103,7 +103,7 @@ def _in_trained_order(features: NodeFeatures, scaling: FeatureScaling, snapshots
         order = [places[name.casefold()] for name in scaling.names]
         features = replace(features, values=features.values[:, :, order])  # only dense tables have names
     steps, _, dimensions = features.shape
-    if dimensions != len(scaling.offset) or steps not in (1, snapshots):
+    if dimensions != len(scaling.offset) or steps not in (1, snapshots, snapshots + joined):
         raise InputError(
             f"{features.origin}: has {dimensions} dimensions for {steps} steps, but the run was trained on "
             f"{len(scaling.offset)} for {snapshots}"

@@ -109,6 +109,8 @@ def _plainest(name: str) -> str:
 def _snapshot_warnings(timeline: Timeline, events: Array) -> Iterator[str]:
     if timeline.kind == "none":
         return
+    if timeline.joined:  # the first was meant to be large
+        return
     if len(timeline) == 1:
         yield "all events are in one snapshot, so the graph is treated as static"
     elif events.max() >= _NEARLY_ALL * events.sum():

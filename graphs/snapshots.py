@@ -1,6 +1,6 @@
 """Where one snapshot ends and the next begins."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,7 @@ class Timeline:
         last: The latest time that the plan saw.
         rule: How the starts were chosen, in words.
         ticks_per_second: Set where numbers are Unix times, so that snapshots are named by date.
+        joined: How many early snapshots were joined into the first.
     """
 
     kind: TimeKind
@@ -40,6 +41,7 @@ class Timeline:
     last: float
     rule: str
     ticks_per_second: int | None = None
+    joined: int = 0
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -85,7 +87,14 @@ def plan_timeline(dataset: Dataset, settings: DataSettings) -> Timeline:
             f"{dataset.features.origin}: features for {steps} steps, but the snapshots number "
             f"{len(timeline)} ({timeline.rule}); {advice}, or give fixed features"
         )
-    return timeline
+    joined = len(timeline) - (settings.recent_snapshots or len(timeline))
+    if joined <= 0:
+        return timeline
+    starts, rule = (
+        timeline.starts[:1] + timeline.starts[joined + 1 :],
+        f"{timeline.rule}, the first {joined + 1} as one",
+    )
+    return replace(timeline, starts=starts, rule=rule, joined=joined)
 
 
 def _plan(dataset: Dataset, settings: DataSettings, feature_steps: int) -> Timeline:

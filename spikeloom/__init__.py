@@ -16,6 +16,7 @@ __all__ = [
     "InputError",
     "SpikeloomError",
     "UnavailableError",
+    "compare",
     "convert",
     "convert_stack",
     "demo",
@@ -33,6 +34,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from spikeloom.steps.comparison import compare
     from spikeloom.steps.converting import convert, lava_graph
     from spikeloom.steps.deployment import deploy
     from spikeloom.steps.diagnosis import doctor
@@ -47,6 +49,7 @@ if TYPE_CHECKING:
     from spikeloom.steps.verifying import verify
 
 _STEPS = {
+    "compare": "comparison",
     "convert": "converting",
     "convert_stack": "stacks",
     "demo": "pipeline",

@@ -1,5 +1,6 @@
 """Training GSAT on the whole graph at once. What is validated and kept is a running average of the weights."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from spikeloom.sim.executor import classify
 from spikeloom.sim.host import Source
 from spikeloom.training.gsat import GraphInputs, Gsat
 from spikeloom.training.loop import Task, TrainingLoop
+from spikeloom.training.resume import History
 
 AVERAGE_KEPT = 0.95
 
@@ -39,6 +41,10 @@ class GsatTrainer(TrainingLoop):
         ]
         state = torch.nn.ModuleDict({"trained": self._trained, "average": self._average})
         super().__init__(settings, task, state, torch.optim.Adam(groups, settings.learning_rate, fused=True))
+
+    def fit(self, state_file: Path | None = None) -> tuple[AttentionCheckpoint, History]:
+        history = self.train(state_file)
+        return self.checkpoint(), history
 
     def train_epoch(self, epoch: int) -> float:
         nodes = self.task.split.train

@@ -3,6 +3,7 @@
 import math
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,12 +15,13 @@ from spikeloom.base.errors import CheckFailedError
 from spikeloom.base.progress import progress
 from spikeloom.base.settings import Settings
 from spikeloom.base.workers import ALONE, Workers
-from spikeloom.conversion.files import AnyCheckpoint
 from spikeloom.graphs.splits import Split
 from spikeloom.sim.host import Source
 from spikeloom.training.resume import History, load_state, read_state, restore, save_state, snapshot
 
+PRUNING_SHARE = 0.5  # of the epochs; a network from before their end is not yet as sparse as was asked
 _SECONDS_BETWEEN_SAVES = 1
+_BATCH_SIZE, _LEAST_BATCHES = 256, 8  # or a small graph would get too few steps
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class TrainingLoop(ABC):
     """`state` holds all that changes in training, apart from the optimiser."""
 
     validates_every = 1
+    done = 0.0  # the share of training that the batch at hand completes
 
     def __init__(
         self, settings: Settings, task: Task, state: torch.nn.Module, optimiser: torch.optim.Optimizer
@@ -48,16 +51,13 @@ class TrainingLoop(ABC):
         """One pass; returns the mean loss. All its randomness follows from the seed and `epoch`."""
 
     @abstractmethod
-    def checkpoint(self) -> AnyCheckpoint: ...
-
-    @abstractmethod
     def float_predictions(self, source: Source, nodes: Array) -> Array:
         """Classes from the model with quantization off, with the integer network's random draws."""
 
     @abstractmethod
     def integer_predictions(self, nodes: Array) -> Array: ...
 
-    def fit(self, state_file: Path | None = None) -> tuple[AnyCheckpoint, History]:
+    def train(self, state_file: Path | None = None) -> History:
         """Train on from `state_file`, if it exists, and leave the model at its best epoch. Only the lead has one."""
         settings, saved = self.settings, -math.inf
         stored = self.task.workers.from_lead(lambda: read_state(state_file))
@@ -69,7 +69,12 @@ class TrainingLoop(ABC):
                 if epoch in (1, settings.epochs) or epoch % self.validates_every == 0:
                     score = figures["validation_micro_f1"] = self._validate()
                     # A tie goes to the later epoch: an easy validation set is solved long before training is done.
-                    if not history.epochs or score >= history.epochs[history.best_epoch - 1]["validation_micro_f1"]:
+                    is_unfinished = settings.prune and history.best_epoch < PRUNING_SHARE * settings.epochs
+                    if (
+                        not history.epochs
+                        or is_unfinished
+                        or score >= history.epochs[history.best_epoch - 1]["validation_micro_f1"]
+                    ):
                         history.best_epoch, history.best = epoch, snapshot(self._state)
                 history.epochs.append(figures | {"seconds": time.perf_counter() - started})
                 if state_file and time.monotonic() - saved > _SECONDS_BETWEEN_SAVES:
@@ -78,7 +83,23 @@ class TrainingLoop(ABC):
                 best = history.epochs[history.best_epoch - 1]["validation_micro_f1"]
                 bar.advance(note=f"loss {figures['loss']:.3f}, best validation {best:.3f}")
         restore(self._state, history.best)
-        return self.checkpoint(), history
+        return history
+
+    @property
+    def batch_size(self) -> int:
+        return self.settings.batch_size or min(_BATCH_SIZE, math.ceil(len(self.task.split.train) / _LEAST_BATCHES))
+
+    def batches(self, epoch: int) -> Iterator[Array]:
+        """The epoch's batches, each with the optimiser at its rate."""
+        settings = self.settings
+        order = np.random.default_rng(settings.seed + (epoch << 32)).permutation(self.task.split.train)
+        count = math.ceil(len(order) / self.batch_size)
+        for number, batch in enumerate(np.array_split(order, count)):
+            self.done = (epoch - 1 + number / count) / settings.epochs
+            if settings.schedule == "cosine":
+                self.optimiser.param_groups[0]["lr"] = settings.learning_rate * (1 + math.cos(math.pi * self.done)) / 2
+            self.done += 1 / (count * settings.epochs)
+            yield batch
 
     def require_finite(self, epoch: int) -> None:
         if not all(parameter.detach().sum().isfinite() for parameter in self._state.parameters()):

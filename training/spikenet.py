@@ -12,9 +12,16 @@ from spikeloom.conversion.network import TreeGather
 from spikeloom.graphs.features import FEATURE_UNIT
 from spikeloom.training.neuron import Neurons
 
+_LEAST_GAIN = 0.01
+
 
 def as_array(tensor: Tensor) -> Array:
     return tensor.detach().to("cpu", torch.float32).numpy().copy()
+
+
+def recency_gains(recency: float, steps: int) -> Tensor:
+    """`[steps, 1, 1]`. Late steps know the most, so the readout starts by trusting them, and learns them fastest."""
+    return (recency ** torch.arange(steps - 1, -1, -1.0)).clamp(min=_LEAST_GAIN)[:, None, None]
 
 
 class Layer(nn.Module):
@@ -39,6 +46,16 @@ class Layer(nn.Module):
         if self.concatenates and self.neighbours:
             return torch.cat([self.own.bias, self.neighbours.bias])
         return self.own.bias
+
+    @torch.no_grad()
+    def prune(self, share: float) -> None:
+        """Zero the smallest weights. One that a later step pushes far enough comes back, in place of another."""
+        matrices = [linear.weight for linear in (self.own, self.neighbours) if linear]
+        sizes = torch.cat(matrices).abs().flatten()
+        if count := int(share * len(sizes)):
+            bound = sizes.kthvalue(count).values
+            for matrix in matrices:
+                matrix.masked_fill_(matrix.abs() <= bound, 0)
 
 
 class SpikeNet(nn.Module):
@@ -65,6 +82,7 @@ class SpikeNet(nn.Module):
     def readout_weights(self) -> Tensor:
         """`[steps or 1, channels, classes]`."""
         weights = self.readout.weight.T.unflatten(0, (self.planes, -1))
+        weights = weights * recency_gains(self.settings.recency, self.planes).to(weights.device)
         pooled: Tensor = weights / self.tree.steps if self.settings.pooling == "mean" else weights
         return pooled
 

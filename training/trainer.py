@@ -1,13 +1,11 @@
 """Training SpikeNet in batches, aware of quantization."""
 
-import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
@@ -25,13 +23,14 @@ from spikeloom.conversion.quantizer import quantize
 from spikeloom.graphs.sampler import hop_starts
 from spikeloom.sim.executor import classify
 from spikeloom.sim.host import Source
-from spikeloom.training.fused import FusedPath, bytes_per_thread
-from spikeloom.training.loop import Task, TrainingLoop
+from spikeloom.training.fused import FusedPath
+from spikeloom.training.loop import PRUNING_SHARE, Task, TrainingLoop
 from spikeloom.training.operands import Operands, operands_of
 from spikeloom.training.plain import NODES_AT_ONCE, PlainPath
 from spikeloom.training.portable import PortablePath
 from spikeloom.training.resume import History
 from spikeloom.training.spikenet import SpikeNet
+from spikeloom.training.workspace import bytes_per_thread
 
 _CALIBRATION_NODES = 1_024
 _SMALLER = "use smaller fanouts, widths or batches, or fewer snapshots"
@@ -95,7 +94,7 @@ class Trainer(TrainingLoop):
     def fit(self, state_file: Path | None = None) -> tuple[Checkpoint, History]:
         if not self.settings.float_only:
             self._calibrate()
-        history = super().fit(state_file)[1]
+        history = self.train(state_file)
         if self.settings.float_only and self.settings.aggregator != "max-after":
             self._calibrate()
         return self.checkpoint(), history
@@ -105,15 +104,15 @@ class Trainer(TrainingLoop):
 
     @_within_device_memory()
     def train_epoch(self, epoch: int) -> float:
-        seed = self.settings.seed + (epoch << 32)
-        order = np.random.default_rng(seed).permutation(self.task.split.train)
-        tree, total = replace(self.model.tree, seed=seed), 0.0
+        tree, total = replace(self.model.tree, seed=self.settings.seed + (epoch << 32)), 0.0
         with torch.random.fork_rng([]), _one_torch_thread(self._autograd_path is None):
-            for batch in np.array_split(order, math.ceil(len(order) / self.settings.batch_size)):
+            for batch in self.batches(epoch):
                 total += self.set_gradients(tree, batch)
                 self.optimiser.step()
                 self.require_finite(epoch)
-        return sum(self.task.workers.gather(total)) / len(order)
+                for layer in self.model.layers if self.settings.prune else ():
+                    layer.prune(self.settings.prune * (1 - max(1 - self.done / PRUNING_SHARE, 0) ** 3))
+        return sum(self.task.workers.gather(total)) / len(self.task.split.train)
 
     def set_gradients(self, tree: TreeGather, batch: Array) -> float:
         """Those of the batch's mean loss, in every worker. Returns the summed loss of this worker's share."""

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
-from spikeloom.base.settings import DataSettings
+from spikeloom.base.settings import COMPUTED_FEATURES, DataSettings
 from spikeloom.graphs.dataset import UNLABELLED, Dataset, NodeFeatures
 from spikeloom.graphs.readers import columns
 from spikeloom.graphs.readers.edges import read_events
@@ -132,7 +132,7 @@ def _read_labels(argument: Any, source: Source, settings: DataSettings, findings
 def _read_features(
     argument: Any, source: Source, ids: Array, settings: DataSettings, findings: Findings
 ) -> NodeFeatures | None:
-    if settings.features == "diffusion" or (isinstance(argument, str) and argument == "diffusion"):
+    if argument is None and settings.features in COMPUTED_FEATURES:
         return None
     value, origin = _first_given(argument, settings.features, source.features, "features", source.events.origin)
     if value is None:

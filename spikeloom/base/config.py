@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from spikeloom.base.errors import InputError
-from spikeloom.base.settings import Settings
+from spikeloom.base.settings import COMPUTED_FEATURES, Settings
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -46,7 +46,7 @@ def _read_config(path: Path) -> dict[str, Any]:
             raise InputError(f"{path}: has a section [{key}]; write every option at the top level")
         if name in options:
             raise InputError(f"{path}: sets {name} twice")
-        is_file = name in ("labels", "features") and isinstance(value, str) and value.lower() != "diffusion"
+        is_file = name in ("labels", "features") and isinstance(value, str) and value.lower() not in COMPUTED_FEATURES
         options[name] = str(path.parent / os.path.expanduser(value)) if is_file else value  # noqa: PTH111
     Settings.check_each(options, str(path))
     return options

@@ -18,21 +18,22 @@ from pydantic import (
 from typing_extensions import Self
 
 from spikeloom.base.errors import InputError
+from spikeloom.base.presets import GSAT_DEFAULTS, PRESETS
 
 MAX_SNAPSHOTS = 1_024
 MAX_TREE_SLOTS = 4_096
 MAX_WIDTH = 4_096
 MAX_FANOUT = 256  # so that a sum of int8 features fits 16 bits
 MAX_ATTENTION_STEPS = 127  # so that two spike counts fit one 8-bit weight
+COMPUTED_FEATURES = "diffusion", "deepwalk"
 RATIOS = {"train_ratio", "validation_ratio"}
 
-GSAT_DEFAULTS: dict[str, Any] = {"snapshots": 1, "widths": (8,), "alpha": 4.0, "epochs": 300, "patience": 100}
-GSAT_DEFAULTS |= {"learning_rate": 0.01, "weight_decay": 2e-3, "dropout": 0.85}
 UNUSED_OPTIONS = {
     "spikenet": {"heads", "mu", "attention_steps", "remove_edges", "edge_dropout"},
     "gsat": {"snapshots", "snapshot_by", "window", "fanouts", "sampler", "history_share", "aggregator", "combine"}
     | {"pooling", "static_steps", "neuron", "tau", "v_reset", "threshold", "threshold_decay", "threshold_gain"}
-    | {"strict_threshold", "batch_size", "device", "precision"},
+    | {"strict_threshold", "batch_size", "device", "precision"}
+    | {"preset", "recent_snapshots", "recency", "prune", "schedule"},
 }
 
 
@@ -41,7 +42,7 @@ def _lower(value: Any) -> Any:
 
 
 def _keyword(value: Any) -> Any:
-    return "diffusion" if _lower(value) == "diffusion" else value
+    return _lower(value) if isinstance(value, str) and _lower(value) in COMPUTED_FEATURES else value
 
 
 def _sequence(value: Any) -> Any:
@@ -114,7 +115,7 @@ class DataSettings(_Section):
 
     labels: str | None = Field(None, description="Table of node and label; found by name in a DATA folder.")
     features: Annotated[str, BeforeValidator(_keyword)] | None = Field(
-        None, description="A table keyed by node, a .npy file, or 'diffusion'. Default: DATA's own, if any."
+        None, description="A table keyed by node, a .npy file, 'diffusion' or 'deepwalk'. Default: DATA's own, if any."
     )
     columns: Annotated[tuple[str, ...], BeforeValidator(_names)] | None = Field(
         None, description="SOURCE,TARGET,TIME of the edge table: names, or positions from 1."
@@ -131,8 +132,20 @@ class DataSettings(_Section):
     snapshot_by: Annotated[Literal["events", "time"], _AnyCase] = Field(
         "events", description="What a count of snapshots divides equally: events or time."
     )
+    recent_snapshots: int | None = Field(
+        None, ge=1, description="Keep only so many last snapshots; the first of them takes in all earlier events."
+    )
     window: int | None = Field(None, ge=1, description="Snapshots that an edge lasts. Default: edges never disappear.")
     directed: bool = Field(False, description="A node's neighbours are only the targets of its own edges.")
+
+    @model_validator(mode="after")
+    def _check_window(self) -> Self:
+        if self.window and self.recent_snapshots:
+            raise ValueError(
+                "recent_snapshots, which the presets accurate and sparse set, joins early snapshots, "
+                "so it takes no window"
+            )
+        return self
 
 
 class NeuronSettings(_Section):
@@ -167,6 +180,10 @@ class ModelSettings(NeuronSettings):
     model: Annotated[Literal["spikenet", "gsat"], _AnyCase] = Field(
         "spikenet", description="spikenet, or gsat for a static graph. gsat has defaults of its own."
     )
+    preset: Annotated[Literal["paper", "accurate", "sparse"], _AnyCase] | None = Field(
+        None, description="Other defaults for spikenet: paper, accurate or sparse."
+    )
+    alpha: float = Field(3.0, gt=0, description="Shape parameter of the surrogate.")
     widths: _Sizes = Field(
         (128, 64), min_length=1, description="Channels of each layer; for gsat, of each head of each hidden layer."
     )
@@ -182,6 +199,9 @@ class ModelSettings(NeuronSettings):
         "add", description="A node and its neighbours: add, concat, or shared (one matrix for both)."
     )
     pooling: Annotated[Pooling, _AnyCase] = Field("linear", description="Over steps: linear, sum or mean.")
+    recency: float = Field(
+        0.7, gt=0, le=1, description="Linear pooling learns each step's weights at this share of the next step's scale."
+    )
     static_steps: int = Field(8, ge=1, le=MAX_SNAPSHOTS, description="Times that a graph of one snapshot is resampled.")
     heads: int = Field(8, ge=1, le=64, description="gsat: attention heads of each hidden layer.")
     mu: float = Field(0.25, ge=0.001, le=1_000, description="gsat: the attention neurons' threshold.")
@@ -214,13 +234,21 @@ class TrainingSettings(_Section):
     )
     validation_ratio: float = Field(0.05, gt=0, lt=1, description="Share of labelled nodes for validation.")
     inductive: bool = Field(False, description="Hide the test nodes and their edges during training.")
-    feature_size: int = Field(80, ge=2, le=1_024, description="Dimensions of diffusion features.")
-    epochs: int = Field(60, ge=1, description="Most passes over the training nodes.")
+    feature_size: int = Field(128, ge=2, le=1_024, description="Dimensions of computed features.")
+    epochs: int = Field(20, ge=1, description="Most passes over the training nodes.")
     patience: int = Field(20, ge=1, description="Stop after this many epochs with no better validation.")
-    batch_size: int = Field(1_024, ge=1, description="Most nodes in one optimiser step.")
+    batch_size: int | None = Field(
+        None,
+        ge=1,
+        description="Most nodes in one optimiser step. Default: 256, or an eighth of the training nodes if fewer.",
+    )
     learning_rate: float = Field(0.005, gt=0, description="The optimiser's rate.")
+    schedule: Annotated[Literal["cosine", "constant"], _AnyCase] = Field(
+        "cosine", description="The rate over the epochs: cosine (falling to zero) or constant."
+    )
+    prune: float = Field(0.0, ge=0, le=0.99, description="Share of each spiking layer's weights that training removes.")
     weight_decay: float = Field(0.01, ge=0, description="The optimiser's weight decay.")
-    dropout: float = Field(0.7, ge=0, lt=1, description="Share of spikes dropped between layers.")
+    dropout: float = Field(0.5, ge=0, lt=1, description="Share of spikes dropped between layers.")
     edge_dropout: float = Field(0.3, ge=0, lt=1, description="gsat: share of edges dropped in each epoch.")
     float_only: bool = Field(False, description="Train and validate without quantization.")
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds the split, the weights and the sampler.")
@@ -249,7 +277,9 @@ class Settings(TrainingSettings, ModelSettings, DataSettings):
     @model_validator(mode="before")
     @classmethod
     def _add_model_defaults(cls, options: dict[str, Any]) -> dict[str, Any]:
-        return GSAT_DEFAULTS | options if _lower(options.get("model")) == "gsat" else options
+        if _lower(options.get("model")) == "gsat":
+            return GSAT_DEFAULTS | options
+        return PRESETS.get(str(_lower(options.get("preset"))), {}) | options
 
     @model_validator(mode="after")
     def _refuse_unused(self) -> Self:

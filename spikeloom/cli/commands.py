@@ -64,7 +64,7 @@ def demo(
     json: Json = False,
     **options: Any,
 ) -> None:
-    """Do `run` on the built-in PubMed citation graph, for 20 epochs."""
+    """Do `run` on the built-in PubMed citation graph."""
     conclude(
         json,
         lambda: spikeloom.demo(
@@ -110,6 +110,23 @@ def train(
 ) -> None:
     """Train a network."""
     conclude(json, lambda: spikeloom.train(data, out, config=config, resume=resume, overwrite=overwrite, **options))
+
+
+@app.command()
+@with_settings("Data", "Model", "Training")
+def compare(
+    data: Data,
+    out: Annotated[
+        str | None, _text("A run on DATA, or where to train one. Its report gains the table.", "RUN")
+    ] = None,
+    models: Annotated[str | None, _text("Some of propagation,mlp,graphsage,gru. Default: all.", "NAMES")] = None,
+    config: Config = None,
+    overwrite: Overwrite = False,
+    json: Json = False,
+    **options: Any,
+) -> None:
+    """Score SpikeNet beside models without spikes."""
+    conclude(json, lambda: spikeloom.compare(data, out, models=models, config=config, overwrite=overwrite, **options))
 
 
 @app.command()

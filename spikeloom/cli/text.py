@@ -50,7 +50,21 @@ def summary_lines(summary: Mapping[str, Any]) -> Iterator[str]:
             "Predicted",
             "{nodes:,} nodes, {new_nodes:,} of them new; {range_violations:,} currents out of range".format(**counts),
         )
-    yield _line("Report", summary["report"]) if "report" in summary else _line("Run", summary["run"])
+    if comparison := summary.get("comparison"):
+        yield from _comparison_lines(comparison)
+    if "run" in summary:
+        yield _line("Report", summary["report"]) if "report" in summary else _line("Run", summary["run"])
+
+
+def _comparison_lines(comparison: Mapping[str, Any]) -> Iterator[str]:
+    layout = "{:<18}{:>9}{:>12}{:>10}{:>12}{:>24}".format
+    yield _line("Compare", layout("", "micro-F1", "parameters", "training", "operations", "int8 energy (estimated)"))
+    for row in comparison["models"].values():
+        counts = f"{row['parameters']:,}", seconds_text(row["training_seconds"]), f"{row['synaptic_ops_per_node']:,.0f}"
+        energy = energy_text(row["estimated_int8_pj_per_node"])
+        yield _line("", layout(row["title"], f"{row['micro_f1']:.4f}", *counts, energy))
+    if comparison["more_accurate"]:
+        yield _line("", f"SpikeNet loses to: {', '.join(comparison['more_accurate'])}")
 
 
 def _differences(check: Mapping[str, Any]) -> str:
@@ -76,7 +90,7 @@ def data_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     yield _line("Snapshots", data["snapshot_rule"])
     yield _line("Events", _some(dict(zip(data["snapshot_names"], data["events_by_snapshot"], strict=True))))
     yield _line("Classes", _some(data["class_sizes"]) or "none")
-    yield _line("Features", data["features"] or "none given, so they will be computed by diffusion")
+    yield _line("Features", data["features"] or "none given, so they will be computed")
     yield from (_line("Note", note) for note in data["notes"])
     yield from (_line("Warning", warning) for warning in data["warnings"])
 

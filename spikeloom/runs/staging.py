@@ -19,7 +19,7 @@ REPORT_PAGE, REPORT_DATA, CHIP_PREDICTIONS = "report.html", "report.json", "loih
 STARTED, STATE = "start.json", "state.safetensors"
 DEPLOYMENTS = "dry_run", "dry_run_fallback", "loihi"
 
-_RESULTS = "fit", "simulation", *(f"verify-{backend}" for backend in BACKENDS), *DEPLOYMENTS
+_RESULTS = "fit", "simulation", "comparison", *(f"verify-{backend}" for backend in BACKENDS), *DEPLOYMENTS
 RESULT_FILES = {name: f"results/{name}.json" for name in _RESULTS}
 TRAINED = GRAPH, FEATURES, CHECKPOINT, MANIFEST
 DERIVED = NETWORK, REPORT_PAGE, REPORT_DATA, CHIP_PREDICTIONS, *RESULT_FILES.values()

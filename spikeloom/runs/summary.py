@@ -18,7 +18,7 @@ def details(run: Run) -> dict[str, Any]:
     trained = _pick(run.manifest, "data", "classes", "timeline", "settings", "versions", "training", "float")
     unused = UNUSED_OPTIONS.get(trained["settings"].get("model"), set())
     trained["settings"] = {name: value for name, value in trained["settings"].items() if name not in unused}
-    results = {name: run.result(name) for name in ("simulation", "fit", *staging.DEPLOYMENTS)}
+    results = {name: run.result(name) for name in ("simulation", "comparison", "fit", *staging.DEPLOYMENTS)}
     checks = {backend: check for backend in BACKENDS if (check := run.result(f"verify-{backend}"))}
     return {"name": run.path.resolve().name} | trained | results | {"verify": checks}
 
@@ -46,6 +46,7 @@ def summarise(run: Run) -> Summary:
             simulation["energy"], "synaptic_ops_per_node", "work_per_node", "estimated_pj_per_node"
         )
         summary["attention"] = simulation["attention"]
+    summary["comparison"] = found["comparison"]
     summary["verify"] = found["verify"]
     summary["fit"] = _pick(found["fit"], "fits", "problem", "cores", "neurons", "synapses", "trees_per_chip", "sample")
     summary["deploy"] = {name: found[name] for name in staging.DEPLOYMENTS if found[name]}

@@ -13,7 +13,7 @@ from spikeloom.conversion.neuron import Neuron
 from spikeloom.sim.availability import EXTENSION_ADVICE, installed, lava_install_command
 from spikeloom.sim.backends import BACKENDS, open_backends
 
-_PACKAGES = {"training": "torch", "nir": "nir", "pyg": "torch_geometric"}
+_PACKAGES = {"training": "torch", "deepwalk": "gensim", "nir": "nir", "pyg": "torch_geometric"}
 
 
 def doctor(*, lava_python: str | None = None) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from spikeloom.base.config import gather_options
 from spikeloom.base.errors import InputError
 from spikeloom.base.mapping import reserve_disk
 from spikeloom.base.progress import log, progress
-from spikeloom.base.settings import DataSettings
+from spikeloom.base.settings import COMPUTED_FEATURES, DataSettings
 from spikeloom.base.workers import Workers
 from spikeloom.conversion.network import Network, Readout
 from spikeloom.conversion.ranges import Extent
@@ -82,8 +82,8 @@ def _predict(
         raise InputError(f"{out}: cannot hold both the predictions and the embeddings")
     workers.from_lead(lambda: require_writable(opened, out, b"node,class,confidence", overwrite))
     workers.from_lead(lambda: require_writable(opened, embeddings, b"'descr': '|u1'", overwrite))
-    if stored.scaling is None and features is not None and str(features) != "diffusion":
-        raise InputError(f"{opened.path}: was trained on diffusion features, so it cannot read yours")
+    if stored.scaling is None and features is not None and str(features) not in COMPUTED_FEATURES:
+        raise InputError(f"{opened.path}: was trained on computed features, so it cannot read yours")
     options = {
         "columns": columns or manifest["settings"]["columns"],
         "date_order": date_order or manifest["date_order"],

@@ -13,7 +13,7 @@ from spikeloom.base.memory import available_bytes
 from spikeloom.base.progress import log
 from spikeloom.base.settings import Settings
 from spikeloom.base.storage import StoredFile
-from spikeloom.graphs.cache import cached_diffusion_features
+from spikeloom.graphs.cache import cached_features
 from spikeloom.graphs.dataset import UNLABELLED, Dataset
 from spikeloom.graphs.diffusion import anchor_features
 from spikeloom.graphs.features import FeatureScaling, fit_scaling, with_blank_rows
@@ -42,7 +42,7 @@ class Prepared:
 
 
 def prepare(dataset: Dataset, settings: Settings, spill: Path | None = None) -> Prepared:
-    """Large diffusion features are built in the folder `spill`, from which a run can take their file."""
+    """Large computed features are built in the folder `spill`, from which a run can take their file."""
     require_graph_memory(len(dataset.ids), len(dataset.source))
     timeline = plan_timeline(dataset, settings)
     description = describe(dataset, timeline)
@@ -60,7 +60,7 @@ def prepare(dataset: Dataset, settings: Settings, spill: Path | None = None) -> 
             scaling = fit_sparse_scaling(dataset.features, visible)
             features, clipped = scale_sparse(scaling, dataset.features)
         else:
-            dense = dataset.features.dense()
+            dense = dataset.features.dense().last(len(timeline))
             scaling = fit_scaling(dense, visible)
             features, clipped = scaling.apply(dense)
         seen_features = features
@@ -70,9 +70,10 @@ def prepare(dataset: Dataset, settings: Settings, spill: Path | None = None) -> 
                 "take logarithms of heavy-tailed columns"
             )
     else:
-        seen_features, file = cached_diffusion_features(seen_graph, settings.feature_size, spill)
+        method = "deepwalk" if settings.features == "deepwalk" else "diffusion"
+        seen_features, file = cached_features(method, seen_graph, settings.feature_size, spill)
         features = seen_features
-        description["features"] = f"{settings.feature_size} dimensions, by diffusion on each snapshot"
+        description["features"] = f"{settings.feature_size} dimensions, by {method} on each snapshot"
         if settings.inductive:
             features, file = with_blank_rows(seen_features, len(dataset.ids)), None
             anchor_features(graph, features)

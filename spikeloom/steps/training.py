@@ -1,7 +1,7 @@
 """`train`."""
 
 import shutil
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -26,13 +26,12 @@ _PATHS = {"labels", "features"}
 
 @dataclass(frozen=True)
 class Request:
-    """`objects` are labels or features that are not files. `defaults` yield to a resumed run's settings."""
+    """`objects` are labels or features that are not files."""
 
     given: dict[str, Any]
     objects: dict[str, Any]
     resume: bool
     overwrite: bool
-    defaults: dict[str, Any] = field(default_factory=dict)
 
 
 def train(
@@ -61,7 +60,7 @@ def train_run(data: Any, out: Path, request: Request, converts: bool = False) ->
     with joined() as workers:
         earlier, is_unfinished = workers.from_lead(lambda: _earlier_training(out, request))
         given = request.given
-        settings = _resumed_settings(out, earlier, given) if earlier else Settings.parse(request.defaults | given)
+        settings = resumed_settings(out, earlier, given) if earlier else Settings.parse(given)
         if converts or not settings.float_only:
             require_convertible(settings.aggregator)
         if settings.model == "gsat" and workers.count > 1:
@@ -135,7 +134,7 @@ def _train(
     log.info("Trained %d epochs and kept epoch %d", len(history.epochs), history.best_epoch)
 
 
-def _resumed_settings(out: Path, earlier: dict[str, Any], given: dict[str, Any]) -> Settings:
+def resumed_settings(out: Path, earlier: dict[str, Any], given: dict[str, Any]) -> Settings:
     """Files may have moved, since the data itself is compared."""
     saved = earlier["settings"]
     kept = {name: value for name, value in saved.items() if earlier["sets_ratio"] or name not in RATIOS}

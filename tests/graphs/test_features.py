@@ -31,14 +31,14 @@ def test_new_nodes_are_anchored_and_known_ones_stay():
 def test_the_cache_is_used_and_a_damaged_entry_is_computed_again(tmp_path, monkeypatch):
     monkeypatch.setenv("SPIKELOOM_CACHE", str(tmp_path))
     graph = random_source().graph
-    features = cache.cached_diffusion_features(graph, 8)[0]
+    features = cache.cached_features("diffusion", graph, 8)[0]
     with monkeypatch.context() as patch:
-        patch.setattr(cache, "diffusion_features", lambda *_: pytest.fail("computed again"))
-        assert (cache.cached_diffusion_features(graph, 8)[0] == features).all()
+        patch.setitem(cache.METHODS, "diffusion", lambda *_: pytest.fail("computed again"))
+        assert (cache.cached_features("diffusion", graph, 8)[0] == features).all()
     (entry,) = tmp_path.iterdir()
     entry.write_bytes(entry.read_bytes()[:-1] + b"\x7f")
-    assert (cache.cached_diffusion_features(graph, 8)[0] == features).all()
-    assert (cache.cached_diffusion_features(random_source(1).graph, 8)[0] != features).any()
+    assert (cache.cached_features("diffusion", graph, 8)[0] == features).all()
+    assert (cache.cached_features("diffusion", random_source(1).graph, 8)[0] != features).any()
 
 
 def test_columns_are_standardised_on_visible_nodes_and_sparse_ones_stay_sparse():

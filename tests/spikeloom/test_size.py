@@ -49,7 +49,7 @@ def test_a_resumed_training_does_not_build_large_features_again(map_features, gr
         patch.setattr(Trainer, "train_epoch", lambda self, epoch: train_epoch(self, epoch) / (epoch != 2))
         with pytest.raises(ZeroDivisionError):
             spikeloom.train(graph_folder, tmp_path, **SMALL)
-    monkeypatch.setattr(cache, "diffusion_features", lambda *_: pytest.fail("computed again"))
+    monkeypatch.setitem(cache.METHODS, "diffusion", lambda *_: pytest.fail("computed again"))
     assert spikeloom.train(graph_folder, tmp_path, resume=True)["float"]["micro_f1"] > 0.8
 
 

@@ -11,7 +11,7 @@ from spikeloom.conversion.network import TreeGather
 from spikeloom.conversion.quantizer import quantize
 from spikeloom.sim.executor import execute
 from spikeloom.sim.host import sample
-from spikeloom.training import fused
+from spikeloom.training import workspace
 from spikeloom.training.device_sampler import DeviceSampler
 from spikeloom.training.fused import FusedPath
 from spikeloom.training.operands import operands_of
@@ -112,7 +112,7 @@ def test_nodes_that_never_arrive():
 
 
 def test_dropout_scales_spikes_and_gradients_alike(monkeypatch):
-    monkeypatch.setattr(fused, "_dropout_pool", lambda rate, size: np.full(size + 1, 2 if rate else 1, np.float32))
+    monkeypatch.setattr(workspace, "_dropout_pool", lambda rate, size: np.full(size + 1, 2 if rate else 1, np.float32))
     monkeypatch.setattr(torch.nn.functional, "dropout", lambda spikes, rate: 2 * spikes)
     assert_agrees_with_plain(build({}), FusedPath(SOURCE), True, dropout=0.5)
 
@@ -125,7 +125,7 @@ def test_a_nodes_dropout_does_not_depend_on_its_batch():
 
 
 def test_the_dropout_pool_keeps_the_mean():
-    pool = fused._dropout_pool(0.7, 16)
+    pool = workspace._dropout_pool(0.7, 16)
     assert (pool.mean(), (pool == 0).mean()) == pytest.approx((1, 0.7), abs=1e-3)
 
 

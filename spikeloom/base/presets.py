@@ -1,0 +1,33 @@
+"""Named sets of defaults. Options that the user gives override them."""
+
+from typing import Any
+
+GSAT_DEFAULTS: dict[str, Any] = {
+    "snapshots": 1,
+    "widths": (8,),
+    "alpha": 4.0,
+    "feature_size": 80,
+    "epochs": 300,
+    "patience": 100,
+    "learning_rate": 0.01,
+    "weight_decay": 2e-3,
+    "dropout": 0.85,
+}
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "paper": {
+        "features": "deepwalk",
+        "feature_size": 80,
+        "widths": (128, 10),
+        "strict_threshold": True,
+        "alpha": 1.0,
+        "recency": 1.0,
+        "epochs": 100,
+        "patience": 100,
+        "batch_size": 1_024,
+        "schedule": "constant",
+        "dropout": 0.7,
+    },
+    "accurate": {"recent_snapshots": 4, "feature_size": 256, "fanouts": (10, 3), "recency": 1.0},
+    "sparse": {"recent_snapshots": 2, "static_steps": 2, "prune": 0.75, "recency": 1.0, "epochs": 40, "dropout": 0.3},
+}

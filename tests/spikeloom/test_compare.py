@@ -1,0 +1,54 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import spikeloom
+from spikeloom.base.settings import Settings
+from spikeloom.graphs.propagation import propagate_labels
+from spikeloom.graphs.readers.dispatch import read_dataset
+from spikeloom.training.baselines import Baseline
+from tests.tables import SMALL, SMALL_FLAGS, command, graph_tables
+
+
+def test_a_run_is_compared_and_its_report_shows_the_table(run, graph_folder):
+    first = command("compare", graph_folder, "--out", run, "--models", "MLP, gru", "--json").summary
+    assert list(first["comparison"]["models"]) == ["spikenet", "mlp", "gru"]
+    rows = spikeloom.compare(graph_folder, run, models=["propagation", "graphsage"])["comparison"]["models"]
+    assert list(rows) == ["spikenet", "propagation", "mlp", "graphsage", "gru"]
+    assert min(row["micro_f1"] for row in rows.values()) > 0.8
+    assert rows["spikenet"]["micro_f1"] == first["integer"]["micro_f1"]
+    assert rows["mlp"]["parameters"] == 9 * 16 + 17 * 8 + 9 * 3
+    assert rows["gru"]["synaptic_ops_per_node"] > rows["spikenet"]["synaptic_ops_per_node"]
+    assert "GraphSAGE" in (run / "report.html").read_text()
+
+
+def test_a_loss_is_stated(graph_folder, tmp_path):
+    untrained = *SMALL_FLAGS, "--epochs=1", "--learning-rate=1e-6", "--models=propagation"
+    assert "SpikeNet loses to: Label propagation" in command("compare", graph_folder, *untrained).out
+    command("compare", graph_folder, "--out", tmp_path, *untrained)
+    assert "The spiking network loses here" in (tmp_path / "report.html").read_text()
+
+
+def test_what_cannot_be_compared_is_refused(run, graph_folder):
+    for flags in ["--models=gat"], ["--model=gsat"], ["--out", run, "--seed=1"]:
+        assert command("compare", graph_folder, *flags).status == 2
+    edges, labels = graph_tables(seed=1)
+    with pytest.raises(spikeloom.InputError, match="other data"):
+        spikeloom.compare(edges, run, labels=labels, **SMALL)
+
+
+def test_propagation_weighs_edges_by_their_events():
+    edges = pd.DataFrame({"source": list("aabe"), "target": list("cccf")})
+    dataset = read_dataset(edges, Settings(), labels={"a": "x", "b": "y", "d": "y"})
+    predicted = propagate_labels(dataset, np.array([0, 1, 3]))[0]
+    assert [dataset.classes[label] for label in predicted[[2, 4, 5]]] == ["x", "y", "y"]
+
+
+def test_a_baselines_operations_worked_out_by_hand():
+    model = Baseline("gru", Settings(widths=(4,), fanouts=(2,)), dimensions=3, classes=2, steps=2).eval()
+    features = torch.ones(2, 1, 3, 3)
+    features[0] = 0
+    model(features)
+    # One step has 6 inputs, one has 4 states before it, both have 3 products in 4 cells, and 8 states are read out.
+    assert model.work == {"graded": 6 * 12 + 4 * 12 + 2 * 12 + 8 * 2, "host": 6}

@@ -1,0 +1,60 @@
+"""The presets, and the options that they are made of."""
+
+import numpy as np
+import pytest
+
+import spikeloom
+from spikeloom import InputError
+from spikeloom.base.presets import PRESETS
+from spikeloom.base.settings import Settings
+from spikeloom.graphs import deepwalk
+from spikeloom.runs.folder import Run
+from spikeloom.steps import preparation
+from tests.tables import SMALL, graph_tables
+
+
+@pytest.fixture(autouse=True)
+def short_deepwalk(monkeypatch):
+    monkeypatch.setattr(deepwalk, "WALKS", 32)
+
+
+@pytest.mark.parametrize("preset", [None, *PRESETS])
+def test_the_test_nodes_labels_change_no_prediction(preset, tmp_path, monkeypatch):
+    edges, labels = graph_tables()
+    options = SMALL | {"preset": preset}
+    assert spikeloom.train(edges, tmp_path / "true", labels=labels, **options)["float"]["micro_f1"] > 0.8
+    data = Run(tmp_path / "true").data
+    is_test = labels["node"].isin(np.array(data.source.graph.ids)[data.split.test])
+    labels.loc[is_test, "label"] = np.random.default_rng(0).permutation(labels.loc[is_test, "label"].to_numpy())
+    monkeypatch.setattr(preparation, "stratified_split", lambda *_: data.split)  # which follows the labels
+    assert spikeloom.train(edges, tmp_path / "scrambled", labels=labels, **options)["float"]["micro_f1"] < 0.6
+    assert spikeloom.predict(tmp_path / "true", edges).equals(spikeloom.predict(tmp_path / "scrambled", edges))
+
+
+def test_options_override_a_preset():
+    settings = Settings.parse({"preset": " Paper", "epochs": 3})
+    assert (settings.epochs, settings.widths, settings.features) == (3, (128, 10), "deepwalk")
+    for options, message in ({"model": "gsat"}, "preset is not an option"), ({"window": 2}, "takes no window"):
+        with pytest.raises(InputError, match=message):
+            Settings.parse({"preset": "sparse"} | options)
+
+
+@pytest.mark.parametrize("epochs", [1, 9])
+def test_the_kept_network_is_as_sparse_as_asked(epochs, graph_folder, tmp_path):
+    spikeloom.train(graph_folder, tmp_path, **SMALL | {"prune": 0.75, "epochs": epochs, "patience": 1})
+    assert [np.mean(np.array(layer.weights) == 0) for layer in Run(tmp_path).checkpoint.layers] == [0.75, 0.75]
+
+
+def test_recent_snapshots_keep_every_edge_and_the_last_features(tmp_path):
+    edges, labels = graph_tables()
+    numbered = {column: edges[column].str[1:] for column in ("source", "target")}
+    edges, labels = edges.assign(**numbered), labels.assign(node=labels["node"].str[1:])
+    features = np.random.default_rng(0).normal(size=(5, 240, 4))
+    summary = spikeloom.train(edges, tmp_path, labels=labels, features=features, recent_snapshots=2, **SMALL)
+    assert summary["data"]["snapshots"] == 2
+    assert Run(tmp_path).manifest["data"]["events_by_snapshot"] == [
+        sum(edges["time"] < 2019),
+        sum(edges["time"] == 2019),
+    ]
+    assert np.corrcoef(Run(tmp_path).data.source.features.ravel(), features[3:].ravel())[0, 1] > 0.99
+    assert len(spikeloom.predict(tmp_path, edges, features=features)) == 240
