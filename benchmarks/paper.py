@@ -17,6 +17,7 @@ from matplotlib.figure import Figure
 from trials import propagation_scores, trial
 
 from spikeloom.base.presets import PRESETS
+from spikeloom.steps.comparison import BASELINES
 
 DECAYS, GAINS = (1.0, 0.9, 0.8, 0.7, 0.6), (0.0, 0.1, 0.2, 0.3, 0.4)
 ALPHAS = 0.5, 1.0, 2.0, 5.0, 10.0
@@ -59,10 +60,11 @@ def table(sweep: Sweep, axes: Axes) -> Rows:
         cells = [sweep.runs(preset, train_ratio=ratio) for ratio in sweep.ratios]
         axes.plot(sweep.ratios, [100 * mean(runs, "micro_f1") for runs in cells], "o-", label=preset)
         yield preset, *(f"{scores(runs)} ({100 * mean(runs, 'macro_f1'):.2f})" for runs in cells)
-    propagated = [propagation_scores(sweep.data, ratio, sweep.seeds) for ratio in sweep.ratios]
-    axes.plot(sweep.ratios, 100 * np.mean(propagated, 1), "k--", label="label propagation")
+    for name, tunes, style in ("propagation", False, "k--"), ("tuned-propagation", True, "k:"):
+        propagated = [propagation_scores(tunes, sweep.data, ratio, sweep.seeds) for ratio in sweep.ratios]
+        axes.plot(sweep.ratios, 100 * np.mean(propagated, 1), style, label=name)
+        yield f"{BASELINES[name]} (labels as input)", *map(spread, propagated)
     axes.set(xlabel="Training ratio", ylabel="Micro-F1 (%)")
-    yield "Label propagation", *map(spread, propagated)
 
 
 def thresholds(sweep: Sweep, axes: Axes) -> Rows:

@@ -9,10 +9,12 @@ import numpy as np
 
 import spikeloom
 from spikeloom.base.settings import Settings
-from spikeloom.graphs.propagation import propagate_labels
+from spikeloom.graphs.propagation import Propagation
 from spikeloom.graphs.readers.dispatch import read_dataset
+from spikeloom.graphs.snapshots import whole_timeline
 from spikeloom.graphs.splits import stratified_split
 from spikeloom.runs.folder import Run
+from spikeloom.steps.comparison import spikenet_row
 
 
 def trial(log: Path, data: Path, **options: Any) -> dict[str, Any]:
@@ -25,16 +27,13 @@ def trial(log: Path, data: Path, **options: Any) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         spikeloom.train(data, folder, **options)
         summary, run = spikeloom.simulate(folder), Run(folder)
-        layers, checkpoint = run.result("simulation")["firing"]["layers"], run.checkpoint
-    arrays = [array for layer in checkpoint.layers for array in (*layer.weights, layer.bias)]
+        layers, parameters = run.result("simulation")["firing"]["layers"], spikenet_row(run)["parameters"]
     result = summary["integer"] | {
         "key": key,
         "operations": summary["energy"]["synaptic_ops_per_node"],
         "graded": summary["energy"]["work_per_node"]["graded"],
         "int8_pj": summary["energy"]["estimated_pj_per_node"]["45nm_int8"],
-        "parameters": sum(
-            int(np.count_nonzero(a)) for a in (*arrays, checkpoint.readout_weights, checkpoint.readout_bias)
-        ),
+        "parameters": parameters,
         "epoch_seconds": float(np.median([epoch["seconds"] for epoch in run.manifest["training"]["epochs"]])),
         "rate_by_step": [layer["rate_by_step"] for layer in layers],
     }
@@ -43,12 +42,13 @@ def trial(log: Path, data: Path, **options: Any) -> dict[str, Any]:
     return result
 
 
-def propagation_scores(data: Path, ratio: float, seeds: range) -> list[float]:
+def propagation_scores(tunes: bool, data: Path, ratio: float, seeds: range) -> list[float]:
     """On the splits of the trials with these seeds, as `spikeloom compare` runs it."""
     settings, scores = Settings(), []
     dataset = read_dataset(data, settings)
+    propagation = Propagation(dataset, whole_timeline(dataset, settings).assign(dataset.time))
     for seed in seeds:
-        train, validation, test = stratified_split(dataset.labels, ratio, settings.validation_ratio, seed)
-        predicted = propagate_labels(dataset, np.concatenate([train, validation]))[0]
-        scores.append(float(np.mean(predicted[test] == dataset.labels[test])))
+        split = stratified_split(dataset.labels, ratio, settings.validation_ratio, seed)
+        is_right = propagation.predict(split, tunes).classes == dataset.labels
+        scores.append(float(is_right[split.test].mean()))
     return scores

@@ -45,12 +45,17 @@ def encode(root: object) -> tuple[dict[str, Any], dict[str, Array]]:
         if isinstance(value, tuple):
             return [visit(item, f"{path}.{place}") for place, item in enumerate(value)]
         if type(value) in _NAMES:
-            names = (field.name for field in dataclasses.fields(value))
+            names = (field.name for field in dataclasses.fields(value) if not _is_left_out(value, field))
             fields = {name: visit(getattr(value, name), f"{path}.{name}") for name in names}
             return {"type": _NAMES[type(value)], **fields}
         return value
 
     return visit(root, _NAMES[type(root)]), arrays
+
+
+def _is_left_out(value: object, field: dataclasses.Field[Any]) -> bool:
+    """An optional field is written only where it is used, so that files without it keep their fingerprints."""
+    return "optional" in field.metadata and getattr(value, field.name) == field.default
 
 
 def decode(value: Any, arrays: Mapping[str, Array]) -> Any:

@@ -4,7 +4,7 @@ Back ends run the spiking stages. The other stages run on the host, the same way
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -148,7 +148,10 @@ class SpikingStage:
 
 @dataclass(frozen=True)
 class TreeGather:
-    """Samples each node's tree. For each hop, gives its slots' features and their children's sum or max."""
+    """Samples each node's tree. For each hop, gives its slots' features and their children's sum or max.
+
+    With an `input_threshold`, it gives the features' on and off spikes instead, and leaves their sum to the synapses.
+    """
 
     steps: int
     fanouts: tuple[int, ...]
@@ -156,10 +159,16 @@ class TreeGather:
     walk: bool
     seed: int
     takes_max: bool
+    input_threshold: int = field(default=0, metadata={"optional": True})
 
-    @staticmethod
-    def signal_names(hop: int) -> tuple[str, str]:
-        return f"features.hop{hop}", f"neighbours.hop{hop}"
+    @property
+    def pools(self) -> bool:
+        """Whether the host makes one signal of a slot's children."""
+        return self.takes_max or not self.input_threshold
+
+    def signal_names(self, hop: int) -> tuple[str, str]:
+        """Those of a hop's slots and of their children."""
+        return f"features.hop{hop}", f"neighbours.hop{hop}" if self.pools else f"features.hop{hop + 1}"
 
 
 @dataclass(frozen=True, eq=False)

@@ -58,15 +58,16 @@ def quantize_neuron(neuron: FloatNeuron, unit: int) -> Neuron:
 
 def _inputs(checkpoint: Checkpoint) -> tuple[Input, ...]:
     tree, channels = checkpoint.tree, checkpoint.layers[0].weights[0].shape[1]
-    peak = FEATURE_PEAK if checkpoint.graded_input else 1
-    inputs = []
+    graded, peak = checkpoint.graded_input, FEATURE_PEAK if checkpoint.graded_input else 1
+    inputs = {}
     for hop in checkpoint.hops(0):
         own, neighbours = tree.signal_names(hop)
-        inputs.append(Input(own, checkpoint.slots(hop), channels, peak, checkpoint.graded_input))
+        inputs[own] = Input(own, checkpoint.slots(hop), channels, peak, graded)
         if tree.fanouts:
-            summed = 1 if tree.takes_max else tree.fanouts[hop]
-            inputs.append(Input(neighbours, checkpoint.slots(hop), channels, peak * summed))
-    return tuple(inputs)
+            summed = tree.fanouts[hop] if graded and not tree.takes_max else 1
+            slots = checkpoint.slots(hop if tree.pools else hop + 1)
+            inputs[neighbours] = Input(neighbours, slots, channels, peak * summed, graded)
+    return tuple(inputs.values())
 
 
 def _population(checkpoint: Checkpoint, depth: int, hop: int, sources: tuple[str, ...]) -> Population:

@@ -1,7 +1,9 @@
 """Computing features once: small ones are kept for the user, and large ones for a training."""
 
 import fcntl
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from spikeloom.base import storage
@@ -11,29 +13,38 @@ from spikeloom.base.mapping import is_large
 from spikeloom.base.progress import log
 from spikeloom.graphs.deepwalk import deepwalk_features
 from spikeloom.graphs.diffusion import diffusion_features
-from spikeloom.graphs.features import cache_folder
+from spikeloom.graphs.features import allocate_features, cache_folder
 from spikeloom.graphs.store import TemporalGraph
 
 CACHE_BYTES = 2_000_000_000
-METHODS = {"diffusion": diffusion_features, "deepwalk": deepwalk_features}
+METHODS: dict[str, Callable[..., Array]] = {"diffusion": diffusion_features, "deepwalk": deepwalk_features}
 _RECIPES = {"diffusion": 2, "deepwalk": 1}  # a change of a method's results needs a new number
 
 
 def cached_features(
-    method: str, graph: TemporalGraph, dimensions: int, spill: Path | None = None
+    method: str,
+    graph: TemporalGraph,
+    dimensions: int,
+    spill: Path | None = None,
+    fading: Sequence[float] = (0,),
+    skipped: int = 0,
 ) -> tuple[Array, storage.StoredFile | None]:
-    """The features and, if they are large, the file in the folder `spill` from which they are mapped."""
-    recipe = {"recipe": _RECIPES[method], "shape": [graph.snapshots, dimensions], "window": graph.window}
+    """The features after the `skipped` snapshots and, if they are large, their mapped file in the folder `spill`."""
+    options = {"fading": list(fading)} if any(fading) or len(fading) > 1 else {}
+    compute, shape = (
+        partial(METHODS[method], graph, dimensions, **options),
+        (graph.snapshots - skipped, len(graph.ids), dimensions),
+    )
+    recipe = {"recipe": _RECIPES[method], "shape": [graph.snapshots, dimensions], "window": graph.window} | options
+    recipe |= {"skipped": skipped} if skipped else {}
     events = {"keys": graph.keys, "source": graph.source, "target": graph.target, "step": graph.step}
     name = f"{method}-{storage.checksum(recipe, events)[:32]}.safetensors"
-    if is_large((graph.snapshots, len(graph.ids), dimensions)):
-        return (
-            _spilled(method, graph, dimensions, spill / name) if spill else (METHODS[method](graph, dimensions), None)
-        )
+    if is_large(shape):
+        return _spilled(compute, shape, spill / name) if spill else (compute(allocate_features(*shape)), None)
     folder = cache_folder()
     with suppress(InputError):  # a missing or damaged entry is computed again
         return storage.load(folder / name, "features").arrays["values"], None
-    features = METHODS[method](graph, dimensions)
+    features = compute(allocate_features(*shape))
     try:
         storage.save(folder / name, "features", recipe, {"values": features})
         _drop_oldest(folder)
@@ -42,7 +53,9 @@ def cached_features(
     return features, None
 
 
-def _spilled(method: str, graph: TemporalGraph, dimensions: int, path: Path) -> tuple[Array, storage.StoredFile]:
+def _spilled(
+    compute: Callable[[Array], Array], shape: tuple[int, int, int], path: Path
+) -> tuple[Array, storage.StoredFile]:
     """Of the workers that share the folder, one computes and the others wait."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with (path.parent / "lock").open("a") as lock:
@@ -52,8 +65,8 @@ def _spilled(method: str, graph: TemporalGraph, dimensions: int, path: Path) -> 
         except InputError:
             for remnant in path.parent.glob("*.partial"):
                 remnant.unlink()
-            with storage.filling(path, "features", (graph.snapshots, len(graph.ids), dimensions)) as features:
-                METHODS[method](graph, dimensions, features)
+            with storage.filling(path, "features", shape) as features:
+                compute(features)
             stored = storage.load(path, "features")
     return stored.arrays["values"], storage.StoredFile(path, stored.checksum)
 

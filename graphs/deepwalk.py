@@ -25,6 +25,7 @@ def deepwalk_features(graph: TemporalGraph, dimensions: int, zeros: Array | None
         "use --features diffusion",
     )
     features = allocate_features(graph.snapshots, nodes, dimensions) if zeros is None else zeros
+    skipped = graph.snapshots - len(features)
 
     def embed(step: int) -> None:
         present = np.flatnonzero(graph.first_step <= step)
@@ -34,10 +35,11 @@ def deepwalk_features(graph: TemporalGraph, dimensions: int, zeros: Array | None
             links = scipy.sparse.csr_matrix(entries, (len(present),) * 2) + scipy.sparse.identity(len(present), bool)
             links.sum_duplicates()
             vectors = _train(links, start_vectors(graph.keys[present], dimensions))
-            features[step, present] = quantize_features((vectors - vectors.mean(0)) / (vectors.std(0) + 1e-12))
+            standardised = (vectors - vectors.mean(0)) / (vectors.std(0) + 1e-12)
+            features[step - skipped, present] = quantize_features(standardised)
 
-    with progress("DeepWalk", graph.snapshots) as bar:
-        for _ in parallel_map(embed, range(graph.snapshots)):
+    with progress("DeepWalk", len(features)) as bar:
+        for _ in parallel_map(embed, range(skipped, graph.snapshots)):
             bar.advance()
     return features
 

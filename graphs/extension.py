@@ -1,5 +1,6 @@
 """Adding events and nodes that arrived after training to a stored graph and its features."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -35,6 +36,7 @@ def extend(
     scaling: FeatureScaling | None,
     timeline: Timeline,
     dataset: Dataset,
+    fading: Sequence[float],
 ) -> Extended:
     """Known nodes keep their features. Later events, and events with no time, join the last snapshot.
 
@@ -50,7 +52,7 @@ def extend(
     merged = graph.with_events(ids, *(np.concatenate(both) for both in events))
 
     if scaling is None:
-        extended = _anchored(merged, features, is_live)
+        extended = _anchored(merged, features, is_live, fading)
     elif is_new.any() and not dataset.features:
         raise InputError(
             f"{dataset.origin}: the run was trained on your own features, and {is_new.sum():,} nodes are new "
@@ -74,14 +76,14 @@ def extend(
     return Extended(merged, extended, nodes, later)
 
 
-def _anchored(graph: TemporalGraph, features: Any, is_live: Array) -> Any:
+def _anchored(graph: TemporalGraph, features: Any, is_live: Array, fading: Sequence[float]) -> Any:
     nodes, steps = is_live.shape[1], np.arange(len(is_live))[:, None]
     if nodes == len(graph.ids) and (is_live | (graph.first_step > steps)).all():
         return features
     if scipy.sparse.issparse(features):
-        return scipy.sparse.csr_matrix(_anchored(graph, features.toarray()[None], is_live)[0])
+        return scipy.sparse.csr_matrix(_anchored(graph, features.toarray()[None], is_live, fading)[0])
     extended = with_blank_rows(features, len(graph.ids))
-    anchor_features(graph, extended)
+    anchor_features(graph, extended, fading)
     return extended
 
 

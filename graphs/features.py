@@ -1,5 +1,6 @@
 """Node features as the network reads them: int8, `[1 or snapshots, nodes, dimensions]`."""
 
+import itertools
 import math
 import os
 from collections.abc import Iterator
@@ -45,6 +46,16 @@ def with_blank_rows(features: Array, nodes: int) -> Array:
 def quantize_features(values: Array) -> Array:
     quantized: Array = np.clip(np.rint(values * FEATURE_UNIT), -FEATURE_PEAK, FEATURE_PEAK).astype(np.int8)
     return quantized
+
+
+def on_off_spikes(features: Array, threshold: int) -> Array:
+    """Twice the channels: the first half fire at `threshold` and above, and the second at `-threshold` and below."""
+    snapshots, nodes, dimensions = features.shape
+    spikes = allocate_features(snapshots, nodes, 2 * dimensions)
+    for step, first in itertools.product(range(snapshots), range(0, nodes, ROWS_AT_ONCE)):
+        rows = step, slice(first, first + ROWS_AT_ONCE)
+        spikes[rows] = np.hstack([features[rows] >= threshold, features[rows] <= -threshold])
+    return spikes
 
 
 @dataclass(frozen=True, eq=False)

@@ -74,7 +74,7 @@ class Timeline:
         return cls(**{**record, "starts": tuple(record["starts"])})
 
 
-def plan_timeline(dataset: Dataset, settings: DataSettings) -> Timeline:
+def whole_timeline(dataset: Dataset, settings: DataSettings) -> Timeline:
     """Cut the dataset's times into snapshots. Equal times always share one."""
     steps = dataset.features.shape[0] if dataset.features else 1
     if dataset.time_kind == "none":
@@ -87,6 +87,12 @@ def plan_timeline(dataset: Dataset, settings: DataSettings) -> Timeline:
             f"{dataset.features.origin}: features for {steps} steps, but the snapshots number "
             f"{len(timeline)} ({timeline.rule}); {advice}, or give fixed features"
         )
+    return timeline
+
+
+def plan_timeline(dataset: Dataset, settings: DataSettings) -> Timeline:
+    """The snapshots that the network steps through: `recent_snapshots` joins the early ones."""
+    timeline = whole_timeline(dataset, settings)
     joined = len(timeline) - (settings.recent_snapshots or len(timeline))
     if joined <= 0:
         return timeline

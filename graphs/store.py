@@ -97,11 +97,18 @@ class TemporalGraph:
 
     def adjacency(self, step: int, nodes: Array) -> tuple[Array, Array]:
         """Each node's neighbours at `step`, once for each event in either direction: where they start, and the list."""
-        start, neighbour, event_step = self._by_neighbour
-        starts, neighbours = np.zeros(len(nodes) + 1, np.int64), np.empty(np.diff(start)[nodes].sum(), np.int32)
+        return self._present(self._by_neighbour[1], step, nodes)
+
+    def ages(self, step: int, nodes: Array) -> Array:
+        """For each entry of `adjacency`'s list, the snapshots since its event."""
+        return step - self._present(self._by_neighbour[2].astype(np.int32), step, nodes)[1]
+
+    def _present(self, values: Array, step: int, nodes: Array) -> tuple[Array, Array]:
+        start, _, event_step = self._by_neighbour
+        starts, listed = np.zeros(len(nodes) + 1, np.int64), np.empty(np.diff(start)[nodes].sum(), np.int32)
         earliest = step + 1 - (self.window or self.snapshots)
-        _list_present(start, neighbour, event_step, earliest, step, nodes, starts, neighbours)
-        return starts, neighbours[: starts[-1]]
+        _list_present(start, values, event_step, earliest, step, nodes, starts, listed)
+        return starts, listed[: starts[-1]]
 
     @cached_property
     def _by_neighbour(self) -> tuple[Array, Array, Array]:
@@ -167,12 +174,12 @@ def _link_repeats(
 
 @kernel
 def _list_present(
-    start: Array, neighbour: Array, step: Array, first: int, last: int, nodes: Array, starts: Array, listed: Array
+    start: Array, values: Array, step: Array, first: int, last: int, nodes: Array, starts: Array, listed: Array
 ) -> None:
     count = 0
     for place, node in enumerate(nodes):
         for event in range(start[node], start[node + 1]):
             if first <= step[event] <= last:
-                listed[count] = neighbour[event]
+                listed[count] = values[event]
                 count += 1
         starts[place + 1] = count

@@ -13,7 +13,8 @@ import numpy as np
 from spikeloom.base.arrays import Array
 from spikeloom.conversion.graph_stages import Aggregate, Encode, Project
 from spikeloom.conversion.lowering import helper_work
-from spikeloom.conversion.network import Network, Population, Readout, SpikingStage
+from spikeloom.conversion.network import Network, Population, Readout, SpikingStage, TreeGather
+from spikeloom.graphs.sampler import hop_starts
 from spikeloom.reporting.attention import attentions, gat_operations, host_work, sparsity
 from spikeloom.sim.executor import TREES, Batch
 from spikeloom.sim.host import Source
@@ -27,7 +28,9 @@ _Work = tuple[str, str, dict[str, float]]
 class Activity:
     def __init__(self, network: Network, source: Source) -> None:
         self._network, self._nodes, self._pooled_values = network, 0, 0
-        self._source = source
+        first = network.stages[0]
+        self._tree = first if isinstance(first, TreeGather) else None
+        self._source = source.read_by(self._tree) if self._tree else source
         # By signal: how many samples were not zero, `[steps, slots, channels]`.
         self._counts: dict[str, Array] = defaultdict(lambda: np.zeros((), np.int64))
 
@@ -38,7 +41,7 @@ class Activity:
                 self._counts[name] = self._counts[name] + (batch.signals[name] != 0).sum(1, np.int32)
         if self._network.reads_whole_graph:
             self._whole = self._network, batch, self._source.graph.links
-        for step, trees in enumerate(batch.signals.get(TREES, ())):
+        for step, trees in enumerate(batch.signals[TREES] if self._tree and self._tree.pools else ()):
             self._pooled_values += int(self._row_sizes[min(step, len(self._row_sizes) - 1), trees[:, 1:]].sum())
 
     @cached_property
@@ -111,14 +114,18 @@ class Activity:
         for stage, population in self._network.populations():
             for kind, amount in self._population_work(stage, population).items():
                 layers[population.layer][kind] += amount
-        pooling = [("neighbour pooling", "host", {"host": self._pooled_values / self._nodes})] * bool(
-            self._pooled_values
-        )
+        before = {"input encoding": self._comparisons(), "neighbour pooling": self._pooled_values / self._nodes}
         return [
-            *pooling,
+            *((name, "host", {"host": amount}) for name, amount in before.items() if amount),
             *((f"layer {layer}", "chip", dict(work)) for layer, work in layers.items()),
             ("readout", "host", {"host": int((fired * np.count_nonzero(readout.weights, 2)).sum()) / self._nodes}),
         ]
+
+    def _comparisons(self) -> int:
+        """One for each channel of each slot and step, as if no two trees shared a node."""
+        if not (self._tree and self._tree.input_threshold):
+            return 0
+        return self._tree.steps * hop_starts(self._tree.fanouts)[-1] * int(self._source.features.shape[2])
 
     def _population_work(self, stage: SpikingStage, population: Population) -> dict[str, float]:
         totals = {"graded": 0, "binary": 0, "spikes": int(self._counts[population.name].sum())}

@@ -1,5 +1,6 @@
 """The host stages, written once for every back end."""
 
+import threading
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,12 @@ from spikeloom.base.arrays import Array, read_only
 from spikeloom.base.compiling import kernel, subroutine
 from spikeloom.base.lanes import LANES, WIDE, Lanes, convert, load_clipped, load_wide, maximum, prefetch, store_clipped
 from spikeloom.conversion.network import Readout, TreeGather
+from spikeloom.graphs.features import on_off_spikes
 from spikeloom.graphs.sampler import hop_starts, sample_trees
 from spikeloom.graphs.store import NEVER, TemporalGraph
 
 _CACHE_LINE, _TREES_AHEAD = 64, 4
+_ENCODING = threading.Lock()
 
 
 class Source:
@@ -31,6 +34,16 @@ class Source:
         self.features: Any = features if is_sparse else read_only(np.ascontiguousarray(features))
         self.is_live: Array = np.diff(features.indptr)[None] > 0 if is_sparse else np.asarray(features.any(2))
         self.arrival = np.minimum(graph.first_step, np.where(self.is_live.any(0), self.is_live.argmax(0), NEVER))
+        self._encoded: dict[int, Source] = {}
+
+    def read_by(self, stage: TreeGather) -> "Source":
+        """With the features as the stage gives them: as they are, or as spikes."""
+        if not (threshold := stage.input_threshold):
+            return self
+        with _ENCODING:
+            if threshold not in self._encoded:
+                self._encoded[threshold] = Source(self.graph, on_off_spikes(self.features, threshold))
+        return self._encoded[threshold]
 
 
 def sample(stage: TreeGather, graph: TemporalGraph, nodes: Array) -> Array:
@@ -52,16 +65,17 @@ def tree_layout(stage: TreeGather) -> dict[str, tuple[int, int, int]]:
         (own, neighbours), slots = stage.signal_names(hop), starts[hop + 1] - starts[hop]
         layout[own] = starts[hop], 1, slots
         if stage.fanouts:
-            layout[neighbours] = starts[hop + 1], stage.fanouts[hop], slots
+            group = stage.fanouts[hop] if stage.pools else 1
+            layout[neighbours] = starts[hop + 1], group, (starts[hop + 2] - starts[hop + 1]) // group
     return layout
 
 
 def gather(stage: TreeGather, source: Source, trees: Array) -> dict[str, Array]:
     """The int16 signals of a `TreeGather`."""
-    signals = {}
+    signals, features = {}, source.read_by(stage).features
     for name, (first, group, slots) in tree_layout(stage).items():
-        signals[name] = np.empty((*trees.shape[:2], slots, source.features.shape[2]), np.int16)
-        _pool_features(source.features, np.ascontiguousarray(trees), first, group, stage.takes_max, signals[name])
+        signals[name] = np.empty((*trees.shape[:2], slots, features.shape[2]), np.int16)
+        _pool_features(features, np.ascontiguousarray(trees), first, group, stage.takes_max, signals[name])
     return signals
 
 

@@ -89,7 +89,7 @@ class _Engine:
         return memory
 
     def _pooled(self, signal: Signal, population: Population, projection: Projection) -> Signal:
-        return signal if signal.kind == FEATURES else signal._replace(group=self._stage.fan_in(population, projection))
+        return signal._replace(group=signal.group * self._stage.fan_in(population, projection))
 
     def _synapses(self, population: Population, projection: Projection, is_read_in_pairs: bool) -> Synapses:
         padded = pad_weights(projection.weights)
@@ -138,7 +138,7 @@ class NativeTrees(_Engine):
         super().__init__(stage, False, [name for name, (_, group, _) in self._layout.items() if group == 2])
 
     def run(self, source: host.Source, nodes: Array) -> Record:
-        gather = self._gather
+        gather, source = self._gather, source.read_by(self._gather)
         features, trees = source.features, host.sample(gather, source.graph, nodes).swapaxes(0, 1)
         read = _UNREAD._replace(
             kind=FEATURES, features=features, rows=features.reshape(-1, features.shape[2]), trees=trees

@@ -53,10 +53,12 @@ class Comparison:
             return f"{self.mismatches:,} spikes differ; first, {self.first}"
         return f"{self.changed_logits:,} logits differ" if self.changed_logits else None
 
-    def add(self, expected: Batch, found: Batch) -> None:
+    def add(self, expected: Batch, found: Batch, streamed: Array | None = None) -> None:
+        """`streamed` are the logits of the same back end's faster path, which keeps no spikes."""
         self.nodes += len(expected.nodes)
-        self.changed_predictions += int(np.count_nonzero(expected.logits.argmax(1) != found.logits.argmax(1)))
-        self.changed_logits += int(np.count_nonzero(expected.logits != found.logits))
+        others = [found.logits] if streamed is None else [found.logits, streamed]
+        self.changed_predictions += int(np.sum((expected.logits.argmax(1) != np.argmax(others, 2)).any(0)))
+        self.changed_logits += int(np.sum((expected.logits != np.array(others)).any(0)))
         differing = {}
         for _, population in self.network.populations():
             name = population.name

@@ -24,7 +24,9 @@ def random_source(seed=0, nodes=60, events=200, snapshots=6, dimensions=7, windo
     return Source(graph, features * (graph.first_step <= np.arange(snapshots)[:, None])[:, :, None])
 
 
-def tree_network(source, widths=(20, 6), fanouts=(3, 2), aggregator="mean", seed=0, **neuron_options):
+def tree_network(
+    source, widths=(20, 6), fanouts=(3, 2), aggregator="mean", seed=0, input_threshold=0, **neuron_options
+):
     random, settings = np.random.default_rng(seed), NeuronSettings(**neuron_options)
     integrates = settings.neuron == "if"
     neuron = FloatNeuron(
@@ -37,14 +39,16 @@ def tree_network(source, widths=(20, 6), fanouts=(3, 2), aggregator="mean", seed
         IF_FLOOR if integrates else None,
         settings.strict_threshold,
     )
-    sizes, layers = (source.features.shape[2], *widths), []
+    sizes, layers = (source.features.shape[2] * (2 if input_threshold else 1), *widths), []
     for inputs, outputs in zip(sizes, widths, strict=False):
         weights = random.normal(0, (2 * settings.tau / inputs) ** 0.5, (2, outputs, inputs))
         layers.append(FloatLayer(tuple(weights), random.normal(0.3, 0.4, outputs), neuron, 1024))
     steps = source.graph.snapshots
-    tree = TreeGather(steps, fanouts, 0.5, False, seed, aggregator == "max")
+    tree = TreeGather(steps, fanouts, 0.5, False, seed, aggregator == "max", input_threshold)
     readout = random.normal(size=(steps, widths[-1], 3)), random.normal(size=3)
-    checkpoint = Checkpoint(tree, aggregator, 32, True, tuple(layers), *readout)
+    checkpoint = Checkpoint(
+        tree, aggregator, 1 if input_threshold else 32, not input_threshold, tuple(layers), *readout
+    )
     everyone = np.arange(len(source.graph.ids))
     return quantize(calibrate(checkpoint, lambda network: classify(network, source, everyone)[1]))
 

@@ -97,13 +97,13 @@ class BaselineTrainer(TrainingLoop):
             torch.manual_seed(seed)
             for batch in self.batches(epoch):
                 logits = self.model(self._features(replace(self._tree, seed=seed), self.task.source, batch))
-                loss = functional.cross_entropy(logits, torch.from_numpy(self.task.labels[batch]).long())
+                loss = functional.cross_entropy(logits, torch.from_numpy(self.task.targets(batch)).long())
                 self.optimiser.zero_grad()
                 loss.backward()
                 self.optimiser.step()
                 total += loss.item() * len(batch)
         self.require_finite(epoch)
-        return total / len(self.task.split.train)
+        return total / len(self.task.examples)
 
     @torch.no_grad()
     def float_predictions(self, source: Source, nodes: Array) -> Array:

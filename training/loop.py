@@ -5,6 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from spikeloom.base.errors import CheckFailedError
 from spikeloom.base.progress import progress
 from spikeloom.base.settings import Settings
 from spikeloom.base.workers import ALONE, Workers
+from spikeloom.graphs.dataset import UNLABELLED
 from spikeloom.graphs.splits import Split
 from spikeloom.sim.host import Source
 from spikeloom.training.resume import History, load_state, read_state, restore, save_state, snapshot
@@ -26,13 +28,26 @@ _BATCH_SIZE, _LEAST_BATCHES = 256, 8  # or a small graph would get too few steps
 
 @dataclass(frozen=True)
 class Task:
-    """What training may see. `labels` is read only at the training and validation nodes."""
+    """What training may see. `labels` is read only at the training and validation nodes.
+
+    A teacher's `lessons` give the class to learn for more nodes than the training ones.
+    """
 
     source: Source
     labels: Array
     classes: int
     split: Split
     workers: Workers = ALONE
+    lessons: Array | None = None
+
+    @cached_property
+    def examples(self) -> Array:
+        """The nodes of an epoch."""
+        return self.split.train if self.lessons is None else np.flatnonzero(self.lessons != UNLABELLED)
+
+    def targets(self, nodes: Array) -> Array:
+        targets: Array = (self.labels if self.lessons is None else self.lessons)[nodes]
+        return targets
 
 
 class TrainingLoop(ABC):
@@ -87,12 +102,12 @@ class TrainingLoop(ABC):
 
     @property
     def batch_size(self) -> int:
-        return self.settings.batch_size or min(_BATCH_SIZE, math.ceil(len(self.task.split.train) / _LEAST_BATCHES))
+        return self.settings.batch_size or min(_BATCH_SIZE, math.ceil(len(self.task.examples) / _LEAST_BATCHES))
 
     def batches(self, epoch: int) -> Iterator[Array]:
         """The epoch's batches, each with the optimiser at its rate."""
         settings = self.settings
-        order = np.random.default_rng(settings.seed + (epoch << 32)).permutation(self.task.split.train)
+        order = np.random.default_rng(settings.seed + (epoch << 32)).permutation(self.task.examples)
         count = math.ceil(len(order) / self.batch_size)
         for number, batch in enumerate(np.array_split(order, count)):
             self.done = (epoch - 1 + number / count) / settings.epochs

@@ -1,5 +1,7 @@
 """SpikeNet's parameters. `plain.py`, `fused.py` and `portable.py` are its three paths."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
@@ -13,6 +15,7 @@ from spikeloom.graphs.features import FEATURE_UNIT
 from spikeloom.training.neuron import Neurons
 
 _LEAST_GAIN = 0.01
+_SPIKE_VALUE = 2.0  # what an input spike stands for: about the size of a feature that fires
 
 
 def as_array(tensor: Tensor) -> Array:
@@ -69,7 +72,9 @@ class SpikeNet(nn.Module):
             walk=settings.sampler == "walk",
             seed=seed,
             takes_max=settings.aggregator == "max",
+            input_threshold=math.ceil(settings.input_threshold * FEATURE_UNIT),
         )
+        in_channels *= 2 if self.tree.input_threshold else 1
         self.layers: list[Layer] = []
         for depth, width in enumerate(settings.widths):
             self.layers.append(Layer(in_channels, width, settings))
@@ -92,4 +97,5 @@ class SpikeNet(nn.Module):
             for layer, unit in zip(self.layers, self.units.tolist(), strict=True)
         )
         readout = as_array(self.readout_weights()), as_array(self.readout.bias)
-        return Checkpoint(self.tree, self.settings.aggregator, FEATURE_UNIT, True, layers, *readout)
+        unit, is_graded = (1 / _SPIKE_VALUE, False) if self.tree.input_threshold else (FEATURE_UNIT, True)
+        return Checkpoint(self.tree, self.settings.aggregator, unit, is_graded, layers, *readout)

@@ -112,7 +112,7 @@ class Trainer(TrainingLoop):
                 self.require_finite(epoch)
                 for layer in self.model.layers if self.settings.prune else ():
                     layer.prune(self.settings.prune * (1 - max(1 - self.done / PRUNING_SHARE, 0) ** 3))
-        return sum(self.task.workers.gather(total)) / len(self.task.split.train)
+        return sum(self.task.workers.gather(total)) / len(self.task.examples)
 
     def set_gradients(self, tree: TreeGather, batch: Array) -> float:
         """Those of the batch's mean loss, in every worker. Returns the summed loss of this worker's share."""
@@ -126,7 +126,7 @@ class Trainer(TrainingLoop):
             if not len(nodes):
                 return torch.stack([0 * operand.sum() for operand in operands.trainable()]).sum()
             loss, gradients = self._path.gradients(
-                operands, tree, nodes, self.task.labels[nodes], self.settings.dropout
+                operands, tree, nodes, self.task.targets(nodes), self.settings.dropout
             )
             terms = [(a * b).sum() for a, b in zip(operands.trainable(), gradients, strict=True)]
             return torch.stack(terms).sum() * (workers.count / len(batch))  # the workers' are averaged
@@ -149,6 +149,7 @@ class Trainer(TrainingLoop):
     def _path_on(self, source: Source) -> FusedPath | PlainPath:
         starts, layers, steps = hop_starts(self.settings.fanouts), self.model.layers, self.model.tree.steps
         neurons = sum(starts[len(layers) - depth] * layer.out_channels for depth, layer in enumerate(layers))
+        source = source.read_by(self.model.tree)
         inputs = starts[-1] * source.features.shape[2]
         if self._autograd_path is None:
             require_memory(thread_count() * bytes_per_thread(neurons, inputs, steps), "training", _SMALLER)

@@ -33,7 +33,7 @@ UNUSED_OPTIONS = {
     "gsat": {"snapshots", "snapshot_by", "window", "fanouts", "sampler", "history_share", "aggregator", "combine"}
     | {"pooling", "static_steps", "neuron", "tau", "v_reset", "threshold", "threshold_decay", "threshold_gain"}
     | {"strict_threshold", "batch_size", "device", "precision"}
-    | {"preset", "recent_snapshots", "recency", "prune", "schedule"},
+    | {"preset", "recent_snapshots", "recency", "prune", "schedule", "input_threshold", "fading", "teacher"},
 }
 
 
@@ -48,7 +48,7 @@ def _keyword(value: Any) -> Any:
 def _sequence(value: Any) -> Any:
     if isinstance(value, str):
         return [part.strip() for part in value.split(",")]
-    return [value] if isinstance(value, int) else value
+    return [value] if isinstance(value, int | float) else value
 
 
 def _names(value: Any) -> Any:
@@ -58,6 +58,7 @@ def _names(value: Any) -> Any:
 
 _AnyCase = BeforeValidator(_lower)
 _Sizes = Annotated[tuple[Annotated[int, Field(ge=1, le=MAX_WIDTH)], ...], BeforeValidator(_sequence)]
+_Powers = Annotated[tuple[Annotated[float, Field(ge=0, le=8)], ...], BeforeValidator(_sequence)]
 
 Period = Literal["hour", "day", "week", "month", "quarter", "year"]
 NeuronKind = Literal["lif", "plif", "if"]
@@ -198,6 +199,9 @@ class ModelSettings(NeuronSettings):
     combine: Annotated[Combine, _AnyCase] = Field(
         "add", description="A node and its neighbours: add, concat, or shared (one matrix for both)."
     )
+    input_threshold: float = Field(
+        0.0, ge=0, le=3, description="Send a spike for each feature of at least this size. At 0, values are sent."
+    )
     pooling: Annotated[Pooling, _AnyCase] = Field("linear", description="Over steps: linear, sum or mean.")
     recency: float = Field(
         0.7, gt=0, le=1, description="Linear pooling learns each step's weights at this share of the next step's scale."
@@ -235,6 +239,14 @@ class TrainingSettings(_Section):
     validation_ratio: float = Field(0.05, gt=0, lt=1, description="Share of labelled nodes for validation.")
     inductive: bool = Field(False, description="Hide the test nodes and their edges during training.")
     feature_size: int = Field(128, ge=2, le=1_024, description="Dimensions of computed features.")
+    fading: _Powers = Field(
+        (0.0,),
+        min_length=1,
+        description="Diffusion weighs an event by (1 + age)^-POWER. Several powers share the features equally.",
+    )
+    teacher: Annotated[Literal["none", "propagation"], _AnyCase] = Field(
+        "none", description="none, or propagation: also train on the classes that label propagation gives other nodes."
+    )
     epochs: int = Field(20, ge=1, description="Most passes over the training nodes.")
     patience: int = Field(20, ge=1, description="Stop after this many epochs with no better validation.")
     batch_size: int | None = Field(
@@ -266,6 +278,8 @@ class TrainingSettings(_Section):
     def _check_split(self) -> Self:
         if self.validation_ratio >= self.train_ratio:
             raise ValueError("train_ratio includes the validation nodes, so it must exceed validation_ratio")
+        if self.feature_size < 2 * len(self.fading):
+            raise ValueError("feature_size must leave at least 2 dimensions for each power of fading")
         if self.precision != "float32" and self.device != "cpu":
             raise ValueError("precision is an option of the device cpu")
         return self
@@ -273,6 +287,11 @@ class TrainingSettings(_Section):
 
 class Settings(TrainingSettings, ModelSettings, DataSettings):
     """All that decides a run."""
+
+    @property
+    def diffusion_fading(self) -> tuple[float, ...]:
+        """DeepWalk's features are one block, in which no event fades."""
+        return (0.0,) if self.features == "deepwalk" else self.fading
 
     @model_validator(mode="before")
     @classmethod

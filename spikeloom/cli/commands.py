@@ -119,7 +119,9 @@ def compare(
     out: Annotated[
         str | None, _text("A run on DATA, or where to train one. Its report gains the table.", "RUN")
     ] = None,
-    models: Annotated[str | None, _text("Some of propagation,mlp,graphsage,gru. Default: all.", "NAMES")] = None,
+    models: Annotated[
+        str | None, _text("Some of propagation,tuned-propagation,mlp,graphsage,gru. Default: all.", "NAMES")
+    ] = None,
     config: Config = None,
     overwrite: Overwrite = False,
     json: Json = False,

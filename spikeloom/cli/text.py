@@ -57,7 +57,7 @@ def summary_lines(summary: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _comparison_lines(comparison: Mapping[str, Any]) -> Iterator[str]:
-    layout = "{:<18}{:>9}{:>12}{:>10}{:>12}{:>24}".format
+    layout = "{:<24}{:>9}{:>12}{:>10}{:>12}{:>24}".format
     yield _line("Compare", layout("", "micro-F1", "parameters", "training", "operations", "int8 energy (estimated)"))
     for row in comparison["models"].values():
         counts = f"{row['parameters']:,}", seconds_text(row["training_seconds"]), f"{row['synaptic_ops_per_node']:,.0f}"

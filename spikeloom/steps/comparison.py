@@ -15,8 +15,9 @@ from spikeloom.base.progress import log
 from spikeloom.base.settings import Settings
 from spikeloom.conversion.checkpoint import Checkpoint
 from spikeloom.graphs.dataset import Dataset
-from spikeloom.graphs.propagation import propagate_labels
+from spikeloom.graphs.propagation import Propagation
 from spikeloom.graphs.readers.dispatch import read_dataset
+from spikeloom.graphs.snapshots import whole_timeline
 from spikeloom.reporting.energy import estimate_energy
 from spikeloom.reporting.scores import score
 from spikeloom.runs.folder import PathLike, Run, as_path
@@ -27,7 +28,13 @@ from spikeloom.steps.reporting import report
 from spikeloom.steps.simulation import simulate_run
 from spikeloom.steps.training import Request, resumed_settings, train_run
 
-BASELINES = {"propagation": "Label propagation", "mlp": "MLP", "graphsage": "GraphSAGE", "gru": "GRU"}
+BASELINES = {
+    "propagation": "Label propagation",
+    "tuned-propagation": "Tuned label propagation",
+    "mlp": "MLP",
+    "graphsage": "GraphSAGE",
+    "gru": "GRU",
+}
 _GSAT = "compare is for SpikeNet; benchmarks/gsat_accuracy.py compares GSAT"
 
 
@@ -44,7 +51,7 @@ def compare(
 
     Args:
         out: The run, whose report gains the table. If it holds a run on this data, that is used with its options.
-        models: Some of propagation, mlp, graphsage and gru. Default: all.
+        models: Some of propagation, tuned-propagation, mlp, graphsage and gru. Default: all.
         options: As for `train`.
     """
     if out is None:
@@ -63,7 +70,7 @@ def compare(
     settings = resumed_settings(run.path, run.manifest, given)
     dataset = read_dataset(data, settings, **objects)
     prepared = prepare(dataset, settings)
-    rows = {"spikenet": _spikenet_row(run)}
+    rows = {"spikenet": spikenet_row(run)}
     earlier = (run.result("comparison") or {}).get("models", {})
     for name, title in BASELINES.items():
         if name in chosen:
@@ -84,7 +91,7 @@ def _chosen(models: str | Sequence[str] | None) -> list[str]:
     return names
 
 
-def _spikenet_row(run: Run) -> dict[str, Any]:
+def spikenet_row(run: Run) -> dict[str, Any]:
     if (run.result("simulation") or {}).get("nodes") != len(run.data.split.test):
         simulate_run(run)
     simulation, checkpoint = run.result("simulation"), run.checkpoint
@@ -101,17 +108,16 @@ def _baseline_row(name: str, dataset: Dataset, prepared: Prepared, settings: Set
     from spikeloom.training.baselines import BaselineTrainer  # PyTorch takes seconds to load
     from spikeloom.training.loop import Task
 
-    train, validation, test = prepared.split
-    started = time.perf_counter()
+    test, started = prepared.split.test, time.perf_counter()
     predicted: Array
-    if name == "propagation":  # it has nothing to choose, so it gets the validation labels too
-        everyone, operations = propagate_labels(dataset, np.concatenate([train, validation]))
+    if name.endswith("propagation"):
+        propagation = Propagation(dataset, whole_timeline(dataset, settings).assign(dataset.time))
+        everyone, _, operations = propagation.predict(prepared.split, tunes=name != "propagation")
         predicted, parameters, work = everyone[test], 0, {"graded": operations}
         seconds = time.perf_counter() - started
     else:
-        trainer = BaselineTrainer(
-            name, settings, Task(prepared.seen, dataset.labels, len(dataset.classes), prepared.split)
-        )
+        task = Task(prepared.seen, dataset.labels, len(dataset.classes), prepared.split, lessons=prepared.lessons)
+        trainer = BaselineTrainer(name, settings, task)
         seconds = sum(epoch["seconds"] for epoch in trainer.train().epochs)
         predicted = trainer.float_predictions(prepared.whole, test)
         parameters = sum(parameter.numel() for parameter in trainer.model.parameters())

@@ -16,21 +16,26 @@ from spikeloom.base.storage import StoredFile
 from spikeloom.graphs.cache import cached_features
 from spikeloom.graphs.dataset import UNLABELLED, Dataset
 from spikeloom.graphs.diffusion import anchor_features
-from spikeloom.graphs.features import FeatureScaling, fit_scaling, with_blank_rows
+from spikeloom.graphs.features import FEATURE_UNIT, FeatureScaling, fit_scaling, with_blank_rows
 from spikeloom.graphs.inspection import describe
-from spikeloom.graphs.snapshots import Timeline, plan_timeline
+from spikeloom.graphs.propagation import Propagation
+from spikeloom.graphs.snapshots import Timeline, plan_timeline, whole_timeline
 from spikeloom.graphs.sparse_features import fit_sparse_scaling, scale_sparse
 from spikeloom.graphs.splits import Split, stratified_split
-from spikeloom.graphs.store import edgeless_graph, require_graph_memory
+from spikeloom.graphs.store import TemporalGraph, edgeless_graph, require_graph_memory
 from spikeloom.reporting.units import size_text
 from spikeloom.sim.host import Source
 
 _CLIPPED_SHARE_WORTH_A_WARNING = 0.005
+_SILENT_SHARE_WORTH_A_WARNING = 0.1
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """`seen` is what training may read. It is `whole` itself unless the split is inductive."""
+    """`seen` is what training may read. It is `whole` itself unless the split is inductive.
+
+    If there is a teacher, `lessons` holds the class to learn for each node, or UNLABELLED.
+    """
 
     whole: Source
     seen: Source
@@ -39,6 +44,7 @@ class Prepared:
     scaling: FeatureScaling | None
     description: dict[str, Any]
     features_file: StoredFile | None
+    lessons: Array | None
 
 
 def prepare(dataset: Dataset, settings: Settings, spill: Path | None = None) -> Prepared:
@@ -48,8 +54,7 @@ def prepare(dataset: Dataset, settings: Settings, spill: Path | None = None) -> 
     description = describe(dataset, timeline)
     split = _split(dataset, settings, description)
     log.info("Read %s", size_text(description))
-    empty = edgeless_graph(dataset.ids, len(timeline), settings.window, settings.directed)
-    graph = empty.with_events(dataset.ids, dataset.source, dataset.target, timeline.assign(dataset.time))
+    graph = _graph(dataset, timeline, settings)
     hidden = split.test if settings.inductive else split.test[:0]
     seen_graph = graph.without(hidden) if settings.inductive else graph
 
@@ -71,12 +76,15 @@ def prepare(dataset: Dataset, settings: Settings, spill: Path | None = None) -> 
             )
     else:
         method = "deepwalk" if settings.features == "deepwalk" else "diffusion"
-        seen_features, file = cached_features(method, seen_graph, settings.feature_size, spill)
+        fading, history = settings.diffusion_fading, seen_graph
+        if timeline.joined:  # features still know how old the early events are, and how often they came
+            history = _graph(dataset, whole_timeline(dataset, settings), settings).without(hidden)
+        seen_features, file = cached_features(method, history, settings.feature_size, spill, fading, timeline.joined)
         features = seen_features
         description["features"] = f"{settings.feature_size} dimensions, by {method} on each snapshot"
         if settings.inductive:
             features, file = with_blank_rows(seen_features, len(dataset.ids)), None
-            anchor_features(graph, features)
+            anchor_features(graph, features, fading)
         if settings.model == "gsat":
             features, seen_features = (scipy.sparse.csr_matrix(values[0]) for values in (features, seen_features))
             file = None
@@ -84,12 +92,35 @@ def prepare(dataset: Dataset, settings: Settings, spill: Path | None = None) -> 
         description["warnings"].append(
             f"the features take {features.nbytes / 1e9:,.1f} GB, more than the free memory, so the run will be slow"
         )
+    if settings.input_threshold:
+        description["warnings"] += _silence_warnings(features[-1], settings.input_threshold)
     for warning in description["warnings"]:
         log.warning("Warning: %s", warning)
     description["split"] = {name: len(nodes) for name, nodes in split._asdict().items()}
     whole = Source(graph, features)
     seen = Source(seen_graph, seen_features) if settings.inductive else whole
-    return Prepared(whole, seen, split, timeline, scaling, description, file)
+    lessons = None
+    if settings.teacher == "propagation":
+        lessons = Propagation(dataset, whole_timeline(dataset, settings).assign(dataset.time), hidden).teach(split)
+        checked = split.validation[lessons[split.validation] != UNLABELLED]
+        description["teacher"] = {
+            "nodes": int(np.count_nonzero(lessons != UNLABELLED)) - len(split.train),
+            "validation_nodes": len(checked),
+            "right": int(np.count_nonzero(lessons[checked] == dataset.labels[checked])),
+        }
+    return Prepared(whole, seen, split, timeline, scaling, description, file, lessons)
+
+
+def _silence_warnings(features: Array, threshold: float) -> list[str]:
+    largest = np.maximum(features.max(1), -features.min(1))
+    share = np.count_nonzero((largest > 0) & (largest < threshold * FEATURE_UNIT)) / max(np.count_nonzero(largest), 1)
+    warning = f"{share:.0%} of the nodes have no feature large enough to send a spike; lower --input-threshold"
+    return [warning] if share > _SILENT_SHARE_WORTH_A_WARNING else []
+
+
+def _graph(dataset: Dataset, timeline: Timeline, settings: Settings) -> TemporalGraph:
+    empty = edgeless_graph(dataset.ids, len(timeline), settings.window, settings.directed)
+    return empty.with_events(dataset.ids, dataset.source, dataset.target, timeline.assign(dataset.time))
 
 
 def _split(dataset: Dataset, settings: Settings, description: dict[str, Any]) -> Split:

@@ -113,7 +113,8 @@ def _train(
         log.info("Training had already finished")
         return
 
-    task, test = Task(prepared.seen, dataset.labels, len(dataset.classes), prepared.split, workers), prepared.split.test
+    task = Task(prepared.seen, dataset.labels, len(dataset.classes), prepared.split, workers, prepared.lessons)
+    test = prepared.split.test
     trainer = GsatTrainer(settings, task) if settings.model == "gsat" else Trainer(settings, task)
     if not workers.leads:
         trainer.fit()

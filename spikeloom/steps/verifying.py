@@ -94,6 +94,7 @@ def _compare(
         for batch in execute(network, source, nodes, backends, synapses):
             expected = run_batch(network, source, reference, batch.nodes)
             for name, comparison in comparisons.items():
-                comparison.add(expected, batch if name == backend else run_batch(network, source, native, batch.nodes))
+                found = batch if name == backend else run_batch(network, source, native, batch.nodes)
+                comparison.add(expected, found, classify(network, source, batch.nodes)[0] if name == "native" else None)
             bar.advance(len(batch.nodes))
     return comparisons

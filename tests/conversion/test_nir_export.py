@@ -34,7 +34,9 @@ def step_graph(graph, inputs):
     return {name: np.stack([values[name] for values in history]) for name in graph.outputs}
 
 
-@pytest.mark.parametrize("options", [{}, {"aggregator": "max", "threshold_decay": 0.9, "v_reset": 0.3}])
+@pytest.mark.parametrize(
+    "options", [{}, {"aggregator": "max", "threshold_decay": 0.9, "v_reset": 0.3}, {"input_threshold": 32}]
+)
 def test_the_graph_that_is_read_back_fires_the_same_spikes(tmp_path, options):
     source = random_source(nodes=400, events=2_000, snapshots=12, dimensions=30)
     network = tree_network(source, **options)

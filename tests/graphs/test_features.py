@@ -28,6 +28,26 @@ def test_new_nodes_are_anchored_and_known_ones_stay():
     assert features[0].tolist() == [[60, 0], [0, 60], [32, 32], [0, 0], [0, 0]]
 
 
+def test_fading_favours_recent_events_in_its_own_block():
+    ids = tuple("abc")
+    graph = edgeless_graph(ids, 3, None, False).with_events(ids, np.array([0, 1]), np.array([2, 2]), np.array([0, 2]))
+    features = np.tile(np.array([[60, 0, 60, 0], [0, 60, 0, 60], [0, 0, 0, 0]], np.int8), (3, 1, 1))
+    anchor_features(graph, features, fading=(0, 1))
+    assert features[2, 2].tolist() == [32, 32, 14, 43]  # 1/3 to 1, at a length of 32 × √2
+
+    graph = random_source().graph
+    plain, both = diffusion_features(graph, 8), diffusion_features(graph, 16, fading=(0, 2))
+    assert (both[..., :8] == plain).all()
+    assert [(both[step, :, 8:] == plain[step]).all() for step in (0, 5)] == [True, False]
+
+
+def test_the_cache_tells_options_apart():
+    graph = random_source().graph
+    for fading, skipped in ((0,), 0), ((0,), 4), ((2,), 4), ((0, 0), 4):
+        cached = cache.cached_features("diffusion", graph, 8, None, fading, skipped)[0]
+        assert np.array_equal(cached, diffusion_features(graph, 8, fading=fading)[skipped:])
+
+
 def test_the_cache_is_used_and_a_damaged_entry_is_computed_again(tmp_path, monkeypatch):
     monkeypatch.setenv("SPIKELOOM_CACHE", str(tmp_path))
     graph = random_source().graph

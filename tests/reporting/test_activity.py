@@ -40,6 +40,19 @@ def test_counts_match_a_count_of_every_pair():
     assert firing["rate"] == pytest.approx((hidden.sum() + batch.signals["layer2.hop0"].sum()) / (6 * 60 * 86))
 
 
+def test_spike_inputs_are_binary_work_and_their_encoding_is_the_hosts():
+    source = random_source()
+    network = tree_network(source, input_threshold=32)
+    activity, (batch,) = Activity(network, source), execute(network, source, np.arange(60))
+    activity.add(batch)
+    work = {stage["stage"]: stage["work"] for stage in activity.operations()}
+    assert list(work) == ["input encoding", "layer 1", "layer 2", "readout"]
+    assert work["input encoding"] == {"host": 6 * 10 * 14}
+    first = [projection for _, p in network.populations() if p.layer == 1 for projection in p.projections]
+    pairs = sum(np.count_nonzero(batch.signals[p.source][..., None, :] * p.weights) for p in first)
+    assert (work["layer 1"]["graded"], work["layer 1"]["binary"]) == (0, pairs / 60)
+
+
 def test_energy_worked_out_by_hand():
     work = {"graded": 100, "binary": 10, "updates": 4, "spikes": 1, "helper_updates": 2, "helper_ops": 5}
     energy = estimate_energy([{"work": work}, {"work": {"host": 20}}])

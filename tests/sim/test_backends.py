@@ -21,6 +21,7 @@ SHAPES = {
     "paper": {},
     "one layer, tau 2": {"widths": (9,), "fanouts": (4,), "tau": 2, "threshold_decay": 0.6, "threshold_gain": 0.4},
     "tau 5, sum": {"tau": 5, "aggregator": "sum", "threshold_decay": 0.9, "threshold_gain": 0.4, "v_reset": 0.25},
+    "spikes in": {"input_threshold": 32},
     "three layers, max": {"widths": (70, 5, 3), "fanouts": (2, 2, 1), "aggregator": "max", "strict_threshold": True},
     "if": {"neuron": "if", "threshold_decay": 1.0, "threshold_gain": 0.1, "v_reset": -0.5},
 }

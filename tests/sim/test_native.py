@@ -42,7 +42,14 @@ def assert_streams_alike(network, source, nodes):
 
 @pytest.mark.parametrize(
     "options",
-    [{"aggregator": "max"}, {"widths": (9, 5, 4), "fanouts": (7, 11, 2)}, {"widths": (5,), "fanouts": (1,)}],
+    [
+        {"aggregator": "max"},
+        {"widths": (9, 5, 4), "fanouts": (7, 11, 2)},
+        {"widths": (5,), "fanouts": (1,)},
+        {"input_threshold": 32},
+        {"input_threshold": 50, "aggregator": "max"},
+        {"input_threshold": 1, "fanouts": (200, 2)},
+    ],
     ids=str,
 )
 @pytest.mark.parametrize("snapshots", [1, 6])
@@ -90,6 +97,18 @@ def test_host_stages_match_plain_numpy(aggregator):
     spikes, readout = batch.signals["layer2.hop0"], network.readout
     logits = np.einsum("tnc,tck->nk", spikes[:, :, 0].astype(int), readout.weights.astype(int)) + readout.bias
     assert (host.read_out(readout, spikes) == logits).all()
+
+
+def test_features_become_on_and_off_spikes_that_the_host_does_not_pool():
+    source = random_source()
+    network = tree_network(source, input_threshold=32)
+    (batch,), (stage,) = execute(network, source, np.arange(60)), network.spiking_stages
+    assert [(signal.slots, signal.graded) for signal in stage.inputs] == [(1, False), (3, False), (6, False)]
+    rows = source.features[np.arange(6)[:, None, None], batch.signals[TREES]]
+    spikes = np.concatenate([batch.signals[signal.name] for signal in stage.inputs], 2)
+    assert {-32, -31, 31, 32} <= set(rows.ravel())
+    assert (spikes[..., :7] == (rows > 31)).all()
+    assert (spikes[..., 7:] == (rows < -31)).all()
 
 
 def test_a_node_scores_the_same_alone_or_in_any_batch(monkeypatch):

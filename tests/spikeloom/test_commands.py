@@ -9,6 +9,7 @@ from spikeloom.cli import commands
 from spikeloom.runs.folder import Run
 from spikeloom.sim.availability import Installed
 from spikeloom.sim.lava_backend import LavaBackend
+from spikeloom.sim.native import NativeTrees
 from tests.tables import SMALL_FLAGS, command, contents, start_command
 
 
@@ -36,6 +37,14 @@ def test_a_small_sample_does_not_replace_the_score_in_the_report(run):
     spikeloom.simulate(run)
     assert spikeloom.simulate(run, nodes=3)["integer"]["nodes"] == 3
     assert spikeloom.report(run)["integer"]["nodes"] == 96
+
+
+def test_verify_covers_the_path_that_predict_takes(run, monkeypatch):
+    monkeypatch.setattr(
+        "spikeloom.sim.executor.NativeTrees", lambda tree, stage: NativeTrees(replace(tree, seed=9), stage)
+    )
+    result = command("verify", run, "--backend", "native")
+    assert (result.status, "logits differ" in result.err) == (1, True)
 
 
 @pytest.mark.parametrize("backend", ["lava", "lava-stock"])

@@ -5,8 +5,9 @@ import torch
 
 import spikeloom
 from spikeloom.base.settings import Settings
-from spikeloom.graphs.propagation import propagate_labels
+from spikeloom.graphs.propagation import Propagation, Weighting
 from spikeloom.graphs.readers.dispatch import read_dataset
+from spikeloom.graphs.splits import Split
 from spikeloom.training.baselines import Baseline
 from tests.tables import SMALL, SMALL_FLAGS, command, graph_tables
 
@@ -14,8 +15,10 @@ from tests.tables import SMALL, SMALL_FLAGS, command, graph_tables
 def test_a_run_is_compared_and_its_report_shows_the_table(run, graph_folder):
     first = command("compare", graph_folder, "--out", run, "--models", "MLP, gru", "--json").summary
     assert list(first["comparison"]["models"]) == ["spikenet", "mlp", "gru"]
-    rows = spikeloom.compare(graph_folder, run, models=["propagation", "graphsage"])["comparison"]["models"]
-    assert list(rows) == ["spikenet", "propagation", "mlp", "graphsage", "gru"]
+    rows = spikeloom.compare(graph_folder, run, models=["propagation", "tuned-propagation", "graphsage"])["comparison"][
+        "models"
+    ]
+    assert list(rows) == ["spikenet", "propagation", "tuned-propagation", "mlp", "graphsage", "gru"]
     assert min(row["micro_f1"] for row in rows.values()) > 0.8
     assert rows["spikenet"]["micro_f1"] == first["integer"]["micro_f1"]
     assert rows["mlp"]["parameters"] == 9 * 16 + 17 * 8 + 9 * 3
@@ -41,8 +44,20 @@ def test_what_cannot_be_compared_is_refused(run, graph_folder):
 def test_propagation_weighs_edges_by_their_events():
     edges = pd.DataFrame({"source": list("aabe"), "target": list("cccf")})
     dataset = read_dataset(edges, Settings(), labels={"a": "x", "b": "y", "d": "y"})
-    predicted = propagate_labels(dataset, np.array([0, 1, 3]))[0]
+    predicted = Propagation(dataset, np.zeros(4)).run(np.array([0, 1, 3]), Weighting()).classes
     assert [dataset.classes[label] for label in predicted[[2, 4, 5]]] == ["x", "y", "y"]
+
+
+def test_propagation_is_tuned_on_validation_nodes_and_teaches_only_where_it_has_a_majority():
+    # c and d each met a twice long ago, and b once lately. e met a and b at once, and f met only the hidden g.
+    edges = pd.DataFrame({"source": list("aaaabbabga"), "target": list("ccddcdeefg")})
+    steps = np.array([0, 0, 0, 0, 5, 5, 5, 5, 5, 5])
+    dataset = read_dataset(edges, Settings(), labels={"a": "x", "b": "y", "c": "y", "d": "x"})
+    split = Split(np.array([0, 1]), np.array([2]), np.array([3]))
+    propagation = Propagation(dataset, steps, hidden=np.array([6]))
+    assert propagation.tune(split)[0] == Weighting(fading=1)
+    assert [propagation.predict(split, tunes).classes[3] for tunes in (False, True)] == [0, 1]
+    assert propagation.teach(split).tolist() == [0, 1, 1, 1, -1, -1, -1]
 
 
 def test_a_baselines_operations_worked_out_by_hand():

@@ -8,6 +8,7 @@ from spikeloom import InputError
 from spikeloom.base.presets import PRESETS
 from spikeloom.base.settings import Settings
 from spikeloom.graphs import deepwalk
+from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.runs.folder import Run
 from spikeloom.steps import preparation
 from tests.tables import SMALL, graph_tables
@@ -21,7 +22,7 @@ def short_deepwalk(monkeypatch):
 @pytest.mark.parametrize("preset", [None, *PRESETS])
 def test_the_test_nodes_labels_change_no_prediction(preset, tmp_path, monkeypatch):
     edges, labels = graph_tables()
-    options = SMALL | {"preset": preset}
+    options = SMALL | {"preset": preset, "feature_size": 16}
     assert spikeloom.train(edges, tmp_path / "true", labels=labels, **options)["float"]["micro_f1"] > 0.8
     data = Run(tmp_path / "true").data
     is_test = labels["node"].isin(np.array(data.source.graph.ids)[data.split.test])
@@ -29,6 +30,35 @@ def test_the_test_nodes_labels_change_no_prediction(preset, tmp_path, monkeypatc
     monkeypatch.setattr(preparation, "stratified_split", lambda *_: data.split)  # which follows the labels
     assert spikeloom.train(edges, tmp_path / "scrambled", labels=labels, **options)["float"]["micro_f1"] < 0.6
     assert spikeloom.predict(tmp_path / "true", edges).equals(spikeloom.predict(tmp_path / "scrambled", edges))
+
+
+def test_sparse_does_no_graded_work_and_its_report_names_the_teacher(graph_folder, tmp_path):
+    spikeloom.train(graph_folder, tmp_path, preset="sparse", **SMALL)
+    summary = spikeloom.report(tmp_path)
+    assert summary["energy"]["work_per_node"]["graded"] == 0
+    assert summary["integer"]["micro_f1"] > 0.8
+    assert "It also learned from 132 other nodes" in (tmp_path / "report.html").read_text()
+
+
+def test_recent_snapshots_have_the_defaults_features_and_a_silent_input_is_named():
+    edges, labels = graph_tables()
+    dataset = read_dataset(edges, Settings(), labels=labels)
+    default, sparse, silent = (
+        preparation.prepare(dataset, Settings.parse(SMALL | options))
+        for options in ({}, {"preset": "sparse"}, {"input_threshold": 3})
+    )
+    assert np.array_equal(sparse.whole.features, default.whole.features[-2:])
+    assert sparse.description["warnings"] == []
+    assert "100% of the nodes have no feature large enough" in silent.description["warnings"][0]
+
+
+def test_an_inductive_teacher_knows_no_test_node():
+    edges, labels = graph_tables()
+    settings = Settings.parse(SMALL | {"preset": "accurate", "inductive": True})
+    prepared = preparation.prepare(read_dataset(edges, settings, labels=labels), settings)
+    assert (prepared.lessons[prepared.split.test] == -1).all()
+    assert (prepared.lessons[prepared.split.validation] >= 0).all()
+    assert not prepared.seen.features[:, prepared.split.test].any()
 
 
 def test_options_override_a_preset():

@@ -129,13 +129,16 @@ def test_the_dropout_pool_keeps_the_mean():
     assert (pool.mean(), (pool == 0).mean()) == pytest.approx((1, 0.7), abs=1e-3)
 
 
-@pytest.mark.parametrize("options", OPTIONS, ids=str)
+@pytest.mark.parametrize(
+    "options", [*OPTIONS, {"input_threshold": 1}, {"input_threshold": 0.5, "aggregator": "max"}], ids=str
+)
 def test_quantized_training_fires_the_integer_networks_spikes(options):
     model = build(options)
     network, operands = quantize(model.checkpoint()), operands_of(model, quantized=True)
     (batch,) = execute(network, SOURCE, NODES)
-    spikes = PLAIN.spikes(operands, PLAIN.sample(model.tree, NODES), 0).detach()
+    inputs = SOURCE.read_by(model.tree)
+    spikes = PlainPath(inputs, torch.device("cpu")).spikes(operands, PLAIN.sample(model.tree, NODES), 0).detach()
     assert 0.02 < spikes.mean() < 0.9
     assert (spikes.numpy().swapaxes(0, 1) == batch.signals[network.readout.source][:, :, 0]).all()
-    logits = FusedPath(SOURCE).logits(operands, model.tree, NODES)
+    logits = FusedPath(inputs).logits(operands, model.tree, NODES)
     np.testing.assert_allclose(logits, batch.logits * network.readout.scale, atol=1e-4)
