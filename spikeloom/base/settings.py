@@ -37,6 +37,11 @@ UNUSED_OPTIONS = {
 }
 
 
+def diffusion_fading(settings: Mapping[str, Any]) -> tuple[float, ...]:
+    """Of stored settings too, which need not pass today's checks. DeepWalk's features are one block without fading."""
+    return (0.0,) if settings["features"] == "deepwalk" else tuple(settings.get("fading", (0.0,)))
+
+
 def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
@@ -287,11 +292,6 @@ class TrainingSettings(_Section):
 
 class Settings(TrainingSettings, ModelSettings, DataSettings):
     """All that decides a run."""
-
-    @property
-    def diffusion_fading(self) -> tuple[float, ...]:
-        """DeepWalk's features are one block, in which no event fades."""
-        return (0.0,) if self.features == "deepwalk" else self.fading
 
     @model_validator(mode="before")
     @classmethod

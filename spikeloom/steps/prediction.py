@@ -14,7 +14,7 @@ from spikeloom.base.config import gather_options
 from spikeloom.base.errors import InputError
 from spikeloom.base.mapping import reserve_disk
 from spikeloom.base.progress import log, progress
-from spikeloom.base.settings import COMPUTED_FEATURES, DataSettings, Settings
+from spikeloom.base.settings import COMPUTED_FEATURES, DataSettings, diffusion_fading
 from spikeloom.base.workers import Workers
 from spikeloom.conversion.network import Network, Readout
 from spikeloom.conversion.ranges import Extent
@@ -93,7 +93,7 @@ def _predict(
     given, objects = gather_options(None, options)
     dataset = read_dataset(data, DataSettings.parse(given), **objects)
     timeline = Timeline.from_json(manifest["timeline"])
-    known, fading = stored.source, Settings.parse(manifest["settings"]).diffusion_fading
+    known, fading = stored.source, diffusion_fading(manifest["settings"])
     extended = extend(known.graph, known.features, known.is_live, stored.scaling, timeline, dataset, fading)
     source, network = Source(extended.graph, extended.features), opened.network
     with _embedding_file(embeddings if workers.leads else None, network, len(extended.nodes)) as spikes:

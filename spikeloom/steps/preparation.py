@@ -11,7 +11,7 @@ from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.base.memory import available_bytes
 from spikeloom.base.progress import log
-from spikeloom.base.settings import Settings
+from spikeloom.base.settings import Settings, diffusion_fading
 from spikeloom.base.storage import StoredFile
 from spikeloom.graphs.cache import cached_features
 from spikeloom.graphs.dataset import UNLABELLED, Dataset
@@ -76,7 +76,7 @@ def prepare(dataset: Dataset, settings: Settings, spill: Path | None = None) -> 
             )
     else:
         method = "deepwalk" if settings.features == "deepwalk" else "diffusion"
-        fading, history = settings.diffusion_fading, seen_graph
+        fading, history = diffusion_fading(settings.model_dump()), seen_graph
         if timeline.joined:  # features still know how old the early events are, and how often they came
             history = _graph(dataset, whole_timeline(dataset, settings), settings).without(hidden)
         seen_features, file = cached_features(method, history, settings.feature_size, spill, fading, timeline.joined)
