@@ -113,7 +113,8 @@ def prepare(dataset: Dataset, settings: Settings, spill: Path | None = None) -> 
 
 def _silence_warnings(features: Array, threshold: float) -> list[str]:
     largest = np.maximum(features.max(1), -features.min(1))
-    share = np.count_nonzero((largest > 0) & (largest < threshold * FEATURE_UNIT)) / max(np.count_nonzero(largest), 1)
+    is_silent = largest[largest > 0] < threshold * FEATURE_UNIT
+    share = int(is_silent.sum()) / max(len(is_silent), 1)
     warning = f"{share:.0%} of the nodes have no feature large enough to send a spike; lower --input-threshold"
     return [warning] if share > _SILENT_SHARE_WORTH_A_WARNING else []
 
