@@ -122,7 +122,7 @@ def energy(sweep: Sweep, axes: Axes) -> Rows:
             scores(runs),
             f"{operations:,.0f}",
             f"{mean(runs, 'graded') / operations:.0%}",
-            f"{nanojoules:.0f} nJ",
+            f"{nanojoules:,.1f} nJ",
         )
     axes.set(xlabel="Estimated energy per node, 45 nm int8 (nJ)", ylabel="Micro-F1 (%)")
 
@@ -144,12 +144,12 @@ def main() -> None:
     given = parser.parse_args()
     given.out.mkdir(parents=True, exist_ok=True)
     sweep = Sweep(given.data, given.out / "trials.jsonl", given.presets, given.ratios, range(given.seeds))
-    figure = Figure((5.5, 3.4), layout="constrained")
+    figure = Figure((5.5, 4), layout="constrained")
     axes = figure.subplots()
     header, *rows = EXPERIMENTS[given.experiment](sweep, axes)
     text = "".join(f"| {' | '.join(map(str, cells))} |\n" for cells in (header, ["---"] * len(header), *rows))
     if axes.get_legend_handles_labels()[0]:
-        axes.legend(frameon=False)
+        figure.legend(loc="outside lower center", ncols=2, frameon=False)
     figure.savefig(given.out / f"{given.experiment}.svg", metadata={"Date": None})
     (given.out / f"{given.experiment}.md").write_text(text, encoding="utf-8")
     print(text, end="")
