@@ -6,6 +6,7 @@ Whatever ends the run, no process and no shared memory is left.
 import importlib.util
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -45,6 +46,7 @@ class Worker:
             try:
                 yield self
             finally:
+                shutil.rmtree(folder, ignore_errors=True)  # now, as nothing would if this process were killed below
                 self._process.kill()
                 self._sweeper.join()
                 self._connection.close()

@@ -125,11 +125,12 @@ def main() -> None:
         _fail(folder, type(error).__name__, str(error))
     except ImportError as error:
         _fail(folder, "UnavailableError", f"{sys.executable} cannot run Lava: {error}; see `spikeloom doctor`")
-    except (EOFError, ConnectionError):  # the supervisor is gone, and the watcher will clear up
-        threading.Event().wait()
+    except (EOFError, ConnectionError):  # the supervisor is gone
+        pass
     except Exception:
         _fail(folder, "BackendError", f"Lava raised an exception:\n{traceback.format_exc()}")
-    _end_group()
+    # The supervisor ends this process. Should it die first, the watcher must still be here to clear up.
+    threading.Event().wait()
 
 
 if __name__ == "__main__":

@@ -3,6 +3,8 @@
 import os
 import resource
 import signal
+import subprocess
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +16,7 @@ import pytest
 from spikeloom import BackendError, UnavailableError
 from spikeloom.conversion.neuron import Neuron
 from spikeloom.sim.lava_backend import LavaBackend
+from spikeloom.sim.supervisor import Worker
 from tests.conftest import ROOT
 from tests.networks import direct_stage
 from tests.tables import start_command
@@ -106,6 +109,27 @@ def test_a_signal_to_the_command(watch, run, ending, status, message):
     assert (process.returncode, "Traceback" in error) == (status, False)
     assert message in error
     assert watch.segments
+    watch.assert_nothing_is_left()
+
+
+def be_killed_after_the_last_reply():
+    exchange = Worker.exchange
+
+    def exchange_and_die(worker, messages, replies):
+        received = exchange(worker, messages, replies)
+        if messages == ():
+            time.sleep(0.5)
+            signal.raise_signal(signal.SIGKILL)
+        return received
+
+    Worker.exchange = exchange_and_die
+    with LavaBackend(STAGE, BATCHED, 1, 1).running() as backend:
+        backend.run(ONE_SAMPLE)
+
+
+def test_a_kill_after_the_last_reply(watch):
+    program = f"from tests.sim.test_supervisor import {be_killed_after_the_last_reply.__name__} as main; main()"
+    assert subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=False).returncode == -signal.SIGKILL
     watch.assert_nothing_is_left()
 
 
