@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-STAGES := conversion graphs loihi_runtime reporting sim training
+STAGES := conversion graphs kernels loihi_runtime reporting sim training
 
 .PHONY: install demo test lint
 

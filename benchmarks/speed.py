@@ -24,14 +24,14 @@ from spikeloom.base.threads import thread_count
 from spikeloom.conversion.network import Network
 from spikeloom.conversion.quantizer import quantize
 from spikeloom.graphs.readers.dispatch import read_dataset
+from spikeloom.kernels.float_product import HAS_BFLOAT16
+from spikeloom.kernels.integer_product import HAS_BYTE_PRODUCT
 from spikeloom.sim.backends import open_backends
 from spikeloom.sim.executor import classify, execute
 from spikeloom.sim.host import Source
-from spikeloom.sim.product import HAS_BYTE_PRODUCT
 from spikeloom.steps.preparation import prepare
 from spikeloom.training.loop import Task
 from spikeloom.training.plain import PlainPath
-from spikeloom.training.products import HAS_BFLOAT16
 from spikeloom.training.trainer import Trainer
 
 _PRECISIONS = "float32", "bfloat16"

@@ -13,8 +13,8 @@ from timing import median_seconds
 
 from spikeloom.conversion.network import Input, Population, Projection, SpikingStage
 from spikeloom.conversion.neuron import Neuron
+from spikeloom.kernels.integer_product import HAS_BYTE_PRODUCT
 from spikeloom.sim import native
-from spikeloom.sim.product import HAS_BYTE_PRODUCT
 
 SIZES = (128, 16), (128, 64), (128, 128), (512, 16), (512, 128), (512, 512), (2_048, 512)
 RATES = 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.4

@@ -8,14 +8,14 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from spikeloom.base.arrays import Array
-from spikeloom.base.compiling import kernel
-from spikeloom.base.lanes import LANES, load_clipped, prefetch, store_clipped
 from spikeloom.base.memory import require_memory
 from spikeloom.base.progress import progress
 from spikeloom.base.threads import in_ranges, parallel_map, thread_count
 from spikeloom.graphs.features import FEATURE_UNIT, ROWS_AT_ONCE, allocate_features, quantize_features
 from spikeloom.graphs.randomness import mix
 from spikeloom.graphs.store import TemporalGraph
+from spikeloom.kernels.compiling import kernel
+from spikeloom.kernels.lanes import LANES, load_clipped, prefetch, store_clipped
 
 ROUNDS = 16
 _ROUNDS_PER_WHITENING = 4

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from spikeloom.base.arrays import Array
-from spikeloom.base.compiling import subroutine
+from spikeloom.kernels.compiling import subroutine
 
 
 def node_keys(ids: Sequence[str]) -> Array:

@@ -9,10 +9,10 @@ import numpy as np
 from numba.extending import intrinsic
 
 from spikeloom.base.arrays import Array
-from spikeloom.base.compiling import kernel, routine, subroutine
 from spikeloom.base.threads import in_ranges
 from spikeloom.graphs.randomness import below, mix
 from spikeloom.graphs.store import Neighbourhoods, TemporalGraph
+from spikeloom.kernels.compiling import kernel, routine, subroutine
 
 _ROOTS_PER_TASK = 1_024
 _BUILDING = threading.Lock()

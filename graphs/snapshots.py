@@ -7,8 +7,8 @@ import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
-from spikeloom.base.settings import MAX_SNAPSHOTS, DataSettings, Period
 from spikeloom.graphs.dataset import Dataset, TimeKind
+from spikeloom.graphs.settings import MAX_SNAPSHOTS, DataSettings, Period
 
 MOST_DISTINCT_BY_DEFAULT = 64
 DEFAULT_SNAPSHOTS = 32

@@ -8,9 +8,9 @@ import numpy as np
 import scipy.sparse
 
 from spikeloom.base.arrays import Array
-from spikeloom.base.compiling import kernel
 from spikeloom.base.memory import require_memory
 from spikeloom.graphs.randomness import node_keys
+from spikeloom.kernels.compiling import kernel
 
 NEVER = np.iinfo(np.int16).max
 _BYTES_PER_NODE, _BYTES_PER_EVENT = 100, 120

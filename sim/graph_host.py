@@ -7,9 +7,9 @@ import numpy as np
 import scipy.sparse
 
 from spikeloom.base.arrays import Array
-from spikeloom.base.compiling import kernel
 from spikeloom.conversion.graph_stages import VALUE_MAX, Aggregate, Encode, Project
 from spikeloom.graphs.randomness import below, mix
+from spikeloom.kernels.compiling import kernel
 
 Synapses = Callable[[scipy.sparse.csr_matrix, Array], Array]
 """Computes `weights @ values` somewhere else than on the host."""

@@ -7,12 +7,22 @@ import numpy as np
 import scipy.sparse
 
 from spikeloom.base.arrays import Array, read_only
-from spikeloom.base.compiling import kernel, subroutine
-from spikeloom.base.lanes import LANES, WIDE, Lanes, convert, load_clipped, load_wide, maximum, prefetch, store_clipped
 from spikeloom.conversion.network import Readout, TreeGather
 from spikeloom.graphs.features import on_off_spikes
 from spikeloom.graphs.sampler import hop_starts, sample_trees
 from spikeloom.graphs.store import NEVER, TemporalGraph
+from spikeloom.kernels.compiling import kernel, subroutine
+from spikeloom.kernels.lanes import (
+    LANES,
+    WIDE,
+    Lanes,
+    convert,
+    load_clipped,
+    load_wide,
+    maximum,
+    prefetch,
+    store_clipped,
+)
 
 _CACHE_LINE, _TREES_AHEAD = 64, 4
 _ENCODING = threading.Lock()

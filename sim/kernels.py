@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from spikeloom.base.arrays import Array, aligned_zeros
-from spikeloom.base.compiling import kernel, routine, subroutine
-from spikeloom.base.lanes import (
+from spikeloom.conversion.formats import CURRENT_MAX, FRACTION_BITS, ONE, POTENTIAL_MAX
+from spikeloom.kernels.compiling import kernel, routine, subroutine
+from spikeloom.kernels.lanes import (
     LANES,
     as_bits,
     as_mask,
@@ -23,7 +24,6 @@ from spikeloom.base.lanes import (
     store_clipped,
     where,
 )
-from spikeloom.conversion.formats import CURRENT_MAX, FRACTION_BITS, ONE, POTENTIAL_MAX
 from spikeloom.sim.projection import SAMPLE, STEP, Signal, Synapses, Tile, add_pairs, project, round_away
 
 _BEFORE, _AFTER, _STANDS_FOR = 2, 3, 4

@@ -6,13 +6,13 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from spikeloom.base.arrays import Array, read_only
-from spikeloom.base.lanes import LANES, WIDE
 from spikeloom.conversion.formats import POTENTIAL_MAX
 from spikeloom.conversion.network import Population, Projection, SpikingStage, TreeGather
 from spikeloom.conversion.ranges import Extent
+from spikeloom.kernels.integer_product import HAS_BYTE_PRODUCT, pack_weights, pad_weights
+from spikeloom.kernels.lanes import LANES, WIDE
 from spikeloom.sim import host
 from spikeloom.sim.kernels import Constants, State, new_state, plan_visits, run_population, unpack
-from spikeloom.sim.product import HAS_BYTE_PRODUCT, pack_weights, pad_weights
 from spikeloom.sim.projection import BITS, FEATURES, VALUES, Signal, Synapses, Tile, new_tile
 from spikeloom.sim.record import Record
 

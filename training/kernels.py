@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spikeloom.base.arrays import Array, aligned_zeros
-from spikeloom.base.compiling import routine, subroutine
-from spikeloom.base.lanes import LANES, Lanes, convert, floor, load, maximum, minimum, reinterpret, store, where
 from spikeloom.graphs.randomness import below, mix
-from spikeloom.sim.product import NARROW_ROWS
+from spikeloom.kernels.compiling import routine, subroutine
+from spikeloom.kernels.integer_product import NARROW_ROWS
+from spikeloom.kernels.lanes import LANES, Lanes, convert, floor, load, maximum, minimum, reinterpret, store, where
 
 
 class Constants(NamedTuple):

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from spikeloom.base.arrays import Array
-from spikeloom.base.compiling import kernel
-from spikeloom.base.lanes import LANES, convert, load_clipped, store_clipped
 from spikeloom.graphs.randomness import below, mix
+from spikeloom.kernels.compiling import kernel
+from spikeloom.kernels.lanes import LANES, convert, load_clipped, store_clipped
 
 
 def drop_entries(matrix: scipy.sparse.csr_matrix, share: float, seed: int) -> scipy.sparse.csr_matrix:

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from spikeloom.base.arrays import Array
-from spikeloom.base.compiling import kernel, routine, subroutine
-from spikeloom.base.lanes import LANES, WIDE, convert, load, maximum, store, store_clipped, where
 from spikeloom.graphs.randomness import mix
+from spikeloom.kernels.compiling import kernel, routine, subroutine
+from spikeloom.kernels.float_product import add_bfloat16_product, multiply
+from spikeloom.kernels.integer_product import Packed, multiply_integers
+from spikeloom.kernels.lanes import LANES, WIDE, convert, load, maximum, store, store_clipped, where
 from spikeloom.sim.host import pool, prefetch_rows
-from spikeloom.sim.product import Packed, multiply_integers
 from spikeloom.training import kernels
-from spikeloom.training.products import add_bfloat16_product, multiply
 
 NO_CHILDREN = -1
 _STEPS_AHEAD = 3

@@ -10,14 +10,14 @@ import numpy as np
 from torch import Tensor
 
 from spikeloom.base.arrays import Array, aligned_zeros
-from spikeloom.base.lanes import padded
 from spikeloom.conversion.network import Projection, TreeGather
 from spikeloom.graphs.sampler import hop_starts
-from spikeloom.sim.product import NARROW_ROWS, pack_weights, pad_weights
+from spikeloom.kernels.float_product import pairs_for
+from spikeloom.kernels.integer_product import NARROW_ROWS, pack_weights, pad_weights
+from spikeloom.kernels.lanes import padded
 from spikeloom.training import kernels
 from spikeloom.training.neuron import Dynamics
 from spikeloom.training.operands import Operands
-from spikeloom.training.products import pairs_for
 from spikeloom.training.surrogates import SLOPES
 from spikeloom.training.tree_kernel import NO_CHILDREN, Linear, Population, Readout, Weights, Wiring
 

@@ -10,7 +10,6 @@ from scipy import sparse
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
-from spikeloom.base.settings import COMPUTED_FEATURES, DataSettings
 from spikeloom.graphs.dataset import UNLABELLED, Dataset, NodeFeatures
 from spikeloom.graphs.readers import columns
 from spikeloom.graphs.readers.edges import read_events
@@ -24,6 +23,7 @@ from spikeloom.graphs.readers.networks import read_network
 from spikeloom.graphs.readers.node_values import feature_rows, label_table
 from spikeloom.graphs.readers.source import Source
 from spikeloom.graphs.readers.table import Findings, Table, frame_table
+from spikeloom.graphs.settings import COMPUTED_FEATURES, DataSettings
 
 
 def read_dataset(data: Any, settings: DataSettings, *, labels: Any = None, features: Any = None) -> Dataset:

@@ -7,11 +7,11 @@ import pandas as pd
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
-from spikeloom.base.settings import DataSettings
 from spikeloom.graphs.readers import columns
 from spikeloom.graphs.readers.layout import is_value
 from spikeloom.graphs.readers.table import Findings, Table, as_text, distinct_text
 from spikeloom.graphs.readers.times import Times, is_clock, parse_times
+from spikeloom.graphs.settings import DataSettings
 
 _ADVICE = "pass --columns SOURCE,TARGET,TIME (names, or positions from 1)"
 

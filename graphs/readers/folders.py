@@ -7,7 +7,6 @@ import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
-from spikeloom.base.settings import DataSettings
 from spikeloom.graphs.readers import columns
 from spikeloom.graphs.readers.edges import Events, read_events
 from spikeloom.graphs.readers.features import numbered_ids
@@ -15,6 +14,7 @@ from spikeloom.graphs.readers.files import read_table, unreadable
 from spikeloom.graphs.readers.labels import read_labels
 from spikeloom.graphs.readers.source import Source
 from spikeloom.graphs.readers.table import Findings, Table
+from spikeloom.graphs.settings import DataSettings
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".dat", ".edgelist", ".parquet", ".pq", ".json")
 

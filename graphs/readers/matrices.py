@@ -10,13 +10,13 @@ from scipy import sparse
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
-from spikeloom.base.settings import DataSettings
 from spikeloom.graphs.readers.edges import Events, untimed
 from spikeloom.graphs.readers.features import numbered_ids
 from spikeloom.graphs.readers.files import unreadable
 from spikeloom.graphs.readers.source import Source
 from spikeloom.graphs.readers.table import Findings, Table
 from spikeloom.graphs.readers.times import parse_times
+from spikeloom.graphs.settings import DataSettings
 
 
 def as_array(value: Any) -> Array:

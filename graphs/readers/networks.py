@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from spikeloom.base.errors import InputError
-from spikeloom.base.settings import DataSettings
 from spikeloom.graphs.readers import columns
 from spikeloom.graphs.readers.edges import Events, untimed
 from spikeloom.graphs.readers.source import Source
 from spikeloom.graphs.readers.table import Findings, Table, as_text, frame_table
 from spikeloom.graphs.readers.times import parse_times
+from spikeloom.graphs.settings import DataSettings
 
 _ORIGIN = "the NetworkX graph"
 _FEATURES: columns.Role = (frozenset({"features", "feature", "feat", "x"}),)

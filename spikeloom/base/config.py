@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from spikeloom.base.errors import InputError
-from spikeloom.base.settings import COMPUTED_FEATURES, Settings
+from spikeloom.base.settings import Settings
+from spikeloom.graphs.settings import COMPUTED_FEATURES
 
 if sys.version_info >= (3, 11):
     import tomllib

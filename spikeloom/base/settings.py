@@ -1,31 +1,20 @@
 """Every option of a run. Flags, configuration keys and keyword arguments share these names."""
 
-import difflib
 import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationError,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, model_validator
 from typing_extensions import Self
 
-from spikeloom.base.errors import InputError
+from spikeloom.base.options import AnyCase, Listed, Section, lower_case
 from spikeloom.base.presets import GSAT_DEFAULTS, PRESETS
+from spikeloom.graphs.settings import MAX_SNAPSHOTS, DataSettings
 
-MAX_SNAPSHOTS = 1_024
 MAX_TREE_SLOTS = 4_096
 MAX_WIDTH = 4_096
 MAX_FANOUT = 256  # so that a sum of int8 features fits 16 bits
 MAX_ATTENTION_STEPS = 127  # so that two spike counts fit one 8-bit weight
-COMPUTED_FEATURES = "diffusion", "deepwalk"
 RATIOS = {"train_ratio", "validation_ratio"}
 
 UNUSED_OPTIONS = {
@@ -42,30 +31,9 @@ def diffusion_fading(settings: Mapping[str, Any]) -> tuple[float, ...]:
     return (0.0,) if settings["features"] == "deepwalk" else tuple(settings.get("fading", (0.0,)))
 
 
-def _lower(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
+_Sizes = Annotated[tuple[Annotated[int, Field(ge=1, le=MAX_WIDTH)], ...], Listed]
+_Powers = Annotated[tuple[Annotated[float, Field(ge=0, le=8)], ...], Listed]
 
-
-def _keyword(value: Any) -> Any:
-    return _lower(value) if isinstance(value, str) and _lower(value) in COMPUTED_FEATURES else value
-
-
-def _sequence(value: Any) -> Any:
-    if isinstance(value, str):
-        return [part.strip() for part in value.split(",")]
-    return [value] if isinstance(value, int | float) else value
-
-
-def _names(value: Any) -> Any:
-    value = _sequence(value)
-    return [str(part) for part in value] if isinstance(value, list | tuple) else value
-
-
-_AnyCase = BeforeValidator(_lower)
-_Sizes = Annotated[tuple[Annotated[int, Field(ge=1, le=MAX_WIDTH)], ...], BeforeValidator(_sequence)]
-_Powers = Annotated[tuple[Annotated[float, Field(ge=0, le=8)], ...], BeforeValidator(_sequence)]
-
-Period = Literal["hour", "day", "week", "month", "quarter", "year"]
 NeuronKind = Literal["lif", "plif", "if"]
 Surrogate = Literal["sigmoid", "triangle", "arctan", "superspike", "multi-gaussian"]
 Aggregator = Literal["mean", "sum", "max", "max-after"]
@@ -74,97 +42,17 @@ Pooling = Literal["linear", "sum", "mean"]
 SamplerKind = Literal["uniform", "walk"]
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-    @field_validator("*", mode="before")
-    @classmethod
-    def _refuse_switch_as_number(cls, value: Any, info: ValidationInfo) -> Any:
-        if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation is not bool:
-            raise ValueError("it takes a value, not true or false")
-        return value
-
-    @classmethod
-    def parse(cls, options: Mapping[str, Any]) -> Self:
-        """Validate `options`; a fault becomes an InputError that names the option."""
-        try:
-            return cls.model_validate(dict(options))
-        except ValidationError as error:
-            faults = "; ".join(dict.fromkeys(map(cls._describe, error.errors()[:3])))
-            raise InputError(faults) from error
-
-    @classmethod
-    def check_each(cls, options: Mapping[str, Any], origin: str) -> None:
-        """Only faults of single options, since others that override these may mend a conflict."""
-        try:
-            cls.model_validate(dict(options))
-        except ValidationError as error:
-            if faults := [cls._describe(fault) for fault in error.errors() if fault["loc"]]:
-                raise InputError(f"{origin}: {'; '.join(dict.fromkeys(faults[:3]))}") from error
-
-    @classmethod
-    def _describe(cls, fault: Mapping[str, Any]) -> str:
-        message = fault["msg"].removeprefix("Value error, ")
-        if not fault["loc"]:
-            return str(message)
-        name = str(fault["loc"][0])
-        if isinstance(fault["loc"][-1], str) and len(fault["loc"]) > 1:  # one fault for each type that it may have
-            message = f"Give {str(cls.model_fields[name].description).lower().rstrip('.')}"
-        if fault["type"] != "extra_forbidden":
-            return f"{name} = {fault['input']!r}: {message[0].lower()}{message[1:]}"
-        similar = difflib.get_close_matches(name, cls.model_fields, n=1)
-        return f"unknown option '{name}'" + (f" (did you mean '{similar[0]}'?)" if similar else "")
-
-
-class DataSettings(_Section):
-    """How the graph is read and cut into snapshots."""
-
-    labels: str | None = Field(None, description="Table of node and label; found by name in a DATA folder.")
-    features: Annotated[str, BeforeValidator(_keyword)] | None = Field(
-        None, description="A table keyed by node, a .npy file, 'diffusion' or 'deepwalk'. Default: DATA's own, if any."
-    )
-    columns: Annotated[tuple[str, ...], BeforeValidator(_names)] | None = Field(
-        None, description="SOURCE,TARGET,TIME of the edge table: names, or positions from 1."
-    )
-    label_columns: Annotated[tuple[str, ...], BeforeValidator(_names)] | None = Field(
-        None, description="NODE,LABEL of the label table: names, or positions from 1."
-    )
-    date_order: Annotated[Literal["dmy", "mdy"], _AnyCase] | None = Field(
-        None, description="How to read dates such as 03/04/2020: dmy or mdy."
-    )
-    snapshots: Annotated[int | Period | Literal["distinct"], _AnyCase] | None = Field(
-        None, description="A count, 'distinct' (one per time), or hour, day, week, month, quarter or year."
-    )
-    snapshot_by: Annotated[Literal["events", "time"], _AnyCase] = Field(
-        "events", description="What a count of snapshots divides equally: events or time."
-    )
-    recent_snapshots: int | None = Field(
-        None, ge=1, description="Keep only so many last snapshots; the first of them takes in all earlier events."
-    )
-    window: int | None = Field(None, ge=1, description="Snapshots that an edge lasts. Default: edges never disappear.")
-    directed: bool = Field(False, description="A node's neighbours are only the targets of its own edges.")
-
-    @model_validator(mode="after")
-    def _check_window(self) -> Self:
-        if self.window and self.recent_snapshots:
-            raise ValueError(
-                "recent_snapshots, which the presets accurate and sparse set, joins early snapshots, "
-                "so it takes no window"
-            )
-        return self
-
-
-class NeuronSettings(_Section):
+class NeuronSettings(Section):
     """The neuron of a layer, and the surrogate that stands in for its derivative."""
 
-    neuron: Annotated[NeuronKind, _AnyCase] = Field("lif", description="lif, plif (learnable tau) or if (no leak).")
+    neuron: Annotated[NeuronKind, AnyCase] = Field("lif", description="lif, plif (learnable tau) or if (no leak).")
     tau: float = Field(1.0, ge=1, le=256, description="Membrane time constant, in steps.")
     v_reset: float = Field(0.0, ge=-2, le=2, description="Potential at rest and after a spike.")
     threshold: float = Field(1.0, gt=0, le=16, description="Threshold at the first step.")
     threshold_decay: float = Field(0.7, ge=0, le=1, description="Share of the threshold kept each step.")
     threshold_gain: float = Field(0.2, ge=0, le=4, description="What a spike adds to the threshold.")
     strict_threshold: bool = Field(False, description="Fire on V > threshold instead of V >= threshold.")
-    surrogate: Annotated[Surrogate, _AnyCase] = Field(
+    surrogate: Annotated[Surrogate, AnyCase] = Field(
         "sigmoid", description="sigmoid, triangle, arctan, superspike or multi-gaussian."
     )
     alpha: float = Field(1.0, gt=0, description="Shape parameter of the surrogate.")
@@ -183,10 +71,10 @@ class NeuronSettings(_Section):
 class ModelSettings(NeuronSettings):
     """The shape of the network and of the tree that it reads."""
 
-    model: Annotated[Literal["spikenet", "gsat"], _AnyCase] = Field(
+    model: Annotated[Literal["spikenet", "gsat"], AnyCase] = Field(
         "spikenet", description="spikenet, or gsat for a static graph. gsat has defaults of its own."
     )
-    preset: Annotated[Literal["paper", "accurate", "sparse"], _AnyCase] | None = Field(
+    preset: Annotated[Literal["paper", "accurate", "sparse"], AnyCase] | None = Field(
         None, description="Other defaults for spikenet: paper, accurate or sparse."
     )
     alpha: float = Field(3.0, gt=0, description="Shape parameter of the surrogate.")
@@ -194,20 +82,20 @@ class ModelSettings(NeuronSettings):
         (128, 64), min_length=1, description="Channels of each layer; for gsat, of each head of each hidden layer."
     )
     fanouts: _Sizes = Field((5, 2), min_length=1, description="Neighbours sampled at each hop.")
-    sampler: Annotated[SamplerKind, _AnyCase] = Field("uniform", description="uniform or walk.")
+    sampler: Annotated[SamplerKind, AnyCase] = Field("uniform", description="uniform or walk.")
     history_share: float = Field(
         0.5, ge=0, le=1, description="Share of neighbours from the graph so far; the rest from new edges."
     )
-    aggregator: Annotated[Aggregator, _AnyCase] = Field(
+    aggregator: Annotated[Aggregator, AnyCase] = Field(
         "mean", description="mean, sum, max, or max-after (after the weights; float only)."
     )
-    combine: Annotated[Combine, _AnyCase] = Field(
+    combine: Annotated[Combine, AnyCase] = Field(
         "add", description="A node and its neighbours: add, concat, or shared (one matrix for both)."
     )
     input_threshold: float = Field(
         0.0, ge=0, le=3, description="Send a spike for each feature of at least this size. At 0, values are sent."
     )
-    pooling: Annotated[Pooling, _AnyCase] = Field("linear", description="Over steps: linear, sum or mean.")
+    pooling: Annotated[Pooling, AnyCase] = Field("linear", description="Over steps: linear, sum or mean.")
     recency: float = Field(
         0.7, gt=0, le=1, description="Linear pooling learns each step's weights at this share of the next step's scale."
     )
@@ -235,7 +123,7 @@ class ModelSettings(NeuronSettings):
         return self
 
 
-class TrainingSettings(_Section):
+class TrainingSettings(Section):
     """The split and the optimiser."""
 
     train_ratio: float = Field(
@@ -249,7 +137,7 @@ class TrainingSettings(_Section):
         min_length=1,
         description="Diffusion weighs an event by (1 + age)^-POWER. Several powers share the features equally.",
     )
-    teacher: Annotated[Literal["none", "propagation"], _AnyCase] = Field(
+    teacher: Annotated[Literal["none", "propagation"], AnyCase] = Field(
         "none", description="none, or propagation: also train on the classes that label propagation gives other nodes."
     )
     epochs: int = Field(20, ge=1, description="Most passes over the training nodes.")
@@ -260,7 +148,7 @@ class TrainingSettings(_Section):
         description="Most nodes in one optimiser step. Default: 256, or an eighth of the training nodes if fewer.",
     )
     learning_rate: float = Field(0.005, gt=0, description="The optimiser's rate.")
-    schedule: Annotated[Literal["cosine", "constant"], _AnyCase] = Field(
+    schedule: Annotated[Literal["cosine", "constant"], AnyCase] = Field(
         "cosine", description="The rate over the epochs: cosine (falling to zero) or constant."
     )
     prune: float = Field(0.0, ge=0, le=0.99, description="Share of each spiking layer's weights that training removes.")
@@ -269,8 +157,8 @@ class TrainingSettings(_Section):
     edge_dropout: float = Field(0.3, ge=0, lt=1, description="gsat: share of edges dropped in each epoch.")
     float_only: bool = Field(False, description="Train and validate without quantization.")
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds the split, the weights and the sampler.")
-    device: Annotated[str, _AnyCase] = Field("cpu", description="PyTorch device; cpu has the fused kernels.")
-    precision: Annotated[Literal["float32", "bfloat16"], _AnyCase] = Field(
+    device: Annotated[str, AnyCase] = Field("cpu", description="PyTorch device; cpu has the fused kernels.")
+    precision: Annotated[Literal["float32", "bfloat16"], AnyCase] = Field(
         "float32", description="Of the first layer's gradient product on the CPU: float32 or bfloat16."
     )
 
@@ -296,9 +184,9 @@ class Settings(TrainingSettings, ModelSettings, DataSettings):
     @model_validator(mode="before")
     @classmethod
     def _add_model_defaults(cls, options: dict[str, Any]) -> dict[str, Any]:
-        if _lower(options.get("model")) == "gsat":
+        if lower_case(options.get("model")) == "gsat":
             return GSAT_DEFAULTS | options
-        return PRESETS.get(str(_lower(options.get("preset"))), {}) | options
+        return PRESETS.get(str(lower_case(options.get("preset"))), {}) | options
 
     @model_validator(mode="after")
     def _refuse_unused(self) -> Self:

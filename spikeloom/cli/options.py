@@ -7,7 +7,8 @@ from typing import Annotated, Any, TypeVar
 import typer
 from pydantic import BaseModel
 
-from spikeloom.base.settings import DataSettings, ModelSettings, TrainingSettings
+from spikeloom.base.settings import ModelSettings, TrainingSettings
+from spikeloom.graphs.settings import DataSettings
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
 

@@ -14,12 +14,13 @@ from spikeloom.base.config import gather_options
 from spikeloom.base.errors import InputError
 from spikeloom.base.mapping import reserve_disk
 from spikeloom.base.progress import log, progress
-from spikeloom.base.settings import COMPUTED_FEATURES, DataSettings, diffusion_fading
+from spikeloom.base.settings import diffusion_fading
 from spikeloom.base.workers import Workers
 from spikeloom.conversion.network import Network, Readout
 from spikeloom.conversion.ranges import Extent
 from spikeloom.graphs.extension import extend
 from spikeloom.graphs.readers.dispatch import read_dataset
+from spikeloom.graphs.settings import COMPUTED_FEATURES, DataSettings
 from spikeloom.graphs.snapshots import Timeline
 from spikeloom.reporting.predictions import decide, prediction_table, write_table
 from spikeloom.runs.folder import PathLike, Run, as_path

@@ -6,9 +6,9 @@ import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
-from spikeloom.base.settings import MAX_SNAPSHOTS
 from spikeloom.conversion.calibration import calibrate
 from spikeloom.graphs.features import FEATURE_PEAK
+from spikeloom.graphs.settings import MAX_SNAPSHOTS
 from spikeloom.graphs.splits import Split
 from spikeloom.graphs.store import edgeless_graph
 from spikeloom.reporting.scores import score

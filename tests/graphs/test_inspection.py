@@ -3,9 +3,9 @@ import json
 import pandas as pd
 import pytest
 
-from spikeloom.base.settings import DataSettings
 from spikeloom.graphs.inspection import describe
 from spikeloom.graphs.readers.dispatch import read_dataset
+from spikeloom.graphs.settings import DataSettings
 from spikeloom.graphs.snapshots import plan_timeline
 
 RING = [(node, (node + 1) % 6, node // 2) for node in range(6)]

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from spikeloom.base.errors import InputError
-from spikeloom.base.settings import DataSettings
 from spikeloom.graphs.dataset import NodeFeatures
+from spikeloom.graphs.settings import DataSettings
 from spikeloom.graphs.snapshots import Timeline, plan_timeline
 from tests.graphs.readers.reading import events, labels, read, save
 

@@ -5,10 +5,10 @@ import pytest
 
 from spikeloom.conversion.network import Input, Network, Population, Projection, SpikingStage
 from spikeloom.conversion.neuron import Neuron
+from spikeloom.kernels.integer_product import HAS_BYTE_PRODUCT
 from spikeloom.sim import host, native
 from spikeloom.sim.executor import TREES, classify, execute
 from spikeloom.sim.native import Native, NativeTrees
-from spikeloom.sim.product import HAS_BYTE_PRODUCT
 from spikeloom.sim.reference import Reference
 from tests.networks import count_differences, direct_stage, random_source, tree_inputs, tree_network
 

@@ -10,9 +10,9 @@ import torch_geometric
 
 import spikeloom
 from spikeloom import CheckFailedError, InputError
-from spikeloom.base.settings import DataSettings
 from spikeloom.conversion.quantizer import quantize
 from spikeloom.graphs.readers.dispatch import read_dataset
+from spikeloom.graphs.settings import DataSettings
 from spikeloom.reporting.attention import attentions, sparsity
 from spikeloom.runs.folder import Run
 from spikeloom.sim.executor import execute

@@ -11,6 +11,7 @@ from tests.conftest import ROOT
 from tests.tables import SMALL_FLAGS
 
 MAY_IMPORT = {
+    "kernels": set(),
     "graphs": set(),
     "conversion": {"graphs"},
     "sim": {"conversion", "graphs"},
@@ -30,7 +31,12 @@ def imports(folder):
 @pytest.mark.parametrize("stage", MAY_IMPORT)
 def test_imports_run_one_way(stage):
     names = [name.split(".") for name in imports(stage)]
-    assert {name[1] for name in names if name[0] == "spikeloom" and name[1:]} <= {stage, "base", *MAY_IMPORT[stage]}
+    assert {name[1] for name in names if name[0] == "spikeloom" and name[1:]} <= {
+        stage,
+        "base",
+        "kernels",
+        *MAY_IMPORT[stage],
+    }
     assert ("torch" in {name[0] for name in names}) == (stage == "training")
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from spikeloom.base.settings import DataSettings
 from spikeloom.graphs.readers.dispatch import read_dataset
+from spikeloom.graphs.settings import DataSettings
 
 
 def read(data, **options):

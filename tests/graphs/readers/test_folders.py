@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from spikeloom.base.errors import InputError
-from spikeloom.base.settings import DataSettings
+from spikeloom.graphs.settings import DataSettings
 from spikeloom.graphs.snapshots import plan_timeline
 from tests.graphs.readers.reading import events, features, labels, read, save
 

@@ -7,8 +7,8 @@ import pytest
 from scipy import sparse
 
 from spikeloom.base.errors import InputError
-from spikeloom.base.settings import DataSettings
 from spikeloom.graphs.readers.dispatch import read_dataset
+from spikeloom.graphs.settings import DataSettings
 from tests.graphs.readers.reading import events, features, labels, microseconds, read
 
 EDGES = pd.DataFrame({"Source": [0, 1], "Target": [1, 2], "Time": [5, 6]})

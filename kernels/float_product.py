@@ -11,9 +11,9 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from spikeloom.base.arrays import Array, aligned_zeros
-from spikeloom.base.compiling import routine
-from spikeloom.base.lanes import LANES, call_llvm, load, reinterpret, repeated, store
-from spikeloom.sim.product import CPU_FEATURES, NARROW_ROWS, WIDE_BLOCKS, WIDE_ROWS, Emitter
+from spikeloom.kernels.compiling import routine
+from spikeloom.kernels.integer_product import CPU_FEATURES, NARROW_ROWS, WIDE_BLOCKS, WIDE_ROWS, Emitter
+from spikeloom.kernels.lanes import LANES, call_llvm, load, reinterpret, repeated, store
 
 HAS_BFLOAT16 = "+avx512bf16" in CPU_FEATURES
 _TERMS_IN_CACHE = 128

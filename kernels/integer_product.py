@@ -17,8 +17,8 @@ from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
 from spikeloom.base.arrays import Array, aligned_zeros
-from spikeloom.base.compiling import routine
-from spikeloom.base.lanes import LANES, address, repeated
+from spikeloom.kernels.compiling import routine
+from spikeloom.kernels.lanes import LANES, address, repeated
 
 CPU_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 # As many rows and blocks of channels as the vector registers hold at once.
