@@ -12,7 +12,7 @@ from torch_geometric.nn import GATConv, GCNConv
 from torch_geometric.utils import dropout_edge, to_torch_csr_tensor
 
 from spikeloom.base.settings import Settings
-from spikeloom.sim.host import Source
+from spikeloom.graphs.source import Source
 from spikeloom.training.gsat import GraphInputs
 from spikeloom.training.gsat_trainer import AVERAGE_KEPT, GsatTrainer
 from spikeloom.training.loop import Task, TrainingLoop

@@ -16,7 +16,7 @@ from spikeloom.conversion.quantizer import quantize
 from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.reporting.activity import Activity
 from spikeloom.sim.executor import execute
-from spikeloom.sim.host import Source
+from spikeloom.graphs.source import Source
 from spikeloom.steps.preparation import prepare
 from spikeloom.training.gsat_trainer import GsatTrainer
 from spikeloom.training.loop import Task

@@ -28,7 +28,7 @@ from spikeloom.kernels.float_product import HAS_BFLOAT16
 from spikeloom.kernels.integer_product import HAS_BYTE_PRODUCT
 from spikeloom.sim.backends import open_backends
 from spikeloom.sim.executor import classify, execute
-from spikeloom.sim.host import Source
+from spikeloom.graphs.source import Source
 from spikeloom.steps.preparation import prepare
 from spikeloom.training.loop import Task
 from spikeloom.training.plain import PlainPath

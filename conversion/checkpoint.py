@@ -1,74 +1,57 @@
-"""A trained network as plain float arrays: all that conversion knows of training."""
+"""A trained model as plain data: all that conversion knows of training."""
 
-import math
-from dataclasses import dataclass, replace
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from spikeloom.base.arrays import Array
-from spikeloom.conversion.network import TreeGather
-
-# An IF neuron's potential stops here. With no floor, a silent neuron would sink out of any number format.
-IF_FLOOR = -8.0
-
-
-@dataclass(frozen=True)
-class FloatNeuron:
-    """The real-valued twin of `neuron.Neuron`. The current is scaled by `drive`, which is 1/tau."""
-
-    leak: float
-    drive: float
-    threshold: float
-    decay: float
-    gain: float
-    rest: float
-    floor: float | None
-    strict: bool
+from spikeloom.base.errors import InputError
+from spikeloom.conversion.encoding import stored
+from spikeloom.conversion.network import Network
+from spikeloom.conversion.stages.stage import Stage
 
 
+class FloatPart(ABC):
+    """A part of a network with real-valued weights, which knows its integer form."""
+
+    @abstractmethod
+    def quantize(self, units: Sequence[int]) -> tuple[Stage, ...]:
+        """`units` has each spiking layer's unit: the integer that stands for 1.0."""
+
+
+@stored("stored_model")
 @dataclass(frozen=True, eq=False)
-class FloatLayer:
-    """`weights` holds the `[out, in]` matrix for a node itself and, in a graph network, its neighbours'.
-
-    `unit` is the integer that will stand for 1.0; calibration chooses it.
-    """
-
-    weights: tuple[Array, ...]
-    bias: Array
-    neuron: FloatNeuron
-    unit: int
-
-
-@dataclass(frozen=True, eq=False)
-class Checkpoint:
-    """Layers over a sampled tree. A tree with no hops makes them a plain stack.
+class StoredModel:
+    """What rebuilds the PyTorch module. It holds names, numbers and arrays, and no code.
 
     Attributes:
-        aggregator: mean, sum, max or max-after.
-        input_unit: The integer that stands for 1.0 in the stored features.
-        readout_weights: `[steps or 1, channels, classes]`.
+        structure: The module's `kind` and its constructor's `arguments`.
+        loader: The same for the loader that feeds it.
+        state: Its `state_dict`.
+        is_quantized: It was trained with the integer network's rounding.
     """
 
-    tree: TreeGather
-    aggregator: str
-    input_unit: float
-    graded_input: bool
-    layers: tuple[FloatLayer, ...]
-    readout_weights: Array
-    readout_bias: Array
+    structure: dict[str, Any]
+    loader: dict[str, Any]
+    state: dict[str, Array]
+    is_quantized: bool
 
-    def with_units(self, units: list[int]) -> "Checkpoint":
-        layers = (replace(layer, unit=unit) for layer, unit in zip(self.layers, units, strict=True))
-        return replace(self, layers=tuple(layers))
 
-    def hops(self, depth: int) -> range:
-        """The hops on which layer `depth` (from 0) has neurons."""
-        return range(max(len(self.tree.fanouts) - depth, 1))
+@stored("trained_model")
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    """The same model twice: in `parts` for conversion, which needs no PyTorch, and in `model` for training on.
 
-    def slots(self, hop: int) -> int:
-        return math.prod(self.tree.fanouts[:hop])
+    A model with no integer form has no parts, and a `refusal` that says why.
+    """
 
-    def weight_scales(self, depth: int, hop: int) -> tuple[float, ...]:
-        """What each matrix is multiplied by to act on stored features and on sums of neighbours."""
-        own = 1 / self.input_unit if depth == 0 else 1.0
-        if not self.tree.fanouts:
-            return (own,)
-        return own, (own / self.tree.fanouts[hop] if self.aggregator == "mean" else own)
+    parts: tuple[FloatPart, ...]
+    units: tuple[int, ...] = ()
+    model: StoredModel | None = None
+    refusal: str | None = None
+
+    def quantize(self) -> Network:
+        if self.refusal:
+            raise InputError(self.refusal)
+        return Network(tuple(stage for part in self.parts for stage in part.quantize(self.units)))

@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse
 
 from spikeloom.base.arrays import Array
-from spikeloom.conversion.network import SpikingStage
+from spikeloom.conversion.stages.spiking import SpikingStage
 
 CLOCK = "clock"
 

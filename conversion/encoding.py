@@ -1,38 +1,27 @@
-"""Networks and checkpoints as JSON and named arrays. Decoding builds only the classes listed here."""
+"""Networks and checkpoints as JSON and named arrays. Decoding builds only the classes marked as `stored`."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 
 from spikeloom.base.arrays import Array
-from spikeloom.conversion.attention import AttentionCheckpoint, AttentionLayer
-from spikeloom.conversion.checkpoint import Checkpoint, FloatLayer, FloatNeuron
-from spikeloom.conversion.graph_stages import Aggregate, Encode, Project
-from spikeloom.conversion.network import Input, Network, Population, Projection, Readout, SpikingStage, TreeGather
-from spikeloom.conversion.neuron import Neuron
 
-# These names and the classes' field names are the file format.
-_CLASSES: dict[str, type] = {
-    "network": Network,
-    "tree_gather": TreeGather,
-    "spiking_stage": SpikingStage,
-    "readout": Readout,
-    "project": Project,
-    "encode": Encode,
-    "aggregate": Aggregate,
-    "input": Input,
-    "population": Population,
-    "projection": Projection,
-    "neuron": Neuron,
-    "checkpoint": Checkpoint,
-    "float_layer": FloatLayer,
-    "float_neuron": FloatNeuron,
-    "attention_checkpoint": AttentionCheckpoint,
-    "attention_layer": AttentionLayer,
-}
-_NAMES = {cls: name for name, cls in _CLASSES.items()}
+_Class = TypeVar("_Class", bound=type)
+_CLASSES: dict[str, type] = {}
+_NAMES: dict[type, str] = {}
+
+
+def stored(name: str) -> Callable[[_Class], _Class]:
+    """Mark a dataclass as part of the file format. `name` and the names of its fields must then never change."""
+
+    def mark(cls: _Class) -> _Class:
+        _CLASSES[name] = cls
+        _NAMES[cls] = name
+        return cls
+
+    return mark
 
 
 def encode(root: object) -> tuple[dict[str, Any], dict[str, Array]]:
@@ -42,8 +31,10 @@ def encode(root: object) -> tuple[dict[str, Any], dict[str, Array]]:
         if isinstance(value, np.ndarray):
             arrays[path] = value
             return {"array": path}
-        if isinstance(value, tuple):
+        if isinstance(value, tuple | list):
             return [visit(item, f"{path}.{place}") for place, item in enumerate(value)]
+        if isinstance(value, dict):
+            return {"mapping": {key: visit(item, f"{path}.{key}") for key, item in value.items()}}
         if type(value) in _NAMES:
             names = (field.name for field in dataclasses.fields(value) if not _is_left_out(value, field))
             fields = {name: visit(getattr(value, name), f"{path}.{name}") for name in names}
@@ -65,5 +56,7 @@ def decode(value: Any, arrays: Mapping[str, Array]) -> Any:
         return value
     if "array" in value:
         return arrays[value["array"]]
+    if "mapping" in value:
+        return {key: decode(item, arrays) for key, item in value["mapping"].items()}
     fields = {name: decode(item, arrays) for name, item in value.items() if name != "type"}
     return _CLASSES[value["type"]](**fields)

@@ -1,45 +1,57 @@
 """The network file and the checkpoint file."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from spikeloom.base import storage
 from spikeloom.base.errors import InputError
-from spikeloom.conversion.attention import AttentionCheckpoint
+from spikeloom.conversion import version1  # noqa: F401 (it imports every class that a file can hold)
 from spikeloom.conversion.checkpoint import Checkpoint
 from spikeloom.conversion.encoding import decode, encode
 from spikeloom.conversion.network import Network
 
-AnyCheckpoint = Checkpoint | AttentionCheckpoint
+
+def save_checkpoint(path: Path, checkpoint: Checkpoint) -> str:
+    """Returns its fingerprint."""
+    content, arrays = encode(checkpoint)
+    storage.save(path, "checkpoint", {"model": content, "origin": None}, arrays)
+    return storage.checksum(content, arrays)
 
 
-def save_model(path: Path, model: Network | AnyCheckpoint, origin: str | None = None) -> None:
-    """`origin` is the fingerprint of the checkpoint that a network was made from."""
-    content, arrays = encode(model)
-    kind = "network" if isinstance(model, Network) else "checkpoint"
-    storage.save(path, kind, {"model": content, "origin": origin}, arrays)
+def load_checkpoint(path: Path, settings: Mapping[str, Any]) -> tuple[Checkpoint, str]:
+    """The checkpoint, and its fingerprint as it was stored. The run's `settings` complete one of version 1."""
+    file = storage.load(path, "checkpoint")
+    with _decoding(path, "checkpoint"):
+        checkpoint = decode(file.content["model"], file.arrays)
+        if not isinstance(checkpoint, Checkpoint):
+            checkpoint = checkpoint.upgrade(settings)
+    return checkpoint, storage.checksum(file.content["model"], file.arrays)
 
 
-def load_checkpoint(path: Path) -> AnyCheckpoint:
-    checkpoint: AnyCheckpoint = _load(path, "checkpoint", None)
-    return checkpoint
+def save_network(path: Path, network: Network, origin: str | None = None) -> None:
+    """`origin` is the fingerprint of the checkpoint that it was made from."""
+    content, arrays = encode(network)
+    storage.save(path, "network", {"model": content, "origin": origin}, arrays)
 
 
 def load_network(path: Path, origin: str | None = None) -> Network:
-    network: Network = _load(path, "network", origin)
+    file = storage.load(path, "network")
+    with _decoding(path, "network"):
+        network: Network = decode(file.content["model"], file.arrays)
+    if origin and file.content.get("origin") != origin:
+        raise InputError(f"{path}: belongs to another run; `spikeloom convert` writes this run's own")
     return network
 
 
-def _load(path: Path, kind: str, origin: str | None) -> Any:
-    stored = storage.load(path, kind)
+def fingerprint(model: Network | Checkpoint) -> str:
+    return storage.checksum(*encode(model))
+
+
+@contextmanager
+def _decoding(path: Path, kind: str) -> Iterator[None]:
     try:
-        model = decode(stored.content["model"], stored.arrays)
+        yield
     except (ValueError, KeyError, TypeError, AttributeError, IndexError) as error:
         raise InputError(f"{path}: is not a valid {kind}: {error}") from error
-    if origin and stored.content.get("origin") != origin:
-        raise InputError(f"{path}: belongs to another run; `spikeloom convert` writes this run's own")
-    return model
-
-
-def fingerprint(model: Network | AnyCheckpoint) -> str:
-    return storage.checksum(*encode(model))

@@ -11,6 +11,7 @@ ONE = 1 << FRACTION_BITS
 
 CURRENT_MAX = 2**15 - 1
 POTENTIAL_MAX = 2**23 - 1
+VALUE_MAX = 2**23 - 1  # what a graded spike carries; a host stage's result stops here
 WEIGHT_MAX = 127
 SINGLE_SIGN_WEIGHT_MAX = 255
 
@@ -29,11 +30,11 @@ def freeze(array: Array, dtype: type, dimensions: int, what: str) -> None:
     array.setflags(write=False)
 
 
-def quantize_weights(weights: Array) -> tuple[Array, int]:
+def quantize_weights(weights: Array, least_exponent: int = EXPONENT_MIN) -> tuple[Array, int]:
     """int8 mantissas and the finest exponent at which `mantissas · 2^exponent` holds the largest weight."""
     largest = float(np.abs(weights).max())
     needed = math.ceil(math.log2(largest / WEIGHT_MAX)) if largest else 0
-    exponent = min(max(needed, EXPONENT_MIN), EXPONENT_MAX)
+    exponent = min(max(needed, least_exponent), EXPONENT_MAX)
     return np.clip(np.rint(weights / 2.0**exponent), -WEIGHT_MAX, WEIGHT_MAX).astype(np.int8), exponent
 
 
@@ -43,6 +44,12 @@ def as_mantissa(magnitude: int) -> tuple[int, int]:
     while -(-magnitude >> exponent) > SINGLE_SIGN_WEIGHT_MAX:
         exponent += 1
     return -(-magnitude >> exponent), exponent
+
+
+def divide(values: Array, divisor: Array | int) -> Array:
+    """Rounded to the nearest integer, and halves up."""
+    rounded: Array = (values + divisor // 2) // divisor
+    return rounded
 
 
 def shift(sums: Array, exponent: int) -> Array:

@@ -16,9 +16,9 @@ from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.conversion.circuit import CLOCK, Circuit, Group, Kind, Link
 from spikeloom.conversion.formats import FRACTION_BITS, ONE, as_mantissa
-from spikeloom.conversion.network import Population, Projection, SpikingStage
 from spikeloom.conversion.neuron import Neuron
 from spikeloom.conversion.ranges import highest_threshold
+from spikeloom.conversion.stages.spiking import Population, Projection, SpikingStage
 
 MOST_SYNAPSES = 20_000_000  # three chips' worth; Lava takes minutes and gigabytes to build more
 

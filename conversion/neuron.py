@@ -6,9 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from spikeloom.base.arrays import Array
+from spikeloom.conversion.encoding import stored
 from spikeloom.conversion.formats import FRACTION_BITS, ONE, POTENTIAL_MAX, as_mantissa, require_range
 
 
+@stored("neuron")
 @dataclass(frozen=True)
 class Neuron:
     """Constants of a population. `leak` and `decay` count 256ths; the rest are in the population's unit.
@@ -46,18 +48,18 @@ class Neuron:
             raise ValueError("a floor needs a neuron with no leak, and must lie below its resting potential")
 
 
-class State(NamedTuple):
+class IntegerState(NamedTuple):
     """`carry` is the potential left from the step before. `threshold` has 8 fraction bits."""
 
     carry: Array
     threshold: Array
 
 
-def initial_state(neuron: Neuron, shape: tuple[int, ...]) -> State:
-    return State(np.zeros(shape, np.int32), np.full(shape, neuron.threshold << FRACTION_BITS, np.int32))
+def initial_state(neuron: Neuron, shape: tuple[int, ...]) -> IntegerState:
+    return IntegerState(np.zeros(shape, np.int32), np.full(shape, neuron.threshold << FRACTION_BITS, np.int32))
 
 
-def step(neuron: Neuron, state: State, current: Array) -> tuple[Array, Array, State]:
+def step(neuron: Neuron, state: IntegerState, current: Array) -> tuple[Array, Array, IntegerState]:
     """One step. Returns the spikes, the potential that was tested, and the next state.
 
     v         = floor(carry · leak / 256) + current
@@ -71,4 +73,4 @@ def step(neuron: Neuron, state: State, current: Array) -> tuple[Array, Array, St
     gain = np.int32(neuron.gain << FRACTION_BITS)
     threshold = (state.threshold >> FRACTION_BITS) * neuron.decay + spikes * gain
     carry = kept - spikes * np.int32(neuron.threshold) if neuron.subtracts else kept * ~spikes
-    return spikes, potential, State(carry, threshold)
+    return spikes, potential, IntegerState(carry, threshold)

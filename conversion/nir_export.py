@@ -12,8 +12,9 @@ import numpy as np
 from spikeloom.base import storage
 from spikeloom.base.errors import InputError, UnavailableError
 from spikeloom.conversion.formats import FRACTION_BITS, ONE
-from spikeloom.conversion.network import Network, Population, Projection, Readout, SpikingStage
+from spikeloom.conversion.network import Network
 from spikeloom.conversion.ranges import highest_threshold
+from spikeloom.conversion.stages.spiking import Population, Projection, SpikingStage
 
 MOST_WEIGHTS = 50_000_000
 # Values are multiples of 2^-8, so `x > bound - _NEARLY` means `x >= bound`.
@@ -21,17 +22,17 @@ _NEARLY = 2.0 ** -(FRACTION_BITS + 1)
 
 
 def export_nir(network: Network, path: Path) -> None:
+    if network.chain is None:
+        raise InputError("NIR cannot express the host's work between two spiking stages")
     _require_expressible(network)
     try:
         import nir
     except ImportError as error:
         raise UnavailableError("the nir package is not installed; add it with: pip install 'nir>=1.0.7'") from error
-    (stage,) = network.spiking_stages
-    builder = _Builder(nir, stage)
+    _, stage, readout = network.chain
+    builder = _NirGraph(nir, stage)
     for population in stage.populations:
         builder.add_population(population)
-    readout = network.readout
-    assert isinstance(readout, Readout)
     metadata = {"dt": 1.0, "steps": stage.steps, "readout_source": f"{readout.source}.out"}
     metadata |= {"readout_weights": readout.weights, "readout_bias": readout.bias}
     with storage.replacing(path) as scratch:
@@ -39,8 +40,6 @@ def export_nir(network: Network, path: Path) -> None:
 
 
 def _require_expressible(network: Network) -> None:
-    if network.reads_whole_graph or len(network.spiking_stages) > 1:
-        raise InputError("NIR cannot express the host's work between two spiking stages")
     weights = 0
     for stage, population in network.populations():
         if population.neuron.leak:
@@ -57,7 +56,7 @@ def _require_expressible(network: Network) -> None:
         )
 
 
-class _Builder:
+class _NirGraph:
     """A node's input is the sum of its edges."""
 
     def __init__(self, nir: Any, stage: SpikingStage) -> None:

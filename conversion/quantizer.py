@@ -1,104 +1,156 @@
-"""From a checkpoint to the integer network."""
+"""Spiking layers with real-valued weights, and how each part of them is rounded into the integer network."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from spikeloom.base.errors import InputError
-from spikeloom.conversion.attention import AttentionCheckpoint, quantize_attention
-from spikeloom.conversion.checkpoint import Checkpoint, FloatNeuron
-from spikeloom.conversion.formats import ONE, WEIGHT_MAX, as_mantissa, quantize_weights
-from spikeloom.conversion.network import Input, Network, Population, Projection, Readout, SpikingStage
+from spikeloom.base.arrays import Array
+from spikeloom.conversion.checkpoint import FloatPart
+from spikeloom.conversion.encoding import stored
+from spikeloom.conversion.formats import EXPONENT_MIN, ONE, WEIGHT_MAX, as_mantissa, quantize_weights
 from spikeloom.conversion.neuron import Neuron
-from spikeloom.graphs.features import FEATURE_PEAK
+from spikeloom.conversion.stages.readout import Readout
+from spikeloom.conversion.stages.spiking import Input, Population, Projection, SpikingStage
+from spikeloom.conversion.stages.stage import Stage
+from spikeloom.conversion.stages.trees import TreeGather
 
 _INT32_MAX = 2**31 - 1
 
 
-def require_convertible(aggregator: str) -> None:
-    if aggregator == "max-after":
-        raise InputError(
-            "the max-after aggregator is float only: a chip's synapses add, and cannot take a maximum after "
-            "the weights. Use --aggregator max, or train it in float only with `spikeloom train --float-only`"
+@stored("float_neuron")
+@dataclass(frozen=True)
+class FloatNeuron:
+    """The real-valued twin of `neuron.Neuron`. The current is scaled by `drive`, which is 1/tau."""
+
+    leak: float
+    drive: float
+    threshold: float
+    decay: float
+    gain: float
+    rest: float
+    floor: float | None
+    strict: bool
+
+    def quantize(self, unit: int) -> Neuron:
+        mantissa, exponent = as_mantissa(round(self.gain * unit))
+        return Neuron(
+            leak=round(self.leak * ONE),
+            threshold=max(round(self.threshold * unit), 1),
+            decay=round(self.decay * ONE),
+            gain=mantissa << exponent,
+            rest=round(self.rest * unit) - self.strict,
+            floor=None if self.floor is None else round(self.floor * unit),
         )
 
 
-def population_name(depth: int, hop: int) -> str:
-    return f"layer{depth + 1}.hop{hop}"
+@stored("part")
+@dataclass(frozen=True)
+class Part:
+    """The signal `source`, as the channels from `first` on of something wider. Parts that overlap add up."""
+
+    source: str
+    first: int
+    channels: int
+
+    @property
+    def columns(self) -> slice:
+        return slice(self.first, self.first + self.channels)
 
 
-def quantize(checkpoint: Checkpoint | AttentionCheckpoint) -> Network:
-    if isinstance(checkpoint, AttentionCheckpoint):
-        return quantize_attention(checkpoint)
-    require_convertible(checkpoint.aggregator)
-    populations: list[Population] = []
-    for depth in range(len(checkpoint.layers)):
-        for hop in checkpoint.hops(depth):
-            if depth == 0:
-                sources = checkpoint.tree.signal_names(hop)
-            else:
-                sources = population_name(depth - 1, hop), population_name(depth - 1, hop + 1)
-                if checkpoint.tree.takes_max:
-                    populations.append(_or_gate(checkpoint, depth - 1, hop))
-                    sources = sources[0], populations[-1].name
-            populations.append(_population(checkpoint, depth, hop, sources))
-    stage = SpikingStage(checkpoint.tree.steps, _inputs(checkpoint), tuple(populations))
-    return Network((checkpoint.tree, stage, _readout(checkpoint, populations[-1].name)))
+def least_exponent(parts: Sequence[Part]) -> int:
+    """Each projection rounds its own sum. Several parts act as one input only if none has anything to round."""
+    return EXPONENT_MIN if len(parts) == 1 else 0
 
 
-def quantize_neuron(neuron: FloatNeuron, unit: int) -> Neuron:
-    mantissa, exponent = as_mantissa(round(neuron.gain * unit))
-    return Neuron(
-        leak=round(neuron.leak * ONE),
-        threshold=max(round(neuron.threshold * unit), 1),
-        decay=round(neuron.decay * ONE),
-        gain=mantissa << exponent,
-        rest=round(neuron.rest * unit) - neuron.strict,
-        floor=None if neuron.floor is None else round(neuron.floor * unit),
-    )
+def quantize_bias(bias: Array, gain: float) -> Array:
+    rounded: Array = np.rint(bias.astype(np.float64) * gain)
+    return rounded
 
 
-def _inputs(checkpoint: Checkpoint) -> tuple[Input, ...]:
-    tree, channels = checkpoint.tree, checkpoint.layers[0].weights[0].shape[1]
-    graded, peak = checkpoint.graded_input, FEATURE_PEAK if checkpoint.graded_input else 1
-    inputs = {}
-    for hop in checkpoint.hops(0):
-        own, neighbours = tree.signal_names(hop)
-        inputs[own] = Input(own, checkpoint.slots(hop), channels, peak, graded)
-        if tree.fanouts:
-            summed = tree.fanouts[hop] if graded and not tree.takes_max else 1
-            slots = checkpoint.slots(hop if tree.pools else hop + 1)
-            inputs[neighbours] = Input(neighbours, slots, channels, peak * summed, graded)
-    return tuple(inputs.values())
+def quantize_readout(weights: Array, bias: Array) -> tuple[Array, Array, float]:
+    """int8 weights, an int64 bias, and the real number that 1 stands for in both."""
+    scale = float(np.abs(weights).max()) / WEIGHT_MAX or 1.0
+    mantissas = np.rint(weights.astype(np.float64) / scale).astype(np.int8)
+    return mantissas, np.rint(bias / scale).astype(np.int64), scale
 
 
-def _population(checkpoint: Checkpoint, depth: int, hop: int, sources: tuple[str, ...]) -> Population:
-    layer = checkpoint.layers[depth]
-    gain = layer.neuron.drive * layer.unit
-    scales = checkpoint.weight_scales(depth, hop)
-    projections = tuple(
-        Projection(source, *quantize_weights(weights.astype(np.float64) * (gain * scale)))
-        for source, weights, scale in zip(sources, layer.weights, scales, strict=False)
-    )
-    bias = np.clip(np.rint(layer.bias.astype(np.float64) * gain), -_INT32_MAX, _INT32_MAX).astype(np.int32)
-    neuron = quantize_neuron(layer.neuron, layer.unit)
-    name, slots = population_name(depth, hop), checkpoint.slots(hop)
-    return Population(name, depth + 1, slots, neuron, bias, projections, layer.unit)
+@stored("float_projection")
+@dataclass(frozen=True, eq=False)
+class FloatProjection:
+    """`weights`, `[out, in]`, times `scale` act on the integers of the `parts`."""
+
+    parts: tuple[Part, ...]
+    weights: Array
+    scale: float
+
+    def quantize(self, gain: float) -> list[Projection]:
+        scaled = self.weights.astype(np.float64) * (gain * self.scale)
+        mantissas, exponent = quantize_weights(scaled, least_exponent(self.parts))
+        return [Projection(part.source, mantissas[:, part.columns].copy(), exponent) for part in self.parts]
 
 
-def _or_gate(checkpoint: Checkpoint, depth: int, hop: int) -> Population:
-    source, channels = population_name(depth, hop + 1), len(checkpoint.layers[depth].bias)
-    return Population(
-        name=f"{source}.any",
-        layer=depth + 1,
-        slots=checkpoint.slots(hop),
-        neuron=Neuron(leak=0, threshold=1, decay=ONE, gain=0),
-        bias=np.zeros(channels, np.int32),
-        projections=(Projection(source, np.eye(channels, dtype=np.int8), 0),),
-        unit=1,
-        is_gate=True,
-    )
+@stored("float_population")
+@dataclass(frozen=True, eq=False)
+class FloatPopulation:
+    """Each of the `biases` is rounded on its own, as the layer that it comes from does in training."""
+
+    name: str
+    layer: int
+    slots: int
+    neuron: FloatNeuron
+    biases: tuple[Array, ...]
+    projections: tuple[FloatProjection, ...]
+
+    @property
+    def sources(self) -> set[str]:
+        return {part.source for projection in self.projections for part in projection.parts}
+
+    def quantize(self, unit: int) -> Population:
+        gain = self.neuron.drive * unit
+        projections = tuple(rounded for projection in self.projections for rounded in projection.quantize(gain))
+        total = np.sum([quantize_bias(bias, gain) for bias in self.biases], 0)
+        bias = np.clip(total, -_INT32_MAX, _INT32_MAX).astype(np.int32)
+        return Population(self.name, self.layer, self.slots, self.neuron.quantize(unit), bias, projections, unit)
 
 
-def _readout(checkpoint: Checkpoint, source: str) -> Readout:
-    scale = float(np.abs(checkpoint.readout_weights).max()) / WEIGHT_MAX or 1.0
-    weights = np.rint(checkpoint.readout_weights.astype(np.float64) / scale).astype(np.int8)
-    return Readout(source, weights, np.rint(checkpoint.readout_bias / scale).astype(np.int64), scale)
+@stored("gate")
+@dataclass(frozen=True)
+class Gate:
+    """Neurons that fire whenever one of their inputs does. They take a maximum of spikes, or join signals."""
+
+    name: str
+    layer: int
+    slots: int
+    parts: tuple[Part, ...]
+
+    @property
+    def sources(self) -> set[str]:
+        return {part.source for part in self.parts}
+
+    def quantize(self, unit: int) -> Population:
+        channels = max(part.columns.stop for part in self.parts)
+        identity = np.eye(channels, dtype=np.int8)
+        projections = tuple(Projection(part.source, identity[:, part.columns].copy(), 0) for part in self.parts)
+        neuron = Neuron(leak=0, threshold=1, decay=ONE, gain=0)
+        bias = np.zeros(channels, np.int32)
+        return Population(self.name, self.layer, self.slots, neuron, bias, projections, unit=1, is_gate=True)
+
+
+@stored("float_chain")
+@dataclass(frozen=True, eq=False)
+class FloatChain(FloatPart):
+    """Populations over a sampled tree, and a readout with the weights `[steps or 1, channels, outputs]`."""
+
+    gather: TreeGather
+    inputs: tuple[Input, ...]
+    populations: tuple[FloatPopulation | Gate, ...]
+    readout_source: str
+    readout_weights: Array
+    readout_bias: Array
+
+    def quantize(self, units: Sequence[int]) -> tuple[Stage, ...]:
+        populations = tuple(population.quantize(units[population.layer - 1]) for population in self.populations)
+        neurons = SpikingStage(self.gather.steps, self.inputs, populations)
+        readout = Readout(self.readout_source, *quantize_readout(self.readout_weights, self.readout_bias))
+        return self.gather, neurons, readout

@@ -11,7 +11,7 @@ import numpy as np
 from spikeloom.base.errors import BackendError, UnavailableError
 from spikeloom.conversion.lava.graph import ProcessGraph
 from spikeloom.conversion.lava.stock import GRADED_BITS
-from spikeloom.conversion.network import SpikingStage
+from spikeloom.conversion.stages.spiking import SpikingStage
 from spikeloom.sim.drivers import StockDriver
 
 

@@ -1,16 +1,15 @@
 """Loihi 2 as a back end, under the same supervisor as the CPU runs."""
 
 import math
-from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from spikeloom.base.errors import InputError
 from spikeloom.conversion.lowering import lower
-from spikeloom.conversion.network import Network, SpikingStage
-from spikeloom.sim.backends import even_share, supervised
-from spikeloom.sim.lava_backend import LavaBackend
+from spikeloom.conversion.stages.spiking import Runner, SpikingStage
+from spikeloom.sim.backends.lava import LavaBackend, even_share
+from spikeloom.sim.lava_runner import LavaRunner
 
 GENERATIONS = "N3B2", "N3B3", "N3C1", "N3D1"
 
@@ -36,36 +35,34 @@ class Board:
             raise InputError("the name of a host, partition or board cannot begin with '-'")
 
 
-def open_chip(
-    network: Network,
-    samples: int,
-    trees: int,
-    board: Board,
-    python: str | None = None,
-    fallback: bool = False,
-    io_delay: int = 0,
-) -> AbstractContextManager[dict[SpikingStage, LavaBackend]]:
-    """Stream `samples` samples through the chip, up to `trees` at a time."""
+class Loihi(LavaBackend):
+    """Streams samples through the chip, up to `trees` at a time. `fallback` and `io_delay` are as for `lower`."""
 
-    def create(stage: SpikingStage) -> LavaBackend:
-        lanes = lower(stage, fallback).lanes
-        width = lanes * even_share(math.ceil(samples / lanes), max(trees // lanes, 1))
-        options = {"board": asdict(board), "fallback": fallback, "io_delay": io_delay}
-        return LavaBackend(stage, "spikeloom.loihi_runtime.driver:LoihiDriver", samples, width, python, **options)
+    name = "loihi"
 
-    return supervised(network, create)
+    def __init__(self, board: Board, trees: int, fallback: bool = False, io_delay: int = 0) -> None:
+        self._trees = trees
+        self._fallback = fallback
+        self._options = {"board": asdict(board), "fallback": fallback, "io_delay": io_delay}
+        self._runners: list[LavaRunner] = []
 
+    def start(self, stage: SpikingStage, samples: int, python: str | None) -> AbstractContextManager[Runner]:
+        lanes = lower(stage, self._fallback).lanes
+        width = lanes * even_share(math.ceil(samples / lanes), max(self._trees // lanes, 1))
+        driver = "spikeloom.loihi_runtime.driver:LoihiDriver"
+        self._runners.append(LavaRunner(stage, driver, samples, width, python, **self._options))
+        return self._runners[-1].running()
 
-def measurements(backends: Iterable[LavaBackend], samples: int) -> dict[str, Any]:
-    """The probes' readings per node. Energy is the whole board's power times the time, waits included."""
-    readings = [backend.measured for backend in backends]
-    figures = {
-        "seconds_per_node": sum(r["seconds"] for r in readings),
-        "total_joules_per_node": sum(r["total_watts"] * r["seconds"] for r in readings),
-        "dynamic_joules_per_node": sum((r["total_watts"] - r["static_watts"]) * r["seconds"] for r in readings),
-        "synaptic_ops_per_node": sum(r["synaptic_ops"] for r in readings),
-        "neuron_updates_per_node": sum(r["neuron_updates"] for r in readings),
-    }
-    # A short run can end before the power probe's first sample.
-    per_node = {name: total / samples if math.isfinite(total) else None for name, total in figures.items()}
-    return per_node | {"ticks": sum(r["ticks"] for r in readings)}
+    def measurements(self, samples: int) -> dict[str, Any]:
+        """The probes' readings per node. Energy is the whole board's power times the time, waits included."""
+        readings = [runner.measured for runner in self._runners]
+        figures = {
+            "seconds_per_node": sum(r["seconds"] for r in readings),
+            "total_joules_per_node": sum(r["total_watts"] * r["seconds"] for r in readings),
+            "dynamic_joules_per_node": sum((r["total_watts"] - r["static_watts"]) * r["seconds"] for r in readings),
+            "synaptic_ops_per_node": sum(r["synaptic_ops"] for r in readings),
+            "neuron_updates_per_node": sum(r["neuron_updates"] for r in readings),
+        }
+        # A short run can end before the power probe's first sample.
+        per_node = {name: total / samples if math.isfinite(total) else None for name, total in figures.items()}
+        return per_node | {"ticks": sum(r["ticks"] for r in readings)}

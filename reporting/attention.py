@@ -1,27 +1,44 @@
-"""How sparse a network's attention is, and the work of its host stages beside a GAT's."""
+"""How sparse a network's attention is, and its work beside a GAT's."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
-from spikeloom.base.arrays import Array
-from spikeloom.conversion.graph_stages import Aggregate, Encode, Project
 from spikeloom.conversion.network import Network
-from spikeloom.sim.executor import Batch
-from spikeloom.sim.graph_host import Attention
+from spikeloom.conversion.stages.aggregation import Aggregate, Attention
+from spikeloom.conversion.stages.stage import Batch
 
 # For each edge and head, a GAT adds two scores, applies LeakyReLU and exp, adds to a sum and divides by it.
 _GAT_OPS_PER_EDGE = 5
-# A row sum, a column sum, and the weight itself.
-_ADDITIONS_PER_EDGE = 3
 
 
-def attentions(network: Network, batch: Batch, links: scipy.sparse.csr_matrix) -> Iterator[tuple[Aggregate, Attention]]:
-    for stage in network.stages:
-        if isinstance(stage, Aggregate):
-            yield stage, Attention(batch.signals[stage.spikes], links)
+def attention_stages(network: Network) -> list[Aggregate]:
+    return [stage for stage in network.stages if isinstance(stage, Aggregate)]
+
+
+def attention_findings(
+    network: Network, batch: Batch, operations: Callable[[], Sequence[dict[str, Any]]]
+) -> dict[str, Any] | None:
+    """None without attention. `batch` holds the whole graph, and `operations` gives the report's rows of work."""
+    stages = attention_stages(network)
+    if not stages:
+        return None
+    own = dict.fromkeys(("projection", "attention", "aggregation"), 0.0)
+    for row in operations():
+        part = row["stage"].split()[-1]
+        own[part if part in own else "attention"] += row["work"].get("graded", 0)
+        own["attention"] += sum(row["work"].get(kind, 0) for kind in ("binary", "host", "updates"))
+
+    # An estimate for a GAT of the same size, whose projections meet the same zeros.
+    gat = {"projection": own["projection"], "attention": 0.0, "aggregation": 0.0}
+    edges_per_node = batch.source.graph.links.nnz / len(batch.nodes)
+    for stage in stages:
+        channels = batch.signals[stage.source].shape[1]
+        gat["attention"] += 2 * channels + _GAT_OPS_PER_EDGE * edges_per_node * stage.heads
+        gat["aggregation"] += edges_per_node * channels
+    layers = [sparsity(stage.attention(batch)) for stage in stages]
+    return {"layers": layers, "operations": own, "gat_operations": gat}
 
 
 def sparsity(attention: Attention) -> dict[str, Any]:
@@ -36,38 +53,3 @@ def sparsity(attention: Attention) -> dict[str, Any]:
         "dead_heads": int(np.sum(by_head == 1)),
         "removed_in_every_head": int(is_zero.all(1).sum()) / max(len(is_zero), 1),
     }
-
-
-def host_work(network: Network, batch: Batch, links: scipy.sparse.csr_matrix) -> dict[str, dict[str, float]]:
-    """By stage name, the operations on the whole graph. Those that multiply are graded."""
-    work: dict[str, dict[str, float]] = {}
-    for stage in network.stages:
-        if isinstance(stage, Project):
-            work[stage.name] = {
-                "graded": _products(stage, batch.signals[stage.source]) + batch.signals[stage.name].size
-            }
-        elif isinstance(stage, Encode):
-            work[stage.name] = {"host": stage.steps * int(np.count_nonzero(batch.signals[stage.source] > 0))}
-    for stage, attention in attentions(network, batch, links):
-        values, weights = batch.signals[stage.source], attention.edges()[2]
-        products = int(np.count_nonzero(weights)) * values.shape[1] // stage.heads
-        work[stage.name] = {"graded": products + 2 * values.size, "host": _ADDITIONS_PER_EDGE * weights.size}
-    return work
-
-
-def gat_operations(network: Network, batch: Batch, links: scipy.sparse.csr_matrix) -> dict[str, int]:
-    """An estimate for a GAT of the same size whose projections meet the same zeros."""
-    counts = dict.fromkeys(("projection", "attention", "aggregation"), 0)
-    for stage in network.stages:
-        if isinstance(stage, Project):
-            counts["projection"] += _products(stage, batch.signals[stage.source]) + batch.signals[stage.name].size
-        elif isinstance(stage, Aggregate):
-            values = batch.signals[stage.source]
-            counts["attention"] += 2 * values.size + _GAT_OPS_PER_EDGE * links.nnz * stage.heads
-            counts["aggregation"] += links.nnz * values.shape[1]
-    return counts
-
-
-def _products(stage: Project, values: Any) -> int:
-    nonzero: Array = values.getnnz(0) if scipy.sparse.issparse(values) else np.count_nonzero(values, 0)
-    return int(nonzero.astype(np.int64) @ np.count_nonzero(stage.weights, 1))

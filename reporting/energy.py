@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 SYNAPTIC_KINDS = "graded", "binary", "host"
 
 
-class Table(NamedTuple):
+class EnergyTable(NamedTuple):
     """`pj` prices each kind of work that `activity.py` counts."""
 
     title: str
@@ -15,8 +15,8 @@ class Table(NamedTuple):
     pj: dict[str, float]
 
 
-def _logic(number_format: str, multiply_add: float, add: float) -> Table:
-    return Table(
+def _logic(number_format: str, multiply_add: float, add: float) -> EnergyTable:
+    return EnergyTable(
         f"45 nm logic, {number_format}",
         "Horowitz, ISSCC 2014, as widely quoted; no memory traffic",
         f"Multiply-add {multiply_add} pJ, add {add} pJ. A graded operation is a multiply-add; a binary or host "
@@ -34,7 +34,7 @@ def _logic(number_format: str, multiply_add: float, add: float) -> Table:
 _SYNAPSE, _ACTIVE, _INACTIVE, _SPIKE = 23.6, 81.0, 52.0, 1.7
 
 TABLES = {
-    "loihi1": Table(
+    "loihi1": EnergyTable(
         "Loihi 1",
         "Davies et al., IEEE Micro 2018, pre-silicon, as widely quoted",
         f"Synaptic operation {_SYNAPSE} pJ (a minimum; graded, host and helper operations are priced alike). Neuron "
@@ -62,5 +62,5 @@ def estimate_energy(stages: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     }
 
 
-def _price(work: Mapping[str, float], table: Table) -> float:
+def _price(work: Mapping[str, float], table: EnergyTable) -> float:
     return sum(amount * table.pj.get(kind, 0) for kind, amount in work.items())

@@ -8,8 +8,8 @@ import numpy as np
 from spikeloom.base.arrays import Array
 from spikeloom.conversion.formats import ONE
 from spikeloom.conversion.network import Network
+from spikeloom.graphs.source import Source
 from spikeloom.sim.executor import covering, execute
-from spikeloom.sim.host import Source
 from spikeloom.sim.reference import Moment, trace
 
 _NODES, _RASTER_NEURONS = 32, 48

@@ -21,12 +21,12 @@ _STYLE: Any = {
 }
 
 
-def draw_figures(details: Mapping[str, Any]) -> dict[str, str]:
-    """Data URLs by name, for the parts that the run has."""
+def draw_figures(details: Mapping[str, Any], metric: str, title: str) -> dict[str, str]:
+    """Data URLs by name, for the parts that the run has. `metric` is the score that picked the epoch."""
     jobs: dict[str, Any] = {}
     if training := details.get("training"):
         jobs["loss"] = _curve, training, "loss", "Training loss"
-        jobs["validation"] = _curve, training, "validation_micro_f1", "Validation micro-F1"
+        jobs["validation"] = _curve, training, f"validation_{metric}", f"{title} on validation nodes"
     if simulation := details.get("simulation"):
         jobs["firing"] = _firing, simulation["firing"]["layers"]
         jobs["raster"] = _raster, simulation["examples"]["raster"]

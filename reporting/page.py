@@ -1,17 +1,21 @@
 """The HTML report: one file, with nothing to fetch and no script."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import jinja2
 
+from spikeloom.base.units import energy_text, percent, seconds_text
 from spikeloom.reporting.activity import SATURATED_RATE
 from spikeloom.reporting.energy import TABLES
 from spikeloom.reporting.figures import draw_figures
-from spikeloom.reporting.units import energy_text, percent, seconds_text
 
 
-def render_page(details: Mapping[str, Any]) -> str:
+def render_page(
+    details: Mapping[str, Any], metrics: Mapping[str, str], score_text: Callable[[float], str], section: Path | None
+) -> str:
+    """The last three arguments are the task's: its scores' titles, how it writes one, and its own template."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("spikeloom.reporting"),
         autoescape=True,
@@ -20,5 +24,14 @@ def render_page(details: Mapping[str, Any]) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"n": "{:,.0f}".format, "percent": percent, "energy": energy_text, "seconds": seconds_text}
-    template = environment.get_template("report.html")
-    return template.render(details, figures=draw_figures(details), tables=TABLES, saturated_rate=SATURATED_RATE)
+    environment.filters["score"] = score_text
+    metric, title = next(iter(metrics.items()))
+    return environment.get_template("report.html").render(
+        details,
+        figures=draw_figures(details, metric, title),
+        tables=TABLES,
+        saturated_rate=SATURATED_RATE,
+        metrics=metrics,
+        metric=metric,
+        task_section=environment.from_string(section.read_text(encoding="utf-8")) if section else None,
+    )

@@ -44,9 +44,15 @@ def lava_install_command(python: str | None = None) -> str:
     return f"{pip} --no-deps --ignore-requires-python lava-nc==0.10.0"
 
 
+def missing_lava(python: str | None = None) -> str | None:
+    if installed(python).lava:
+        return None
+    return f"Lava is not installed; add it with: {lava_install_command(python)}"
+
+
 def require_lava(python: str | None = None) -> None:
-    if not installed(python).lava:
-        raise UnavailableError(f"Lava is not installed; add it with: {lava_install_command(python)}")
+    if missing := missing_lava(python):
+        raise UnavailableError(missing)
 
 
 def require_extension(python: str | None = None) -> None:

@@ -14,7 +14,7 @@ from spikeloom.conversion.lava.graph import ProcessGraph
 from spikeloom.conversion.lava.stock import build_stock, build_synapses
 from spikeloom.conversion.lava.streaming import Stream
 from spikeloom.conversion.lowering import lower
-from spikeloom.conversion.network import SpikingStage
+from spikeloom.conversion.stages.spiking import SpikingStage
 
 _DESCRIPTORS_PER_PROCESS, _SPARE_DESCRIPTORS = 18, 64
 

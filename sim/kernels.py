@@ -29,7 +29,7 @@ from spikeloom.sim.projection import SAMPLE, STEP, Signal, Synapses, Tile, add_p
 _BEFORE, _AFTER, _STANDS_FOR = 2, 3, 4
 
 
-class Constants(NamedTuple):
+class EngineConstants(NamedTuple):
     leak: int
     threshold: int
     decay: int
@@ -41,7 +41,7 @@ class Constants(NamedTuple):
     chip_rounding: bool
 
 
-class State(NamedTuple):
+class EngineState(NamedTuple):
     """`[steps + 2, slots, channels]`: the silent sample's before each step, and last that of the sample at hand."""
 
     carry: Array
@@ -50,8 +50,8 @@ class State(NamedTuple):
     highest: Array
 
 
-def new_state(steps: int, slots: int, channels: int) -> State:
-    return State(*aligned_zeros((2, steps + 2, slots, channels), np.int32), *np.zeros((2, LANES), np.int32))
+def new_state(steps: int, slots: int, channels: int) -> EngineState:
+    return EngineState(*aligned_zeros((2, steps + 2, slots, channels), np.int32), *np.zeros((2, LANES), np.int32))
 
 
 def plan_visits(quiet: Array, steps: int) -> Array:
@@ -83,11 +83,11 @@ def run_population(
     sources: tuple[Signal, ...],
     synapses: tuple[Synapses, ...],
     bias: Array,
-    neuron: Constants,
+    neuron: EngineConstants,
     visits: Array,
     counts_violations: bool,
     tile: Tile,
-    state: State,
+    state: EngineState,
     bits: Array,
 ) -> int:
     """Fill the visited steps of `bits`, `[samples + 1, steps, slots, blocks]`. `bias` is padded.
@@ -120,7 +120,7 @@ def run_population(
 
 @routine
 def _fire(
-    bias: Array, neuron: Constants, visits: Array, currents: Array, places: Array, state: State, bits: Array
+    bias: Array, neuron: EngineConstants, visits: Array, currents: Array, places: Array, state: EngineState, bits: Array
 ) -> int:
     """`neuron.step` on a tile's currents. Returns the number of potentials beyond the limit."""
     # The simulator floors the decayed threshold where it is kept, and rounds it up where it is tested.
@@ -159,7 +159,14 @@ def _fire(
 
 @subroutine
 def _fire_simply(
-    bias: Array, neuron: Constants, visits: Array, tile: Tile, in_pairs: bool, down: int, state: State, bits: Array
+    bias: Array,
+    neuron: EngineConstants,
+    visits: Array,
+    tile: Tile,
+    in_pairs: bool,
+    down: int,
+    state: EngineState,
+    bits: Array,
 ) -> None:
     """`_fire` for the usual population, with two projections and no memory but its threshold.
 

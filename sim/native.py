@@ -1,4 +1,4 @@
-"""The native back end: the fast integer engine, which needs nothing beyond the package."""
+"""The native engine: a spiking stage in compiled integer kernels."""
 
 import threading
 from collections.abc import Collection, Mapping, Sequence
@@ -7,14 +7,14 @@ import numpy as np
 
 from spikeloom.base.arrays import Array, read_only
 from spikeloom.conversion.formats import POTENTIAL_MAX
-from spikeloom.conversion.network import Population, Projection, SpikingStage, TreeGather
+from spikeloom.conversion.network import Chain
 from spikeloom.conversion.ranges import Extent
+from spikeloom.conversion.stages.spiking import Population, Projection, Record, Runner, SpikingStage
+from spikeloom.graphs.source import Source
 from spikeloom.kernels.integer_product import HAS_BYTE_PRODUCT, pack_weights, pad_weights
 from spikeloom.kernels.lanes import LANES, WIDE
-from spikeloom.sim import host
-from spikeloom.sim.kernels import Constants, State, new_state, plan_visits, run_population, unpack
+from spikeloom.sim.kernels import EngineConstants, EngineState, new_state, plan_visits, run_population, unpack
 from spikeloom.sim.projection import BITS, FEATURES, VALUES, Signal, Synapses, Tile, new_tile
-from spikeloom.sim.record import Record
 
 _UNREAD = Signal(
     kind=VALUES,
@@ -76,7 +76,7 @@ class _Engine:
             record.spikes[population.name] = spikes
         return record
 
-    def _memory(self) -> list[tuple[Tile, State]]:
+    def _memory(self) -> list[tuple[Tile, EngineState]]:
         if not hasattr(self._threads, "memory"):
             self._threads.memory = [
                 (
@@ -85,7 +85,7 @@ class _Engine:
                 )
                 for population, synapses, bias, _ in self._plans
             ]
-        memory: list[tuple[Tile, State]] = self._threads.memory
+        memory: list[tuple[Tile, EngineState]] = self._threads.memory
         return memory
 
     def _pooled(self, signal: Signal, population: Population, projection: Projection) -> Signal:
@@ -106,17 +106,17 @@ class _Engine:
             rounds_each_synapse=rounds,
         )
 
-    def _constants(self, population: Population) -> Constants:
+    def _constants(self, population: Population) -> EngineConstants:
         neuron = population.neuron
         floor = -POTENTIAL_MAX if neuron.floor is None else neuron.floor
         dynamics = neuron.leak, neuron.threshold, neuron.decay, neuron.gain, neuron.rest, floor, neuron.subtracts
-        return Constants(*dynamics, self._stage.limit(population), self._chip_rounding)
+        return EngineConstants(*dynamics, self._stage.limit(population), self._chip_rounding)
 
 
-class Native(_Engine):
+class Native(_Engine, Runner):
     """With `chip_rounding`, each synapse's product is rounded half away from zero, as Loihi 2 appears to."""
 
-    width = 1
+    is_thread_safe = True
 
     def __init__(self, stage: SpikingStage, chip_rounding: bool = False) -> None:
         super().__init__(stage, chip_rounding)
@@ -131,21 +131,25 @@ class Native(_Engine):
 
 
 class NativeTrees(_Engine):
-    """Gathers as it runs, from each node's arrival on, and keeps only the last population's spikes."""
+    """Gathers as it runs, from each node's arrival on, and keeps only the spikes that the readout takes."""
 
-    def __init__(self, gather: TreeGather, stage: SpikingStage) -> None:
-        self._gather, self._layout = gather, host.tree_layout(gather)
-        super().__init__(stage, False, [name for name, (_, group, _) in self._layout.items() if group == 2])
+    def __init__(self, chain: Chain) -> None:
+        self._gather = chain.gather
+        self._layout = chain.gather.layout()
+        self._kept = [population for population in chain.neurons.populations if population.name == chain.readout.source]
+        read_in_pairs = [name for name, span in self._layout.items() if span.group == 2]
+        super().__init__(chain.neurons, False, read_in_pairs)
 
-    def run(self, source: host.Source, nodes: Array) -> Record:
-        gather, source = self._gather, source.read_by(self._gather)
-        features, trees = source.features, host.sample(gather, source.graph, nodes).swapaxes(0, 1)
+    def run(self, source: Source, nodes: Array) -> Record:
+        gather = self._gather
+        source = source.encoded(gather.input_threshold)
         read = _UNREAD._replace(
-            kind=FEATURES, features=features, rows=features.reshape(-1, features.shape[2]), trees=trees
+            kind=FEATURES,
+            features=source.features,
+            rows=source.features.reshape(-1, source.channels),
+            trees=gather.sample(source.graph, nodes).swapaxes(0, 1),
+            takes_max=gather.takes_max,
         )
-        signals = {
-            name: read._replace(first=first, group=group, takes_max=gather.takes_max)
-            for name, (first, group, _) in self._layout.items()
-        }
+        signals = {name: read._replace(first=span.first, group=span.group) for name, span in self._layout.items()}
         quiet = np.minimum(source.arrival[nodes], gather.steps).astype(np.int64)
-        return self._run(signals, quiet, self._stage.populations[-1:])
+        return self._run(signals, quiet, self._kept)

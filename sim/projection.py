@@ -6,9 +6,9 @@ import numpy as np
 
 from spikeloom.base.arrays import Array, aligned_zeros
 from spikeloom.kernels.compiling import routine, subroutine
+from spikeloom.kernels.gathering import pool, prefetch_rows
 from spikeloom.kernels.integer_product import BYTE_ZERO, NARROW_ROWS, Packed, multiply_integers
 from spikeloom.kernels.lanes import LANES, WIDE, Lanes, as_mask, convert, count, load, load_wide, prefetch, store, where
-from spikeloom.sim.host import pool, prefetch_rows
 
 SAMPLE, STEP = 0, 1
 VALUES, BITS, FEATURES = 0, 1, 2

@@ -1,4 +1,4 @@
-"""The plain NumPy back end, which defines the spikes that all others must fire."""
+"""The plain NumPy runner, which defines the spikes that all others must fire."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -8,9 +8,8 @@ import numpy as np
 from spikeloom.base.arrays import Array
 from spikeloom.conversion import neuron
 from spikeloom.conversion.formats import shift
-from spikeloom.conversion.network import Population, SpikingStage
 from spikeloom.conversion.ranges import Extent
-from spikeloom.sim.record import Record
+from spikeloom.conversion.stages.spiking import Population, Record, Runner, SpikingStage
 
 
 class Moment(NamedTuple):
@@ -43,9 +42,7 @@ def trace(stage: SpikingStage, inputs: Mapping[str, Array]) -> Iterator[Moment]:
             yield Moment(step, population, spikes, potential, before.threshold)
 
 
-class Reference:
-    width = 1
-
+class Reference(Runner):
     def __init__(self, stage: SpikingStage) -> None:
         self._stage = stage
         self._limits = {population.name: stage.limit(population) for population in stage.populations}

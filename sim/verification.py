@@ -8,7 +8,7 @@ import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.conversion.network import Network
-from spikeloom.sim.executor import Batch
+from spikeloom.conversion.stages.stage import Batch
 
 
 @dataclass(frozen=True)

@@ -74,10 +74,11 @@ def _serve(folder: Path, job: dict[str, Any], connection: Connection) -> None:
     from spikeloom.conversion.encoding import decode
 
     keep_freed_memory()
+    module, name = job["driver"].split(":")
+    driver_class = getattr(importlib.import_module(module), name)  # first, as it imports the stage's classes
     with np.load(folder / ARRAYS) as arrays:
         stage = decode(job["stage"], arrays)
-    module, name = job["driver"].split(":")
-    driver = getattr(importlib.import_module(module), name)(stage, job["samples"], job["width"], **job["options"])
+    driver = driver_class(stage, job["samples"], job["width"], **job["options"])
     driver.start()
     for first in range(0, job["samples"], job["width"]):
         samples = min(job["width"], job["samples"] - first)

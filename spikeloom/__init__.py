@@ -1,6 +1,7 @@
 """Spiking graph networks, from PyTorch to Lava and Loihi 2.
 
-The names in `__all__` and `spikeloom.nn` are the public API. Each loads its libraries when first used.
+The public API is the names in `__all__`, in `spikeloom.nn` and in `spikeloom.extend`.
+Each loads its libraries when first used.
 """
 
 import importlib
@@ -18,6 +19,7 @@ __all__ = [
     "UnavailableError",
     "compare",
     "convert",
+    "convert_model",
     "convert_stack",
     "demo",
     "deploy",
@@ -25,7 +27,9 @@ __all__ = [
     "export_graph",
     "inspect",
     "lava_graph",
+    "load",
     "predict",
+    "read_graph",
     "report",
     "run",
     "simulate",
@@ -34,31 +38,39 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from spikeloom import extend as extend
+    from spikeloom import nn as nn
     from spikeloom.steps.comparison import compare
     from spikeloom.steps.converting import convert, lava_graph
     from spikeloom.steps.deployment import deploy
     from spikeloom.steps.diagnosis import doctor
     from spikeloom.steps.exporting import export_graph
     from spikeloom.steps.inspection import inspect
+    from spikeloom.steps.loading import load
+    from spikeloom.steps.own_models import convert_model, convert_stack
     from spikeloom.steps.pipeline import demo, run
     from spikeloom.steps.prediction import predict
+    from spikeloom.steps.preparation import read_graph
     from spikeloom.steps.reporting import report
     from spikeloom.steps.simulation import simulate
-    from spikeloom.steps.stacks import convert_stack
     from spikeloom.steps.training import train
     from spikeloom.steps.verifying import verify
 
+_MODULES = "extend", "nn"
 _STEPS = {
     "compare": "comparison",
     "convert": "converting",
-    "convert_stack": "stacks",
+    "convert_model": "own_models",
+    "convert_stack": "own_models",
     "demo": "pipeline",
     "deploy": "deployment",
     "doctor": "diagnosis",
     "export_graph": "exporting",
     "inspect": "inspection",
     "lava_graph": "converting",
+    "load": "loading",
     "predict": "prediction",
+    "read_graph": "preparation",
     "report": "reporting",
     "run": "pipeline",
     "simulate": "simulation",
@@ -68,12 +80,12 @@ _STEPS = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "nn":
-        return importlib.import_module("spikeloom.nn")
+    if name in _MODULES:
+        return importlib.import_module(f"spikeloom.{name}")
     if name not in _STEPS:
         raise AttributeError(f"module 'spikeloom' has no attribute {name!r}")
     return getattr(importlib.import_module(f"spikeloom.steps.{_STEPS[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "nn"]
+    return [*__all__, *_MODULES]

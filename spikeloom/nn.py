@@ -1,6 +1,37 @@
-"""Layers for a network of your own, which `spikeloom.convert_stack` takes."""
+"""PyTorch layers and models that convert, and the loaders that feed them. Sequences are `[steps, batch, ...]`."""
 
-from spikeloom.training.neuron import Neurons
-from spikeloom.training.stack import Linear
+from torch.nn import Linear
 
-__all__ = ["Linear", "Neurons"]
+from spikeloom.training.layers.attention import SpikingAttention
+from spikeloom.training.layers.encoder import OnOffEncoder
+from spikeloom.training.layers.layer import Layer
+from spikeloom.training.layers.neurons import Neurons, NeuronState
+from spikeloom.training.layers.readouts import CountReadout, StepReadout
+from spikeloom.training.layers.tree_conv import TreeConv
+from spikeloom.training.loaders.samples import SampleLoader
+from spikeloom.training.loaders.trees import TreeLoader, Trees
+from spikeloom.training.loaders.whole_graph import GraphLoader, WholeGraph
+from spikeloom.training.models.gsat.module import GSAT
+from spikeloom.training.models.spikenet.module import SpikeNet
+from spikeloom.training.tracing.converting import dequantize, quantize
+
+__all__ = [
+    "GSAT",
+    "CountReadout",
+    "GraphLoader",
+    "Layer",
+    "Linear",
+    "NeuronState",
+    "Neurons",
+    "OnOffEncoder",
+    "SampleLoader",
+    "SpikeNet",
+    "SpikingAttention",
+    "StepReadout",
+    "TreeConv",
+    "TreeLoader",
+    "Trees",
+    "WholeGraph",
+    "dequantize",
+    "quantize",
+]

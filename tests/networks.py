@@ -2,15 +2,23 @@
 
 import numpy as np
 
-from spikeloom.base.settings import NeuronSettings
+from spikeloom.conversion import stand_ins
+from spikeloom.conversion.builder import Builder
 from spikeloom.conversion.calibration import calibrate
-from spikeloom.conversion.checkpoint import IF_FLOOR, Checkpoint, FloatLayer, FloatNeuron
-from spikeloom.conversion.network import Input, Network, Population, Projection, Readout, SpikingStage, TreeGather
-from spikeloom.conversion.quantizer import quantize
+from spikeloom.conversion.checkpoint import Checkpoint
+from spikeloom.conversion.network import Network
+from spikeloom.conversion.stages.readout import Readout
+from spikeloom.conversion.stages.spiking import Input, Population, Projection, SpikingStage
+from spikeloom.conversion.stages.trees import TreeGather
+from spikeloom.graphs.graph import Graph
+from spikeloom.graphs.source import Source
+from spikeloom.graphs.splits import Split
 from spikeloom.graphs.store import edgeless_graph
-from spikeloom.sim.backends import open_backends
+from spikeloom.nn import Neurons
+from spikeloom.sim.backends import BACKENDS
+from spikeloom.sim.backends.lava import StockLava
 from spikeloom.sim.executor import classify
-from spikeloom.sim.host import Source, gather, sample
+from spikeloom.sim.reference import Reference
 
 
 def random_source(seed=0, nodes=60, events=200, snapshots=6, dimensions=7, window=None, directed=False):
@@ -24,38 +32,44 @@ def random_source(seed=0, nodes=60, events=200, snapshots=6, dimensions=7, windo
     return Source(graph, features * (graph.first_step <= np.arange(snapshots)[:, None])[:, :, None])
 
 
-def tree_network(
-    source, widths=(20, 6), fanouts=(3, 2), aggregator="mean", seed=0, input_threshold=0, **neuron_options
-):
-    random, settings = np.random.default_rng(seed), NeuronSettings(**neuron_options)
-    integrates = settings.neuron == "if"
-    neuron = FloatNeuron(
-        1.0 if integrates else 1 - 1 / settings.tau,
-        1 / settings.tau,
-        settings.threshold,
-        settings.threshold_decay,
-        settings.threshold_gain,
-        settings.v_reset,
-        IF_FLOOR if integrates else None,
-        settings.strict_threshold,
-    )
-    sizes, layers = (source.features.shape[2] * (2 if input_threshold else 1), *widths), []
-    for inputs, outputs in zip(sizes, widths, strict=False):
-        weights = random.normal(0, (2 * settings.tau / inputs) ** 0.5, (2, outputs, inputs))
-        layers.append(FloatLayer(tuple(weights), random.normal(0.3, 0.4, outputs), neuron, 1024))
-    steps = source.graph.snapshots
-    tree = TreeGather(steps, fanouts, 0.5, False, seed, aggregator == "max", input_threshold)
-    readout = random.normal(size=(steps, widths[-1], 3)), random.normal(size=3)
-    checkpoint = Checkpoint(
-        tree, aggregator, 1 if input_threshold else 32, not input_threshold, tuple(layers), *readout
-    )
+def random_graph(**options):
+    """Every node is in every part of the split, and node n is in class n % 3."""
+    source = random_source(**options)
     everyone = np.arange(len(source.graph.ids))
-    return quantize(calibrate(checkpoint, lambda network: classify(network, source, everyone)[1]))
+    return Graph(everyone % 3, ("a", "b", "c"), Split(everyone, everyone, everyone), source, source, {"settings": {}})
+
+
+def tree_checkpoint(source, layers, readout, fanouts, aggregator="mean", seed=0, input_threshold=0, **neuron_options):
+    """Each of `layers` is a node's weights, its neighbours' and the bias."""
+    builder = Builder(TreeGather(source.graph.snapshots, fanouts, 0.5, False, seed))
+    if input_threshold:
+        values = builder.features(2 * source.channels, 1, False, input_threshold)
+    else:
+        values = builder.features(source.channels, 32)
+    for own, neighbours, bias in layers:
+        pooled = builder.weigh_children(None, values, neighbours, aggregator)
+        currents = stand_ins.add(builder.weigh(None, values, own, bias).first_hops(pooled.depth), pooled)
+        values = builder.fire(None, currents, Neurons(**neuron_options).constants())
+    builder.read_out(None, values, *readout)
+    return Checkpoint(tuple(builder.parts), (1024,) * len(layers))
+
+
+def tree_network(source, widths=(20, 6), fanouts=(3, 2), seed=0, **options):
+    random = np.random.default_rng(seed)
+    sizes = source.channels * (2 if options.get("input_threshold") else 1), *widths
+    layers = []
+    for inputs, outputs in zip(sizes, widths, strict=False):
+        weights = random.normal(0, (2 * options.get("tau", 1) / inputs) ** 0.5, (2, outputs, inputs))
+        layers.append((*weights, random.normal(0.3, 0.4, outputs)))
+    readout = random.normal(size=(source.graph.snapshots, widths[-1], 3)), random.normal(size=3)
+    checkpoint = tree_checkpoint(source, layers, readout, fanouts, seed=seed, **options)
+    everyone = np.arange(len(source.graph.ids))
+    return calibrate(checkpoint, lambda network: classify(network, source, everyone)[1]).quantize()
 
 
 def tree_inputs(network, source, nodes):
-    tree = network.stages[0]
-    return gather(tree, source, sample(tree, source.graph, nodes))
+    gather, neurons, _ = network.chain
+    return gather.gather(source, gather.sample(source.graph, nodes), neurons.signals)
 
 
 def direct_stage(neurons, steps, channels=8):
@@ -70,10 +84,12 @@ def as_network(stage):
     return Network((stage, Readout(last.name, np.ones((1, last.channels, 2), np.int8), np.zeros(2, np.int64), 1.0)))
 
 
-def run_stage(backend, stage, inputs, **options):
+def run_stage(backend, stage, inputs, fallback=False):
+    if backend == "reference":
+        return Reference(stage).run(inputs)
     samples = next(iter(inputs.values())).shape[1]
-    with open_backends(backend, as_network(stage), samples, **options) as backends:
-        return backends[stage].run(inputs)
+    with (StockLava(fallback) if fallback else BACKENDS[backend]).start(stage, samples, None) as runner:
+        return runner.run(inputs)
 
 
 def count_differences(first, second):

@@ -8,7 +8,8 @@ from torch.nn import Module
 
 from spikeloom.base import storage
 from spikeloom.base.arrays import Array
-from spikeloom.training.spikenet import as_array
+from spikeloom.conversion.version1 import parameter_name
+from spikeloom.training.layers.layer import as_array
 
 
 @dataclass
@@ -25,7 +26,9 @@ def snapshot(model: Module) -> dict[str, Array]:
 
 
 def restore(model: Module, arrays: dict[str, Array]) -> None:
-    model.load_state_dict({name: torch.from_numpy(arrays[name]) for name in model.state_dict()})
+    """Format version 1 has other names, and lacks the buffers that each pass computes anew."""
+    stored = {parameter_name(name): torch.from_numpy(array) for name, array in arrays.items()}
+    model.load_state_dict({name: stored.get(name, tensor) for name, tensor in model.state_dict().items()})
 
 
 def save_state(path: Path, model: Module, optimiser: torch.optim.Optimizer, history: History) -> None:

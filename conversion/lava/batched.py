@@ -18,7 +18,7 @@ from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
 from spikeloom.conversion import neuron
 from spikeloom.conversion.formats import shift
 from spikeloom.conversion.lava.graph import ProcessGraph
-from spikeloom.conversion.network import Population, SpikingStage
+from spikeloom.conversion.stages.spiking import Population, SpikingStage
 
 _EXACT_IN_FLOAT32 = 2**24
 

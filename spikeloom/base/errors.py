@@ -1,5 +1,6 @@
 """Errors that are the user's to act on. Each carries the command line's exit status."""
 
+from collections.abc import Mapping
 from typing import Any
 
 
@@ -15,7 +16,7 @@ class CheckFailedError(SpikeloomError):
     `summary` is the run's summary with the failed check in it, if there is a run.
     """
 
-    def __init__(self, message: str, summary: dict[str, Any] | None = None) -> None:
+    def __init__(self, message: str, summary: Mapping[str, Any] | None = None) -> None:
         super().__init__(message)
         self.summary = summary
 

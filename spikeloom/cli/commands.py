@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 import spikeloom
-from spikeloom.cli.options import with_settings
+from spikeloom.cli.options import READING, TRAINING, with_settings
 from spikeloom.cli.outcome import conclude
 from spikeloom.cli.text import data_lines, doctor_lines
 
@@ -54,7 +54,7 @@ def _root(
 
 
 @app.command()
-@with_settings("Model", "Training")
+@with_settings(TRAINING)
 def demo(
     out: Out = "runs/demo",
     config: Config = None,
@@ -74,7 +74,7 @@ def demo(
 
 
 @app.command()
-@with_settings("Data", "Model", "Training")
+@with_settings(READING, TRAINING)
 def run(
     data: Data,
     out: Out,
@@ -91,14 +91,14 @@ def run(
 
 
 @app.command()
-@with_settings("Data")
+@with_settings(READING)
 def inspect(data: Data, config: Config = None, json: Json = False, **options: Any) -> None:
     """Show what was read: nodes, events, snapshots, classes and warnings."""
     conclude(json, lambda: spikeloom.inspect(data, config=config, **options), data_lines)
 
 
 @app.command()
-@with_settings("Data", "Model", "Training")
+@with_settings(READING, TRAINING)
 def train(
     data: Data,
     out: Out,
@@ -113,7 +113,7 @@ def train(
 
 
 @app.command()
-@with_settings("Data", "Model", "Training")
+@with_settings(READING, TRAINING)
 def compare(
     data: Data,
     out: Annotated[
@@ -142,7 +142,7 @@ def convert(
 @app.command()
 def simulate(
     run: Run,
-    backend: Annotated[str, _text("native, lava or lava-stock.")] = "native",
+    backend: Annotated[str, _text("native, lava, lava-stock, or one that was added.")] = "native",
     nodes: Nodes = None,
     aggregate_on_lava: AggregateOnLava = False,
     lava_python: LavaPython = None,
@@ -160,7 +160,9 @@ def simulate(
 @app.command()
 def verify(
     run: Run,
-    backend: Annotated[str | None, _text("native, lava or lava-stock. Default: each that is installed.")] = None,
+    backend: Annotated[
+        str | None, _text("native, lava, lava-stock, or one that was added. Default: each that is installed.")
+    ] = None,
     nodes: Nodes = None,
     aggregate_on_lava: AggregateOnLava = False,
     lava_python: LavaPython = None,

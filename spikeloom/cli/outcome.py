@@ -4,7 +4,7 @@ import json
 import logging
 import signal
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import redirect_stdout
 from typing import Any, NoReturn
 
@@ -14,7 +14,7 @@ from spikeloom.base.errors import CheckFailedError, InputError, SpikeloomError, 
 from spikeloom.base.launch import is_follower
 from spikeloom.cli.text import summary_lines
 
-_Summary = dict[str, Any]
+_Summary = Mapping[str, Any]
 
 
 class _Terminated(BaseException):

@@ -3,9 +3,13 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from spikeloom.reporting.units import energy_text, percent, seconds_text, size_text
+from spikeloom.base.units import energy_text, percent, seconds_text, size_text
 
 _LISTED = 12
+_NOT_SCORES = {
+    *("nodes", "backend", "range_violations"),
+    *("title", "parameters", "training_seconds", "synaptic_ops_per_node", "estimated_int8_pj_per_node"),
+}
 _DEPLOYMENTS = {"dry_run": "Dry run", "dry_run_fallback": "Fallback", "loihi": "Loihi 2"}
 
 
@@ -13,14 +17,18 @@ def _line(title: str, text: str) -> str:
     return f"{title:<10} {text}"
 
 
+def _scores(figures: Mapping[str, Any]) -> dict[str, float]:
+    """The task's scores, by title."""
+    scores = {key: value for key, value in figures.items() if key not in _NOT_SCORES}
+    return {key.replace("_f1", "-F1").replace("_", " "): value for key, value in scores.items()}
+
+
 def summary_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     yield _line("Data", size_text(summary["data"]))
     for kind in "float", "integer":
-        if "micro_f1" in summary.get(kind, {}):
-            yield _line(
-                kind.title(),
-                "micro-F1 {micro_f1:.4f}, macro-F1 {macro_f1:.4f} on {nodes:,} test nodes".format(**summary[kind]),
-            )
+        if scores := _scores(summary.get(kind, {})):
+            listed = ", ".join(f"{title} {value:.4f}" for title, value in scores.items())
+            yield _line(kind.title(), f"{listed} on {summary[kind]['nodes']:,} test nodes")
     if "integer" in summary:
         energy = summary["energy"]
         graded = percent(energy["work_per_node"]["graded"] / max(energy["synaptic_ops_per_node"], 1e-9), 0)
@@ -58,13 +66,15 @@ def summary_lines(summary: Mapping[str, Any]) -> Iterator[str]:
 
 def _comparison_lines(comparison: Mapping[str, Any]) -> Iterator[str]:
     layout = "{:<24}{:>9}{:>12}{:>10}{:>12}{:>24}".format
-    yield _line("Compare", layout("", "micro-F1", "parameters", "training", "operations", "int8 energy (estimated)"))
+    own = next(iter(comparison["models"].values()))
+    metric = next(iter(_scores(own)))
+    yield _line("Compare", layout("", metric, "parameters", "training", "operations", "int8 energy (estimated)"))
     for row in comparison["models"].values():
         counts = f"{row['parameters']:,}", seconds_text(row["training_seconds"]), f"{row['synaptic_ops_per_node']:,.0f}"
         energy = energy_text(row["estimated_int8_pj_per_node"])
-        yield _line("", layout(row["title"], f"{row['micro_f1']:.4f}", *counts, energy))
+        yield _line("", layout(row["title"], f"{_scores(row)[metric]:.4f}", *counts, energy))
     if comparison["more_accurate"]:
-        yield _line("", f"SpikeNet loses to: {', '.join(comparison['more_accurate'])}")
+        yield _line("", f"{own['title']} loses to: {', '.join(comparison['more_accurate'])}")
 
 
 def _differences(check: Mapping[str, Any]) -> str:

@@ -1,30 +1,26 @@
 """Reading and writing a run's files."""
 
 import importlib.metadata
-import json
 import os
 import platform
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-
-import numpy as np
-import scipy.sparse
 
 from spikeloom import __version__
 from spikeloom.base import storage
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
-from spikeloom.conversion.files import AnyCheckpoint, fingerprint, load_checkpoint, load_network, save_model
+from spikeloom.conversion.checkpoint import Checkpoint
+from spikeloom.conversion.files import fingerprint, load_checkpoint, load_network, save_checkpoint, save_network
 from spikeloom.conversion.network import Network
-from spikeloom.graphs.features import FeatureScaling
-from spikeloom.graphs.splits import Split
-from spikeloom.graphs.store import TemporalGraph
+from spikeloom.graphs.graph import Graph
 from spikeloom.runs import staging
-from spikeloom.sim.host import Source
+from spikeloom.runs.graph_files import restore_graph, stored_features, stored_graph
+from spikeloom.training.tasks import task_of
+from spikeloom.training.tasks.task import Task
 
 PathLike = str | os.PathLike[str]
 
@@ -37,78 +33,22 @@ def as_path(name: PathLike) -> Path:
     return Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
 
 
-@dataclass(frozen=True)
-class RunData:
-    """All that a run keeps of its data. `scaling` is None unless the features were the user's own."""
-
-    source: Source
-    labels: Array
-    split: Split
-    scaling: FeatureScaling | None = None
-
-    def stored_graph(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        graph, scaling = self.source.graph, self.scaling
-        content = {"snapshots": graph.snapshots, "window": graph.window, "directed": graph.directed}
-        arrays = {"ids": np.frombuffer(json.dumps(graph.ids).encode(), np.uint8), "labels": self.labels}
-        arrays |= {"source": graph.source, "target": graph.target, "step": graph.step} | self.split._asdict()
-        arrays |= {"offset": scaling.offset, "spread": scaling.spread} if scaling else {}
-        described = {"feature_names": scaling and scaling.names, "scaled_by_row": bool(scaling and scaling.by_row)}
-        return content | described, arrays
-
-    def stored_features(self) -> dict[str, Array]:
-        matrix = self.source.features
-        if not scipy.sparse.issparse(matrix):
-            return {"values": matrix}
-        return {
-            "values": matrix.data,
-            "columns": matrix.indices,
-            "starts": matrix.indptr,
-            "shape": np.array(matrix.shape),
-        }
-
-    @staticmethod
-    def restore(stored: storage.Stored, parts: Mapping[str, Array]) -> "RunData":
-        content, arrays = stored.content, stored.arrays
-        events = arrays["source"], arrays["target"], arrays["step"]
-        ids, names = tuple(json.loads(arrays["ids"].tobytes())), content["feature_names"]
-        graph = TemporalGraph(ids, *events, content["snapshots"], content["window"], content["directed"])
-        scaling = (
-            None
-            if names is None
-            else FeatureScaling(arrays["offset"], arrays["spread"], tuple(names), content["scaled_by_row"])
-        )
-        features: Any = parts["values"]
-        if "columns" in parts:
-            features = scipy.sparse.csr_matrix((features, parts["columns"], parts["starts"]), tuple(parts["shape"]))
-        return RunData(
-            Source(graph, features), arrays["labels"], Split(*map(arrays.__getitem__, Split._fields)), scaling
-        )
-
-
-def write_run(
-    folder: Path,
-    manifest: Mapping[str, Any],
-    data: RunData,
-    checkpoint: AnyCheckpoint,
-    features: storage.StoredFile | None = None,
-) -> None:
-    """A file that already holds the `features` is moved in."""
-    if features:
+def write_run(folder: Path, manifest: Mapping[str, Any], graph: Graph, checkpoint: Checkpoint) -> None:
+    """`manifest` adds to the graph's own record. A file that already holds the features is moved in."""
+    files = {staging.GRAPH: storage.save(folder / staging.GRAPH, "graph", *stored_graph(graph))}
+    if graph.features_file:
         with staging.as_input_error(folder):
-            features.path.replace(folder / staging.FEATURES)
-    files = {
-        staging.GRAPH: storage.save(folder / staging.GRAPH, "graph", *data.stored_graph()),
-        staging.FEATURES: features.checksum
-        if features
-        else storage.save(folder / staging.FEATURES, "features", {}, data.stored_features()),
-        staging.CHECKPOINT: fingerprint(checkpoint),
-    }
-    save_model(folder / staging.CHECKPOINT, checkpoint)
+            graph.features_file.path.replace(folder / staging.FEATURES)
+        files[staging.FEATURES] = graph.features_file.checksum
+    else:
+        files[staging.FEATURES] = storage.save(folder / staging.FEATURES, "features", {}, stored_features(graph))
+    files[staging.CHECKPOINT] = save_checkpoint(folder / staging.CHECKPOINT, checkpoint)
     versions = {"spikeloom": __version__, "python": platform.python_version()}
     for library in _LIBRARIES:
         with suppress(importlib.metadata.PackageNotFoundError):
             versions[library] = importlib.metadata.version(library)
-    storage.save(folder / staging.MANIFEST, "run", {**manifest, "versions": versions, "files": files})
+    content = {**graph.record, "classes": graph.classes, **manifest, "versions": versions, "files": files}
+    storage.save(folder / staging.MANIFEST, "run", content)
 
 
 class Run:
@@ -128,14 +68,19 @@ class Run:
         self._fresh_results: dict[str, dict[str, Any]] = {}
 
     @cached_property
-    def data(self) -> RunData:
-        graph, features = self._load(staging.GRAPH, "graph"), self._load(staging.FEATURES, "features")
-        return RunData.restore(graph, features.arrays)
+    def graph(self) -> Graph:
+        events = self._load(staging.GRAPH, "graph")
+        features = self._load(staging.FEATURES, "features")
+        return restore_graph(events, features.arrays, self.manifest)
+
+    @property
+    def task(self) -> Task:
+        return task_of(self.manifest["settings"])
 
     @cached_property
-    def checkpoint(self) -> AnyCheckpoint:
-        checkpoint = load_checkpoint(self.path / staging.CHECKPOINT)
-        self._require_own(staging.CHECKPOINT, fingerprint(checkpoint))
+    def checkpoint(self) -> Checkpoint:
+        checkpoint, checksum = load_checkpoint(self.path / staging.CHECKPOINT, self.manifest["settings"])
+        self._require_own(staging.CHECKPOINT, checksum)
         return checkpoint
 
     @cached_property
@@ -144,19 +89,26 @@ class Run:
 
     @property
     def is_converted(self) -> bool:
-        return all((self.path / name).exists() for name in (staging.NETWORK, staging.RESULT_FILES["fit"]))
+        return (self.path / staging.NETWORK).exists() and staging.result_file(self.path, "fit").exists()
 
     def save_network(self, network: Network) -> None:
-        save_model(self.path / staging.NETWORK, network, self.manifest["files"][staging.CHECKPOINT])
+        save_network(self.path / staging.NETWORK, network, self.manifest["files"][staging.CHECKPOINT])
         self.network = network
 
     def test_nodes(self, count: int | None) -> Array:
         if count is not None and count < 1:
             raise InputError(f"nodes = {count}: give at least 1")
-        return self.data.split.test[:count]
+        return self.graph.split.test[:count]
 
     def owns(self, path: Path) -> bool:
-        return path.resolve() in {(self.path / name).resolve() for name in (*staging.TRAINED, *staging.DERIVED)}
+        files = [self.path / name for name in staging.TRAINED] + staging.derived_files(self.path)
+        return path.resolve() in {file.resolve() for file in files}
+
+    def verifications(self) -> dict[str, dict[str, Any]]:
+        """By back end. The native engine comes first."""
+        fresh = [name.removeprefix("verify-") for name in self._fresh_results if name.startswith("verify-")]
+        names = dict.fromkeys(["native", *staging.verified_backends(self.path), *fresh])
+        return {name: check for name in names if (check := self.result(f"verify-{name}"))}
 
     def result(self, name: str) -> dict[str, Any] | None:
         """What a step found on the run's present network, if it has run."""
@@ -169,10 +121,10 @@ class Run:
             if not is_failure and result.get("nodes", 0) < (self._stored_result(name) or {}).get("nodes", 0):
                 return
         content = {"network": fingerprint(self.network), "result": result}
-        storage.save(self.path / staging.RESULT_FILES[name], "result", content)
+        storage.save(staging.result_file(self.path, name), "result", content)
 
     def _stored_result(self, name: str) -> dict[str, Any] | None:
-        path = self.path / staging.RESULT_FILES[name]
+        path = staging.result_file(self.path, name)
         if not path.exists() or not (self.path / staging.NETWORK).exists():
             return None
         content = storage.load(path, "result").content

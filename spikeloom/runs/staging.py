@@ -11,7 +11,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from spikeloom.base.errors import InputError
-from spikeloom.sim.backends import BACKENDS
 
 MANIFEST, GRAPH, FEATURES = "run.json", "graph.safetensors", "features.safetensors"
 CHECKPOINT, NETWORK = "checkpoint.safetensors", "network.safetensors"
@@ -19,12 +18,26 @@ REPORT_PAGE, REPORT_DATA, CHIP_PREDICTIONS = "report.html", "report.json", "loih
 STARTED, STATE = "start.json", "state.safetensors"
 DEPLOYMENTS = "dry_run", "dry_run_fallback", "loihi"
 
-_RESULTS = "fit", "simulation", "comparison", *(f"verify-{backend}" for backend in BACKENDS), *DEPLOYMENTS
-RESULT_FILES = {name: f"results/{name}.json" for name in _RESULTS}
 TRAINED = GRAPH, FEATURES, CHECKPOINT, MANIFEST
-DERIVED = NETWORK, REPORT_PAGE, REPORT_DATA, CHIP_PREDICTIONS, *RESULT_FILES.values()
 
+_RESULTS = "fit", "simulation", "comparison", *DEPLOYMENTS
 _TRAINING, _FINISHED, _SPILL, _LOCK = ".training", ".finished", ".features", "lock"
+
+
+def result_file(out: Path, name: str) -> Path:
+    return out / "results" / f"{name}.json"
+
+
+def verified_backends(out: Path) -> list[str]:
+    """The names of those that have left a result."""
+    return sorted(path.stem.removeprefix("verify-") for path in out.glob("results/verify-*.json"))
+
+
+def derived_files(out: Path) -> list[Path]:
+    """What the steps after training may have written."""
+    results = [*_RESULTS, *(f"verify-{backend}" for backend in verified_backends(out))]
+    others = NETWORK, REPORT_PAGE, REPORT_DATA, CHIP_PREDICTIONS
+    return [out / name for name in others] + [result_file(out, name) for name in results]
 
 
 def is_finished(out: Path) -> bool:
@@ -104,8 +117,8 @@ def settle(out: Path) -> None:
     with suppress(FileNotFoundError), (finished / _LOCK).open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if (finished / MANIFEST).exists():
-            for name in DERIVED:
-                (out / name).unlink(missing_ok=True)
+            for path in derived_files(out):
+                path.unlink(missing_ok=True)
             with suppress(OSError):  # it may hold files of the user's
                 (out / "results").rmdir()
             for name in TRAINED:

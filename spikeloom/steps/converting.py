@@ -6,11 +6,11 @@ from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log
 from spikeloom.conversion.lowering import lower
 from spikeloom.conversion.nir_export import export_nir
-from spikeloom.conversion.quantizer import quantize
 from spikeloom.loihi_runtime.fit import assess_fit
 from spikeloom.loihi_runtime.limits import LIMITS
 from spikeloom.runs.folder import PathLike, Run, as_path
-from spikeloom.runs.summary import Summary, summarise
+from spikeloom.runs.summary import summarise
+from spikeloom.runs.summary_keys import Summary
 from spikeloom.sim.availability import require_lava
 
 if TYPE_CHECKING:
@@ -45,14 +45,14 @@ def lava_graph(run: PathLike, *, copies: int = 1, fallback: bool = False) -> "La
     from spikeloom.steps.embedding import LavaGraph
 
     opened = open_converted(run)
-    if opened.network.reads_whole_graph:
+    chain = opened.network.chain
+    if chain is None:
         raise InputError(f"{opened.path}: has host stages between its spiking ones, so it is not one Lava graph")
-    (stage,) = opened.network.spiking_stages
-    return LavaGraph(opened, lower(stage, fallback), copies)
+    return LavaGraph(opened, chain, lower(chain.neurons, fallback), copies)
 
 
 def _convert(run: Run) -> None:
-    network = quantize(run.checkpoint)
+    network = run.checkpoint.quantize()
     fit = assess_fit(network, LIMITS)
     run.save_network(network)
     run.save_result("fit", fit)

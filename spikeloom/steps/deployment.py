@@ -8,22 +8,22 @@ import numpy as np
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import CheckFailedError, InputError
 from spikeloom.base.progress import log, progress
-from spikeloom.conversion.network import SpikingStage
 from spikeloom.conversion.ranges import Extent
+from spikeloom.conversion.stages.spiking import Runner, SpikingStage
 from spikeloom.loihi_runtime.fit import assess_fit, fit_table
-from spikeloom.loihi_runtime.hardware import Board, measurements, open_chip
+from spikeloom.loihi_runtime.hardware import Board, Loihi
 from spikeloom.loihi_runtime.limits import chosen_limits
-from spikeloom.reporting.predictions import decide, prediction_table, write_table
+from spikeloom.reporting.tables import write_table
 from spikeloom.runs import staging
 from spikeloom.runs.folder import PathLike, Run
-from spikeloom.runs.summary import Summary, summarise
+from spikeloom.runs.summary import summarise
+from spikeloom.runs.summary_keys import Summary
 from spikeloom.sim.availability import require_extension, require_lava
-from spikeloom.sim.backends import default_nodes, open_backends
-from spikeloom.sim.executor import classify, covering, execute, native_backends, run_batch
-from spikeloom.sim.record import Backend
+from spikeloom.sim.backends.lava import StockLava
+from spikeloom.sim.executor import classify, covering, execute, native_runners, run_batch
 from spikeloom.sim.verification import Comparison
 from spikeloom.steps.converting import open_converted
-from spikeloom.steps.simulation import range_problem, score_run
+from spikeloom.steps.simulation import range_problem
 
 _MOST_IO_DELAY = 64
 # Rounding changes a few spikes in a hundred. Far more means that something else is wrong.
@@ -60,39 +60,43 @@ def deploy(
         io_delay: Time steps that the chip's adapters add between input and output.
         lava_python: The interpreter that has Intel's extension.
     """
-    target, chosen = Board(partition, board, host, host_binary, generation), chosen_limits(limits)
+    target = Board(partition, board, host, host_binary, generation)
+    chosen = chosen_limits(limits)
     if not 0 <= io_delay <= _MOST_IO_DELAY or (trees is not None and trees < 1):
         raise InputError(f"--io-delay must be from 0 to {_MOST_IO_DELAY}, and --trees at least 1")
     opened = open_converted(run)
     if not dry_run:
         require_extension(lava_python)
-    network, everyone = opened.network, opened.test_nodes(None)
-    test = opened.test_nodes(default_nodes(network, "lava-stock") if dry_run and nodes is None else nodes)
-    samples = covering(network, opened.data.source, test)[0]
+    network = opened.network
+    graph = opened.graph
+    simulator = StockLava(fallback)
+    test = opened.test_nodes(simulator.default_nodes(network) if dry_run and nodes is None else nodes)
+    samples = len(covering(network, graph.whole, test)[0])
     fit = assess_fit(network, chosen, fallback)
     opened.save_result("fit", fit)
     log.info("%s", fit_table(fit))
-    if problem := _refusal(opened, fit, trees, classify(network, opened.data.source, everyone)[1]):
+    if problem := _refusal(opened, fit, trees, classify(network, graph.whole, graph.split.test)[1]):
         raise CheckFailedError(problem, summarise(opened))
 
-    rounding = _against_simulator(opened, everyone[:nodes], native_backends(network, chip_rounding=True), "Rounding")[0]
+    emulated = native_runners(network, chip_rounding=True)
+    rounding = _against_simulator(opened, opened.test_nodes(nodes), emulated, "Rounding")[0]
+    result: dict[str, Any] = {"fallback": fallback, "rounding": rounding.to_json()}
     if dry_run:
+        name = "dry_run_fallback" if fallback else "dry_run"
         require_lava(lava_python)
-        with open_backends("lava-stock", network, len(samples), lava_python, fallback) as backends:
-            comparison, logits = _against_simulator(opened, test, backends, "The chip's graph on the CPU")
-        name, measured = "dry_run_fallback" if fallback else "dry_run", {}
+        with simulator.open(network, samples, lava_python) as runners:
+            comparison, logits = _against_simulator(opened, test, runners, "The chip's graph on the CPU")
     else:
-        at_once = trees or max(fit["trees_per_chip"] // 2, 1)
-        with open_chip(network, len(samples), at_once, target, lava_python, fallback, io_delay) as chips:
-            comparison, logits = _against_simulator(opened, test, chips, "Loihi 2")
-        name, measured = "loihi", {"measured": measurements(chips.values(), len(samples))}
-        ids = [opened.data.source.graph.ids[node] for node in test]
-        table = prediction_table(ids, *decide(logits * network.readout.scale), opened.manifest["classes"])
+        name = "loihi"
+        chip = Loihi(target, trees or max(fit["trees_per_chip"] // 2, 1), fallback, io_delay)
+        with chip.open(network, samples, lava_python) as runners:
+            comparison, logits = _against_simulator(opened, test, runners, "Loihi 2")
+        result["measured"] = chip.measurements(samples)
+        table = opened.task.table([graph.ids[node] for node in test], opened.task.predictions(logits, graph.classes))
         write_table(opened.path / staging.CHIP_PREDICTIONS, table)
 
     found = comparison.to_json()
-    result = {"fallback": fallback, "simulator": found, "rounding": rounding.to_json()}
-    opened.save_result(name, result | measured | {"scores": score_run(opened, test, logits.argmax(1))})
+    opened.save_result(name, result | {"simulator": found, "scores": opened.task.scores(graph, test, logits)})
     if name == "dry_run" and comparison.problem:
         raise CheckFailedError(comparison.problem, summarise(opened))
     if not dry_run and found["mismatches"] > _ALARMING_SHARE * found["spikes"]:
@@ -118,14 +122,18 @@ def _refusal(run: Run, fit: Mapping[str, Any], trees: int | None, extents: Mappi
 
 
 def _against_simulator(
-    run: Run, nodes: Array, backends: Mapping[SpikingStage, Backend], label: str
+    run: Run, nodes: Array, runners: Mapping[SpikingStage, Runner], label: str
 ) -> tuple[Comparison, Array]:
-    network, source = run.network, run.data.source
+    """The comparison, and the runners' real logits."""
+    network = run.network
+    source = run.graph.whole
     nodes, places = covering(network, source, nodes)
-    comparison, native, logits = Comparison(network, source.graph.ids), native_backends(network), []
+    comparison = Comparison(network, source.graph.ids)
+    native = native_runners(network)
+    logits = []
     with progress(label, len(nodes)) as bar:
-        for batch in execute(network, source, nodes, backends):
+        for batch in execute(network, source, nodes, runners):
             comparison.add(run_batch(network, source, native, batch.nodes), batch)
             logits.append(batch.logits)
             bar.advance(len(batch.nodes))
-    return comparison, np.concatenate(logits)[places]
+    return comparison, np.concatenate(logits)[places] * network.scale

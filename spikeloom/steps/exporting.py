@@ -5,8 +5,8 @@ import numpy as np
 import pandas as pd
 
 from spikeloom.base.errors import InputError
-from spikeloom.reporting.attention import attentions
-from spikeloom.reporting.predictions import write_table
+from spikeloom.reporting.attention import attention_stages
+from spikeloom.reporting.tables import write_table
 from spikeloom.runs.folder import PathLike, as_path
 from spikeloom.runs.outputs import require_writable
 from spikeloom.runs.summary import summarise
@@ -29,14 +29,15 @@ def export_graph(
         `heads` counts those that keep it. The graph's own attribute `summary` is the run's.
     """
     opened = open_converted(run)
-    network, source = opened.network, opened.data.source
-    if not network.reads_whole_graph:
+    source = opened.graph.whole
+    stages = attention_stages(opened.network)
+    if not stages:
         raise InputError(f"{opened.path}: has no attention; only a run of --model gsat learns a graph")
-    if not 1 <= layer <= len(network.spiking_stages):
-        raise InputError(f"layer = {layer}: the network has layers 1 to {len(network.spiking_stages)}")
+    if not 1 <= layer <= len(stages):
+        raise InputError(f"layer = {layer}: the network has layers 1 to {len(stages)}")
     require_writable(opened, out, b"source,target,weight,heads", overwrite)
-    (batch,) = execute(network, source, np.arange(len(source.graph.ids)))
-    attention = list(attentions(network, batch, source.graph.links))[layer - 1][1]
+    (batch,) = execute(opened.network, source, np.arange(len(source.graph.ids)))
+    attention = stages[layer - 1].attention(batch)
     nodes, neighbours, weights = attention.edges()
     normalised = weights / np.sqrt(attention.row_sums[nodes] * attention.column_sums[neighbours])
     ids = np.array(source.graph.ids, object)

@@ -2,16 +2,19 @@
 
 from typing import Any
 
-from spikeloom.base.config import gather_options
-from spikeloom.base.settings import Settings
+from typing_extensions import Unpack
+
 from spikeloom.graphs.inspection import describe
 from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.graphs.snapshots import plan_timeline
+from spikeloom.steps.configuration import gather_options
+from spikeloom.steps.option_keys import TrainOptions
+from spikeloom.training.models import parse_settings
 
 
-def inspect(data: Any, *, config: Any = None, **options: Any) -> dict[str, Any]:
+def inspect(data: Any, *, config: Any = None, **options: Unpack[TrainOptions]) -> dict[str, Any]:
     """Read `data` as `train` would, and describe it under the key `data`."""
     given, objects = gather_options(config, options)
-    settings = Settings.parse(given)
+    settings = parse_settings(given)
     dataset = read_dataset(data, settings, **objects)
     return {"data": describe(dataset, plan_timeline(dataset, settings))}

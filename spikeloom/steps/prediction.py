@@ -1,6 +1,7 @@
 """`predict`."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,27 +11,29 @@ import pandas as pd
 
 from spikeloom.base import storage
 from spikeloom.base.arrays import Array
-from spikeloom.base.config import gather_options
 from spikeloom.base.errors import InputError
 from spikeloom.base.mapping import reserve_disk
 from spikeloom.base.progress import log, progress
-from spikeloom.base.settings import diffusion_fading
 from spikeloom.base.workers import Workers
-from spikeloom.conversion.network import Network, Readout
+from spikeloom.conversion.network import Network
 from spikeloom.conversion.ranges import Extent
+from spikeloom.conversion.stages.stage import Batch
+from spikeloom.graphs.dataset import Dataset
 from spikeloom.graphs.extension import extend
 from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.graphs.settings import COMPUTED_FEATURES, DataSettings
 from spikeloom.graphs.snapshots import Timeline
-from spikeloom.reporting.predictions import decide, prediction_table, write_table
+from spikeloom.graphs.source import Source
+from spikeloom.reporting.tables import write_table
 from spikeloom.runs.folder import PathLike, Run, as_path
 from spikeloom.runs.outputs import require_writable
 from spikeloom.runs.summary import summarise
-from spikeloom.sim.executor import add_extents, classify, stream
-from spikeloom.sim.host import Source
+from spikeloom.sim.executor import add_extents, stream
+from spikeloom.steps.configuration import gather_options
 from spikeloom.steps.converting import open_converted
 from spikeloom.steps.simulation import count_violations, range_problem
 from spikeloom.steps.workers import joined
+from spikeloom.training.settings import diffusion_fading
 
 _NODES_IN_A_ROUND = 65_536
 
@@ -60,70 +63,79 @@ def predict(
     """
     with joined() as workers:
         workers.from_lead(lambda: open_converted(run).path)
-        return _predict(Run(run), data, out, embeddings, features, columns, date_order, overwrite, workers)
+        opened = Run(run)
+        if opened.manifest["timeline"] is None:
+            raise InputError(f"{opened.path}: holds a stack of layers, which reads samples and not a graph")
+        workers.from_lead(lambda: _check_outputs(opened, out, embeddings, overwrite))
+        dataset = _read(opened, data, features, {"columns": columns, "date_order": date_order})
+        table = _predict(opened, dataset, embeddings, workers)
+        if out is not None and workers.leads:
+            write_table(as_path(out), table)
+        return table
 
 
-def _predict(
-    opened: Run,
-    data: Any,
-    out: PathLike | None,
-    embeddings: PathLike | None,
-    features: Any,
-    columns: Any,
-    date_order: str | None,
-    overwrite: bool,
-    workers: Workers,
-) -> pd.DataFrame:
-    manifest, stored = opened.manifest, opened.data
-    if manifest["timeline"] is None:
-        raise InputError(f"{opened.path}: holds a stack of layers, which reads samples and not a graph")
-    if embeddings is not None and opened.network.reads_whole_graph:
-        raise InputError(f"{opened.path}: GSAT's spikes are attention, not embeddings; see `spikeloom export-graph`")
+def _check_outputs(run: Run, out: PathLike | None, embeddings: PathLike | None, overwrite: bool) -> None:
+    if embeddings is not None and run.network.chain is None:
+        raise InputError(f"{run.path}: its spikes are attention, not embeddings; see `spikeloom export-graph`")
     if out is not None and embeddings is not None and as_path(out).resolve() == as_path(embeddings).resolve():
         raise InputError(f"{out}: cannot hold both the predictions and the embeddings")
-    workers.from_lead(lambda: require_writable(opened, out, b"node,class,confidence", overwrite))
-    workers.from_lead(lambda: require_writable(opened, embeddings, b"'descr': '|u1'", overwrite))
-    if stored.scaling is None and features is not None and str(features) not in COMPUTED_FEATURES:
-        raise InputError(f"{opened.path}: was trained on computed features, so it cannot read yours")
-    options = {
-        "columns": columns or manifest["settings"]["columns"],
-        "date_order": date_order or manifest["date_order"],
-        "features": features if stored.scaling else "diffusion",
-        "directed": manifest["settings"]["directed"],
-    }
-    given, objects = gather_options(None, options)
-    dataset = read_dataset(data, DataSettings.parse(given), **objects)
-    timeline = Timeline.from_json(manifest["timeline"])
-    known, fading = stored.source, diffusion_fading(manifest["settings"])
-    extended = extend(known.graph, known.features, known.is_live, stored.scaling, timeline, dataset, fading)
-    source, network = Source(extended.graph, extended.features), opened.network
-    with _embedding_file(embeddings if workers.leads else None, network, len(extended.nodes)) as spikes:
-        chosen, confidence, extents = _score(network, source, extended.nodes, embeddings is not None, spikes, workers)
+    require_writable(run, out, ",".join(run.task.columns).encode(), overwrite)
+    require_writable(run, embeddings, b"'descr': '|u1'", overwrite)
+
+
+def _read(run: Run, data: Any, features: Any, reading: dict[str, Any]) -> Dataset:
+    """Where an option in `reading` is None, the run's own holds."""
+    if run.graph.scaling is None:
+        if features is not None and str(features) not in COMPUTED_FEATURES:
+            raise InputError(f"{run.path}: was trained on computed features, so it cannot read yours")
+        features = "diffusion"
+    trained = run.manifest["settings"] | {"date_order": run.manifest["date_order"]}
+    options = {name: value or trained[name] for name, value in reading.items()}
+    given, objects = gather_options(None, options | {"features": features, "directed": trained["directed"]})
+    return read_dataset(data, DataSettings.parse(given), **objects)
+
+
+def _predict(run: Run, dataset: Dataset, embeddings: PathLike | None, workers: Workers) -> pd.DataFrame:
+    graph = run.graph
+    known = graph.whole
+    timeline = Timeline.from_json(run.manifest["timeline"])
+    fading = diffusion_fading(run.manifest["settings"])
+    extended = extend(known.graph, known.features, known.is_live, graph.scaling, timeline, dataset, fading)
+    source = Source(extended.graph, extended.features)
+
+    answers = []
+    extents: dict[str, Extent] = {}
+    done = 0
+    with _embedding_file(embeddings if workers.leads else None, run.network, len(extended.nodes)) as file:
+        for logits, spikes, seen in _scored(run.network, source, extended.nodes, embeddings is not None, workers):
+            answers.append(run.task.predictions(logits * run.network.scale, graph.classes))
+            add_extents(extents, seen)
+            if file is not None:
+                file[:, done : done + len(logits)] = spikes
+            done += len(logits)
 
     counts = {
         "nodes": len(extended.nodes),
-        "new_nodes": len(extended.graph.ids) - len(stored.source.graph.ids),
+        "new_nodes": len(extended.graph.ids) - len(graph.ids),
         "later_events": extended.later_events,
         "featureless_nodes": int(np.sum(~np.asarray(source.is_live.any(0))[extended.nodes])),
         "range_violations": count_violations(extents),
     }
-    for warning in (*dataset.warnings, *_warnings(counts, stored.scaling is None), range_problem(network, extents)):
+    for warning in (*dataset.warnings, *_warnings(counts, graph.scaling is None), range_problem(run.network, extents)):
         if warning:
             log.warning("Warning: %s", warning)
-    table = prediction_table(dataset.ids, chosen, confidence, manifest["classes"])
-    if out is not None and workers.leads:
-        write_table(as_path(out), table)
-    table.attrs["summary"] = summarise(opened) | {"predict": counts}
+    table = run.task.table(dataset.ids, [np.concatenate(column) for column in zip(*answers, strict=True)])
+    table.attrs["summary"] = {**summarise(run), "predict": counts}
     return table
 
 
 @contextmanager
 def _embedding_file(name: PathLike | None, network: Network, nodes: int) -> Iterator[Array | None]:
-    if name is None:
+    if name is None or network.chain is None:
         yield None
         return
-    stage = network.spiking_stages[-1]
-    shape = stage.steps, nodes, -(-stage.populations[-1].channels // 8)
+    _, neurons, readout = network.chain
+    shape = neurons.steps, nodes, math.ceil(neurons.signals[readout.source].channels / 8)
     with storage.replacing(as_path(name)) as scratch:
         spikes = np.lib.format.open_memmap(scratch, "w+", np.uint8, shape)
         with scratch.open("rb+") as file:
@@ -132,34 +144,24 @@ def _embedding_file(name: PathLike | None, network: Network, nodes: int) -> Iter
         spikes.flush()
 
 
-def _score(
-    network: Network, source: Source, nodes: Array, packs_spikes: bool, spikes: Array | None, workers: Workers
-) -> tuple[Array, Array, dict[str, Extent]]:
-    """Classes, confidences and extents. The workers share one round of nodes after another, so little is held."""
-    readout = network.readout
-    if not isinstance(readout, Readout):
-        logits, extents = classify(network, source, nodes)
-        return *decide(logits * readout.scale), extents
-    chosen, confidence, extents, done = np.empty(len(nodes), np.int64), np.empty(len(nodes)), {}, 0
-    size = _NODES_IN_A_ROUND * workers.count
+def _scored(
+    network: Network, source: Source, nodes: Array, packs_spikes: bool, workers: Workers
+) -> Iterator[tuple[Array, Array | None, dict[str, Extent]]]:
+    """Each batch's logits, packed spikes and extents. The workers share a round at a time, so little is held."""
+
+    def kept(batch: Batch) -> tuple[Array, Array | None, dict[str, Extent]]:
+        spikes = None
+        if packs_spikes and network.chain:
+            spikes = np.packbits(batch.signals[network.chain.readout.source][:, :, 0], 2)
+        return batch.logits, spikes, batch.extents
+
+    size = len(nodes) if network.reads_whole_graph else _NODES_IN_A_ROUND * workers.count
     with progress("Predicting", len(nodes)) as bar:
         for first in range(0, len(nodes), size):
-            own = [
-                (
-                    decide(batch.logits * readout.scale),
-                    np.packbits(batch.signals[readout.source][:, :, 0], 2) if packs_spikes else None,
-                    batch.extents,
-                )
-                for batch in stream(network, source, workers.share(nodes[first : first + size]))
-            ]
-            for decided, packed, seen in itertools.chain(*workers.gather(own)):
-                rows = slice(done, done := done + len(decided[0]))
-                chosen[rows], confidence[rows] = decided
-                if spikes is not None:
-                    spikes[:, rows] = packed
-                add_extents(extents, seen)
-                bar.advance(len(decided[0]))
-    return chosen, confidence, extents
+            own = [kept(batch) for batch in stream(network, source, workers.share(nodes[first : first + size]))]
+            for scored in itertools.chain(*workers.gather(own)):
+                yield scored
+                bar.advance(len(scored[0]))
 
 
 def _warnings(counts: dict[str, int], uses_diffusion: bool) -> list[str]:

@@ -5,17 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from spikeloom.base.arrays import Array
+from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log, progress
 from spikeloom.conversion.network import Network
 from spikeloom.conversion.ranges import Extent
+from spikeloom.conversion.stages.stage import SparseProduct
 from spikeloom.reporting.activity import Activity
 from spikeloom.reporting.energy import estimate_energy
 from spikeloom.reporting.examples import look_closely
-from spikeloom.reporting.scores import score
 from spikeloom.runs.folder import PathLike, Run
-from spikeloom.runs.summary import Summary, summarise
-from spikeloom.sim.backends import default_nodes, lava_synapses, open_backends, require_backend
+from spikeloom.runs.summary import summarise
+from spikeloom.runs.summary_keys import Summary
+from spikeloom.sim.backends import BACKENDS, NATIVE
+from spikeloom.sim.backends.backend import Backend
 from spikeloom.sim.executor import classify, covering, execute
 from spikeloom.steps.converting import open_converted
 
@@ -31,43 +33,47 @@ def simulate(
     """Score the test nodes with the integer network, and count its firing and operations.
 
     Args:
-        backend: native, lava or lava-stock.
+        backend: native, lava, lava-stock, or one that was added.
         nodes: How many test nodes. Default: all, or 256 on lava-stock. GSAT always runs on every node.
         aggregate_on_lava: For GSAT, aggregate in Lava too, through sparse synapses.
         lava_python: Another interpreter in which to run Lava.
     """
-    require_backend(backend, lava_python)
+    chosen = BACKENDS[backend]
+    chosen.require_installed(lava_python)
     opened = open_converted(run)
-    count = default_nodes(opened.network, backend) if nodes is None else nodes
-    simulate_run(opened, backend, count, lava_python, aggregate_on_lava)
+    count = chosen.default_nodes(opened.network) if nodes is None else nodes
+    simulate_run(opened, chosen, count, lava_python, aggregate_on_lava)
     return summarise(opened)
 
 
 def simulate_run(
-    run: Run, backend: str = "native", count: int | None = None, python: str | None = None, aggregates: bool = False
+    run: Run, backend: Backend = NATIVE, count: int | None = None, python: str | None = None, aggregates: bool = False
 ) -> None:
-    network, source, nodes = run.network, run.data.source, run.test_nodes(count)
-    extents = classify(network, source, nodes)[1]  # Lava's ports show spikes, not potentials
+    network = run.network
+    source = run.graph.whole
+    nodes = run.test_nodes(count)
+    extents = classify(network, source, nodes)[1]  # a back end may show only spikes, not potentials
     samples, places = covering(network, source, nodes)
-    synapses = lava_synapses(network, backend, aggregates, python)
-    activity, predicted = Activity(network, source), []
+    product = sparse_product(network, backend, python) if aggregates else None
+    activity = Activity(network)
+    logits = []
     with (
-        open_backends(backend, network, len(samples), python) as backends,
-        progress(f"Simulating on {backend}", len(samples)) as bar,
+        backend.open(network, len(samples), python) as runners,
+        progress(f"Simulating on {backend.name}", len(samples)) as bar,
     ):
-        for batch in execute(network, source, samples, backends, synapses):
+        for batch in execute(network, source, samples, runners, product):
             activity.add(batch)
-            predicted.append(batch.logits.argmax(1))
+            logits.append(batch.logits)
             bar.advance(len(batch.nodes))
     result = {
-        "backend": backend,
+        "backend": backend.name,
         "nodes": len(nodes),
         "samples": len(samples),
-        "scores": score_run(run, nodes, np.concatenate(predicted)[places]),
+        "scores": run.task.scores(run.graph, nodes, np.concatenate(logits)[places] * network.scale),
         "range_violations": count_violations(extents),
         "ranges": _ranges(network, extents),
         "firing": activity.firing(),
-        "energy": estimate_energy(activity.operations(aggregates)),
+        "energy": estimate_energy(activity.operations()),
         "attention": activity.attention(),
         "examples": look_closely(network, source, nodes),
     }
@@ -76,9 +82,12 @@ def simulate_run(
     run.save_result("simulation", result)
 
 
-def score_run(run: Run, nodes: Array, predicted: Array) -> dict[str, Any] | None:
-    labels = run.data.labels
-    return score(labels[nodes], predicted, run.manifest["classes"]) if len(labels) else None
+def sparse_product(network: Network, backend: Backend, python: str | None) -> SparseProduct:
+    """What `--aggregate-on-lava` asks for."""
+    product = backend.sparse_product(python)
+    if product is None or not any(stage.sums_over_edges for stage in network.stages):
+        raise InputError("--aggregate-on-lava needs a run of --model gsat, and --backend lava or lava-stock")
+    return product
 
 
 def count_violations(extents: Mapping[str, Extent]) -> int:

@@ -5,21 +5,26 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from typing_extensions import Unpack
+
 from spikeloom.base import storage
-from spikeloom.base.config import gather_options
 from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log
-from spikeloom.base.settings import RATIOS, Settings
 from spikeloom.base.workers import Workers
-from spikeloom.conversion.quantizer import require_convertible
 from spikeloom.graphs.dataset import Dataset
 from spikeloom.graphs.readers.dispatch import read_dataset
-from spikeloom.reporting.scores import score
 from spikeloom.runs import staging
-from spikeloom.runs.folder import PathLike, Run, RunData, as_path, write_run
-from spikeloom.runs.summary import Summary, summarise
+from spikeloom.runs.folder import PathLike, Run, as_path, write_run
+from spikeloom.runs.graph_files import data_checksum
+from spikeloom.runs.summary import summarise
+from spikeloom.runs.summary_keys import Summary
+from spikeloom.steps.configuration import gather_options
+from spikeloom.steps.option_keys import TrainOptions
 from spikeloom.steps.preparation import prepare
 from spikeloom.steps.workers import joined
+from spikeloom.training.models import parse_settings
+from spikeloom.training.settings import RATIOS, Settings
+from spikeloom.training.tasks import TASKS
 
 _PATHS = {"labels", "features"}
 
@@ -41,7 +46,7 @@ def train(
     config: PathLike | None = None,
     resume: bool = False,
     overwrite: bool = False,
-    **options: Any,
+    **options: Unpack[TrainOptions],
 ) -> Summary:
     """Train on `data`, and make `out` a run.
 
@@ -59,12 +64,11 @@ def train_run(data: Any, out: Path, request: Request, converts: bool = False) ->
     """Under torchrun every worker reads the data, and only the lead touches the run."""
     with joined() as workers:
         earlier, is_unfinished = workers.from_lead(lambda: _earlier_training(out, request))
-        given = request.given
-        settings = resumed_settings(out, earlier, given) if earlier else Settings.parse(given)
-        if converts or not settings.float_only:
-            require_convertible(settings.aggregator)
-        if settings.model == "gsat" and workers.count > 1:
-            raise InputError("gsat trains on the whole graph at once, so it takes one worker; run it without torchrun")
+        settings = _settings(out, earlier, request.given)
+        refusal = settings.conversion_refusal()
+        if refusal and (converts or not settings.float_only):
+            raise InputError(refusal)
+        settings.require_usable(workers.count)
         dataset = read_dataset(data, settings, **request.objects)
         with staging.spilling(out, workers.leads) as spill:
             _train(dataset, settings, out, spill, earlier, is_unfinished, workers)
@@ -74,12 +78,22 @@ def train_run(data: Any, out: Path, request: Request, converts: bool = False) ->
         return summary
 
 
+def requested_settings(out: Path, request: Request) -> Settings:
+    """Those that `train_run` would train with, or has trained with."""
+    return _settings(out, _earlier_training(out, request)[0], request.given)
+
+
 def _earlier_training(out: Path, request: Request) -> tuple[dict[str, Any] | None, bool]:
     """The record of the training to resume, and whether it is unfinished."""
     staging.require_free(out, request.resume, request.overwrite)
     if request.resume and (started := staging.unfinished(out)):
         return storage.load(started, "start").content, True
-    return Run(out).manifest if request.resume and staging.is_finished(out) else None, False
+    if not request.resume or not staging.is_finished(out):
+        return None, False
+    manifest = Run(out).manifest
+    if manifest["training"] is None:
+        raise InputError(f"{out}: holds a model of your own, which `train` did not make; choose another folder")
+    return manifest, False
 
 
 def _train(
@@ -91,19 +105,14 @@ def _train(
     is_unfinished: bool,
     workers: Workers,
 ) -> None:
-    from spikeloom.training.gsat_trainer import GsatTrainer  # PyTorch takes seconds to load
-    from spikeloom.training.loop import Task
-    from spikeloom.training.trainer import Trainer, usable_device
+    from spikeloom.training.loop import Assignment  # PyTorch takes seconds to load
 
-    usable_device(settings.device)
     with staging.as_input_error(out):
-        prepared = prepare(dataset, settings, spill)
-    run_data = RunData(prepared.whole, dataset.labels, prepared.split, prepared.scaling)
-    content, arrays = run_data.stored_graph()
+        graph = prepare(dataset, settings, spill)
     record = {
         "settings": settings.model_dump(mode="json"),
         "sets_ratio": settings.sets_ratio,
-        "data_checksum": storage.checksum(content, arrays | run_data.stored_features()),
+        "data_checksum": data_checksum(graph),
     }
     if len(set(workers.gather((settings.model_dump_json(exclude=_PATHS), record["data_checksum"])))) > 1:
         raise InputError("the workers differ in their options, data or features; give them the same, on like machines")
@@ -113,33 +122,30 @@ def _train(
         log.info("Training had already finished")
         return
 
-    task = Task(prepared.seen, dataset.labels, len(dataset.classes), prepared.split, workers, prepared.lessons)
-    test = prepared.split.test
-    trainer = GsatTrainer(settings, task) if settings.model == "gsat" else Trainer(settings, task)
+    task = TASKS[settings.task]
+    trainer = settings.trainer(Assignment(graph, task, workers))
     if not workers.leads:
-        trainer.fit()
-        trainer.float_predictions(prepared.whole, test)
+        trainer.train()
+        trainer.float_logits("test")
         return
     with staging.staging(out, keep=is_unfinished) as folder:
         storage.save(folder / staging.STARTED, "start", record)
-        checkpoint, history = trainer.fit(folder / staging.STATE)
-        manifest = record | {
-            "data": prepared.description,
-            "classes": dataset.classes,
-            "timeline": prepared.timeline.to_json(),
-            "date_order": dataset.date_order,
+        history = trainer.train(folder / staging.STATE)
+        outcome = {
             "training": {"epochs": history.epochs, "best_epoch": history.best_epoch},
-            "float": score(dataset.labels[test], trainer.float_predictions(prepared.whole, test), dataset.classes),
+            "float": task.scores(graph, graph.split.test, trainer.float_logits("test")),
         }
-        write_run(folder, manifest, run_data, checkpoint, prepared.features_file)
+        write_run(folder, record | outcome, graph, trainer.checkpoint())
     log.info("Trained %d epochs and kept epoch %d", len(history.epochs), history.best_epoch)
 
 
-def resumed_settings(out: Path, earlier: dict[str, Any], given: dict[str, Any]) -> Settings:
-    """Files may have moved, since the data itself is compared."""
+def _settings(out: Path, earlier: dict[str, Any] | None, given: dict[str, Any]) -> Settings:
+    """An `earlier` training's cannot change. Its files may have moved, since the data itself is compared."""
+    if earlier is None:
+        return parse_settings(given)
     saved = earlier["settings"]
     kept = {name: value for name, value in saved.items() if earlier["sets_ratio"] or name not in RATIOS}
-    settings = Settings.parse(kept | given)
+    settings = parse_settings(kept | given)
     for name, value in settings.model_dump(mode="json", exclude=_PATHS).items():
         if saved.get(name, value) != value:
             raise InputError(f"{out}: was started with {name} = {saved[name]!r}, so it cannot resume with {value!r}")

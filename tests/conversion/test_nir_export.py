@@ -47,7 +47,7 @@ def test_the_graph_that_is_read_back_fires_the_same_spikes(tmp_path, options):
     assert len(outputs) == len(expected.spikes)
     for name, spikes in expected.spikes.items():
         assert (outputs[f"{name}.out"] == spikes.reshape(12, 400, -1)).all()
-    assert (graph.metadata["readout_weights"] == network.readout.weights).all()
+    assert (graph.metadata["readout_weights"] == network.chain.readout.weights).all()
 
 
 def test_a_leak_is_refused_with_the_reason(tmp_path):

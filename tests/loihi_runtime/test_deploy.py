@@ -44,7 +44,7 @@ def test_a_network_that_does_not_fit_is_refused_before_any_run(run, monkeypatch)
 
 
 def test_currents_out_of_range_are_reported_and_refused(run, monkeypatch, graph_folder):
-    monkeypatch.setattr("spikeloom.conversion.network.potential_limit", lambda *_: 2_048)
+    monkeypatch.setattr("spikeloom.conversion.stages.spiking.potential_limit", lambda *_: 2_048)
     count = spikeloom.report(run)["integer"]["range_violations"]
     assert f"{count:,} currents were outside" in (run / "report.html").read_text()
     assert spikeloom.predict(run, graph_folder).attrs["summary"]["predict"]["range_violations"] > count > 0

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from spikeloom.conversion.network import Input, Population, Projection, SpikingStage
 from spikeloom.conversion.neuron import Neuron
+from spikeloom.conversion.stages.spiking import Input, Population, Projection, SpikingStage
 from spikeloom.loihi_runtime.fit import assess_fit
 from spikeloom.loihi_runtime.limits import chosen_limits
 from tests.networks import as_network

@@ -1,18 +1,19 @@
 import numpy as np
 import pytest
 
+from spikeloom.base.units import energy_text, percent
+from spikeloom.conversion.stages.trees import TREES
 from spikeloom.reporting.activity import Activity
 from spikeloom.reporting.energy import estimate_energy
-from spikeloom.reporting.scores import score
-from spikeloom.reporting.units import energy_text, percent
-from spikeloom.sim.executor import TREES, execute
+from spikeloom.sim.executor import execute
+from spikeloom.training.tasks import TASKS
 from tests.networks import random_source, tree_network
 
 
 def test_counts_match_a_count_of_every_pair():
     source = random_source()
     network, nodes = tree_network(source), np.arange(60)
-    activity = Activity(network, source)
+    activity = Activity(network)
     for part in np.split(nodes, [13]):
         activity.add(*execute(network, source, part))
     (batch,) = execute(network, source, nodes)
@@ -23,7 +24,7 @@ def test_counts_match_a_count_of_every_pair():
                 batch.signals[projection.source][..., None, :] * projection.weights.astype(int)
             )
     children = source.features[np.arange(6)[:, None, None], batch.signals[TREES][:, :, 1:]]
-    readout = batch.signals["layer2.hop0"][:, :, 0, :, None] * network.readout.weights[:, None]
+    readout = batch.signals["layer2.hop0"][:, :, 0, :, None] * network.chain.readout.weights[:, None]
     pooling, first, second, last = (stage["work"] for stage in activity.operations())
     assert (first["graded"], first["binary"], second["graded"], second["binary"]) == (
         pairs[1] / 60,
@@ -43,7 +44,7 @@ def test_counts_match_a_count_of_every_pair():
 def test_spike_inputs_are_binary_work_and_their_encoding_is_the_hosts():
     source = random_source()
     network = tree_network(source, input_threshold=32)
-    activity, (batch,) = Activity(network, source), execute(network, source, np.arange(60))
+    activity, (batch,) = Activity(network), execute(network, source, np.arange(60))
     activity.add(batch)
     work = {stage["stage"]: stage["work"] for stage in activity.operations()}
     assert list(work) == ["input encoding", "layer 1", "layer 2", "readout"]
@@ -67,7 +68,7 @@ def test_energy_worked_out_by_hand():
 
 
 def test_scores():
-    scores = score(np.array([0, 0, 0, 1]), np.array([0, 0, 1, 1]), ["a", "b", "absent"])
+    scores = TASKS["nodes"].score(np.array([0, 0, 0, 1]), np.eye(3)[[0, 0, 1, 1]], ["a", "b", "absent"])
     assert (scores["micro_f1"], scores["macro_f1"]) == pytest.approx((0.75, (0.8 + 2 / 3) / 2))
     assert scores["by_class"]["a"] == {"nodes": 3, "f1": 0.8}
 

@@ -54,7 +54,7 @@ def as_linear(projection):
 def test_neurobench_agrees_on_operations_and_activation_sparsity():
     source, nodes = random_source(), np.arange(60)
     network = tree_network(source)
-    activity = Activity(network, source)
+    activity = Activity(network)
     activity.add(*execute(network, source, nodes))
     work = [stage["work"] for stage in activity.operations() if stage["place"] == "chip"]
 

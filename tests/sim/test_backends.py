@@ -3,19 +3,11 @@
 import numpy as np
 import pytest
 
-from spikeloom.conversion.network import Input, Population, Projection, SpikingStage
 from spikeloom.conversion.neuron import Neuron
-from spikeloom.loihi_runtime.hardware import Board, open_chip
+from spikeloom.conversion.stages.spiking import Input, Population, Projection, SpikingStage
+from spikeloom.loihi_runtime.hardware import Board, Loihi
 from spikeloom.sim.native import Native
-from tests.networks import (
-    as_network,
-    count_differences,
-    direct_stage,
-    random_source,
-    run_stage,
-    tree_inputs,
-    tree_network,
-)
+from tests.networks import count_differences, direct_stage, random_source, run_stage, tree_inputs, tree_network
 
 SHAPES = {
     "paper": {},
@@ -39,8 +31,8 @@ def check_backend(request):
             found = run_stage(backend, stage, inputs)
         else:
             samples = next(iter(inputs.values())).shape[1]
-            with open_chip(as_network(stage), samples, 16, Board(), chip_python) as chips:
-                found = chips[stage].run(inputs)
+            with Loihi(Board(), trees=16).start(stage, samples, chip_python) as chip:
+                found = chip.run(inputs)
             if chip_python and count_differences(expected, found):  # which way a chip rounds is unconfirmed
                 expected = Native(stage, chip_rounding=True).run(inputs)
         assert count_differences(expected, found) == 0

@@ -3,11 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from spikeloom.conversion.network import Input, Network, Population, Projection, SpikingStage
+from spikeloom.conversion.network import Network
 from spikeloom.conversion.neuron import Neuron
+from spikeloom.conversion.stages.spiking import Input, Population, Projection, SpikingStage
+from spikeloom.conversion.stages.trees import TREES
 from spikeloom.kernels.integer_product import HAS_BYTE_PRODUCT
-from spikeloom.sim import host, native
-from spikeloom.sim.executor import TREES, classify, execute
+from spikeloom.sim import native
+from spikeloom.sim.executor import classify, execute
 from spikeloom.sim.native import Native, NativeTrees
 from spikeloom.sim.reference import Reference
 from tests.networks import count_differences, direct_stage, random_source, tree_inputs, tree_network
@@ -34,8 +36,8 @@ def test_masked_summation_and_the_products_agree(monkeypatch, masked_up_to, byte
 def assert_streams_alike(network, source, nodes):
     (stage,) = network.spiking_stages
     expected = Reference(stage).run(tree_inputs(network, source, nodes))
-    found = NativeTrees(network.stages[0], stage).run(source, nodes)
-    assert (found.spikes[network.readout.source] == expected.spikes[network.readout.source]).all()
+    found = NativeTrees(network.chain).run(source, nodes)
+    assert (found.spikes[network.chain.readout.source] == expected.spikes[network.chain.readout.source]).all()
     assert found.extents == expected.extents
     return found.extents
 
@@ -94,9 +96,9 @@ def test_host_stages_match_plain_numpy(aggregator):
     assert (batch.signals["features.hop1"] == rows[:, :, 1:4]).all()
     assert (batch.signals["neighbours.hop0"][:, :, 0] == pool(rows[:, :, 1:4], 2)).all()
     assert (batch.signals["neighbours.hop1"] == pool(rows[:, :, 4:].reshape(6, 60, 3, 2, 19), 3)).all()
-    spikes, readout = batch.signals["layer2.hop0"], network.readout
+    spikes, readout = batch.signals["layer2.hop0"], network.chain.readout
     logits = np.einsum("tnc,tck->nk", spikes[:, :, 0].astype(int), readout.weights.astype(int)) + readout.bias
-    assert (host.read_out(readout, spikes) == logits).all()
+    assert (readout.read(spikes) == logits).all()
 
 
 def test_features_become_on_and_off_spikes_that_the_host_does_not_pool():

@@ -15,7 +15,7 @@ import pytest
 
 from spikeloom import BackendError, UnavailableError
 from spikeloom.conversion.neuron import Neuron
-from spikeloom.sim.lava_backend import LavaBackend
+from spikeloom.sim.lava_runner import LavaRunner
 from spikeloom.sim.supervisor import Worker
 from tests.conftest import ROOT
 from tests.networks import direct_stage
@@ -65,7 +65,7 @@ def watch(tmp_path, monkeypatch):
 
 
 def test_a_normal_run(watch):
-    with LavaBackend(STAGE, BATCHED, 2, 1).running() as backend:
+    with LavaRunner(STAGE, BATCHED, 2, 1).running() as backend:
         backend.run(ONE_SAMPLE)
         assert len(watch.processes()) > 4
         assert watch.segments
@@ -76,7 +76,7 @@ def test_a_normal_run(watch):
 def test_an_exception_in_a_process(watch, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     with (
-        LavaBackend(STAGE, "tests.sim.faulty:RaisingDriver", 1, 1).running() as backend,
+        LavaRunner(STAGE, "tests.sim.faulty:RaisingDriver", 1, 1).running() as backend,
         pytest.raises(BackendError, match=r"(?s)a Lava process raised.*a fault in the model"),
     ):
         backend.run(ONE_SAMPLE)
@@ -85,7 +85,7 @@ def test_an_exception_in_a_process(watch, monkeypatch):
 
 @pytest.mark.parametrize(("victim", "message"), [(0, "worker"), (1, "process"), (3, "process"), (-1, "process")])
 def test_a_killed_child(watch, victim, message):
-    with LavaBackend(STAGE, BATCHED, 2, 1).running() as backend:
+    with LavaRunner(STAGE, BATCHED, 2, 1).running() as backend:
         backend.run(ONE_SAMPLE)
         watch.processes()[victim].kill()
         time.sleep(0.5)
@@ -123,7 +123,7 @@ def be_killed_after_the_last_reply():
         return received
 
     Worker.exchange = exchange_and_die
-    with LavaBackend(STAGE, BATCHED, 1, 1).running() as backend:
+    with LavaRunner(STAGE, BATCHED, 1, 1).running() as backend:
         backend.run(ONE_SAMPLE)
 
 
@@ -147,6 +147,6 @@ def test_few_file_descriptors(watch, run, hard, status):
 def test_an_interpreter_that_cannot_import_lava(watch, tmp_path, monkeypatch):
     (tmp_path / "lava.py").write_text("raise ImportError('broken on purpose')")
     monkeypatch.setenv("PYTHONPATH", os.fspath(tmp_path))
-    with LavaBackend(STAGE, BATCHED, 1, 1).running() as backend, pytest.raises(UnavailableError, match="on purpose"):
+    with LavaRunner(STAGE, BATCHED, 1, 1).running() as backend, pytest.raises(UnavailableError, match="on purpose"):
         backend.run(ONE_SAMPLE)
     watch.assert_nothing_is_left()

@@ -5,22 +5,23 @@ import sys
 
 import numpy as np
 
-from spikeloom.base.settings import Settings
 from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.steps.preparation import prepare
 from spikeloom.steps.workers import joined
-from spikeloom.training.loop import Task
-from spikeloom.training.trainer import Trainer
+from spikeloom.training.loop import Assignment
+from spikeloom.training.models import parse_settings
+from spikeloom.training.tasks import TASKS
 
 
 def first_gradients(data):
-    settings, found = Settings(widths=(24, 8), feature_size=12, neuron="plif", tau=2), {}
-    dataset = read_dataset(data, settings)
-    prepared = prepare(dataset, settings)
+    settings = parse_settings({"widths": (24, 8), "feature_size": 12, "neuron": "plif", "tau": 2})
+    graph = prepare(read_dataset(data, settings), settings)
+    found = {}
     with joined() as workers:
-        trainer = Trainer(settings, Task(prepared.whole, dataset.labels, len(dataset.classes), prepared.split, workers))
+        trainer = settings.trainer(Assignment(graph, TASKS["nodes"], workers))
+        trainer.begin()
         for size in 51, 1:
-            trainer.set_gradients(trainer.model.tree, prepared.split.train[:size])
+            trainer.set_gradients(graph.split.train[:size], epoch=1)
             found |= {f"{name} {size}": value.grad.numpy().copy() for name, value in trainer.model.named_parameters()}
     return found
 

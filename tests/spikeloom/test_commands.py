@@ -8,7 +8,7 @@ import spikeloom
 from spikeloom.cli import commands
 from spikeloom.runs.folder import Run
 from spikeloom.sim.availability import Installed
-from spikeloom.sim.lava_backend import LavaBackend
+from spikeloom.sim.lava_runner import LavaRunner
 from spikeloom.sim.native import NativeTrees
 from tests.tables import SMALL_FLAGS, command, contents, start_command
 
@@ -41,7 +41,8 @@ def test_a_small_sample_does_not_replace_the_score_in_the_report(run):
 
 def test_verify_covers_the_path_that_predict_takes(run, monkeypatch):
     monkeypatch.setattr(
-        "spikeloom.sim.executor.NativeTrees", lambda tree, stage: NativeTrees(replace(tree, seed=9), stage)
+        "spikeloom.sim.executor.NativeTrees",
+        lambda chain: NativeTrees(chain._replace(gather=replace(chain.gather, seed=9))),
     )
     result = command("verify", run, "--backend", "native")
     assert (result.status, "logits differ" in result.err) == (1, True)
@@ -49,7 +50,7 @@ def test_verify_covers_the_path_that_predict_takes(run, monkeypatch):
 
 @pytest.mark.parametrize("backend", ["lava", "lava-stock"])
 def test_one_corrupted_weight_fails_verify(run, monkeypatch, backend):
-    original = LavaBackend.__init__
+    original = LavaRunner.__init__
 
     def corrupt(self, stage, *arguments, **options):
         last = stage.populations[-1]
@@ -58,7 +59,7 @@ def test_one_corrupted_weight_fails_verify(run, monkeypatch, backend):
         last = replace(last, projections=(last.projections[0], replace(last.projections[1], weights=weights)))
         original(self, replace(stage, populations=(*stage.populations[:-1], last)), *arguments, **options)
 
-    monkeypatch.setattr(LavaBackend, "__init__", corrupt)
+    monkeypatch.setattr(LavaRunner, "__init__", corrupt)
     result = command("verify", run, "--backend", backend, "--nodes", 30, "--json")
     first = result.summary["verify"][backend]["first_difference"]
     assert (result.status, first["layer"], first["neuron"]) == (1, 2, 5)
@@ -69,13 +70,12 @@ def test_one_corrupted_weight_fails_verify(run, monkeypatch, backend):
 
 
 def test_without_lava_no_back_end_is_silently_replaced(run, monkeypatch):
-    for module in "steps.verifying", "steps.diagnosis", "sim.availability":  # the first two import from the last
-        monkeypatch.setattr(f"spikeloom.{module}.installed", lambda *_: Installed(False, False))
+    monkeypatch.setattr("spikeloom.sim.availability.installed", lambda *_: Installed(False, False))
     for verb in "simulate", "verify":
         result = command(verb, run, "--backend", "lava")
         assert (result.status, "lava-nc==0.10.0" in result.err) == (3, True)
     result = command("verify", run, "--json")
-    assert (list(result.summary["verify"]), "Nothing is verified on Lava" in result.err) == (["native"], True)
+    assert (list(result.summary["verify"]), "Nothing is verified on lava-stock" in result.err) == (["native"], True)
     assert "-m pip install --no-deps --ignore-requires-python lava-nc==0.10.0" in command("doctor").out
 
 

@@ -4,11 +4,11 @@ import pytest
 import torch
 
 import spikeloom
-from spikeloom.base.settings import Settings
 from spikeloom.graphs.propagation import Propagation, Weighting
 from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.graphs.splits import Split
-from spikeloom.training.baselines import Baseline
+from spikeloom.training.models import parse_settings
+from spikeloom.training.tasks.node_networks import OrdinaryNetwork
 from tests.tables import SMALL, SMALL_FLAGS, command, graph_tables
 
 
@@ -43,7 +43,7 @@ def test_what_cannot_be_compared_is_refused(run, graph_folder):
 
 def test_propagation_weighs_edges_by_their_events():
     edges = pd.DataFrame({"source": list("aabe"), "target": list("cccf")})
-    dataset = read_dataset(edges, Settings(), labels={"a": "x", "b": "y", "d": "y"})
+    dataset = read_dataset(edges, parse_settings({}), labels={"a": "x", "b": "y", "d": "y"})
     predicted = Propagation(dataset, np.zeros(4)).run(np.array([0, 1, 3]), Weighting()).classes
     assert [dataset.classes[label] for label in predicted[[2, 4, 5]]] == ["x", "y", "y"]
 
@@ -52,7 +52,7 @@ def test_propagation_is_tuned_on_validation_nodes_and_teaches_only_where_it_has_
     # c and d each met a twice long ago, and b once lately. e met a and b at once, and f met only the hidden g.
     edges = pd.DataFrame({"source": list("aaaabbabga"), "target": list("ccddcdeefg")})
     steps = np.array([0, 0, 0, 0, 5, 5, 5, 5, 5, 5])
-    dataset = read_dataset(edges, Settings(), labels={"a": "x", "b": "y", "c": "y", "d": "x"})
+    dataset = read_dataset(edges, parse_settings({}), labels={"a": "x", "b": "y", "c": "y", "d": "x"})
     split = Split(np.array([0, 1]), np.array([2]), np.array([3]))
     propagation = Propagation(dataset, steps, hidden=np.array([6]))
     assert propagation.tune(split)[0] == Weighting(fading=1)
@@ -61,7 +61,7 @@ def test_propagation_is_tuned_on_validation_nodes_and_teaches_only_where_it_has_
 
 
 def test_a_baselines_operations_worked_out_by_hand():
-    model = Baseline("gru", Settings(widths=(4,), fanouts=(2,)), dimensions=3, classes=2, steps=2).eval()
+    model = OrdinaryNetwork("gru", parse_settings({"widths": 4, "fanouts": 2}), dimensions=3, classes=2, steps=2).eval()
     features = torch.ones(2, 1, 3, 3)
     features[0] = 0
     model(features)

@@ -10,14 +10,13 @@ import torch_geometric
 
 import spikeloom
 from spikeloom import CheckFailedError, InputError
-from spikeloom.conversion.quantizer import quantize
 from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.graphs.settings import DataSettings
-from spikeloom.reporting.attention import attentions, sparsity
+from spikeloom.reporting.attention import attention_stages, sparsity
 from spikeloom.runs.folder import Run
 from spikeloom.sim.executor import execute
-from spikeloom.sim.lava_backend import LavaSynapses
-from spikeloom.training.gsat_trainer import GsatTrainer
+from spikeloom.sim.lava_runner import LavaSynapses
+from spikeloom.training.models.gsat.trainer import GsatTrainer
 from tests.tables import CLASSES, command, graph_tables
 
 GSAT = {"model": "gsat", "heads": 4, "widths": 4, "epochs": 80, "dropout": 0.3, "validation_ratio": 0.15}
@@ -77,9 +76,10 @@ def test_at_fixed_weights_sparsity_rises_with_mu_and_falls_with_steps(gsat):
     run = Run(gsat)
 
     def zero_share(**change):
-        network = quantize(replace(run.checkpoint, **change))
-        (batch,) = execute(network, run.data.source, np.arange(240))
-        return sparsity(next(attentions(network, batch, run.data.source.graph.links))[1])["zero_share"]
+        parts = tuple(replace(part, **change) for part in run.checkpoint.parts)
+        network = replace(run.checkpoint, parts=parts).quantize()
+        (batch,) = execute(network, run.graph.whole, np.arange(240))
+        return sparsity(attention_stages(network)[0].attention(batch))["zero_share"]
 
     assert zero_share(mu=0.2) < zero_share() < zero_share(mu=0.3)
     assert zero_share(steps=10) < zero_share() < zero_share(steps=6)
@@ -131,7 +131,7 @@ def test_sparse_features_stay_sparse_and_equal_dense_ones(tmp_path, monkeypatch)
     train(tmp_path / "dense", WORDS.toarray(), epochs=5)
     monkeypatch.setattr("spikeloom.graphs.dataset.NodeFeatures.dense", None)
     train(tmp_path / "sparse", epochs=5)
-    assert Run(tmp_path / "sparse").data.source.features.nnz == WORDS.nnz
+    assert Run(tmp_path / "sparse").graph.whole.features.nnz == WORDS.nnz
     assert Run(tmp_path / "sparse").manifest["files"] == Run(tmp_path / "dense").manifest["files"]
 
 

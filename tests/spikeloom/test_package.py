@@ -1,9 +1,11 @@
 import ast
 import os
+import re
 import shutil
 import subprocess
 import sys
 import zipfile
+from collections import Counter
 
 import pytest
 
@@ -40,6 +42,30 @@ def test_imports_run_one_way(stage):
     assert ("torch" in {name[0] for name in names}) == (stage == "training")
 
 
+def source_files():
+    return [path for folder in ("spikeloom", *MAY_IMPORT) for path in (ROOT / folder).rglob("*.py")]
+
+
+def test_no_two_classes_share_a_name():
+    trees = (ast.parse(path.read_text()) for path in source_files())
+    names = Counter(node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_only_a_models_own_files_ask_which_model_it_is():
+    def asks(node):
+        is_question = isinstance(node, ast.Compare | ast.Match) or ast.unparse(node).startswith("isinstance(")
+        return is_question and re.search(r"(?i)spikenet|gsat", ast.unparse(node))
+
+    asking = [
+        f"{path.relative_to(ROOT)}:{node.lineno}"
+        for path in source_files()
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Compare | ast.Match | ast.Call) and asks(node)
+    ]
+    assert asking == []
+
+
 def loaded_by(program):
     line = [sys.executable, "-c", f"import sys\n{program}\nprint(*sys.modules)"]
     return set(subprocess.run(line, capture_output=True, text=True, check=True).stdout.splitlines()[-1].split())
@@ -59,7 +85,7 @@ def test_the_steps_after_training_load_neither_torch_nor_lava(run, graph_folder)
 
 
 def test_the_worker_needs_only_what_lava_needs():
-    loaded = loaded_by("import spikeloom.sim.worker, spikeloom.conversion.encoding, spikeloom.loihi_runtime.driver")
+    loaded = loaded_by("import spikeloom.sim.worker, spikeloom.sim.drivers, spikeloom.loihi_runtime.driver")
     assert not loaded & {"torch", "numba", "pandas", "pydantic", "rich", "safetensors", "sklearn", "psutil"}
 
 

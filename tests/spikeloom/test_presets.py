@@ -2,15 +2,17 @@
 
 import numpy as np
 import pytest
+import torch
 
 import spikeloom
 from spikeloom import InputError
-from spikeloom.base.presets import PRESETS
-from spikeloom.base.settings import Settings
 from spikeloom.graphs import deepwalk
 from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.runs.folder import Run
 from spikeloom.steps import preparation
+from spikeloom.training.models import parse_settings
+from spikeloom.training.models.spikenet.presets import PRESETS
+from spikeloom.training.tasks import nodes
 from tests.tables import SMALL, graph_tables
 
 
@@ -24,10 +26,10 @@ def test_the_test_nodes_labels_change_no_prediction(preset, tmp_path, monkeypatc
     edges, labels = graph_tables()
     options = SMALL | {"preset": preset, "feature_size": 16}
     assert spikeloom.train(edges, tmp_path / "true", labels=labels, **options)["float"]["micro_f1"] > 0.8
-    data = Run(tmp_path / "true").data
-    is_test = labels["node"].isin(np.array(data.source.graph.ids)[data.split.test])
+    data = Run(tmp_path / "true").graph
+    is_test = labels["node"].isin(np.array(data.whole.graph.ids)[data.split.test])
     labels.loc[is_test, "label"] = np.random.default_rng(0).permutation(labels.loc[is_test, "label"].to_numpy())
-    monkeypatch.setattr(preparation, "stratified_split", lambda *_: data.split)  # which follows the labels
+    monkeypatch.setattr(nodes, "stratified_split", lambda *_: data.split)  # which follows the labels
     assert spikeloom.train(edges, tmp_path / "scrambled", labels=labels, **options)["float"]["micro_f1"] < 0.6
     assert spikeloom.predict(tmp_path / "true", edges).equals(spikeloom.predict(tmp_path / "scrambled", edges))
 
@@ -42,19 +44,19 @@ def test_sparse_does_no_graded_work_and_its_report_names_the_teacher(graph_folde
 
 def test_recent_snapshots_have_the_defaults_features_and_a_silent_input_is_named():
     edges, labels = graph_tables()
-    dataset = read_dataset(edges, Settings(), labels=labels)
+    dataset = read_dataset(edges, parse_settings({}), labels=labels)
     default, sparse, silent = (
-        preparation.prepare(dataset, Settings.parse(SMALL | options))
+        preparation.prepare(dataset, parse_settings(SMALL | options))
         for options in ({}, {"preset": "sparse"}, {"input_threshold": 3})
     )
     assert np.array_equal(sparse.whole.features, default.whole.features[-2:])
-    assert sparse.description["warnings"] == []
-    assert "100% of the nodes have no feature large enough" in silent.description["warnings"][0]
+    assert sparse.record["data"]["warnings"] == []
+    assert "100% of the nodes have no feature large enough" in silent.record["data"]["warnings"][0]
 
 
 def test_an_inductive_teacher_knows_no_test_node():
     edges, labels = graph_tables()
-    settings = Settings.parse(SMALL | {"preset": "accurate", "inductive": True})
+    settings = parse_settings(SMALL | {"preset": "accurate", "inductive": True})
     prepared = preparation.prepare(read_dataset(edges, settings, labels=labels), settings)
     assert (prepared.lessons[prepared.split.test] == -1).all()
     assert (prepared.lessons[prepared.split.validation] >= 0).all()
@@ -62,17 +64,18 @@ def test_an_inductive_teacher_knows_no_test_node():
 
 
 def test_options_override_a_preset():
-    settings = Settings.parse({"preset": " Paper", "epochs": 3})
+    settings = parse_settings({"preset": " Paper", "epochs": 3})
     assert (settings.epochs, settings.widths, settings.features) == (3, (128, 10), "deepwalk")
     for options, message in ({"model": "gsat"}, "preset is not an option"), ({"window": 2}, "takes no window"):
         with pytest.raises(InputError, match=message):
-            Settings.parse({"preset": "sparse"} | options)
+            parse_settings({"preset": "sparse"} | options)
 
 
 @pytest.mark.parametrize("epochs", [1, 9])
 def test_the_kept_network_is_as_sparse_as_asked(epochs, graph_folder, tmp_path):
     spikeloom.train(graph_folder, tmp_path, **SMALL | {"prune": 0.75, "epochs": epochs, "patience": 1})
-    assert [np.mean(np.array(layer.weights) == 0) for layer in Run(tmp_path).checkpoint.layers] == [0.75, 0.75]
+    matrices = [torch.cat(layer.conv.terms()[:2]) for layer in spikeloom.load(tmp_path).model.layers]
+    assert [(matrix == 0).double().mean() for matrix in matrices] == [0.75, 0.75]
 
 
 def test_recent_snapshots_keep_every_edge_and_the_last_features(tmp_path):
@@ -86,5 +89,5 @@ def test_recent_snapshots_keep_every_edge_and_the_last_features(tmp_path):
         sum(edges["time"] < 2019),
         sum(edges["time"] == 2019),
     ]
-    assert np.corrcoef(Run(tmp_path).data.source.features.ravel(), features[3:].ravel())[0, 1] > 0.99
+    assert np.corrcoef(Run(tmp_path).graph.whole.features.ravel(), features[3:].ravel())[0, 1] > 0.99
     assert len(spikeloom.predict(tmp_path, edges, features=features)) == 240

@@ -25,13 +25,13 @@ def weights(run):
 
 
 @pytest.mark.parametrize("name", [*FILES, "results/fit.json"])
-@pytest.mark.parametrize("damage", ["truncated", "altered", "format version 2"])
+@pytest.mark.parametrize("damage", ["truncated", "altered", "format version 3"])
 def test_a_damaged_file_is_refused_with_the_cause(run, name, damage):
     data = (run / name).read_bytes()
     changes = {
         "truncated": data[: len(data) // 2],
         "altered": data.replace(b"false", b"true ", 1) if name.endswith("json") else data[:-1] + bytes([data[-1] ^ 1]),
-        "format version 2": data.replace(b'version": 1', b'version": 2').replace(b'version\\": 1', b'version\\": 2'),
+        "format version 3": data.replace(b'version": 2', b'version": 3').replace(b'version\\": 2', b'version\\": 3'),
     }
     (run / name).write_bytes(changes[damage])
     result = command("report", run)
@@ -135,17 +135,17 @@ def test_the_stored_network_is_the_one_that_validation_scored(graph_folder, tmp_
     assert summary["training"]["epochs"] == summary["training"]["best_epoch"] + 2
     spikeloom.convert(tmp_path)
     opened = Run(tmp_path)
-    nodes = opened.data.split.validation
-    predicted = classify(opened.network, opened.data.source, nodes)[0].argmax(1)
-    assert np.mean(predicted == opened.data.labels[nodes]) == summary["training"]["validation_micro_f1"]
+    nodes = opened.graph.split.validation
+    predicted = classify(opened.network, opened.graph.whole, nodes)[0].argmax(1)
+    assert np.mean(predicted == opened.graph.labels[nodes]) == summary["training"]["validation_micro_f1"]
 
 
 def test_an_inductive_training_never_sees_the_test_nodes_edges(tmp_path):
     edges, labels = graph_tables()
     options = SMALL | {"labels": labels, "inductive": True}
     assert spikeloom.train(edges, tmp_path / "first", **options)["float"]["micro_f1"] > 0.8
-    data = Run(tmp_path / "first").data
-    hidden = edges["source"].isin(np.array(data.source.graph.ids)[data.split.test])
+    data = Run(tmp_path / "first").graph
+    hidden = edges["source"].isin(np.array(data.whole.graph.ids)[data.split.test])
     edges.loc[hidden, "target"] = np.roll(edges.loc[hidden, "target"], 1)
     spikeloom.train(edges, tmp_path / "rewired", **options)
     assert weights(tmp_path / "first") == weights(tmp_path / "rewired")

@@ -12,7 +12,7 @@ from spikeloom.base import mapping, memory, storage
 from spikeloom.graphs import cache, diffusion
 from spikeloom.runs import staging
 from spikeloom.runs.folder import Run
-from spikeloom.training.trainer import Trainer
+from spikeloom.training.models.spikenet.trainer import SpikeNetTrainer
 from tests.networks import random_source
 from tests.tables import SMALL, graph_tables
 
@@ -44,9 +44,9 @@ def test_mapped_features_give_the_same_run_and_predictions(kind, map_features, t
 
 def test_a_resumed_training_does_not_build_large_features_again(map_features, graph_folder, tmp_path, monkeypatch):
     map_features()
-    train_epoch = Trainer.train_epoch
+    train_epoch = SpikeNetTrainer.train_epoch
     with monkeypatch.context() as patch:
-        patch.setattr(Trainer, "train_epoch", lambda self, epoch: train_epoch(self, epoch) / (epoch != 2))
+        patch.setattr(SpikeNetTrainer, "train_epoch", lambda self, epoch: train_epoch(self, epoch) / (epoch != 2))
         with pytest.raises(ZeroDivisionError):
             spikeloom.train(graph_folder, tmp_path, **SMALL)
     monkeypatch.setitem(cache.METHODS, "diffusion", lambda *_: pytest.fail("computed again"))

@@ -46,3 +46,14 @@ def test_what_cannot_convert_is_refused_by_name(tmp_path, layers, message):
     with pytest.raises(spikeloom.InputError, match=message):
         spikeloom.convert_stack(nn.Sequential(*layers), torch.randn(4, 5, 3), tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_a_stack_can_train_quantized(tmp_path):
+    torch.manual_seed(0)
+    samples = torch.randn(6, 40, 5)
+    loader = spikeloom.nn.SampleLoader(samples)
+    model = spikeloom.nn.quantize(nn.Sequential(Linear(5, 9), Neurons(tau=3, threshold=0.3), Linear(9, 2)), loader)
+    spikeloom.convert_model(model, loader, tmp_path)
+    run = spikeloom.load(tmp_path)
+    assert (run.spikes(range(40))["layer1"][:, :, 0] == model[:2](samples).detach().numpy()).all()
+    torch.testing.assert_close(run.model(samples), model(samples))

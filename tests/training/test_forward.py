@@ -1,24 +1,19 @@
-"""The fused and portable paths against the plain one, and all against the integer network."""
+"""The fused kernel against the layers' own `forward`, and both against the integer network."""
 
-import itertools
+import copy
 
 import numpy as np
 import pytest
 import torch
+from torch.nn.functional import cross_entropy
 
-from spikeloom.base.settings import ModelSettings
-from spikeloom.conversion.network import TreeGather
-from spikeloom.conversion.quantizer import quantize
+from spikeloom.conversion.stages.trees import TreeGather
+from spikeloom.nn import SpikeNet, TreeLoader, quantize
 from spikeloom.sim.executor import execute
-from spikeloom.sim.host import sample
-from spikeloom.training import workspace
-from spikeloom.training.device_sampler import DeviceSampler
-from spikeloom.training.fused import FusedPath
-from spikeloom.training.operands import operands_of
-from spikeloom.training.plain import PlainPath
-from spikeloom.training.portable import PortablePath
-from spikeloom.training.spikenet import SpikeNet
-from tests.networks import random_source
+from spikeloom.training.fused import passes, workspace
+from spikeloom.training.loaders.device_sampler import DeviceSampler
+from spikeloom.training.tracing.converting import checkpoint_of
+from tests.networks import random_graph, random_source
 
 OPTIONS = [
     {},
@@ -30,63 +25,97 @@ OPTIONS = [
     {"widths": (9, 18, 4), "fanouts": (3, 1, 2)},
     {"widths": (5,), "fanouts": (4,), "threshold_decay": 1, "threshold_gain": 0},
 ]
-SOURCE, NODES = random_source(), np.arange(60)
+GRAPH = random_graph()
+NODES = np.arange(60)
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-PLAIN = PlainPath(SOURCE, torch.device("cpu"))
 
 
-def build(options):
+def build(options, quantized=True):
+    options = {"widths": (20, 6), "fanouts": (3, 2), "sampler": "uniform", "dropout": 0.0} | options
+    loader = TreeLoader(GRAPH, fanouts=options.pop("fanouts"), sampler=options.pop("sampler"))
     torch.manual_seed(0)
-    model = SpikeNet(ModelSettings(**{"widths": (20, 6), "fanouts": (3, 2)} | options), 7, 3, steps=6, seed=0)
+    model = SpikeNet(7, 3, loader.steps, **options)
     for layer in model.layers:
-        layer.own.weight.data *= 2
-        layer.own.bias.data += 0.4
-    return model
+        layer.conv.weight.data *= 2
+        layer.conv.bias.data += 0.4
+    return quantize(model, loader) if quantized else model, loader
 
 
-def on_its_device(model, path):
-    return model.to(path.features.device if isinstance(path, PlainPath) else "cpu")
+def layer_by_layer(model):
+    """A copy with a hook, which the kernel could not call."""
+    twin = copy.deepcopy(model).to(DEVICE)
+    twin.readout.register_forward_hook(lambda *_: None)
+    return twin
 
 
-def differentiate(model, path, quantized, nodes=NODES, dropout=0.0):
-    operands = operands_of(on_its_device(model, path), quantized)
-    loss, gradients = path.gradients(operands, model.tree, nodes, nodes % 3, dropout)
-    return path.logits(operands, model.tree, nodes).cpu(), loss, [gradient.cpu() for gradient in gradients]
+def built_in_loss(model, trees, labels):
+    return model.cross_entropy(trees, labels)
 
 
-def assert_agrees_with_plain(model, path, quantized, tolerance=2e-4, **options):
-    expected, expected_loss, oracle = differentiate(model, PLAIN, quantized, **options)
-    logits, loss, gradients = differentiate(model, path, quantized, **options)
+def own_loss(model, trees, labels):
+    logits = model(trees)
+    return cross_entropy(logits, labels, logits.new_tensor([1, 5, 0.5])) + logits.square().mean()
+
+
+def differentiate(model, loader, loss_of, nodes=NODES):
+    device = model.readout.bias.device
+    trees = loader.inputs(nodes).to(device)
+    loss = loss_of(model, trees, loader.labels(nodes).to(device))
+    gradients = torch.autograd.grad(loss, list(model.parameters()))
+    return model(trees).detach().cpu(), loss.item(), [gradient.cpu() for gradient in gradients]
+
+
+def assert_agrees_with_the_layers(model, loader, loss_of=built_in_loss, nodes=NODES):
+    expected, expected_loss, oracle = differentiate(layer_by_layer(model), loader, loss_of, nodes)
+    logits, loss, gradients = differentiate(model, loader, loss_of, nodes)
     torch.testing.assert_close(logits, expected)  # a single spike would move them far more
     assert loss == pytest.approx(expected_loss, rel=1e-5)
     for found, wanted in zip(gradients, oracle, strict=True):
-        torch.testing.assert_close(found, wanted, rtol=1e-3, atol=tolerance * float(wanted.abs().max()))
+        torch.testing.assert_close(found, wanted, rtol=1e-3, atol=2e-4 * float(wanted.abs().max()))
     return logits, gradients
 
 
+@pytest.fixture
+def kernel_calls(monkeypatch):
+    calls = []
+    run_trees = passes.run_trees
+    monkeypatch.setattr(passes, "run_trees", lambda *arguments: calls.append(1) or run_trees(*arguments))
+    return calls
+
+
+@pytest.mark.parametrize("loss_of", [built_in_loss, own_loss])
 @pytest.mark.parametrize("quantized", [False, True])
-@pytest.mark.parametrize("options", OPTIONS, ids=str)
-def test_outputs_and_gradients_match_the_plain_ones(options, quantized):
-    for path in FusedPath(SOURCE), PortablePath(SOURCE, DEVICE):
-        logits, gradients = assert_agrees_with_plain(build(options), path, quantized)
-        assert len(logits.unique(dim=0)) > 30
-        assert all(gradient.any() for gradient in gradients)
+@pytest.mark.parametrize("options", [*OPTIONS, {"input_threshold": 1}], ids=str)
+def test_outputs_and_gradients_match_those_of_the_layers(options, quantized, loss_of):
+    logits, gradients = assert_agrees_with_the_layers(*build(options, quantized), loss_of)
+    assert len(logits.unique(dim=0)) > 30
+    assert all(gradient.any() for gradient in gradients)
 
 
-def test_the_portable_path_takes_a_maximum_after_the_weights():
-    assert_agrees_with_plain(build({"aggregator": "max-after"}), PortablePath(SOURCE, DEVICE), False)
+def test_the_kernel_runs_unless_a_layer_has_a_hook_or_was_replaced(kernel_calls):
+    model, loader = build({}, quantized=False)
+    layer_by_layer(model)(loader.inputs(NODES).to(DEVICE))
+    changed = copy.deepcopy(model)
+    changed.layer2.neurons = torch.nn.ReLU()
+    assert changed(loader.inputs(NODES)).shape == (60, 3)
+    assert not kernel_calls
+    model(loader.inputs(NODES))
+    assert kernel_calls
 
 
-def test_the_portable_path_mixes_no_devices():
+def test_sizes_that_the_kernel_would_not_check_are_errors():
+    model, loader = build({})
+    with pytest.raises(RuntimeError, match="shapes cannot be multiplied"):
+        SpikeNet(99, 3, 6)(loader.inputs(NODES))
+    with pytest.raises(IndexError, match="out of bounds"):
+        model.cross_entropy(loader.inputs(NODES), torch.full((60,), 3))
+
+
+def test_the_layers_mix_no_devices():
     """The meta device holds no data, but refuses a tensor from another as a GPU does."""
-    model, path = build({"neuron": "plif", "tau": 2}), PortablePath(SOURCE, torch.device("meta"))
-    operands = operands_of(model, quantized=True)
-    for population in itertools.chain(*operands.layers):
-        for name in "own", "neighbours", "bias":
-            object.__setattr__(population, name, getattr(population, name).detach().to("meta").requires_grad_())
-        object.__setattr__(population.dynamics, "leak", population.dynamics.leak.detach().to("meta").requires_grad_())
-    path.spikes(operands, path.sample(model.tree, NODES), 0.5).sum().backward()
-    assert operands.layers[0][1].own.grad.shape == (20, 7)
+    model, loader = build({"tau": 2, "combine": "concat", "dropout": 0.5}, quantized=False)
+    model.to("meta")(loader.inputs(NODES).to("meta")).sum().backward()
+    assert model.layer1.conv.weight.grad.shape == (20, 7)
 
 
 @pytest.mark.parametrize("walk", [False, True])
@@ -94,34 +123,41 @@ def test_the_portable_path_mixes_no_devices():
     "graph", [{}, {"window": 1}, {"window": 3, "events": 900}, {"directed": True}, {"snapshots": 1}], ids=str
 )
 def test_the_device_draws_the_same_trees(graph, walk):
-    graph = random_source(**graph).graph
+    source = random_source(**graph)
     for fanouts, share in ((5, 2), 0.5), ((3, 4, 1), 1), ((2,), 0):
-        tree = TreeGather(6, fanouts, share, walk, 7 + (3 << 32), False)
-        assert (DeviceSampler(graph, DEVICE).sample(tree, NODES).cpu().numpy() == sample(tree, graph, NODES)).all()
-
-
-def test_bfloat16_changes_only_the_first_layers_weight_gradients_and_those_slightly():
-    model = build({})
-    rounded = assert_agrees_with_plain(model, FusedPath(SOURCE, bfloat16=True), True, tolerance=1e-2)[1]
-    exact = differentiate(model, FusedPath(SOURCE), True)[2]
-    assert [place for place, gradient in enumerate(exact) if not gradient.equal(rounded[place])] == [2, 3, 5, 6]
+        gather = TreeGather(6, fanouts, share, walk, 7 + (3 << 32))
+        drawn = DeviceSampler(source, DEVICE).sample(gather, NODES)
+        assert (drawn.cpu().numpy() == gather.sample(source.graph, NODES)).all()
 
 
 def test_nodes_that_never_arrive():
-    assert_agrees_with_plain(build({}), FusedPath(SOURCE), True, nodes=np.array([58, 59]))
+    assert_agrees_with_the_layers(*build({}), nodes=np.array([58, 59]))
 
 
-def test_dropout_scales_spikes_and_gradients_alike(monkeypatch):
+@pytest.mark.parametrize("loss_of", [built_in_loss, own_loss])
+def test_dropout_scales_spikes_and_gradients_alike(monkeypatch, loss_of):
     monkeypatch.setattr(workspace, "_dropout_pool", lambda rate, size: np.full(size + 1, 2 if rate else 1, np.float32))
-    monkeypatch.setattr(torch.nn.functional, "dropout", lambda spikes, rate: 2 * spikes)
-    assert_agrees_with_plain(build({}), FusedPath(SOURCE), True, dropout=0.5)
+    model, loader = build({"dropout": 0.5})
+    monkeypatch.setattr(torch.nn.functional, "dropout", lambda spikes, rate, is_training: 2 * spikes)
+    assert_agrees_with_the_layers(model, loader, loss_of)
+
+
+def test_the_backward_pass_repeats_the_forward_passs_dropout():
+    model, loader = build({"dropout": 0.5, "pooling": "sum"}, quantized=False)
+    model.readout.bias.data.zero_()
+    logits = model(loader.inputs(NODES))
+    assert not logits.equal(model(loader.inputs(NODES)))
+    (of_weight,) = torch.autograd.grad(logits.sum(), model.readout.weight)
+    torch.testing.assert_close((of_weight * model.readout.weight).sum(), logits.sum())  # the logits are linear in it
 
 
 def test_a_nodes_dropout_does_not_depend_on_its_batch():
-    model, path = build({}), FusedPath(SOURCE)
-    whole, *parts = (differentiate(model, path, True, nodes, 0.5)[1] for nodes in (NODES, NODES[::2], NODES[1::2]))
-    assert whole == pytest.approx(sum(parts))
-    assert whole != pytest.approx(differentiate(model, path, True)[1])
+    model, loader = build({"dropout": 0.5})
+    whole, *halves = (
+        differentiate(model, loader, built_in_loss, nodes)[1] for nodes in (NODES, NODES[::2], NODES[1::2])
+    )
+    assert whole == pytest.approx(np.mean(halves))
+    assert whole != pytest.approx(differentiate(model.eval(), loader, built_in_loss)[1])
 
 
 def test_the_dropout_pool_keeps_the_mean():
@@ -133,12 +169,12 @@ def test_the_dropout_pool_keeps_the_mean():
     "options", [*OPTIONS, {"input_threshold": 1}, {"input_threshold": 0.5, "aggregator": "max"}], ids=str
 )
 def test_quantized_training_fires_the_integer_networks_spikes(options):
-    model = build(options)
-    network, operands = quantize(model.checkpoint()), operands_of(model, quantized=True)
-    (batch,) = execute(network, SOURCE, NODES)
-    inputs = SOURCE.read_by(model.tree)
-    spikes = PlainPath(inputs, torch.device("cpu")).spikes(operands, PLAIN.sample(model.tree, NODES), 0).detach()
-    assert 0.02 < spikes.mean() < 0.9
-    assert (spikes.numpy().swapaxes(0, 1) == batch.signals[network.readout.source][:, :, 0]).all()
-    logits = FusedPath(inputs).logits(operands, model.tree, NODES)
-    np.testing.assert_allclose(logits, batch.logits * network.readout.scale, atol=1e-4)
+    model, loader = build(options)
+    network = checkpoint_of(model, loader).quantize()
+    (batch,) = execute(network, GRAPH.whole, NODES)
+    np.testing.assert_allclose(model(loader.inputs(NODES)).detach(), batch.logits * network.scale, atol=1e-4)
+    fired = []
+    model.layers[-1].register_forward_hook(lambda _module, _inputs, spikes: fired.append(spikes.detach().numpy()))
+    model(loader.inputs(NODES))
+    assert 0.02 < fired[0].mean() < 0.9
+    assert (fired[0] == batch.signals[network.chain.readout.source]).all()

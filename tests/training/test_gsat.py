@@ -3,9 +3,9 @@ import pytest
 import scipy.sparse
 import torch
 
-from spikeloom.training.gsat import attend, count_spikes
-from spikeloom.training.sparse_product import drop_entries, sparse_product
-from spikeloom.training.surrogates import SLOPES, fire
+from spikeloom.training.layers.attention import attend, count_spikes
+from spikeloom.training.layers.sparse_product import drop_entries, sparse_product
+from spikeloom.training.layers.surrogates import SLOPES, fire
 from tests.networks import random_source
 
 

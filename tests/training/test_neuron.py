@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from spikeloom.nn import Neurons
-from spikeloom.training.surrogates import fire
+from spikeloom.training.layers.surrogates import fire
 
 
 @pytest.mark.parametrize(
@@ -43,3 +43,19 @@ def test_surrogate_slopes_at_a_quarter_with_alpha_2(surrogate, slope):
     margin = torch.tensor([0.25, -0.25], requires_grad=True)
     fire(margin, False, surrogate, 2.0).sum().backward()
     assert margin.grad.tolist() == pytest.approx([slope, slope], abs=1e-5)
+
+
+@pytest.mark.parametrize("options", [{}, {"neuron": "plif", "tau": 3, "v_reset": 0.2}, {"neuron": "if"}], ids=str)
+def test_a_sequence_in_pieces_fires_and_learns_as_the_whole(options):
+    torch.manual_seed(0)
+    neurons = Neurons(**options)
+    currents = torch.randn(9, 5, 4, requires_grad=True)
+    state = neurons.initial_state()
+    pieces = []
+    for piece in currents.split(4):
+        spikes, state = neurons(piece, state)
+        pieces.append(spikes)
+    whole = neurons(currents)
+    assert 0 < whole.mean() < 1
+    assert torch.cat(pieces).equal(whole)
+    torch.testing.assert_close(*(torch.autograd.grad(spikes.sum(), currents) for spikes in (torch.cat(pieces), whole)))

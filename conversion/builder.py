@@ -1,0 +1,184 @@
+"""Building a checkpoint layer by layer. A layer's `wire` gets stand-ins for its tensors, and returns one."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from spikeloom.base.arrays import Array
+from spikeloom.conversion.checkpoint import FloatPart
+from spikeloom.conversion.quantizer import FloatChain, FloatNeuron, FloatPopulation, FloatProjection, Gate, Part
+from spikeloom.conversion.stages.trees import TreeGather, features_name, neighbours_name
+from spikeloom.conversion.stand_ins import (
+    Branch,
+    Currents,
+    FeatureFormat,
+    Logits,
+    NotConvertibleError,
+    StandIn,
+    Values,
+    require_currents,
+    require_values,
+)
+from spikeloom.graphs.sampler import hop_starts
+
+MOST_CHANNELS = 8_192
+
+
+class SpikingLayer(NamedTuple):
+    """A layer of neurons, and the weighted `branches` that add up to its current."""
+
+    owner: Any
+    branches: tuple[Branch, ...]
+
+
+class Builder:
+    """Collects what a model's layers make. An `owner` is the layer that calls, which is only kept for training.
+
+    Attributes:
+        parts: The checkpoint's parts so far. A layer that brings stages of its own appends to it.
+        layers: Each layer of neurons, in order.
+        readout_owner: The layer that gives the logits, if it has weights.
+    """
+
+    def __init__(self, gather: TreeGather | None = None) -> None:
+        self.parts: list[FloatPart] = []
+        self.layers: list[SpikingLayer] = []
+        self.readout_owner: Any = None
+        self._gather = gather or TreeGather(1, (), 1.0, False, 0)
+        self._populations: dict[str, FloatPopulation | Gate] = {}
+        self._feature_format: FeatureFormat | None = None
+        self._features_pooled_by_max: bool | None = None
+
+    @property
+    def steps(self) -> int:
+        return self._gather.steps
+
+    @property
+    def fanouts(self) -> tuple[int, ...]:
+        return self._gather.fanouts
+
+    def features(self, channels: int, unit: float, graded: bool = True, threshold: int = 0) -> Values:
+        """What the host sends for each slot of the tree. `unit` is the integer that stands for 1.0."""
+        hops = tuple((Part(features_name(hop), 0, channels),) for hop in range(len(self.fanouts) + 1))
+        return Values(self.fanouts, hops, channels, unit, FeatureFormat(channels, graded, threshold))
+
+    def weigh(self, owner: Any, inputs: StandIn, weights: Array, bias: Array) -> Currents:
+        """`weights · inputs + bias` in every slot. `weights` is `[out, in]`."""
+        values = self._weighable(inputs, weights)
+        hops = tuple(FloatProjection(parts, weights, 1 / values.unit) for parts in values.hops)
+        return Currents(self.fanouts, (Branch(owner, values, hops, bias),))
+
+    def weigh_children(self, owner: Any, inputs: StandIn, weights: Array, pooling: str) -> Currents:
+        """`weights · pool(children)` in every slot that has children. `pooling` is mean, sum or max."""
+        values = self._weighable(inputs, weights)
+        if len(values.hops) < 2:
+            raise NotConvertibleError("has no neighbours left to read; give the loader a fanout for each TreeConv")
+        hops = []
+        for hop in range(len(values.hops) - 1):
+            divisor = self.fanouts[hop] if pooling == "mean" else 1
+            children = self._children(values, hop, takes_max=pooling == "max")
+            hops.append(FloatProjection(children, weights, 1 / values.unit / divisor))
+        return Currents(self.fanouts, (Branch(owner, values, tuple(hops), np.zeros(len(weights))),))
+
+    def fire(self, owner: Any, inputs: StandIn, neuron: FloatNeuron) -> Values:
+        """The spikes of one population for each hop."""
+        currents = require_currents(inputs)
+        self.layers.append(SpikingLayer(owner, currents.branches))
+        biases = tuple(branch.bias for branch in currents.branches)
+        hops = []
+        for hop in range(currents.depth):
+            name = f"layer{len(self.layers)}.hop{hop}"
+            projections = tuple(branch.hops[hop] for branch in currents.branches)
+            population = FloatPopulation(name, len(self.layers), self._slots(hop), neuron, biases, projections)
+            self._populations[name] = population
+            hops.append((Part(name, 0, currents.channels),))
+        return Values(self.fanouts, tuple(hops), currents.channels)
+
+    def read_out(self, owner: Any, inputs: StandIn, weights: Array, bias: Array) -> Logits:
+        """`bias + Σ spikes[step] · weights[step]` for the root. `weights` is `[steps or 1, channels, outputs]`."""
+        spikes = self._weighable(inputs, weights[0].T)
+        if spikes.feature_format:
+            raise NotConvertibleError("reads the features, with no Neurons before it")
+        if len(weights) not in (1, self.steps):
+            raise NotConvertibleError(f"has weights for {len(weights):,} steps, but it is given {self.steps:,}")
+        parts = spikes.hops[0]
+        source = parts[0].source if len(parts) == 1 else self._side_by_side(parts)
+        weights = np.concatenate([weights[:, part.columns] for part in parts], 1)
+        self.parts.append(self._chain(source, weights, bias))
+        self.readout_owner = owner
+        return Logits(len(bias))
+
+    def sum_steps(self, inputs: StandIn) -> Logits:
+        """The root's spikes, or the outputs of one last Linear, summed over the steps."""
+        if not self.layers:
+            raise NotConvertibleError("has no Neurons before it")
+        if not isinstance(inputs, Currents):
+            channels = require_values(inputs).channels
+            return self.read_out(None, inputs, np.eye(channels, dtype=np.float32)[None], np.zeros(channels))
+        if len(inputs.branches) > 1:
+            raise NotConvertibleError("is a sum of currents; end the model in a readout, a Linear or Neurons")
+        (branch,) = inputs.branches
+        return self.read_out(branch.owner, branch.inputs, branch.hops[0].weights.T[None], branch.bias * self.steps)
+
+    def require_channels(self, taken: int, given: int) -> None:
+        if taken != given:
+            raise NotConvertibleError(f"takes {taken:,} channels, but it is given {given:,}")
+
+    def _slots(self, hop: int) -> int:
+        starts = hop_starts(self.fanouts)
+        return starts[hop + 1] - starts[hop]
+
+    def _weighable(self, inputs: StandIn, weights: Array) -> Values:
+        values = require_values(inputs)
+        self.require_channels(weights.shape[1], values.channels)
+        if len(weights) > MOST_CHANNELS:
+            raise NotConvertibleError(f"gives {len(weights):,} channels, above the limit {MOST_CHANNELS:,}")
+        if values.feature_format:
+            if self._feature_format not in (None, values.feature_format):
+                raise NotConvertibleError("reads the features in another encoding than an earlier layer does")
+            self._feature_format = values.feature_format
+        return values
+
+    def _children(self, values: Values, hop: int, takes_max: bool) -> tuple[Part, ...]:
+        """The host pools features. Synapses add spikes up, and a gate takes their maximum."""
+        children = values.hops[hop + 1]
+        if values.feature_format and (values.feature_format.graded or takes_max):
+            if self._features_pooled_by_max not in (None, takes_max):
+                raise NotConvertibleError("pools the features by another aggregator than an earlier layer does")
+            self._features_pooled_by_max = takes_max
+            return (Part(neighbours_name(hop), 0, values.channels),)
+        if not takes_max:
+            return children
+        if sum(part.channels for part in children) > values.channels:
+            raise NotConvertibleError("takes the maximum of a sum of spikes, which no synapse can; use mean or sum")
+        name = "+".join(part.source for part in children) + ".any"
+        self._add_gate(name, self._slots(hop), children)
+        return (Part(name, 0, values.channels),)
+
+    def _side_by_side(self, parts: Sequence[Part]) -> str:
+        """A readout has one source, so a gate repeats several."""
+        placed = []
+        first = 0
+        for part in parts:
+            placed.append(replace(part, first=first))
+            first += part.channels
+        self._add_gate("joined", 1, tuple(placed))
+        return "joined"
+
+    def _add_gate(self, name: str, slots: int, parts: tuple[Part, ...]) -> None:
+        layer = max(self._populations[part.source].layer for part in parts)
+        self._populations.setdefault(name, Gate(name, layer, slots, parts))
+
+    def _chain(self, source: str, weights: Array, bias: Array) -> FloatChain:
+        """It leaves out what does not lead to `source`."""
+        needed = {source}
+        for population in reversed(self._populations.values()):
+            if population.name in needed:
+                needed |= population.sources
+        populations = tuple(population for name, population in self._populations.items() if name in needed)
+        assert self._feature_format
+        channels, graded, threshold = self._feature_format
+        gather = replace(self._gather, takes_max=bool(self._features_pooled_by_max), input_threshold=threshold)
+        return FloatChain(gather, gather.inputs(needed, channels, graded), populations, source, weights, bias)

@@ -1,0 +1,196 @@
+"""The stage that a back end runs: populations of neurons, and the projections that feed them.
+
+Every signal is `[steps, batch, slots, channels]`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from spikeloom.base.arrays import Array
+from spikeloom.conversion.encoding import stored
+from spikeloom.conversion.formats import CURRENT_MAX, EXPONENT_MAX, EXPONENT_MIN, freeze, require_range
+from spikeloom.conversion.neuron import Neuron
+from spikeloom.conversion.ranges import Extent, potential_limit
+from spikeloom.conversion.stages.stage import Batch, Shape, Stage
+
+# With any inputs at all, a current then fits int32, so every back end counts the same violations.
+WORST_CURRENT = 2**30
+
+
+class RangeError(ValueError):
+    """A value cannot be held in its number format. A smaller unit may mend it."""
+
+    def __init__(self, population: "Population", problem: str) -> None:
+        super().__init__(f"{population.name}: {problem}")
+        self.layer = population.layer
+
+
+@stored("input")
+@dataclass(frozen=True)
+class Input:
+    """A signal from the host: integers up to `peak` in size if graded, else spikes."""
+
+    name: str
+    slots: int
+    channels: int
+    peak: int
+    graded: bool = True
+
+
+@stored("projection")
+@dataclass(frozen=True, eq=False)
+class Projection:
+    """Adds `floor(weights · x · 2^exponent)` to a slot's current. `weights` is int8 `[out, in]`.
+
+    If the source has k times the slots of its target, x is the sum of k slots in a row.
+    """
+
+    source: str
+    weights: Array
+    exponent: int
+
+    def __post_init__(self) -> None:
+        freeze(self.weights, np.int8, 2, f"weights from {self.source}")
+        require_range(f"the exponent of weights from {self.source}", self.exponent, EXPONENT_MIN, EXPONENT_MAX)
+
+
+@stored("population")
+@dataclass(frozen=True, eq=False)
+class Population:
+    """`slots × channels` neurons; slots share weights and bias. `unit` is the integer that stands for 1.0.
+
+    A gate passes on any spike that it gets, and is not one of the model's neurons.
+    """
+
+    name: str
+    layer: int
+    slots: int
+    neuron: Neuron
+    bias: Array
+    projections: tuple[Projection, ...]
+    unit: int
+    is_gate: bool = False
+
+    def __post_init__(self) -> None:
+        freeze(self.bias, np.int32, 1, f"the bias of {self.name}")
+
+    @property
+    def channels(self) -> int:
+        return len(self.bias)
+
+
+@stored("spiking_stage")
+@dataclass(frozen=True, eq=False)
+class SpikingStage(Stage):
+    """Populations in the order in which they feed each other. Each starts every sample at rest."""
+
+    steps: int
+    inputs: tuple[Input, ...]
+    populations: tuple[Population, ...]
+
+    def __post_init__(self) -> None:
+        if len(self.signals) != len(self.inputs) + len(self.populations):
+            raise ValueError("two signals share a name")
+        earlier = {signal.name for signal in self.inputs}
+        for population in self.populations:
+            self._check_wiring(population, earlier)
+            self._check_ranges(population)
+            earlier.add(population.name)
+
+    def check(self, shapes: dict[str, Shape]) -> None:
+        is_first = not shapes  # then its caller feeds it
+        for signal in self.inputs:
+            fitting = [Shape(channels, self.steps, signal.slots) for channels in (signal.channels, None)]
+            if not is_first and shapes.get(signal.name) not in fitting:
+                raise ValueError(f"no stage gives {signal.name} in the shape that the neurons read")
+        for population in self.populations:
+            shapes[population.name] = Shape(population.channels, self.steps, population.slots)
+
+    def run(self, batch: Batch) -> None:
+        record = batch.runners[self].run(batch.signals)
+        batch.signals |= record.spikes
+        batch.extents |= record.extents
+
+    @cached_property
+    def signals(self) -> dict[str, Input | Population]:
+        signals: tuple[Input | Population, ...] = (*self.inputs, *self.populations)
+        return {signal.name: signal for signal in signals}
+
+    def fan_in(self, population: Population, projection: Projection) -> int:
+        return self.signals[projection.source].slots // population.slots
+
+    def is_graded(self, name: str) -> bool:
+        signal = self.signals[name]
+        return isinstance(signal, Input) and signal.graded
+
+    def peak(self, population: Population, projection: Projection) -> int:
+        """A bound on `|x|`."""
+        source = self.signals[projection.source]
+        return (source.peak if isinstance(source, Input) else 1) * self.fan_in(population, projection)
+
+    def largest_sum(self, population: Population, projection: Projection) -> int:
+        """A bound on `|weights · x|` over all inputs."""
+        return self.peak(population, projection) * int(np.abs(projection.weights.astype(np.int32)).sum(1).max())
+
+    def limit(self, population: Population) -> int:
+        """The largest potential that the chip holds; beyond it, a step counts as a range violation."""
+        return potential_limit(population.neuron, self.steps)
+
+    def _check_wiring(self, population: Population, earlier: set[str]) -> None:
+        if not population.projections:
+            raise ValueError(f"{population.name} has no input")
+        for projection in population.projections:
+            if projection.source not in earlier:
+                raise ValueError(f"{population.name} reads {projection.source}, which does not come before it")
+            source = self.signals[projection.source]
+            is_pooled = source.slots != population.slots
+            if (
+                projection.weights.shape != (population.channels, source.channels)
+                or source.slots % population.slots
+                or (is_pooled and self.is_graded(source.name))
+            ):
+                raise ValueError(f"the shape of {source.name} does not fit {population.name}")
+
+    def _check_ranges(self, population: Population) -> None:
+        limit = self.limit(population)
+        bias = int(np.abs(population.bias.astype(np.int64)).max())
+        if limit <= 0:
+            raise RangeError(population, f"the threshold can outgrow the 16-bit limit {CURRENT_MAX:,}")
+        if bias > limit:
+            raise RangeError(population, f"the bias reaches {bias:,}, above the limit {limit:,}")
+        worst = sum(self.largest_sum(population, p) << max(p.exponent, 0) for p in population.projections)
+        if worst > WORST_CURRENT:
+            raise RangeError(population, f"the current could reach {worst:,}, above {WORST_CURRENT:,}")
+
+
+@dataclass(frozen=True)
+class Record:
+    """What a runner returns.
+
+    Attributes:
+        spikes: For each population's name, uint8 `[steps, batch, slots, channels]`.
+        extents: For each population's name, the range of its potentials. Empty if they cannot be seen.
+    """
+
+    spikes: dict[str, Array]
+    extents: dict[str, Extent] = field(default_factory=dict)
+
+
+class Runner(ABC):
+    """Runs one spiking stage for a back end.
+
+    Attributes:
+        width: Every batch but the last is a multiple of this many samples.
+        is_thread_safe: Several batches may run at once.
+    """
+
+    width = 1
+    is_thread_safe = False
+
+    @abstractmethod
+    def run(self, inputs: Mapping[str, Array]) -> Record:
+        """`inputs` has integers `[steps, batch, slots, channels]` under the name of each of the stage's inputs."""

@@ -1,0 +1,103 @@
+"""What every stage does: it checks that it fits the stages before it, runs on a batch, and counts its work."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+
+import scipy.sparse
+
+from spikeloom.base.arrays import Array
+from spikeloom.conversion.ranges import Extent
+
+if TYPE_CHECKING:  # Lava's interpreter imports this module, and need not have Numba
+    from spikeloom.conversion.stages.spiking import Runner, SpikingStage
+    from spikeloom.graphs.source import Source
+
+FEATURES, LOGITS = "features", "logits"
+
+
+class SparseProduct(Protocol):
+    """Computes `weights @ values` somewhere else than on the host, and counts the `synapses` that it has built."""
+
+    synapses: int
+
+    def __call__(self, weights: scipy.sparse.csr_matrix, values: Array) -> Array: ...
+
+
+class Shape(NamedTuple):
+    """A signal's size for one node. `channels` is None where the graph's features decide it."""
+
+    channels: int | None
+    steps: int = 1
+    slots: int = 1
+
+
+class Work(NamedTuple):
+    """A row of the report: what was done, where, and how many operations of each kind it took."""
+
+    title: str
+    place: str
+    amounts: Mapping[str, float]
+
+
+@dataclass
+class Batch:
+    """Some nodes on their way through a network.
+
+    Attributes:
+        nodes: Positions in `source.graph.ids`.
+        runners: What runs each spiking stage.
+        sparse_product: If set, it takes the host's place in sums over edges.
+        signals: What the stages have written so far, by name.
+        extents: The range of each population's potentials, where the runner can see them.
+    """
+
+    source: "Source"
+    nodes: Array
+    runners: Mapping["SpikingStage", "Runner"] = field(default_factory=dict)
+    sparse_product: SparseProduct | None = None
+    signals: dict[str, Any] = field(default_factory=dict)
+    extents: dict[str, Extent] = field(default_factory=dict)
+
+    @property
+    def logits(self) -> Array:
+        """The last stage's result: int64 `[nodes, outputs]`."""
+        logits: Array = self.signals[LOGITS]
+        return logits
+
+
+class Stage(ABC):
+    """One step of an integer network. It is immutable, and reads and writes signals by name.
+
+    Attributes:
+        reads_whole_graph: Its batch must hold every node, in order.
+        sums_over_edges: It can hand its sums to a `SparseProduct`.
+    """
+
+    reads_whole_graph: ClassVar[bool] = False
+    sums_over_edges: ClassVar[bool] = False
+
+    @abstractmethod
+    def check(self, shapes: dict[str, Shape]) -> None:
+        """Raise ValueError unless it fits the signals in `shapes`, then add its own. Kernels check no bounds."""
+
+    @abstractmethod
+    def run(self, batch: Batch) -> None:
+        """Add its signals to the batch."""
+
+    def count(self, batch: Batch) -> list[Work]:
+        """The host's work on a batch that has run."""
+        return []
+
+
+class LastStage(Stage):
+    """A stage that can write the logits. `scale` turns them into real numbers."""
+
+    scale: float
+
+
+def layer_title(signal: str, part: str) -> str:
+    """As in `layer 1 projection`, for the signal `layer1.values`."""
+    number = signal.partition(".")[0].removeprefix("layer")
+    return f"layer {number} {part}"

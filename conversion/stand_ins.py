@@ -1,0 +1,188 @@
+"""What stands in for a tensor while a model is converted: not its numbers, but where they come from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from spikeloom.base.arrays import Array
+from spikeloom.conversion.quantizer import FloatProjection, Part
+from spikeloom.graphs.sampler import hop_starts
+
+
+class NotConvertibleError(Exception):
+    """Its message completes a sentence that begins with the name of a layer or an operation."""
+
+
+class FeatureFormat(NamedTuple):
+    """How the host sends features: as values if `graded`, else as spikes, which a `threshold` above 0 makes."""
+
+    channels: int
+    graded: bool
+    threshold: int
+
+
+@dataclass(frozen=True, eq=False)
+class Values:
+    """Features or spikes, `[steps, batch, slots, channels]`.
+
+    Attributes:
+        hops: For each hop of the tree that it still covers, the signals that it is made of.
+        unit: The integer that stands for 1.0.
+        feature_format: None for the spikes of neurons.
+    """
+
+    fanouts: tuple[int, ...]
+    hops: tuple[tuple[Part, ...], ...]
+    channels: int
+    unit: float = 1.0
+    feature_format: FeatureFormat | None = None
+
+    @property
+    def depth(self) -> int:
+        return len(self.hops)
+
+    def first_hops(self, count: int) -> "Values":
+        return replace(self, hops=self.hops[:count])
+
+
+class Branch(NamedTuple):
+    """One layer's share of a current, with a projection for each hop. Spikes added as they are have no `owner`."""
+
+    owner: Any
+    inputs: Values
+    hops: tuple[FloatProjection, ...]
+    bias: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Currents:
+    """A sum of weighted values, `[steps, batch, slots, channels]`, for neurons to take."""
+
+    fanouts: tuple[int, ...]
+    branches: tuple[Branch, ...]
+
+    @property
+    def depth(self) -> int:
+        return len(self.branches[0].hops)
+
+    @property
+    def channels(self) -> int:
+        return len(self.branches[0].bias)
+
+    def first_hops(self, count: int) -> "Currents":
+        branches = tuple(branch._replace(hops=branch.hops[:count]) for branch in self.branches)
+        return replace(self, branches=branches)
+
+
+@dataclass(frozen=True)
+class NodeValues:
+    """The signal `name`, `[nodes, channels]`, over a whole graph."""
+
+    name: str
+    channels: int
+
+
+@dataclass(frozen=True)
+class Logits:
+    """A model's result, `[batch, outputs]`."""
+
+    outputs: int
+
+
+@dataclass(frozen=True)
+class LoaderBatch:
+    """What a loader gives a model."""
+
+    features: Values | NodeValues
+    fanouts: tuple[int, ...] = ()
+
+
+StandIn = Values | Currents | NodeValues | Logits | LoaderBatch
+
+_DESCRIPTIONS = {
+    Values: "features or spikes",
+    Currents: "currents",
+    NodeValues: "the values of a whole graph",
+    Logits: "logits",
+    LoaderBatch: "the whole batch, not its features",
+}
+
+
+def out_of_place(given: object, needed: str) -> NotConvertibleError:
+    found = _DESCRIPTIONS.get(type(given), repr(given))
+    return NotConvertibleError(f"is out of place: it is given {found}, and takes {needed}")
+
+
+def require_values(given: object) -> Values:
+    if not isinstance(given, Values):
+        raise out_of_place(given, "a tree's features, or the spikes of Neurons")
+    return given
+
+
+def require_currents(given: object) -> Currents:
+    if not isinstance(given, Currents):
+        raise out_of_place(given, "the currents of a Linear or a TreeConv")
+    return given
+
+
+def require_tree(given: object) -> Values | Currents:
+    if not isinstance(given, Values | Currents):
+        raise out_of_place(given, "a tree's spikes or currents")
+    return given
+
+
+def slot_count(tree: Values | Currents) -> int:
+    return hop_starts(tree.fanouts)[tree.depth]
+
+
+def first_slots(given: object, count: int) -> Values | Currents:
+    tree = require_tree(given)
+    ends = hop_starts(tree.fanouts)[1 : tree.depth + 1]
+    if count not in ends:
+        raise NotConvertibleError(f"keeps {count} slots, and hops end after {', '.join(map(str, ends))}")
+    return tree.first_hops(ends.index(count) + 1)
+
+
+def add(first: object, second: object) -> Values | Currents:
+    """A sum of currents is several projections into one population."""
+    left, right = _alike([first, second])
+    if left.channels != right.channels:
+        raise NotConvertibleError(f"adds {left.channels:,} channels to {right.channels:,}")
+    if isinstance(left, Values) and isinstance(right, Values):
+        hops = tuple(one + other for one, other in zip(left.hops, right.hops, strict=True))
+        return replace(left, hops=hops)
+    return Currents(left.fanouts, _branches(left) + _branches(right))
+
+
+def concatenate(given: Sequence[object]) -> Values:
+    """Spikes side by side, along the channels."""
+    pieces = [require_values(piece) for piece in _alike(given)]
+    hops: list[list[Part]] = [[] for _ in pieces[0].hops]
+    channels = 0
+    for piece in pieces:
+        for joined, parts in zip(hops, piece.hops, strict=True):
+            joined += [replace(part, first=part.first + channels) for part in parts]
+        channels += piece.channels
+    return Values(pieces[0].fanouts, tuple(map(tuple, hops)), channels)
+
+
+def _alike(given: Sequence[object]) -> list[Values | Currents]:
+    trees = [require_tree(piece) for piece in given]
+    if any(isinstance(tree, Values) and tree.feature_format for tree in trees):
+        raise NotConvertibleError("joins the features to something else; pass them through a Linear first")
+    slots = sorted({slot_count(tree) for tree in trees})
+    if len(slots) > 1:
+        raise NotConvertibleError(
+            f"joins {slots[0]} slots to {slots[-1]}; cut the larger tensor first, with [:, :, :{slots[0]}]"
+        )
+    return trees
+
+
+def _branches(tree: Values | Currents) -> tuple[Branch, ...]:
+    if isinstance(tree, Currents):
+        return tree.branches
+    identity = np.eye(tree.channels, dtype=np.float32)
+    hops = tuple(FloatProjection(parts, identity, 1.0) for parts in tree.hops)
+    return (Branch(None, tree, hops, np.zeros(tree.channels)),)

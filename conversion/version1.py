@@ -1,0 +1,187 @@
+"""Checkpoints of format version 1, and their upgrade. The upgraded one gives the same integer network, bit for bit."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from spikeloom.base.arrays import Array
+from spikeloom.conversion import stand_ins
+from spikeloom.conversion.attention import FloatAttention
+from spikeloom.conversion.builder import Builder
+from spikeloom.conversion.checkpoint import Checkpoint, StoredModel
+from spikeloom.conversion.encoding import stored
+from spikeloom.conversion.quantizer import FloatNeuron
+from spikeloom.conversion.stages.stage import FEATURES
+from spikeloom.conversion.stages.trees import TreeGather
+
+_NEURON_OPTIONS = "neuron", "tau", "v_reset", "threshold", "threshold_decay", "threshold_gain", "strict_threshold"
+_SPIKENET_OPTIONS = "widths", "aggregator", "combine", "pooling", "recency", "input_threshold", "dropout"
+_GSAT_OPTIONS = "widths", "heads", "mu", "attention_steps", "remove_edges", "dropout", "edge_dropout", "seed"
+_SURROGATE_OPTIONS = "surrogate", "alpha"
+_LEAST_RECENCY_GAIN = 0.01
+_MAX_AFTER = "the max-after aggregator is float only; use --aggregator max"
+
+
+@stored("float_layer")
+@dataclass(frozen=True, eq=False)
+class OldLayer:
+    """`weights` holds the `[out, in]` matrix for a node itself and, in a graph network, its neighbours'."""
+
+    weights: tuple[Array, ...]
+    bias: Array
+    neuron: FloatNeuron
+    unit: int
+
+
+@stored("checkpoint")
+@dataclass(frozen=True, eq=False)
+class OldTreeCheckpoint:
+    """SpikeNet, or with a tree of no hops a stack."""
+
+    tree: TreeGather
+    aggregator: str
+    input_unit: float
+    graded_input: bool
+    layers: tuple[OldLayer, ...]
+    readout_weights: Array
+    readout_bias: Array
+
+    def upgrade(self, settings: Mapping[str, Any]) -> Checkpoint:
+        model = self._spikenet(settings) if self.tree.fanouts else self._stack()
+        if self.aggregator == "max-after":
+            return Checkpoint((), (), model, _MAX_AFTER)
+        builder = Builder(self.tree)
+        values = builder.features(self._channels, self.input_unit, self.graded_input, self.tree.input_threshold)
+        for layer in self.layers:
+            currents: stand_ins.Values | stand_ins.Currents = builder.weigh(None, values, layer.weights[0], layer.bias)
+            if self.tree.fanouts:
+                pooled = builder.weigh_children(None, values, layer.weights[1], self.aggregator)
+                currents = stand_ins.add(currents.first_hops(pooled.depth), pooled)
+            values = builder.fire(None, currents, layer.neuron)
+        builder.read_out(None, values, self.readout_weights, self.readout_bias)
+        return Checkpoint(tuple(builder.parts), tuple(layer.unit for layer in self.layers), model)
+
+    @property
+    def _channels(self) -> int:
+        return int(self.layers[0].weights[0].shape[1])
+
+    def _spikenet(self, settings: Mapping[str, Any]) -> StoredModel:
+        """Options that came after a run was stored had the values that are assumed here."""
+        settings = {"recency": 1.0, "input_threshold": 0.0, **settings}
+        arguments = {name: settings[name] for name in (*_SPIKENET_OPTIONS, *_NEURON_OPTIONS, *_SURROGATE_OPTIONS)}
+        arguments["in_channels"] = self._channels // 2 if self.tree.input_threshold else self._channels
+        arguments["out_channels"] = len(self.readout_bias)
+        arguments["steps"] = self.tree.steps
+        state = {"readout.weight": self._readout_parameter(settings), "readout.bias": self.readout_bias}
+        for number, layer in enumerate(self.layers, 1):
+            for name, array in _conv_parameters(layer, settings["combine"]).items():
+                state[f"layer{number}.conv.{name}"] = array
+            if settings["neuron"] == "plif":
+                drive = layer.neuron.drive
+                state[f"layer{number}.neurons.drive_logit"] = np.array(np.log(drive / (1 - drive)), np.float32)
+        sampling = {
+            "fanouts": self.tree.fanouts,
+            "history_share": self.tree.history_share,
+            "sampler": "walk" if self.tree.walk else "uniform",
+            "steps": self.tree.steps,
+            "seed": self.tree.seed,
+        }
+        structure = {"kind": "SpikeNet", "arguments": arguments}
+        return StoredModel(structure, {"kind": "TreeLoader", "arguments": sampling}, state, not settings["float_only"])
+
+    def _readout_parameter(self, settings: Mapping[str, Any]) -> Array:
+        """The stored weights include the recency gains, or the mean's division."""
+        ages = np.arange(len(self.readout_weights))[::-1, None, None]
+        weights = self.readout_weights / np.maximum(settings["recency"] ** ages, _LEAST_RECENCY_GAIN)
+        if settings["pooling"] == "mean":
+            weights = weights * self.tree.steps
+        parameter: Array = weights.reshape(-1, weights.shape[2]).T.astype(np.float32)
+        return parameter
+
+    def _stack(self) -> StoredModel:
+        modules: list[dict[str, Any]] = []
+        state = {}
+        for layer in self.layers:
+            state[f"{len(modules)}.weight"] = layer.weights[0]
+            state[f"{len(modules)}.bias"] = layer.bias
+            modules += [_linear(layer.weights[0]), _neurons(layer.neuron)]
+        state[f"{len(modules)}.weight"] = self.readout_weights[0].T
+        state[f"{len(modules)}.bias"] = self.readout_bias / np.float32(self.tree.steps)
+        modules.append(_linear(self.readout_weights[0].T))
+        arguments = {
+            "layers": {str(place): module for place, module in enumerate(modules)},
+            "calls": [{"layer": str(place), "arguments": [{"result": place}]} for place in range(len(modules))],
+            "output": len(modules),
+        }
+        loader = {"kind": "SampleLoader", "arguments": {"unit": self.input_unit, "graded": self.graded_input}}
+        return StoredModel({"kind": "Composition", "arguments": arguments}, loader, state, is_quantized=False)
+
+
+def _conv_parameters(layer: OldLayer, combine: str) -> dict[str, Array]:
+    own, neighbours = layer.weights
+    if combine == "shared":
+        return {"weight": own, "bias": layer.bias}
+    if combine == "add":
+        return {"weight": own, "bias": layer.bias, "neighbour_weight": neighbours}
+    half = len(own) // 2
+    return {
+        "weight": own[:half],
+        "bias": layer.bias[:half],
+        "neighbour_weight": neighbours[half:],
+        "neighbour_bias": layer.bias[half:],
+    }
+
+
+def _linear(weights: Array) -> dict[str, Any]:
+    return {"kind": "Linear", "arguments": {"in_features": weights.shape[1], "out_features": len(weights)}}
+
+
+def _neurons(neuron: FloatNeuron) -> dict[str, Any]:
+    """A stack did not store its surrogate, or whether its tau was learned."""
+    kind = "lif" if neuron.floor is None else "if"
+    values = kind, 1 / neuron.drive, neuron.rest, neuron.threshold, neuron.decay, neuron.gain, neuron.strict
+    return {"kind": "Neurons", "arguments": dict(zip(_NEURON_OPTIONS, values, strict=True))}
+
+
+@stored("attention_layer")
+@dataclass(frozen=True, eq=False)
+class OldAttentionLayer:
+    weights: Array
+    theta: Array
+    bias: Array
+
+
+@stored("attention_checkpoint")
+@dataclass(frozen=True, eq=False)
+class OldAttentionCheckpoint:
+    """GSAT. Each `theta` includes the gain that removes edges."""
+
+    layers: tuple[OldAttentionLayer, ...]
+    mu: float
+    steps: int
+    seed: int
+
+    def upgrade(self, settings: Mapping[str, Any]) -> Checkpoint:
+        parts: list[FloatAttention] = []
+        state: dict[str, Array] = {}
+        for depth, layer in enumerate(self.layers):
+            number = depth + 1
+            source = parts[-1].name if parts else FEATURES
+            seed = self.seed + (depth << 32)
+            arrays = layer.weights, layer.theta, layer.bias
+            parts.append(FloatAttention(number, source, *arrays, self.mu, self.steps, seed, number < len(self.layers)))
+            state |= {f"layer{number}.{name}": array for name, array in vars(layer).items()}
+            state[f"layer{number}.gain"] = np.ones(len(layer.theta), np.float32)
+        arguments = {name: settings[name] for name in (*_GSAT_OPTIONS, *_SURROGATE_OPTIONS)}
+        arguments["in_channels"] = len(self.layers[0].weights)
+        arguments["out_channels"] = len(self.layers[-1].bias)
+        structure = {"kind": "GSAT", "arguments": arguments}
+        model = StoredModel(structure, {"kind": "GraphLoader", "arguments": {}}, state, is_quantized=False)
+        return Checkpoint(tuple(parts), (), model)
+
+
+def parameter_name(old: str) -> str:
+    """Today's name for a parameter in the state of an unfinished training."""
+    return old.replace(".own.", ".conv.").replace(".neighbours.", ".conv.neighbour_")

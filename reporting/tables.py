@@ -1,0 +1,22 @@
+"""CSV files that a spreadsheet cannot take for formulas."""
+
+import csv
+import re
+from pathlib import Path
+
+import pandas as pd
+
+from spikeloom.base import storage
+
+_FORMULA = r"^(?!-\d+(?:\.\d+)?\Z)(?=\s*[=+\-@]|[\t\r])"
+
+
+def write_table(path: Path, table: pd.DataFrame, decimals: int = 4) -> None:
+    """Every column that is not numbers is the user's text."""
+    names = table.select_dtypes(exclude=["number", "bool"]).columns
+    texts = {name: table[name].map(str).astype(object).replace(_FORMULA, "'", regex=True) for name in names}
+    # Quoted, since a spreadsheet may also split at a semicolon or a tab.
+    needs_quotes = any(re.search(r"[;\t\r]", "".join(text)) for text in texts.values())
+    with storage.replacing(path) as scratch:
+        safe = table.assign(**texts).round(decimals)
+        safe.to_csv(scratch, index=False, quoting=csv.QUOTE_NONNUMERIC if needs_quotes else csv.QUOTE_MINIMAL)

@@ -1,0 +1,10 @@
+"""The back ends by name."""
+
+from spikeloom.base.registry import Registry
+from spikeloom.sim.backends.backend import Backend
+from spikeloom.sim.backends.lava import BatchedLava, StockLava
+from spikeloom.sim.backends.native import NativeBackend
+
+NATIVE = NativeBackend()
+STOCK_LAVA = StockLava()
+BACKENDS: Registry[Backend] = Registry("back end", "spikeloom.backends", [NATIVE, BatchedLava(), STOCK_LAVA])

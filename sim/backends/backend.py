@@ -1,0 +1,55 @@
+"""What a back end is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+
+from spikeloom.base.errors import InputError, UnavailableError
+from spikeloom.conversion.network import Network
+from spikeloom.conversion.stages.spiking import Runner, SpikingStage
+from spikeloom.conversion.stages.stage import SparseProduct
+
+
+class Backend(ABC):
+    """A way to run spiking stages. In every method, `python` is the interpreter that `--lava-python` named, or None.
+
+    Attributes:
+        name: What `--backend` takes.
+        default_trees: How many test nodes' trees it runs unless `--nodes` says. None is all of them.
+        trees_in_run: How many of them `spikeloom run` verifies.
+    """
+
+    name: str
+    default_trees: int | None = None
+    trees_in_run: int | None = 1_024
+
+    @abstractmethod
+    def start(self, stage: SpikingStage, samples: int, python: str | None) -> AbstractContextManager[Runner]:
+        """A runner for exactly `samples` samples, which lasts as long as the `with` block."""
+
+    def missing(self, python: str | None) -> str | None:
+        """What must be installed for it to work here, and how. None if nothing."""
+        return None
+
+    def refusal(self, network: Network) -> str | None:
+        """Why it cannot run this network. None if it can."""
+        return None
+
+    def sparse_product(self, python: str | None) -> SparseProduct | None:
+        """Its own way to sum over a graph's edges, if it has one."""
+        return None
+
+    def require_installed(self, python: str | None) -> None:
+        if missing := self.missing(python):
+            raise UnavailableError(missing)
+
+    def default_nodes(self, network: Network) -> int | None:
+        return None if network.reads_whole_graph else self.default_trees
+
+    @contextmanager
+    def open(self, network: Network, samples: int, python: str | None = None) -> Iterator[dict[SpikingStage, Runner]]:
+        """A runner for each spiking stage."""
+        if refusal := self.refusal(network):
+            raise InputError(f"{self.name} cannot run this network: {refusal}")
+        with ExitStack() as stack:
+            yield {stage: stack.enter_context(self.start(stage, samples, python)) for stage in network.spiking_stages}

@@ -1,0 +1,70 @@
+"""The two back ends in Lava's CPU simulator."""
+
+import math
+from contextlib import AbstractContextManager
+
+from spikeloom.conversion.lowering import MOST_SYNAPSES, count_synapses, lower
+from spikeloom.conversion.network import Network
+from spikeloom.conversion.stages.spiking import Runner, SpikingStage
+from spikeloom.sim.availability import missing_lava
+from spikeloom.sim.backends.backend import Backend
+from spikeloom.sim.lava_runner import LavaRunner, LavaSynapses
+
+_MOST_TREES = 1_024
+_VALUES_PER_TICK = 700_000
+_VALUES_PER_ROUND = 60_000_000
+_SYNAPSES_AT_ONCE = 4_000_000
+
+
+class LavaBackend(Backend):
+    def missing(self, python: str | None) -> str | None:
+        return missing_lava(python)
+
+    def sparse_product(self, python: str | None) -> LavaSynapses:
+        return LavaSynapses(python)
+
+
+class BatchedLava(LavaBackend):
+    """One custom Lava process for each population, on a batch of trees."""
+
+    name = "lava"
+
+    def start(self, stage: SpikingStage, samples: int, python: str | None) -> AbstractContextManager[Runner]:
+        width = _trees_at_once(stage, samples)
+        return LavaRunner(stage, "spikeloom.sim.drivers:BatchedDriver", samples, width, python).running()
+
+
+class StockLava(LavaBackend):
+    """The chip's graph, in which only Lava's own processes compute. `fallback` is as for `lower`."""
+
+    name = "lava-stock"
+    default_trees = 256  # all of them would take minutes
+    trees_in_run = 48
+
+    def __init__(self, fallback: bool = False) -> None:
+        self._fallback = fallback
+
+    def refusal(self, network: Network) -> str | None:
+        synapses = max(map(count_synapses, network.spiking_stages))
+        if synapses > MOST_SYNAPSES:
+            return f"it has {synapses:,} synapses, above the limit {MOST_SYNAPSES:,}; use smaller --widths or --fanouts"
+        return None
+
+    def start(self, stage: SpikingStage, samples: int, python: str | None) -> AbstractContextManager[Runner]:
+        circuit = lower(stage, self._fallback)
+        synapses = sum(link.weights.nnz for link in circuit.links)
+        most_copies = min(max(_SYNAPSES_AT_ONCE // synapses, 1), _trees_at_once(stage, samples))
+        width = circuit.lanes * even_share(math.ceil(samples / circuit.lanes), most_copies)
+        driver = "spikeloom.sim.drivers:StockDriver"
+        return LavaRunner(stage, driver, samples, width, python, fallback=self._fallback).running()
+
+
+def even_share(count: int, most: int) -> int:
+    """The smallest size that divides `count` into as few parts as `most` does."""
+    return math.ceil(count / math.ceil(count / most))
+
+
+def _trees_at_once(stage: SpikingStage, samples: int) -> int:
+    sizes = [signal.slots * signal.channels for signal in stage.signals.values()]
+    most = min(_MOST_TREES, _VALUES_PER_TICK // max(sizes), _VALUES_PER_ROUND // (stage.steps * sum(sizes)))
+    return even_share(samples, max(most, 1))

@@ -1,0 +1,14 @@
+"""The back end that needs nothing beyond the package."""
+
+from contextlib import AbstractContextManager, nullcontext
+
+from spikeloom.conversion.stages.spiking import Runner, SpikingStage
+from spikeloom.sim.backends.backend import Backend
+from spikeloom.sim.native import Native
+
+
+class NativeBackend(Backend):
+    name = "native"
+
+    def start(self, stage: SpikingStage, samples: int, python: str | None) -> AbstractContextManager[Runner]:
+        return nullcontext(Native(stage))

@@ -1,0 +1,131 @@
+"""The keys of a summary, so that editors can complete them. At run time a summary is a plain dict."""
+
+from typing import Any
+
+from typing_extensions import TypedDict
+
+
+class SplitSizes(TypedDict):
+    train: int
+    validation: int
+    test: int
+
+
+class DataSummary(TypedDict):
+    nodes: int
+    events: int
+    snapshots: int
+    classes: int
+    labelled: int
+    split: SplitSizes
+    warnings: list[str]
+
+
+class TrainingSummary(TypedDict):
+    epochs: int
+    best_epoch: int
+    validation_micro_f1: float
+
+
+class FloatSummary(TypedDict):
+    """Another task than `nodes` has its own scores in place of the two F1s."""
+
+    micro_f1: float
+    macro_f1: float
+    nodes: int
+
+
+class IntegerSummary(FloatSummary):
+    backend: str
+    range_violations: int
+
+
+class FiringSummary(TypedDict):
+    rate: float
+    by_layer: list[float]
+
+
+class WorkSummary(TypedDict):
+    graded: float
+    binary: float
+    host: float
+    spikes: float
+    updates: float
+    leaky_updates: float
+    helper_updates: float
+    helper_ops: float
+
+
+EnergyByTable = TypedDict("EnergyByTable", {"loihi1": float, "45nm_int8": float, "45nm_float32": float})
+
+
+class EnergySummary(TypedDict):
+    synaptic_ops_per_node: float
+    work_per_node: WorkSummary
+    estimated_pj_per_node: EnergyByTable
+
+
+class AttentionSummary(TypedDict):
+    layers: list[dict[str, Any]]
+    operations: dict[str, float]
+    gat_operations: dict[str, float]
+
+
+class ComparisonSummary(TypedDict):
+    models: dict[str, dict[str, Any]]
+    more_accurate: list[str]
+
+
+class CheckSummary(TypedDict):
+    nodes: int
+    spikes: int
+    mismatches: int
+    changed_predictions: int
+    changed_logits: int
+    layers: dict[str, dict[str, int]]
+    first_difference: dict[str, Any] | None
+
+
+class FitSummary(TypedDict):
+    fits: bool
+    problem: str | None
+    cores: int
+    neurons: int
+    synapses: int
+    trees_per_chip: int
+    sample: str
+
+
+class DeploymentSummary(TypedDict):
+    fallback: bool
+    simulator: CheckSummary
+    rounding: CheckSummary
+    scores: dict[str, Any] | None
+    measured: dict[str, Any]
+
+
+class DeploySummary(TypedDict):
+    dry_run: DeploymentSummary
+    dry_run_fallback: DeploymentSummary
+    loihi: DeploymentSummary
+
+
+Summary = TypedDict(  # noqa: UP013 (in a class, the key `float` would hide the type)
+    "Summary",
+    {
+        "run": str,
+        "report": str,
+        "data": DataSummary,
+        "training": TrainingSummary,
+        "float": FloatSummary,
+        "integer": IntegerSummary,
+        "firing": FiringSummary,
+        "energy": EnergySummary,
+        "attention": AttentionSummary,
+        "comparison": ComparisonSummary,
+        "verify": dict[str, CheckSummary],
+        "fit": FitSummary,
+        "deploy": DeploySummary,
+    },
+)
+"""What is known of a run so far. A step that has not run has no key."""

@@ -1,0 +1,53 @@
+"""Settings from a TOML file and from options, which override the file."""
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from spikeloom.base.errors import InputError
+from spikeloom.graphs.settings import COMPUTED_FEATURES
+from spikeloom.training.models import EveryOption
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+
+def gather_options(
+    config: str | os.PathLike[str] | None, options: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The options that were given, and apart from them any labels or features that are objects, not files."""
+    given = _read_config(Path(config)) if config is not None else {}
+    objects = {}
+    for name, value in options.items():
+        if name in ("labels", "features") and value is not None and not isinstance(value, str | os.PathLike):
+            objects[name] = value
+            given.pop(name, None)
+        elif value is not None:
+            given[name] = os.fspath(value) if isinstance(value, os.PathLike) else value
+    return given, objects
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: is not UTF-8 text, which TOML requires; save it as UTF-8") from error
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path}: is not valid TOML: {error}") from error
+    options: dict[str, Any] = {}
+    for key, value in table.items():
+        name = key.lower().replace("-", "_")
+        if isinstance(value, dict):
+            raise InputError(f"{path}: has a section [{key}]; write every option at the top level")
+        if name in options:
+            raise InputError(f"{path}: sets {name} twice")
+        is_file = name in ("labels", "features") and isinstance(value, str) and value.lower() not in COMPUTED_FEATURES
+        options[name] = str(path.parent / os.path.expanduser(value)) if is_file else value  # noqa: PTH111
+    EveryOption.check_each(options, str(path))
+    return options

@@ -1,0 +1,97 @@
+"""`load`."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from spikeloom.base.arrays import Array
+from spikeloom.base.errors import InputError
+from spikeloom.conversion.checkpoint import StoredModel
+from spikeloom.conversion.network import Network
+from spikeloom.graphs.graph import Graph, SplitPart
+from spikeloom.runs.folder import PathLike, Run
+from spikeloom.runs.summary import summarise
+from spikeloom.runs.summary_keys import Summary
+from spikeloom.sim.executor import covering, execute
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+class TrainedRun:
+    """What `load` returns. Nothing that you do with it changes the run's files.
+
+    Attributes:
+        path: The run's folder.
+    """
+
+    def __init__(self, run: PathLike) -> None:
+        self._run = Run(run)
+        self.path = self._run.path
+
+    def __repr__(self) -> str:
+        return f"TrainedRun({str(self.path)!r})"
+
+    @property
+    def graph(self) -> Graph:
+        """The graph that it was trained on, with its features, labels and split."""
+        return self._run.graph
+
+    @property
+    def summary(self) -> Summary:
+        return summarise(self._run)
+
+    @cached_property
+    def model(self) -> "nn.Module":
+        """The trained module, on the CPU and out of training mode. It is quantized if it was trained so."""
+        from spikeloom.training.tracing.converting import round_as_wired, wire  # PyTorch takes seconds to load
+        from spikeloom.training.tracing.storing import restore_model
+
+        model = restore_model(self._stored_model)
+        if self._stored_model.is_quantized:
+            round_as_wired(model, wire(model, self.loader()), self._run.checkpoint.units)
+        return model
+
+    def loader(self, part: SplitPart = "train") -> Any:
+        """A loader like the one that fed the model, for the `train`, `validation` or `test` nodes, or for `all`."""
+        from spikeloom.training.tracing.storing import restore_loader
+
+        return restore_loader(self._stored_model, self.graph).on(part)
+
+    def spikes(self, ids: Sequence[object]) -> dict[str, Array]:
+        """What the integer network fires for these nodes, from the native engine.
+
+        Returns:
+            For `layer1`, `layer2` and so on, uint8 `[steps, nodes, slots, channels]`. The slots are the root's
+            and then each hop's, as far as they lead to the logits.
+        """
+        if isinstance(ids, str) or not len(ids):
+            raise InputError(f"give a list of node ids, not {ids!r}")
+        source = self.graph.whole
+        samples, places = covering(self._network, source, self.graph.positions(ids))
+        hops = defaultdict(list)
+        for _, population in self._network.populations():
+            if not population.is_gate:
+                hops[f"layer{population.layer}"].append(population.name)
+        batches = defaultdict(list)
+        for batch in execute(self._network, source, samples):
+            for layer, names in hops.items():
+                batches[layer].append(np.concatenate([batch.signals[name] for name in names], 2))
+        return {layer: np.concatenate(parts, 1)[:, places] for layer, parts in batches.items()}
+
+    @cached_property
+    def _network(self) -> Network:
+        return self._run.network if self._run.is_converted else self._run.checkpoint.quantize()
+
+    @property
+    def _stored_model(self) -> StoredModel:
+        assert self._run.checkpoint.model
+        return self._run.checkpoint.model
+
+
+def load(run: PathLike) -> TrainedRun:
+    """Open a run, for its trained `.model`, its `.graph`, a `.loader()` and every layer's `.spikes(ids)`."""
+    return TrainedRun(run)

@@ -1,0 +1,70 @@
+"""The steps' keyword options, so that editors can complete them. A test holds them to the settings."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from typing_extensions import TypedDict
+
+from spikeloom.graphs.settings import Period
+from spikeloom.training.layers.settings import Aggregator, Combine, NeuronOptions
+from spikeloom.training.loaders.settings import SamplerKind
+from spikeloom.training.models.spikenet.settings import Pooling, Preset
+
+Sizes = Sequence[int] | int | str
+
+
+class DataOptions(TypedDict, total=False):
+    labels: Any
+    features: Any
+    columns: Sequence[str | int] | str | None
+    label_columns: Sequence[str | int] | str | None
+    date_order: Literal["dmy", "mdy"] | None
+    snapshots: int | Period | Literal["distinct"] | None
+    snapshot_by: Literal["events", "time"]
+    recent_snapshots: int | None
+    window: int | None
+    directed: bool
+
+
+class ReadOptions(DataOptions, total=False):
+    model: Literal["spikenet", "gsat"]
+    task: str
+    train_ratio: float
+    validation_ratio: float
+    inductive: bool
+    feature_size: int
+    fading: Sequence[float] | float | str
+    seed: int
+
+
+class TrainOptions(ReadOptions, NeuronOptions, total=False):
+    widths: Sizes
+    teacher: Literal["none", "propagation"]
+    epochs: int
+    patience: int
+    learning_rate: float
+    weight_decay: float
+    dropout: float
+    float_only: bool
+
+    preset: Preset | None
+    fanouts: Sizes
+    sampler: SamplerKind
+    history_share: float
+    static_steps: int
+    batch_size: int | None
+    aggregator: Aggregator
+    combine: Combine
+    input_threshold: float
+    pooling: Pooling
+    recency: float
+    schedule: Literal["cosine", "constant"]
+    prune: float
+    device: str
+    precision: Literal["float32", "bfloat16"]
+
+    heads: int
+    mu: float
+    attention_steps: int
+    remove_edges: float
+    edge_dropout: float

@@ -1,0 +1,83 @@
+"""`convert_model` and `convert_stack`: a user's own network becomes a run."""
+
+from dataclasses import replace
+from typing import Any
+
+from torch import nn
+
+from spikeloom.base.errors import InputError
+from spikeloom.base.progress import log
+from spikeloom.graphs.graph import Graph
+from spikeloom.runs import staging
+from spikeloom.runs.folder import PathLike, as_path, write_run
+from spikeloom.runs.summary_keys import Summary
+from spikeloom.steps.converting import convert
+from spikeloom.training.layers.neurons import Neurons
+from spikeloom.training.loaders.loader import Loader
+from spikeloom.training.loaders.samples import SampleLoader
+from spikeloom.training.tasks import task_of
+from spikeloom.training.tracing.converting import checkpoint_of, in_float, model_logits, wire
+from spikeloom.training.tracing.program import require_no_hooks
+
+
+def convert_model(model: nn.Module, loader: Loader, out: PathLike, *, overwrite: bool = False) -> Summary:
+    """Make `out` a converted run, which `simulate`, `verify`, `deploy`, `report`, `predict` and `load` then take.
+
+    A model that went through `spikeloom.nn.quantize` fires the same spikes afterwards. Any other is rounded now.
+
+    Args:
+        model: A composition of the layers of `spikeloom.nn`. Its `forward` takes one of the loader's batches.
+        loader: The one that fed it. The run keeps its graph, its split and its way of sampling.
+        overwrite: Replace the run in `out`, once the new one is whole.
+
+    Raises:
+        InputError: A part of the model cannot be converted. The message names it.
+    """
+    if not isinstance(loader, Loader):
+        raise InputError(f"the loader is a {type(loader).__name__}; give a TreeLoader, GraphLoader or SampleLoader")
+    staging.require_free(as_path(out), overwrite=overwrite)
+    require_no_hooks(model)
+    wire(model, loader)  # its refusals say more than the errors of a forward pass
+    test = loader.on("test")
+    with in_float(model):
+        logits = model_logits(model, test, test.nodes)
+    graph = _with_outputs(loader.graph, logits.shape[1])
+
+    trained_units = _units(model)
+    checkpoint = checkpoint_of(model, loader, keeps_units=True)
+    if _units(model) != trained_units:
+        log.warning(
+            "Warning: the potentials have outgrown the number formats that the model trained with, "
+            "so it now has coarser ones, and fires slightly other spikes than before"
+        )
+    scores = task_of(graph.record["settings"]).scores(graph, test.nodes, logits)
+    with staging.staging(as_path(out)) as folder:
+        write_run(folder, {"training": None, "float": scores}, graph, checkpoint)
+    return convert(out)
+
+
+def convert_stack(model: Any, samples: Any, out: PathLike, *, labels: Any = None, overwrite: bool = False) -> Summary:
+    """`convert_model` for a network that reads sequences and no graph. Its output is summed over the steps.
+
+    Args:
+        model: For instance, a `torch.nn.Sequential` of `spikeloom.nn.Linear` and `spikeloom.nn.Neurons`.
+        samples: `[steps, samples, channels]`. They set the number formats, and stand in for the test nodes.
+        labels: Each sample's class, counted from 0.
+    """
+    return convert_model(model, SampleLoader(samples, labels), out, overwrite=overwrite)
+
+
+def _units(model: nn.Module) -> list[int | None]:
+    return [module.unit for module in model.modules() if isinstance(module, Neurons)]
+
+
+def _with_outputs(graph: Graph, outputs: int) -> Graph:
+    """A graph has named its classes. Samples have as many as the model has outputs."""
+    if graph.classes:
+        if outputs != len(graph.classes):
+            raise InputError(f"the model gives {outputs:,} logits, but the graph has {len(graph.classes):,} classes")
+        return graph
+    if graph.labels.max(initial=0) >= outputs:
+        raise InputError(f"labels must be whole numbers from 0 to {outputs - 1}, as the model has {outputs} outputs")
+    record = graph.record | {"data": graph.record["data"] | {"classes": outputs}}
+    return replace(graph, classes=tuple(map(str, range(outputs))), record=record)

@@ -1,0 +1,250 @@
+"""The neuron's time loop, forward and backward, compiled. Their plain twin is `Neurons.forward`.
+
+Channels are padded to whole blocks. The backward pass replays a slot's forward pass in the cache instead
+of reading stored state from memory.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from spikeloom.base.arrays import Array, aligned_zeros
+from spikeloom.graphs.randomness import below, mix
+from spikeloom.kernels.compiling import routine, subroutine
+from spikeloom.kernels.integer_product import NARROW_ROWS
+from spikeloom.kernels.lanes import LANES, Lanes, convert, floor, load, maximum, minimum, reinterpret, store, where
+
+
+class StepConstants(NamedTuple):
+    leak: np.float32
+    threshold: np.float32
+    decay: np.float32
+    gain: np.float32
+    rest: np.float32
+    floor: np.float32
+    firing_margin: np.float32
+    alpha: np.float32
+    per_unit: np.float32
+    has_memory: bool
+    rounds: bool
+    surrogate: int
+
+
+class SlotHistory(NamedTuple):
+    """`[2, steps + 1, channels]`: of the slot at hand, and of a slot with no input, which all start as."""
+
+    carry: Array
+    threshold: Array
+    potential: Array
+    margin: Array
+    slope: Array
+
+
+class TileNeurons(NamedTuple):
+    """One population over a tile's slots.
+
+    Attributes:
+        places: `[slots, steps]`: a row of `currents`, or -1 for no input.
+        spare: Like `currents`. It brings the second projection's, and takes the currents' gradients away.
+        spikes: After dropout, and summed over each `group` slots: `[slots / group, steps, channels]`.
+        sums: `[2, channels]`: gradients of the bias and of the leak.
+        seeds: Each slot's, for dropout.
+    """
+
+    constants: StepConstants
+    bias: Array
+    places: Array
+    currents: Array
+    spare: Array
+    group: int
+    spikes: Array
+    of_spikes: Array
+    sums: Array
+    history: SlotHistory
+    seeds: Array
+    dropout_pool: Array
+
+
+_SLOT, _SILENT = 0, 1
+
+
+def new_neurons(slots: int, steps: int, group: int, sums: Array) -> TileNeurons:
+    """Its constants, bias and dropout are still to be set."""
+    unset: Any = None
+    channels = sums.shape[1]
+    places = np.arange(slots * steps, dtype=np.int32).reshape(slots, steps)
+    currents = aligned_zeros((2, slots * steps + NARROW_ROWS, channels), np.float32)
+    spikes = aligned_zeros((2, slots // group, steps, channels), np.float32)
+    history = SlotHistory(*aligned_zeros((5, 2, steps + 1, channels), np.float32))
+    seeds = np.zeros(slots, np.uint64)
+    return TileNeurons(
+        unset, unset, places, currents[0], currents[1], group, spikes[0], spikes[1], sums, history, seeds, unset
+    )
+
+
+@routine
+def run_silent_slot(neurons: TileNeurons) -> None:
+    for at in range(0, len(neurons.bias), LANES):
+        store(neurons.history.threshold, (_SILENT, 0, at), convert(neurons.constants.threshold, np.float32))
+    _replay(neurons, -1)
+    _fill_slopes(neurons.history, neurons.constants, _SILENT, 0)
+
+
+@routine
+def forward(neurons: TileNeurons, slots: int, rows: int, are_integers: bool) -> None:
+    """Fill the spikes, and clear their gradients. The first `rows` currents are left holding the whole current.
+
+    If they `are_integers`, the currents come as the bits of int32 numbers.
+    """
+    neuron = neurons.constants
+    bias = neurons.bias
+    currents = neurons.currents
+    out = neurons.spikes
+    for row in range(rows):
+        for at in range(0, len(bias), LANES):
+            own = load(currents, (row, at))
+            pooled = load(neurons.spare, (row, at))
+            if are_integers:
+                both = convert(reinterpret(own, np.int32) + reinterpret(pooled, np.int32), np.float32)
+            else:
+                both = _round_down(own, neuron) + _round_down(pooled, neuron)
+            store(currents, (row, at), both + load(bias, (at,)))
+    for slot in range(slots):
+        quiet = _replay(neurons, slot)
+        group, member = divmod(slot, neurons.group)
+        for step in range(out.shape[1]):
+            mask = _mask_start(neurons, slot, step)
+            whose = _SILENT if step < quiet else _SLOT
+            for at in range(0, len(bias), LANES):
+                fires = load(neurons.history.margin, (whose, step, at)) >= neuron.firing_margin
+                spikes = where(fires, load(neurons.dropout_pool, (mask + at,)), 0)
+                store(out, (group, step, at), load(out, (group, step, at)) + spikes if member else spikes)
+            if neurons.group == 1:
+                for at in range(0, len(bias), LANES):
+                    store(neurons.of_spikes, (group, step, at), convert(0, np.float32))
+
+
+@routine
+def backward(neurons: TileNeurons, slots: int) -> None:
+    for slot in range(slots):
+        quiet = _replay(neurons, slot)
+        _fill_slopes(neurons.history, neurons.constants, _SLOT, quiet)
+        _backward_slot(neurons, slot, quiet)
+
+
+@subroutine
+def _round_down(values: Lanes, neuron: StepConstants) -> Lanes:
+    return floor(values) if neuron.rounds else values
+
+
+@subroutine
+def _mask_start(neurons: TileNeurons, slot: int, step: int) -> int:
+    return below(mix(neurons.seeds[slot], step), len(neurons.dropout_pool) - len(neurons.bias))
+
+
+@routine
+def _fill_slopes(history: SlotHistory, neuron: StepConstants, whose: int, first: int) -> None:
+    for step in range(first, history.slope.shape[1] - 1):
+        for at in range(0, history.slope.shape[2], LANES):
+            store(history.slope, (whose, step, at), _slope(load(history.margin, (whose, step, at)), neuron))
+
+
+@routine
+def _replay(neurons: TileNeurons, row: int) -> int:
+    """Run a slot from its first input on, and return that step. Row -1 is the silent slot."""
+    neuron = neurons.constants
+    bias = neurons.bias
+    currents = neurons.currents
+    places = neurons.places
+    history = neurons.history
+    whose = _SILENT if row < 0 else _SLOT
+    before = _SILENT
+    quiet = 0
+    while row >= 0 and quiet < places.shape[1] and places[row, quiet] < 0:
+        quiet += 1
+    for step in range(quiet, places.shape[1]):
+        place = places[row, step] if row >= 0 else -1
+        for at in range(0, len(bias), LANES):
+            potential = load(currents, (place, at)) if place >= 0 else load(bias, (at,))
+            if neuron.has_memory:
+                potential = potential + _round_down(neuron.leak * load(history.carry, (before, step, at)), neuron)
+            threshold = load(history.threshold, (before, step, at))
+            margin = potential + neuron.rest - threshold
+            fires = margin >= neuron.firing_margin
+            decayed = neuron.decay * _round_down(threshold, neuron)
+            store(history.margin, (whose, step, at), margin)
+            store(history.threshold, (whose, step + 1, at), where(fires, decayed + neuron.gain, decayed))
+            if neuron.has_memory:
+                store(history.potential, (whose, step, at), potential)
+                store(history.carry, (whose, step + 1, at), where(fires, 0, maximum(potential, neuron.floor)))
+        before = whose
+    return quiet
+
+
+@routine
+def _backward_slot(neurons: TileNeurons, slot: int, quiet: int) -> None:
+    neuron = neurons.constants
+    history = neurons.history
+    of_out = neurons.of_spikes
+    sums = neurons.sums
+    group = slot // neurons.group
+    channels = sums.shape[1]
+    spare = _SLOT, 0  # no slot's state is kept there
+    for at in range(0, channels, LANES):
+        store(history.carry, (*spare, at), convert(0, np.float32))
+        store(history.threshold, (*spare, at), convert(0, np.float32))
+    for step in range(of_out.shape[1] - 1, -1, -1):
+        mask = _mask_start(neurons, slot, step)
+        place = neurons.places[slot, step]
+        whose = _SILENT if step < quiet else _SLOT
+        for at in range(0, channels, LANES):
+            of_threshold = load(history.threshold, (*spare, at))
+            slope = load(history.slope, (whose, step, at))
+            from_above = load(of_out, (group, step, at)) * load(neurons.dropout_pool, (mask + at,))
+            of_spike = from_above + neuron.gain * of_threshold
+            if neuron.has_memory:
+                of_next = load(history.carry, (*spare, at))
+                potential = load(history.potential, (whose, step, at))
+                fires = load(history.margin, (whose, step, at)) >= neuron.firing_margin
+                kept = maximum(potential, neuron.floor)
+                of_carry = neuron.leak * of_next
+                store(sums, (1, at), load(sums, (1, at)) + where(fires, 0, of_next * kept))
+                of_margin = (of_spike - kept * of_carry) * slope
+                of_current = of_margin + where(fires, 0, where(potential >= neuron.floor, of_carry, 0))
+                store(history.carry, (*spare, at), of_current)
+            else:
+                of_current = of_margin = of_spike * slope
+            store(history.threshold, (*spare, at), neuron.decay * of_threshold - of_margin)
+            store(sums, (0, at), load(sums, (0, at)) + of_current)
+            if place >= 0:
+                store(neurons.spare, (place, at), of_current)
+
+
+@subroutine
+def _exp(power: Lanes) -> Lanes:
+    """e^power for power >= 0, held at 24."""
+    x = minimum(power, 24) * (1 / 32)
+    value = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * (1 / 720))))))
+    for _ in range(5):
+        value = value * value
+    return value
+
+
+@subroutine
+def _slope(margin: Lanes, neuron: StepConstants) -> Lanes:
+    """The surrogates in the order of `surrogates.SLOPES`, with respect to the margin in its own unit."""
+    alpha, per_unit = neuron.alpha, neuron.per_unit
+    x = maximum(margin, 0 - margin) * per_unit
+    if neuron.surrogate == 0:
+        odds = _exp(alpha * x)
+        return (alpha * per_unit) * odds / ((1 + odds) * (1 + odds))
+    if neuron.surrogate == 1:
+        return per_unit * maximum(1 - alpha * x, 0)
+    if neuron.surrogate == 2:
+        return per_unit / (1 + alpha * x * x)
+    if neuron.surrogate == 3:
+        return per_unit / ((1 + alpha * x) * (1 + alpha * x))
+    z = x / alpha
+    flanks = 1 / _exp((z - 1) * (z - 1) / 72) + 1 / _exp((z + 1) * (z + 1) / 72)
+    return per_unit / (alpha * math.sqrt(2 * math.pi)) * (1.15 / _exp(z * z / 2) - 0.15 / 6 * flanks)

@@ -1,0 +1,63 @@
+"""What our modules share: plain arguments from which they can be shown and rebuilt, and for layers an integer form."""
+
+import inspect
+from typing import Any, ClassVar, get_args
+
+import torch
+from torch import Tensor, nn
+
+from spikeloom.base.arrays import Array
+from spikeloom.base.errors import InputError
+from spikeloom.conversion.builder import Builder
+from spikeloom.conversion.stand_ins import StandIn
+
+KINDS: dict[str, type["Rebuildable"]] = {}
+"""The classes that a stored run can name."""
+
+
+class Rebuildable(nn.Module):
+    """A module that keeps each argument of its constructor as an attribute of the same name, and of a JSON type."""
+
+    kind: ClassVar[str]
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        is_ours = cls.__module__.startswith("spikeloom.")
+        cls.kind = cls.__name__ if is_ours else f"{cls.__module__}.{cls.__qualname__}"
+        KINDS[cls.kind] = cls
+
+    def arguments(self) -> dict[str, Any]:
+        """With these, the constructor makes another like it."""
+        return {name: getattr(self, name) for name in self._defaults()}
+
+    def extra_repr(self) -> str:
+        defaults = self._defaults()
+        changed = {name: value for name, value in self.arguments().items() if value != defaults.get(name)}
+        return ", ".join(f"{name}={value!r}" for name, value in changed.items())
+
+    def _defaults(self) -> dict[str, Any]:
+        _, *parameters = inspect.signature(type(self).__init__).parameters.values()
+        return {p.name: p.default for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+
+
+class Layer(Rebuildable):
+    """A module that has an integer form. Conversion does not look inside its `forward`, but calls its `wire`."""
+
+    def wire(self, builder: Builder, *inputs: Any) -> StandIn:
+        """Tell `builder` what `forward` does. `inputs` stand in for its arguments, and the result for its result."""
+        raise NotImplementedError
+
+
+def as_array(tensor: Tensor) -> Array:
+    return tensor.detach().to("cpu", torch.float32).numpy().copy()
+
+
+def straight_through(smooth: Tensor, exact: Tensor | float) -> Tensor:
+    """Exactly the value `exact`, with the gradient of `smooth`."""
+    return (smooth - smooth.detach()) + exact
+
+
+def require_choice(name: str, value: str, choices: Any) -> None:
+    """`choices` is a `Literal`."""
+    if value not in get_args(choices):
+        raise InputError(f"{name} = {value!r}: choose {', '.join(get_args(choices))}")

@@ -1,0 +1,194 @@
+"""The neuron in PyTorch, as frozen constants, explicit state and a pure step function."""
+
+from typing import Any, NamedTuple, overload
+
+import torch
+from torch import Tensor
+
+from spikeloom.conversion.builder import Builder
+from spikeloom.conversion.formats import ONE
+from spikeloom.conversion.quantizer import FloatNeuron
+from spikeloom.conversion.stand_ins import NotConvertibleError, Values
+from spikeloom.training.layers.layer import Layer, straight_through
+from spikeloom.training.layers.settings import NeuronKind, NeuronSettings, Surrogate
+from spikeloom.training.layers.surrogates import fire
+
+# An IF neuron's potential stops here. With no floor, a silent neuron would sink out of any number format.
+IF_FLOOR = -8.0
+
+
+class NeuronState(NamedTuple):
+    """What neurons keep between steps, in the shape of one step. In a quantized layer both count in its `unit`.
+
+    Attributes:
+        carry: The potential that is left, measured from `v_reset`.
+        threshold: The threshold of the next step.
+    """
+
+    carry: Tensor
+    threshold: Tensor
+
+
+class Neurons(Layer):
+    """Spiking neurons whose threshold rises with each spike and then decays. At each step:
+
+        V         = V + (I - (V - v_reset)) / tau          for `if`: V = V + I
+        spike     = V >= threshold
+        V         = v_reset after a spike
+        threshold = threshold_decay · threshold + threshold_gain · spike
+
+    Args:
+        neuron: `lif`, `plif` (it learns tau) or `if` (no leak; V stops at -8).
+        tau: The membrane's time constant, in steps. At 1, the threshold is the only memory.
+        v_reset: The potential at rest and after a spike.
+        threshold: The threshold at the first step.
+        threshold_decay: The share of the threshold that is kept each step.
+        threshold_gain: What a spike adds to the threshold.
+        strict_threshold: Fire on `V > threshold`.
+        surrogate: The slope that stands in for the firing test's: `sigmoid`, `triangle`, `arctan`, `superspike`
+            or `multi-gaussian`.
+        alpha: The surrogate's shape parameter.
+
+    Shapes:
+        Currents `[steps, batch, ...]` give spikes of the same shape. `neurons(currents)` starts at rest.
+        `neurons(currents, state)` goes on from a `NeuronState`, and returns the spikes and the next state.
+
+    Attributes:
+        unit: Once the layer is quantized, the integer that stands for 1.0. Until then, None.
+    """
+
+    def __init__(
+        self,
+        *,
+        neuron: NeuronKind = "lif",
+        tau: float = 1.0,
+        v_reset: float = 0.0,
+        threshold: float = 1.0,
+        threshold_decay: float = 0.7,
+        threshold_gain: float = 0.2,
+        strict_threshold: bool = False,
+        surrogate: Surrogate = "sigmoid",
+        alpha: float = 1.0,
+    ) -> None:
+        super().__init__()
+        given = {name: value for name, value in locals().items() if name in NeuronSettings.model_fields}
+        self.settings = NeuronSettings.parse(given)
+        self.unit: int | None = None
+        self.drive_logit: torch.nn.Parameter | None = None
+        if self.settings.neuron == "plif":
+            self.drive_logit = torch.nn.Parameter(torch.tensor(1 / self.settings.tau).logit())
+
+    def arguments(self) -> dict[str, Any]:
+        return self.settings.model_dump()
+
+    def extra_repr(self) -> str:
+        shown = super().extra_repr()
+        if self.unit is None:
+            return shown
+        return f"{shown}, unit={self.unit}".removeprefix(", ")
+
+    def initial_state(self) -> NeuronState:
+        """The state at rest, which fits currents of any shape."""
+        return NeuronState(torch.tensor(0.0), torch.tensor(float(self.working_constants().threshold)))
+
+    @overload
+    def forward(self, currents: Tensor) -> Tensor: ...
+
+    @overload
+    def forward(self, currents: Tensor, state: NeuronState) -> tuple[Tensor, NeuronState]: ...
+
+    def forward(self, currents: Tensor, state: NeuronState | None = None) -> Tensor | tuple[Tensor, NeuronState]:
+        constants = self.working_constants()
+        leak = self.leak()
+        currents = currents * self.gain()
+        if self.unit is not None:  # quantized layers send whole numbers, but for the error of a division
+            currents = straight_through(currents, currents.detach().round())
+        now = self.initial_state() if state is None else state
+        fired = []
+        for current in currents:
+            spikes, now = self._step(constants, leak, now, current)
+            fired.append(spikes)
+        if state is None:
+            return torch.stack(fired)
+        return torch.stack(fired), now
+
+    def wire(self, builder: Builder, currents: Any, state: Any = None) -> Values:
+        if state is not None:
+            raise NotConvertibleError("is given a state, but a converted network starts every sample at rest")
+        return builder.fire(self, currents, self.constants())
+
+    def drive(self) -> Tensor:
+        """1/tau."""
+        if self.drive_logit is None:
+            return torch.tensor(1 / self.settings.tau)
+        return self.drive_logit.sigmoid()
+
+    def gain(self) -> Tensor:
+        """What a current of 1 adds to the potential, in the numbers that the layer computes with."""
+        return self.drive() * (self.unit or 1)
+
+    def leak(self) -> Tensor | None:
+        """The share of the potential that is carried on, or None if there is none."""
+        if self.settings.neuron == "if":
+            return torch.tensor(1.0)
+        if self.settings.tau == 1:
+            return None
+        leak = 1 - self.drive()
+        if self.unit is None:
+            return leak
+        return straight_through(leak, self.working_constants().leak)
+
+    @torch.no_grad()
+    def constants(self) -> FloatNeuron:
+        settings = self.settings
+        integrates = settings.neuron == "if"
+        return FloatNeuron(
+            leak=1.0 if integrates else float(1 - self.drive()),
+            drive=float(self.drive()),
+            threshold=settings.threshold,
+            decay=settings.threshold_decay,
+            gain=settings.threshold_gain,
+            rest=settings.v_reset,
+            floor=IF_FLOOR if integrates else None,
+            strict=settings.strict_threshold,
+        )
+
+    def working_constants(self) -> FloatNeuron:
+        """Those that a step computes with. In a quantized layer they are the integer neuron's."""
+        real = self.constants()
+        if self.unit is None:
+            return real
+        whole = real.quantize(self.unit)
+        return FloatNeuron(
+            leak=whole.leak / ONE,
+            drive=real.drive * self.unit,
+            threshold=whole.threshold,
+            decay=whole.decay / ONE,
+            gain=whole.gain,
+            rest=whole.rest,
+            floor=whole.floor,
+            strict=False,
+        )
+
+    def _step(
+        self, neuron: FloatNeuron, leak: Tensor | None, state: NeuronState, current: Tensor
+    ) -> tuple[Tensor, NeuronState]:
+        potential = current
+        if leak is not None:
+            potential = current + self._round_down(leak * state.carry)
+        margin = potential + neuron.rest if neuron.rest else potential
+        margin = margin - state.threshold
+        if self.unit is not None:
+            margin = margin / self.unit
+        spikes = fire(margin, neuron.strict, self.settings.surrogate, self.settings.alpha)
+        threshold = torch.add(neuron.decay * self._round_down(state.threshold), spikes, alpha=neuron.gain)
+        if leak is None:
+            return spikes, NeuronState(state.carry, threshold)
+        if neuron.floor is not None:
+            potential = potential.where(potential >= neuron.floor, neuron.floor)
+        return spikes, NeuronState(potential * (1 - spikes), threshold)
+
+    def _round_down(self, values: Tensor) -> Tensor:
+        if self.unit is None:
+            return values
+        return straight_through(values, values.detach().floor())

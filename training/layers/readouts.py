@@ -1,0 +1,105 @@
+"""Layers that turn the root's spikes into logits. On a chip, the host does their work."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from spikeloom.base.errors import InputError
+from spikeloom.conversion.builder import Builder
+from spikeloom.conversion.stand_ins import Logits
+from spikeloom.training.layers.layer import Layer, as_array
+from spikeloom.training.layers.rounding import ReadoutRounding
+
+_LEAST_GAIN = 0.01
+
+
+def recency_gains(recency: float, steps: int) -> Tensor:
+    """`[steps, 1, 1]`. Late steps know the most, so the readout starts by trusting them, and learns them fastest."""
+    ages = torch.arange(steps - 1, -1, -1.0)
+    return (recency**ages).clamp(min=_LEAST_GAIN)[:, None, None]
+
+
+class ReadoutLayer(Layer):
+    """`logits = bias + Σ spikes[step] · planes[step]`, where one plane may serve all steps."""
+
+    def __init__(self, in_channels: int, out_channels: int, planes: int) -> None:
+        super().__init__()
+        self.in_channels = in_channels
+        self.out_channels = out_channels
+        self.rounding: ReadoutRounding | None = None
+        linear = nn.Linear(planes * in_channels, out_channels)  # only for its initial values
+        self.weight = linear.weight
+        self.bias = linear.bias
+
+    def planes(self, steps: int) -> Tensor:
+        """`[steps or 1, in_channels, out_channels]`."""
+        raise NotImplementedError
+
+    def terms(self, steps: int) -> tuple[Tensor, Tensor]:
+        """The planes and the bias, rounded if the layer is quantized."""
+        if self.rounding:
+            return self.rounding.round(self.planes(steps), self.bias)
+        return self.planes(steps), self.bias
+
+    def forward(self, spikes: Tensor) -> Tensor:
+        if spikes.ndim == 4:
+            spikes = spikes[:, :, 0]
+        planes, bias = self.terms(len(spikes))
+        if len(planes) == 1:
+            return torch.addmm(bias, spikes.sum(0), planes[0])
+        if len(planes) != len(spikes):
+            raise InputError(f"the readout has weights for {len(planes):,} steps, but it is given {len(spikes):,}")
+        return torch.addmm(bias, spikes.transpose(0, 1).flatten(1), planes.flatten(0, 1))
+
+    def wire(self, builder: Builder, spikes: Any) -> Logits:
+        return builder.read_out(self, spikes, as_array(self.planes(builder.steps)), as_array(self.bias))
+
+
+class StepReadout(ReadoutLayer):
+    """Reads each step's spikes with weights of its own.
+
+        logits = bias + Σ over t of recency^(steps - 1 - t) · weight[t] · spikes[t]
+
+    Args:
+        in_channels: Channels of the spikes.
+        out_channels: The number of logits.
+        steps: The number of steps, as in `loader.steps`.
+        recency: Below 1, an earlier step starts smaller and learns more slowly, down to 1% of the last one.
+
+    Shapes:
+        `[steps, batch, in_channels]` gives `[batch, out_channels]`. Of `[steps, batch, slots, in_channels]`
+        it reads the first slot, which is the root.
+    """
+
+    def __init__(self, in_channels: int, out_channels: int, steps: int, *, recency: float = 1.0) -> None:
+        super().__init__(in_channels, out_channels, steps)
+        self.steps = steps
+        self.recency = recency
+
+    def planes(self, steps: int) -> Tensor:
+        planes: Tensor = self.weight.T.unflatten(0, (self.steps, -1))
+        return planes * recency_gains(self.recency, self.steps).to(planes.device)
+
+
+class CountReadout(ReadoutLayer):
+    """Reads how often each neuron fired, over any number of steps.
+
+        logits = bias + weight · Σ over t of spikes[t]
+
+    Args:
+        in_channels: Channels of the spikes.
+        out_channels: The number of logits.
+        mean: Divide the counts by the number of steps.
+
+    Shapes:
+        As for `StepReadout`.
+    """
+
+    def __init__(self, in_channels: int, out_channels: int, *, mean: bool = False) -> None:
+        super().__init__(in_channels, out_channels, planes=1)
+        self.mean = mean
+
+    def planes(self, steps: int) -> Tensor:
+        plane = self.weight.T[None]
+        return plane / steps if self.mean else plane

@@ -1,0 +1,89 @@
+"""Weights as the integer network will have them, with the gradients of the real ones.
+
+The integers come from the converter's own functions, so training cannot drift from what it will write.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+from torch.nn import functional
+
+from spikeloom.base.arrays import Array
+from spikeloom.conversion.formats import EXPONENT_MIN, quantize_weights
+from spikeloom.conversion.quantizer import quantize_bias, quantize_readout
+from spikeloom.training.layers.layer import as_array, straight_through
+from spikeloom.training.layers.neurons import Neurons
+
+
+class ScaledWeights(NamedTuple):
+    """`values` turn integer inputs into potentials. If they were rounded, they are `mantissas · 2^exponent`."""
+
+    values: Tensor
+    mantissas: Array | None = None
+    exponent: int = 0
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """Where a layer's currents go and what it reads, which together decide how its weights round.
+
+    Attributes:
+        neurons: Those that take the currents. While they have no unit, weights are scaled and not rounded.
+        input_unit: The integer that stands for 1.0 in the layer's input.
+        is_graded: That input is features, which the network gets as integers.
+        least_exponent: The finest exponent that the weights may have.
+    """
+
+    neurons: Neurons
+    input_unit: float = 1.0
+    is_graded: bool = False
+    least_exponent: int = EXPONENT_MIN
+
+    def weights(self, weights: Tensor, divisor: int = 1) -> ScaledWeights:
+        scale = 1 / self.input_unit / divisor
+        smooth = weights * (self.neurons.gain() * scale)
+        if self.neurons.unit is None:
+            return ScaledWeights(smooth)
+        scaled = as_array(weights).astype(np.float64) * (self.neurons.working_constants().drive * scale)
+        mantissas, exponent = quantize_weights(scaled, self.least_exponent)
+        return ScaledWeights(_exactly(smooth, mantissas * 2.0**exponent), mantissas, exponent)
+
+    def bias(self, bias: Tensor) -> Tensor:
+        smooth = bias * self.neurons.gain()
+        if self.neurons.unit is None:
+            return smooth
+        return _exactly(smooth, quantize_bias(as_array(bias), self.neurons.working_constants().drive))
+
+    def linear(self, inputs: Tensor, weights: Tensor, bias: Tensor | None = None, divisor: int = 1) -> Tensor:
+        """`inputs · weights / divisor + bias`, rounded as the integer network does, and in real units again."""
+        integers = inputs * self.input_unit
+        if self.is_graded:
+            integers = straight_through(integers, integers.detach().round())
+        currents = functional.linear(integers, self.weights(weights, divisor).values)
+        currents = straight_through(currents, currents.detach().floor())
+        if bias is not None:
+            currents = currents + self.bias(bias)
+        return currents / self.neurons.gain()
+
+
+@dataclass(frozen=True)
+class ReadoutRounding:
+    """For the layer that gives the logits of a network that takes so many `steps`."""
+
+    steps: int
+
+    def round(self, weights: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+        mantissas, whole_bias, scale = quantize_readout(as_array(weights), as_array(bias))
+        return _exactly(weights, mantissas * scale), _exactly(bias, whole_bias * scale)
+
+    def linear(self, inputs: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
+        """One step's share of the logits."""
+        total_bias = weights.new_zeros(len(weights)) if bias is None else bias * self.steps
+        weights, total_bias = self.round(weights, total_bias)
+        return functional.linear(inputs, weights, total_bias / self.steps)
+
+
+def _exactly(smooth: Tensor, values: Array) -> Tensor:
+    return straight_through(smooth, smooth.new_tensor(values))

@@ -1,0 +1,55 @@
+"""The options of layers, in a module that does not import PyTorch."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, model_validator
+from typing_extensions import Self, TypedDict
+
+from spikeloom.base.options import AnyCase, Section
+
+MAX_ATTENTION_STEPS = 127  # so that two spike counts fit one 8-bit weight
+
+NeuronKind = Literal["lif", "plif", "if"]
+Surrogate = Literal["sigmoid", "triangle", "arctan", "superspike", "multi-gaussian"]
+Aggregator = Literal["mean", "sum", "max", "max-after"]
+Combine = Literal["add", "concat", "shared"]
+
+
+class NeuronOptions(TypedDict, total=False):
+    """`NeuronSettings` as keyword arguments."""
+
+    neuron: NeuronKind
+    tau: float
+    v_reset: float
+    threshold: float
+    threshold_decay: float
+    threshold_gain: float
+    strict_threshold: bool
+    surrogate: Surrogate
+    alpha: float
+
+
+class NeuronSettings(Section):
+    """The neuron of a layer, and the surrogate that stands in for its derivative."""
+
+    neuron: Annotated[NeuronKind, AnyCase] = Field("lif", description="lif, plif (learnable tau) or if (no leak).")
+    tau: float = Field(1.0, ge=1, le=256, description="Membrane time constant, in steps.")
+    v_reset: float = Field(0.0, ge=-2, le=2, description="Potential at rest and after a spike.")
+    threshold: float = Field(1.0, gt=0, le=16, description="Threshold at the first step.")
+    threshold_decay: float = Field(0.7, ge=0, le=1, description="Share of the threshold kept each step.")
+    threshold_gain: float = Field(0.2, ge=0, le=4, description="What a spike adds to the threshold.")
+    strict_threshold: bool = Field(False, description="Fire on V > threshold instead of V >= threshold.")
+    surrogate: Annotated[Surrogate, AnyCase] = Field(
+        "sigmoid", description="sigmoid, triangle, arctan, superspike or multi-gaussian."
+    )
+    alpha: float = Field(1.0, gt=0, description="Shape parameter of the surrogate.")
+
+    @model_validator(mode="after")
+    def _check_neuron(self) -> Self:
+        if self.neuron == "plif" and self.tau == 1:
+            raise ValueError("plif learns tau from a start above 1; give one, such as tau = 2")
+        if self.neuron == "if" and self.tau != 1:
+            raise ValueError("the if neuron has no leak, so it takes no tau")
+        if self.v_reset >= self.threshold:
+            raise ValueError("v_reset must lie below the threshold")
+        return self

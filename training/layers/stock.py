@@ -1,0 +1,71 @@
+"""How each convertible layer is stored and wired: ours by their own methods, and PyTorch's by the rules here."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor, nn
+
+from spikeloom.conversion.builder import Builder
+from spikeloom.conversion.stand_ins import Currents
+from spikeloom.training.layers.layer import Layer, as_array
+from spikeloom.training.layers.rounding import ReadoutRounding, Rounding
+
+
+class RoundedLinear(nn.Linear):
+    """What a `Linear` becomes in a quantized model."""
+
+    rounding: Rounding | ReadoutRounding | None = None
+
+    def forward(self, input: Tensor) -> Tensor:
+        if self.rounding is None:
+            return super().forward(input)
+        return self.rounding.linear(input, self.weight, self.bias)
+
+
+class Rule(NamedTuple):
+    """`arguments` and `wire` are as a `Layer`'s methods, and `kind` is the name under which it is stored."""
+
+    kind: str
+    arguments: Callable[[Any], dict[str, Any]]
+    wire: Callable[..., Any]
+
+
+def _linear_arguments(linear: nn.Linear) -> dict[str, Any]:
+    return {"in_features": linear.in_features, "out_features": linear.out_features, "bias": linear.bias is not None}
+
+
+def _wire_linear(linear: nn.Linear, builder: Builder, x: Any) -> Currents:
+    bias = np.zeros(linear.out_features) if linear.bias is None else as_array(linear.bias)
+    return builder.weigh(linear, x, as_array(linear.weight), bias)
+
+
+def _pass_on(_layer: nn.Module, _builder: Builder, x: Any) -> Any:
+    return x
+
+
+STOCK_KINDS: dict[str, type[nn.Module]] = {"Linear": nn.Linear, "Dropout": nn.Dropout, "Identity": nn.Identity}
+_RULES: dict[type[nn.Module], Rule] = {
+    nn.Linear: Rule("Linear", _linear_arguments, _wire_linear),
+    RoundedLinear: Rule("Linear", _linear_arguments, _wire_linear),
+    nn.Dropout: Rule("Dropout", lambda dropout: {"p": dropout.p}, _pass_on),
+    nn.Identity: Rule("Identity", lambda _: {}, _pass_on),
+}
+
+
+def is_leaf(module: nn.Module) -> bool:
+    """Whether conversion takes or refuses it as a whole. It looks inside any other module."""
+    is_torchs = type(module).__module__.startswith("torch.") and not isinstance(module, nn.Sequential)
+    return is_torchs or isinstance(module, (Layer, *_RULES))
+
+
+def rule_for(module: nn.Module) -> Rule | None:
+    """None for a layer that cannot convert. That includes a subclass with a new `forward` and no new `wire`."""
+    if not isinstance(module, Layer):
+        return _RULES.get(type(module))
+    cls = type(module)
+    computes_in = next(parent for parent in cls.__mro__ if "forward" in vars(parent))
+    wires_in = next(parent for parent in cls.__mro__ if "wire" in vars(parent))
+    if wires_in is Layer or not issubclass(wires_in, computes_in):
+        return None
+    return Rule(cls.kind, cls.arguments, cls.wire)

@@ -1,0 +1,1 @@
+"""Loaders, which turn a graph into a model's batches."""

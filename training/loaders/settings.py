@@ -1,0 +1,39 @@
+"""The options that say how trees are sampled."""
+
+import math
+from typing import Annotated, Literal
+
+from pydantic import Field, model_validator
+from typing_extensions import Self
+
+from spikeloom.base.options import AnyCase, Section
+from spikeloom.graphs.settings import MAX_SNAPSHOTS
+from spikeloom.training.settings import Sizes
+
+MAX_TREE_SLOTS = 4_096
+MAX_FANOUT = 256  # so that a sum of int8 features fits 16 bits
+
+SamplerKind = Literal["uniform", "walk"]
+
+
+class TreeSettings(Section):
+    fanouts: Sizes = Field((5, 2), min_length=1, description="Neighbours sampled at each hop.")
+    sampler: Annotated[SamplerKind, AnyCase] = Field("uniform", description="uniform or walk.")
+    history_share: float = Field(
+        0.5, ge=0, le=1, description="Share of neighbours from the graph so far; the rest from new edges."
+    )
+    static_steps: int = Field(8, ge=1, le=MAX_SNAPSHOTS, description="Times that a graph of one snapshot is resampled.")
+    batch_size: int | None = Field(
+        None,
+        ge=1,
+        description="Most nodes in one optimiser step. Default: 256, or an eighth of the training nodes if fewer.",
+    )
+
+    @model_validator(mode="after")
+    def _check_tree(self) -> Self:
+        if max(self.fanouts) > MAX_FANOUT:
+            raise ValueError(f"a fanout of {max(self.fanouts):,} is above the limit {MAX_FANOUT}")
+        slots = sum(math.prod(self.fanouts[:hop]) for hop in range(len(self.fanouts) + 1))
+        if slots > MAX_TREE_SLOTS:
+            raise ValueError(f"fanouts make a tree of {slots:,} slots, above the limit {MAX_TREE_SLOTS:,}")
+        return self

@@ -1,0 +1,48 @@
+"""The built-in models by name, and reading the options of whichever was chosen. Nothing here imports PyTorch."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import create_model
+
+from spikeloom.base.errors import InputError
+from spikeloom.base.options import Section
+from spikeloom.training.models.gsat.settings import GsatSettings
+from spikeloom.training.models.spikenet.settings import SpikeNetSettings
+from spikeloom.training.settings import Settings
+
+MODELS: dict[str, type[Settings]] = {"spikenet": SpikeNetSettings, "gsat": GsatSettings}
+
+
+def _every_field() -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for model in MODELS.values():
+        for name, field in model.model_fields.items():
+            fields.setdefault(name, (field.annotation, field))
+    return fields
+
+
+EveryOption: type[Section] = create_model("EveryOption", __base__=Section, **_every_field())
+"""The options of all models, each checked on its own."""
+
+
+def parse_settings(options: Mapping[str, Any]) -> Settings:
+    """Another model's option is refused, unless it has its default value."""
+    given: Any = EveryOption.parse(options)
+    if given.model not in MODELS:
+        raise InputError(f"model = {options['model']!r}: choose {' or '.join(MODELS)}")
+    model = MODELS[given.model]
+    checked = given.model_dump(exclude_unset=True)
+    defaults = model.defaults(checked)
+    for name in sorted(unused_options(given.model) & checked.keys()):
+        if checked.pop(name) != defaults.get(name, EveryOption.model_fields[name].default):
+            raise InputError(f"{name} is not an option of the model {given.model}")
+    return model.parse({**defaults, **checked})
+
+
+def unused_options(name: str | None) -> set[str]:
+    """Those that the named model has no use for. A model of the user's own has no name."""
+    if name not in MODELS:
+        return set()
+    model = MODELS[name]
+    return (EveryOption.model_fields.keys() - model.model_fields.keys()) | model.fixed

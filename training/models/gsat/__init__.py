@@ -1,0 +1,1 @@
+"""GSAT, graph attention that spiking neurons compute."""

@@ -1,0 +1,1 @@
+"""SpikeNet, for the nodes of a temporal graph."""

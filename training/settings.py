@@ -1,0 +1,131 @@
+"""The options that every model has. A model's own settings extend them, and tell the steps what it needs."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+
+from pydantic import Field, model_validator
+from pydantic.fields import FieldInfo
+from typing_extensions import Self
+
+from spikeloom.base.options import AnyCase, Listed, Section
+from spikeloom.graphs.settings import DataSettings
+from spikeloom.training.layers.settings import Surrogate
+
+if TYPE_CHECKING:  # `--help` reads this module, and must load nothing heavy
+    from spikeloom.training.loop import Assignment, ModelTrainer
+
+MAX_WIDTH = 4_096
+RATIOS = {"train_ratio", "validation_ratio"}
+
+Sizes = Annotated[tuple[Annotated[int, Field(ge=1, le=MAX_WIDTH)], ...], Listed]
+_Powers = Annotated[tuple[Annotated[float, Field(ge=0, le=8)], ...], Listed]
+
+
+def diffusion_fading(settings: Mapping[str, Any]) -> tuple[float, ...]:
+    """Of stored settings too, which need not pass today's checks. DeepWalk's features are one block without fading."""
+    if settings["features"] == "deepwalk":
+        return (0.0,)
+    return tuple(settings.get("fading", (0.0,)))
+
+
+class ExampleSettings(Section):
+    """What is to be learned, from which nodes, and with which computed features."""
+
+    task: Annotated[str, AnyCase] = Field(
+        "nodes", description="What to learn: nodes (their classes), or an added task."
+    )
+    train_ratio: float = Field(
+        0.6, gt=0, lt=1, description="Share of labelled nodes for training, validation included."
+    )
+    validation_ratio: float = Field(0.05, gt=0, lt=1, description="Share of labelled nodes for validation.")
+    inductive: bool = Field(False, description="Hide the test nodes and their edges during training.")
+    feature_size: int = Field(128, ge=2, le=1_024, description="Dimensions of computed features.")
+    fading: _Powers = Field(
+        (0.0,),
+        min_length=1,
+        description="Diffusion weighs an event by (1 + age)^-POWER. Several powers share the features equally.",
+    )
+    seed: int = Field(0, ge=0, lt=2**32, description="Seeds the split, the weights and the sampler.")
+
+    @property
+    def sets_ratio(self) -> bool:
+        """If so, a split is drawn even where the data has its own."""
+        return bool(RATIOS & self.model_fields_set)
+
+    @model_validator(mode="after")
+    def _check_split(self) -> Self:
+        if self.validation_ratio >= self.train_ratio:
+            raise ValueError("train_ratio includes the validation nodes, so it must exceed validation_ratio")
+        if self.feature_size < 2 * len(self.fading):
+            raise ValueError("feature_size must leave at least 2 dimensions for each power of fading")
+        return self
+
+
+READING_OPTIONS = frozenset(DataSettings.model_fields | ExampleSettings.model_fields)
+"""Those that decide the prepared graph, whatever is then trained on it."""
+
+
+class TrainingSettings(Section):
+    """The model, and how it is trained."""
+
+    model: Annotated[str, AnyCase] = Field(
+        "spikenet", description="spikenet, or gsat for a static graph. gsat has defaults of its own."
+    )
+    widths: Sizes = Field((128, 64), min_length=1, description="Channels of each layer, or of each of its heads.")
+    surrogate: Annotated[Surrogate, AnyCase] = Field(
+        "sigmoid", description="sigmoid, triangle, arctan, superspike or multi-gaussian."
+    )
+    alpha: float = Field(3.0, gt=0, description="Shape parameter of the surrogate.")
+    teacher: Annotated[Literal["none", "propagation"], AnyCase] = Field(
+        "none", description="none, or propagation: also train on the classes that label propagation gives other nodes."
+    )
+    epochs: int = Field(20, ge=1, description="Most passes over the training nodes.")
+    patience: int = Field(20, ge=1, description="Stop after this many epochs with no better validation.")
+    learning_rate: float = Field(0.005, gt=0, description="The optimiser's rate.")
+    weight_decay: float = Field(0.01, ge=0, description="The optimiser's weight decay.")
+    dropout: float = Field(0.5, ge=0, lt=1, description="Share of spikes dropped between layers.")
+    float_only: bool = Field(False, description="Train and validate without quantization.")
+
+
+class Settings(TrainingSettings, ExampleSettings, DataSettings):
+    """All that decides a run. Each model has a subclass, which `models/__init__.py` lists.
+
+    Attributes:
+        title: The model's name in text.
+        fixed: Common options that the model cannot change.
+        reads_sparse_features: It takes the last snapshot's features as a sparse matrix.
+    """
+
+    title: ClassVar[str]
+    fixed: ClassVar[frozenset[str]] = frozenset()
+    reads_sparse_features: ClassVar[bool] = False
+
+    @classmethod
+    def defaults(cls, options: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Defaults that replace the fields' own, given the user's `options`."""
+        return {}
+
+    @classmethod
+    def own_fields(cls) -> dict[str, FieldInfo]:
+        """The options that not every model has."""
+        return {name: field for name, field in cls.model_fields.items() if name not in Settings.model_fields}
+
+    @abstractmethod
+    def trainer(self, assignment: "Assignment") -> "ModelTrainer":
+        """This imports PyTorch."""
+
+    def require_usable(self, workers: int) -> None:
+        """Raise if it cannot train here, with so many workers, before any data is read."""
+
+    def conversion_refusal(self) -> str | None:
+        """Why the trained model will have no integer form."""
+        return None
+
+    def comparison_refusal(self) -> str | None:
+        """Why `compare` cannot build fair baselines from these settings."""
+        return None
+
+    def feature_warnings(self, features: Any) -> list[str]:
+        """What about the stored features will hurt this model."""
+        return []

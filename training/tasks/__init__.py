@@ -1,0 +1,15 @@
+"""The tasks by name. Nothing here imports PyTorch until something is trained."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from spikeloom.base.registry import Registry
+from spikeloom.training.tasks.nodes import NodeClassification
+from spikeloom.training.tasks.task import Task
+
+TASKS: Registry[Task] = Registry("task", "spikeloom.tasks", [NodeClassification()])
+
+
+def task_of(settings: Mapping[str, Any]) -> Task:
+    """For a run's stored settings. Those of samples, and of format version 1, name no task."""
+    return TASKS[settings.get("task", NodeClassification.name)]

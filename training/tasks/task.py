@@ -1,0 +1,118 @@
+"""What a task is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from spikeloom.base.arrays import Array
+from spikeloom.graphs.dataset import Dataset
+from spikeloom.graphs.graph import Graph
+from spikeloom.graphs.splits import Split, stratified_split
+from spikeloom.training.settings import Settings
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from spikeloom.training.models.model import Model
+
+
+@dataclass(frozen=True)
+class Examples:
+    """What a task makes of a dataset.
+
+    Attributes:
+        labels: What to learn for each node: an array of integers or floats, with a row for each of `dataset.ids`.
+        outputs: A name for each logit. They decide the size of the model's readout.
+        split: The nodes to train on, to validate on and to test on.
+        lessons: With `--teacher`, the class to learn for each node, or -1.
+        notes: What was decided, for the report.
+        facts: More entries for the report's `data`.
+    """
+
+    labels: Array
+    outputs: tuple[str, ...]
+    split: Split
+    lessons: Array | None = None
+    notes: Sequence[str] = ()
+    facts: Mapping[str, Any] = field(default_factory=dict)
+
+
+class BaselineResult(NamedTuple):
+    """`logits` are for the test nodes. `work` counts the `graded`, `binary` or `host` operations for one node."""
+
+    logits: Array
+    parameters: int = 0
+    seconds: float = 0.0
+    work: Mapping[str, float] = {}
+
+
+class Baseline(NamedTuple):
+    """A rival for `compare`. `run` takes the dataset, its prepared graph and the run's settings."""
+
+    title: str
+    run: Callable[[Dataset, Graph, Any], BaselineResult]
+
+
+class Task(ABC):
+    """What a network learns for each node, and how it is judged. `logits` are always real, `[nodes, outputs]`.
+
+    Attributes:
+        name: What `--task` takes.
+        metrics: The key and title of each score. The first picks the best epoch, and higher must be better.
+        columns: The header of the table that `predict` writes, which begins with `node`.
+        baselines: The rivals that `compare` runs, by name.
+        report_section: A Jinja template that shows the scores in the report, in place of a plain table.
+    """
+
+    name: str
+    metrics: ClassVar[Mapping[str, str]]
+    columns: ClassVar[tuple[str, ...]]
+    baselines: ClassVar[Mapping[str, Baseline]] = {}
+    report_section: ClassVar[Path | None] = None
+
+    @abstractmethod
+    def examples(self, dataset: Dataset, settings: Settings) -> Examples:
+        """What there is to learn in the data as it was read."""
+
+    @abstractmethod
+    def loss(self, model: "Model", inputs: Any, labels: "Tensor") -> "Tensor":
+        """The mean loss of a batch. `model(inputs)` gives its logits."""
+
+    @abstractmethod
+    def score(self, labels: Array, logits: Array, outputs: Sequence[str]) -> dict[str, Any]:
+        """A number for each of `metrics`, and whatever else `report_section` needs, in JSON's types."""
+
+    @abstractmethod
+    def predictions(self, logits: Array, outputs: Sequence[str]) -> Sequence[Array]:
+        """An array `[nodes]` for each of `columns` after the first."""
+
+    def score_text(self, value: float) -> str:
+        """A score as the report shows it."""
+        return f"{value:.4g}"
+
+    def random_split(self, dataset: Dataset, settings: Settings) -> Split:
+        """A split of all the nodes, by the run's ratios and seed."""
+        one_class = np.zeros(len(dataset.ids), np.int32)
+        return stratified_split(one_class, settings.train_ratio, settings.validation_ratio, settings.seed)
+
+    @property
+    def main_metric(self) -> str:
+        return next(iter(self.metrics))
+
+    @property
+    def validation_key(self) -> str:
+        return f"validation_{self.main_metric}"
+
+    def scores(self, graph: Graph, nodes: Array, logits: Array) -> dict[str, Any] | None:
+        """`score` as a run stores it. None if the graph has no labels."""
+        if not len(graph.labels):
+            return None
+        return {"nodes": len(nodes)} | self.score(graph.labels[nodes], logits, graph.classes)
+
+    def table(self, ids: Sequence[str], predictions: Sequence[Array]) -> pd.DataFrame:
+        return pd.DataFrame(dict(zip(self.columns, (ids, *predictions), strict=True)))

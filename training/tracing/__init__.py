@@ -1,0 +1,1 @@
+"""From a model's `forward` to its checkpoint, and back."""

@@ -1,0 +1,198 @@
+"""From a model to its checkpoint, and making a model compute as its integer network will."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import nn
+
+from spikeloom.base.arrays import Array
+from spikeloom.base.errors import InputError
+from spikeloom.conversion.builder import Builder, SpikingLayer
+from spikeloom.conversion.calibration import FINEST_UNIT, calibrate
+from spikeloom.conversion.checkpoint import Checkpoint
+from spikeloom.conversion.quantizer import least_exponent
+from spikeloom.conversion.stand_ins import Logits, NotConvertibleError
+from spikeloom.sim.executor import classify
+from spikeloom.training.layers.neurons import Neurons
+from spikeloom.training.layers.rounding import ReadoutRounding, Rounding
+from spikeloom.training.layers.stock import RoundedLinear, rule_for
+from spikeloom.training.loaders.loader import Loader
+from spikeloom.training.tracing.operations import OPERATIONS
+from spikeloom.training.tracing.program import Call, evaluating, python_name, trace
+from spikeloom.training.tracing.storing import store_model
+
+_Model = TypeVar("_Model", bound=nn.Module)
+
+
+def quantize(model: _Model, loader: Loader) -> _Model:
+    """Make a model compute with its integer network's weights and rounding, so that it trains for them.
+
+    It then fires the spikes that the converted network will fire. Its parameters stay real, with the same names,
+    and gradients pass straight through the rounding. The number formats are chosen for the present weights:
+    call it again if training has made them much larger.
+
+    Args:
+        model: A composition of the layers of `spikeloom.nn`. It is changed in place, and returned.
+        loader: The one that feeds it. Its training nodes decide the number formats.
+
+    Raises:
+        InputError: A part of the model cannot be converted. The message names it.
+    """
+    builder = wire(model, loader)
+    if not builder.layers:
+        raise InputError(
+            "the model has no Neurons to quantize; SpikingAttention trains in float, and converts as it is"
+        )
+    units = _calibrated(builder, loader, [FINEST_UNIT] * len(builder.layers)).units
+    round_as_wired(model, builder, units)
+    return model
+
+
+def dequantize(model: _Model) -> _Model:
+    """Undo `quantize`: the model computes in real numbers again. It is changed in place, and returned."""
+    for module in model.modules():
+        if isinstance(module, Neurons):
+            module.unit = None
+        if getattr(module, "rounding", None):
+            module.rounding = None  # type: ignore[assignment]
+        if type(module) is RoundedLinear:
+            module.__class__ = nn.Linear  # type: ignore[assignment]
+    return model
+
+
+def is_quantized(model: nn.Module) -> bool:
+    return any(isinstance(module, Neurons) and module.unit for module in model.modules())
+
+
+@contextmanager
+def in_float(model: nn.Module) -> Iterator[None]:
+    """`dequantize` for a while."""
+    units = {module: module.unit for module in model.modules() if isinstance(module, Neurons)}
+    roundings = {module: module.rounding for module in model.modules() if getattr(module, "rounding", None)}
+    dequantize(model)
+    try:
+        yield
+    finally:
+        _set_rounding(units, roundings)
+
+
+def wire(model: nn.Module, loader: Loader) -> Builder:
+    """Take the model through its layers' `wire`, as `forward` takes it through theirs."""
+    builder, inputs = loader.start_conversion()
+    output = trace(model).run(inputs, partial(_wire_call, model, builder))
+    if not isinstance(output, Logits):
+        with _naming("the model's output"):
+            builder.sum_steps(output)
+    return builder
+
+
+def checkpoint_of(model: nn.Module, loader: Loader, keeps_units: bool = False) -> Checkpoint:
+    """A quantized model takes on the checkpoint's units. With `keeps_units` they are no finer than it has now."""
+    builder = wire(model, loader)
+    finest = [FINEST_UNIT] * len(builder.layers)
+    if keeps_units:
+        finest = [layer.owner.unit or FINEST_UNIT for layer in builder.layers]
+    checkpoint = _calibrated(builder, loader, finest)
+    if is_quantized(model):
+        round_as_wired(model, builder, checkpoint.units)
+    return replace(checkpoint, model=store_model(model, loader, is_quantized(model)))
+
+
+def round_as_wired(model: nn.Module, builder: Builder, units: Sequence[int]) -> None:
+    """Tell each layer how it rounds. A refusal leaves the model as it was."""
+    names = {module: python_name(path) for path, module in model.named_modules()}
+    wanted: list[tuple[nn.Module, Rounding | ReadoutRounding]] = []
+    for layer in builder.layers:
+        wanted += _roundings(layer, names[layer.owner])
+    if builder.readout_owner:
+        wanted.append((builder.readout_owner, ReadoutRounding(builder.steps)))
+    roundings = dict(wanted)
+    for owner, rounding in wanted:
+        if roundings[owner] != rounding:
+            raise InputError(
+                f"{names[owner]} is used in two places, where its weights would round differently; "
+                "give each place a layer of its own, or convert the model without quantizing it"
+            )
+    _set_rounding({layer.owner: unit for layer, unit in zip(builder.layers, units, strict=True)}, roundings)
+
+
+@torch.no_grad()
+def model_logits(model: nn.Module, loader: Loader, nodes: Array, batch_size: int | None = None) -> Array:
+    """`[nodes, outputs]` out of training mode. An output that still has steps is summed over them, as it converts."""
+    like = next(model.parameters())
+    parts = []
+    with evaluating(model):
+        for part in np.array_split(nodes, math.ceil(len(nodes) / (batch_size or loader.batch_size))):
+            output = model(loader.inputs(part).to(like))
+            if output.ndim == 4:
+                output = output[:, :, 0]
+            if output.ndim == 3:
+                output = output.sum(0)
+            if output.ndim != 2 or len(output) != len(part):
+                raise InputError(f"the model must give logits [batch, outputs], not {list(output.shape)}")
+            parts.append(output.float().cpu().numpy())
+    return np.concatenate(parts)
+
+
+def _wire_call(model: nn.Module, builder: Builder, call: Call, arguments: Sequence[Any], keywords: Any) -> Any:
+    if "operation" in call:
+        with _naming(f"the model's {call['operation']} operation"):
+            try:
+                return OPERATIONS[call["operation"]].wire(builder, *arguments, **keywords)
+            except TypeError as error:
+                raise NotConvertibleError(f"has an argument that cannot be converted: {keywords}") from error
+    layer = model.get_submodule(call["layer"])
+    rule = rule_for(layer)
+    assert rule
+    with _naming(f"{python_name(call['layer'])} ({rule.kind})"):
+        if not all(parameter.isfinite().all() for parameter in layer.parameters()):
+            raise NotConvertibleError("has weights that are not finite")
+        return rule.wire(layer, builder, *arguments)
+
+
+@contextmanager
+def _naming(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except NotConvertibleError as error:
+        raise InputError(f"{subject} {error}") from None
+
+
+def _calibrated(builder: Builder, loader: Loader, finest: Sequence[int]) -> Checkpoint:
+    source = loader.graph.seen
+    nodes = loader.calibration_nodes
+    checkpoint = Checkpoint(tuple(builder.parts), tuple(finest))
+    checkpoint = calibrate(checkpoint, lambda network: classify(network, source, nodes)[1])
+    coarsest: dict[Neurons, int] = {}  # one module may serve as several layers, and it has one unit
+    for layer, unit in zip(builder.layers, checkpoint.units, strict=True):
+        coarsest[layer.owner] = min(unit, coarsest.get(layer.owner, unit))
+    return replace(checkpoint, units=tuple(coarsest[layer.owner] for layer in builder.layers))
+
+
+def _roundings(layer: SpikingLayer, name: str) -> Iterator[tuple[nn.Module, Rounding]]:
+    neurons: Neurons = layer.owner
+    for branch in layer.branches:
+        if branch.owner is not None:
+            inputs = branch.inputs
+            is_graded = bool(inputs.feature_format and inputs.feature_format.graded)
+            yield branch.owner, Rounding(neurons, inputs.unit, is_graded, least_exponent(inputs.hops[0]))
+        elif neurons.drive_logit is not None or not math.log2(neurons.settings.tau).is_integer():
+            raise InputError(
+                f"{name} takes spikes with no weights, which round exactly only if its tau is a fixed power of two; "
+                "pass them through a Linear"
+            )
+
+
+def _set_rounding(units: dict[Neurons, Any], roundings: dict[nn.Module, Any]) -> None:
+    for neurons, unit in units.items():
+        neurons.unit = unit
+    for layer, rounding in roundings.items():
+        if type(layer) is nn.Linear:  # as torch.nn.utils.parametrize does, which keeps its parameters and hooks
+            layer.__class__ = RoundedLinear
+        layer.rounding = rounding

@@ -1,0 +1,91 @@
+"""What a convertible `forward` may do between its layers. Each operation works on tensors and on stand-ins."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.nn import functional
+
+from spikeloom.conversion import stand_ins
+from spikeloom.conversion.builder import Builder
+from spikeloom.conversion.stand_ins import LoaderBatch, NotConvertibleError
+
+_ATTRIBUTES = "features", "fanouts", "shape"
+_ALL = slice(None)
+
+
+class Operation(NamedTuple):
+    """`compute` takes whether the model is in training mode first, and `wire` the builder.
+
+    `spellings` are what torch.fx records for it: functions, and the names of tensor methods.
+    """
+
+    spellings: tuple[Any, ...]
+    compute: Callable[..., Any]
+    wire: Callable[..., Any]
+
+
+def _attribute(_training: bool, given: Any, name: str) -> Any:
+    if name not in _ATTRIBUTES:  # the name may come from a file
+        raise NotConvertibleError(f"reads .{name}, and may read only {', '.join(_ATTRIBUTES)}")
+    return getattr(given, name)
+
+
+def _wire_attribute(builder: Builder, given: Any, name: str) -> Any:
+    if name == "shape":
+        tree = stand_ins.require_tree(given)
+        slots = (stand_ins.slot_count(tree),) if builder.fanouts else ()
+        return builder.steps, None, *slots, tree.channels
+    if not isinstance(given, LoaderBatch) or name not in _ATTRIBUTES:
+        raise NotConvertibleError(f"reads .{name}, which cannot be converted")
+    return getattr(given, name)
+
+
+def _wire_index(builder: Builder, given: Any, index: Any) -> Any:
+    if isinstance(given, tuple):
+        return given[index]
+    if builder.fanouts and isinstance(index, tuple) and len(index) > 2:
+        steps, batch, slots, *channels = index
+        if (steps, batch, *channels) in ((_ALL, _ALL), (_ALL, _ALL, _ALL)):
+            if slots == 0:
+                return stand_ins.first_slots(given, 1)
+            if isinstance(slots, slice) and not slots.start and slots.step is None and slots.stop:
+                return stand_ins.first_slots(given, slots.stop)
+    raise NotConvertibleError("may only keep a tree's first slots, as in [:, :, :1], or its root, as in [:, :, 0]")
+
+
+def _wire_add(_builder: Builder, first: Any, second: Any) -> Any:
+    return stand_ins.add(first, second)
+
+
+def _wire_cat(builder: Builder, tensors: Sequence[Any], dim: int = 0) -> Any:
+    if dim not in (-1, 3 if builder.fanouts else 2):
+        raise NotConvertibleError("may only join channels, with dim=-1")
+    return stand_ins.concatenate(tensors)
+
+
+def _wire_sum(builder: Builder, given: Any, dim: int | None = None) -> Any:
+    if dim != 0:
+        raise NotConvertibleError("may only sum over the steps, with dim=0, at the end of the model")
+    return builder.sum_steps(given)
+
+
+def _dropout(is_training: bool, given: Any, p: float = 0.5, training: bool = True, inplace: bool = False) -> Any:
+    return functional.dropout(given, p, is_training)
+
+
+def _wire_dropout(_builder: Builder, given: Any, p: float = 0.5, training: bool = True, inplace: bool = False) -> Any:
+    if training:
+        raise NotConvertibleError("drops values outside training too; pass training=self.training")
+    return given
+
+
+OPERATIONS = {
+    "attribute": Operation((getattr,), _attribute, _wire_attribute),
+    "index": Operation((operator.getitem,), lambda _, given, index: given[index], _wire_index),
+    "add": Operation((operator.add, torch.add, "add"), lambda _, first, second: first + second, _wire_add),
+    "cat": Operation((torch.cat, torch.concat), lambda _, tensors, dim=0: torch.cat(tensors, dim), _wire_cat),
+    "sum": Operation((torch.sum, "sum"), lambda _, given, dim: given.sum(dim), _wire_sum),
+    "dropout": Operation((functional.dropout,), _dropout, _wire_dropout),
+}
