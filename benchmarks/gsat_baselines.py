@@ -11,12 +11,12 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from torch_geometric.nn import GATConv, GCNConv
 from torch_geometric.utils import dropout_edge, to_torch_csr_tensor
 
-from spikeloom.base.settings import Settings
-from spikeloom.graphs.source import Source
-from spikeloom.training.gsat import GraphInputs
-from spikeloom.training.gsat_trainer import AVERAGE_KEPT, GsatTrainer
-from spikeloom.training.loop import Task, TrainingLoop
-from spikeloom.training.sparse_product import drop_entries
+from spikeloom.graphs.graph import SplitPart
+from spikeloom.nn import GraphLoader
+from spikeloom.training.layers.sparse_product import drop_entries
+from spikeloom.training.loop import Assignment, TrainingLoop
+from spikeloom.training.models.gsat.trainer import AVERAGE_KEPT, GsatTrainer
+from spikeloom.training.settings import Settings
 
 BASELINES = "gcn", "gat", "top-k gat", "dropedge"
 TOP_K, ATTENTION_DROPOUT, DROPPED_EDGES = 5, 0.6, 0.3
@@ -59,23 +59,25 @@ class Baseline(torch.nn.Module):
 class BaselineTrainer(TrainingLoop):
     validates_every = GsatTrainer.validates_every
 
-    def __init__(self, name: str, settings: Settings, task: Task, sparse_input: bool = True) -> None:
+    def __init__(self, name: str, settings: Settings, assignment: Assignment, sparse_input: bool = True) -> None:
         torch.manual_seed(settings.seed)
-        self.features, self.sparse_input = GraphInputs.of(task.source).features, sparse_input
-        edges = np.array(task.source.graph.links.nonzero(), np.int64)
+        whole, _ = next(iter(GraphLoader(assignment.graph)))
+        self.features = whole.features
+        self.sparse_input = sparse_input
+        edges = np.array(whole.links.nonzero(), np.int64)
         self.edges = torch.from_numpy(edges[:, edges[0] != edges[1]])
-        self.model = Baseline(name, self.features.shape[1], task.classes)
+        self.model = Baseline(name, self.features.shape[1], len(assignment.graph.classes))
         self.average = AveragedModel(self.model, multi_avg_fn=get_ema_multi_avg_fn(AVERAGE_KEPT)).eval()
         optimiser = torch.optim.Adam(
             self.model.parameters(), settings.learning_rate, weight_decay=settings.weight_decay, fused=True
         )
         state = torch.nn.ModuleDict({"model": self.model, "average": self.average})
-        super().__init__(settings.model_copy(update={"float_only": True}), task, state, optimiser)
+        super().__init__(settings, assignment, state, optimiser)
 
     def train_epoch(self, epoch: int) -> float:
-        share, nodes = self.settings.dropout, self.task.split.train
+        share, nodes = self.settings.dropout, self.graph.split.train
         logits = self.model(self._input(share, epoch + (self.settings.seed << 32)), self.edges, share)
-        loss = cross_entropy(logits[nodes], torch.from_numpy(self.task.labels[nodes]).long())
+        loss = cross_entropy(logits[nodes], torch.from_numpy(self.graph.labels[nodes]).long())
         self.optimiser.zero_grad()
         loss.backward()
         self.optimiser.step()
@@ -83,11 +85,8 @@ class BaselineTrainer(TrainingLoop):
         return loss.item()
 
     @torch.no_grad()
-    def float_predictions(self, source: Source, nodes: np.ndarray) -> np.ndarray:
-        return self.average(self._input(0, 0), self.edges, 0)[nodes].argmax(1).numpy()
-
-    def integer_predictions(self, nodes: np.ndarray) -> np.ndarray:
-        raise TypeError("a baseline has no integer form")
+    def float_logits(self, part: SplitPart) -> np.ndarray:
+        return self.average(self._input(0, 0), self.edges, 0)[self.graph.nodes(part)].numpy()
 
     def _input(self, share: float, seed: int) -> Tensor:
         kept = drop_entries(self.features, share, seed)

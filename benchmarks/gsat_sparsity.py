@@ -10,23 +10,27 @@ from unittest import mock
 
 from gsat_trials import SEEDS, Graph, attention_of, over_seeds, parser, row, spread, tuned
 
-from spikeloom.base.settings import Settings
-from spikeloom.conversion.quantizer import quantize
+from spikeloom.conversion.checkpoint import Checkpoint
+from spikeloom.conversion.network import Network
+from spikeloom.conversion.stages.aggregation import Attention
 from spikeloom.reporting.attention import sparsity
-from spikeloom.sim.graph_host import Attention
-from spikeloom.training import gsat
-from spikeloom.training.gsat_trainer import GsatTrainer
+from spikeloom.training.layers import attention
+from spikeloom.training.models import parse_settings
+from spikeloom.training.models.gsat.trainer import GsatTrainer
 
 ASKED, FIXED_AT = (0.0, 0.35, 0.6), 0.35
 MU_FACTORS, STEPS = (0.5, 0.75, 1, 1.25, 1.5, 2), (4, 6, 8, 12, 16)
 
 
 def zero_share_in_float(trainer: GsatTrainer) -> float:
-    task = trainer.task
-    with mock.patch.object(gsat, "attend", wraps=gsat.attend) as attend:
-        trainer.float_predictions(task.source, task.split.validation)
+    with mock.patch.object(attention, "attend", wraps=attention.attend) as attend:
+        trainer.float_logits("validation")
     counts = attend.call_args_list[0].args[1].int().numpy()
-    return sparsity(Attention(counts[None, :, None], task.source.graph.links))["zero_share"]
+    return sparsity(Attention(counts[None, :, None], trainer.graph.whole.graph.links))["zero_share"]
+
+
+def changed(checkpoint: Checkpoint, change: dict[str, float]) -> Network:
+    return replace(checkpoint, parts=tuple(replace(part, **change) for part in checkpoint.parts)).quantize()
 
 
 def main() -> None:
@@ -42,15 +46,15 @@ def main() -> None:
 
         trained, in_float = [], []
         for seed in SEEDS:
-            settings = Settings.parse(chosen | {"model": "gsat", "remove_edges": FIXED_AT, "seed": seed})
-            task = graph.task(settings)
-            trainer = GsatTrainer(settings, task)
-            trained.append(trainer.fit()[0])
+            settings = parse_settings(chosen | {"model": "gsat", "remove_edges": FIXED_AT, "seed": seed})
+            trainer = GsatTrainer(settings, graph.assignment(settings))
+            trainer.train()
+            trained.append(trainer.checkpoint())
             in_float.append(zero_share_in_float(trainer))
         row("", f"{FIXED_AT}, before quantization", spread(in_float))
         changes = [{"mu": settings.mu * factor} for factor in MU_FACTORS] + [{"steps": steps} for steps in STEPS]
         for change in changes:
-            layers = [attention_of(quantize(replace(one, **change)), task.source)["layers"][0] for one in trained]
+            layers = [attention_of(changed(one, change), trainer.graph.whole)["layers"][0] for one in trained]
             row("", change, spread([layer["zero_share"] for layer in layers]), sum(x["dead_heads"] for x in layers))
 
 

@@ -9,19 +9,19 @@ from gsat_baselines import BaselineTrainer
 from gsat_trials import Graph, parser, row
 from timing import median_seconds
 
-from spikeloom.base.settings import Settings
-from spikeloom.training.gsat_trainer import GsatTrainer
+from spikeloom.training.models import parse_settings
+from spikeloom.training.models.gsat.trainer import GsatTrainer
 
 
 def main() -> None:
-    settings = Settings.parse({"model": "gsat"})
+    settings = parse_settings({"model": "gsat"})
     for graph in map(Graph, parser(__doc__).parse_args().data):
-        task = graph.task(settings)
+        assignment = graph.assignment(settings)
         trainers = {
-            "GSAT": GsatTrainer(settings, task),
-            "GSAT, 35% removed": GsatTrainer(settings.model_copy(update={"remove_edges": 0.35}), task),
-            "GAT, sparse input": BaselineTrainer("gat", settings, task),
-            "GAT, dense input": BaselineTrainer("gat", settings, task, sparse_input=False),
+            "GSAT": GsatTrainer(settings, assignment),
+            "GSAT, 35% removed": GsatTrainer(settings.model_copy(update={"remove_edges": 0.35}), assignment),
+            "GAT, sparse input": BaselineTrainer("gat", settings, assignment),
+            "GAT, dense input": BaselineTrainer("gat", settings, assignment, sparse_input=False),
         }
         seconds = median_seconds({name: partial(trainer.train_epoch, 1) for name, trainer in trainers.items()}, 30)
         row(graph.path.stem, *(f"{name}: {time:.4f}" for name, time in seconds.items()))

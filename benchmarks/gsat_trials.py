@@ -1,7 +1,6 @@
 """Training and scoring one model on one graph, for the GSAT benchmarks. Finished trials are logged and not repeated."""
 
 import argparse
-import json
 import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,17 +8,18 @@ from typing import Any
 
 import numpy as np
 from gsat_baselines import BaselineTrainer
+from trial_log import logged
 
-from spikeloom.base.settings import Settings
 from spikeloom.conversion.network import Network
-from spikeloom.conversion.quantizer import quantize
 from spikeloom.graphs.readers.dispatch import read_dataset
+from spikeloom.graphs.source import Source
 from spikeloom.reporting.activity import Activity
 from spikeloom.sim.executor import execute
-from spikeloom.graphs.source import Source
 from spikeloom.steps.preparation import prepare
-from spikeloom.training.gsat_trainer import GsatTrainer
-from spikeloom.training.loop import Task
+from spikeloom.training.loop import Assignment
+from spikeloom.training.models import parse_settings
+from spikeloom.training.settings import Settings
+from spikeloom.training.tasks import TASKS
 
 warnings.filterwarnings("ignore", "Sparse")
 
@@ -42,7 +42,7 @@ class Graph:
     path: Path
     added: float = 0.0
 
-    def task(self, settings: Settings) -> Task:
+    def assignment(self, settings: Settings) -> Assignment:
         dataset = read_dataset(self.path, settings)
         if self.added:
             count = round(self.added * np.count_nonzero(dataset.source < dataset.target))
@@ -51,8 +51,7 @@ class Graph:
             dataset = replace(dataset, source=source, target=target, time=np.zeros(len(source), np.int64))
         if dataset.split is None:
             settings = settings.model_copy(update=SPLIT_WHERE_NONE)
-        prepared = prepare(dataset, settings)
-        return Task(prepared.whole, dataset.labels, len(dataset.classes), prepared.split)
+        return Assignment(prepare(dataset, settings), TASKS["nodes"])
 
 
 def parser(description: str) -> argparse.ArgumentParser:
@@ -63,7 +62,7 @@ def parser(description: str) -> argparse.ArgumentParser:
 
 
 def attention_of(network: Network, source: Source) -> dict[str, Any]:
-    activity = Activity(network, source)
+    activity = Activity(network)
     activity.add(*execute(network, source, np.arange(len(source.graph.ids))))
     return activity.attention()
 
@@ -71,28 +70,28 @@ def attention_of(network: Network, source: Source) -> dict[str, Any]:
 def trial(log: Path, graph: Graph, model: str, **options: Any) -> dict[str, Any]:
     """GSAT's scores are its integer network's."""
     key = {"graph": graph.path.name, "added": graph.added, "model": model, "options": options}
-    log.parent.mkdir(parents=True, exist_ok=True)
-    log.touch()
-    for done in map(json.loads, log.read_text().splitlines()):
-        if done["key"] == key:
-            return done
-    settings = Settings.parse({"model": "gsat"} | options)
-    task = graph.task(settings)
-    is_sparse = task.source.features.nnz < SPARSE_INPUT_BELOW * np.prod(task.source.features.shape)
-    trainer = GsatTrainer(settings, task) if model == "gsat" else BaselineTrainer(model, settings, task, is_sparse)
+    return logged(log, key, lambda: _train_and_score(graph, model, parse_settings({"model": "gsat"} | options)))
+
+
+def _train_and_score(graph: Graph, model: str, settings: Settings) -> dict[str, Any]:
+    assignment = graph.assignment(settings)
+    source = assignment.graph.whole
+    labels = assignment.graph.labels
+    test = assignment.graph.split.test
+    is_sparse = source.features.nnz < SPARSE_INPUT_BELOW * np.prod(source.features.shape)
+    trainer = (
+        settings.trainer(assignment) if model == "gsat" else BaselineTrainer(model, settings, assignment, is_sparse)
+    )
     history = trainer.train()
-    everyone, test = np.arange(len(task.labels)), task.split.test
-    is_right = trainer.float_predictions(task.source, everyone) == task.labels
-    result = {"key": key, "validation": history.epochs[history.best_epoch - 1]["validation_micro_f1"]}
+    is_right = trainer.float_logits("all").argmax(1) == labels
+    result = {"validation": history.epochs[history.best_epoch - 1]["validation_micro_f1"]}
     if model == "gsat":
-        result |= {"float": is_right[test].mean()} | attention_of(quantize(trainer.checkpoint()), task.source)
-        is_right = trainer.integer_predictions(everyone) == task.labels
+        result |= {"float": is_right[test].mean()} | attention_of(trainer.checkpoint().quantize(), source)
+        is_right = trainer.integer_logits("all").argmax(1) == labels
     result["test"] = is_right[test].mean()
     with np.load(graph.path) as archive:
         if "target_idx" in archive:
             result["targets"] = is_right[archive["target_idx"]].mean()
-    with log.open("a") as file:
-        file.write(json.dumps(result) + "\n")
     return result
 
 

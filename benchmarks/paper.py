@@ -16,8 +16,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from trials import propagation_scores, trial
 
-from spikeloom.base.presets import PRESETS
-from spikeloom.steps.comparison import BASELINES
+from spikeloom.training.models.spikenet.presets import PRESETS
+from spikeloom.training.tasks import TASKS
 
 DECAYS, GAINS = (1.0, 0.9, 0.8, 0.7, 0.6), (0.0, 0.1, 0.2, 0.3, 0.4)
 ALPHAS = 0.5, 1.0, 2.0, 5.0, 10.0
@@ -67,7 +67,7 @@ def table(sweep: Sweep, axes: Axes) -> Rows:
     for name, tunes, style in ("propagation", False, "k--"), ("tuned-propagation", True, "k:"):
         propagated = [propagation_scores(tunes, sweep.data, ratio, sweep.seeds) for ratio in sweep.ratios]
         axes.plot(sweep.ratios, 100 * np.mean(propagated, 1), style, label=name)
-        yield f"{BASELINES[name]} (labels as input)", *map(spread, propagated)
+        yield f"{TASKS['nodes'].baselines[name].title} (labels as input)", *map(spread, propagated)
     axes.set(xlabel="Training ratio", ylabel="Micro-F1 (%)")
 
 

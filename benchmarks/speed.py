@@ -8,6 +8,7 @@ The other versions get the same compiled sampler and threads, and are spared the
 """
 
 import argparse
+import copy
 import importlib
 import json
 import time
@@ -16,97 +17,117 @@ from typing import Any
 
 import numpy as np
 import torch
+from plain import StepByStep
 from timing import median_seconds
+from torch.nn.functional import cross_entropy
 
-from spikeloom.base.arrays import Array
-from spikeloom.base.settings import Settings
 from spikeloom.base.threads import thread_count
 from spikeloom.conversion.network import Network
-from spikeloom.conversion.quantizer import quantize
 from spikeloom.graphs.readers.dispatch import read_dataset
-from spikeloom.kernels.float_product import HAS_BFLOAT16
 from spikeloom.kernels.integer_product import HAS_BYTE_PRODUCT
-from spikeloom.sim.backends import open_backends
+from spikeloom.nn import SpikeNet, TreeLoader, dequantize
+from spikeloom.sim.backends import BACKENDS
 from spikeloom.sim.executor import classify, execute
-from spikeloom.graphs.source import Source
+from spikeloom.sim.reference import Reference
 from spikeloom.steps.preparation import prepare
-from spikeloom.training.loop import Task
-from spikeloom.training.plain import PlainPath
-from spikeloom.training.trainer import Trainer
+from spikeloom.training.loop import Assignment
+from spikeloom.training.models import parse_settings
+from spikeloom.training.tasks import TASKS
+from spikeloom.training.tracing.converting import model_logits
 
-_PRECISIONS = "float32", "bfloat16"
+OPTIONS = {"preset": "paper", "train_ratio": 0.4, "features": "diffusion", "strict_threshold": False}
 _MATRIX = 2_048
 
 
-def nodes_per_second(backend: str, network: Network, source: Source, nodes: Array) -> float:
-    """Timed from the back end's start to its end, Lava's compilation included."""
-    started = time.perf_counter()
-    with open_backends(backend, network, len(nodes)) as backends:
-        for _ in execute(network, source, nodes, backends):
+def own_epoch(model: torch.nn.Module, loader: TreeLoader) -> None:
+    """A user's loop, with a loss that the kernel does not have."""
+    optimiser = torch.optim.AdamW(model.parameters(), 0.005)
+    class_weights = 1 / torch.tensor(loader.graph.labels[loader.nodes]).bincount()
+    for trees, labels in loader:
+        optimiser.zero_grad()
+        cross_entropy(model(trees), labels, class_weights).backward()
+        optimiser.step()
+
+
+def slow_rates(network: Network, test: TreeLoader) -> dict[str, float]:
+    """Nodes a second, from the runners' start to their end, Lava's compilation included."""
+
+    def rate(runners: Any) -> float:
+        for _ in execute(network, test.source, test.nodes, runners):
             pass
-    return len(nodes) / (time.perf_counter() - started)
+        return len(test.nodes) / (time.perf_counter() - started)
+
+    started = time.perf_counter()
+    rates = {"reference": rate({stage: Reference(stage) for stage in network.spiking_stages})}
+    started = time.perf_counter()
+    with BACKENDS["lava"].open(network, len(test.nodes)) as runners:
+        return rates | {"lava": rate(runners)}
 
 
-def product_rate(dtype: torch.dtype) -> float:
-    """Multiply-adds a second in PyTorch's product of two large matrices."""
-    matrix = torch.randn(_MATRIX, _MATRIX).to(dtype)
+def product_rate() -> float:
+    """Multiply-adds a second in PyTorch's float32 product of two large matrices."""
+    matrix = torch.randn(_MATRIX, _MATRIX)
     return _MATRIX**3 / median_seconds({"product": lambda: matrix @ matrix}, 9)["product"]
 
 
-def multiply_adds(trainer: Trainer) -> int:
+def multiply_adds(model: SpikeNet, loader: TreeLoader) -> int:
     """Those that an epoch needs: no padding, and none in the first layer before a node exists."""
-    settings, task, steps = trainer.settings, trainer.task, trainer.model.tree.steps
-    live_steps = int(np.maximum(steps - task.source.arrival[task.split.train], 0).sum())
-    first, second = (2 * layer.own.weight.numel() for layer in trainer.model.layers)
-    later = len(task.split.train) * (steps * second + trainer.model.readout.weight.numel())
-    return 2 * live_steps * (1 + settings.fanouts[0]) * first + 3 * later
+    live_steps = int(np.maximum(loader.steps - loader.source.arrival[loader.nodes], 0).sum())
+    first, second = (2 * layer.conv.weight.numel() for layer in model.layers)
+    later = len(loader.nodes) * (loader.steps * second + model.readout.weight.numel())
+    return 2 * live_steps * (1 + loader.fanouts[0]) * first + 3 * later
 
 
-def require_same_model(trainers: dict[str, Trainer], source: Source, nodes: Array) -> None:
-    expected = trainers["float32"].float_predictions(source, nodes)
-    for name, trainer in trainers.items():
-        trainer.model.load_state_dict(trainers["float32"].model.state_dict())
-        if np.mean(trainer.float_predictions(source, nodes) == expected) < 0.99:
+def require_same_model(model: SpikeNet, rivals: dict[str, StepByStep], loader: TreeLoader) -> None:
+    expected = model_logits(model, loader, loader.nodes).argmax(1)
+    for name, rival in rivals.items():
+        if np.mean(model_logits(rival, loader, loader.nodes).argmax(1) == expected) < 0.99:
             raise SystemExit(f"{name} does not compute the same model")
 
 
 def measure(data: str, repeats: int, with_lava: bool, with_libraries: bool) -> dict[str, Any]:
-    options = {"preset": "paper", "train_ratio": 0.4, "features": "diffusion", "strict_threshold": False}
-    settings = Settings.parse(options)
-    dataset = read_dataset(data, settings)
-    prepared = prepare(dataset, settings)
-    source, test = prepared.whole, prepared.split.test
-    task = Task(source, dataset.labels, len(dataset.classes), prepared.split)
-    libraries = importlib.import_module("libraries").PATHS if with_libraries else {}
-    trainers = {name: Trainer(settings.model_copy(update={"precision": name}), task) for name in _PRECISIONS}
-    for name, path in ({"plain": PlainPath} | libraries).items():
-        trainers[name] = Trainer(settings.model_copy(update={"float_only": True}), task, path)
-    epoch = median_seconds({name: partial(trainer.train_epoch, 1) for name, trainer in trainers.items()}, repeats)
-    rates = {name: product_rate(getattr(torch, name)) for name in _PRECISIONS}
+    settings = parse_settings(OPTIONS)
+    graph = prepare(read_dataset(data, settings), settings)
+    trainer = settings.trainer(Assignment(graph, TASKS["nodes"]))
+    trainer.begin()
+    trainer.train_epoch(1)
+    loader = trainer.loader
+    test = loader.on("test")
 
-    require_same_model(trainers, source, prepared.split.validation)
-    network = quantize(trainers["float32"].checkpoint())
-    jobs = {"native": partial(classify, network, source, test)}
-    inference = median_seconds(jobs | {"plain": partial(trainers["plain"].float_predictions, source, test)}, repeats)
+    libraries = importlib.import_module("libraries").MODELS if with_libraries else {}
+    in_float = dequantize(copy.deepcopy(trainer.model))
+    features = torch.tensor(graph.whole.features)
+    builders = {"plain": StepByStep} | libraries
+    rivals = {name: build(copy.deepcopy(in_float), features) for name, build in builders.items()}
+    require_same_model(in_float, rivals, loader.on("validation"))
+
+    own_loops = {"own_loop": copy.deepcopy(trainer.model), "own_loop_in_float": in_float} | rivals
+    jobs = {name: partial(own_epoch, model, loader) for name, model in own_loops.items()}
+    epoch = median_seconds({"built_in": partial(trainer.train_epoch, 1)} | jobs, repeats)
+    network = trainer.checkpoint().quantize()
+    jobs = {
+        "native": partial(classify, network, test.source, test.nodes),
+        "plain": partial(model_logits, rivals["plain"], test, test.nodes),
+    }
+    inference = median_seconds(jobs, repeats)
+    rate = product_rate()
     figures = {
         "threads": {"torch": torch.get_num_threads(), "spikeloom": thread_count()},
-        "nodes": {"train": len(prepared.split.train), "test": len(test)},
-        "processor_has": {"bfloat16_product": HAS_BFLOAT16, "int8_product": HAS_BYTE_PRODUCT},
+        "nodes": {"train": len(loader.nodes), "test": len(test.nodes)},
+        "processor_has": {"int8_product": HAS_BYTE_PRODUCT},
         "epoch_seconds": epoch,
-        "training_speedup": epoch["plain"] / min(epoch[name] for name in _PRECISIONS),
-        "training_speedup_by_precision": {name: epoch["plain"] / epoch[name] for name in _PRECISIONS},
-        "product_rate": rates,
-        "share_of_float32_product_rate": {
-            name: multiply_adds(trainers[name]) / epoch[name] / rates["float32"] for name in _PRECISIONS
-        },
+        "training_speedup": epoch["plain"] / epoch["built_in"],
+        "own_loop_speedup": epoch["plain"] / epoch["own_loop"],
+        "product_rate": rate,
+        "share_of_product_rate": multiply_adds(trainer.model, loader) / epoch["built_in"] / rate,
         "inference_seconds": inference,
         "inference_speedup": inference["plain"] / inference["native"],
-        "nodes_per_second": {"native": len(test) / inference["native"]}
-        | {name: nodes_per_second(name, network, source, test) for name in ("reference", "lava") if with_lava},
+        "nodes_per_second": {"native": len(test.nodes) / inference["native"]},
     }
+    if with_lava:
+        figures["nodes_per_second"] |= slow_rates(network, test)
     if libraries:
-        fastest = min(epoch[name] for name in libraries)
-        figures["speedup_over_fastest_library"] = {name: fastest / epoch[name] for name in _PRECISIONS}
+        figures["speedup_over_fastest_library"] = min(epoch[name] for name in libraries) / epoch["built_in"]
     return figures
 
 

@@ -11,11 +11,8 @@ from unittest import mock
 import numpy as np
 from timing import median_seconds
 
-from spikeloom.conversion.stages.spiking import Input
-from spikeloom.conversion.stages.spiking import Population
-from spikeloom.conversion.stages.spiking import Projection
-from spikeloom.conversion.stages.spiking import SpikingStage
 from spikeloom.conversion.neuron import Neuron
+from spikeloom.conversion.stages.spiking import Input, Population, Projection, SpikingStage
 from spikeloom.kernels.integer_product import HAS_BYTE_PRODUCT
 from spikeloom.sim import native
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import spikeloom
 from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -27,6 +28,12 @@ def test_the_commands_run(page, tmp_path):
         line = ["sh", "-ec", code] if language == "sh" else [sys.executable, "-c", code]
         result = subprocess.run(line, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=400)
         assert result.returncode == 0, f"{code}\n{result.stderr}"
+
+
+def test_the_reference_lists_every_public_name():
+    reference = (ROOT / "docs" / "api.md").read_text()
+    names = [*spikeloom.__all__, *spikeloom.nn.__all__, *spikeloom.extend.__all__]
+    assert [name for name in names if not re.search(rf"`{name}\b", reference)] == []
 
 
 def test_every_example_is_run():
