@@ -1,6 +1,6 @@
 """A graph as it was read: events, labels and features under the user's own ids."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -8,6 +8,7 @@ import scipy.sparse
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.memory import require_memory
+from spikeloom.graphs.kinds import Kinds
 
 UNLABELLED = -1
 SMALLEST_CLASS = 3  # one node each to train, validate and test
@@ -28,6 +29,7 @@ class NodeFeatures:
         names: One per dimension, or empty where the source names none.
         origin: The file or object, for messages.
         rows: If set, `values` is the source's own array of any number type, and this is each node's row in it.
+        columns: If set, the only columns of `values` that are features.
     """
 
     values: Any
@@ -35,15 +37,24 @@ class NodeFeatures:
     names: tuple[str, ...]
     origin: str
     rows: Array | None = None
+    columns: Array | None = None
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        return len(self.values) if self.values.ndim == 3 else 1, len(self.known), self.values.shape[-1]
+        steps = len(self.values) if self.values.ndim == 3 else 1
+        dimensions = self.values.shape[-1] if self.columns is None else len(self.columns)
+        return steps, len(self.known), dimensions
+
+    @property
+    def is_npy(self) -> bool:
+        return self.origin.lower().endswith(".npy")
 
     def take(self, step: int, nodes: Array) -> Array:
         """Dense features of some nodes."""
         values: Array = self.values[step, nodes if self.rows is None else self.rows[nodes]]
-        values = values if values.dtype == np.float64 else values.astype(np.float32, copy=False)
+        if self.columns is not None:
+            values = values[:, self.columns]
+        values = values.astype(np.result_type(values, np.float32), copy=False)  # large integers need float64
         values[~self.known[nodes]] = 0
         return values
 
@@ -65,12 +76,44 @@ class NodeFeatures:
 
 
 @dataclass(frozen=True)
+class Conventions:
+    """What reading decided. A run keeps it, so that later files, however short, are read the same way.
+
+    The defaults describe a run that was stored without any: one kind of node, and nothing left out.
+
+    Attributes:
+        kinds: Those of the sources and of the targets, if the graph is bipartite.
+        header: A title for each column of the edge table.
+        columns: The positions in it of the source, the target and any time.
+        feature_count: The columns of the features as they were given.
+        left_out: The titles of those that hold labels or the split.
+    """
+
+    kinds: Kinds | None = None
+    header: tuple[str, ...] = ()
+    columns: tuple[int, ...] = ()
+    feature_count: int = 0
+    left_out: tuple[str, ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self).items()}
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any] | None) -> "Conventions":
+        fields: dict[str, Any] = {}
+        for name, value in (record or {}).items():
+            fields[name] = tuple(value) if isinstance(value, list) else value
+        return cls(**fields)
+
+
+@dataclass(frozen=True)
 class Dataset:
     """What a reader understood. The order of `ids` and `classes` does not depend on the order of rows.
 
     Attributes:
         origin: The edge file or object, for messages.
         ids: Every node that has an edge or a label, or that a graph object or matrix holds.
+            In a bipartite graph each starts with its kind, as in `item:7`.
         source: `[events]` int32 positions in `ids`, one per edge row.
         target: The same for the other end.
         time: `[events]` int64 or float64. Dates are int64 microseconds since 1970 (UTC); zeros if untimed.
@@ -96,3 +139,4 @@ class Dataset:
     split: tuple[Array, Array, Array] | None = None
     date_order: DateOrder | None = None
     benchmark: Benchmark | None = None
+    conventions: Conventions = Conventions()

@@ -62,6 +62,7 @@ def on_off_spikes(features: Array, threshold: int) -> Array:
 class FeatureScaling:
     """How the user's columns were brought to unit size: `(value - offset) / spread`.
 
+    `offset` and `spread` are `[dimensions]`, or `[snapshots, dimensions]` where each snapshot has its own.
     With `by_row`, each row was instead divided by its largest value.
     """
 
@@ -70,8 +71,11 @@ class FeatureScaling:
     names: tuple[str, ...]
     by_row: bool = False
 
-    def standardise(self, values: Array) -> Array:
-        scaled: Array = (values - self.offset) / self.spread
+    def standardise(self, values: Array, step: int = -1) -> Array:
+        """`values` are `[nodes, dimensions]`, of the snapshot `step`."""
+        offsets, spreads = np.atleast_2d(self.offset, self.spread)
+        row = min(step, len(offsets) - 1)
+        scaled: Array = (values - offsets[row]) / spreads[row]
         return scaled
 
     def apply(self, features: NodeFeatures) -> tuple[Array, float]:
@@ -79,7 +83,7 @@ class FeatureScaling:
         quantized = allocate_features(*features.shape)
         clipped = 0
         for step, nodes, values in _blocks(features, features.known):
-            scaled = self.standardise(values)
+            scaled = self.standardise(values, step)
             clipped += int(np.count_nonzero(np.abs(scaled) * FEATURE_UNIT > FEATURE_PEAK + 0.5))
             quantized[step, nodes] = quantize_features(scaled)
         return quantized, clipped / max(int(np.count_nonzero(quantized)), 1)
@@ -104,4 +108,28 @@ def fit_scaling(features: NodeFeatures, visible: Array) -> FeatureScaling:
     squares = sum(np.square(values - offset).sum(0) for *_, values in _blocks(features, rows))
     spread = np.sqrt(squares / np.where(is_sparse, np.maximum(nonzero, 1), count))
     is_constant = spread <= 1e-12 * np.abs(offset)
+    if (is_constant & (spread > 0)).any():  # the mean's rounding, or a small spread of large values
+        is_constant &= _ranges(features, rows) <= 1e-15 * np.abs(offset)
     return FeatureScaling(offset, np.where(is_constant, 1.0, spread), features.names)
+
+
+def fit_snapshot_scaling(features: NodeFeatures, visible: Array) -> FeatureScaling:
+    """Standardise each snapshot of the `visible` nodes as one flat vector, as SpikeNet's authors do with a .npy."""
+    rows = features.known & visible
+    steps, _, dimensions = features.shape
+    count = max(int(rows.sum()) * dimensions, 1)
+    means = np.zeros(steps)
+    for step, _, values in _blocks(features, rows):
+        means[step] += values.sum(dtype=np.float64) / count
+    variances = np.zeros(steps)
+    for step, _, values in _blocks(features, rows):
+        variances[step] += np.square(values.astype(np.float64) - means[step]).sum() / count
+    spreads = np.sqrt(variances)
+    spreads[spreads <= 1e-14 * np.abs(means)] = 1.0
+    columns = np.ones(dimensions)
+    return FeatureScaling(np.outer(means, columns), np.outer(spreads, columns), features.names)
+
+
+def _ranges(features: NodeFeatures, rows: Array) -> Array:
+    extremes = [(values.min(0), values.max(0)) for *_, values in _blocks(features, rows)]
+    return np.asarray(np.ptp(np.concatenate(extremes), axis=0))

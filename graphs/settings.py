@@ -2,12 +2,13 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from typing_extensions import Self
 
 from spikeloom.base.options import AnyCase, Section, as_list, lower_case
 
 MAX_SNAPSHOTS = 1_024
+MAX_WINDOW = 2**31 - 1
 COMPUTED_FEATURES = "diffusion", "deepwalk"
 
 Period = Literal["hour", "day", "week", "month", "quarter", "year"]
@@ -22,6 +23,18 @@ def _names(value: Any) -> Any:
     return [str(part) for part in value] if isinstance(value, list | tuple) else value
 
 
+def _name(value: Any) -> Any:
+    return str(value) if isinstance(value, int) and not isinstance(value, bool) else value
+
+
+def _text_encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise ValueError("no such text encoding; try cp1252, latin-1 or utf-16") from None
+    return name
+
+
 class DataSettings(Section):
     """How the graph is read and cut into snapshots."""
 
@@ -33,7 +46,15 @@ class DataSettings(Section):
         None, description="SOURCE,TARGET,TIME of the edge table: names, or positions from 1."
     )
     label_columns: Annotated[tuple[str, ...], BeforeValidator(_names)] | None = Field(
-        None, description="NODE,LABEL of the label table: names, or positions from 1."
+        None, description="NODE,LABEL of the label table, or SOURCE,LABEL,TARGET,LABEL of the edge table."
+    )
+    weight_column: Annotated[str, BeforeValidator(_name)] | None = Field(
+        None, description="A column of the edge table that holds weights, and so is not the time."
+    )
+    bipartite: bool = Field(False, description="Sources and targets are different nodes, even where ids are equal.")
+    one_kind: bool = Field(False, description="Equal ids are one node, even under a header such as user,item.")
+    encoding: Annotated[str, AfterValidator(_text_encoding)] | None = Field(
+        None, description="The encoding of text files, such as cp1252 or utf-16. Default: UTF-8."
     )
     date_order: Annotated[Literal["dmy", "mdy"], AnyCase] | None = Field(
         None, description="How to read dates such as 03/04/2020: dmy or mdy."
@@ -47,7 +68,9 @@ class DataSettings(Section):
     recent_snapshots: int | None = Field(
         None, ge=1, description="Keep only so many last snapshots; the first of them takes in all earlier events."
     )
-    window: int | None = Field(None, ge=1, description="Snapshots that an edge lasts. Default: edges never disappear.")
+    window: int | None = Field(
+        None, ge=1, le=MAX_WINDOW, description="Snapshots that an edge lasts. Default: edges never disappear."
+    )
     directed: bool = Field(False, description="A node's neighbours are only the targets of its own edges.")
 
     @model_validator(mode="after")
@@ -57,4 +80,10 @@ class DataSettings(Section):
                 "recent_snapshots, which the presets accurate and sparse set, joins early snapshots, "
                 "so it takes no window"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _check_kinds(self) -> Self:
+        if self.bipartite and self.one_kind:
+            raise ValueError("bipartite and one_kind contradict each other")
         return self

@@ -1,5 +1,6 @@
 """Where one snapshot ends and the next begins."""
 
+import math
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -58,6 +59,10 @@ class Timeline:
         if self.kind == "none":
             return ["all"]
         ticks = _MICROSECONDS if self.kind == "date" else self.ticks_per_second
+        if ticks is None and isinstance(self.last, float):
+            seconds = _float_unix_seconds(self.starts)
+            if len(set(seconds)) == len(self):
+                return replace(self, starts=seconds, ticks_per_second=1).names()
         if ticks is None:
             brief = [f"{start:.6g}" if isinstance(start, float) else str(start) for start in self.starts]
             return brief if len(set(brief)) == len(brief) else list(map(str, self.starts))
@@ -72,6 +77,14 @@ class Timeline:
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> "Timeline":
         return cls(**{**record, "starts": tuple(record["starts"])})
+
+
+def _float_unix_seconds(times: tuple[float, ...]) -> tuple[int, ...]:
+    """Whole seconds if these are Unix times of 1973 to 2096, in seconds or milliseconds; otherwise nothing."""
+    for ticks in (1, 1_000):
+        if all(1e8 <= time / ticks < 4e9 for time in times):
+            return tuple(int(time / ticks) for time in times)
+    return ()
 
 
 def whole_timeline(dataset: Dataset, settings: DataSettings) -> Timeline:
@@ -167,6 +180,8 @@ def _equal_events(counts: Array, snapshots: int) -> list[int]:
 
 def _equal_time(times: Array, snapshots: int) -> Array:
     first, span = times[0].item(), times[-1].item() - times[0].item()
+    if not math.isfinite(span * snapshots):  # times near the largest float
+        return 2 * snapshots * _equal_time(times / (2 * snapshots), snapshots)
     if times.dtype.kind == "f":
         return np.unique([first + span * step / snapshots for step in range(snapshots)])
     # Whole times fill span + 1 ticks. Python's integers keep nanoseconds exact.

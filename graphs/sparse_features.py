@@ -14,9 +14,20 @@ MOST_VALUES_IN_A_ROW = 100_000  # so that a projection's sums fit 32 bits
 def fit_sparse_scaling(features: NodeFeatures, visible: Array) -> FeatureScaling:
     """Mostly zero features, such as word counts, keep their proportions. Others are standardised by column."""
     rows, dimensions = features.known & visible, features.shape[2]
-    if 2 * features.matrix()[rows].count_nonzero() >= rows.sum() * dimensions:
+    matrix = features.matrix()[rows]
+    if 2 * matrix.count_nonzero() >= rows.sum() * dimensions or _has_dwarfing_column(matrix):
         return fit_scaling(features.dense(), visible)
     return FeatureScaling(np.zeros(dimensions), np.ones(dimensions), features.names, by_row=True)
+
+
+def _has_dwarfing_column(matrix: scipy.sparse.csr_matrix) -> bool:
+    """Dividing each row by a value such as a Unix time would round all its other values to zero."""
+    is_full = 2 * matrix.getnnz(axis=0) > matrix.shape[0]
+    others = np.abs(matrix[:, ~is_full].data)
+    if not is_full.any() or not others.size:
+        return False
+    largest = abs(matrix[:, is_full]).max(axis=1).toarray()
+    return bool(np.median(largest) > 2 * FEATURE_PEAK * np.median(others))
 
 
 def scale_sparse(scaling: FeatureScaling, features: NodeFeatures) -> tuple[scipy.sparse.csr_matrix, float]:

@@ -1,7 +1,7 @@
 """Which column plays which role: by the user's word, by a usual name, or by position."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from spikeloom.base.errors import InputError
 from spikeloom.graphs.readers.table import Table
@@ -10,25 +10,38 @@ from spikeloom.graphs.readers.table import Table
 Role = tuple[frozenset[str], ...]
 
 
-def _role(*tiers: str, endings: Sequence[str] = ("",)) -> Role:
+def name_tiers(*tiers: str, endings: Sequence[str] = ("",)) -> Role:
     return tuple(frozenset(name + end for name in tier.split() for end in endings) for tier in tiers)
 
 
 _ID_ENDINGS = ("", "id", "node", "nodeid", "name")
-SOURCE = _role("source src from", "sender origin citing head node1 nodea id1 user1 u user", endings=_ID_ENDINGS)
-TARGET = _role(
+SOURCE = name_tiers("source src from", "sender origin citing head node1 nodea id1 user1 u user", endings=_ID_ENDINGS)
+TARGET = name_tiers(
     "target tgt trg dst dest destination to",
     "receiver recipient cited tail node2 nodeb id2 user2 v i item",
     endings=_ID_ENDINGS,
 )
-TIME = _role(
+TIME = name_tiers(
     "time timestamp datetime date ts t unixtime eventtime eventdate edgetime",
     "createdat created when epoch snapshot step timestep period",
     "year month week day",
+    "timeset",
 )
-NODE = _role("node nodeid vertex vertexid", "id", "nodename name user userid")
-LABEL = _role("label labels nodelabel", "class classname y", "category group community type target")
-WEIGHT = _role("weight weights w value count rating amount score")
+NODE = name_tiers("node nodeid vertex vertexid", "id", "nodename name user userid")
+LABEL = name_tiers(
+    "label labels nodelabel", "class classname y", "category group community type target modularityclass"
+)
+KIND = name_tiers("kind nodekind")
+WEIGHT = name_tiers("weight weights w value count rating amount score")
+
+# Two words for people, such as buyer and seller, may well name the same nodes. Two words for things do not.
+_PEOPLE, _THINGS = name_tiers(
+    "user customer client buyer shopper member visitor viewer listener reader reviewer author editor actor student "
+    "patient person player investor",
+    "item product sku asin movie film book isbn song track artist album page article paper post video ad game app "
+    "business shop store merchant restaurant venue location poi course genre tag subreddit token repo company "
+    "drug disease gene protein document word",
+)
 
 
 def name_key(name: str) -> str:
@@ -36,17 +49,33 @@ def name_key(name: str) -> str:
     return re.sub(r"\(.*\)|\[.*\]|[\W_]", "", name.casefold()) or name.strip()
 
 
-def matches(names: Sequence[str], role: Role) -> list[int]:
+def kind_name(name: str) -> str:
+    """The kind of node that a column is named for: `user` for `User_ID`."""
+    return re.sub(r"(?<=..)(ids?|idx|name|address|key)$", "", name_key(name)).replace(":", "")
+
+
+def two_kinds(names: Sequence[str]) -> list[int]:
+    """The two columns that are named for different kinds of node, if there are just two."""
+    kinds = [kind_name(name) for name in names]
+    found = [column for column, kind in enumerate(kinds) if kind in _PEOPLE or kind in _THINGS]
+    distinct = {kinds[column] for column in found}
+    return found if len(found) == len(distinct) == 2 and distinct & _THINGS else []
+
+
+def matches(names: Sequence[str], role: Role, without: Collection[int | None] = ()) -> list[int]:
     """The columns that carry the role's best name."""
     keys = [name_key(name) for name in names]
     for tier in role:
-        if found := [column for column, key in enumerate(keys) if key in tier]:
+        found = [column for column, key in enumerate(keys) if key in tier and column not in without]
+        if found:
             return found
     return []
 
 
-def find_column(table: Table, role: Role, meaning: str, advice: str) -> int | None:
-    found = matches(table.names, role)
+def find_column(
+    table: Table, role: Role, meaning: str, advice: str, without: Collection[int | None] = ()
+) -> int | None:
+    found = matches(table.names, role, without)
     if len(found) > 1:
         rivals = " and ".join(map(table.title, found))
         raise InputError(f"{table.origin}: {rivals} could each be the {meaning}; {advice}")
@@ -73,8 +102,9 @@ def chosen_columns(table: Table, chosen: Sequence[str], option: str) -> list[int
 
 def other_columns(table: Table, *taken: int | None) -> list[int]:
     """Columns still free, less the nameless row numbers that pandas and R write first."""
-    numbered = len(table.columns) > 2 and table.names[:1] in (("",), ("#",), ("Unnamed: 0",))
-    return [column for column in range(numbered, len(table.columns)) if column not in taken]
+    is_numbered = len(table.columns) > 2 and table.names[:1] in (("",), ("#",), ("Unnamed: 0",))
+    first = 1 if is_numbered else 0
+    return [column for column in range(first, len(table.columns)) if column not in taken]
 
 
 def list_columns(table: Table) -> str:
@@ -85,5 +115,5 @@ def list_columns(table: Table) -> str:
 
 def header_roles(chosen: Sequence[str] | None, *usual: Role) -> list[Role]:
     """The names by which to know a header: the usual ones, and any that the user gave."""
-    named = [name_key(name) for name in chosen or () if not name.isdecimal()]
+    named = dict.fromkeys(name_key(name) for name in chosen or () if not name.isdecimal())
     return [*usual, *((frozenset([key]),) for key in named if not any(matches([key], role) for role in usual))]

@@ -1,6 +1,7 @@
 """Any DATA, with its labels and features, as one dataset."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,63 +11,82 @@ from scipy import sparse
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
-from spikeloom.graphs.dataset import UNLABELLED, Dataset, NodeFeatures
+from spikeloom.graphs.dataset import UNLABELLED, Conventions, Dataset
 from spikeloom.graphs.readers import columns
-from spikeloom.graphs.readers.edges import read_events
-from spikeloom.graphs.readers.features import array_features, load_array, table_features
+from spikeloom.graphs.readers.contents import Contents
+from spikeloom.graphs.readers.edges import read_edge_table
+from spikeloom.graphs.readers.features import FeatureRows, array_features, load_array, table_features
 from spikeloom.graphs.readers.files import read_table
-from spikeloom.graphs.readers.folders import read_edge_file, read_folder, read_label_file
-from spikeloom.graphs.readers.labels import NO_LABELS, Labels, read_labels, with_unusual_header
-from spikeloom.graphs.readers.matrices import matrix_events, read_archive, read_geometric
+from spikeloom.graphs.readers.folders import read_file, read_folder
+from spikeloom.graphs.readers.given_split import whole_split
+from spikeloom.graphs.readers.labels import NO_LABELS, Labels, read_label_file, read_label_table, read_labels
+from spikeloom.graphs.readers.matrices import read_geometric, read_matrix
 from spikeloom.graphs.readers.named import NAMED, load_named
 from spikeloom.graphs.readers.networks import read_network
 from spikeloom.graphs.readers.node_values import feature_rows, label_table
-from spikeloom.graphs.readers.source import Source
-from spikeloom.graphs.readers.table import Findings, Table, frame_table
+from spikeloom.graphs.readers.reading import Reading
+from spikeloom.graphs.readers.table import Table, frame_table
+from spikeloom.graphs.readers.unpacking import unpack
 from spikeloom.graphs.settings import COMPUTED_FEATURES, DataSettings
 
 
-def read_dataset(data: Any, settings: DataSettings, *, labels: Any = None, features: Any = None) -> Dataset:
+def read_dataset(
+    data: Any, settings: DataSettings, *, labels: Any = None, features: Any = None, earlier: Conventions | None = None
+) -> Dataset:
     """Read a graph from a file, a folder or an object.
 
     Args:
         data: A path, a NetworkX graph, a pandas frame, a SciPy matrix, or PyTorch Geometric data.
         labels: A dict, Series, frame or array, in place of `settings.labels` and of DATA's own.
         features: The same for features.
+        earlier: A stored run's conventions. They settle the kinds of node, the columns and what is no feature.
 
     Raises:
         InputError: The input is missing, wrong or ambiguous.
     """
-    findings = Findings()
-    source = _read_source(data, settings, findings)
-    events = source.events
-    if not len(events.source):
-        raise InputError(f"{events.origin}: there are no edges")
-    labelled = _read_labels(labels, source, settings, findings)
+    # DATA's reader offers labels only if the settings name no others.
+    if labels is not None:
+        settings = settings.model_copy(update={"labels": "the labels argument"})
+    elif _is_same_file(data, settings.labels):
+        settings = settings.model_copy(update={"labels": None})
+    reading = Reading(settings, earlier)
+    graph = _read_contents(data, reading)
+    if not len(graph.source):
+        raise InputError(f"{graph.origin}: there are no edges")
+    labelled = _read_labels(labels, graph, reading)
+    rows = _read_features(features, graph, labelled, reading)
 
-    codes, ids = pd.factorize(np.concatenate([events.ids, labelled.ids]))
+    codes, ids = pd.factorize(np.concatenate([graph.ids, labelled.ids]))
     order = _id_order(ids)
     ids = ids[order]
     position = np.argsort(order).astype(np.int32)[codes]
     node_labels = np.full(len(ids), UNLABELLED, dtype=np.int32)
-    node_labels[position[len(events.ids) :]] = labelled.codes
-    node_features = _read_features(features, source, ids, settings, findings)
-    split = source.split
+    node_labels[position[len(graph.ids) :]] = labelled.codes
+    node_features = rows.for_nodes(ids, reading) if rows else None
+    givers = [giver for giver in (labelled, rows, graph) if giver and giver.split]
+    split = whole_split(givers[0].split, ids, node_labels, givers[0].origin, reading) if givers else None
+    for giver in givers[1:]:
+        if giver.origin != givers[0].origin:
+            reading.note_unused(giver.origin, ["its split"])
+    conventions = graph.conventions
+    if rows:
+        conventions = replace(conventions, feature_count=rows.count, left_out=rows.left_out)
     return Dataset(
-        origin=events.origin,
+        origin=graph.origin,
         ids=tuple(ids.tolist()),
-        source=position[events.source],
-        target=position[events.target],
-        time=events.times.values,
-        time_kind=events.times.kind,
+        source=position[graph.source],
+        target=position[graph.target],
+        time=graph.times.values,
+        time_kind=graph.times.kind,
         labels=node_labels,
         classes=labelled.classes,
         features=node_features,
-        notes=tuple(dict.fromkeys(findings.notes)),
-        warnings=tuple(findings.warnings),
-        split=split and (position[split[0]], position[split[1]], position[split[2]]),
-        date_order=events.times.date_order,
-        benchmark=source.benchmark,
+        notes=tuple(dict.fromkeys(reading.notes)),
+        warnings=tuple(dict.fromkeys(reading.warnings)),
+        split=split,
+        date_order=graph.times.date_order,
+        benchmark=graph.benchmark,
+        conventions=conventions,
     )
 
 
@@ -74,24 +94,26 @@ def _as_path(value: Any) -> Path | None:
     return Path(os.path.expanduser(value)) if isinstance(value, str | os.PathLike) else None  # noqa: PTH111
 
 
-def _read_source(data: Any, settings: DataSettings, findings: Findings) -> Source:
+def _is_same_file(first: Any, second: Any) -> bool:
+    paths = [_as_path(first), _as_path(second)]
+    return len({os.path.realpath(path) for path in paths if path}) == 1 and all(paths)
+
+
+def _read_contents(data: Any, reading: Reading) -> Contents:
     if isinstance(data, str) and data.lower() in NAMED and not os.path.lexists(data):
-        return read_geometric(load_named(data.lower()), settings, findings, data)
-    if path := _as_path(data):
-        if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a forbidden or overlong path)
-            return read_folder(path, settings, findings)
-        if path.suffix.lower() == ".npz":
-            return read_archive(path)
-        return Source(read_edge_file(path, settings, findings))
+        return read_geometric(load_named(data.lower()), reading, data)
+    path = _as_path(data)
+    if path:
+        is_folder = os.path.isdir(path)  # noqa: PTH112 (Path.is_dir raises on a forbidden or overlong path)
+        return read_folder(path, reading) if is_folder else read_file(path, reading)
     if isinstance(data, pd.DataFrame):
-        return Source(read_events(frame_table(data, "the edge frame"), settings, findings))
+        return read_edge_table(frame_table(data, "the edge frame"), reading)
     if sparse.issparse(data):
-        events = matrix_events(data, "the sparse matrix")
-        return Source(events, row_ids=events.ids)
+        return read_matrix(data, "the sparse matrix", reading)
     if hasattr(data, "is_multigraph"):
-        return read_network(data, settings, findings)
+        return read_network(data, reading)
     if hasattr(data, "src") or getattr(data, "edge_index", None) is not None:
-        return read_geometric(data, settings, findings)
+        return read_geometric(data, reading)
     raise InputError(
         f"cannot read a graph from {type(data).__name__}; give a path, a NetworkX graph, a pandas frame, "
         "a SciPy sparse matrix, or PyTorch Geometric Data (with edge_index) or TemporalData"
@@ -108,33 +130,36 @@ def _id_order(ids: Array) -> Array:
 def _first_given(argument: Any, option: str | None, own: Any, name: str, origin: str) -> tuple[Any, str]:
     """The labels or features to read, and what to call them in messages."""
     value = argument if argument is not None else option or own
-    if path := _as_path(value):
+    path = _as_path(value)
+    if path:
         return path, str(path)
     return value, origin if argument is None else f"the {name} argument"
 
 
-def _read_labels(argument: Any, source: Source, settings: DataSettings, findings: Findings) -> Labels:
-    value, origin = _first_given(argument, settings.labels, source.labels, "labels", source.events.origin)
-    chosen = settings.label_columns
+def _read_labels(argument: Any, graph: Contents, reading: Reading) -> Labels:
+    value, origin = _first_given(argument, reading.settings.labels, graph.labels, "labels", graph.origin)
+    chosen = reading.settings.label_columns
+    if reading.settings.labels and graph.labels is not None:
+        reading.note_unused(graph.origin, ["its own labels"])
     if value is None:
         return NO_LABELS
     if isinstance(value, Table):
-        return read_labels(value, None, findings)
+        return read_labels(value, list(graph.label_columns), graph, reading, [])
     if isinstance(value, Path):
         if value.suffix.lower() != ".npy":
-            table = with_unusual_header(read_label_file(value, chosen, findings), source.events.ids, findings)
-            return read_labels(table, chosen, findings)
+            return read_label_table(read_label_file(value, graph, reading), chosen, graph, reading)
         value = load_array(value)
     chosen = chosen if isinstance(value, pd.DataFrame) else None
-    return read_labels(label_table(value, origin, source.row_ids, bool(chosen)), chosen, findings)
+    return read_label_table(label_table(value, origin, graph.row_ids, bool(chosen)), chosen, graph, reading)
 
 
-def _read_features(
-    argument: Any, source: Source, ids: Array, settings: DataSettings, findings: Findings
-) -> NodeFeatures | None:
-    if argument is None and settings.features in COMPUTED_FEATURES:
+def _read_features(argument: Any, graph: Contents, labels: Labels, reading: Reading) -> FeatureRows | None:
+    option = reading.settings.features
+    if graph.features is not None and (argument is not None or option):
+        reading.note_unused(graph.origin, ["its own features"])
+    if argument is None and option in COMPUTED_FEATURES:
         return None
-    value, origin = _first_given(argument, settings.features, source.features, "features", source.events.origin)
+    value, origin = _first_given(argument, option, graph.features, "features", graph.origin)
     if value is None:
         return None
     if not isinstance(value, Path):
@@ -142,7 +167,7 @@ def _read_features(
     elif value.suffix.lower() == ".npy":
         rows = load_array(value)
     else:
-        rows = read_table(value, [columns.NODE], findings)
+        rows = read_table(unpack(value), [columns.NODE], reading)
     if isinstance(rows, Table):
-        return table_features(rows, ids, (settings.label_columns or ())[1:], findings)
-    return array_features(rows, origin, ids, source.row_ids, findings)
+        return table_features(rows, graph, labels, reading)
+    return array_features(rows, origin, graph, labels, reading)

@@ -1,128 +1,141 @@
 """Events from a table."""
 
-from dataclasses import dataclass, replace
+import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
+from spikeloom.graphs.dataset import Conventions
+from spikeloom.graphs.kinds import UNNAMED_KINDS
 from spikeloom.graphs.readers import columns
+from spikeloom.graphs.readers.bipartite import with_kinds
+from spikeloom.graphs.readers.contents import Contents
+from spikeloom.graphs.readers.edge_columns import find_end_labels, find_roles, header_of
+from spikeloom.graphs.readers.evidence import FEW_ROWS, ColumnProfile
+from spikeloom.graphs.readers.files import read_table
+from spikeloom.graphs.readers.given_split import split_columns
 from spikeloom.graphs.readers.layout import is_value
-from spikeloom.graphs.readers.table import Findings, Table, as_text, distinct_text
-from spikeloom.graphs.readers.times import Times, is_clock, parse_times
-from spikeloom.graphs.settings import DataSettings
+from spikeloom.graphs.readers.reading import Reading
+from spikeloom.graphs.readers.table import Table, distinct_text, texts
+from spikeloom.graphs.readers.times import is_clock, is_date, parse_times, untimed, with_possible_days
+from spikeloom.graphs.readers.unpacking import Unpacked
 
-_ADVICE = "pass --columns SOURCE,TARGET,TIME (names, or positions from 1)"
-
-
-@dataclass(frozen=True)
-class Events:
-    """`source` and `target` are positions in `ids`, which are distinct and in no particular order."""
-
-    origin: str
-    ids: Array
-    source: Array
-    target: Array
-    times: Times
+_KONECT = re.compile(rb"(?:\xef\xbb\xbf)?\s*%\s*(sym|asym|bip)[ \t]+(\w*weighted|positive|\w*signed|dynamic)\b")
+_AUTHORS_FILES = ("dblp.txt", "tmall.txt", "patent_edges.json")
+_IF_RAGGED = "If this is an adjacency list, end its name with .adjlist"
 
 
-def untimed(count: int) -> Times:
-    return Times(np.zeros(count, dtype=np.int64), "none")
+def read_edge_file(file: Unpacked, reading: Reading) -> Contents:
+    settings = reading.settings
+    roles = columns.header_roles(settings.columns, columns.SOURCE, columns.TARGET, columns.TIME)
+    table = read_table(file, roles, reading, _IF_RAGGED)
+    konect = _KONECT.match(file.data)
+    if konect and not table.names:
+        if konect[2] == b"dynamic":
+            reading.warn(file.origin, "KONECT's rows with the weight -1 remove an edge, but are read as events")
+        return read_edge_table(_with_konect_names(table), reading, said_bipartite=konect[1] == b"bip")
+    if file.name in _AUTHORS_FILES and not table.names and len(table.columns) > 2 and not settings.weight_column:
+        if file.name == "patent_edges.json" and not settings.columns:
+            table = with_possible_days(table, 2, reading)
+        settings = settings.model_copy(update={"columns": settings.columns or ("1", "2", "3")})
+    return read_edge_table(table, replace(reading, settings=settings))
 
 
-def read_events(table: Table, settings: DataSettings, findings: Findings) -> Events:
+def read_edge_table(table: Table, reading: Reading, *, said_bipartite: bool = False) -> Contents:
+    """`said_bipartite` is for a format that says so in another way than by its header."""
     if not len(table):
         raise InputError(f"{table.origin}: there are no edges")
     if len(table.columns) < 2:
         raise table.error(0, "an edge needs a source and a target, separated by a comma, tab or space")
-    if settings.columns is None:
-        table = _join_date_and_clock(table, keep_clock=False)
-        used = _find_columns(table, findings)
-    elif len(settings.columns) in (2, 3):
-        used = columns.chosen_columns(table, settings.columns, "--columns")
-        table = _join_date_and_clock(table, keep_clock=True)
-    else:
-        raise InputError(f"{table.origin}: --columns takes SOURCE,TARGET or SOURCE,TARGET,TIME")
-    roles = [f"{role} is {table.title(n)}" for role, n in zip(("source", "target", "time"), used, strict=False)]
-    unused = [table.title(column) for column in range(len(table.columns)) if column not in used]
-    findings.notes.append(f"{table.origin}: {', '.join(roles)}" + f"; unused: {', '.join(unused)}" * bool(unused))
-
+    table, clock = _join_date_and_clock(table)
+    used = find_roles(table, clock, reading)
     ends = [table.columns[column] for column in used[:2]]
     if ends[0].dtype != ends[1].dtype:
         ends = [end.astype(object) for end in ends]
     codes, ids = distinct_text(np.concatenate(ends))
     codes = codes.astype(np.int32).reshape(2, -1)
-    if (missing := (ids == "")[codes]).any():
+    missing = (ids == "")[codes]
+    if missing.any():
         row = int(missing.any(axis=0).argmax())
         raise table.error(row, f"the {'source' if missing[0, row] else 'target'} is missing")
-    timed = len(used) == 3
-    times = parse_times(table, used[2], settings.date_order, findings) if timed else untimed(len(table))
-    return Events(table.origin, ids, codes[0], codes[1], times)
+    times = parse_times(table, used[2], reading) if len(used) == 3 else untimed(len(table))
+    conventions = Conventions(header=header_of(table), columns=tuple(used))
+    contents = Contents(table.origin, ids, codes[0], codes[1], times, conventions=conventions)
+    _warn_of_a_header(table, contents, reading)
+
+    names = [table.names[column] for column in used[:2]] if table.names else list(UNNAMED_KINDS)
+    contents = with_kinds(contents, names, reading, said=said_bipartite or bool(columns.two_kinds(names)))
+    if not table.names:
+        _warn_of_two_numberings(table, used, contents, reading)
+    roles = [f"{role} is {table.title(n)}" for role, n in zip(("source", "target", "time"), used, strict=False)]
+    reading.note(table.origin, ", ".join(roles))
+    if clock is not None and clock - 1 in used:
+        used.append(clock)
+    return _with_own_labels(contents, table, used, reading)
 
 
-def _join_date_and_clock(table: Table, *, keep_clock: bool) -> Table:
-    """A date in one column and the time of day in the next are one time."""
-    for day in range(len(table.columns) - 1):
-        first, second = (as_text(cells[0]) for cells in table.columns[day : day + 2])
-        if is_clock(second) and _is_date(first) and ":" not in first:
-            days, clocks = (pd.Series(cells).astype(str) for cells in table.columns[day : day + 2])
-            joined = (days + " " + clocks).to_numpy(dtype=object)
-            rest = day + (1 if keep_clock else 2)
-            return replace(
-                table,
-                names=table.names[: day + 1] + table.names[rest:],
-                columns=[*table.columns[:day], joined, *table.columns[rest:]],
-            )
-    return table
+def _with_konect_names(table: Table) -> Table:
+    names = ["source", "target", "weight", "time", *[""] * len(table.columns)][: len(table.columns)]
+    if len(names) == 3 and ColumnProfile(2, table.columns[2]).holds_unix_times:  # copies that dropped the weight
+        names[2] = "time"
+    return replace(table, names=tuple(names))
 
 
-def _is_date(text: str) -> bool:
-    try:
-        float(text.replace(",", ""))
-    except ValueError:
-        return is_value(text)
-    return False
+def _join_date_and_clock(table: Table) -> tuple[Table, int | None]:
+    """A date in one column and the time of day in the next are one time. Also returns the second's position."""
+    for clock in range(1, len(table.columns)):
+        day = table.cell(0, clock - 1)
+        if is_clock(table.cell(0, clock)) and is_date(day) and ":" not in day:
+            joined = texts(table.columns[clock - 1]) + " " + texts(table.columns[clock])
+            return table.with_column(clock - 1, joined), clock
+    return table, None
 
 
-def _find_columns(table: Table, findings: Findings) -> list[int]:
-    source = columns.find_column(table, columns.SOURCE, "source", _ADVICE)
-    target = columns.find_column(table, columns.TARGET, "target", _ADVICE)
-    time = columns.find_column(table, columns.TIME, "time", _ADVICE)
-    free = columns.other_columns(table, source, target, time, *columns.matches(table.names, columns.WEIGHT))
-    dates = [column for column in free if _is_date(as_text(table.columns[column][0]))]
-    if time is None and len(dates) == 1:
-        time = dates[0]
-        free.remove(time)
-
-    named = source is not None and target is not None
-    unknown = [source, target].count(None)
-    if len(free) < unknown or (table.names and not named and len(free) > unknown + (time is None)):
-        raise InputError(f"{table.origin}: cannot tell the source and target; {columns.list_columns(table)}; {_ADVICE}")
-    ends = [free.pop(0) if end is None else end for end in (source, target)]
-    if time is not None:
-        return [*ends, time]
-
-    numeric = [column for column in free if is_value(as_text(table.columns[column][0]))]
-    if table.names and (named or not numeric):
-        if numeric:
-            titles = ", ".join(map(table.title, numeric))
-            findings.warnings.append(
-                f"{table.origin}: no column is named as a time, so the graph is static; "
-                f"if {titles} holds times, {_ADVICE}"
-            )
-        return ends
-    if len(numeric) > 1:
-        numeric = [column for column in numeric if _is_unix_time(table.columns[column])] or numeric
-    if len(numeric) > 1:
-        rivals = " and ".join(map(table.title, numeric))
-        raise InputError(f"{table.origin}: with no header, {rivals} could each be the time; {_ADVICE}")
-    if table.names:
-        findings.warnings.append(
-            f"{table.origin}: {table.title(numeric[0])} is the time by its position; if not, {_ADVICE}"
-        )
-    return ends + (numeric or free)[:1]
+def _warn_of_a_header(table: Table, contents: Contents, reading: Reading) -> None:
+    """Unusual names above ids that are words look like an edge, but like one that touches no other."""
+    first = contents.ids[[contents.source[0], contents.target[0]]]
+    if table.names or len(table) < FEW_ROWS or any(map(is_value, first)):
+        return
+    degrees = np.bincount(np.concatenate([contents.source, contents.target]))
+    is_apart = (degrees[contents.source] == 1) & (degrees[contents.target] == 1)
+    if is_apart[0] and is_apart.sum() == 1:
+        names = ",".join(first)
+        reading.warn(table.origin, f"the first row is read as an edge; if it is a header, pass --columns {names}")
 
 
-def _is_unix_time(cells: Array) -> bool:
-    return bool((pd.to_numeric(cells[:100], errors="coerce") >= 10**8).all())
+def _warn_of_two_numberings(table: Table, used: list[int], contents: Contents, reading: Reading) -> None:
+    """Users and items are often each numbered without gaps from the same start, up to different ends."""
+    ends = [table.columns[column] for column in used[:2]]
+    is_settled = contents.conventions.kinds or reading.settings.one_kind or reading.earlier
+    if is_settled or any(end.dtype.kind != "i" for end in ends) or ends[0].min() != ends[1].min():
+        return
+    fewer, more = sorted(int(end.max()) - int(end.min()) + 1 for end in ends)
+    if fewer >= FEW_ROWS and more > 1.2 * fewer and sum(len(pd.unique(end)) for end in ends) == fewer + more:
+        advice = "pass --bipartite if they are two kinds of node, or --one-kind if not"
+        reading.warn(table.origin, f"{table.titles(used[:2])} each seem to have their own numbering; {advice}")
+
+
+def _with_own_labels(contents: Contents, table: Table, used: list[int], reading: Reading) -> Contents:
+    """Offer the table as the source of labels if it holds some. Names the columns that are left."""
+    settings = reading.settings
+    label_columns: tuple[int, ...] = ()
+    if settings.labels is None:
+        if reading.earlier is None:
+            label_columns = find_end_labels(table, used)
+        if settings.label_columns:
+            chosen = tuple(columns.chosen_columns(table, settings.label_columns, "--label-columns"))
+            if chosen not in (label_columns[:2], label_columns[2:]):  # one end's label stands for both
+                label_columns = chosen
+    unused = [column for column in range(len(table.columns)) if column not in (*used, *label_columns)]
+    reading.note_unused(table.origin, map(table.title, unused))
+    splits = split_columns(table, unused[:12])
+    if splits:
+        cause = "splits the events, and is not used; a split of the nodes belongs in the label table"
+        reading.warn(table.origin, f"{table.titles(splits)} {cause}")
+    if not label_columns:
+        return contents
+    table = table.with_column(used[0], contents.ids[contents.source])
+    table = table.with_column(used[1], contents.ids[contents.target])
+    return replace(contents, labels=table, label_columns=label_columns)

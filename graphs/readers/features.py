@@ -1,22 +1,67 @@
 """The user's features, from a table keyed by id or an array whose rows are numbered nodes."""
 
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.graphs.dataset import NodeFeatures
 from spikeloom.graphs.readers import columns
-from spikeloom.graphs.readers.files import unreadable
-from spikeloom.graphs.readers.labels import read_ids
+from spikeloom.graphs.readers.bipartite import kind_column, node_column, read_ids, spell_ids
+from spikeloom.graphs.readers.contents import Contents
+from spikeloom.graphs.readers.given_split import split_columns, table_split
+from spikeloom.graphs.readers.labels import Labels
+from spikeloom.graphs.readers.leaks import label_copies
 from spikeloom.graphs.readers.numbers import parse_numbers
-from spikeloom.graphs.readers.table import Findings, Table, counted, distinct_text, examples
+from spikeloom.graphs.readers.reading import Reading
+from spikeloom.graphs.readers.table import Table, counted, distinct_text, examples, listed, numbered_ids, positions
+from spikeloom.graphs.readers.unpacking import unreadable
 
 _LARGEST = float(np.finfo(np.float32).max)
+_FLOAT32_RESOLUTION = 1e-4  # of a column's size: a smaller range would keep under a thousand levels
+
+
+@dataclass(frozen=True)
+class FeatureRows:
+    """Features in the source's own order of rows.
+
+    Attributes:
+        values: Dense `[steps, rows, columns]`, or sparse `[rows, columns]`.
+        kept: The columns to use, if not all.
+        count: With `left_out`, as in `Conventions`.
+        split: As in `Contents`.
+    """
+
+    origin: str
+    values: Any
+    ids: Array
+    count: int
+    left_out: tuple[str, ...]
+    names: tuple[str, ...] = ()
+    kept: Array | None = None
+    split: dict[str, Array] = field(default_factory=dict)
+
+    def for_nodes(self, ids: Array, reading: Reading) -> NodeFeatures:
+        rows = positions(self.ids, ids)
+        known = rows >= 0
+        if not known.any():
+            raise InputError(
+                f"{self.origin}: no row belongs to a node of the graph; the rows are for {examples(self.ids)} "
+                f"and the nodes are {examples(ids)}"
+            )
+        spare = len(self.ids) - int(known.sum())
+        if spare:
+            reading.note(self.origin, f"not used, as they match no node: {counted(spare, 'row')}")
+        if not sparse.issparse(self.values):
+            return NodeFeatures(self.values, known, self.names, self.origin, rows, self.kept)  # a file stays on disk
+        values = self.values if self.kept is None else self.values[:, self.kept]
+        blank = sparse.csr_matrix((1, values.shape[1]), dtype=values.dtype)  # what row -1 finds
+        return NodeFeatures(sparse.vstack([values, blank], "csr")[rows], known, self.names, self.origin)
 
 
 def load_array(path: Path) -> Array:
@@ -28,94 +73,144 @@ def load_array(path: Path) -> Array:
         raise InputError(f"{path}: not a whole .npy array of numbers: {error}") from None
 
 
-def array_features(array: Any, origin: str, ids: Array, row_ids: Array | None, findings: Findings) -> NodeFeatures:
-    """Row i belongs to `row_ids[i]`, or to the id "i"."""
+def array_features(array: Any, origin: str, graph: Contents, labels: Labels, reading: Reading) -> FeatureRows:
+    """Row i belongs to `graph.row_ids[i]`, or to the id "i"."""
     if array.ndim not in (2, 3) or not np.prod(array.shape) or array.dtype.kind not in "biuf":
         raise InputError(
             f"{origin}: features must be numbers of shape [nodes, dimensions] or [steps, nodes, dimensions], "
             f"not {array.dtype} of shape {list(array.shape)}"
         )
+    rows, count = array.shape[-2:]
+    ids = spell_ids(numbered_ids(rows), graph, origin) if graph.row_ids is None else graph.row_ids
+    if len(ids) != rows:
+        raise InputError(f"{origin}: {rows:,} rows of features for {len(ids):,} nodes")
     if sparse.issparse(array):
-        entries = array.tocoo()
-        for entry in np.flatnonzero(~(np.abs(entries.data.astype(np.float64)) <= _LARGEST))[:1]:
-            raise _not_finite(origin, f"row {entries.row[entry]}, column {entries.col[entry]}", entries.data[entry])
-        values = sparse.csr_matrix(array, dtype=np.float32)
+        values = sparse.csr_matrix(array)
+        steps = [values]
     else:
         values = array if array.ndim == 3 else array[None]
-        for step, matrix in enumerate(values):
-            if not -_LARGEST <= float(matrix.min()) <= float(matrix.max()) <= _LARGEST:
-                row, column = np.argwhere(~(np.abs(matrix.astype(np.float64)) <= _LARGEST))[0]
-                place = f"step {step}, " * (array.ndim == 3) + f"row {row}, column {column}"
-                raise _not_finite(origin, place, matrix[row, column])
-    if row_ids is None:
-        row_ids = numbered_ids(values.shape[-2])
-    elif len(row_ids) != values.shape[-2]:
-        raise InputError(f"{origin}: {values.shape[-2]:,} rows of features for {len(row_ids):,} nodes")
-    return _align(values, row_ids, ids, (), origin, findings)
+        steps = list(values)
+    titles = [f"column {column + 1}" for column in range(count)]
+    copies = _copies(steps, titles, ids, labels, (), count, reading)
+    kept = np.setdiff1d(np.arange(count), copies) if copies else None
+    left_out = tuple(titles[column] for column in copies)
+    _report_copies(origin, left_out, count - len(copies), reading)
+    for step, matrix in enumerate(steps):
+        wrong = _first_not_finite(matrix, copies)
+        if wrong:
+            place = f"row {wrong[0]}, column {wrong[1]}"
+            place = f"step {step}, {place}" if array.ndim == 3 else place
+            raise InputError(f"{origin}, {place}: the feature is {matrix[wrong]}, not a finite float32")
+    if sparse.issparse(values):
+        values = values.astype(_precision(values[:, values.getnnz(axis=0) == rows].toarray()))
+    return FeatureRows(origin, values, ids, count, left_out, kept=kept)
 
 
-def table_features(table: Table, ids: Array, label: tuple[str, ...], findings: Findings) -> NodeFeatures:
-    """`label` may name a column that holds the labels, besides those with a label's usual name."""
+def table_features(table: Table, graph: Contents, labels: Labels, reading: Reading) -> FeatureRows:
     if len(table.columns) < 2 or not len(table):
         raise InputError(f"{table.origin}: features need a column of node ids and at least one of numbers")
-    node = columns.find_column(table, columns.NODE, "node", "keep one") or 0
-    nodes, row_ids = read_ids(table, node)
-    answers = {"label", "labels", "nodelabel", "class", *map(columns.name_key, label)}
-    leaks = [column for column, name in enumerate(table.names) if columns.name_key(name) in answers]
-    free = columns.other_columns(table, node, *leaks)
+    node = node_column(table, graph, "keep one")
+    if node is None:
+        node = labels.node_column if labels.origin == table.origin else 0
+    nodes, ids = read_ids(table, node, graph)
+    first = np.unique(nodes, return_index=True)[1]
+    free = columns.other_columns(table, node, kind_column(table, graph))
+    answers = {"label", "labels", "nodelabel", "class", *map(columns.name_key, reading.settings.label_columns or ())}
+    named = [column for column in free if table.names and columns.name_key(table.names[column]) in answers]
+    splits = split_columns(table, free) if reading.earlier is None else []
+    free = [column for column in free if column not in named and column not in splits]
     parsed = dict(zip(free, parse_numbers(table, free), strict=True))
     used = [column for column in free if not _is_text(table.columns[column], parsed[column])]
     if not used:
         raise InputError(f"{table.origin}: no column holds numbers; {columns.list_columns(table)}")
-    if left_out := sorted({*free, *leaks} - {*used}):
-        titles = ", ".join(map(table.title, left_out))
-        findings.warnings.append(f"{table.origin}: labels and text are not features; left out {titles}")
+    not_numbers = sorted({*free, *named} - {*used})
+    if not_numbers:
+        reading.warn(table.origin, f"labels and text are not features; left out {table.titles(not_numbers)}")
 
     matrix = np.stack([parsed[column] for column in used], axis=1)
-    if (wrong := np.argwhere(~(np.abs(matrix) <= _LARGEST))).size:
-        row, column = wrong[0, 0], used[wrong[0, 1]]
-        (text,) = distinct_text(table.columns[column][row : row + 1])[1]
+    titles = [table.title(column) for column in used]
+    suspects = [
+        n for n, title in enumerate(titles) if title == labels.title and (table.names or labels.origin == table.origin)
+    ]
+    count = 0 if table.names else len(table.columns)
+    copies = _copies([matrix[first]], titles, ids, labels, suspects, count, reading)
+    _report_copies(table.origin, [titles[n] for n in copies], len(used) - len(copies), reading)
+    left_out = (*(titles[n] for n in copies), *map(table.title, named + splits))
+    matrix = np.delete(matrix, copies, axis=1)
+    used = np.delete(used, copies).tolist()
+    _check_rows(table, used, matrix, first[nodes], lambda row: ids[nodes[row]])
+    values: Array = matrix[None, first].astype(_precision(matrix))
+    names = tuple(table.names[column] for column in used) if table.names else ()
+    return FeatureRows(table.origin, values, ids, count, left_out, names, split=table_split(table, splits, ids[nodes]))
+
+
+def _copies(
+    steps: Iterable[Any],
+    titles: list[str],
+    ids: Array,
+    labels: Labels,
+    suspects: Collection[int],
+    count: int,
+    reading: Reading,
+) -> list[int]:
+    """The columns that hold the labels. For a stored run, those that did when it was trained."""
+    if reading.earlier:
+        left_out = {title.casefold() for title in reading.earlier.left_out}
+        is_alike = count == reading.earlier.feature_count
+        return [column for column, title in enumerate(titles) if is_alike and title.casefold() in left_out]
+    rows = positions(ids, labels.ids)
+    found: set[int] = set()
+    for matrix in steps:
+        found |= label_copies(matrix, rows[rows >= 0], labels.codes[rows >= 0], suspects)
+    return sorted(found)
+
+
+def _report_copies(origin: str, titles: Collection[str], remaining: int, reading: Reading) -> None:
+    if not remaining:
+        raise InputError(
+            f"{origin}: every column only repeats the labels; pass other features, or --features diffusion"
+        )
+    if titles:
+        reading.warn(origin, f"the labels and their copies are not features; left out {listed(list(titles))}")
+
+
+def _first_not_finite(matrix: Any, ignored: list[int]) -> tuple[int, int] | None:
+    if -_LARGEST <= float(matrix.min()) <= float(matrix.max()) <= _LARGEST:
+        return None
+    if sparse.issparse(matrix):
+        entries = matrix.tocoo()
+        places = np.column_stack([entries.row, entries.col])[~(np.abs(entries.data) <= _LARGEST)]
+    else:
+        places = np.argwhere(~(np.abs(matrix.astype(np.float64)) <= _LARGEST))
+    places = places[~np.isin(places[:, 1], ignored)]
+    return (int(places[0, 0]), int(places[0, 1])) if len(places) else None
+
+
+def _check_rows(table: Table, used: list[int], matrix: Array, first: Array, node: Callable[[int], str]) -> None:
+    """`first` is, for each row, the first row of the same node."""
+    wrong = _first_not_finite(matrix, [])
+    if wrong:
+        text = table.cell(wrong[0], used[wrong[1]])
         cause = f"is {text!r}, not a finite number" if text else "is missing or NaN"
-        raise table.error(row, f"the feature {table.title(column)} {cause}; fill it in or remove the row")
-    first = np.unique(nodes, return_index=True)[1]
-    if (clash := np.flatnonzero((matrix != matrix[first[nodes]]).any(axis=1))).size:
-        row = clash[0]
+        raise table.error(wrong[0], f"the feature {table.title(used[wrong[1]])} {cause}; fill it in or remove the row")
+    differs = (matrix != matrix[first]).any(axis=1)
+    if differs.any():
+        row = int(differs.argmax())
         raise table.error(
             row,
-            f"node {row_ids[nodes[row]]!r} has other features in {table.locate(int(first[nodes[row]]))}; "
+            f"node {node(row)!r} has other features in {table.locate(int(first[row]))}; "
             "keep one row per node, or give features per step as a .npy array [steps, nodes, dimensions]",
         )
-    names = tuple(table.names[column] for column in used) if table.names else ()
-    return _align(matrix[None, first].astype(np.float32), row_ids, ids, names, table.origin, findings)
 
 
-def numbered_ids(count: int) -> Array:
-    return np.array(list(map(str, range(count))), dtype=object)
-
-
-def _not_finite(origin: str, place: str, value: float) -> InputError:
-    return InputError(f"{origin}, {place}: the feature is {value}, not a finite float32")
+def _precision(matrix: Array) -> type:
+    """float32, unless a column varies too little for its size, as Unix times do."""
+    high = matrix.max(axis=0).astype(np.float64)
+    spread = high - matrix.min(axis=0)
+    return np.float64 if ((spread > 0) & (spread < _FLOAT32_RESOLUTION * np.abs(high))).any() else np.float32
 
 
 def _is_text(cells: Array, numbers: Array) -> bool:
     if not np.isnan(numbers).all() or cells.dtype.kind == "f":
         return False
     return not any(text.lower() == "nan" for text in distinct_text(cells)[1])
-
-
-def _align(
-    values: Any, row_ids: Array, ids: Array, names: tuple[str, ...], origin: str, findings: Findings
-) -> NodeFeatures:
-    rows = pd.Index(row_ids, dtype=object).get_indexer(pd.Index(ids, dtype=object))
-    known = rows >= 0
-    if not known.any():
-        raise InputError(
-            f"{origin}: no row belongs to a node of the graph; the rows are for {examples(row_ids)} "
-            f"and the nodes are {examples(ids)}"
-        )
-    if spare := len(row_ids) - int(known.sum()):
-        findings.notes.append(f"{origin}: not used, as they match no node: {counted(spare, 'row')}")
-    if sparse.issparse(values):
-        blank = sparse.csr_matrix((1, values.shape[1]), dtype=np.float32)  # what row -1 finds
-        return NodeFeatures(sparse.vstack([values, blank], "csr")[rows], known, names, origin)
-    return NodeFeatures(values, known, names, origin, rows)  # a mapped file stays on disk

@@ -1,270 +1,128 @@
-"""A table from a file: delimited text, plain or gzipped, or Parquet."""
+"""A table from a file of any format."""
 
-import csv
-import glob
-import gzip
 import io
-import itertools
-import math
+import json
 import re
-import zlib
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
-from spikeloom.base.memory import require_memory
 from spikeloom.graphs.readers.columns import Role
-from spikeloom.graphs.readers.layout import SEPARATORS, SPACES, Layout, comment_pattern, find_layout
-from spikeloom.graphs.readers.table import Findings, Table, counted, examples, frame_table
+from spikeloom.graphs.readers.delimited import read_delimited
+from spikeloom.graphs.readers.reading import Reading
+from spikeloom.graphs.readers.table import Table, frame_table
+from spikeloom.graphs.readers.unpacking import Unpacked, require_room, unreadable
 
-_SAMPLE_LINES = 200
-_CHUNK_CELLS = 50_000  # small enough that pandas' table of seen strings stays in cache
-_MEMORY_PER_BYTE, _MEMORY_PER_CELL = 10, 80
-_DIGITS = b"0123456789"
-_POWERS_OF_TEN = 10 ** np.arange(1, 19, dtype=np.int64)
-_NOT_TABLES = {
-    b"PK\x03\x04": "a spreadsheet or zip archive; save the table as CSV",
-    b"\x93NUMPY": "a NumPy array; give a table here",
-    b"%%MatrixMarket": "a Matrix Market file; load it with scipy.io.mmread and pass the matrix",
-}
+MAX_LINE_BYTES = 16 * 10**6
 
-
-def read_table(path: Path, roles: Sequence[Role], findings: Findings) -> Table:
-    """Every row of the file. `roles` are the names by which to know its header."""
-    try:
-        if path.suffix.lower() in (".parquet", ".pq"):
-            return _read_parquet(path)
-        return _read_delimited(str(path), _read_lines(path), roles, findings)
-    except (OSError, EOFError, zlib.error, csv.Error) as error:
-        raise unreadable(path, error) from None
+_BYTES_PER_CELL = 8
+_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+# NetworkX writes an edge as `a b {'weight': 2}`. Its own reader evaluates that text, so it is matched instead.
+_EDGE_WITH_DICT = re.compile(r"([^\s,;]+)[\s,;]([^\s,;{]+)[\s,;]\{((?:'.*)?)\}\s*")
+_DICT_ITEM = re.compile(r"""'([^']*)': (?:[\w.]+\('?([^()]*?)'?\)|'([^']*)'|"([^"]*)"|(\[.*?\]|\{.*?\}|[^,]*))""")
 
 
-def unreadable(path: Path, error: Exception) -> InputError:
-    if isinstance(error, FileNotFoundError):
-        return InputError(f"{path}: no such file or folder")
-    cause = str(getattr(error, "strerror", None) or error).partition("\n")[0]
-    return InputError(f"{path}: cannot be read: {cause}")
-
-
-def _require_room(path: Path, needed: int) -> None:
-    require_memory(needed, f"reading {path}", "leave out unused columns or some rows, or use a larger machine")
-
-
-def _read_parquet(path: Path) -> Table:
-    import duckdb
-
-    path.open("rb").close()  # the system names a missing or forbidden file better than DuckDB does
-    offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    try:
-        with duckdb.connect(config={**offline}) as connection:
-            rows = connection.read_parquet(glob.escape(str(path.resolve())), hive_partitioning=False)
-            _require_room(path, _MEMORY_PER_CELL * math.prod(rows.shape))
-            # Decimals would otherwise pass through floats, which merges large ids.
-            casts = [
-                f"#{column}::VARCHAR" if kind.id == "decimal" else f"#{column}"
-                for column, kind in enumerate(rows.types, 1)
-            ]
-            frame = rows.project(", ".join(casts)).df().set_axis(rows.columns, axis=1)
-    except duckdb.Error as error:
-        raise unreadable(path, error) from None
-    table = frame_table(frame, str(path))
-    return Table(table.origin, table.names, table.columns, lambda row: f"row {row + 1}")
-
-
-def _read_lines(path: Path) -> bytes:
-    """The file as checked UTF-8, with plain line ends."""
-    _require_room(path, _MEMORY_PER_BYTE * path.stat().st_size)
-    data = path.read_bytes()
-    if path.suffix.lower() == ".gz":
-        data = gzip.decompress(data)
-        _require_room(path, _MEMORY_PER_BYTE * len(data))
-    for signature, cause in _NOT_TABLES.items():
-        if data.startswith(signature):
-            raise InputError(f"{path}: this is {cause}")
-    try:
-        data = data if data.isascii() else data.decode("utf-8-sig").encode()
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: not UTF-8 text; save the table as CSV in UTF-8") from None
-    if (at := data.find(b"\0")) >= 0:
-        line = data.count(b"\n", 0, at) + 1
-        raise InputError(f"{path}, line {line}: holds binary data; save the table as CSV in UTF-8")
-    data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    if ".json" in path.suffixes:
-        if data.lstrip()[:1] not in (b"[", b"(") or b"{" in data:
-            raise InputError(f"{path}: JSON is read only as one [list] per line; save the table as CSV")
+def read_table(file: Unpacked, roles: Sequence[Role], reading: Reading, if_ragged: str = "") -> Table:
+    """Every row of the file. The arguments are those of `read_delimited`."""
+    if file.suffix in (".parquet", ".pq") or file.data[:4] == file.data[-4:] == b"PAR1":
+        return _read_parquet(file)
+    if file.data.startswith(b"PK\x03\x04") and file.suffix == ".xlsx":
+        return read_delimited(file.origin, _sheet_as_text(file, reading), roles, reading, if_ragged)
+    data = file.utf8(reading.settings.encoding)
+    _check_line_length(file.origin, data)
+    if re.match(rb'\s*(\[\s*)?\{\s*"', data):
+        return _read_json_records(file.origin, data)
+    if re.match(rb"\s*<(\?xml|\w+ xmlns)", data):
+        raise InputError(f"{file.origin}: this is XML, which is read only as a GraphML or GEXF graph")
+    first_line = re.search(rb"(?m)^[^#\n].*", data)
+    if first_line and _EDGE_WITH_DICT.fullmatch(first_line[0].decode()):
+        return _read_edges_with_dicts(file.origin, data)
+    if file.suffix in _JSON_SUFFIXES:
+        if not re.match(rb"\s*[\[(]", data):
+            raise InputError(f"{file.origin}: JSON is read as a list or an object on each line, or as a list of them")
+        if re.match(rb"\s*\[\s*\[", data):
+            data = re.sub(rb"\],?", b"\n", data.replace(b"\n", b""))
         data = data.translate(None, b"[]()")
-    return data
+    return read_delimited(file.origin, data, roles, reading, if_ragged)
 
 
-def _read_delimited(origin: str, data: bytes, roles: Sequence[Role], findings: Findings) -> Table:
-    head = _first_lines(data)
-    layout = find_layout(head, roles)
-    if layout is None:
-        raise InputError(f"{origin}: the file is empty, or holds only comments")
-    # Cut by bytes, so that a stray quote in a title cannot swallow rows.
-    data = data[sum(len(line.encode()) + 1 for line in head[: layout.start]) :]
-    comments = sum(bool(re.match(comment_pattern(SPACES), line)) for line in head[: layout.start])
-    if any(mark in data for mark in (b"#", b"%", b"//", b"```")):
-        data, later = re.subn(comment_pattern(layout.separator).encode(), b"", data)
-        comments += later
-    columns, records, repeats = _read_integer_rows(data, layout) or _read_rows(origin, data, layout)
-    if not len(records):
-        raise InputError(f"{origin}: the file has a header but no rows")
-
-    if b'"' in data and _line_of(data, layout, records[-1] + 1) != layout.start + records[-1] + 2:
-        findings.warnings.append(f"{origin}: a quoted value spans lines; a stray quote would hide rows in it")
-
-    # A column with no name and no value is what a trailing or leading separator leaves.
-    names = layout.names or ("",) * layout.width
-    kept = [n for n, cells in enumerate(columns) if names[n] or cells.dtype != object or cells.any()]
-    decided = [f"separated by {SEPARATORS[layout.separator]}", "a header" if layout.names else "no header"]
-    decided += [f"skipped {counted(comments, 'comment line')}"] * bool(comments)
-    decided += [f"skipped {counted(repeats, 'repeated header')}"] * bool(repeats)
-    decided += [f"skipped the title {examples(layout.titles)}"] * bool(layout.titles)
-    findings.notes.append(f"{origin}: {'; '.join(decided)}")
-    return Table(
-        origin,
-        tuple(names[n] for n in kept) if layout.names else (),
-        [columns[n] for n in kept],
-        lambda row: f"line {_line_of(data, layout, records[row])}",
-        semicolons=layout.separator == ";",
-    )
-
-
-def _first_lines(data: bytes) -> list[str]:
-    lines, filled = [], 0
-    for line in io.BytesIO(data):
-        lines.append(line.decode().removesuffix("\n"))
-        filled += bool(line.strip(b" \t\n,;|")) and not line.startswith((b"# ", b"% "))
-        if filled == _SAMPLE_LINES:
-            break
-    return lines
-
-
-def _records(data: bytes, layout: Layout) -> Any:
-    if layout.separator == SPACES:
-        data = re.sub(rb" +\n", b"\n", data.replace(b"\t", b" ") + b"\n")
-    lines = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8")
-    return csv.reader(lines, delimiter=layout.separator, skipinitialspace=True)
-
-
-def _line_of(data: bytes, layout: Layout, record: int) -> int:
-    """The line on which a record starts. A quoted cell may span lines."""
-    if b'"' in data:
-        reader = _records(data, layout)
-        next(itertools.islice(reader, record, record), None)
-        record = reader.line_num
-    return layout.start + int(record) + 1
-
-
-def _read_integer_rows(data: bytes, layout: Layout) -> tuple[list[Array], Array, int] | None:
-    """What `_read_rows` gives, several times faster, where every line is whole and holds plain digits."""
-    marks = f"\n {layout.separator}".encode()
-    if not data[:1].isdigit() or data[:10_000].translate(None, marks + _DIGITS):
-        return None
-    separator = None if layout.separator == SPACES else layout.separator
+def parse_json(origin: str, text: bytes, first_line: int = 1) -> Any:
     try:
-        rows = np.loadtxt(io.BytesIO(data), dtype=np.int64, delimiter=separator, comments=None, ndmin=2)
-    except ValueError:
-        return None
-    if rows.shape != (data.rstrip().count(b"\n") + 1, layout.width):
-        return None
-    if sum(map(_digit_count, rows.T)) != len(data.translate(None, marks)):
-        return None
-    return list(rows.T), np.arange(len(rows)), 0
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        line = first_line + getattr(error, "lineno", 1) - 1
+        raise InputError(f"{origin}, line {line}: not valid JSON: {getattr(error, 'msg', error)}") from None
 
 
-def _digit_count(integers: Array) -> int:
-    """The characters that these need. Text that is any longer has a sign or a leading zero."""
-    return len(integers) + int(np.searchsorted(_POWERS_OF_TEN, integers, side="right").sum())
+def _check_line_length(origin: str, data: bytes) -> None:
+    start = 0
+    while start + MAX_LINE_BYTES < len(data):
+        end = data.rfind(b"\n", start, start + MAX_LINE_BYTES + 1)
+        if end < 0:
+            line = data.count(b"\n", 0, start) + 1
+            raise InputError(f"{origin}, line {line}: longer than the limit of {MAX_LINE_BYTES / 1e6:g} MB")
+        start = end + 1
 
 
-def _read_rows(origin: str, data: bytes, layout: Layout) -> tuple[list[Array], Array, int]:
-    """The columns, each row's record number, and how many repeats of the header were passed over."""
-    width = layout.width
+def _read_parquet(file: Unpacked) -> Table:
+    import pyarrow.parquet  # type: ignore[import-untyped,unused-ignore]
 
-    def refuse(record: int, cause: str) -> InputError:
-        return InputError(f"{origin}, line {_line_of(data, layout, record)}: {cause}")
-
-    def refuse_width(record: int, length: str) -> InputError:
-        cells = len(next(itertools.islice(_records(data, layout), record, None)))
-        expected = f"{'the header has' if layout.names else 'other rows have'} {width}"
-        advice = "; put quotes round a value that holds the separator" if length == "long" else ""
-        return refuse(record, f"the row is too {length}: {counted(cells, 'value')} where {expected}{advice}")
-
-    needed = max((n + 1 for n, name in enumerate(layout.names) if name), default=width)
-    parts, numbers, open_ended, repeats = [], [], [], 0
     try:
-        for block, records in _blocks(data, layout):
-            filled = np.ones(len(block), dtype=bool)
-            maybe_empty = np.flatnonzero(block[:, 1] == "")
-            filled[maybe_empty] = [bool("".join(row).strip()) for row in block[maybe_empty].tolist()]
-            if layout.names:
-                maybe_header = np.flatnonzero(block[:, 0] == layout.names[0])
-                again = maybe_header[(block[maybe_header, :width] == np.array(layout.names)).all(axis=1)]
-                filled[again] = False
-                repeats += len(again)
-            if not filled.all():
-                block, records = block[filled], records[filled]
-            if (spilled := np.flatnonzero(block[:, width] != "")).size:
-                raise refuse_width(records[spilled[0]], "long")
-            open_ended.append(records[block[:, needed - 1] == ""])
-            parts.append([_compact(block[:, column]) for column in range(width)])
-            numbers.append(records)
-    except pd.errors.ParserError as error:
-        if found := re.search(r"fields in line (\d+)", str(error)):
-            raise refuse_width(int(found[1]) - 2, "long") from None
-        if found := re.search(r"string starting at row (\d+)", str(error)):
-            raise refuse(int(found[1]) - 1, "a quote opens here and never closes") from None
-        raise InputError(f"{origin}: cannot be read as a table: {error}") from None
-
-    # pandas pads a short row, which then looks like one whose last cell is empty.
-    if (suspects := np.concatenate(open_ended)).size:
-        records_to_count = itertools.islice(_records(data, layout), suspects[-1] + 1)
-        short = suspects[np.fromiter(map(len, records_to_count), np.int32)[suspects] < needed]
-        if short.size:
-            raise refuse_width(short[0], "short")
-    return [_join(column) for column in zip(*parts, strict=True)], np.concatenate(numbers), repeats
+        stored = pyarrow.parquet.ParquetFile(io.BytesIO(file.data))
+        require_room(file.origin, _BYTES_PER_CELL * stored.metadata.num_rows * stored.metadata.num_columns)
+        # Integers with gaps would otherwise pass through floats, which merges large ids.
+        frame = stored.read().to_pandas(ignore_metadata=True, integer_object_nulls=True, date_as_object=False)
+    except (pyarrow.ArrowException, OSError, ValueError) as error:
+        raise unreadable(file.origin, error) from None
+    return frame_table(frame, file.origin, lambda row: f"row {row + 1}")
 
 
-def _blocks(data: bytes, layout: Layout) -> Iterator[tuple[Array, Array]]:
-    """Cells as text, `[records, width + spare]`, with their record numbers."""
-    # pandas takes the width from its first line, so it gets one with room for cells that spill over.
-    first = layout.separator.join("x" * (layout.width + 1)).encode() + b"\n"
-    with pd.read_csv(
-        io.BytesIO(first + data),
-        sep=r"\s+" if layout.separator == SPACES else layout.separator,
-        header=None,
-        names=range(layout.width + 1),
-        dtype=object,
-        na_filter=False,
-        skip_blank_lines=False,
-        skipinitialspace=True,
-        chunksize=max(_CHUNK_CELLS // layout.width, 2_000),
-    ) as chunks:
-        for chunk in chunks:
-            records = chunk.index.to_numpy() - 1
-            skip = int(records[0] < 0)
-            yield chunk.to_numpy()[skip:], records[skip:]
-
-
-def _compact(cells: Array) -> Array:
-    """Plain digits as integers, in an eighth of the memory. `007` stays text, so nothing is lost."""
+def _sheet_as_text(file: Unpacked, reading: Reading) -> bytes:
+    """The first sheet, so that its titles and header are found as in any other table."""
     try:
-        integers = cells.astype(np.int64)
-    except (ValueError, OverflowError):
-        return cells.copy()
-    text = "".join(cells)
-    return integers if len(text) == _digit_count(integers) and text.isascii() else cells.copy()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of styles that openpyxl does not know
+            workbook = pd.ExcelFile(io.BytesIO(file.data), engine="openpyxl")
+            sheet = workbook.book.worksheets[0]
+            require_room(file.origin, _BYTES_PER_CELL * (sheet.max_row or 0) * (sheet.max_column or 0))
+            frame = workbook.parse(0, header=None, dtype=object, na_filter=False)
+    except InputError:
+        raise
+    except Exception as error:  # a damaged workbook raises errors of several libraries
+        raise unreadable(file.origin, error) from None
+    reading.note_unused(file.origin, [f"the sheet {name!r}" for name in workbook.sheet_names[1:]])
+    return str(frame.to_csv(sep="\t", header=False, index=False, lineterminator="\n")).encode()
 
 
-def _join(parts: Sequence[Array]) -> Array:
-    if any(part.dtype == object for part in parts):
-        parts = [part if part.dtype == object else part.astype(str).astype(object) for part in parts]
-    return np.concatenate(parts)
+def _read_json_records(origin: str, data: bytes) -> Table:
+    """pandas' own JSON reader would turn large ids into floats, and name no line."""
+    if data.lstrip().startswith(b"["):
+        records = {f"item {n}": item for n, item in enumerate(parse_json(origin, data), 1)}
+    else:
+        lines = enumerate(data.split(b"\n"), 1)
+        records = {f"line {n}": parse_json(origin, line, n) for n, line in lines if line.strip()}
+    for place, record in records.items():
+        if not isinstance(record, dict):
+            raise InputError(f"{origin}, {place}: not an object, as the first is")
+    return _records_table(origin, records)
+
+
+def _read_edges_with_dicts(origin: str, data: bytes) -> Table:
+    records = {}
+    for number, line in enumerate(data.decode().split("\n"), 1):
+        edge = _EDGE_WITH_DICT.fullmatch(line)
+        if edge:
+            attributes = {name: "".join(value) for name, *value in _DICT_ITEM.findall(edge[3])}
+            records[f"line {number}"] = {0: edge[1], 1: edge[2], **attributes}
+        elif line.strip() and not line.startswith("#"):
+            raise InputError(f"{origin}, line {number}: not `source target {{attributes}}`, as the first edge is")
+    table = _records_table(origin, records)
+    return replace(table, names=("source", "target", *table.names[2:]))
+
+
+def _records_table(origin: str, records: dict[str, Any]) -> Table:
+    return frame_table(pd.DataFrame(list(records.values()), dtype=object), origin, list(records).__getitem__)

@@ -1,4 +1,4 @@
-"""Edge files, and folders that hold one beside labels and features."""
+"""A file of any format, and folders that hold one beside labels and features."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -7,87 +7,108 @@ import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
-from spikeloom.graphs.readers import columns
-from spikeloom.graphs.readers.edges import Events, read_events
-from spikeloom.graphs.readers.features import numbered_ids
-from spikeloom.graphs.readers.files import read_table, unreadable
-from spikeloom.graphs.readers.labels import read_labels
-from spikeloom.graphs.readers.source import Source
-from spikeloom.graphs.readers.table import Findings, Table
+from spikeloom.graphs.readers.contents import Contents
+from spikeloom.graphs.readers.edges import read_edge_file
+from spikeloom.graphs.readers.graph_files import parse_graph
+from spikeloom.graphs.readers.labels import read_label_file, read_label_table
+from spikeloom.graphs.readers.matrices import is_matrix_market, read_archive, read_matrix_market
+from spikeloom.graphs.readers.networks import read_network
+from spikeloom.graphs.readers.ogb import find_raw_folder, read_ogb
+from spikeloom.graphs.readers.reading import Reading
+from spikeloom.graphs.readers.table import numbered_ids
+from spikeloom.graphs.readers.unpacking import COMPRESSED_SUFFIX, unpack, unreadable
 from spikeloom.graphs.settings import DataSettings
 
-_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".dat", ".edgelist", ".parquet", ".pq", ".json")
+# Of two files with one name, that of the earlier group is read: a download often lies beside what was made from it.
+_SUFFIX_GROUPS = (
+    (".csv", ".tsv", ".txt", ".tab", ".dat", ".edgelist", ".parquet", ".pq", ".json", ".npy"),
+    (".jsonl", ".ndjson", ".xlsx", ".edges", ".mtx", ".graphml", ".gexf", ".gml", ".net", ".adjlist", ""),
+)
 
 
-def read_edge_file(path: Path, settings: DataSettings, findings: Findings) -> Events:
-    roles = columns.header_roles(settings.columns, columns.SOURCE, columns.TARGET, columns.TIME)
-    return read_events(read_table(path, roles, findings), settings, findings)
+def read_file(path: Path, reading: Reading) -> Contents:
+    if path.suffix.lower() == ".npz":
+        return read_archive(path, reading)
+    file = unpack(path)
+    if is_matrix_market(file):
+        return read_matrix_market(file, reading)
+    graph = parse_graph(file, reading)
+    return read_edge_file(file, reading) if graph is None else read_network(graph, reading, file.origin)
 
 
-def read_label_file(path: Path, chosen: tuple[str, ...] | None, findings: Findings) -> Table:
-    return read_table(path, columns.header_roles(chosen, columns.NODE, columns.LABEL), findings)
-
-
-def read_folder(folder: Path, settings: DataSettings, findings: Findings) -> Source:
-    edges = _find(folder, "edges", "dblp", "tmall", "patent_edges", folder.resolve().name.lower())
-    if edges is None:
-        raise InputError(
-            f"{folder}: no edge table here; expected edges.csv (or .tsv, .txt, .parquet, .csv.gz), dblp.txt, "
-            "tmall.txt or patent_edges.json; or give the edge file itself"
-        )
-    name = _stem(edges).removesuffix("_edges")
-    labels = None if settings.labels else _find(folder, "labels", "node2label", "patent_nodes", arrays=True)
-    features = None if settings.features else _find(folder, "features", arrays=True)
-    if features is None and name != "edges" and (folder / f"{name}.npy").is_file():
-        features = folder / f"{name}.npy"
-
-    if name == "patent" and edges.suffix == ".json":
-        settings = settings.model_copy(update={"columns": settings.columns or ("1", "2", "3")})
-        events = read_edge_file(edges, settings, findings)
-        if labels and labels.suffix == ".json":
-            nodes = read_label_file(labels, None, findings)
-            if len(nodes.columns) != 4:
-                raise nodes.error(0, "expected [node, original id, yyyymmdd, class]")
-            return Source(events, replace(nodes, columns=nodes.columns[::3]), features, benchmark="patent")
-        return Source(events, labels, features, benchmark="patent")
-    events = read_edge_file(edges, settings, findings)
-    if name != "tmall":
-        return Source(events, labels, features)
-    array = Path(settings.features) if settings.features else features
-    row_ids = _tmall_rows(folder, events) if array and array.name == "tmall.npy" else None
-    return Source(events, labels, features, row_ids, benchmark="tmall")
-
-
-def _stem(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).stem
-
-
-def _find(folder: Path, *stems: str, arrays: bool = False) -> Path | None:
-    """The one file with the first of these names that any file has."""
-    suffixes = _TABLE_SUFFIXES + (".npy",) * arrays
+def read_folder(folder: Path, reading: Reading) -> Contents:
+    settings = reading.settings
     try:
-        files = [path for path in folder.iterdir() if path.name.lower().removesuffix(".gz").endswith(suffixes)]
+        files = sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith("."))
     except OSError as error:
         raise unreadable(folder, error) from None
-    for stem in stems:
-        found = sorted(path for path in files if _stem(path) == stem)
-        if len(found) > 1:
-            names = " and ".join(path.name for path in found)
-            raise InputError(f"{folder}: holds both {names}; keep one, or name the file to use")
-        if found:
-            return found[0]
+    tables = [path for path in files if path.suffix.lower() != ".npy"]
+    edges = _find(tables, "edges", "dblp", "tmall", "patent_edges", folder.resolve().name.lower())
+    konect = [path for path in files if path.name.startswith("out.")]
+    if edges is None and len(konect) == 1:
+        edges = konect[0]
+    if edges is None:
+        raw = find_raw_folder(folder)
+        if raw:
+            return read_ogb(raw, reading)
+        raise InputError(
+            f"{folder}: no edge table here; expected edges.csv (or another format), OGB's edge.csv.gz, KONECT's "
+            "out.*, dblp.txt, tmall.txt or patent_edges.json; or give the edge file itself"
+        )
+    name = _plain_name(edges).stem.removesuffix("_edges")
+    labels = None if settings.labels else _find(files, "labels", "node2label", "patent_nodes")
+    features = None if settings.features else _find(files, "features")
+    if features is None and name != "edges" and (folder / f"{name}.npy").is_file():
+        features = folder / f"{name}.npy"
+    given = [Path(option).name for option in (settings.labels, settings.features) if option]
+    unused = [path.name for path in files if path not in (edges, labels, features) and path.name not in given]
+    reading.note_unused(str(folder), unused)
+
+    if labels:
+        reading = replace(reading, settings=settings.model_copy(update={"labels": str(labels)}))
+    contents = read_file(edges, reading)
+    contents = replace(contents, labels=labels or contents.labels, features=features or contents.features)
+    if name == "patent" and edges.suffix == ".json":
+        if labels and labels.suffix == ".json":
+            nodes = read_label_file(labels, contents, reading)
+            if len(nodes.columns) != 4:
+                raise nodes.error(0, "expected [node, original id, yyyymmdd, class]")
+            contents = replace(contents, labels=nodes, label_columns=(0, 3))
+        return replace(contents, benchmark="patent")
+    if name != "tmall":
+        return contents
+    array = Path(settings.features) if settings.features else features
+    row_ids = _tmall_rows(folder, contents) if array and array.name == "tmall.npy" else None
+    return replace(contents, row_ids=row_ids, benchmark="tmall")
+
+
+def _plain_name(path: Path) -> Path:
+    return Path(COMPRESSED_SUFFIX.sub("", path.name.lower()))
+
+
+def _find(files: list[Path], *stems: str) -> Path | None:
+    """The one file with the first of these names that any file has."""
+    for suffixes in _SUFFIX_GROUPS:
+        for stem in stems:
+            found = [path for path in files if _plain_name(path).name in [stem + suffix for suffix in suffixes]]
+            found = [path for path in found if path.suffix.lower() not in (".zip", ".bz2", ".xz")] or found
+            if len(found) > 1:
+                names = " and ".join(path.name for path in found)
+                raise InputError(f"{found[0].parent}: holds both {names}; keep one, or name the file to use")
+            if found:
+                return found[0]
     return None
 
 
-def _tmall_rows(folder: Path, events: Events) -> Array:
+def _tmall_rows(folder: Path, graph: Contents) -> Array:
     """The ids of tmall.npy's rows: labelled nodes in the label file's order, then the rest by number."""
-    quiet = Findings()
-    labelled = read_labels(read_label_file(folder / "node2label.txt", None, quiet), None, quiet).ids
+    quiet = Reading(DataSettings.parse({}))
+    labelled = read_label_table(read_label_file(folder / "node2label.txt", graph, quiet), None, graph, quiet).ids
     try:
-        count = int(np.concatenate([events.ids, labelled]).astype(np.int64).max()) + 1
+        count = int(np.concatenate([graph.ids, labelled]).astype(np.int64).max()) + 1
     except (ValueError, OverflowError):
         count = 0
-    if not 0 < count <= 10 * (len(events.ids) + len(labelled)):
-        raise InputError(f"{events.origin}: tmall.npy needs nodes that are numbered from 0")
+    if not 0 < count <= 10 * (len(graph.ids) + len(labelled)):
+        raise InputError(f"{graph.origin}: tmall.npy needs nodes that are numbered from 0")
     rest = np.setdiff1d(np.arange(count), labelled.astype(np.int64))
     return np.concatenate([labelled, numbered_ids(count)[rest]])

@@ -1,29 +1,33 @@
 """From the first lines of a text table: its separator, its header, and where its rows start."""
 
-import csv
 import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from spikeloom.graphs.readers.columns import Role, matches
+from spikeloom.graphs.readers.columns import Role, matches, two_kinds
 
 SPACES = " "
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", SPACES: "spaces"}
 
 _MOST_TITLE_LINES = 30
+_LIST_NAME = re.compile(r"list|feat|msg|vector|embedding|\.\.\.", re.IGNORECASE)
 _VALUE = re.compile(r"[-+−]?[.,]?\d[\d\s.,:/+\-eETZ]*|.*\d:\d\d.*|(\d+\W)?[A-Za-z]{3,9}\W[\d\s,]*\d\d")
 
 
 @dataclass(frozen=True)
 class Layout:
-    """`start` counts the lines above the first row; `titles` are those of them that were passed over."""
+    """`start` counts the lines above the first row; `titles` are those of them that were passed over.
+
+    With `ends_in_list`, the header's last name stands for all further cells of a row, as in JODIE's files.
+    """
 
     separator: str
     width: int
     names: tuple[str, ...]
     start: int
     titles: tuple[str, ...]
+    ends_in_list: bool = False
 
 
 def comment_pattern(separator: str) -> str:
@@ -40,7 +44,9 @@ def is_value(cell: str) -> bool:
 def split_line(line: str, separator: str) -> list[str]:
     if separator == SPACES:
         line = line.replace("\t", " ").strip()
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+    mark = re.escape(separator)
+    cells = re.findall(rf' *(?:"((?:[^"]|"")*)")?([^{mark}]*){mark}', line + separator)
+    return [(quoted.replace('""', '"') + bare).strip() for quoted, bare in cells]
 
 
 def find_layout(lines: Sequence[str], roles: Sequence[Role]) -> Layout | None:
@@ -54,7 +60,9 @@ def find_layout(lines: Sequence[str], roles: Sequence[Role]) -> Layout | None:
     first, is_header = _find_first_row(rows, width, roles)
     titles = tuple(lines[number].strip(" \t,;|") for number in numbers[:first])
     if is_header:
-        return Layout(separator, len(rows[first]), tuple(rows[first]), numbers[first] + 1, titles)
+        names = tuple(rows[first])
+        ends_in_list = len(names) < width and _ends_in_list(names, roles)
+        return Layout(separator, len(names), names, numbers[first] + 1, titles, ends_in_list)
     # SNAP and numpy.savetxt write the header as a comment.
     for line in reversed(lines[: numbers[first]]):
         for mark in (separator, ","):
@@ -80,7 +88,11 @@ def _find_separator(lines: Sequence[str]) -> tuple[str, int]:
 
 
 def _is_named(cells: Sequence[str], roles: Sequence[Role]) -> bool:
-    return sum(bool(matches(cells, role)) for role in roles) >= min(2, len(roles))
+    return sum(bool(matches(cells, role)) for role in roles) >= min(2, len(roles)) or bool(two_kinds(cells))
+
+
+def _ends_in_list(cells: Sequence[str], roles: Sequence[Role]) -> bool:
+    return len(cells) > 2 and _is_named(cells[:-1], roles) and bool(_LIST_NAME.search(cells[-1]))
 
 
 def _find_first_row(rows: list[list[str]], width: int, roles: Sequence[Role]) -> tuple[int, bool]:
@@ -98,7 +110,8 @@ def _find_first_row(rows: list[list[str]], width: int, roles: Sequence[Role]) ->
         return (len(row) != width or len(filled) < 2) and not recurs and not is_value(row[0])
 
     for index, row in enumerate(rows[:_MOST_TITLE_LINES]):
-        if len(row) > 1 and len(row) >= width - 1 and _is_named(row, roles):
+        is_wide_enough = len(row) >= max(width - 1, 2) or _ends_in_list(row, roles)
+        if is_wide_enough and _is_named(row, roles):
             if index == 0 or sum(map(bool, row)) > 1:
                 return index, _is_header(row, rows[index + 1 :], roles)
         elif len(row) == width and sum(map(bool, row)) > 1 and holds_data(row):

@@ -1,22 +1,32 @@
-"""Graphs whose nodes are numbered: SciPy matrices, gnn-benchmark archives and PyTorch Geometric objects."""
+"""Graphs whose nodes are numbered: SciPy and Matrix Market matrices, archives, and PyTorch Geometric objects."""
 
+import io
+import re
 import zipfile
 import zlib
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy.io
 from scipy import sparse
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
-from spikeloom.graphs.readers.edges import Events, untimed
-from spikeloom.graphs.readers.features import numbered_ids
-from spikeloom.graphs.readers.files import unreadable
-from spikeloom.graphs.readers.source import Source
-from spikeloom.graphs.readers.table import Findings, Table
-from spikeloom.graphs.readers.times import parse_times
-from spikeloom.graphs.settings import DataSettings
+from spikeloom.graphs.kinds import UNNAMED_KINDS
+from spikeloom.graphs.readers.bipartite import refuse_kinds, with_kinds
+from spikeloom.graphs.readers.contents import Contents
+from spikeloom.graphs.readers.given_split import array_split
+from spikeloom.graphs.readers.reading import Reading
+from spikeloom.graphs.readers.table import Table, numbered_ids
+from spikeloom.graphs.readers.times import Times, parse_times, untimed
+from spikeloom.graphs.readers.unpacking import Unpacked, check_expanded, require_room, unreadable
+
+_BANNER = re.compile(rb"(?i)(?:\xef\xbb\xbf)?\s*%+ *MatrixMarket\s+matrix\s+(\w+)\s+(\w+)[ \t]*([\w-]*)")
+_SIZE_LINE = re.compile(rb"(?:[ \t]*(?:%.*)?\r?\n)*[ \t]*(\d{1,18})[ \t]+(\d{1,18})[ \t]+(\d{1,18})[ \t]*\r?\n")
+_BYTES_PER_ID = 10
+_STORED_PARTS = ("data", "indices", "indptr", "shape")
 
 
 def as_array(value: Any) -> Array:
@@ -28,30 +38,78 @@ def as_array(value: Any) -> Array:
     return array
 
 
-def matrix_events(matrix: Any, origin: str) -> Events:
+def read_matrix(
+    matrix: Any, origin: str, reading: Reading, first_id: int = 0, said_bipartite: bool = False
+) -> Contents:
     """One untimed event per entry that is not zero."""
-    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
-        raise InputError(f"{origin}: an adjacency matrix must be square, not of shape {list(matrix.shape)}")
+    may_be_bipartite = said_bipartite or reading.settings.bipartite or (reading.earlier and reading.earlier.kinds)
+    if matrix.ndim != 2 or (matrix.shape[0] != matrix.shape[1] and not may_be_bipartite):
+        shape = list(matrix.shape)
+        raise InputError(
+            f"{origin}: an adjacency matrix must be square, not of shape {shape}, unless it is --bipartite"
+        )
+    require_room(origin, _BYTES_PER_ID * max(matrix.shape))
+    ids = numbered_ids(max(matrix.shape), first_id)
     source, target = matrix.nonzero()
-    return Events(origin, numbered_ids(matrix.shape[0]), source, target, untimed(len(source)))
+    if not np.isin(matrix.tocoo().data, (0, 1)).all():
+        reading.note_unused(origin, ["the entries' values"])
+    contents = Contents(origin, ids, source, target, untimed(len(source)), row_ids=ids)
+    return with_kinds(contents, UNNAMED_KINDS, reading, said=said_bipartite)
 
 
-def read_archive(path: Path) -> Source:
+def is_matrix_market(file: Unpacked) -> bool:
+    """Some collections leave the banner out. The size line then still counts the rows below it."""
+    if _BANNER.match(file.data):
+        return True
+    size = _SIZE_LINE.match(file.data[:100_000])
+    if not size or not (file.suffix == ".mtx" or int(size[1]) == int(size[2]) > 2):
+        return False
+    rows = file.data[size.end() :].strip()
+    has_two_values = len(rows[:100].partition(b"\n")[0].split()) == 2
+    return int(size[3]) == rows.count(b"\n") + 1 or (file.suffix == ".mtx" and (has_two_values or size[1] == size[2]))
+
+
+def read_matrix_market(file: Unpacked, reading: Reading) -> Contents:
+    """Nodes keep the file's own numbers, from 1."""
+    data = file.utf8(reading.settings.encoding).lstrip()
+    banner = _BANNER.match(data)
+    layout, field, symmetry = (word.lower() for word in banner.groups()) if banner else (b"coordinate", b"pattern", b"")
+    if not symmetry or (layout == b"coordinate" and not reading.settings.directed):
+        symmetry = b"general"  # otherwise SciPy gives each edge twice
+    body = data.partition(b"\n")[2] if banner else data
+    data = b" ".join([b"%%MatrixMarket matrix", layout, field, symmetry]) + b"\n" + body.rstrip() + b"\n"
+    try:
+        entries = scipy.io.mminfo(io.BytesIO(data))[2]
+        if entries > len(data):
+            raise ValueError(f"its size line promises {entries:,} entries")
+        matrix = sparse.coo_matrix(scipy.io.mmread(io.BytesIO(data)))
+    except (ValueError, OverflowError, IndexError, RuntimeError) as error:
+        raise InputError(f"{file.origin}: not a whole Matrix Market file: {error}") from None
+    return read_matrix(matrix, file.origin, reading, first_id=1, said_bipartite=matrix.shape[0] != matrix.shape[1])
+
+
+def read_archive(path: Path, reading: Reading) -> Contents:
+    """A .npz file with the gnn-benchmark keys."""
+    origin = str(path)
+    refuse_kinds(origin, reading)
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            events = matrix_events(_stored_matrix(archive, "adj"), str(path))
+            check_expanded(origin, sum(member.file_size for member in zipfile.ZipFile(file).infolist()))
+            contents = read_matrix(_stored_matrix(archive, "adj"), origin, reading)
             features = _stored_matrix(archive, "attr") if "attr_data" in archive else archive.get("attr_matrix")
             labels = archive.get("labels")
-            parts = [archive.get(f"{part}_idx") for part in ("train", "val", "test")]
+            split, used = array_split(archive.get, contents.ids, origin, reading)
+            used += ["labels", "attr_matrix", *(f"{name}_{part}" for name in ("adj", "attr") for part in _STORED_PARTS)]
+            reading.note_unused(origin, [name for name in archive.files if name not in used])
     except OSError as error:
         raise unreadable(path, error) from None
     except (KeyError, ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         cause = error.args[0] if error.args else "it is cut short"
         raise InputError(f"{path}: not a gnn-benchmark archive: {cause}") from None
-    return Source(events, labels, features, events.ids, _split(parts, events))
+    return replace(contents, labels=labels, features=features, split=split)
 
 
-def read_geometric(data: Any, settings: DataSettings, findings: Findings, name: str | None = None) -> Source:
+def read_geometric(data: Any, reading: Reading, name: str | None = None) -> Contents:
     """`Data` or `TemporalData`."""
     origin = name or f"the {type(data).__name__} object"
     per_event = hasattr(data, "src")
@@ -61,53 +119,62 @@ def read_geometric(data: Any, settings: DataSettings, findings: Findings, name: 
     source, target = ends
     if not len(source):
         raise InputError(f"{origin}: there are no edges")
-    features, labels = getattr(data, "x", None), getattr(data, "y", None)
-    highest = int(max(source.max(), target.max()))
-    count = highest + 1 if per_event else int(data.num_nodes)
-    if min(source.min(), target.min()) < 0 or highest >= count:
+    count = int(max(source.max(), target.max())) + 1 if per_event else int(data.num_nodes)
+    check_numbers(origin, source, target, count)
+
+    def get(key: str) -> Array | None:
+        value = getattr(data, key, None)
+        return None if value is None else as_array(value)
+
+    used = ["src", "dst", "edge_index", "num_nodes", "x", "y"]
+    chosen = reading.settings.columns
+    candidates = chosen[2:] if chosen else ("edge_time", "t", "time")
+    present = [key for key in candidates if getattr(data, key, None) is not None]
+    times = untimed(len(source))
+    if present:
+        used.append(present[0])
+        times = numbered_times(as_array(getattr(data, present[0])), present[0], ends, count, origin, reading)
+    elif chosen and candidates:
+        raise InputError(f"{origin}: it has no attribute {candidates[0]!r}")
+
+    labels, features = getattr(data, "y", None), getattr(data, "x", None)
+    if per_event:
+        if labels is not None and len(labels) == len(source):
+            reading.note(origin, "y has one value per event, so it is not read as node labels")
+            labels = None
+        numbers, codes = np.unique(np.concatenate(ends), return_inverse=True)
+        source, target = codes.reshape(2, -1)
+        contents = Contents(origin, numbers.astype(str).astype(object), source, target, times)
+        contents = with_kinds(contents, UNNAMED_KINDS, reading, said=False)
+    else:
+        refuse_kinds(origin, reading)
+        ids = numbered_ids(count)
+        split, masks = array_split(get, ids, origin, reading)
+        used += masks
+        contents = Contents(origin, ids, source, target, times, row_ids=ids, split=split)
+    keys = data.keys() if hasattr(data, "keys") else vars(data)
+    reading.note_unused(origin, sorted(set(keys) - set(used)))
+    return replace(contents, labels=labels, features=features)
+
+
+def check_numbers(origin: str, source: Array, target: Array, count: int) -> None:
+    if min(source.min(), target.min()) < 0 or max(source.max(), target.max()) >= count:
         raise InputError(f"{origin}: an edge names a node outside 0 to {count - 1}")
 
-    times = untimed(len(source))
-    names = settings.columns[2:] if settings.columns else ("edge_time", "t", "time")
-    name = next((name for name in names if getattr(data, name, None) is not None), None)
-    if name:
-        values = as_array(getattr(data, name)).ravel()
-        if len(values) == count != len(source):
-            values = np.maximum(values[source], values[target])
-            findings.notes.append(f"{origin}: {name} is per node; an edge takes the later of its ends' times")
-        if len(values) != len(source):
-            raise InputError(f"{origin}: {name} has {len(values):,} times for {len(source):,} edges")
-        times = parse_times(Table(origin, (), [values], "edge {}".format), 0, None, findings)
-    elif settings.columns and names:
-        raise InputError(f"{origin}: it has no attribute {names[0]!r}")
 
-    if not per_event:
-        events = Events(origin, numbered_ids(count), source, target, times)
-        masks = [getattr(data, f"{part}_mask", None) for part in ("train", "val", "test")]
-        parts = [None if mask is None or mask.ndim != 1 else as_array(mask) for mask in masks]
-        return Source(events, labels, features, events.ids, _split(parts, events))
-    if labels is not None and len(labels) == len(source):
-        findings.notes.append(f"{origin}: y has one value per event, so it is not read as node labels")
-        labels = None
-    numbers, codes = np.unique(np.concatenate(ends), return_inverse=True)
-    source, target = codes.reshape(2, -1)
-    return Source(Events(origin, numbers.astype(str).astype(object), source, target, times), labels, features)
+def numbered_times(values: Array, name: str, ends: list[Array], nodes: int, origin: str, reading: Reading) -> Times:
+    """From one time for each edge, or for each node."""
+    values = values.ravel()
+    if len(values) == nodes != len(ends[0]) or (len(values) == nodes and name.startswith("node")):
+        values = np.maximum(values[ends[0]], values[ends[1]])
+        reading.note(origin, f"{name} is per node; an edge takes the later of its ends' times")
+    if len(values) != len(ends[0]):
+        raise InputError(f"{origin}: {name} has {len(values):,} times for {len(ends[0]):,} edges")
+    return parse_times(Table(origin, (), [values], "edge {}".format), 0, reading)
 
 
 def _stored_matrix(archive: Any, name: str) -> Any:
-    parts = tuple(archive[f"{name}_{part}"] for part in ("data", "indices", "indptr"))
-    matrix = sparse.csr_matrix(parts, shape=tuple(archive[f"{name}_shape"]))
+    *parts, shape = (archive[f"{name}_{part}"] for part in _STORED_PARTS)
+    matrix = sparse.csr_matrix(tuple(parts), shape=tuple(shape))
     matrix.check_format(full_check=True)
     return matrix
-
-
-def _split(parts: list[Any], events: Events) -> tuple[Array, Array, Array] | None:
-    if any(part is None for part in parts):
-        return None
-    train, validation, test = (np.flatnonzero(part) if part.dtype == bool else part.ravel() for part in parts)
-    nodes = np.concatenate([train, validation, test])
-    if nodes.dtype.kind not in "iu" or ((nodes < 0) | (nodes >= len(events.ids))).any():
-        raise InputError(f"{events.origin}: its split names a node outside 0 to {len(events.ids) - 1}")
-    if len(np.unique(nodes)) < len(nodes):
-        raise InputError(f"{events.origin}: its training, validation and test nodes overlap")
-    return train, validation, test

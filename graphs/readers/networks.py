@@ -1,54 +1,82 @@
-"""NetworkX graphs, with times, labels and features in their attributes."""
+"""NetworkX graphs, with times, labels, features and a split in their attributes."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.graphs.readers import columns
-from spikeloom.graphs.readers.edges import Events, untimed
-from spikeloom.graphs.readers.source import Source
-from spikeloom.graphs.readers.table import Findings, Table, as_text, frame_table
-from spikeloom.graphs.readers.times import parse_times
-from spikeloom.graphs.settings import DataSettings
+from spikeloom.graphs.readers.bipartite import refuse_kinds
+from spikeloom.graphs.readers.contents import Contents
+from spikeloom.graphs.readers.given_split import split_columns, table_split
+from spikeloom.graphs.readers.labels import find_label_column
+from spikeloom.graphs.readers.reading import Reading
+from spikeloom.graphs.readers.table import Table, as_text, frame_table
+from spikeloom.graphs.readers.times import Times, parse_times, untimed
 
-_ORIGIN = "the NetworkX graph"
-_FEATURES: columns.Role = (frozenset({"features", "feature", "feat", "x"}),)
+_FEATURES = columns.name_tiers("features feature feat x")
+_TIME = (*columns.TIME, frozenset({"start"}))  # GEXF's word
 
 
-def read_network(graph: Any, settings: DataSettings, findings: Findings) -> Source:
+def read_network(graph: Any, reading: Reading, origin: str = "the NetworkX graph") -> Contents:
+    refuse_kinds(origin, reading)
     ids = np.array([as_text(node) for node in graph], dtype=object)
-    if (twins := pd.Index(ids).duplicated()).any():
-        raise InputError(f"{_ORIGIN}: two nodes are both written {ids[twins][0]!r}; ids are compared as text")
+    twins = pd.Index(ids, dtype=object).duplicated()
+    if twins.any():
+        raise InputError(f"{origin}: two nodes are both written {ids[twins][0]!r}; ids are compared as text")
     edges = list(graph.edges(data=True))
     if not edges:
-        raise InputError(f"{_ORIGIN}: there are no edges")
-    if settings.directed and not graph.is_directed():
+        raise InputError(f"{origin}: there are no edges")
+    if reading.settings.directed and not graph.is_directed():
         edges += [(target, source, values) for source, target, values in edges if source != target]
     position = {node: index for index, node in enumerate(graph)}
     source, target = np.array([(position[edge[0]], position[edge[1]]) for edge in edges]).T
+    attributes = frame_table(pd.DataFrame([edge[2] for edge in edges]), origin, lambda row: f"edge {edges[row][:2]}")
+    contents = Contents(origin, ids, source, target, _read_times(attributes, len(edges), reading))
 
-    attributes = frame_table(pd.DataFrame([edge[2] for edge in edges]), _ORIGIN)
-    attributes = Table(_ORIGIN, attributes.names, attributes.columns, lambda row: f"edge {edges[row][:2]}")
-    time = _attribute(attributes, columns.TIME, settings.columns and settings.columns[2:], "--columns")
-    times = untimed(len(edges)) if time is None else parse_times(attributes, time, settings.date_order, findings)
+    frame = pd.DataFrame([values for _, values in graph.nodes(data=True)], dtype=object)
+    return _with_node_attributes(contents, frame_table(frame, origin, lambda row: f"node {ids[row]!r}"), reading)
 
-    nodes = frame_table(pd.DataFrame([values for _, values in graph.nodes(data=True)], dtype=object), _ORIGIN)
-    chosen = None if settings.labels else settings.label_columns and settings.label_columns[1:]
-    label = _attribute(nodes, columns.LABEL, chosen, "--label-columns")
+
+def _read_times(edges: Table, count: int, reading: Reading) -> Times:
+    chosen = reading.settings.columns
+    if chosen:
+        time = next(iter(columns.chosen_columns(edges, chosen[2:], "--columns")), None)
+    else:
+        weights = [n for n, name in enumerate(edges.names) if name == reading.settings.weight_column]
+        time = columns.find_column(edges, _TIME, "time", "name it last in --columns", weights)
+    unused = [column for column in range(len(edges.columns)) if column != time]
+    reading.note_unused(edges.origin, [f"the edge attribute {edges.title(column)}" for column in unused])
+    if "spells" in edges.names:
+        reading.warn(edges.origin, "the times in 'spells' are not read; export one edge for each event")
+    return untimed(count) if time is None else parse_times(edges, time, reading)
+
+
+def _with_node_attributes(contents: Contents, nodes: Table, reading: Reading) -> Contents:
+    settings = reading.settings
+    every = range(len(nodes.columns))
+    splits = split_columns(nodes, every) if reading.earlier is None else []
+    if settings.labels:
+        label = None
+    elif settings.label_columns:
+        (label,) = columns.chosen_columns(nodes, settings.label_columns[-1:], "--label-columns")
+    else:
+        label = find_label_column(nodes, [*splits], "name it last in --label-columns")
     feature = next(iter(columns.matches(nodes.names, _FEATURES)), None)
-    labels = features = None
-    if label is not None:
-        labels = Table(_ORIGIN, (), [ids, nodes.columns[label]], lambda row: f"node {ids[row]!r}")
-    if feature is not None:
-        # A lone number called x is a coordinate for drawing, not a feature vector.
-        vectors = zip(ids, nodes.columns[feature], strict=True)
-        features = {node: vector for node, vector in vectors if np.ndim(vector)} or None
-    return Source(Events(_ORIGIN, ids, source, target, times), labels, features)
+    features = None if feature is None else _vectors(contents.ids, nodes.columns[feature])
+    unused = [n for n in every if n not in (label, *splits) and not (features and n == feature)]
+    reading.note_unused(nodes.origin, [f"the node attribute {nodes.title(column)}" for column in unused])
+    contents = replace(contents, features=features, split=table_split(nodes, splits, contents.ids))
+    if label is None:
+        return contents
+    labels = Table(nodes.origin, ("node", nodes.names[label]), [contents.ids, nodes.columns[label]], nodes.locate)
+    return replace(contents, labels=labels, label_columns=(0, 1))
 
 
-def _attribute(table: Table, role: columns.Role, chosen: tuple[str, ...] | None, option: str) -> int | None:
-    if chosen is None:
-        return columns.find_column(table, role, "attribute to read", f"name it last in {option}")
-    return next(iter(columns.chosen_columns(table, chosen, option)), None)
+def _vectors(ids: Array, cells: Array) -> dict[str, Any] | None:
+    """A lone number called x is a coordinate for drawing, not a feature vector."""
+    vectors = zip(ids, cells, strict=True)
+    return {node: vector for node, vector in vectors if isinstance(vector, list) or np.ndim(vector)} or None

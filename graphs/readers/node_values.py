@@ -10,9 +10,8 @@ from scipy import sparse
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.graphs.readers import columns
-from spikeloom.graphs.readers.features import numbered_ids
 from spikeloom.graphs.readers.matrices import as_array
-from spikeloom.graphs.readers.table import Table, frame_table
+from spikeloom.graphs.readers.table import Table, frame_table, numbered_ids
 
 
 def label_table(labels: Any, origin: str, row_ids: Array | None, named: bool) -> Table:
@@ -31,7 +30,7 @@ def label_table(labels: Any, origin: str, row_ids: Array | None, named: bool) ->
         return _with_index(labels, origin)
     values = _array(labels, origin)
     if values.ndim not in (1, 2) or values.size != len(values):
-        raise InputError(f"{origin}: labels must be one class per node, not of shape {list(values.shape)}")
+        raise InputError(f"{origin}: a node takes one label, so labels cannot have the shape {list(values.shape)}")
     if row_ids is not None and len(row_ids) != len(values):
         raise InputError(f"{origin}: {len(values):,} labels for {len(row_ids):,} nodes")
     values = values.ravel()

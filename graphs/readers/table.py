@@ -1,8 +1,8 @@
 """Rows and columns from any source, with what is needed to point at one row in a message."""
 
 import unicodedata
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,6 @@ import pandas as pd
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
-
-
-@dataclass
-class Findings:
-    """What readers decided (`notes`) and what will hurt (`warnings`)."""
-
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -42,11 +34,20 @@ class Table:
     def title(self, column: int) -> str:
         return repr(self.names[column]) if self.names and self.names[column] else f"column {column + 1}"
 
+    def titles(self, columns: Iterable[int]) -> str:
+        return listed([self.title(column) for column in columns])
+
+    def cell(self, row: int, column: int) -> str:
+        return str(texts(self.columns[column][row : row + 1])[0])
+
+    def with_column(self, column: int, cells: Array) -> "Table":
+        return replace(self, columns=[*self.columns[:column], cells, *self.columns[column + 1 :]])
+
     def error(self, row: int, cause: str) -> InputError:
         return InputError(f"{self.origin}, {self.locate(int(row))}: {cause}")
 
 
-def frame_table(frame: Any, origin: str) -> Table:
+def frame_table(frame: Any, origin: str, locate: Callable[[int], str] = "row {}".format) -> Table:
     """A pandas frame as a table. Rows count from 0, as `iloc` does."""
     columns = []
     for _, series in frame.items():
@@ -55,7 +56,7 @@ def frame_table(frame: Any, origin: str) -> Table:
         # Nullable integers would otherwise pass through floats, which merges large ids.
         columns.append(series.to_numpy(dtype=None if isinstance(series.dtype, np.dtype) else object))
     unnamed = list(frame.columns) == list(range(len(columns)))
-    return Table(origin, () if unnamed else tuple(str(name).strip() for name in frame.columns), columns)
+    return Table(origin, () if unnamed else tuple(str(name).strip() for name in frame.columns), columns, locate)
 
 
 def as_text(value: object) -> str:
@@ -77,12 +78,33 @@ def distinct_text(column: Array) -> tuple[Array, Array]:
     try:
         codes, values = pd.factorize(column)
     except TypeError:  # lists and the like cannot be hashed
-        codes, values = pd.factorize(column.astype(object, copy=False).astype(str).astype(object))
+        codes, values = pd.factorize(np.array(list(map(str, column)), dtype=object))
     if column.dtype.kind in "iu":
         return codes, np.array(list(map(str, values.tolist())), dtype=object)
-    texts = [*map(as_text, values), *([""] if (codes < 0).any() else [])]
-    merged, distinct = pd.factorize(np.array(texts, dtype=object))
+    spellings = list(map(as_text, values))
+    if (codes < 0).any():
+        spellings.append("")
+    merged, distinct = pd.factorize(np.array(spellings, dtype=object))
     return merged[codes], distinct
+
+
+def texts(column: Array) -> Array:
+    codes, distinct = distinct_text(column)
+    cells: Array = distinct[codes]
+    return cells
+
+
+def positions(ids: Any, wanted: Any) -> Array:
+    """Where each of `wanted` is among the distinct `ids`, or -1."""
+    return np.asarray(pd.Index(ids, dtype=object).get_indexer(pd.Index(wanted, dtype=object)))
+
+
+def numbered_ids(count: int, first: int = 0) -> Array:
+    return np.array(list(map(str, range(first, first + count))), dtype=object)
+
+
+def listed(names: list[str]) -> str:
+    return ", ".join(names[:12]) + (f" and {len(names) - 12:,} more" if len(names) > 12 else "")
 
 
 def counted(count: int, noun: str) -> str:

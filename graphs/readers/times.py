@@ -11,10 +11,13 @@ import pandas as pd
 from spikeloom.base.arrays import Array
 from spikeloom.graphs.dataset import DateOrder, TimeKind
 from spikeloom.graphs.readers.numbers import parse_numbers
-from spikeloom.graphs.readers.table import Findings, Table, as_text, distinct_text
+from spikeloom.graphs.readers.reading import Reading
+from spikeloom.graphs.readers.table import Table, as_text, counted, distinct_text, texts
 
 _MISSING = np.iinfo(np.int64).min  # what NaT is as an integer
 _SPREADSHEET_1970 = 25_569
+_FIRST_DAY = 1700_01_01
+_LAST_DAY = 2200_12_31
 _MICROSECOND = timedelta(microseconds=1)
 _NUMBER = re.compile(r"(?!\d\d?\.\d\d?\.\d{2,4}$|\d{4}\.\d\d?\.\d\d?$)[-+−]?[\d.,\s'\u2019]+([eE][-+]?\d+)?")
 _CLOCK = re.compile(
@@ -37,26 +40,60 @@ class Times:
     date_order: DateOrder | None = None
 
 
-def parse_times(table: Table, column: int, order: DateOrder | None, findings: Findings) -> Times:
+def untimed(count: int) -> Times:
+    return Times(np.zeros(count, dtype=np.int64), "none")
+
+
+def parse_times(table: Table, column: int, reading: Reading) -> Times:
+    if table.columns[column].dtype.kind == "m":
+        table = table.with_column(column, table.columns[column] / np.timedelta64(1, "s"))
+    elif table.cell(0, column).startswith("<["):
+        table = _without_gephi_brackets(table, column)
     cells = table.columns[column]
-    if cells.dtype.kind == "m":
-        cells = cells / np.timedelta64(1, "s")
-        table = Table(table.origin, (), [cells] * (column + 1), table.locate)
     if cells.dtype.kind == "M":
         times = Times(cells.astype("datetime64[us]").view(np.int64), "date")
     elif cells.dtype.kind in "biuf" or _mostly_numbers(cells):
-        return _parse_numeric(table, column, findings)
+        return _parse_numeric(table, column, reading)
     else:
-        times = _parse_dates(table, column, order)
+        times = _parse_dates(table, column, reading.settings.date_order)
     _refuse_any(table, column, times.values == _MISSING, "is not a date; write it as 2020-12-31 23:59:00")
     if times.date_order:
         first = "day" if times.date_order == "dmy" else "month"
-        findings.notes.append(f"{table.origin}: dates are read with the {first} first")
+        reading.note(table.origin, f"dates are read with the {first} first")
     return times
 
 
 def is_clock(cell: object) -> bool:
     return _CLOCK.fullmatch(as_text(cell)) is not None
+
+
+def is_date(text: str) -> bool:
+    if _NUMBER.fullmatch(text):
+        return False
+    day = _CLOCK.sub(" ", text, count=1)
+    return any(_parse_day(day, formats) != _MISSING for formats in _FORMATS.values())
+
+
+def with_possible_days(table: Table, column: int, reading: Reading) -> Table:
+    """For yyyymmdd numbers of which only the year counts: an impossible day becomes the first of its year."""
+    (values,) = parse_numbers(table, [column])
+    _refuse_any(table, column, ~((values >= _FIRST_DAY) & (values <= _LAST_DAY)), "is not a yyyymmdd date")
+    values = values.astype(np.int64)
+    wrong = np.flatnonzero(_compact_days(values) == _MISSING)
+    if wrong.size:
+        reading.warn(
+            f"{table.origin}, {table.locate(int(wrong[0]))}",
+            f"{values[wrong[0]]} is not a date, so only its year is read ({counted(len(wrong), 'such row')})",
+        )
+        values[wrong] = values[wrong] // 10_000 * 10_000 + 101
+    return table.with_column(column, values)
+
+
+def _without_gephi_brackets(table: Table, column: int) -> Table:
+    bare = pd.Series(texts(table.columns[column]), dtype=object).str.strip("<[]>")
+    several = bare.str.contains("[,;]").to_numpy(dtype=bool)
+    _refuse_any(table, column, several, f"in {table.title(column)} is not one moment; export one row for each event")
+    return table.with_column(column, bare.to_numpy(dtype=object))
 
 
 def _mostly_numbers(cells: Array) -> bool:
@@ -67,29 +104,38 @@ def _mostly_numbers(cells: Array) -> bool:
 def _refuse_any(table: Table, column: int, wrong: Array, cause: str) -> None:
     if wrong.any():
         row = int(wrong.argmax())
-        (text,) = distinct_text(table.columns[column][row : row + 1])[1]
+        text = table.cell(row, column)
         raise table.error(row, f"the time {text!r} {cause}" if text else "the time is missing")
 
 
-def _parse_numeric(table: Table, column: int, findings: Findings) -> Times:
+def _parse_numeric(table: Table, column: int, reading: Reading) -> Times:
     (values,) = parse_numbers(table, [column])
     _refuse_any(table, column, ~np.isfinite(values), "is not a finite number, as the other times are")
     if values.dtype.kind == "f" and (values == np.rint(values)).all() and np.abs(values).max() < 2**63:
         values = values.astype(np.int64)
-    if values.dtype.kind == "i" and values.min() >= 1700_01_01 and values.max() <= 2200_12_31:
-        codes, distinct = pd.factorize(values)
-        days = _microseconds(pd.to_datetime(distinct.astype(str), format="%Y%m%d", errors="coerce"))
-        if (days != _MISSING).all():
-            findings.notes.append(f"{table.origin}: times such as {values.min()} are read as yyyymmdd dates")
-            return Times(days[codes], "date")
+    if values.dtype.kind == "i" and values.min() >= _FIRST_DAY and values.max() <= _LAST_DAY:
+        days = _compact_days(values)
+        wrong = days == _MISSING
+        if not wrong.any():
+            reading.note(table.origin, f"times such as {values.min()} are read as yyyymmdd dates")
+            return Times(days, "date")
+        if wrong.mean() <= 0.25:  # of other numbers in this range, 96% are no dates
+            place = f"{table.origin}, {table.locate(int(wrong.argmax()))}"
+            reading.warn(place, f"{values[wrong][0]} is not a yyyymmdd date, so all times are read as plain numbers")
     if re.search("date|time|stamp", table.title(column).lower()) and 20_000 < values.min() <= values.max() < 60_000:
-        serials = f"{table.origin}: times such as {values.min()} look like a spreadsheet's day numbers"
+        serials = f"times such as {values.min()} look like a spreadsheet's day numbers"
         if "date" in table.title(column).lower():
-            findings.notes.append(f"{serials}, and are read as dates")
+            reading.note(table.origin, f"{serials}, and are read as dates")
             seconds = np.rint((values - _SPREADSHEET_1970) * 86_400).astype(np.int64)
             return Times(seconds * 10**6, "date")
-        findings.warnings.append(f"{serials}; name the column 'date' to read them as dates")
+        reading.warn(table.origin, f"{serials}; name the column 'date' to read them as dates")
     return Times(values, "number")
+
+
+def _compact_days(numbers: Array) -> Array:
+    codes, distinct = pd.factorize(numbers)
+    days: Array = _microseconds(pd.to_datetime(distinct.astype(str), format="%Y%m%d", errors="coerce"))[codes]
+    return days
 
 
 def _microseconds(dates: pd.DatetimeIndex) -> Array:
@@ -104,10 +150,10 @@ def _parse_dates(table: Table, column: int, order: DateOrder | None) -> Times:
             return Times(values, "date")
 
     # Days and times of day repeat even where whole times do not, so each is parsed once.
-    codes, texts = distinct_text(cells)
-    clock_texts = [sys.intern(found[0]) if found else "" for found in map(_CLOCK.search, texts)]
+    codes, spellings = distinct_text(cells)
+    clock_texts = [sys.intern(found[0]) if found else "" for found in map(_CLOCK.search, spellings)]
     day_texts = [
-        sys.intern(text.replace(clock, " ", bool(clock))) for text, clock in zip(texts, clock_texts, strict=True)
+        sys.intern(text.replace(clock, " ", bool(clock))) for text, clock in zip(spellings, clock_texts, strict=True)
     ]
     day_codes, days = pd.factorize(np.array(day_texts, dtype=object))
     clock_codes, clocks = pd.factorize(np.array(clock_texts, dtype=object))

@@ -34,7 +34,7 @@ def test_a_table_is_keyed_by_id(tmp_path, text):
 def test_names_follow_their_columns(tmp_path):
     dataset = read_table(tmp_path, "q,node,label,p\n1,a,0,2\n")
     assert (dataset.features.names, features(dataset)) == (("q", "p"), {"a": [1, 2]})
-    assert "left out 'label'" in dataset.warnings[0]
+    assert "left out 'label'" in dataset.warnings[-1]
 
 
 @pytest.mark.parametrize(

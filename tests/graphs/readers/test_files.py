@@ -1,6 +1,8 @@
 import gzip
+from datetime import date
+from decimal import Decimal
 
-import duckdb
+import pandas as pd
 import pytest
 
 from spikeloom.base.errors import InputError
@@ -43,9 +45,8 @@ def test_gzip(tmp_path):
 
 
 def test_parquet_keeps_large_ids_and_its_path_is_no_pattern(tmp_path):
-    query = "select {}::decimal(30, 0) as src, '007' as dst, date '2020-03-04' as day"
-    duckdb.sql(query.format(2**70 + 1)).write_parquet(str(tmp_path / "e[1].parquet"))
-    duckdb.sql(query.format(5)).write_parquet(str(tmp_path / "e1.parquet"))
+    for name, source in {"e[1].parquet": 2**70 + 1, "e1.parquet": 5}.items():
+        pd.DataFrame({"src": [Decimal(source)], "dst": ["007"], "day": [date(2020, 3, 4)]}).to_parquet(tmp_path / name)
     assert events(read(tmp_path / "e[1].parquet")) == [(str(2**70 + 1), "007", microseconds("2020-03-04"))]
 
 
@@ -71,11 +72,11 @@ def test_stray_quotes_that_hide_rows_are_warned_of(tmp_path):
 
 
 def test_columns_by_name_and_by_position(tmp_path):
-    path = save(tmp_path, "Title\nx,Buyer,Shop,At\n9,a,b,1\n9,b,c,2\n")
-    assert events(read(path, columns="buyer,shop,at")) == [("a", "b", 1), ("b", "c", 2)]
+    path = save(tmp_path, "Title\nx,Buyer,Seller,At\n9,a,b,1\n9,b,c,2\n")
+    assert events(read(path, columns="buyer,seller,at")) == [("a", "b", 1), ("b", "c", 2)]
     assert events(read(path, columns="3,2")) == [("b", "a", 0), ("c", "b", 0)]
     with pytest.raises(InputError, match="'when' matches no column; its columns are 'x', 'Buyer'"):
-        read(path, columns="buyer,shop,when")
+        read(path, columns="buyer,seller,when")
 
 
 def test_a_weight_is_not_a_time(tmp_path):
@@ -97,7 +98,7 @@ def test_a_weight_is_not_a_time(tmp_path):
         (CLEAN + '"x\ny",z,1\nx,,2\n', "line 7: the target is missing"),
         (CLEAN.encode() + "José,b,1\n".encode("latin-1"), "line 5: not UTF-8"),
         (b"\x00\x01\x02", "line 1: holds binary data"),
-        (b"PK\x03\x04rest", "a spreadsheet"),
+        (b"PK\x03\x04rest", "not a zip file"),
         ("1\n2\n", "line 1: an edge needs a source and a target"),
         ("1 2 3 4\n2 3 4 5\n", "column 3 and column 4 could each be the time"),
         ("source,target,time,date\na,b,1,2\n", "'time' and 'date' could each be the time"),

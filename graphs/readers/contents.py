@@ -1,0 +1,35 @@
+"""What one kind of DATA yields, before labels and features are joined to its nodes."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from spikeloom.base.arrays import Array
+from spikeloom.graphs.dataset import Benchmark, Conventions
+from spikeloom.graphs.readers.times import Times
+
+
+@dataclass(frozen=True)
+class Contents:
+    """DATA's events, and its own labels and features, unread because the user may replace them.
+
+    Attributes:
+        ids: Distinct, and in no particular order. `source` and `target` are positions in it.
+        labels: A path, a table, or an object that `labels=` would take.
+        label_columns: Where `labels` is a table: the positions of a node and its label, or of two such pairs.
+        features: A path, or an object that `features=` would take.
+        row_ids: The id that each row of an array belongs to, where that is not the row's number.
+        split: The ids in each part that DATA gives: "train", "validation" or "test".
+    """
+
+    origin: str
+    ids: Array
+    source: Array
+    target: Array
+    times: Times
+    labels: Any = None
+    label_columns: tuple[int, ...] = ()
+    features: Any = None
+    row_ids: Array | None = None
+    split: dict[str, Array] = field(default_factory=dict)
+    benchmark: Benchmark | None = None
+    conventions: Conventions = field(default_factory=Conventions)

@@ -1,0 +1,168 @@
+"""The roles of an edge table's columns: by the user's word, by name, or by the evidence of their values."""
+
+import itertools
+from collections.abc import Sequence
+
+from spikeloom.base.errors import InputError
+from spikeloom.graphs.readers import columns
+from spikeloom.graphs.readers.evidence import FEW_ROWS, ColumnPair, ColumnProfile, possible_ends
+from spikeloom.graphs.readers.reading import Reading
+from spikeloom.graphs.readers.table import Table, texts
+
+_ADVICE = "pass --columns SOURCE,TARGET,TIME (names, or positions from 1)"
+_MOST_WEIGHED = 12  # columns
+_NEVER_TIMES = columns.name_tiers("id idx index edgeid key label statelabel sign")
+_LABEL_WORDS = ("label", "class", "group", "category", "community", "role", "status")
+
+
+def find_roles(table: Table, clock: int | None, reading: Reading) -> list[int]:
+    """The source, the target and any time. `clock` is a time of day that was joined to its date."""
+    settings = reading.settings
+    weights = []
+    if settings.weight_column:
+        weights = columns.chosen_columns(table, [settings.weight_column], "--weight-column")
+    if settings.columns is not None:
+        if len(settings.columns) not in (2, 3):
+            raise InputError(f"{table.origin}: --columns takes SOURCE,TARGET or SOURCE,TARGET,TIME")
+        chosen = columns.chosen_columns(table, settings.columns, "--columns")
+        if set(weights) & set(chosen):
+            raise InputError(f"{table.origin}: --columns and --weight-column both name {table.titles(weights)}")
+        return chosen
+
+    taken = [clock, *weights, *columns.matches(table.names, columns.WEIGHT)]
+    taken += [n for n in columns.matches(table.names, columns.TIME[-1:]) if not any(texts(table.columns[n]))]
+    time = columns.find_column(table, columns.TIME, "time", _ADVICE, taken)
+    free = columns.other_columns(table, time, *taken)
+    source, target = _named_ends(table, free)
+    unnamed = [column for column in free if column not in (source, target)][:_MOST_WEIGHED]
+    stored = reading.earlier.columns if reading.earlier and reading.earlier.header == header_of(table) else ()
+    if source is None or target is None:
+        source, target = _weighed_ends(table, source, target, unnamed, time, stored, reading)
+    if stored[:2] == (source, target):
+        return list(stored)
+    if time is None:
+        rest = [ColumnProfile(n, table.columns[n]) for n in unnamed if n not in (source, target)]
+        time = _weighed_time(table, (source, target), rest, reading)
+    return [source, target] if time is None else [source, target, time]
+
+
+def header_of(table: Table) -> tuple[str, ...]:
+    return tuple(table.title(column) for column in range(len(table.columns)))
+
+
+def find_end_labels(table: Table, used: Sequence[int]) -> tuple[int, ...]:
+    """The source, its label, the target and its label; or nothing, unless just one pair of columns can be that."""
+    source, target = used[:2]
+    rest = columns.other_columns(table, *used)[:_MOST_WEIGHED]
+    if table.names:
+        firsts = _named_labels(table, source, columns.SOURCE, "i1a")
+        seconds = _named_labels(table, target, columns.TARGET, "j2b")
+        found = [(first, second) for first in firsts for second in seconds if first != second]
+    elif len(rest) > 1:
+        profiles = {n: ColumnProfile(n, table.columns[n]) for n in (source, target, *rest)}
+        ends = ColumnPair(profiles[source], profiles[target])
+        pairs = [ColumnPair(profiles[first], profiles[second]) for first, second in itertools.permutations(rest, 2)]
+        found = [pair.positions for pair in pairs if pair.describes(ends)]
+    else:
+        found = []
+    return (source, found[0][0], target, found[0][1]) if len(found) == 1 else ()
+
+
+def _named_labels(table: Table, end: int, role: columns.Role, letters: str) -> list[int]:
+    """Columns such as `source_label`, `class1` or SocioPatterns' `Ci`."""
+    marks = {*role[0], *letters, columns.kind_name(table.names[end])}
+    names = {name for mark in marks for word in _LABEL_WORDS for name in (mark + word, word + mark)}
+    return columns.matches(table.names, (frozenset({*names, "c" + letters[0]}),))
+
+
+def _named_ends(table: Table, free: list[int]) -> tuple[int | None, int | None]:
+    source = columns.find_column(table, columns.SOURCE, "source", _ADVICE)
+    target = columns.find_column(table, columns.TARGET, "target", _ADVICE)
+    keys = [columns.name_key(name) for name in table.names]
+    if source is None and "i" in keys and "j" in keys:  # beside u, i is the item
+        return keys.index("i"), keys.index("j")
+    kinds = [column for column in columns.two_kinds(table.names) if column in free]
+    if len(kinds) == 2 and {source, target} <= {None, *kinds}:
+        first, second = kinds
+        return (second, first) if source == second or target == first else (first, second)
+    return source, target
+
+
+def _weighed_ends(
+    table: Table,
+    source: int | None,
+    target: int | None,
+    unnamed: list[int],
+    time: int | None,
+    stored: tuple[int, ...],
+    reading: Reading,
+) -> tuple[int, int]:
+    named = target if source is None else source
+    known = [] if named is None else [named]
+    profiles = [ColumnProfile(n, table.columns[n]) for n in sorted(known + unnamed)]
+    undated = [profile.position for profile in profiles if profile.position != named and not profile.holds_dates]
+    usual = tuple(sorted(stored[:2] or (known + undated)[:2]))
+    pairs = possible_ends(profiles, usual, named)
+    if len(pairs) != 1:
+        choices = " or ".join(_choice(table, pair, time, profiles) for pair in pairs[:4])
+        advice = f"pass {choices}" if pairs else _ADVICE
+        is_excused = reading.earlier is not None or (len(table) < FEW_ROWS and len(profiles) == 3)
+        if len(usual) < 2 or not (is_excused or (len(table) < FEW_ROWS and not table.names)):
+            raise InputError(
+                f"{table.origin}: cannot tell the source and target; {columns.list_columns(table)}; {advice}"
+            )
+        if not stored:
+            reading.warn(table.origin, f"{table.titles(usual)} are the nodes by position alone; to choose, {advice}")
+        pairs = [(usual[0], usual[1])]
+    first, second = pairs[0]
+    return (second, first) if source == second or target == first else (first, second)
+
+
+def _choice(table: Table, ends: Sequence[int], time: int | None, profiles: Sequence[ColumnProfile] = ()) -> str:
+    """A `--columns` option. With no `time`, it takes the last other column that could be one."""
+    times = [profile.position for profile in profiles if profile.holds_values and profile.position not in ends]
+    chosen = [*ends, *times[-1:]] if time is None else [*ends, time]
+    return "--columns " + ",".join(_spelling(table, column) for column in chosen)
+
+
+def _spelling(table: Table, column: int) -> str:
+    return table.names[column] if table.names and table.names[column].isidentifier() else str(column + 1)
+
+
+def _weighed_time(table: Table, ends: tuple[int, int], rest: list[ColumnProfile], reading: Reading) -> int | None:
+    """The time among columns whose names do not say."""
+    excluded = columns.matches(table.names, _NEVER_TIMES) + list(find_end_labels(table, ends))
+    possible = [profile for profile in rest if profile.holds_values and profile.position not in excluded]
+    dated = [profile for profile in possible if profile.holds_dates]
+    if len(dated) == 1:
+        return dated[0].position
+    if not possible:
+        return None
+    names = [table.names[end] for end in ends] if table.names else []
+    if columns.matches(names, columns.SOURCE) and columns.matches(names, columns.TARGET):
+        choices = " or ".join(_choice(table, ends, profile.position) for profile in possible[:4])
+        reading.warn(table.origin, f"no column is named as a time, so the graph is static; if one is, pass {choices}")
+        return None
+
+    possible = [profile for profile in possible if profile.holds_unix_times] or possible
+    possible = [profile for profile in possible if len(set(profile.sample)) > 1] or possible
+    if len(possible) > 1:
+        rivals = " and ".join(table.title(profile.position) for profile in possible[:4])
+        choices = " or ".join(_choice(table, ends, profile.position) for profile in possible[:4])
+        static = f"or {_choice(table, ends, None)} for a static graph"
+        raise InputError(f"{table.origin}: {rivals} could each be the time; pass {choices}, {static}")
+    time = possible[0].position
+    if _could_be_weights(possible[0], ends):
+        reading.warn(
+            table.origin,
+            f"{table.title(time)} is read as the time, but could be a weight; pass --weight-column "
+            f"{_spelling(table, time)} if it is a weight, or {_choice(table, ends, time)} if it is the time",
+        )
+    return time
+
+
+def _could_be_weights(profile: ColumnProfile, ends: tuple[int, int]) -> bool:
+    numbers = profile.numbers
+    are_years = ((numbers >= 1800) & (numbers <= 2100)).all()
+    is_a_clock = profile.is_ascending and (profile.position < min(ends) or numbers[-1] >= 10_000)
+    return not (profile.holds_unix_times or are_years or is_a_clock)

@@ -1,0 +1,35 @@
+"""What every reader is told, and what it reports."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from spikeloom.graphs.dataset import Conventions
+from spikeloom.graphs.readers.table import listed
+from spikeloom.graphs.settings import DataSettings
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One call of `read_dataset`.
+
+    Attributes:
+        earlier: How a stored run's data was read, if this is to be read the same way.
+        notes: What was decided.
+        warnings: What will hurt.
+    """
+
+    settings: DataSettings
+    earlier: Conventions | None = None
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def note(self, origin: str, text: str) -> None:
+        self.notes.append(f"{origin}: {text}")
+
+    def warn(self, origin: str, text: str) -> None:
+        self.warnings.append(f"{origin}: {text}")
+
+    def note_unused(self, origin: str, names: Iterable[str]) -> None:
+        unused = listed(list(names))
+        if unused:
+            self.note(origin, f"unused: {unused}")
