@@ -64,7 +64,7 @@ def read_delimited(origin: str, data: bytes, roles: Sequence[Role], reading: Rea
 
     # A column with no name and no value is what a trailing or leading separator leaves.
     names = layout.names or ("",) * layout.width
-    kept = [n for n, cells in enumerate(columns) if names[n] or cells.dtype != object or cells.any()]
+    kept = [n for n, cells in enumerate(columns) if names[n] or cells.dtype != object or any(cells)]
     return Table(
         origin,
         tuple(names[n] for n in kept) if layout.names else (),
@@ -92,7 +92,7 @@ def _only_rows(data: bytes, above: list[str], layout: Layout) -> tuple[bytes, in
     # Cut by bytes, so that a stray quote in a title cannot swallow rows.
     data = data[sum(len(line.encode()) + 1 for line in above) :]
     comments = sum(bool(re.match(comment_pattern(SPACES), line)) for line in above)
-    if any(mark in data for mark in (b"#", b"%", b"//", b"`")):
+    if any(mark in data for mark in (b"#", b"%", b"`", b"//")):
         data, later = re.subn(comment_pattern(layout.separator).encode(), b"", data)
         comments += later
     if layout.ends_in_list:
@@ -102,18 +102,33 @@ def _only_rows(data: bytes, above: list[str], layout: Layout) -> tuple[bytes, in
     return data, comments
 
 
-def _parse(data: bytes, layout: Layout, **options: Any) -> Any:
+class _EndedLines(io.BytesIO):
+    """Gives `first_line`, and then each line of `data` with `ending`. That saves a copy of the whole text."""
+
+    def __init__(self, first_line: str, data: bytes, ending: str) -> None:
+        super().__init__(data if data.endswith(b"\n") else data + b"\n")
+        self.pending = (first_line + ending).encode()
+        self.ending = ending.encode()
+
+    def read(self, size: int | None = -1) -> bytes:
+        piece = self.pending + super().read(size).replace(b"\n", self.ending)
+        self.pending = b""
+        return piece
+
+    read1 = read  # which of the two pandas calls depends on its version
+
+
+def _parse(text: io.BytesIO, layout: Layout, **options: Any) -> Any:
     separator = r"\s+" if layout.separator == SPACES else layout.separator
     plain = {"header": None, "na_filter": False, "skip_blank_lines": False, "skipinitialspace": True}
-    return pd.read_csv(io.BytesIO(data), sep=separator, **plain, **options)
+    return pd.read_csv(text, sep=separator, **plain, **options)
 
 
 def _parse_text(data: bytes, layout: Layout, **options: Any) -> Any:
     """pandas takes the width from its first line, so it gets one with room for a spare cell and `_END`."""
-    first = layout.separator.join("x" * (layout.width + 2)).encode()
-    ended = data.replace(b"\n", f"{layout.separator}{_END}\n".encode())
-    whole = b"".join([first, b"\n", ended, f"{layout.separator}{_END}".encode()])
-    return _parse(whole, layout, names=range(layout.width + 2), dtype=object, **options)
+    first = layout.separator.join("x" * (layout.width + 1))
+    text = _EndedLines(first, data, f"{layout.separator}{_END}\n")
+    return _parse(text, layout, names=range(layout.width + 2), dtype=object, **options)
 
 
 def _breaks_in_quotes(data: bytes, layout: Layout, records: int) -> int:
@@ -134,9 +149,10 @@ def _read_integers(data: bytes, layout: Layout) -> tuple[list[Array], Array, int
     if data[:10_000].translate(None, marks + b"0123456789"):
         return None
     try:
-        columns = [cells.to_numpy() for _, cells in _parse(data.rstrip(), layout, dtype=np.int64).items()]
+        frame = _parse(io.BytesIO(data.rstrip()), layout, dtype=np.int64)
     except (ValueError, OverflowError):
         return None
+    columns = [cells.to_numpy() for _, cells in frame.items()]
     if len(columns) != layout.width or any(cells.dtype != np.int64 for cells in columns):
         return None
     if data.translate(None, marks + b"0123456789") or sum(map(_digit_count, columns)) != len(
@@ -179,7 +195,8 @@ def _read_cells(
             if is_wrong.any():
                 raise refuse_length(int(records[is_wrong][0]), int(lengths[is_wrong][0]))
             repeats += int(is_header.sum())
-            parts.append([_compact(cells[is_row, column]) for column in range(width)])
+            rows = cells if is_row.all() else cells[is_row]
+            parts.append([_compact(rows[:, column]) for column in range(width)])
             numbers.append(records[is_row])
     except pd.errors.ParserError as error:
         too_long = re.search(r"fields in line (\d+), saw (\d+)", str(error))
@@ -221,9 +238,9 @@ def _compact(cells: Array) -> Array:
     try:
         integers = cells.astype(np.int64)
     except (ValueError, OverflowError):
-        return cells
+        return cells.copy()
     text = "".join(cells)
-    return integers if len(text) == _digit_count(integers) and text.isascii() else cells
+    return integers if len(text) == _digit_count(integers) and text.isascii() else cells.copy()
 
 
 def _join(parts: Sequence[Array]) -> Array:

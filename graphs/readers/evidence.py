@@ -9,12 +9,13 @@ import pandas as pd
 
 from spikeloom.base.arrays import Array
 from spikeloom.graphs.readers.layout import is_value
-from spikeloom.graphs.readers.table import texts
+from spikeloom.graphs.readers.table import distinct_text, texts
 from spikeloom.graphs.readers.times import is_date
 
 FEW_ROWS = 8  # fewer fall into any pattern by chance
 
 _SAMPLE_ROWS = 5_000
+_SEARCHED_ROWS = 200_000
 _LEAST_SHARING = 0.2
 _CLEAR_ODDS = 4
 
@@ -35,7 +36,7 @@ class ColumnProfile:
 
     @cached_property
     def distinct(self) -> Array:
-        return np.asarray(pd.unique(self.cells if self.cells.dtype.kind in "iu" else texts(self.cells)))
+        return distinct_text(self.cells[:: len(self.cells) // _SEARCHED_ROWS + 1])[1]
 
     @property
     def holds_text(self) -> bool:
@@ -59,9 +60,9 @@ class ColumnProfile:
 
     def share_found_in(self, other: "ColumnProfile") -> float:
         if self.cells.dtype.kind in "iu" and other.cells.dtype.kind in "iu":
-            return float(np.isin(self.spaced, other.distinct).mean())
-        known = other.distinct if other.distinct.dtype == object else texts(other.distinct)
-        return float(pd.Index(self.sample, dtype=object).isin(known).mean())
+            found = other.cells[pd.Index(other.cells).isin(self.spaced)]
+            return float(pd.Index(self.spaced).isin(found).mean())
+        return float(pd.Index(self.sample, dtype=object).isin(other.distinct).mean())
 
 
 class ColumnPair:
@@ -136,7 +137,7 @@ def possible_ends(
 
     open_pairs = _sharing_most(pairs)
     if len(open_pairs) > 1:
-        if expected and expected[0] in open_pairs and _only_others_ascend(expected[0], others(expected[0])):
+        if expected and expected[0] in open_pairs and _breaks_tie(expected[0], open_pairs, others(expected[0])):
             return [expected[0].positions]
     elif not _is_convincing(open_pairs[0], others(open_pairs[0]), open_pairs == expected):
         open_pairs += [pair for pair in expected if pair not in open_pairs] or pairs[1:3]
@@ -160,11 +161,13 @@ def _sharing_most(pairs: list[ColumnPair]) -> list[ColumnPair]:
     return loopless if len(loopless) == 1 and loopless[0].avoids_loops else rivals
 
 
-def _only_others_ascend(pair: ColumnPair, others: list[ColumnProfile]) -> bool:
-    """Rows are sorted by time, or by source; but hardly ever by the column after the ends unless that is the time."""
-    if len(pair.members[0].sample) < FEW_ROWS or any(member.is_ascending for member in pair.members):
-        return False
-    return pair.loops == 0 and any(other.is_ascending for other in others)
+def _breaks_tie(usual: ColumnPair, tied: list[ColumnPair], others: list[ColumnProfile]) -> bool:
+    """The usual pair needs two of three signs: it shares most, it has no loops, and it leaves a sorted column."""
+    shares_most = usual is tied[0]
+    has_no_loops = usual.loops == 0
+    is_only_loopless = has_no_loops and all(pair.loops > 0 for pair in tied if pair is not usual)
+    leaves_the_sorted = any(other.is_ascending for other in others) and not usual.members[0].is_ascending
+    return (shares_most and is_only_loopless) or (leaves_the_sorted and (shares_most or has_no_loops))
 
 
 def _is_convincing(pair: ColumnPair, others: list[ColumnProfile], is_usual: bool) -> bool:
@@ -189,9 +192,14 @@ def _fits_without_sharing(pair: ColumnPair, others: list[ColumnProfile], is_usua
     theirs = max(other.unlike_ids for other in others)
     is_text = all(member.holds_text for member in pair.members)
     if not is_usual:
-        return all(other.unlike_ids > own and (is_text or other.is_ascending) for other in others) and (
-            is_text or theirs == 2
-        )
-    size = min(len(member.distinct) for member in pair.members)
-    are_coarse = all(len(other.distinct) <= max(size // 3, 1) for other in others)
-    return is_text or are_coarse or (theirs > 0 and theirs >= own)
+        are_marked = all(other.unlike_ids > own for other in others)
+        return are_marked and (is_text or (theirs == 2 and all(other.is_ascending for other in others)))
+    if is_text or theirs >= max(own, 1):
+        return True
+    fewer, more = sorted(len(member.distinct) for member in pair.members)
+    is_sparse_graph = (
+        pair.sharing > 0
+        and more < 2 * fewer
+        and not any(ColumnPair(pair.members[1], other).sharing for other in others)
+    )
+    return is_sparse_graph or all(len(other.distinct) <= max(fewer // 3, 1) for other in others)

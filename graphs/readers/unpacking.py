@@ -5,6 +5,7 @@ import gzip
 import io
 import lzma
 import re
+import shutil
 import zipfile
 import zlib
 from collections.abc import Callable
@@ -75,7 +76,7 @@ class Unpacked:
         if b"\0" in data:
             line = data.count(b"\n", 0, data.index(b"\0")) + 1
             raise InputError(f"{self.origin}, line {line}: holds binary data, or needs --encoding utf-16")
-        return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
 
 
 class _Sips(io.BytesIO):
@@ -154,5 +155,7 @@ def _unzip(origin: str, data: bytes) -> tuple[str, bytes]:
         names = [name for name in archive.namelist() if not _BESIDE_THE_DATA.search(name)]
         if len(names) != 1:
             raise InputError(f"{origin}: holds {len(names)} files ({examples(names)}); unpack it and give one of them")
+        expanded = io.BytesIO()
         with archive.open(names[0]) as member:
-            return names[0].lower(), member.read(size)  # with a size, a member that lies expands no further
+            shutil.copyfileobj(member, expanded)  # in pieces, so a member that understates its size stops there
+        return names[0].lower(), expanded.getvalue()

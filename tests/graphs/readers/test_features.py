@@ -76,3 +76,9 @@ def test_row_i_belongs_to_the_id_i(tmp_path):
 def test_wrong_arrays(tmp_path, array, message):
     with pytest.raises(InputError, match=message):
         read_array(tmp_path, array)
+
+
+def test_a_very_wide_table(tmp_path):
+    header = ",".join(f"f{column}" for column in range(7_000))
+    dataset = read_table(tmp_path, f"node,{header}\na" + ",0.1234567890123456789" * 7_000)
+    assert dataset.features.shape == (1, 3, 7_000)

@@ -68,3 +68,17 @@ def test_the_built_in_graph():
     folder = Path(find_spec("networkx_temporal").origin).parent / "generators/datasets/pubmed"
     dataset = read(folder / "pubmed-edges.csv.gz", labels=str(folder / "pubmed-nodes.csv.gz"))
     assert (len(labels(dataset)), len(dataset.classes), max(steps(dataset))) == (19_717, 3, 41)
+
+
+def test_an_impossible_day_leaves_patents_snapshots_alone(tmp_path):
+    dates = [19750601, 19760231, 19770101, 19780505, 19790101]
+    save(tmp_path, "".join(f"[0, 1, {date}, 8, 9]\n" for date in dates), "patent_edges.json")
+    dataset = read(tmp_path)
+    assert steps(dataset) == [0, 0, 1, 1, 2]
+    assert "line 2: 19760231 is not a date" in dataset.warnings[0]
+
+
+def test_other_files_in_a_folder_are_named(tmp_path):
+    save(tmp_path, "% sym unweighted\n1 2\n", "out.town")
+    save(tmp_path, "Ann\nBo\n", "ent.town.name")
+    assert "unused: ent.town.name" in read(tmp_path).notes[0]

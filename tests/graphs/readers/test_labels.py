@@ -51,3 +51,27 @@ def test_label_columns(tmp_path):
 def test_wrong_labels(tmp_path, text, message):
     with pytest.raises(InputError, match=rf"labels\.csv.*{message}"):
         read_labelled(tmp_path, text)
+
+
+@pytest.mark.parametrize("mark", ["unknown", "Unlabelled", "None", "?", "-1"])
+def test_marks_for_no_label_are_not_classes(tmp_path, mark):
+    dataset = read_labelled(tmp_path, f"node,label\na,1\nb,2\nc,{mark}\n")
+    assert labels(dataset) == {"a": "1", "b": "2"}
+    assert f"{mark!r} is read as no label" in dataset.warnings[-1]
+
+
+@pytest.mark.parametrize("classes", [("-1", "1"), ("fraud", "none")])
+def test_a_mark_that_is_one_of_two_classes(tmp_path, classes):
+    assert read_labelled(tmp_path, "node,label\na,{}\nb,{}\n".format(*classes)).classes == classes
+
+
+def test_a_node_takes_one_label(tmp_path):
+    with pytest.raises(InputError, match="a node takes one label"):
+        read_labelled(tmp_path, "a 1\nb 2 3\nc 1\n")
+    assert "a node takes one label" in read_labelled(tmp_path, "node,label\na,x\nb,x;y\n").warnings[-1]
+
+
+def test_gephis_captions_are_not_classes(tmp_path):
+    dataset = read_labelled(tmp_path, "Id,Label,timeset,modularity_class\na,Al,,0\nb,Bo,,1\nc,Cy,,0\nd,Di,,1\n")
+    assert dataset.classes == ("0", "1")
+    assert "unused: 'Label', 'timeset'" in "\n".join(dataset.notes)
