@@ -19,7 +19,7 @@ MAX_COLUMNS = 100_000
 
 _SAMPLE_LINES = 200
 _SAMPLE_BYTES = 10**6
-_CHUNK_CELLS = 100_000  # small enough that pandas' table of seen strings stays in cache
+_CHUNK_CELLS = 200_000
 _POWERS_OF_TEN = 10 ** np.arange(1, 19, dtype=np.int64)
 # pandas pads a short row in silence, so each line gets a last cell that shows where it ended.
 _END = "\x03"
@@ -186,18 +186,21 @@ def _read_cells(
     repeats = 0
     try:
         for chunk in _parse_text(data, layout, chunksize=max(_CHUNK_CELLS // width, 2_000)):
-            cells = chunk.to_numpy(copy=True)
             records = chunk.index.to_numpy() - 1
-            lengths = _cut_ends(cells, width)
-            is_header = _repeats_header(cells, layout.names)
-            is_row = (records >= 0) & ~is_header & ~_is_blank(cells, width)
-            is_wrong = is_row & ((lengths < needed) | (cells[:, width] != ""))
-            if is_wrong.any():
-                raise refuse_length(int(records[is_wrong][0]), int(lengths[is_wrong][0]))
-            repeats += int(is_header.sum())
-            rows = cells if is_row.all() else cells[is_row]
-            parts.append([_compact(rows[:, column]) for column in range(width)])
-            numbers.append(records[is_row])
+            columns = [column.to_numpy() for _, column in chunk.items()]
+            if not _are_plain_rows(columns, layout):
+                cells = np.column_stack(columns)
+                lengths = _cut_ends(cells, width)
+                is_header = _repeats_header(cells, layout.names)
+                is_row = (records >= 0) & ~is_header & ~_is_blank(cells, width)
+                is_wrong = is_row & ((lengths < needed) | (cells[:, width] != ""))
+                if is_wrong.any():
+                    raise refuse_length(int(records[is_wrong][0]), int(lengths[is_wrong][0]))
+                repeats += int(is_header.sum())
+                columns = [cells[is_row, column] for column in range(width)]
+                records = records[is_row]
+            parts.append([_compact(column) for column in columns[:width]])
+            numbers.append(records)
     except pd.errors.ParserError as error:
         too_long = re.search(r"fields in line (\d+), saw (\d+)", str(error))
         if too_long:
@@ -207,6 +210,15 @@ def _read_cells(
             raise refuse(int(unclosed[1]) - 1, "a quote opens here and never closes") from None
         raise InputError(f"{origin}: cannot be read as a table: {error}") from None
     return [_join(column) for column in zip(*parts, strict=True)], np.concatenate(numbers), repeats
+
+
+def _are_plain_rows(columns: list[Array], layout: Layout) -> bool:
+    """Whether every row is whole, and none is blank or a header."""
+    if layout.names and layout.names[0] in columns[0].tolist():
+        return False
+    return columns[layout.width].tolist().count(_END) == len(columns[0]) and all(
+        columns[min(1, layout.width - 1)].tolist()
+    )
 
 
 def _cut_ends(cells: Array, width: int) -> Array:
@@ -238,9 +250,9 @@ def _compact(cells: Array) -> Array:
     try:
         integers = cells.astype(np.int64)
     except (ValueError, OverflowError):
-        return cells.copy()
+        return cells
     text = "".join(cells)
-    return integers if len(text) == _digit_count(integers) and text.isascii() else cells.copy()
+    return integers if len(text) == _digit_count(integers) and text.isascii() else cells
 
 
 def _join(parts: Sequence[Array]) -> Array:

@@ -45,14 +45,17 @@ def read_dataset(
         InputError: The input is missing, wrong or ambiguous.
     """
     # DATA's reader offers labels only if the settings name no others.
+    is_own_label_file = labels is None and _is_same_file(data, settings.labels)
     if labels is not None:
         settings = settings.model_copy(update={"labels": "the labels argument"})
-    elif _is_same_file(data, settings.labels):
+    elif is_own_label_file:
         settings = settings.model_copy(update={"labels": None})
     reading = Reading(settings, earlier)
     graph = _read_contents(data, reading)
     if not len(graph.source):
         raise InputError(f"{graph.origin}: there are no edges")
+    if is_own_label_file and graph.labels is None and earlier is None:
+        raise InputError(f"{graph.origin}: cannot tell its labels; pass --label-columns SOURCE,LABEL,TARGET,LABEL")
     labelled = _read_labels(labels, graph, reading)
     rows = _read_features(features, graph, labelled, reading)
 

@@ -30,8 +30,10 @@ _IF_RAGGED = "If this is an adjacency list, end its name with .adjlist"
 def read_edge_file(file: Unpacked, reading: Reading) -> Contents:
     settings = reading.settings
     roles = columns.header_roles(settings.columns, columns.SOURCE, columns.TARGET, columns.TIME)
-    table = read_table(file, roles, reading, _IF_RAGGED)
     konect = _KONECT.match(file.data)
+    if konect:  # its files mix tabs and spaces
+        file = replace(file, data=file.data.replace(b"\t", b" "))
+    table = read_table(file, roles, reading, _IF_RAGGED)
     if konect and not table.names:
         if konect[2] == b"dynamic":
             reading.warn(file.origin, "KONECT's rows with the weight -1 remove an edge, but are read as events")

@@ -124,3 +124,11 @@ def test_shuffling_rows_changes_no_snapshot(tmp_path_factory, rows, snapshots, b
 
     shuffled = understand(data.draw(st.permutations(rows)), data.draw(st.permutations(classes)))
     assert shuffled == understand(rows, classes)
+
+
+def test_times_near_the_largest_float():
+    assert plan([-1.7e308, -1e307, 1e307, 1.7e308], snapshots=4, snapshot_by="time")[1] == [0, 1, 2, 3]
+
+
+def test_unix_times_with_fractions_are_named_by_date():
+    assert plan([1.4e9 + 0.25, 1.4e9 + 86_401.5])[0].names() == ["2014-05-13 16:53:20", "2014-05-14 16:53:21"]

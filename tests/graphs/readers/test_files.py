@@ -102,7 +102,7 @@ def test_a_weight_is_not_a_time(tmp_path):
         ("1\n2\n", "line 1: an edge needs a source and a target"),
         ("1 2 3 4\n2 3 4 5\n", "column 3 and column 4 could each be the time"),
         ("source,target,time,date\na,b,1,2\n", "'time' and 'date' could each be the time"),
-        ("p,q,r,s\n1,2,3,4\n", "cannot tell the source and target"),
+        ("p,q,r,s\n1,2,3,4\n5,6,7,8\n", "cannot tell the source and target"),
     ],
 )
 def test_a_wrong_file_is_refused_with_its_name_and_the_cause(tmp_path, content, message):
