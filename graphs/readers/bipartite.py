@@ -55,7 +55,7 @@ def read_ids(table: Table, column: int, graph: Contents) -> tuple[Array, Array]:
     if missing.any():
         raise table.error(int(missing.argmax()), "the node id is missing")
     kinds = graph.conventions.kinds
-    if kinds is None:
+    if kinds is None or all(name.startswith(tuple(map(kind_prefix, kinds))) for name in ids):
         return codes, ids
     spellings = dict(zip(UNNAMED_KINDS, kinds, strict=True)) | {kind: kind for kind in kinds}
     stated = kind_column(table, graph)
@@ -99,7 +99,8 @@ def spell_ids(ids: Array, graph: Contents, origin: str, kind: str | None = None)
             f"{origin}: the graph is bipartite, and {name!r} could be {first}{name} or {second}{name}; in a table, "
             f"write it so, add a column 'kind', or name the id column {first[:-1]!r} or {second[:-1]!r}"
         )
-    is_second |= is_bare & ~is_first & is_second.any()
+    if not is_first.any():
+        is_second = is_bare
     return np.where(is_second, second + ids, np.where(is_bare, first + ids, ids))
 
 

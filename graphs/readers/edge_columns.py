@@ -30,16 +30,20 @@ def find_roles(table: Table, clock: int | None, reading: Reading) -> list[int]:
         return chosen
 
     taken = [clock, *weights, *columns.matches(table.names, columns.WEIGHT)]
-    taken += [n for n in columns.matches(table.names, columns.TIME[-1:]) if not any(texts(table.columns[n]))]
-    time = columns.find_column(table, columns.TIME, "time", _ADVICE, taken)
-    free = columns.other_columns(table, time, *taken)
+    # Gephi writes its column of times even for a static graph.
+    taken += [n for n, name in enumerate(table.names) if name.lower() == "timeset" and not any(texts(table.columns[n]))]
+    times = columns.matches(table.names, columns.TIME, taken)
+    free = columns.other_columns(table, *times, *taken)
     source, target = _named_ends(table, free)
     unnamed = [column for column in free if column not in (source, target)][:_MOST_WEIGHED]
     stored = reading.earlier.columns if reading.earlier and reading.earlier.header == header_of(table) else ()
+    time = times[0] if times else None
     if source is None or target is None:
         source, target = _weighed_ends(table, source, target, unnamed, time, stored, reading)
     if stored[:2] == (source, target):
         return list(stored)
+    if len(times) > 1:
+        raise _rival_times(table, (source, target), times)
     if time is None:
         rest = [ColumnProfile(n, table.columns[n]) for n in unnamed if n not in (source, target)]
         time = _weighed_time(table, (source, target), rest, reading)
@@ -106,8 +110,8 @@ def _weighed_ends(
     if len(pairs) != 1:
         choices = " or ".join(_choice(table, pair, time, profiles) for pair in pairs[:4])
         advice = f"pass {choices}" if pairs else _ADVICE
-        is_excused = reading.earlier is not None or (len(table) < FEW_ROWS and len(profiles) == 3)
-        if len(usual) < 2 or not (is_excused or (len(table) < FEW_ROWS and not table.names)):
+        says_too_little = len(table) < FEW_ROWS and (len(profiles) == 3 or not table.names)
+        if len(usual) < 2 or not (says_too_little or reading.earlier):
             raise InputError(
                 f"{table.origin}: cannot tell the source and target; {columns.list_columns(table)}; {advice}"
             )
@@ -147,10 +151,7 @@ def _weighed_time(table: Table, ends: tuple[int, int], rest: list[ColumnProfile]
     possible = [profile for profile in possible if profile.holds_unix_times] or possible
     possible = [profile for profile in possible if len(set(profile.sample)) > 1] or possible
     if len(possible) > 1:
-        rivals = " and ".join(table.title(profile.position) for profile in possible[:4])
-        choices = " or ".join(_choice(table, ends, profile.position) for profile in possible[:4])
-        static = f"or {_choice(table, ends, None)} for a static graph"
-        raise InputError(f"{table.origin}: {rivals} could each be the time; pass {choices}, {static}")
+        raise _rival_times(table, ends, [profile.position for profile in possible])
     time = possible[0].position
     if _could_be_weights(possible[0], ends):
         reading.warn(
@@ -159,6 +160,13 @@ def _weighed_time(table: Table, ends: tuple[int, int], rest: list[ColumnProfile]
             f"{_spelling(table, time)} if it is a weight, or {_choice(table, ends, time)} if it is the time",
         )
     return time
+
+
+def _rival_times(table: Table, ends: tuple[int, int], times: list[int]) -> InputError:
+    rivals = " and ".join(map(table.title, times[:4]))
+    choices = " or ".join(_choice(table, ends, time) for time in times[:4])
+    static = f"{_choice(table, ends, None)} for a static graph"
+    return InputError(f"{table.origin}: {rivals} could each be the time; pass {choices}, or {static}")
 
 
 def _could_be_weights(profile: ColumnProfile, ends: tuple[int, int]) -> bool:

@@ -62,6 +62,10 @@ def read_edge_table(table: Table, reading: Reading, *, said_bipartite: bool = Fa
     if missing.any():
         row = int(missing.any(axis=0).argmax())
         raise table.error(row, f"the {'source' if missing[0, row] else 'target'} is missing")
+    for row in range(min(len(table), FEW_ROWS)):
+        if ids[codes[1, row]].startswith(("{}", "{'")):
+            cause = "the target is a set of attributes; multiline adjacency lists and nested records are not read"
+            raise table.error(row, cause)
     times = parse_times(table, used[2], reading) if len(used) == 3 else untimed(len(table))
     conventions = Conventions(header=header_of(table), columns=tuple(used))
     contents = Contents(table.origin, ids, codes[0], codes[1], times, conventions=conventions)
@@ -69,8 +73,7 @@ def read_edge_table(table: Table, reading: Reading, *, said_bipartite: bool = Fa
 
     names = [table.names[column] for column in used[:2]] if table.names else list(UNNAMED_KINDS)
     contents = with_kinds(contents, names, reading, said=said_bipartite or bool(columns.two_kinds(names)))
-    if not table.names:
-        _warn_of_two_numberings(table, used, contents, reading)
+    _warn_of_two_numberings(table, used, contents, reading)
     roles = [f"{role} is {table.title(n)}" for role, n in zip(("source", "target", "time"), used, strict=False)]
     reading.note(table.origin, ", ".join(roles))
     if clock is not None and clock - 1 in used:

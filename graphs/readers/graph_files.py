@@ -50,7 +50,11 @@ def _graphml(file: Unpacked, reading: Reading) -> Any:
 
 
 def _gexf(file: Unpacked, reading: Reading) -> Any:
-    return nx.read_gexf(_xml(file))
+    """NetworkX passes over version 1.3's `timestamp`, which is a `start` with no end."""
+    text = _xml(file).getvalue()
+    if b"<timestamps>" in text:
+        reading.warn(file.origin, "the lists of 'timestamps' are not read; export one edge for each event")
+    return nx.read_gexf(io.BytesIO(re.sub(rb"(<edge [^>]*)\btimestamp=", rb"\1start=", text)))
 
 
 def _gml(file: Unpacked, reading: Reading) -> Any:
@@ -71,19 +75,22 @@ def _pajek(file: Unpacked, reading: Reading) -> Any:
     """NetworkX needs a line for each vertex, and would take the title of a further section for an edge."""
     text = re.sub(r"(?m)^\s*(%.*)?\n", "", _text(file, reading) + "\n")
     sections = re.findall(r"(?m)^[ \t]*\*(\w+)(.*)\n((?:(?![ \t]*\*).*\n)*)", text)
-    lines = []
+    vertices = []
+    arcs = []
     count = 0
     for name, title, body in sections:
         if name.lower() == "vertices":
             count = int(title.split()[0])
             require_room(file.origin, 100 * count)
             listed = {line.split()[0]: line for line in body.splitlines() if len(line.split()) > 1}
-            lines += [f"*vertices {count}", *(listed.get(str(n), f"{n} {n}") for n in range(1, count + 1))]
+            vertices = [listed.get(str(n), f"{n} {n}") for n in range(1, count + 1)]
         elif name.lower() in ("edges", "arcs"):
-            lines += [f"*{name}", *body.splitlines()] if body else []
+            arcs += body.splitlines()
+            if name.lower() == "edges" and reading.settings.directed:
+                arcs += [re.sub(r"(\S+)\s+(\S+)", r"\2 \1", line, count=1) for line in body.splitlines()]
         elif name.lower() != "network":
             raise ValueError(f"only *Vertices, *Edges and *Arcs are read, not *{name}")
-    graph = nx.parse_pajek(lines)
+    graph = nx.parse_pajek([f"*vertices {count}", *vertices, "*arcs", *arcs])
     if len(graph) != count:
         raise ValueError(f"it has {count:,} vertices but {len(graph):,} different names")
     for _, attributes in graph.nodes(data=True):

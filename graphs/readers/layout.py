@@ -12,6 +12,7 @@ SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", SPACE
 
 _MOST_TITLE_LINES = 30
 _LIST_NAME = re.compile(r"list|feat|msg|vector|embedding|\.\.\.", re.IGNORECASE)
+_SPACED_NUMBERS = re.compile(r"(?!\d{1,3}( \d{3})+\t)\d+( \d+)+\t")  # but not 1 500
 _VALUE = re.compile(r"[-+−]?[.,]?\d[\d\s.,:/+\-eETZ]*|.*\d:\d\d.*|(\d+\W)?[A-Za-z]{3,9}\W[\d\s,]*\d\d")
 
 
@@ -84,7 +85,8 @@ def _find_separator(lines: Sequence[str]) -> tuple[str, int]:
     # Names and dates hold spaces too, so spaces must win clearly.
     if spaced[0] > 2 * agreeing or (spaced[0] > agreeing and spaced[1] > width):
         return SPACES, spaced[1]
-    return best, width
+    mixes_tabs_and_spaces = best == "\t" and spaced[0] >= agreeing and any(map(_SPACED_NUMBERS.match, lines))
+    return (SPACES, spaced[1]) if mixes_tabs_and_spaces and spaced[1] > width else (best, width)
 
 
 def _is_named(cells: Sequence[str], roles: Sequence[Role]) -> bool:

@@ -31,6 +31,7 @@ def test_the_time_may_come_first(tmp_path, header):
     ("pattern", "header", "options"),
     [
         ("{t}\t{i}\t{j}\t{ci}\t{cj}", "", {}),
+        ("{t} {i} {j}\t{ci}\t{cj}", "", {}),
         ("{cj},{i},{j},{ci},{t}", "", {}),
         ("{t},{i},{j},{ci},{cj}", "t,i,j,Ci,Cj\n", {}),
         ("{i},{j},{cj},{ci},{t}", "from,to,to_label,from_label,time\n", {}),

@@ -110,6 +110,18 @@ def test_matrix_market_nodes_count_from_one(tmp_path):
     assert sorted(events(read(path, directed=True))) == [("1", "2", 0), ("2", "1", 0)]
 
 
+def test_pajeks_edges_run_both_ways_and_its_arcs_one(tmp_path):
+    dataset = read(save(tmp_path, "*Vertices 3\n*Edges\n1 2\n*Arcs\n2 3\n", "g.net"), directed=True)
+    assert events(dataset) == [("1", "2", 0), ("2", "1", 0), ("2", "3", 0)]
+
+
+def test_gexf_timestamps(tmp_path):
+    text = """<gexf xmlns="http://www.gexf.net/1.2draft" version="1.2"><graph mode="dynamic" timeformat="double">
+        <nodes><node id="a"/><node id="b"/></nodes><edges><edge source="a" target="b" timestamp="7.5"/></edges>
+        </graph></gexf>"""
+    assert events(read(save(tmp_path, text, "g.gexf"))) == [("a", "b", 7.5)]
+
+
 def test_json_lines_keep_large_ids(tmp_path):
     assert read(save(tmp_path, json.dumps({"src": 2**70 + 1, "dst": "007"}), "e.jsonl")).ids == ("007", str(2**70 + 1))
 
@@ -185,6 +197,7 @@ def test_wrong_options(options):
         ("g.net", '*Vertices 2\n1 "a"\n2 "a"\n*Edges\n1 2\n', "2 vertices but 1 different names"),
         ("g.mtx", "%%MatrixMarket matrix coordinate pattern general\n3 3 5\n1 2\n", "not a whole Matrix Market"),
         ("g.jsonl", '{"source": 1, "target": 2}\n{"source": 1,\n', "line 2: not valid JSON"),
+        ("g.txt", "1 2\n2 {}\n3 {}\n", "multiline adjacency lists"),
         ("g.txt", "1 2 3\n2 1\n3 1 2 4\n", "adjacency list"),
     ],
     ids=lambda value: value if isinstance(value, str) else "bytes",
