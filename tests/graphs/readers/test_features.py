@@ -34,7 +34,7 @@ def test_a_table_is_keyed_by_id(tmp_path, text):
 def test_names_follow_their_columns(tmp_path):
     dataset = read_table(tmp_path, "q,node,label,p\n1,a,0,2\n")
     assert (dataset.features.names, features(dataset)) == (("q", "p"), {"a": [1, 2]})
-    assert "left out 'label'" in dataset.warnings[0]
+    assert "left out 'label'" in dataset.warnings[-1]
 
 
 @pytest.mark.parametrize(
@@ -76,3 +76,9 @@ def test_row_i_belongs_to_the_id_i(tmp_path):
 def test_wrong_arrays(tmp_path, array, message):
     with pytest.raises(InputError, match=message):
         read_array(tmp_path, array)
+
+
+def test_a_very_wide_table(tmp_path):
+    header = ",".join(f"f{column}" for column in range(7_000))
+    dataset = read_table(tmp_path, f"node,{header}\na" + ",0.1234567890123456789" * 7_000)
+    assert dataset.features.shape == (1, 3, 7_000)
