@@ -25,10 +25,7 @@ def export_nir(network: Network, path: Path) -> None:
     if network.chain is None:
         raise InputError("NIR cannot express the host's work between two spiking stages")
     _require_expressible(network)
-    try:
-        import nir
-    except ImportError as error:
-        raise UnavailableError("the nir package is not installed; add it with: pip install 'nir>=1.0.7'") from error
+    nir = _nir()
     _, stage, readout = network.chain
     builder = _NirGraph(nir, stage)
     for population in stage.populations:
@@ -37,6 +34,25 @@ def export_nir(network: Network, path: Path) -> None:
     metadata |= {"readout_weights": readout.weights, "readout_bias": readout.bias}
     with storage.replacing(path) as scratch:
         nir.write(scratch, nir.NIRGraph(builder.nodes, builder.edges, metadata))
+
+
+def is_nir_export(path: Path) -> bool:
+    """Whether `export_nir` wrote it, and not another library."""
+    _nir()
+    import h5py  # NIR's files are HDF5, and it comes with the nir package
+
+    if not h5py.is_hdf5(path):
+        return False
+    with h5py.File(path) as file:
+        return "node/metadata/readout_source" in file
+
+
+def _nir() -> Any:
+    try:
+        import nir
+    except ImportError as error:
+        raise UnavailableError("the nir package is not installed; add it with: pip install 'nir>=1.0.7'") from error
+    return nir
 
 
 def _require_expressible(network: Network) -> None:

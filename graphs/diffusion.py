@@ -19,6 +19,7 @@ from spikeloom.kernels.lanes import LANES, load_clipped, prefetch, store_clipped
 
 ROUNDS = 16
 _ROUNDS_PER_WHITENING = 4
+WHITENINGS = (ROUNDS - 1) // _ROUNDS_PER_WHITENING
 # Directions with less variance than this are rounding noise, which whitening must not magnify.
 _VARIANCE_FLOOR = 1e-7
 _LINKS_AHEAD = 8

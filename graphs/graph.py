@@ -10,7 +10,7 @@ import numpy as np
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.base.storage import StoredFile
-from spikeloom.graphs.dataset import UNLABELLED
+from spikeloom.graphs.dataset import UNLABELLED, Conventions
 from spikeloom.graphs.features import FeatureScaling
 from spikeloom.graphs.source import Source
 from spikeloom.graphs.splits import Split
@@ -28,7 +28,7 @@ class Graph:
         split: The nodes for `train`, `validation` and `test`.
         whole: All events and features. This and the attributes below are not public.
         seen: What training may read. It is `whole` itself unless the split is inductive.
-        record: What a run stores of how it was read: `settings`, `data`, `timeline` and `date_order`.
+        record: What a run stores of how it was read: `settings`, `data`, `timeline`, `date_order` and `conventions`.
         scaling: None unless the features are the user's own.
         lessons: With a teacher, the class to learn for each node, or -1.
         features_file: A file that already holds large features.
@@ -62,6 +62,10 @@ class Graph:
     def channels(self) -> int:
         """The number of features that a node has."""
         return self.whole.channels
+
+    @property
+    def conventions(self) -> Conventions:
+        return Conventions.from_json(self.record.get("conventions"))
 
     def nodes(self, part: SplitPart) -> Array:
         """With a teacher, `train` has every node that it has a lesson for."""

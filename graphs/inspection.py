@@ -14,7 +14,7 @@ from spikeloom.graphs.snapshots import Timeline
 _NEARLY_ALL = 0.9
 
 
-def describe(dataset: Dataset, timeline: Timeline) -> dict[str, Any]:
+def describe(dataset: Dataset, timeline: Timeline, needs_labels: bool = True) -> dict[str, Any]:
     """A summary that is ready for JSON."""
     sizes = np.bincount(dataset.labels[dataset.labels != UNLABELLED], minlength=len(dataset.classes))
     events = np.bincount(timeline.assign(dataset.time), minlength=len(timeline))
@@ -32,7 +32,7 @@ def describe(dataset: Dataset, timeline: Timeline) -> dict[str, Any]:
         "notes": list(dataset.notes),
         "warnings": [
             *dataset.warnings,
-            *_class_warnings(dataset, sizes),
+            *(_class_warnings(dataset, sizes) if needs_labels else ()),
             *_node_warnings(dataset),
             *_spelling_warnings(dataset.ids),
             *_snapshot_warnings(timeline, events),

@@ -1,6 +1,6 @@
 """What one Loihi 2 holds. Intel's own figures are not public, so each names its source."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from spikeloom.base.errors import InputError
@@ -18,6 +18,14 @@ LIMITS = {
     "words_per_core": Limit(12_000, "compiler log in lava-dl's PilotNet benchmark notebook"),
     "synapses_per_word": Limit(4, "estimated from the dense layers in that log"),
 }
+
+
+def named_limits(given: Mapping[str, int | str] | Sequence[str] | str | None) -> Mapping[str, int | str]:
+    """Texts such as `cores=120` as a mapping."""
+    if isinstance(given, Mapping):
+        return given
+    texts = [given] if isinstance(given, str) else given or []
+    return {name: value for name, _, value in (text.partition("=") for text in texts)}
 
 
 def chosen_limits(overrides: Mapping[str, int | str] | None = None) -> dict[str, Limit]:

@@ -25,6 +25,7 @@ def render_page(
     )
     environment.filters |= {"n": "{:,.0f}".format, "percent": percent, "energy": energy_text, "seconds": seconds_text}
     environment.filters["score"] = score_text
+    environment.globals["table"] = vars(environment.get_template("table.html").module)["table"]
     metric, title = next(iter(metrics.items()))
     return environment.get_template("report.html").render(
         details,

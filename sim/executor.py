@@ -1,5 +1,6 @@
 """Running a whole network, batch after batch, with a runner for each of its spiking stages."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import partial
 
@@ -76,6 +77,20 @@ def classify(network: Network, source: Source, nodes: Array) -> tuple[Array, dic
     distinct, places = np.unique(nodes, return_inverse=True)  # in this order they lie in memory
     logits, extents = _joined(stream(network, source, distinct))
     return logits[places], extents
+
+
+def layer_spikes(network: Network, source: Source, nodes: Array) -> dict[int, Array]:
+    """By the layer's number: uint8 `[steps, nodes, slots, channels]`, with the slots of all its hops in a row."""
+    hops = defaultdict(list)
+    for _, population in network.populations():
+        if not population.is_gate:
+            hops[population.layer].append(population.name)
+    samples, places = covering(network, source, nodes)
+    batches = defaultdict(list)
+    for batch in execute(network, source, samples):
+        for layer, names in hops.items():
+            batches[layer].append(np.concatenate([batch.signals[name] for name in names], 2))
+    return {layer: np.concatenate(parts, 1)[:, places] for layer, parts in batches.items()}
 
 
 def add_extents(totals: dict[str, Extent], more: Mapping[str, Extent]) -> None:

@@ -5,6 +5,7 @@ Each loads its libraries when first used.
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from spikeloom.base.errors import BackendError, CheckFailedError, InputError, SpikeloomError, UnavailableError
@@ -81,10 +82,19 @@ _STEPS = {
 
 def __getattr__(name: str) -> Any:
     if name in _MODULES:
-        return importlib.import_module(f"spikeloom.{name}")
+        return _imported(name)
     if name not in _STEPS:
         raise AttributeError(f"module 'spikeloom' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"spikeloom.steps.{_STEPS[name]}"), name)
+    return getattr(_imported(f"steps.{_STEPS[name]}"), name)
+
+
+def _imported(module: str) -> Any:
+    try:
+        return importlib.import_module(f"spikeloom.{module}")
+    except ModuleNotFoundError as error:
+        if error.name in sys.stdlib_module_names:  # no package can supply it
+            raise UnavailableError("Spikeloom needs Linux or another Unix; on Windows, run it inside WSL") from error
+        raise
 
 
 def __dir__() -> list[str]:

@@ -1,3 +1,4 @@
+import logging
 import shutil
 from pathlib import Path
 
@@ -18,6 +19,15 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SPIKELOOM_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def library_logging():
+    """A command takes over the logger, which would hide later tests' messages from `caplog`."""
+    yield
+    logger = logging.getLogger("spikeloom")
+    logger.handlers.clear()
+    logger.propagate = True
 
 
 @pytest.fixture

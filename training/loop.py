@@ -73,7 +73,7 @@ class TrainingLoop(ABC):
         self.begin()
         last_saved = -math.inf
         with progress("Training", settings.epochs, len(history.epochs)) as bar:
-            while len(history.epochs) < min(settings.epochs, history.best_epoch + settings.patience):
+            while not self._is_done(history):
                 self._next_epoch(history)
                 if state_file and time.monotonic() - last_saved > _SECONDS_BETWEEN_SAVES:
                     save_state(state_file, self._state, self.optimiser, history)
@@ -110,6 +110,14 @@ class TrainingLoop(ABC):
                 history.best = snapshot(self._state)
         history.epochs.append(figures | {"seconds": time.perf_counter() - started})
 
+    def _is_done(self, history: History) -> bool:
+        """Patience runs out only at a validation, since the epochs between two cannot show that they are better."""
+        epochs = len(history.epochs)
+        if epochs >= self.settings.epochs:
+            return True
+        has_waited = epochs - history.best_epoch >= self.settings.patience
+        return has_waited and self.task.validation_key in history.epochs[-1]
+
     def _best_score(self, history: History) -> float:
         return history.epochs[history.best_epoch - 1][self.task.validation_key]
 
@@ -117,6 +125,7 @@ class TrainingLoop(ABC):
 class ModelTrainer(TrainingLoop):
     """For a model that converts. Unless it is to be float only, it is validated as its integer network."""
 
+    model: torch.nn.Module
     loader: Loader
 
     @abstractmethod

@@ -126,6 +126,10 @@ class Settings(TrainingSettings, ExampleSettings, DataSettings):
         """Why `compare` cannot build fair baselines from these settings."""
         return None
 
+    def scales_whole_snapshots(self) -> bool:
+        """Whether each snapshot of a .npy file is standardised as one flat vector, and not column by column."""
+        return False
+
     def feature_warnings(self, features: Any) -> list[str]:
         """What about the stored features will hurt this model."""
         return []

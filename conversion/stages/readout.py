@@ -39,7 +39,7 @@ class Readout(LastStage):
     def read(self, spikes: Array) -> Array:
         """int64 logits `[batch, outputs]`, from spikes `[steps, batch, 1, channels]`."""
         sums = np.empty((spikes.shape[1], len(self.bias)), np.int32)  # 1,024 steps of 8,192 channels fit
-        _add_fired_rows(np.ascontiguousarray(spikes[:, :, 0]), self.weights, sums)
+        _add_fired_rows(np.ascontiguousarray(spikes[:, :, 0]), np.ascontiguousarray(self.weights), sums)
         logits: Array = sums + self.bias
         return logits
 

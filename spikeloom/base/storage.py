@@ -103,12 +103,12 @@ def load(path: Path, kind: str) -> Stored:
                 f"{path}: has format version {version}, and this Spikeloom reads up to "
                 f"{FORMAT_VERSION}; upgrade Spikeloom"
             )
-        stored = Stored(envelope["content"], arrays, envelope["sha256"])
+        stored = Stored(dict(envelope["content"]), arrays, envelope["sha256"])
     except FileNotFoundError as error:
         raise InputError(f"{path}: is missing") from error
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror or error}") from error
-    except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
+    except (safetensors.SafetensorError, ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
         raise InputError(f"{path}: is truncated or is not a Spikeloom {kind} file ({error})") from error
     if found != kind:
         raise InputError(f"{path}: is a {found} file, not a {kind} file")

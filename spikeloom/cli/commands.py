@@ -7,7 +7,7 @@ import typer
 import spikeloom
 from spikeloom.cli.options import READING, TRAINING, with_settings
 from spikeloom.cli.outcome import conclude
-from spikeloom.cli.text import data_lines, doctor_lines
+from spikeloom.cli.text import data_lines, doctor_lines, prediction_lines
 
 app = typer.Typer(
     add_completion=False,
@@ -25,6 +25,9 @@ Json = Annotated[bool, typer.Option("--json", help="Print the summary as one JSO
 Config = Annotated[str | None, typer.Option(metavar="FILE", help="A TOML file of options; flags override it.")]
 Resume = Annotated[bool, typer.Option("--resume", help="Go on after an interruption.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what --out holds.")]
+OverwriteFile = Annotated[
+    bool, typer.Option("--overwrite", help="Replace a file that is no earlier output. An input is never replaced.")
+]
 Nodes = Annotated[
     int | None, typer.Option(help="How many test nodes. Default: all, or 256 on the chip's graph on the CPU.")
 ]
@@ -133,10 +136,13 @@ def compare(
 
 @app.command()
 def convert(
-    run: Run, nir: Annotated[str | None, _text("Also export NIR to this file.", "FILE")] = None, json: Json = False
+    run: Run,
+    nir: Annotated[str | None, _text("Also export NIR to this file.", "FILE")] = None,
+    overwrite: OverwriteFile = False,
+    json: Json = False,
 ) -> None:
     """Write the integer network."""
-    conclude(json, lambda: spikeloom.convert(run, nir=nir))
+    conclude(json, lambda: spikeloom.convert(run, nir=nir, overwrite=overwrite))
 
 
 @app.command()
@@ -186,7 +192,10 @@ def deploy(
     nodes: Nodes = None,
     fallback: Annotated[bool, typer.Option("--fallback", help="Use LIFReset, not GradedReluVec. Not exact.")] = False,
     limit: Annotated[
-        list[str] | None, _text("Override a chip limit, as in cores=120. May be repeated.", "NAME=N")
+        list[str] | None,
+        typer.Option(
+            "--limit", "--limits", metavar="NAME=N", help="Try another chip limit, as in cores=120. May be repeated."
+        ),
     ] = None,
     trees: Annotated[
         int | None, typer.Option(help="Most trees on the chip at once. Default: half of those that fit.")
@@ -201,14 +210,7 @@ def deploy(
     json: Json = False,
 ) -> None:
     """Run on Loihi 2, and measure time and energy."""
-    limits = dict(pair.partition("=")[::2] for pair in limit or ())
-    options: dict[str, Any] = {
-        "dry_run": dry_run,
-        "nodes": nodes,
-        "fallback": fallback,
-        "limits": limits,
-        "trees": trees,
-    }
+    options: dict[str, Any] = {"dry_run": dry_run, "nodes": nodes, "fallback": fallback, "limit": limit, "trees": trees}
     options |= {"partition": partition, "board": board, "host": host, "host_binary": host_binary}
     options |= {"generation": generation.upper(), "io_delay": io_delay, "lava_python": lava_python}
     conclude(json, lambda: spikeloom.deploy(run, **options))
@@ -229,7 +231,8 @@ def predict(
     features: Annotated[str | None, _text("Features of new nodes, if the run used your own.", "FILE")] = None,
     columns: Annotated[str | None, _text("SOURCE,TARGET,TIME. Default: the run's.", "NAMES")] = None,
     date_order: Annotated[str | None, _text("dmy or mdy. Default: the run's.", "ORDER")] = None,
-    overwrite: Overwrite = False,
+    encoding: Annotated[str | None, _text("That of text files, such as cp1252. Default: the run's.")] = None,
+    overwrite: OverwriteFile = False,
     json: Json = False,
 ) -> None:
     """Give the class of every node in DATA, new ones too."""
@@ -238,8 +241,13 @@ def predict(
         "features": features,
         "columns": columns,
         "date_order": date_order,
+        "encoding": encoding,
     }
-    conclude(json, lambda: spikeloom.predict(run, data, out, overwrite=overwrite, **options).attrs["summary"])
+    conclude(
+        json,
+        lambda: spikeloom.predict(run, data, out, overwrite=overwrite, **options).attrs["summary"],
+        prediction_lines,
+    )
 
 
 @app.command()
@@ -247,7 +255,7 @@ def export_graph(
     run: Run,
     out: Annotated[str, _text("The CSV file to write.", "FILE")],
     layer: Annotated[int, typer.Option(help="Whose attention, counted from 1.")] = 1,
-    overwrite: Overwrite = False,
+    overwrite: OverwriteFile = False,
     json: Json = False,
 ) -> None:
     """Write the edges that GSAT's attention keeps."""

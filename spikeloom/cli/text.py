@@ -8,7 +8,8 @@ from spikeloom.base.units import energy_text, percent, seconds_text, size_text
 _LISTED = 12
 _NOT_SCORES = {
     *("nodes", "backend", "range_violations"),
-    *("title", "parameters", "training_seconds", "synaptic_ops_per_node", "estimated_int8_pj_per_node"),
+    *("title", "parameters", "training_seconds", "synaptic_ops_per_node", "feature_ops_per_node"),
+    "estimated_int8_pj_per_node",
 }
 _DEPLOYMENTS = {"dry_run": "Dry run", "dry_run_fallback": "Fallback", "loihi": "Loihi 2"}
 
@@ -24,21 +25,19 @@ def _scores(figures: Mapping[str, Any]) -> dict[str, float]:
 
 
 def summary_lines(summary: Mapping[str, Any]) -> Iterator[str]:
+    yield from (_line("Warning", warning) for warning in summary["data"].get("warnings", ()))
     yield _line("Data", size_text(summary["data"]))
     for kind in "float", "integer":
         if scores := _scores(summary.get(kind, {})):
             listed = ", ".join(f"{title} {value:.4f}" for title, value in scores.items())
             yield _line(kind.title(), f"{listed} on {summary[kind]['nodes']:,} test nodes")
+    if agreement := summary.get("agreement"):
+        text = "float and integer answer differently on {changed:,} of {nodes:,} nodes"
+        yield _line("Agreement", text.format(**agreement))
     if "integer" in summary:
-        energy = summary["energy"]
-        graded = percent(energy["work_per_node"]["graded"] / max(energy["synaptic_ops_per_node"], 1e-9), 0)
         yield _line("Range", "{range_violations:,} currents out of range".format(**summary["integer"]))
         yield _line("Firing", f"{percent(summary['firing']['rate'])} of neuron steps")
-        yield _line("Work", f"{energy['synaptic_ops_per_node']:,.0f} synaptic operations per node, {graded} graded")
-        yield _line(
-            "Energy",
-            f"{energy_text(energy['estimated_pj_per_node']['loihi1'])} per node, estimated with Loihi 1's constants",
-        )
+        yield from _work_lines(summary["energy"])
     for number, layer in enumerate(summary.get("attention", {}).get("layers", ()), 1):
         zero, removed = percent(layer["zero_share"]), percent(layer["removed_in_every_head"])
         dead = f"; dead heads: {layer['dead_heads']} of {len(layer['by_head'])}" if layer["dead_heads"] else ""
@@ -46,33 +45,50 @@ def summary_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     for backend, check in summary.get("verify", {}).items():
         yield _line("Verify", f"{backend}: {_differences(check)}")
     if fit := summary.get("fit"):
-        fits = (
-            "{cores:,} cores for one {sample}, {trees_per_chip:,} {sample}s on a chip (estimated)".format(**fit)
-            if fit["fits"]
-            else ""
-        )
-        yield _line("Fit", fits or f"does not fit: {fit['problem']}")
+        yield _line("Fit", _fit_text(fit))
     yield from _deployment_lines(summary.get("deploy", {}))
-    if counts := summary.get("predict"):
-        yield _line(
-            "Predicted",
-            "{nodes:,} nodes, {new_nodes:,} of them new; {range_violations:,} currents out of range".format(**counts),
-        )
     if comparison := summary.get("comparison"):
         yield from _comparison_lines(comparison)
     if "run" in summary:
         yield _line("Report", summary["report"]) if "report" in summary else _line("Run", summary["run"])
 
 
+def prediction_lines(summary: Mapping[str, Any]) -> Iterator[str]:
+    """The rest of the summary is about the run's own graph, and says nothing of this one."""
+    yield from (_line("Warning", f"about the run: {warning}") for warning in summary["data"]["warnings"])
+    text = "{nodes:,} nodes, {new_nodes:,} of them new; {range_violations:,} currents out of range"
+    yield _line("Predicted", text.format(**summary["predict"]))
+    yield _line("Run", summary["run"])
+
+
+def _work_lines(energy: Mapping[str, Any]) -> Iterator[str]:
+    operations = energy["synaptic_ops_per_node"]
+    graded = percent(energy["work_per_node"]["graded"] / max(operations, 1e-9), 0)
+    yield _line("Work", f"{operations:,.0f} synaptic operations per node, {graded} graded")
+    if features := energy.get("feature_ops_per_node"):
+        yield _line("Features", f"{features:,.0f} float multiply-adds per node besides, to build them (calculated)")
+    estimate = energy_text(energy["estimated_pj_per_node"]["loihi1"])
+    yield _line("Energy", f"{estimate} per node for the network, estimated with Loihi 1's constants")
+
+
+def _fit_text(fit: Mapping[str, Any]) -> str:
+    if not fit["fits"]:
+        return f"does not fit: {fit['problem']}"
+    return "{cores:,} cores for one {sample}, {trees_per_chip:,} {sample}s on a chip (estimated)".format(**fit)
+
+
 def _comparison_lines(comparison: Mapping[str, Any]) -> Iterator[str]:
-    layout = "{:<24}{:>9}{:>12}{:>10}{:>12}{:>24}".format
+    layout = "{:<24}{:>9}{:>12}{:>10}{:>12}{:>14}{:>24}".format
     own = next(iter(comparison["models"].values()))
     metric = next(iter(_scores(own)))
-    yield _line("Compare", layout("", metric, "parameters", "training", "operations", "int8 energy (estimated)"))
+    yield _line(
+        "Compare", layout("", metric, "parameters", "training", "operations", "for features", "int8 energy (estimated)")
+    )
     for row in comparison["models"].values():
         counts = f"{row['parameters']:,}", seconds_text(row["training_seconds"]), f"{row['synaptic_ops_per_node']:,.0f}"
+        features = f"{row['feature_ops_per_node']:,.0f}" if "feature_ops_per_node" in row else "not counted"
         energy = energy_text(row["estimated_int8_pj_per_node"])
-        yield _line("", layout(row["title"], f"{_scores(row)[metric]:.4f}", *counts, energy))
+        yield _line("", layout(row["title"], f"{_scores(row)[metric]:.4f}", *counts, features, energy))
     if comparison["more_accurate"]:
         yield _line("", f"{own['title']} loses to: {', '.join(comparison['more_accurate'])}")
 

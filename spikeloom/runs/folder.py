@@ -1,10 +1,11 @@
 """Reading and writing a run's files."""
 
+import errno
 import importlib.metadata
 import os
 import platform
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,18 +14,22 @@ from spikeloom import __version__
 from spikeloom.base import storage
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
+from spikeloom.base.progress import log
 from spikeloom.conversion.checkpoint import Checkpoint
 from spikeloom.conversion.files import fingerprint, load_checkpoint, load_network, save_checkpoint, save_network
 from spikeloom.conversion.network import Network
 from spikeloom.graphs.graph import Graph
 from spikeloom.runs import staging
 from spikeloom.runs.graph_files import restore_graph, stored_features, stored_graph
+from spikeloom.runs.outputs import require_writable
+from spikeloom.runs.ownership import is_foreign
+from spikeloom.sim.backends import BACKENDS
 from spikeloom.training.tasks import task_of
 from spikeloom.training.tasks.task import Task
 
 PathLike = str | os.PathLike[str]
 
-_LIBRARIES = "torch", "numpy", "scipy", "numba", "scikit-learn", "duckdb", "lava-nc"
+_LIBRARIES = "torch", "numpy", "scipy", "numba", "scikit-learn", "pandas", "lava-nc"
 
 
 def as_path(name: PathLike) -> Path:
@@ -51,8 +56,18 @@ def write_run(folder: Path, manifest: Mapping[str, Any], graph: Graph, checkpoin
     storage.save(folder / staging.MANIFEST, "run", content)
 
 
+def _nodes_in(result: Mapping[str, Any]) -> int:
+    """A deployment of format version 1 counts them only in its check against the simulator."""
+    return int(result.get("nodes", result.get("simulator", {}).get("nodes", 0)))
+
+
 class Run:
-    """A finished run. Each file is read when first needed, and checked to belong with the others."""
+    """A finished run. Each file is read when first needed, and checked to belong with the others.
+
+    Attributes:
+        is_read_only: Writing to it has failed, so results are only held in memory.
+        damaged_results: By name, what is wrong with each result that was asked for and could not be read.
+    """
 
     def __init__(self, folder: PathLike) -> None:
         self.path = as_path(folder)
@@ -65,6 +80,8 @@ class Run:
                     raise InputError(f"{self.path}: its training has not finished; go on with `train --resume`")
                 raise InputError(f"{self.path}: is not a run, as it has no {staging.MANIFEST}")
         self.manifest = storage.load(self.path / staging.MANIFEST, "run").content
+        self.is_read_only = False
+        self.damaged_results: dict[str, str] = {}
         self._fresh_results: dict[str, dict[str, Any]] = {}
 
     @cached_property
@@ -92,7 +109,8 @@ class Run:
         return (self.path / staging.NETWORK).exists() and staging.result_file(self.path, "fit").exists()
 
     def save_network(self, network: Network) -> None:
-        save_network(self.path / staging.NETWORK, network, self.manifest["files"][staging.CHECKPOINT])
+        with self._if_writable():
+            save_network(self.own_file(staging.NETWORK), network, self.manifest["files"][staging.CHECKPOINT])
         self.network = network
 
     def test_nodes(self, count: int | None) -> Array:
@@ -100,35 +118,80 @@ class Run:
             raise InputError(f"nodes = {count}: give at least 1")
         return self.graph.split.test[:count]
 
-    def owns(self, path: Path) -> bool:
-        files = [self.path / name for name in staging.TRAINED] + staging.derived_files(self.path)
-        return path.resolve() in {file.resolve() for file in files}
+    def require_writable(
+        self, name: PathLike | None, is_earlier: Callable[[Path], bool], overwrite: bool, inputs: Iterable[object] = ()
+    ) -> None:
+        """For an output that the user named, if any."""
+        if name is not None:
+            require_writable(as_path(name), staging.run_files(self.path), is_earlier, overwrite, inputs)
+
+    def own_file(self, name: str) -> Path:
+        """The path of a file that a step writes in the run, unless the user has put one of theirs there."""
+        path = self.path / name
+        with staging.as_input_error(self.path):
+            if is_foreign(path):
+                raise InputError(f"{path}: Spikeloom did not write this file, so it will not replace it; move it away")
+        return path
 
     def verifications(self) -> dict[str, dict[str, Any]]:
-        """By back end. The native engine comes first."""
+        """By back end, even one that is not installed here."""
         fresh = [name.removeprefix("verify-") for name in self._fresh_results if name.startswith("verify-")]
-        names = dict.fromkeys(["native", *staging.verified_backends(self.path), *fresh])
+        names = dict.fromkeys([*(backend.name for backend in BACKENDS), *staging.verified_backends(self.path), *fresh])
         return {name: check for name in names if (check := self.result(f"verify-{name}"))}
 
     def result(self, name: str) -> dict[str, Any] | None:
-        """What a step found on the run's present network, if it has run."""
-        return self._fresh_results.get(name) or self._stored_result(name)
+        """What a step found on the run's present network, if it has run. A damaged result is named and left out."""
+        if name in self._fresh_results:
+            return self._fresh_results[name]
+        if not (self.path / staging.NETWORK).exists():
+            return None
+        _ = self.network  # its own damage is an error
+        try:
+            return self._stored_result(name)
+        except InputError as error:
+            if name not in self.damaged_results:
+                self.damaged_results[name] = f"{error}; run its step again, or delete the file"
+                log.warning("Warning: %s", self.damaged_results[name])
+            return None
+
+    def hold_result(self, name: str, result: dict[str, Any]) -> None:
+        """It lasts only as long as this object."""
+        self._fresh_results[name] = result
+
+    def is_largest(self, name: str, result: Mapping[str, Any]) -> bool:
+        """Whether it covers at least as many nodes as the stored one."""
+        with suppress(InputError):  # a damaged result is replaced
+            return _nodes_in(result) >= _nodes_in(self._stored_result(name) or {})
+        return True
 
     def save_result(self, name: str, result: dict[str, Any], is_failure: bool = False) -> None:
-        """A result on fewer nodes than the stored one lasts only as long as this object, unless it is a failure."""
-        self._fresh_results[name] = result
-        with suppress(InputError):  # a damaged result is replaced
-            if not is_failure and result.get("nodes", 0) < (self._stored_result(name) or {}).get("nodes", 0):
-                return
-        content = {"network": fingerprint(self.network), "result": result}
-        storage.save(staging.result_file(self.path, name), "result", content)
+        """A result on fewer nodes than the stored one is only held, unless it is a failure."""
+        self.hold_result(name, result)
+        if is_failure or self.is_largest(name, result):
+            content = {"network": fingerprint(self.network), "result": result}
+            with self._if_writable():
+                storage.save(staging.result_file(self.path, name), "result", content)
 
     def _stored_result(self, name: str) -> dict[str, Any] | None:
         path = staging.result_file(self.path, name)
-        if not path.exists() or not (self.path / staging.NETWORK).exists():
+        if not path.exists():
             return None
         content = storage.load(path, "result").content
-        return content["result"] if content["network"] == fingerprint(self.network) else None
+        if not isinstance(content.get("result"), dict):
+            raise InputError(f"{path}: holds no result")
+        return content["result"] if content.get("network") == fingerprint(self.network) else None
+
+    @contextmanager
+    def _if_writable(self) -> Iterator[None]:
+        """A read-only run can still be simulated, verified and used to predict."""
+        try:
+            yield
+        except InputError as error:
+            if getattr(error.__cause__, "errno", None) not in (errno.EACCES, errno.EPERM, errno.EROFS):
+                raise
+            if not self.is_read_only:
+                log.warning("Warning: %s is read-only, so the results are not stored in it", self.path)
+            self.is_read_only = True
 
     def _load(self, name: str, kind: str) -> storage.Stored:
         stored = storage.load(self.path / name, kind)

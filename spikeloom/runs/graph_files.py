@@ -76,6 +76,6 @@ def restore_graph(stored: storage.Stored, parts: Mapping[str, Array], manifest: 
     split = Split(arrays["train"], arrays["validation"], arrays["test"])
     whole = Source(events, features)
     seen = Source(events.without(split.test), features) if manifest["settings"].get("inductive") else whole
-    record = {name: manifest.get(name) for name in ("data", "timeline", "date_order")}
+    record = {name: manifest.get(name) for name in ("data", "timeline", "date_order", "conventions")}
     record["settings"] = {name: value for name, value in manifest["settings"].items() if name in READING_OPTIONS}
     return Graph(arrays["labels"], tuple(manifest["classes"]), split, whole, seen, record, scaling)

@@ -5,12 +5,14 @@ the run next completes a move that was cut short, so a kill leaves the old run o
 """
 
 import fcntl
-import shutil
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from spikeloom.base.errors import InputError
+from spikeloom.runs.outputs import is_same_file
+from spikeloom.runs.ownership import LOCK, is_foreign, is_stored, is_work_folder, remove_work_folder
 
 MANIFEST, GRAPH, FEATURES = "run.json", "graph.safetensors", "features.safetensors"
 CHECKPOINT, NETWORK = "checkpoint.safetensors", "network.safetensors"
@@ -21,7 +23,7 @@ DEPLOYMENTS = "dry_run", "dry_run_fallback", "loihi"
 TRAINED = GRAPH, FEATURES, CHECKPOINT, MANIFEST
 
 _RESULTS = "fit", "simulation", "comparison", *DEPLOYMENTS
-_TRAINING, _FINISHED, _SPILL, _LOCK = ".training", ".finished", ".features", "lock"
+_TRAINING, _FINISHED, _SPILL = ".training", ".finished", ".features"
 
 
 def result_file(out: Path, name: str) -> Path:
@@ -30,7 +32,7 @@ def result_file(out: Path, name: str) -> Path:
 
 def verified_backends(out: Path) -> list[str]:
     """The names of those that have left a result."""
-    return sorted(path.stem.removeprefix("verify-") for path in out.glob("results/verify-*.json"))
+    return sorted(path.stem.removeprefix("verify-") for path in out.glob("results/verify-*.json") if is_stored(path))
 
 
 def derived_files(out: Path) -> list[Path]:
@@ -38,6 +40,10 @@ def derived_files(out: Path) -> list[Path]:
     results = [*_RESULTS, *(f"verify-{backend}" for backend in verified_backends(out))]
     others = NETWORK, REPORT_PAGE, REPORT_DATA, CHIP_PREDICTIONS
     return [out / name for name in others] + [result_file(out, name) for name in results]
+
+
+def run_files(out: Path) -> list[Path]:
+    return [out / name for name in TRAINED] + derived_files(out)
 
 
 def is_finished(out: Path) -> bool:
@@ -50,43 +56,67 @@ def unfinished(out: Path) -> Path | None:
     return started if started.exists() else None
 
 
-def require_free(out: Path, resume: bool = False, overwrite: bool = False) -> None:
+def occupant(out: Path) -> tuple[bytes, ...]:
+    """What tells one run or training in `out` from another."""
+    records = []
+    for path in out / _TRAINING / STARTED, out / _FINISHED / MANIFEST, out / MANIFEST:  # as a run moves
+        with suppress(FileNotFoundError, NotADirectoryError):
+            records.append(path.read_bytes())
+    return tuple(records)
+
+
+def require_free(
+    out: Path, resume: bool = False, overwrite: bool = False, inputs: Iterable[object] = ()
+) -> tuple[bytes, ...]:
+    """Refuse unless a new run may go in `out`, and return its `occupant`. `inputs` are what the command reads."""
     if resume and overwrite:
         raise InputError("give either --resume or --overwrite")
     with as_input_error(out):
         if not out.exists():
-            return
+            return ()
         if not out.is_dir():
             raise InputError(f"{out}: is a file; --out names a folder")
+        _require_no_foreign_files(out)
         settle(out)
-        if (out / _TRAINING).is_dir():
+        if (out / _TRAINING / LOCK).exists():
             with _exclusive(out):
                 pass
-        is_run = sum((out / name).exists() for name in TRAINED) > 1
+        is_run = any(is_stored(out / name) for name in TRAINED)
         if not is_run and not unfinished(out) and any(not path.name.startswith(".") for path in out.iterdir()):
             raise InputError(f"{out}: holds files and is not a run; choose a new or empty folder")
         if unfinished(out) and not (resume or overwrite):
             raise InputError(f"{out}: holds an unfinished training; go on with --resume, or pass --overwrite")
         if is_run and not (resume or overwrite):
             raise InputError(f"{out}: already holds a run; choose another folder, or pass --overwrite")
+        for given in inputs:
+            if any(is_same_file(given, path) for path in run_files(out)):
+                raise InputError(f"{given}: would be replaced with the run in {out}; copy it elsewhere first")
+        return occupant(out)
 
 
 @contextmanager
-def staging(out: Path, keep: bool = False) -> Iterator[Path]:
-    """Yield the folder in which to build a run. `keep` goes on with what an earlier training left there."""
+def staging(out: Path, found: tuple[bytes, ...], keep: bool = False) -> Iterator[Path]:
+    """Yield the folder in which to build a run.
+
+    Args:
+        found: What `require_free` returned. Reading the data takes a while, in which another process may get there.
+        keep: Go on with what an earlier training left.
+    """
     folder = out / _TRAINING
     with as_input_error(out):
         is_new = not out.exists()
         folder.mkdir(parents=True, exist_ok=True)
     with _exclusive(out):
-        if not keep:
-            for name in STARTED, STATE, *TRAINED:
-                (folder / name).unlink(missing_ok=True)
         try:
+            if occupant(out) != found:
+                raise InputError(f"{out}: another process has trained there meanwhile; choose another folder")
+            if not keep:
+                for name in STARTED, STATE, *TRAINED:
+                    (folder / name).unlink(missing_ok=True)
             yield folder
         except BaseException:
             if not (folder / STATE).exists():  # nothing to resume
-                shutil.rmtree(folder, ignore_errors=True)
+                remove_work_folder(folder)
                 if is_new:
                     with suppress(OSError):
                         out.rmdir()
@@ -98,14 +128,14 @@ def staging(out: Path, keep: bool = False) -> Iterator[Path]:
 
 
 @contextmanager
-def spilling(out: Path, cleans_up: bool) -> Iterator[Path]:
+def spilling(out: Path) -> Iterator[Path]:
     """Yield a folder, not yet made, for large features. It is kept only for a training that can be resumed."""
     is_new = not out.exists()
     try:
         yield out / _SPILL
     finally:
-        if cleans_up and not (out / _TRAINING).exists():
-            shutil.rmtree(out / _SPILL, ignore_errors=True)
+        if not (out / _TRAINING).exists():
+            remove_work_folder(out / _SPILL)
             if is_new:
                 with suppress(OSError):
                     out.rmdir()
@@ -114,17 +144,37 @@ def spilling(out: Path, cleans_up: bool) -> Iterator[Path]:
 def settle(out: Path) -> None:
     """Move a finished run's files into place. Each step may be done twice."""
     finished = out / _FINISHED
-    with suppress(FileNotFoundError), (finished / _LOCK).open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if (finished / MANIFEST).exists():
-            for path in derived_files(out):
-                path.unlink(missing_ok=True)
-            with suppress(OSError):  # it may hold files of the user's
-                (out / "results").rmdir()
-            for name in TRAINED:
-                if (finished / name).exists():
-                    (finished / name).replace(out / name)
-    shutil.rmtree(finished, ignore_errors=True)
+    with suppress(FileNotFoundError):
+        if not is_work_folder(finished):
+            return
+        with (finished / LOCK).open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if (finished / MANIFEST).exists():
+                _remove_derived_files(out)
+                for name in TRAINED:
+                    if (finished / name).exists():
+                        (finished / name).replace(out / name)
+            remove_work_folder(finished)
+
+
+def _require_no_foreign_files(out: Path) -> None:
+    """Those under the names that a new run needs."""
+    taken = [name for name in (*TRAINED, NETWORK) if is_foreign(out / name)]
+    for name in _TRAINING, _FINISHED, _SPILL:
+        if os.path.lexists(out / name) and not is_work_folder(out / name):
+            taken.append(name)
+    if taken:
+        raise InputError(f"{out}: holds a {taken[0]} that Spikeloom did not write; choose a new or empty folder")
+
+
+def _remove_derived_files(out: Path) -> None:
+    if is_stored(result_file(out, "loihi")):  # only then is the table ours
+        (out / CHIP_PREDICTIONS).unlink(missing_ok=True)
+    for path in derived_files(out):
+        if is_stored(path):
+            path.unlink()
+    with suppress(OSError):  # it may hold files of the user's
+        (out / "results").rmdir()
 
 
 @contextmanager
@@ -138,7 +188,7 @@ def as_input_error(out: Path) -> Iterator[None]:
 @contextmanager
 def _exclusive(out: Path) -> Iterator[None]:
     with as_input_error(out):
-        lock = (out / _TRAINING / _LOCK).open("a")
+        lock = (out / _TRAINING / LOCK).open("a")
     with lock:
         with as_input_error(out):
             try:

@@ -8,6 +8,8 @@ from spikeloom.runs.folder import Run
 from spikeloom.runs.summary_keys import DataSummary, EnergySummary, FitSummary, Summary
 from spikeloom.training.models import unused_options
 
+_GAP_WORTH_A_WARNING = 0.05
+
 
 def details(run: Run) -> dict[str, Any]:
     """A step that has not run is None."""
@@ -15,6 +17,10 @@ def details(run: Run) -> dict[str, Any]:
     unused = unused_options(trained["settings"].get("model"))
     trained["settings"] = {name: value for name, value in trained["settings"].items() if name not in unused}
     results = {name: run.result(name) for name in ("simulation", "comparison", "fit", *staging.DEPLOYMENTS)}
+    trained["agreement"] = run.manifest.get("agreement")
+    if not trained["agreement"]:  # format version 1 did not measure it
+        warnings = _score_gap(run, trained["float"], results["simulation"]) + trained["data"]["warnings"]
+        trained["data"] = trained["data"] | {"warnings": warnings}
     return {"name": run.path.resolve().name} | trained | results | {"verify": run.verifications()}
 
 
@@ -25,6 +31,7 @@ def summarise(run: Run) -> Summary:
         "run": str(run.path),
         "data": _pick(found["data"], *DataSummary.__annotations__),
         "float": _pick(found["float"], *scores),
+        "agreement": found["agreement"],
     }
     if training := found["training"]:
         best = training["best_epoch"]
@@ -42,6 +49,19 @@ def summarise(run: Run) -> Summary:
     summary["fit"] = _pick(found["fit"], *FitSummary.__annotations__)
     summary["deploy"] = {name: found[name] for name in staging.DEPLOYMENTS if found[name]}
     return cast(Summary, {key: value for key, value in summary.items() if value})
+
+
+def _score_gap(run: Run, real: Mapping[str, Any] | None, simulation: Mapping[str, Any] | None) -> list[str]:
+    if not real or not simulation or simulation["nodes"] != real["nodes"]:
+        return []
+    before = real[run.task.main_metric]
+    after = simulation["scores"][run.task.main_metric]
+    if before - after <= _GAP_WORTH_A_WARNING:
+        return []
+    return [
+        f"the integer network scores {after:.2f} where the float model scored {before:.2f}; converting it anew with "
+        "convert_model copes with outliers, or names the layer"
+    ]
 
 
 def _pick(found: Mapping[str, Any] | None, *keys: str) -> dict[str, Any]:

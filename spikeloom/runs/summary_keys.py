@@ -40,6 +40,11 @@ class IntegerSummary(FloatSummary):
     range_violations: int
 
 
+class AgreementSummary(TypedDict):
+    nodes: int
+    changed: int
+
+
 class FiringSummary(TypedDict):
     rate: float
     by_layer: list[float]
@@ -61,6 +66,7 @@ EnergyByTable = TypedDict("EnergyByTable", {"loihi1": float, "45nm_int8": float,
 
 class EnergySummary(TypedDict):
     synaptic_ops_per_node: float
+    feature_ops_per_node: float
     work_per_node: WorkSummary
     estimated_pj_per_node: EnergyByTable
 
@@ -97,6 +103,7 @@ class FitSummary(TypedDict):
 
 
 class DeploymentSummary(TypedDict):
+    nodes: int
     fallback: bool
     simulator: CheckSummary
     rounding: CheckSummary
@@ -119,6 +126,7 @@ Summary = TypedDict(  # noqa: UP013 (in a class, the key `float` would hide the 
         "training": TrainingSummary,
         "float": FloatSummary,
         "integer": IntegerSummary,
+        "agreement": AgreementSummary,
         "firing": FiringSummary,
         "energy": EnergySummary,
         "attention": AttentionSummary,

@@ -10,17 +10,15 @@ from typing_extensions import Unpack
 from spikeloom.base.errors import InputError
 from spikeloom.base.launch import is_one_of_several
 from spikeloom.base.progress import log
-from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.reporting.energy import SYNAPTIC_KINDS, estimate_energy
 from spikeloom.runs.folder import PathLike, Run, as_path
 from spikeloom.runs.summary_keys import Summary
 from spikeloom.steps.configuration import gather_options
 from spikeloom.steps.converting import open_converted
 from spikeloom.steps.option_keys import TrainOptions
-from spikeloom.steps.preparation import prepare
 from spikeloom.steps.reporting import report
-from spikeloom.steps.simulation import simulate_run
-from spikeloom.steps.training import Request, requested_settings, train_run
+from spikeloom.steps.simulation import feature_work, simulate_run
+from spikeloom.steps.training import Request, plan_training, planned_settings, read_and_prepare, train_run
 from spikeloom.training.tasks import TASKS
 from spikeloom.training.tasks.task import BaselineResult, Task
 
@@ -49,7 +47,8 @@ def compare(
         raise InputError("compare takes one worker; run it without torchrun")
     given, objects = gather_options(config, options)
     request = Request(given, objects, resume=not overwrite, overwrite=overwrite)
-    settings = requested_settings(as_path(out), request)
+    plan = plan_training(data, as_path(out), request)
+    settings = planned_settings(as_path(out), plan.earlier, given)
     if refusal := settings.comparison_refusal():
         raise InputError(refusal)
     task = TASKS[settings.task]
@@ -57,8 +56,7 @@ def compare(
     train_run(data, as_path(out), request, converts=True)
 
     run = open_converted(out)
-    dataset = read_dataset(data, settings, **objects)
-    graph = prepare(dataset, settings)
+    dataset, graph = read_and_prepare(data, request, settings, plan)
     own = {"title": settings.title} | own_row(run)
     rows = {settings.model: own}
     earlier = (run.result("comparison") or {}).get("models", {})
@@ -83,7 +81,7 @@ def own_row(run: Run) -> dict[str, Any]:
     assert model
     parameters = sum(int(np.count_nonzero(array)) for array in model.state.values())
     seconds = sum(epoch["seconds"] for epoch in run.manifest["training"]["epochs"])
-    return _row(run.task, simulation["scores"], parameters, seconds, simulation["energy"])
+    return _row(run.task, simulation["scores"], parameters, seconds, simulation["energy"], feature_work(run))
 
 
 def _chosen(models: str | Sequence[str] | None, task: Task) -> list[str]:
@@ -102,15 +100,22 @@ def _baseline_row(run: Run, result: BaselineResult) -> dict[str, Any]:
     scores = run.task.scores(run.graph, run.graph.split.test, result.logits)
     assert scores
     energy = estimate_energy([{"work": {**dict.fromkeys(SYNAPTIC_KINDS, 0), **result.work}}])
-    return _row(run.task, scores, result.parameters, result.seconds, energy)
+    features = feature_work(run)[::-1][: result.feature_snapshots]
+    return _row(run.task, scores, result.parameters, result.seconds, energy, features)
 
 
 def _row(
-    task: Task, scores: Mapping[str, Any], parameters: int, seconds: float, energy: Mapping[str, Any]
+    task: Task,
+    scores: Mapping[str, Any],
+    parameters: int,
+    seconds: float,
+    energy: Mapping[str, Any],
+    features: list[float],
 ) -> dict[str, Any]:
     return {metric: scores[metric] for metric in task.metrics} | {
         "parameters": parameters,
         "training_seconds": seconds,
         "synaptic_ops_per_node": energy["synaptic_ops_per_node"],
+        "feature_ops_per_node": sum(features),
         "estimated_int8_pj_per_node": energy["estimated_pj_per_node"]["45nm_int8"],
     }

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log
 from spikeloom.conversion.lowering import lower
-from spikeloom.conversion.nir_export import export_nir
+from spikeloom.conversion.nir_export import export_nir, is_nir_export
 from spikeloom.loihi_runtime.fit import assess_fit
 from spikeloom.loihi_runtime.limits import LIMITS
 from spikeloom.runs.folder import PathLike, Run, as_path
@@ -17,15 +17,21 @@ if TYPE_CHECKING:
     from spikeloom.steps.embedding import LavaGraph
 
 
-def convert(run: PathLike, *, nir: PathLike | None = None) -> Summary:
-    """Write the run's integer network and estimate its fit. `nir` names a NIR file to write as well."""
+def convert(run: PathLike, *, nir: PathLike | None = None, overwrite: bool = False) -> Summary:
+    """Write the run's integer network and estimate its fit.
+
+    Args:
+        nir: A NIR file to write as well.
+        overwrite: Replace `nir` if it is another file than an earlier export.
+    """
     opened = Run(run)
-    if nir is not None and opened.owns(as_path(nir)):
-        raise InputError(f"{nir}: is one of the run's own files; choose another name")
+    opened.require_writable(nir, is_nir_export, overwrite)
     _convert(opened)
     if nir is not None:
         export_nir(opened.network, as_path(nir))
         log.info("Wrote %s", nir)
+    elif opened.is_read_only:
+        raise InputError(f"{opened.path}: is read-only, so the network cannot be written; convert a copy")
     return summarise(opened)
 
 

@@ -1,6 +1,8 @@
 """`deploy`."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,10 +14,11 @@ from spikeloom.conversion.ranges import Extent
 from spikeloom.conversion.stages.spiking import Runner, SpikingStage
 from spikeloom.loihi_runtime.fit import assess_fit, fit_table
 from spikeloom.loihi_runtime.hardware import Board, Loihi
-from spikeloom.loihi_runtime.limits import chosen_limits
+from spikeloom.loihi_runtime.limits import LIMITS, chosen_limits, named_limits
 from spikeloom.reporting.tables import write_table
 from spikeloom.runs import staging
 from spikeloom.runs.folder import PathLike, Run
+from spikeloom.runs.outputs import has_header
 from spikeloom.runs.summary import summarise
 from spikeloom.runs.summary_keys import Summary
 from spikeloom.sim.availability import require_extension, require_lava
@@ -37,6 +40,7 @@ def deploy(
     nodes: int | None = None,
     fallback: bool = False,
     limits: Mapping[str, int | str] | None = None,
+    limit: Mapping[str, int | str] | Sequence[str] | str | None = None,
     trees: int | None = None,
     partition: str | None = None,
     board: str | None = None,
@@ -52,7 +56,8 @@ def deploy(
         dry_run: Check the fit and run the chip's graph on the CPU instead.
         nodes: How many test nodes. Default: all, or 256 in a dry run.
         fallback: Hold thresholds in LIFReset, not GradedReluVec. This is not exact.
-        limits: Chip limits to override, as in `{"cores": 120}`.
+        limits: Chip limits to override for this call, as in `{"cores": 120}`. The report keeps the usual ones.
+        limit: The same under the flag's name. It also takes the flag's text, as in `"cores=120"`.
         trees: The most trees on the chip at once. Default: half of those estimated to fit.
         partition: A SLURM partition; `board` names a SLURM board.
         host: An Ethernet host; `host_binary` is the path of its driver.
@@ -61,7 +66,7 @@ def deploy(
         lava_python: The interpreter that has Intel's extension.
     """
     target = Board(partition, board, host, host_binary, generation)
-    chosen = chosen_limits(limits)
+    chosen = chosen_limits({**(limits or {}), **named_limits(limit)})
     if not 0 <= io_delay <= _MOST_IO_DELAY or (trees is not None and trees < 1):
         raise InputError(f"--io-delay must be from 0 to {_MOST_IO_DELAY}, and --trees at least 1")
     opened = open_converted(run)
@@ -73,7 +78,10 @@ def deploy(
     test = opened.test_nodes(simulator.default_nodes(network) if dry_run and nodes is None else nodes)
     samples = len(covering(network, graph.whole, test)[0])
     fit = assess_fit(network, chosen, fallback)
-    opened.save_result("fit", fit)
+    if fallback or chosen != LIMITS:
+        opened.hold_result("fit", fit)
+    else:
+        opened.save_result("fit", fit)
     log.info("%s", fit_table(fit))
     if problem := _refusal(opened, fit, trees, classify(network, graph.whole, graph.split.test)[1]):
         raise CheckFailedError(problem, summarise(opened))
@@ -88,22 +96,36 @@ def deploy(
             comparison, logits = _against_simulator(opened, test, runners, "The chip's graph on the CPU")
     else:
         name = "loihi"
+        table_file = _chip_table_file(opened)
         chip = Loihi(target, trees or max(fit["trees_per_chip"] // 2, 1), fallback, io_delay)
         with chip.open(network, samples, lava_python) as runners:
             comparison, logits = _against_simulator(opened, test, runners, "Loihi 2")
         result["measured"] = chip.measurements(samples)
-        table = opened.task.table([graph.ids[node] for node in test], opened.task.predictions(logits, graph.classes))
-        write_table(opened.path / staging.CHIP_PREDICTIONS, table)
 
     found = comparison.to_json()
-    opened.save_result(name, result | {"simulator": found, "scores": opened.task.scores(graph, test, logits)})
-    if name == "dry_run" and comparison.problem:
-        raise CheckFailedError(comparison.problem, summarise(opened))
+    result |= {"simulator": found, "nodes": len(test), "scores": opened.task.scores(graph, test, logits)}
+    if not dry_run and opened.is_largest(name, result):
+        ids = [graph.ids[node] for node in test]
+        write_table(table_file, opened.task.table(graph, ids, opened.task.predictions(logits, graph.classes)))
+    failure = comparison.problem if name == "dry_run" else None
+    opened.save_result(name, result, is_failure=bool(failure))
+    if failure:
+        raise CheckFailedError(failure, summarise(opened))
     if not dry_run and found["mismatches"] > _ALARMING_SHARE * found["spikes"]:
         log.warning(
             "Warning: the chip's spikes differ more than rounding explains; try --io-delay 1 or 2, or --fallback"
         )
     return summarise(opened)
+
+
+def _chip_table_file(run: Run) -> Path:
+    """Checked before the run, as time on a chip is scarce."""
+    path = run.path / staging.CHIP_PREDICTIONS
+    if path.exists() and not has_header(run.task.header(run.graph))(path):
+        raise InputError(f"{path}: Spikeloom did not write this file, so it will not replace it; move it away")
+    if not os.access(run.path, os.W_OK):
+        raise InputError(f"{run.path}: is read-only, so the chip's results could not be stored; deploy a copy")
+    return path
 
 
 def _refusal(run: Run, fit: Mapping[str, Any], trees: int | None, extents: Mapping[str, Extent]) -> str | None:

@@ -8,7 +8,7 @@ from spikeloom.base.errors import InputError
 from spikeloom.reporting.attention import attention_stages
 from spikeloom.reporting.tables import write_table
 from spikeloom.runs.folder import PathLike, as_path
-from spikeloom.runs.outputs import require_writable
+from spikeloom.runs.outputs import has_header
 from spikeloom.runs.summary import summarise
 from spikeloom.sim.executor import execute
 from spikeloom.steps.converting import open_converted
@@ -35,7 +35,7 @@ def export_graph(
         raise InputError(f"{opened.path}: has no attention; only a run of --model gsat learns a graph")
     if not 1 <= layer <= len(stages):
         raise InputError(f"layer = {layer}: the network has layers 1 to {len(stages)}")
-    require_writable(opened, out, b"source,target,weight,heads", overwrite)
+    opened.require_writable(out, has_header(("source", "target", "weight", "heads")), overwrite)
     (batch,) = execute(opened.network, source, np.arange(len(source.graph.ids)))
     attention = stages[layer - 1].attention(batch)
     nodes, neighbours, weights = attention.edges()

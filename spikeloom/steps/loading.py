@@ -1,11 +1,8 @@
 """`load`."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
@@ -15,7 +12,7 @@ from spikeloom.graphs.graph import Graph, SplitPart
 from spikeloom.runs.folder import PathLike, Run
 from spikeloom.runs.summary import summarise
 from spikeloom.runs.summary_keys import Summary
-from spikeloom.sim.executor import covering, execute
+from spikeloom.sim.executor import layer_spikes
 
 if TYPE_CHECKING:
     from torch import nn
@@ -70,17 +67,8 @@ class TrainedRun:
         """
         if isinstance(ids, str) or not len(ids):
             raise InputError(f"give a list of node ids, not {ids!r}")
-        source = self.graph.whole
-        samples, places = covering(self._network, source, self.graph.positions(ids))
-        hops = defaultdict(list)
-        for _, population in self._network.populations():
-            if not population.is_gate:
-                hops[f"layer{population.layer}"].append(population.name)
-        batches = defaultdict(list)
-        for batch in execute(self._network, source, samples):
-            for layer, names in hops.items():
-                batches[layer].append(np.concatenate([batch.signals[name] for name in names], 2))
-        return {layer: np.concatenate(parts, 1)[:, places] for layer, parts in batches.items()}
+        fired = layer_spikes(self._network, self.graph.whole, self.graph.positions(ids))
+        return {f"layer{layer}": spikes for layer, spikes in fired.items()}
 
     @cached_property
     def _network(self) -> Network:

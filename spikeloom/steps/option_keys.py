@@ -18,6 +18,10 @@ class DataOptions(TypedDict, total=False):
     features: Any
     columns: Sequence[str | int] | str | None
     label_columns: Sequence[str | int] | str | None
+    weight_column: str | int | None
+    bipartite: bool
+    one_kind: bool
+    encoding: str | None
     date_order: Literal["dmy", "mdy"] | None
     snapshots: int | Period | Literal["distinct"] | None
     snapshot_by: Literal["events", "time"]

@@ -12,11 +12,14 @@ from spikeloom.runs import staging
 from spikeloom.runs.folder import PathLike, as_path, write_run
 from spikeloom.runs.summary_keys import Summary
 from spikeloom.steps.converting import convert
+from spikeloom.training.assessment import assess
+from spikeloom.training.layers.attention import fixed_gains
 from spikeloom.training.layers.neurons import Neurons
 from spikeloom.training.loaders.loader import Loader
 from spikeloom.training.loaders.samples import SampleLoader
 from spikeloom.training.tasks import task_of
-from spikeloom.training.tracing.converting import checkpoint_of, in_float, model_logits, wire
+from spikeloom.training.tracing.converting import checkpoint_of, in_float, is_quantized, model_logits, wire
+from spikeloom.training.tracing.faithful import Conversion, most_faithful
 from spikeloom.training.tracing.program import require_no_hooks
 
 
@@ -24,6 +27,7 @@ def convert_model(model: nn.Module, loader: Loader, out: PathLike, *, overwrite:
     """Make `out` a converted run, which `simulate`, `verify`, `deploy`, `report`, `predict` and `load` then take.
 
     A model that went through `spikeloom.nn.quantize` fires the same spikes afterwards. Any other is rounded now.
+    If the integer network then answers differently from the float model, a warning names the layer.
 
     Args:
         model: A composition of the layers of `spikeloom.nn`. Its `forward` takes one of the loader's batches.
@@ -35,24 +39,21 @@ def convert_model(model: nn.Module, loader: Loader, out: PathLike, *, overwrite:
     """
     if not isinstance(loader, Loader):
         raise InputError(f"the loader is a {type(loader).__name__}; give a TreeLoader, GraphLoader or SampleLoader")
-    staging.require_free(as_path(out), overwrite=overwrite)
+    occupant = staging.require_free(as_path(out), overwrite=overwrite)
     require_no_hooks(model)
     wire(model, loader)  # its refusals say more than the errors of a forward pass
+    task = task_of(loader.graph.record["settings"])
+    checkpoint, loader, notes = (
+        _as_trained(model, loader) if is_quantized(model) else most_faithful(model, loader, task)
+    )
     test = loader.on("test")
-    with in_float(model):
+    with in_float(model), fixed_gains(model):
         logits = model_logits(model, test, test.nodes)
-    graph = _with_outputs(loader.graph, logits.shape[1])
-
-    trained_units = _units(model)
-    checkpoint = checkpoint_of(model, loader, keeps_units=True)
-    if _units(model) != trained_units:
-        log.warning(
-            "Warning: the potentials have outgrown the number formats that the model trained with, "
-            "so it now has coarser ones, and fires slightly other spikes than before"
-        )
-    scores = task_of(graph.record["settings"]).scores(graph, test.nodes, logits)
-    with staging.staging(as_path(out)) as folder:
-        write_run(folder, {"training": None, "float": scores}, graph, checkpoint)
+        test.graph = _with_outputs(loader.graph, logits.shape[1])
+        outcome = assess(model, test, checkpoint, task, logits)
+    outcome["data"]["notes"] = [*outcome["data"]["notes"], *notes]
+    with staging.staging(as_path(out), occupant) as folder:
+        write_run(folder, outcome | {"training": None}, test.graph, checkpoint)
     return convert(out)
 
 
@@ -65,6 +66,17 @@ def convert_stack(model: Any, samples: Any, out: PathLike, *, labels: Any = None
         labels: Each sample's class, counted from 0.
     """
     return convert_model(model, SampleLoader(samples, labels), out, overwrite=overwrite)
+
+
+def _as_trained(model: nn.Module, loader: Loader) -> Conversion:
+    trained_units = _units(model)
+    checkpoint = checkpoint_of(model, loader, keeps_units=True)
+    if _units(model) != trained_units:
+        log.warning(
+            "Warning: the potentials have outgrown the number formats that the model trained with, "
+            "so it now has coarser ones, and fires slightly other spikes than before"
+        )
+    return Conversion(checkpoint, loader)
 
 
 def _units(model: nn.Module) -> list[int | None]:

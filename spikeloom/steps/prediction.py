@@ -3,16 +3,14 @@
 import itertools
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from spikeloom.base import storage
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
-from spikeloom.base.mapping import reserve_disk
 from spikeloom.base.progress import log, progress
 from spikeloom.base.workers import Workers
 from spikeloom.conversion.network import Network
@@ -25,8 +23,9 @@ from spikeloom.graphs.settings import COMPUTED_FEATURES, DataSettings
 from spikeloom.graphs.snapshots import Timeline
 from spikeloom.graphs.source import Source
 from spikeloom.reporting.tables import write_table
+from spikeloom.runs.embeddings import embedding_file, is_embedding_file
 from spikeloom.runs.folder import PathLike, Run, as_path
-from spikeloom.runs.outputs import require_writable
+from spikeloom.runs.outputs import has_header
 from spikeloom.runs.summary import summarise
 from spikeloom.sim.executor import add_extents, stream
 from spikeloom.steps.configuration import gather_options
@@ -47,6 +46,7 @@ def predict(
     features: Any = None,
     columns: Any = None,
     date_order: str | None = None,
+    encoding: str | None = None,
     overwrite: bool = False,
 ) -> pd.DataFrame:
     """Score every node of `data`, whose events are added to the run's graph. The run is not changed.
@@ -55,32 +55,37 @@ def predict(
         out: A CSV file to write.
         embeddings: A .npy file for the last layer's spikes: uint8 `[steps, nodes, channels / 8]`.
         features: Those of new nodes, if the run was trained on your own.
-        columns: As for `train`. Default: the run's; so is `date_order`'s.
+        columns: As for `train`. Default: the run's; so are those of `date_order` and `encoding`.
         overwrite: Replace `out` and `embeddings` if they are other files than an earlier prediction's.
+            An input of this call is never replaced.
 
     Returns:
-        The columns node, class and confidence. `attrs["summary"]` holds the summary, with a key `predict`.
+        The columns node, class and confidence, and kind if the graph is bipartite.
+        `attrs["summary"]` holds the run's summary, whose scores are those
+        of its own test nodes, and a key `predict` about `data`.
     """
     with joined() as workers:
-        workers.from_lead(lambda: open_converted(run).path)
-        opened = Run(run)
+        workers.from_lead(lambda: open_converted(run).path)  # only the lead may write the network
+        opened = open_converted(run)
         if opened.manifest["timeline"] is None:
             raise InputError(f"{opened.path}: holds a stack of layers, which reads samples and not a graph")
-        workers.from_lead(lambda: _check_outputs(opened, out, embeddings, overwrite))
-        dataset = _read(opened, data, features, {"columns": columns, "date_order": date_order})
+        workers.from_lead(lambda: _check_outputs(opened, out, embeddings, overwrite, inputs=(data, features)))
+        dataset = _read(opened, data, features, {"columns": columns, "date_order": date_order, "encoding": encoding})
         table = _predict(opened, dataset, embeddings, workers)
         if out is not None and workers.leads:
             write_table(as_path(out), table)
         return table
 
 
-def _check_outputs(run: Run, out: PathLike | None, embeddings: PathLike | None, overwrite: bool) -> None:
+def _check_outputs(
+    run: Run, out: PathLike | None, embeddings: PathLike | None, overwrite: bool, inputs: tuple[Any, ...]
+) -> None:
     if embeddings is not None and run.network.chain is None:
         raise InputError(f"{run.path}: its spikes are attention, not embeddings; see `spikeloom export-graph`")
     if out is not None and embeddings is not None and as_path(out).resolve() == as_path(embeddings).resolve():
         raise InputError(f"{out}: cannot hold both the predictions and the embeddings")
-    require_writable(run, out, ",".join(run.task.columns).encode(), overwrite)
-    require_writable(run, embeddings, b"'descr': '|u1'", overwrite)
+    run.require_writable(out, has_header(run.task.header(run.graph)), overwrite, inputs)
+    run.require_writable(embeddings, is_embedding_file, overwrite, inputs)
 
 
 def _read(run: Run, data: Any, features: Any, reading: dict[str, Any]) -> Dataset:
@@ -90,9 +95,9 @@ def _read(run: Run, data: Any, features: Any, reading: dict[str, Any]) -> Datase
             raise InputError(f"{run.path}: was trained on computed features, so it cannot read yours")
         features = "diffusion"
     trained = run.manifest["settings"] | {"date_order": run.manifest["date_order"]}
-    options = {name: value or trained[name] for name, value in reading.items()}
+    options = {name: value or trained.get(name) for name, value in reading.items()}
     given, objects = gather_options(None, options | {"features": features, "directed": trained["directed"]})
-    return read_dataset(data, DataSettings.parse(given), **objects)
+    return read_dataset(data, DataSettings.parse(given), earlier=run.graph.conventions, **objects)
 
 
 def _predict(run: Run, dataset: Dataset, embeddings: PathLike | None, workers: Workers) -> pd.DataFrame:
@@ -121,27 +126,22 @@ def _predict(run: Run, dataset: Dataset, embeddings: PathLike | None, workers: W
         "featureless_nodes": int(np.sum(~np.asarray(source.is_live.any(0))[extended.nodes])),
         "range_violations": count_violations(extents),
     }
-    for warning in (*dataset.warnings, *_warnings(counts, graph.scaling is None), range_problem(run.network, extents)):
-        if warning:
-            log.warning("Warning: %s", warning)
-    table = run.task.table(dataset.ids, [np.concatenate(column) for column in zip(*answers, strict=True)])
+    warnings = [*dataset.warnings, *extended.warnings, *_warnings(counts, graph.scaling is None)]
+    for warning in filter(None, [*warnings, range_problem(run.network, extents)]):
+        log.warning("Warning: %s", warning)
+    for note in dataset.notes:
+        log.info("Note: %s", note)
+    table = run.task.table(graph, dataset.ids, [np.concatenate(column) for column in zip(*answers, strict=True)])
     table.attrs["summary"] = {**summarise(run), "predict": counts}
     return table
 
 
-@contextmanager
-def _embedding_file(name: PathLike | None, network: Network, nodes: int) -> Iterator[Array | None]:
+def _embedding_file(name: PathLike | None, network: Network, nodes: int) -> AbstractContextManager[Array | None]:
     if name is None or network.chain is None:
-        yield None
-        return
+        return nullcontext()
     _, neurons, readout = network.chain
-    shape = neurons.steps, nodes, math.ceil(neurons.signals[readout.source].channels / 8)
-    with storage.replacing(as_path(name)) as scratch:
-        spikes = np.lib.format.open_memmap(scratch, "w+", np.uint8, shape)
-        with scratch.open("rb+") as file:
-            reserve_disk(file, scratch.parent, scratch.stat().st_size)
-        yield spikes
-        spikes.flush()
+    packed_channels = math.ceil(neurons.signals[readout.source].channels / 8)
+    return embedding_file(as_path(name), (neurons.steps, nodes, packed_channels))
 
 
 def _scored(

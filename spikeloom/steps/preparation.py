@@ -18,7 +18,8 @@ from spikeloom.graphs.cache import cached_features
 from spikeloom.graphs.dataset import Dataset, NodeFeatures
 from spikeloom.graphs.demo import demo_files
 from spikeloom.graphs.diffusion import anchor_features
-from spikeloom.graphs.features import FeatureScaling, fit_scaling, with_blank_rows
+from spikeloom.graphs.feature_cost import feature_operations, scaling_operations
+from spikeloom.graphs.features import FeatureScaling, fit_scaling, fit_snapshot_scaling, with_blank_rows
 from spikeloom.graphs.graph import Graph
 from spikeloom.graphs.inspection import describe
 from spikeloom.graphs.readers.dispatch import read_dataset
@@ -33,6 +34,9 @@ from spikeloom.training.settings import READING_OPTIONS, Settings, diffusion_fad
 from spikeloom.training.tasks import TASKS
 
 _CLIPPED_SHARE_WORTH_A_WARNING = 0.005
+_FEW_VALIDATION_NODES = 20
+_NEARLY_CONSTANT = 3  # a standard deviation in stored integers, where varied features have about 32
+_NODES_FOR_A_SPREAD = 10_000
 
 
 class _Features(NamedTuple):
@@ -62,12 +66,18 @@ def read_graph(data: Any, **options: Unpack[ReadOptions]) -> Graph:
     return prepare(read_dataset(data, settings, **objects), settings)
 
 
-def prepare(dataset: Dataset, settings: Settings, spill: Path | None = None) -> Graph:
-    """Large computed features are built in the folder `spill`, from which a run can take their file."""
+def prepare(dataset: Dataset, settings: Settings, spill: Path | None = None, by_column: bool = False) -> Graph:
+    """The graph that these settings make of the dataset.
+
+    Args:
+        spill: The folder in which large computed features are built, so that a run can take their file.
+        by_column: Scale the user's features by column, whatever the settings prefer.
+    """
     require_graph_memory(len(dataset.ids), len(dataset.source))
     timeline = plan_timeline(dataset, settings)
-    description = describe(dataset, timeline)
-    examples = TASKS[settings.task].examples(dataset, settings)
+    task = TASKS[settings.task]
+    description = describe(dataset, timeline, task.reads_labels)
+    examples = task.examples(dataset, settings)
     if settings.teacher != "none" and examples.lessons is None:
         raise InputError(f"the task {settings.task} has no teacher; pass --teacher none")
     log.info("Read %s", size_text(description))
@@ -80,7 +90,8 @@ def prepare(dataset: Dataset, settings: Settings, spill: Path | None = None) -> 
     hidden = split.test if settings.inductive else split.test[:0]
     seen_events = events.without(hidden) if settings.inductive else events
     if dataset.features:
-        features = _own_features(dataset.features, len(timeline), hidden, settings, description["warnings"])
+        features = _own_features(dataset.features, len(timeline), hidden, settings, by_column, description["warnings"])
+        description["feature_ops_by_snapshot"] = scaling_operations(features.whole)
     else:
         history = seen_events
         if timeline.joined:  # features still know how old the early events are, and how often they came
@@ -88,7 +99,19 @@ def prepare(dataset: Dataset, settings: Settings, spill: Path | None = None) -> 
         method = "deepwalk" if settings.features == "deepwalk" else "diffusion"
         features = _computed_features(method, events, history, timeline.joined, settings, spill)
         description["features"] = f"{settings.feature_size} dimensions, by {method} on each snapshot"
-    description["warnings"] += _size_warnings(features.whole) + settings.feature_warnings(features.whole)
+        description["feature_ops_by_snapshot"] = feature_operations(
+            method, history, settings.feature_size, diffusion_fading(settings.model_dump()), timeline.joined
+        )
+    description["warnings"] += _size_warnings(features.whole)
+    description["warnings"] += _constant_warnings(features)
+    description["warnings"] += settings.feature_warnings(features.whole)
+    if len(split.validation) < _FEW_VALIDATION_NODES:
+        description["warnings"].append(
+            f"the best epoch is chosen on only {len(split.validation)} validation nodes, so the choice is mostly "
+            "chance; label more nodes, or raise --validation-ratio"
+        )
+    for note in description["notes"]:
+        log.info("Note: %s", note)
     for warning in description["warnings"]:
         log.warning("Warning: %s", warning)
 
@@ -104,6 +127,7 @@ def prepare(dataset: Dataset, settings: Settings, spill: Path | None = None) -> 
             "data": description,
             "timeline": timeline.to_json(),
             "date_order": dataset.date_order,
+            "conventions": dataset.conventions.to_json(),
         },
         scaling=features.scaling,
         lessons=examples.lessons,
@@ -117,7 +141,7 @@ def _events(dataset: Dataset, timeline: Timeline, settings: Settings) -> Tempora
 
 
 def _own_features(
-    given: NodeFeatures, snapshots: int, hidden: Array, settings: Settings, warnings: list[str]
+    given: NodeFeatures, snapshots: int, hidden: Array, settings: Settings, by_column: bool, warnings: list[str]
 ) -> _Features:
     visible = ~np.isin(np.arange(len(given.known)), hidden)
     if settings.reads_sparse_features:
@@ -125,7 +149,8 @@ def _own_features(
         features, clipped = scale_sparse(scaling, given)
     else:
         dense = given.dense().last(snapshots)
-        scaling = fit_scaling(dense, visible)
+        by_snapshot = settings.scales_whole_snapshots() and dense.is_npy and not by_column
+        scaling = fit_snapshot_scaling(dense, visible) if by_snapshot else fit_scaling(dense, visible)
         features, clipped = scaling.apply(dense)
     if clipped > _CLIPPED_SHARE_WORTH_A_WARNING:
         warnings.append(
@@ -154,3 +179,23 @@ def _size_warnings(features: Any) -> list[str]:
     if not isinstance(features, np.memmap) or features.nbytes <= available_bytes():
         return []
     return [f"the features take {features.nbytes / 1e9:,.1f} GB, more than the free memory, so the run will be slow"]
+
+
+def _constant_warnings(features: _Features) -> list[str]:
+    values = features.whole
+    if scipy.sparse.issparse(values):
+        is_constant = values.max(0).toarray()[0] == values.min(0).toarray()[0]
+    else:
+        is_constant = np.all([table.max(0) == table.min(0) for table in values], 0)
+    if is_constant.all():
+        return ["the features are constant: every node has the same, so the network can hardly tell nodes apart"]
+    if features.scaling and features.scaling.names and is_constant.any():
+        names = ", ".join(map(repr, np.array(features.scaling.names)[is_constant][:10].tolist()))
+        return [f"{is_constant.sum():,} features are constant, and tell the network nothing: {names}"]
+    if features.scaling:
+        return []
+    some_rows = values[:_NODES_FOR_A_SPREAD].toarray() if values.ndim == 2 else values[-1, :_NODES_FOR_A_SPREAD]
+    live_rows = some_rows[some_rows.any(1)]
+    if len(live_rows) and live_rows.std(0).mean() < _NEARLY_CONSTANT:
+        return ["the computed features are nearly constant, as on a small dense graph; give your own with --features"]
+    return []

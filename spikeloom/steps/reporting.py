@@ -3,6 +3,7 @@
 import json
 
 from spikeloom.base import storage
+from spikeloom.base.errors import InputError
 from spikeloom.reporting.page import render_page
 from spikeloom.runs import staging
 from spikeloom.runs.folder import PathLike, Run
@@ -17,14 +18,19 @@ def report(run: PathLike) -> Summary:
     opened = Run(run)
     if not opened.checkpoint.refusal:
         opened = open_converted(run)
-        _ = opened.network  # a report on a damaged network would vouch for it
-        if not opened.result("simulation"):
-            simulate_run(opened)
+    page_file = opened.own_file(staging.REPORT_PAGE)
+    data_file = opened.own_file(staging.REPORT_DATA)
+    _ = opened.graph  # a report would vouch for every file of the run
     found = details(opened)
+    if opened.damaged_results:  # one of them may be a failed check
+        raise InputError("\n".join(opened.damaged_results.values()))
+    if not found["simulation"] and not opened.checkpoint.refusal:
+        simulate_run(opened)
+        found = details(opened)
     task = opened.task
     page = render_page(found, task.metrics, task.score_text, task.report_section)
-    storage.write_text(opened.path / staging.REPORT_DATA, json.dumps(found, indent=1) + "\n")
-    storage.write_text(opened.path / staging.REPORT_PAGE, page)
+    storage.write_text(data_file, json.dumps(found, indent=1) + "\n")
+    storage.write_text(page_file, page)
     summary = summarise(opened)
-    summary["report"] = str(opened.path / staging.REPORT_PAGE)
+    summary["report"] = str(page_file)
     return summary

@@ -10,6 +10,7 @@ from spikeloom.base.progress import log, progress
 from spikeloom.conversion.network import Network
 from spikeloom.conversion.ranges import Extent
 from spikeloom.conversion.stages.stage import SparseProduct
+from spikeloom.graphs.feature_cost import feature_operations, scaling_operations
 from spikeloom.reporting.activity import Activity
 from spikeloom.reporting.energy import estimate_energy
 from spikeloom.reporting.examples import look_closely
@@ -20,6 +21,7 @@ from spikeloom.sim.backends import BACKENDS, NATIVE
 from spikeloom.sim.backends.backend import Backend
 from spikeloom.sim.executor import classify, covering, execute
 from spikeloom.steps.converting import open_converted
+from spikeloom.training.settings import diffusion_fading
 
 
 def simulate(
@@ -73,13 +75,25 @@ def simulate_run(
         "range_violations": count_violations(extents),
         "ranges": _ranges(network, extents),
         "firing": activity.firing(),
-        "energy": estimate_energy(activity.operations()),
+        "energy": estimate_energy(activity.operations()) | {"feature_ops_per_node": sum(feature_work(run))},
         "attention": activity.attention(),
         "examples": look_closely(network, source, nodes),
     }
     if problem := range_problem(network, extents):
         log.warning("Warning: %s", problem)
     run.save_result("simulation", result)
+
+
+def feature_work(run: Run) -> list[float]:
+    """The operations per node that each snapshot's features took. Format version 1 did not record them."""
+    graph = run.graph
+    recorded: list[float] | None = run.manifest["data"].get("feature_ops_by_snapshot")
+    if recorded is not None or run.manifest["timeline"] is None:
+        return recorded or []
+    if graph.scaling:
+        return scaling_operations(graph.whole.features)
+    settings = run.manifest["settings"]
+    return feature_operations(settings["features"], graph.whole.graph, graph.channels, diffusion_fading(settings))
 
 
 def sparse_product(network: Network, backend: Backend, python: str | None) -> SparseProduct:

@@ -1,9 +1,9 @@
 """`train`."""
 
-import shutil
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from typing_extensions import Unpack
 
@@ -11,7 +11,8 @@ from spikeloom.base import storage
 from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log
 from spikeloom.base.workers import Workers
-from spikeloom.graphs.dataset import Dataset
+from spikeloom.graphs.dataset import Conventions, Dataset
+from spikeloom.graphs.graph import Graph
 from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.runs import staging
 from spikeloom.runs.folder import PathLike, Run, as_path, write_run
@@ -39,6 +40,14 @@ class Request:
     overwrite: bool
 
 
+class Plan(NamedTuple):
+    """What the run's folder held at first. `earlier` is the record of a training to resume."""
+
+    occupant: tuple[bytes, ...]
+    earlier: dict[str, Any] | None = None
+    is_unfinished: bool = False
+
+
 def train(
     data: Any,
     out: PathLike,
@@ -63,62 +72,59 @@ def train(
 def train_run(data: Any, out: Path, request: Request, converts: bool = False) -> Summary:
     """Under torchrun every worker reads the data, and only the lead touches the run."""
     with joined() as workers:
-        earlier, is_unfinished = workers.from_lead(lambda: _earlier_training(out, request))
-        settings = _settings(out, earlier, request.given)
+        plan = workers.from_lead(lambda: plan_training(data, out, request))
+        settings = planned_settings(out, plan.earlier, request.given)
         refusal = settings.conversion_refusal()
         if refusal and (converts or not settings.float_only):
             raise InputError(refusal)
         settings.require_usable(workers.count)
-        dataset = read_dataset(data, settings, **request.objects)
-        with staging.spilling(out, workers.leads) as spill:
-            _train(dataset, settings, out, spill, earlier, is_unfinished, workers)
-            summary = workers.from_lead(lambda: summarise(Run(out)))
-        if not workers.leads:
-            shutil.rmtree(spill, ignore_errors=True)  # its own, if it shares no disk with the lead
-        return summary
+        with staging.spilling(out) as spill:
+            _, graph = read_and_prepare(data, request, settings, plan, spill)
+            _train(graph, settings, out, plan, workers)
+            return workers.from_lead(lambda: summarise(Run(out)))
 
 
-def requested_settings(out: Path, request: Request) -> Settings:
-    """Those that `train_run` would train with, or has trained with."""
-    return _settings(out, _earlier_training(out, request)[0], request.given)
+def read_and_prepare(
+    data: Any, request: Request, settings: Settings, plan: Plan, spill: Path | None = None
+) -> tuple[Dataset, Graph]:
+    """A training of format version 1 goes on with its data as it was read and scaled then."""
+    is_version_1 = plan.earlier is not None and not plan.earlier.get("conventions")
+    dataset = read_dataset(data, settings, earlier=Conventions() if is_version_1 else None, **request.objects)
+    with staging.as_input_error(spill.parent) if spill else nullcontext():
+        graph = prepare(dataset, settings, spill, by_column=is_version_1)
+    if is_version_1:
+        graph.record["conventions"] = None
+    return dataset, graph
 
 
-def _earlier_training(out: Path, request: Request) -> tuple[dict[str, Any] | None, bool]:
-    """The record of the training to resume, and whether it is unfinished."""
-    staging.require_free(out, request.resume, request.overwrite)
+def plan_training(data: Any, out: Path, request: Request) -> Plan:
+    inputs = [data, *(request.given.get(name) for name in _PATHS)]
+    occupant = staging.require_free(out, request.resume, request.overwrite, inputs)
     if request.resume and (started := staging.unfinished(out)):
-        return storage.load(started, "start").content, True
+        return Plan(occupant, storage.load(started, "start").content, is_unfinished=True)
     if not request.resume or not staging.is_finished(out):
-        return None, False
+        return Plan(occupant)
     manifest = Run(out).manifest
     if manifest["training"] is None:
         raise InputError(f"{out}: holds a model of your own, which `train` did not make; choose another folder")
-    return manifest, False
+    return Plan(occupant, manifest)
 
 
-def _train(
-    dataset: Dataset,
-    settings: Settings,
-    out: Path,
-    spill: Path,
-    earlier: dict[str, Any] | None,
-    is_unfinished: bool,
-    workers: Workers,
-) -> None:
-    from spikeloom.training.loop import Assignment  # PyTorch takes seconds to load
+def _train(graph: Graph, settings: Settings, out: Path, plan: Plan, workers: Workers) -> None:
+    from spikeloom.training.assessment import assess  # PyTorch takes seconds to load
+    from spikeloom.training.loop import Assignment
 
-    with staging.as_input_error(out):
-        graph = prepare(dataset, settings, spill)
     record = {
         "settings": settings.model_dump(mode="json"),
         "sets_ratio": settings.sets_ratio,
+        "conventions": graph.record["conventions"],
         "data_checksum": data_checksum(graph),
     }
     if len(set(workers.gather((settings.model_dump_json(exclude=_PATHS), record["data_checksum"])))) > 1:
         raise InputError("the workers differ in their options, data or features; give them the same, on like machines")
-    if earlier and earlier["data_checksum"] != record["data_checksum"]:
-        raise InputError(f"{out}: was started on other data than {dataset.origin}; --resume needs the same")
-    if earlier and not is_unfinished:
+    if plan.earlier and plan.earlier["data_checksum"] != record["data_checksum"]:
+        raise InputError(f"{out}: was started on other data, labels or features; --resume needs the same")
+    if plan.earlier and not plan.is_unfinished:
         log.info("Training had already finished")
         return
 
@@ -128,18 +134,18 @@ def _train(
         trainer.train()
         trainer.float_logits("test")
         return
-    with staging.staging(out, keep=is_unfinished) as folder:
+    with staging.staging(out, plan.occupant, keep=plan.is_unfinished) as folder:
         storage.save(folder / staging.STARTED, "start", record)
         history = trainer.train(folder / staging.STATE)
-        outcome = {
-            "training": {"epochs": history.epochs, "best_epoch": history.best_epoch},
-            "float": task.scores(graph, graph.split.test, trainer.float_logits("test")),
-        }
-        write_run(folder, record | outcome, graph, trainer.checkpoint())
+        float_logits = trainer.float_logits("test")
+        checkpoint = trainer.checkpoint()
+        outcome = assess(trainer.model, trainer.loader, checkpoint, task, float_logits)
+        outcome["training"] = {"epochs": history.epochs, "best_epoch": history.best_epoch}
+        write_run(folder, record | outcome, graph, checkpoint)
     log.info("Trained %d epochs and kept epoch %d", len(history.epochs), history.best_epoch)
 
 
-def _settings(out: Path, earlier: dict[str, Any] | None, given: dict[str, Any]) -> Settings:
+def planned_settings(out: Path, earlier: dict[str, Any] | None, given: dict[str, Any]) -> Settings:
     """An `earlier` training's cannot change. Its files may have moved, since the data itself is compared."""
     if earlier is None:
         return parse_settings(given)

@@ -8,6 +8,7 @@ import numpy as np
 import spikeloom
 from spikeloom.reporting.tables import write_table
 from spikeloom.training.tasks import TASKS
+from tests.networks import random_graph
 from tests.tables import CLASSES, SMALL, graph_tables
 
 
@@ -51,7 +52,7 @@ def test_the_verdict_claims_only_what_was_checked(run):
 def test_formulas_stay_text_in_csv(tmp_path):
     ids = ["=1+1", "+A1", "-2+3", "@SUM(1)", " =1", "\t=1", "a;=1", "-7", "007", "a=b", 'x,"y"']
     predictions = TASKS["nodes"].predictions(np.tile([0, np.log(3)], (11, 1)), ["a", "=b"])
-    write_table(tmp_path / "out.csv", TASKS["nodes"].table(ids, predictions))
+    write_table(tmp_path / "out.csv", TASKS["nodes"].table(random_graph(), ids, predictions))
     with (tmp_path / "out.csv").open(newline="") as file:
         rows = list(csv.reader(file))[1:]
     assert [row[0] for row in rows] == [f"'{name}" for name in ids[:6]] + ids[6:]

@@ -99,6 +99,7 @@ def test_host_stages_match_plain_numpy(aggregator):
     spikes, readout = batch.signals["layer2.hop0"], network.chain.readout
     logits = np.einsum("tnc,tck->nk", spikes[:, :, 0].astype(int), readout.weights.astype(int)) + readout.bias
     assert (readout.read(spikes) == logits).all()
+    assert (replace(readout, weights=np.asfortranarray(readout.weights)).read(spikes) == logits).all()
 
 
 def test_features_become_on_and_off_spikes_that_the_host_does_not_pool():

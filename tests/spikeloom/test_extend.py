@@ -34,7 +34,7 @@ def test_every_step_serves_them(tmp_path):
     assert summary["training"]["validation_r2"] > 0.8
     assert summary["data"]["warnings"] == []
     assert {name: check["mismatches"] for name, check in summary["verify"].items()} == dict.fromkeys(
-        ["native", "abacus", "lava", "lava-stock"], 0
+        ["native", "lava", "lava-stock", "abacus"], 0
     )
     assert spikeloom.simulate(run, backend="abacus")["integer"] == summary["integer"] | {"backend": "abacus"}
     assert spikeloom.compare(EDGES, run, **options)["comparison"]["models"]["mean"]["r2"] < 0.01

@@ -168,3 +168,9 @@ def test_a_benchmark_loads_by_name_unless_a_file_has_it(monkeypatch, tmp_path):
     assert read_dataset("Amazon-Photo", DataSettings()).ids == ("0", "1", "2")
     (tmp_path / "amazon-photo").write_text("a,b\n")
     assert read_dataset("amazon-photo", DataSettings()).ids == ("a", "b")
+
+
+def test_patience_shorter_than_the_gap_between_validations_still_trains(tmp_path):
+    training = train(tmp_path, patience=3)["training"]
+    assert training["best_epoch"] > 1
+    assert training["epochs"] == training["best_epoch"] + 5

@@ -109,3 +109,9 @@ def test_a_second_run_compiles_nothing(run, graph_folder, tmp_path):
     messages = subprocess.run(line, env=os.environ | {"NUMBA_DEBUG_CACHE": "1"}, capture_output=True, text=True).stderr
     assert "data loaded from" in messages
     assert "data saved to" not in messages
+
+
+def test_a_system_without_unix_locks_is_not_told_to_install_them():
+    program = "import sys\nsys.modules['fcntl'] = None\nfrom spikeloom.cli import main\nmain()"
+    result = subprocess.run([sys.executable, "-c", program, "report", "run"], capture_output=True, text=True)
+    assert (result.returncode, "WSL" in result.stderr, "fcntl" in result.stderr) == (3, True, False)

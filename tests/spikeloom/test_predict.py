@@ -62,7 +62,8 @@ def test_order_history_and_an_unconnected_component_change_no_prediction(run, se
 
 def test_own_features_of_new_nodes(tmp_path):
     def features(ids, classes):
-        return pd.DataFrame(np.eye(3)[classes] * 9 + 50, columns=list("xyz")).assign(node=ids)
+        values = np.random.default_rng(0).normal(np.eye(3)[classes] * 9 + 50, 0.1)  # exact codes would be the labels
+        return pd.DataFrame(values, columns=list("xyz")).assign(node=ids)
 
     spikeloom.train(EDGES, tmp_path, labels=LABELS, features=features(LABELS["node"], np.arange(240) % 3), **SMALL)
     with pytest.raises(InputError, match=r"12 nodes are new.*--features"):

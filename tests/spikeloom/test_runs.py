@@ -60,7 +60,7 @@ def test_out_never_overwrites_unasked(run, graph_folder):
 
 
 def test_two_trainings_cannot_share_a_folder(graph_folder, tmp_path):
-    with staging.staging(tmp_path), pytest.raises(InputError, match="another process is training"):
+    with staging.staging(tmp_path, ()), pytest.raises(InputError, match="another process is training"):
         spikeloom.train(graph_folder, tmp_path, **SMALL)
 
 

@@ -23,6 +23,7 @@ OPTIONS = [
     {"surrogate": "multi-gaussian", "alpha": 0.5, "strict_threshold": True, "combine": "shared", "sampler": "walk"},
     {"widths": (70, 9, 4), "fanouts": (2, 3, 2), "aggregator": "max"},
     {"widths": (9, 18, 4), "fanouts": (3, 1, 2)},
+    {"threshold_gain": 4},
     {"widths": (5,), "fanouts": (4,), "threshold_decay": 1, "threshold_gain": 0},
 ]
 GRAPH = random_graph()

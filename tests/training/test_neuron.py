@@ -59,3 +59,11 @@ def test_a_sequence_in_pieces_fires_and_learns_as_the_whole(options):
     assert 0 < whole.mean() < 1
     assert torch.cat(pieces).equal(whole)
     torch.testing.assert_close(*(torch.autograd.grad(spikes.sum(), currents) for spikes in (torch.cat(pieces), whole)))
+
+
+@pytest.mark.parametrize("options", [{}, {"tau": 2}, {"neuron": "if"}, {"surrogate": "triangle"}], ids=str)
+def test_gradients_stay_bounded_over_many_steps_with_a_high_gain(options):
+    torch.manual_seed(0)
+    currents = (0.3 * torch.randn(1_024, 50)).requires_grad_()
+    Neurons(threshold_gain=4, alpha=3, **options)(currents).sum().backward()
+    assert 0 < currents.grad.abs().max() < 1e5  # unlimited feedback takes it beyond float32

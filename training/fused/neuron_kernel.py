@@ -21,6 +21,7 @@ class StepConstants(NamedTuple):
     threshold: np.float32
     decay: np.float32
     gain: np.float32
+    feedback_gain: np.float32
     rest: np.float32
     floor: np.float32
     firing_margin: np.float32
@@ -202,7 +203,7 @@ def _backward_slot(neurons: TileNeurons, slot: int, quiet: int) -> None:
             of_threshold = load(history.threshold, (*spare, at))
             slope = load(history.slope, (whose, step, at))
             from_above = load(of_out, (group, step, at)) * load(neurons.dropout_pool, (mask + at,))
-            of_spike = from_above + neuron.gain * of_threshold
+            of_spike = from_above + neuron.feedback_gain * of_threshold
             if neuron.has_memory:
                 of_next = load(history.carry, (*spare, at))
                 potential = load(history.potential, (whose, step, at))

@@ -121,6 +121,7 @@ def _step_constants(neurons: Neurons, has_memory: bool) -> StepConstants:
         threshold=np.float32(neuron.threshold),
         decay=np.float32(neuron.decay),
         gain=np.float32(neuron.gain),
+        feedback_gain=np.float32(neuron.gain * neurons.feedback_share()),
         rest=np.float32(neuron.rest),
         floor=np.float32(-np.inf if neuron.floor is None else neuron.floor),
         firing_margin=np.finfo(np.float32).tiny if neuron.strict else np.float32(0),

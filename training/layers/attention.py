@@ -1,5 +1,7 @@
 """Graph attention whose weights are spike counts, reconstructed from the prose of GSAT's paper."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -161,6 +163,19 @@ class SpikingAttention(Layer):
         return currents
 
 
+@contextmanager
+def fixed_gains(model: nn.Module) -> Iterator[None]:
+    """Keep every layer's `gain` as it is for a while, as the integer network does on any graph."""
+    fitting = [module for module in model.modules() if isinstance(module, SpikingAttention) and module.fits_gain]
+    for layer in fitting:
+        layer.fits_gain = False
+    try:
+        yield
+    finally:
+        for layer in fitting:
+            layer.fits_gain = True
+
+
 def count_spikes(currents: Tensor, expected: Tensor, surrogate: str, alpha: float) -> Tensor:
     """Spikes of neurons with threshold 1, under `[steps, ...]` currents. Their gradient goes to `expected`.
 
@@ -204,8 +219,8 @@ def _drop(x: Tensor | scipy.sparse.csr_matrix, share: float, seed: int) -> Tenso
     if not share:
         return x
     is_kept = np.random.default_rng(seed).random(x.shape, np.float32) >= share
-    factors: Tensor = torch.from_numpy(is_kept / np.float32(1 - share))
-    return x * factors.to(x)
+    dropped: Tensor = x * torch.from_numpy(is_kept / np.float32(1 - share)).to(x)
+    return dropped
 
 
 def _gain_that_removes(share: float, currents: Tensor, edges: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from spikeloom.conversion.quantizer import FloatNeuron
 from spikeloom.conversion.stand_ins import NotConvertibleError, Values
 from spikeloom.training.layers.layer import Layer, straight_through
 from spikeloom.training.layers.settings import NeuronKind, NeuronSettings, Surrogate
-from spikeloom.training.layers.surrogates import fire
+from spikeloom.training.layers.surrogates import fire, steepest_slope
 
 # An IF neuron's potential stops here. With no floor, a silent neuron would sink out of any number format.
 IF_FLOOR = -8.0
@@ -138,6 +138,16 @@ class Neurons(Layer):
             return leak
         return straight_through(leak, self.working_constants().leak)
 
+    def feedback_share(self) -> float:
+        """How much of the gradient passes from a raised threshold back to the spike that raised it.
+
+        Each step multiplies the threshold's gradient by decay - gain · slope. Below -1, it would grow without end.
+        """
+        settings = self.settings
+        feedback = settings.threshold_gain * steepest_slope(settings.surrogate, settings.alpha)
+        most = 1 + settings.threshold_decay
+        return most / feedback if feedback > most else 1.0
+
     @torch.no_grad()
     def constants(self) -> FloatNeuron:
         settings = self.settings
@@ -181,7 +191,9 @@ class Neurons(Layer):
         if self.unit is not None:
             margin = margin / self.unit
         spikes = fire(margin, neuron.strict, self.settings.surrogate, self.settings.alpha)
-        threshold = torch.add(neuron.decay * self._round_down(state.threshold), spikes, alpha=neuron.gain)
+        share = self.feedback_share()
+        feedback = spikes if share == 1 else straight_through(share * spikes, spikes.detach())
+        threshold = torch.add(neuron.decay * self._round_down(state.threshold), feedback, alpha=neuron.gain)
         if leak is None:
             return spikes, NeuronState(state.carry, threshold)
         if neuron.floor is not None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
@@ -29,6 +30,11 @@ SLOPES: dict[str, Callable[[Tensor, float], Tensor]] = {
     "superspike": lambda x, alpha: 1 / (1 + alpha * x.abs()) ** 2,
     "multi-gaussian": _multi_gaussian,
 }
+
+
+@cache
+def steepest_slope(surrogate: str, alpha: float) -> float:
+    return float(SLOPES[surrogate](torch.zeros((), device="cpu"), alpha))
 
 
 class _Fire(torch.autograd.Function):

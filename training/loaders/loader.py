@@ -83,6 +83,10 @@ class Loader(ABC):
         labels = torch.from_numpy(known[nodes] if len(known) else np.full(len(nodes), -1))
         return labels.float() if labels.is_floating_point() else labels.long()
 
+    def without_outliers(self) -> list[Self]:
+        """Loaders whose stored features are cut off, so that a few huge values do not decide their scale."""
+        return []
+
     @classmethod
     def restore(cls, graph: Graph, arguments: dict[str, Any]) -> Self:
         """The loader that had these `arguments`, on a stored graph."""

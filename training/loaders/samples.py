@@ -1,5 +1,6 @@
 """Sequences with no graph. A run keeps them as the nodes of a graph that has no edges."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from typing_extensions import Self
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.conversion.builder import Builder
+from spikeloom.conversion.outliers import OUTLIER_RATIO, typical_size
 from spikeloom.conversion.stages.trees import TreeGather
 from spikeloom.conversion.stand_ins import Values
 from spikeloom.graphs.features import FEATURE_PEAK
@@ -21,6 +23,7 @@ from spikeloom.graphs.store import edgeless_graph
 from spikeloom.training.loaders.loader import Loader
 
 _BATCH_SIZE = 1_024
+_USUAL_PEAKS = 4  # a sample is usual if its largest value is at most this many times the median sample's
 
 
 class SampleLoader(Loader):
@@ -36,16 +39,26 @@ class SampleLoader(Loader):
     def __init__(self, samples: Any, labels: Any = None) -> None:
         self._values = _checked_samples(samples)
         self._is_graded = not np.isin(self._values, (0, 1)).all()
-        self._unit = FEATURE_PEAK / float(np.abs(self._values).max()) if self._is_graded else 1.0
-        features = np.rint(self._values * self._unit).astype(np.int8, order="C")
-        graph = _as_graph(features, _checked_labels(labels, features.shape[1]), self._is_graded)
-        super().__init__(graph, "test", _BATCH_SIZE, seed=0)
+        self._labels = _checked_labels(labels, self._values.shape[1])
+        self._store(peak=float(np.abs(self._values).max()))
+
+    def without_outliers(self) -> list[Self]:
+        sizes = np.abs(self._values)
+        sample_peaks = sizes.max((0, 2))
+        of_usual_samples = sample_peaks[sample_peaks <= _USUAL_PEAKS * typical_size(sample_peaks)].max()
+        of_usual_values = sizes[sizes <= OUTLIER_RATIO * typical_size(sizes)].max()
+        loaders = []
+        for peak in sorted({of_usual_samples, of_usual_values} - {sizes.max()}, reverse=True):
+            loaders.append(copy.copy(self))
+            loaders[-1]._store(float(peak))
+        return loaders
 
     @classmethod
     def restore(cls, graph: Graph, arguments: dict[str, Any]) -> Self:
         loader = cls.__new__(cls)
         loader._unit = arguments["unit"]
         loader._is_graded = arguments["graded"]
+        loader._labels = graph.labels
         loader._values = graph.whole.features / loader._unit
         Loader.__init__(loader, graph, "test", _BATCH_SIZE, seed=0)
         return loader
@@ -63,6 +76,17 @@ class SampleLoader(Loader):
     def start_conversion(self) -> tuple[Builder, Values]:
         builder = Builder(TreeGather(len(self._values), (), history_share=1.0, walk=False, seed=0))
         return builder, builder.features(self.graph.channels, self._unit, self._is_graded)
+
+    def _store(self, peak: float) -> None:
+        """As int8, in which `peak` is the largest size."""
+        self._unit = FEATURE_PEAK / peak if self._is_graded else 1.0
+        features = np.rint(self._values.clip(-peak, peak) * self._unit).astype(np.int8, order="C")
+        graph = _as_graph(features, self._labels, self._is_graded)
+        if outliers := np.count_nonzero(np.abs(self._values) > peak):
+            graph.record["data"]["notes"].append(
+                f"{outliers:,} outlying values of the samples were cut off at ±{peak:.3g}."
+            )
+        Loader.__init__(self, graph, "test", _BATCH_SIZE, seed=0)
 
 
 def _as_graph(features: Array, labels: Array, is_graded: bool) -> Graph:

@@ -99,7 +99,7 @@ class OrdinaryTrainer(TrainingLoop):
         logits = self.float_logits("test")
         parameters = sum(parameter.numel() for parameter in self.model.parameters())
         work = {kind: count / len(logits) for kind, count in self.model.work.items()}
-        return BaselineResult(logits, parameters, seconds, work)
+        return BaselineResult(logits, parameters, seconds, work, self.model.steps)
 
     def train_epoch(self, epoch: int) -> float:
         seed = self.settings.seed + (epoch << 32)

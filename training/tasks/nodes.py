@@ -49,6 +49,7 @@ class NodeClassification(Task):
     name = "nodes"
     metrics: ClassVar[Mapping[str, str]] = {"micro_f1": "Micro-F1", "macro_f1": "Macro-F1"}
     columns = "node", "class", "confidence"
+    reads_labels = True
     baselines: ClassVar[Mapping[str, Baseline]] = {
         "propagation": Baseline("Label propagation", partial(_propagate, False)),
         "tuned-propagation": Baseline("Tuned label propagation", partial(_propagate, True)),
@@ -88,6 +89,23 @@ class NodeClassification(Task):
     def predictions(self, logits: Array, outputs: Sequence[str]) -> Sequence[Array]:
         """The confidence is the softmax of the logits, which is not calibrated."""
         return np.array(outputs, object)[logits.argmax(1)], softmax(logits, 1).max(1)
+
+    def warnings(self, graph: Graph, nodes: Array, logits: Array) -> list[str]:
+        predicted = logits.argmax(1)
+        if len(nodes) > 1 and len(graph.classes) > 1 and (predicted == predicted[0]).all():
+            return [f"the network predicts one class, {graph.classes[predicted[0]]!r}, for every test node"]
+        if not len(graph.labels):
+            return []
+        known = graph.split.train if len(graph.split.train) else nodes
+        majority = np.bincount(graph.labels[known]).argmax()
+        own_score = np.mean(graph.labels[nodes] == predicted)
+        majority_score = np.mean(graph.labels[nodes] == majority)
+        if own_score > majority_score:
+            return []
+        return [
+            f"the network does not beat the majority class: it is right on {percent(own_score)} of the test nodes, "
+            f"and always answering {graph.classes[majority]!r} is right on {percent(majority_score)}"
+        ]
 
     def score_text(self, value: float) -> str:
         return percent(value)

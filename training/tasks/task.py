@@ -12,6 +12,7 @@ import pandas as pd
 from spikeloom.base.arrays import Array
 from spikeloom.graphs.dataset import Dataset
 from spikeloom.graphs.graph import Graph
+from spikeloom.graphs.kinds import node_columns
 from spikeloom.graphs.splits import Split, stratified_split
 from spikeloom.training.settings import Settings
 
@@ -43,12 +44,16 @@ class Examples:
 
 
 class BaselineResult(NamedTuple):
-    """`logits` are for the test nodes. `work` counts the `graded`, `binary` or `host` operations for one node."""
+    """`logits` are for the test nodes. `work` counts the `graded`, `binary` or `host` operations for one node.
+
+    `feature_snapshots` is the number of last snapshots whose features it reads.
+    """
 
     logits: Array
     parameters: int = 0
     seconds: float = 0.0
     work: Mapping[str, float] = {}
+    feature_snapshots: int = 0
 
 
 class Baseline(NamedTuple):
@@ -65,6 +70,7 @@ class Task(ABC):
         name: What `--task` takes.
         metrics: The key and title of each score. The first picks the best epoch, and higher must be better.
         columns: The header of the table that `predict` writes, which begins with `node`.
+        reads_labels: It learns from the dataset's labels, so their faults deserve warnings.
         baselines: The rivals that `compare` runs, by name.
         report_section: A Jinja template that shows the scores in the report, in place of a plain table.
     """
@@ -72,6 +78,7 @@ class Task(ABC):
     name: str
     metrics: ClassVar[Mapping[str, str]]
     columns: ClassVar[tuple[str, ...]]
+    reads_labels: ClassVar[bool] = False
     baselines: ClassVar[Mapping[str, Baseline]] = {}
     report_section: ClassVar[Path | None] = None
 
@@ -90,6 +97,20 @@ class Task(ABC):
     @abstractmethod
     def predictions(self, logits: Array, outputs: Sequence[str]) -> Sequence[Array]:
         """An array `[nodes]` for each of `columns` after the first."""
+
+    def answers_differ(self, logits: Array, others: Array) -> Array:
+        """For each node, whether two networks answer differently.
+
+        They do if another logit is the largest. A lone output must differ by a quarter of its spread over the nodes.
+        """
+        differs: Array = logits.argmax(1) != others.argmax(1)
+        if logits.shape[1] == 1:
+            differs = np.abs(logits - others)[:, 0] > logits.std() / 4
+        return differs
+
+    def warnings(self, graph: Graph, nodes: Array, logits: Array) -> list[str]:
+        """Why the answers for these test nodes should not be trusted."""
+        return []
 
     def score_text(self, value: float) -> str:
         """A score as the report shows it."""
@@ -114,5 +135,10 @@ class Task(ABC):
             return None
         return {"nodes": len(nodes)} | self.score(graph.labels[nodes], logits, graph.classes)
 
-    def table(self, ids: Sequence[str], predictions: Sequence[Array]) -> pd.DataFrame:
-        return pd.DataFrame(dict(zip(self.columns, (ids, *predictions), strict=True)))
+    def header(self, graph: Graph) -> list[str]:
+        """`columns`, and for a bipartite graph also `kind`."""
+        return list(dict.fromkeys([*self.columns, *node_columns([], graph.conventions.kinds)]))
+
+    def table(self, graph: Graph, ids: Sequence[str], predictions: Sequence[Array]) -> pd.DataFrame:
+        answers = dict(zip(self.columns[1:], predictions, strict=True))
+        return pd.DataFrame(node_columns(ids, graph.conventions.kinds) | answers, columns=self.header(graph))

@@ -16,6 +16,7 @@ from spikeloom.base.errors import InputError
 from spikeloom.conversion.builder import Builder, SpikingLayer
 from spikeloom.conversion.calibration import FINEST_UNIT, calibrate
 from spikeloom.conversion.checkpoint import Checkpoint
+from spikeloom.conversion.outliers import tamed
 from spikeloom.conversion.quantizer import least_exponent
 from spikeloom.conversion.stand_ins import Logits, NotConvertibleError
 from spikeloom.sim.executor import classify
@@ -92,9 +93,18 @@ def wire(model: nn.Module, loader: Loader) -> Builder:
     return builder
 
 
-def checkpoint_of(model: nn.Module, loader: Loader, keeps_units: bool = False) -> Checkpoint:
-    """A quantized model takes on the checkpoint's units. With `keeps_units` they are no finer than it has now."""
+def checkpoint_of(
+    model: nn.Module, loader: Loader, keeps_units: bool = False, ceiling: float | None = None
+) -> Checkpoint:
+    """A quantized model takes on the checkpoint's units.
+
+    Args:
+        keeps_units: They are then no finer than the model has now.
+        ceiling: If given, outlying weights are `tamed` with it.
+    """
     builder = wire(model, loader)
+    if ceiling:
+        builder.parts = [tamed(part, ceiling) for part in builder.parts]
     finest = [FINEST_UNIT] * len(builder.layers)
     if keeps_units:
         finest = [layer.owner.unit or FINEST_UNIT for layer in builder.layers]

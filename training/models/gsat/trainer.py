@@ -22,6 +22,7 @@ _TRAINING_OPTIONS = {"dropout", "edge_dropout", "surrogate", "alpha", "seed"}
 
 class GsatTrainer(ModelTrainer):
     settings: GsatSettings
+    model: GSAT
     validates_every = 5  # an epoch is one optimiser step, which moves the average little
 
     def __init__(self, settings: GsatSettings, assignment: Assignment) -> None:
@@ -36,7 +37,7 @@ class GsatTrainer(ModelTrainer):
             torch.manual_seed(settings.seed)
             self._trained = GSAT(graph.channels, len(graph.classes), **options)
         self._average = AveragedModel(self._trained, multi_avg_fn=get_ema_multi_avg_fn(AVERAGE_KEPT))
-        self.model: GSAT = self._average.module  # type: ignore[assignment]
+        self.model = self._average.module  # type: ignore[assignment]
         layers = self._trained.layers
         groups: list[dict[str, Any]] = [
             {"params": [layer.weights for layer in layers], "weight_decay": settings.weight_decay},

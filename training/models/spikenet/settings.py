@@ -78,6 +78,9 @@ class SpikeNetSettings(Settings, TreeSettings, NeuronSettings):
             "the weights. Use --aggregator max, or train it in float only with `spikeloom train --float-only`"
         )
 
+    def scales_whole_snapshots(self) -> bool:
+        return self.preset == "paper"
+
     def feature_warnings(self, features: Any) -> list[str]:
         from spikeloom.graphs.features import FEATURE_UNIT
 

@@ -54,6 +54,7 @@ class _Objective(torch.nn.Module):
 
 class SpikeNetTrainer(ModelTrainer):
     settings: SpikeNetSettings
+    model: SpikeNet
     loader: TreeLoader
 
     @_within_device_memory()

@@ -1,0 +1,110 @@
+"""What a run records about its finished model: the float score, whether rounding kept its answers, and warnings."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from spikeloom.base.arrays import Array
+from spikeloom.base.progress import log
+from spikeloom.conversion.checkpoint import Checkpoint
+from spikeloom.conversion.network import Network
+from spikeloom.conversion.stages.aggregation import Aggregate
+from spikeloom.sim.executor import classify, covering, execute, layer_spikes
+from spikeloom.training.layers.attention import SpikingAttention
+from spikeloom.training.layers.layer import as_array
+from spikeloom.training.layers.neurons import Neurons
+from spikeloom.training.loaders.loader import Loader
+from spikeloom.training.tasks.task import Task
+from spikeloom.training.tracing.converting import in_float, model_logits
+from spikeloom.training.tracing.program import python_name
+
+PARTING_SHARE = 0.05  # of the answers
+_PARTING_IN_A_LAYER = 0.1  # of its activity
+_MOST_NODES = 20_000
+_NODES_LOOKED_INTO = 32
+
+
+def assess(model: nn.Module, loader: Loader, checkpoint: Checkpoint, task: Task, float_logits: Array) -> dict[str, Any]:
+    """The manifest's entries `float`, `agreement` and `data`. `float_logits` are those of all the test nodes."""
+    graph = loader.graph
+    scores = task.scores(graph, graph.split.test, float_logits)
+    nodes = graph.split.test[:_MOST_NODES]
+    logits = float_logits[:_MOST_NODES]
+    warnings = []
+    agreement = None
+    if not checkpoint.refusal:
+        network = checkpoint.quantize()
+        integer_logits = classify(network, graph.whole, nodes)[0] * network.scale
+        changed = nodes[task.answers_differ(logits, integer_logits)]
+        agreement = {"nodes": len(nodes), "changed": len(changed)}
+        if len(changed) > PARTING_SHARE * len(nodes):
+            place = _where_they_part(model, loader.on("test"), network, changed[:_NODES_LOOKED_INTO])
+            warnings.append(
+                f"the integer network answers differently from the float model on {len(changed):,} of {len(nodes):,} "
+                f"test nodes; {place}"
+            )
+        logits = integer_logits
+    warnings += task.warnings(graph, nodes, logits)
+    for warning in warnings:
+        log.warning("Warning: %s", warning)
+    data = graph.record["data"]
+    return {"float": scores, "agreement": agreement, "data": data | {"warnings": warnings + data["warnings"]}}
+
+
+def _where_they_part(model: nn.Module, loader: Loader, network: Network, nodes: Array) -> str:
+    """The first layer that differs much on these nodes, or else the one that differs most."""
+    integer = dict(_integer_activity(network, loader, nodes))
+    differences = []
+    for number, (name, real) in enumerate(_float_activity(model, loader, nodes), 1):
+        if number in integer:
+            differences.append((f"layer {number} ({name})", _differing_share(real, integer[number])))
+    layer, share = max(differences, key=lambda difference: min(difference[1], _PARTING_IN_A_LAYER))
+    if share < _PARTING_IN_A_LAYER / 10:
+        return "their layers agree, so they part in the readout, whose weights share one 8-bit scale"
+    return (
+        f"they part at {layer}, where {share:.0%} of the activity differs on those nodes. Rounding its weights or "
+        "inputs to 8 bits loses what it needs; bring them to like sizes, or train with quantization"
+    )
+
+
+def _differing_share(real: Array, integer: Array) -> float:
+    if integer.ndim == 4:  # the float model may have no axis for the slots, or slots that lead nowhere
+        steps, nodes, slots, channels = integer.shape
+        real = real.reshape(steps, nodes, -1, channels)[:, :, :slots]
+    activity = np.maximum(np.abs(real), np.abs(integer)).sum()
+    return float(np.abs(real - integer).sum() / activity) if activity else 0.0
+
+
+def _float_activity(model: nn.Module, loader: Loader, nodes: Array) -> list[tuple[str, Array]]:
+    """The name and the output of each spiking layer, in the order of their calls."""
+    names = {
+        module: python_name(path)
+        for path, module in model.named_modules()
+        if isinstance(module, Neurons | SpikingAttention)
+    }
+    outputs: list[tuple[str, Array]] = []
+    hooks = [
+        module.register_forward_hook(lambda layer, _, output: outputs.append((names[layer], as_array(output))))
+        for module in names
+    ]
+    try:
+        with in_float(model):
+            model_logits(model, loader, nodes, batch_size=len(nodes))
+    finally:
+        for hook in hooks:
+            hook.remove()
+    return outputs
+
+
+def _integer_activity(network: Network, loader: Loader, nodes: Array) -> Iterator[tuple[int, Array]]:
+    """The same for the integer network, by the layer's number. Attention's output is values, not its spikes."""
+    aggregates = [stage for stage in network.stages if isinstance(stage, Aggregate)]
+    if not aggregates:
+        yield from layer_spikes(network, loader.source, nodes).items()
+        return
+    (batch,) = execute(network, loader.source, covering(network, loader.source, nodes)[0])
+    for number, stage in enumerate(aggregates, 1):
+        values = batch.signals[stage.output] * stage.scale
+        yield number, values if stage.is_hidden else values[nodes]

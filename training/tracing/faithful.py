@@ -1,0 +1,58 @@
+"""Rounding a model that was trained in float, so that outliers change as few of its answers as possible."""
+
+import itertools
+from typing import NamedTuple
+
+from torch import nn
+
+from spikeloom.base.errors import CheckFailedError
+from spikeloom.conversion.checkpoint import Checkpoint
+from spikeloom.conversion.outliers import CEILINGS
+from spikeloom.sim.executor import classify
+from spikeloom.training.loaders.loader import Loader
+from spikeloom.training.tasks.task import Task
+from spikeloom.training.tracing.converting import checkpoint_of, model_logits
+
+_CLOSE_ENOUGH = 0.01
+
+
+class Conversion(NamedTuple):
+    """`loader` has the features that the checkpoint reads, and `notes` say what was done about outliers."""
+
+    checkpoint: Checkpoint
+    loader: Loader
+    notes: tuple[str, ...] = ()
+
+
+def most_faithful(model: nn.Module, loader: Loader, task: Task) -> Conversion:
+    """The plain conversion, unless one that tames outliers agrees better on the calibration nodes."""
+    best = None
+    fewest_changed = 2.0
+    refusals = []
+    nodes = loader.calibration_nodes
+    expected = model_logits(model, loader.on("train"), nodes)
+    for candidate, ceiling in itertools.product([loader, *loader.without_outliers()], [None, *CEILINGS]):
+        try:
+            checkpoint = checkpoint_of(model, candidate, ceiling=ceiling)
+        except CheckFailedError as error:  # no unit holds its potentials
+            refusals.append(error)
+            continue
+        network = checkpoint.quantize()
+        found = classify(network, candidate.graph.seen, nodes)[0] * network.scale
+        changed = task.answers_differ(expected, found).mean()
+        if changed < fewest_changed:
+            best = Conversion(checkpoint, candidate, _notes(ceiling))
+            fewest_changed = changed
+        if changed <= _CLOSE_ENOUGH:
+            break
+    if best is None:
+        raise refusals[0]
+    return best
+
+
+def _notes(ceiling: float | None) -> tuple[str, ...]:
+    if ceiling is None:
+        return ()
+    if ceiling == CEILINGS[0]:
+        return ("Outlying weights have projections of their own.",)
+    return (f"Weights and biases were cut off at {ceiling:,} times the median size in their layer.",)
