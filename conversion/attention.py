@@ -8,15 +8,17 @@ import numpy as np
 import scipy.linalg
 
 from spikeloom.base.arrays import Array
+from spikeloom.conversion.arithmetic import Arithmetic
 from spikeloom.conversion.checkpoint import FloatPart
 from spikeloom.conversion.encoding import stored
-from spikeloom.conversion.formats import ONE, WEIGHT_MAX, as_mantissa, quantize_weights
+from spikeloom.conversion.formats import EXPONENT_MIN, ONE, WEIGHT_MAX, as_mantissa, quantize_weights
 from spikeloom.conversion.neuron import Neuron
 from spikeloom.conversion.stages.aggregation import Aggregate
 from spikeloom.conversion.stages.projection import MOST_SHIFT, MULTIPLIER_BITS, Project
 from spikeloom.conversion.stages.rate_code import Encode
 from spikeloom.conversion.stages.spiking import Input, Population, Projection, SpikingStage
 from spikeloom.conversion.stages.stage import FEATURES, Stage
+from spikeloom.conversion.stock_neuron import ALL_KEPT, LEAST_KEPT, StockNeuron
 
 VALUE_UNIT = 1 << 14
 # Each row of features has length 1, so projected values are small. One that reaches this fires at every step.
@@ -48,9 +50,9 @@ class FloatAttention(FloatPart):
     def name(self) -> str:
         return f"layer{self.layer}.out"
 
-    def quantize(self, units: Sequence[int]) -> tuple[Stage, ...]:
+    def quantize(self, units: Sequence[int], arithmetic: Arithmetic) -> tuple[Stage, ...]:
         encode = encoder(self.layer, self.steps, self.seed)
-        population = self._neurons(encode.name)
+        population = self._neurons(encode.name, arithmetic)
         spikes = Input(encode.name, slots=1, channels=self.weights.shape[1], peak=1, graded=False)
         heads = len(self.theta)
         unit = VALUE_UNIT if self.is_hidden else VALUE_UNIT * heads  # a sum of heads stands for their mean
@@ -71,19 +73,25 @@ class FloatAttention(FloatPart):
         multipliers = np.rint(factors * 2.0**shift).astype(np.int64)
         return Project(name, self.source, mantissas, multipliers, shift)
 
-    def _neurons(self, source: str) -> Population:
+    def _neurons(self, source: str, arithmetic: Arithmetic) -> Population:
         theta = self.theta.astype(np.float64)
         largest_sum = self.steps * float(np.abs(theta).sum(1).max())
         unit = min(_MOST_POTENTIAL / max(largest_sum, 1e-9), _MOST_THRESHOLD / self.mu)
         mantissa, exponent = as_mantissa(max(int(self.mu * unit), 1))  # the reset is a weight
         threshold = mantissa << exponent
         unit = min(threshold / self.mu, unit * 1.01)
+        weights = scipy.linalg.block_diag(*theta).T * unit
+        neuron: Neuron | StockNeuron = Neuron(leak=ONE, threshold=threshold, decay=ONE, gain=0, subtracts=True)
+        least_exponent = EXPONENT_MIN
+        if arithmetic == "chip":  # the sum is kept in the LIF's current, which a spike does not clear
+            neuron = StockNeuron(LEAST_KEPT, threshold, taps=(threshold,), current_kept=ALL_KEPT - 1)
+            least_exponent = 0
         return Population(
             name=f"layer{self.layer}.attention",
             layer=self.layer,
             slots=1,
-            neuron=Neuron(leak=ONE, threshold=threshold, decay=ONE, gain=0, subtracts=True),
+            neuron=neuron,
             bias=np.zeros(2 * len(theta), np.int32),
-            projections=(Projection(source, *quantize_weights(scipy.linalg.block_diag(*theta).T * unit)),),
+            projections=(Projection(source, *quantize_weights(weights, least_exponent)),),
             unit=max(round(unit), 1),
         )

@@ -8,7 +8,8 @@ import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.conversion.checkpoint import FloatPart
-from spikeloom.conversion.quantizer import FloatChain, FloatNeuron, FloatPopulation, FloatProjection, Gate, Part
+from spikeloom.conversion.float_neuron import FloatNeuron
+from spikeloom.conversion.quantizer import FloatChain, FloatPopulation, FloatProjection, Gate, Part
 from spikeloom.conversion.stages.trees import TreeGather, features_name, neighbours_name
 from spikeloom.conversion.stand_ins import (
     Branch,

@@ -5,35 +5,79 @@ from dataclasses import replace
 
 from spikeloom.base.errors import CheckFailedError
 from spikeloom.conversion.checkpoint import Checkpoint
+from spikeloom.conversion.formats import CURRENT_MAX
 from spikeloom.conversion.network import Network
 from spikeloom.conversion.ranges import Extent
 from spikeloom.conversion.stages.spiking import RangeError
 
-FINEST_UNIT = 1024
+FINEST_UNIT = 1_024
 # Unseen nodes may reach this many times the largest potential of the calibration nodes.
 MARGIN = 2
+# Where no synapse rounds, a weight on a value is a small whole number. Its layer takes more of the room that there is.
+FINEST_UNIT_FOR_VALUES = 4_096
+MARGIN_FOR_VALUES = 1.5
+_UNIT_BITS_FOR_VALUES = 3
+_COARSEST_UNIT_FOR_ONE_LINK = 64
+
+
+def with_finest_units(checkpoint: Checkpoint, layers: int) -> Checkpoint:
+    """Those from which calibration starts."""
+    reading_values = _layers_with_whole_weights_on_values(checkpoint)
+    units = (FINEST_UNIT_FOR_VALUES if layer in reading_values else FINEST_UNIT for layer in range(1, layers + 1))
+    return replace(checkpoint, units=tuple(units))
 
 
 def calibrate(checkpoint: Checkpoint, measure: Callable[[Network], Mapping[str, Extent]]) -> Checkpoint:
-    """Halve its units until every population keeps the margin. `measure` runs a network on calibration nodes."""
+    """Lower its units until every population keeps the margin. `measure` runs a network on calibration nodes."""
+    reading_values = _layers_with_whole_weights_on_values(checkpoint)
     while checkpoint.units:
         try:
-            _check_margin(checkpoint.quantize(), measure)
+            network = checkpoint.quantize()
+            _check_input_exponents(network)
+            _check_margin(network, measure, reading_values)
         except RangeError as error:
             units = list(checkpoint.units)
-            if units[error.layer - 1] == 1:
+            unit = units[error.layer - 1]
+            if unit == 1:
                 raise CheckFailedError(f"{error}, even at the coarsest unit; lower the weights") from error
-            units[error.layer - 1] //= 2
+            units[error.layer - 1] = _in_few_bits(unit / error.excess) if error.layer in reading_values else unit // 2
             checkpoint = replace(checkpoint, units=tuple(units))
         else:
             break
     return checkpoint
 
 
-def _check_margin(network: Network, measure: Callable[[Network], Mapping[str, Extent]]) -> None:
+def _layers_with_whole_weights_on_values(checkpoint: Checkpoint) -> set[int]:
+    if checkpoint.arithmetic != "chip":
+        return set()
+    return {layer for part in checkpoint.parts for layer in part.layers_reading_values}
+
+
+def _in_few_bits(most: float) -> int:
+    """So that a unit seldom changes while its layer trains."""
+    unit = max(int(most), 1)
+    dropped = max(unit.bit_length() - _UNIT_BITS_FOR_VALUES, 0)
+    return unit >> dropped << dropped
+
+
+def _check_input_exponents(network: Network) -> None:
+    """Weights that share an exponent share a Lava process, and the chip's input adapter then feeds only one."""
+    for stage, population in network.populations():
+        if stage.arithmetic != "chip" or population.unit <= _COARSEST_UNIT_FOR_ONE_LINK:
+            continue
+        spikes = {signal.name for signal in stage.inputs if not signal.graded}
+        if any(projection.exponent > 0 for projection in population.projections if projection.source in spikes):
+            raise RangeError(population, "its input's weights need an exponent")
+
+
+def _check_margin(
+    network: Network, measure: Callable[[Network], Mapping[str, Extent]], reading_values: set[int]
+) -> None:
     extents = measure(network)
     for stage, population in network.populations():
         peak = extents[population.name].peak
         limit = stage.limit(population)
-        if peak * MARGIN > limit:
-            raise RangeError(population, f"the potential reaches {peak:,}, too near the limit {limit:,}")
+        needed = peak * (MARGIN_FOR_VALUES if population.layer in reading_values else MARGIN)
+        if needed > limit:
+            excess = 1 + (needed - limit) / CURRENT_MAX  # what the limit sets aside shrinks with the unit too
+            raise RangeError(population, f"the potential reaches {peak:,}, too near the limit {limit:,}", excess)

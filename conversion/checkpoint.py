@@ -7,6 +7,7 @@ from typing import Any
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
+from spikeloom.conversion.arithmetic import Arithmetic
 from spikeloom.conversion.encoding import stored
 from spikeloom.conversion.network import Network
 from spikeloom.conversion.stages.stage import Stage
@@ -15,8 +16,13 @@ from spikeloom.conversion.stages.stage import Stage
 class FloatPart(ABC):
     """A part of a network with real-valued weights, which knows its integer form."""
 
+    @property
+    def layers_reading_values(self) -> set[int]:
+        """The numbers of its spiking layers that get graded input."""
+        return set()
+
     @abstractmethod
-    def quantize(self, units: Sequence[int]) -> tuple[Stage, ...]:
+    def quantize(self, units: Sequence[int], arithmetic: Arithmetic) -> tuple[Stage, ...]:
         """`units` has each spiking layer's unit: the integer that stands for 1.0."""
 
 
@@ -50,8 +56,9 @@ class Checkpoint:
     units: tuple[int, ...] = ()
     model: StoredModel | None = None
     refusal: str | None = None
+    arithmetic: Arithmetic = "chip"
 
     def quantize(self) -> Network:
         if self.refusal:
             raise InputError(self.refusal)
-        return Network(tuple(stage for part in self.parts for stage in part.quantize(self.units)))
+        return Network(tuple(stage for part in self.parts for stage in part.quantize(self.units, self.arithmetic)))

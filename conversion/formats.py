@@ -14,6 +14,7 @@ POTENTIAL_MAX = 2**23 - 1
 VALUE_MAX = 2**23 - 1  # what a graded spike carries; a host stage's result stops here
 WEIGHT_MAX = 127
 SINGLE_SIGN_WEIGHT_MAX = 255
+PACKED_TAP_BITS = 30  # what the kernels have for all that a neuron's spikes will yet take off its input
 
 # The chip holds a mixed-sign weight doubled, so these are its exponents -8 and 7.
 EXPONENT_MIN, EXPONENT_MAX = -7, 8

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from spikeloom.conversion.arithmetic import Arithmetic
 from spikeloom.conversion.encoding import stored
 from spikeloom.conversion.stages.readout import Readout
 from spikeloom.conversion.stages.spiking import Population, SpikingStage
@@ -36,6 +37,10 @@ class Network:
     @property
     def spiking_stages(self) -> tuple[SpikingStage, ...]:
         return tuple(stage for stage in self.stages if isinstance(stage, SpikingStage))
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        return "chip" if all(stage.arithmetic == "chip" for stage in self.spiking_stages) else "simulator"
 
     @property
     def scale(self) -> float:

@@ -1,4 +1,4 @@
-"""The integer neuron. Training, the native engine and both Lava graphs are tested against `step`."""
+"""The integer neuron of the simulator's arithmetic. Training and every back end are tested against `Neuron.step`."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,7 +7,26 @@ import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.conversion.encoding import stored
-from spikeloom.conversion.formats import FRACTION_BITS, ONE, POTENTIAL_MAX, as_mantissa, require_range
+from spikeloom.conversion.formats import CURRENT_MAX, FRACTION_BITS, ONE, POTENTIAL_MAX, as_mantissa, require_range
+
+# Any multiple of this up to CURRENT_MAX is a single weight, which the pulse that clears a potential needs.
+_LIMIT_GRAIN = 128
+
+
+class Step(NamedTuple):
+    """What one step shows of neurons: `potential` was tested against `threshold`, and `bounded` has a limit."""
+
+    spikes: Array
+    bounded: Array
+    potential: Array
+    threshold: Array
+
+
+class IntegerState(NamedTuple):
+    """`carry` is the potential left from the step before. `threshold` has 8 fraction bits."""
+
+    carry: Array
+    threshold: Array
 
 
 @stored("neuron")
@@ -47,30 +66,50 @@ class Neuron:
         if self.floor is not None and (self.leak != ONE or self.floor > -abs(self.rest)):
             raise ValueError("a floor needs a neuron with no leak, and must lie below its resting potential")
 
+    @property
+    def has_memory(self) -> bool:
+        """Whether it carries a potential from step to step."""
+        return self.leak > 0
 
-class IntegerState(NamedTuple):
-    """`carry` is the potential left from the step before. `threshold` has 8 fraction bits."""
+    @property
+    def leaks(self) -> bool:
+        """Whether it multiplies what it carries."""
+        return self.has_memory and not self.subtracts
 
-    carry: Array
-    threshold: Array
+    def highest_threshold(self, steps: int) -> int:
+        """The threshold of a neuron that fires at every step, at its highest, rounded up."""
+        threshold = highest = self.threshold
+        for _ in range(steps):
+            threshold = (threshold * self.decay >> FRACTION_BITS) + self.gain
+            highest = max(highest, threshold)
+        return highest + 1
 
+    def limit(self, steps: int, largest_bias: int) -> int:
+        """The largest potential at which every current of the chip's graph stays within 16 bits.
 
-def initial_state(neuron: Neuron, shape: tuple[int, ...]) -> IntegerState:
-    return IntegerState(np.zeros(shape, np.int32), np.full(shape, neuron.threshold << FRACTION_BITS, np.int32))
+        The threshold shares the comparator's current. A neuron with memory gets half of the rest, because the
+        pulse that clears its potential is as large as the potential and can have the same sign.
+        """
+        room = CURRENT_MAX - self.highest_threshold(steps) - abs(self.rest) - 1
+        if self.leak:
+            room = (room - abs(self.floor or 0)) // 2
+        return room // _LIMIT_GRAIN * _LIMIT_GRAIN
 
+    def initial_state(self, shape: tuple[int, ...]) -> IntegerState:
+        return IntegerState(np.zeros(shape, np.int32), np.full(shape, self.threshold << FRACTION_BITS, np.int32))
 
-def step(neuron: Neuron, state: IntegerState, current: Array) -> tuple[Array, Array, IntegerState]:
-    """One step. Returns the spikes, the potential that was tested, and the next state.
+    def step(self, state: IntegerState, current: Array) -> tuple[Step, IntegerState]:
+        """One step.
 
-    v         = floor(carry · leak / 256) + current
-    spike     = v + rest >= threshold
-    carry     = max(v, floor); after a spike 0, or v - threshold if it subtracts
-    threshold = floor(threshold) · decay / 256 + spike · gain
-    """
-    potential = np.clip((state.carry * neuron.leak >> FRACTION_BITS) + current, -POTENTIAL_MAX, POTENTIAL_MAX)
-    spikes = potential + neuron.rest >= (state.threshold + ONE - 1) >> FRACTION_BITS
-    kept = potential if neuron.floor is None else np.maximum(potential, neuron.floor)
-    gain = np.int32(neuron.gain << FRACTION_BITS)
-    threshold = (state.threshold >> FRACTION_BITS) * neuron.decay + spikes * gain
-    carry = kept - spikes * np.int32(neuron.threshold) if neuron.subtracts else kept * ~spikes
-    return spikes, potential, IntegerState(carry, threshold)
+        v         = floor(carry · leak / 256) + current
+        spike     = v + rest >= threshold
+        carry     = max(v, floor); after a spike 0, or v - threshold if it subtracts
+        threshold = floor(threshold) · decay / 256 + spike · gain
+        """
+        potential = np.clip((state.carry * self.leak >> FRACTION_BITS) + current, -POTENTIAL_MAX, POTENTIAL_MAX)
+        spikes = potential + self.rest >= (state.threshold + ONE - 1) >> FRACTION_BITS
+        kept = potential if self.floor is None else np.maximum(potential, self.floor)
+        gain = np.int32(self.gain << FRACTION_BITS)
+        threshold = (state.threshold >> FRACTION_BITS) * self.decay + spikes * gain
+        carry = kept - spikes * np.int32(self.threshold) if self.subtracts else kept * ~spikes
+        return Step(spikes, potential, potential + self.rest, state.threshold / ONE), IntegerState(carry, threshold)

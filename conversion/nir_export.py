@@ -1,7 +1,7 @@
 """A network's spiking stage as a NIR graph that fires the same spikes.
 
-NIR computes in real numbers and has neither an adaptive threshold nor rounding. The threshold becomes a loop
-through a delay of one step. Each floor becomes a ladder of Threshold nodes that takes off one bit after another.
+NIR computes in real numbers and has neither an adaptive threshold nor rounding. The threshold becomes loops
+through delays of one step. Each floor becomes a ladder of Threshold nodes that takes off one bit after another.
 """
 
 from pathlib import Path
@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from spikeloom.base import storage
+from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError, UnavailableError
 from spikeloom.conversion.formats import FRACTION_BITS, ONE
 from spikeloom.conversion.network import Network
-from spikeloom.conversion.ranges import highest_threshold
+from spikeloom.conversion.neuron import Neuron
 from spikeloom.conversion.stages.spiking import Population, Projection, SpikingStage
+from spikeloom.conversion.stock_neuron import ALL_KEPT, DRIVE_MAX, StockNeuron
 
 MOST_WEIGHTS = 50_000_000
 # Values are multiples of 2^-8, so `x > bound - _NEARLY` means `x >= bound`.
@@ -58,7 +60,7 @@ def _nir() -> Any:
 def _require_expressible(network: Network) -> None:
     weights = 0
     for stage, population in network.populations():
-        if population.neuron.leak:
+        if population.neuron.has_memory:
             raise InputError(
                 f"NIR cannot express {population.name} exactly: it carries a potential from step to step, and NIR "
                 "has no neuron that rounds its leak and is reset by a threshold that adapts. Only lif neurons "
@@ -81,7 +83,7 @@ class _NirGraph:
         self.edges: list[tuple[str, str]] = []
 
     def add_population(self, population: Population) -> None:
-        name, neuron, nir = population.name, population.neuron, self._nir
+        name = population.name
         self._size = population.slots * population.channels
         terms, surplus = [], 0
         for number, projection in enumerate(population.projections):
@@ -91,21 +93,48 @@ class _NirGraph:
                 current = self._floor(f"{name}.floor{number}", current, -(1 << bits), bits + 1)
                 surplus += 1 << bits
             terms.append(current)
+        bias = np.tile(population.bias.astype(np.float64), population.slots) - surplus
+        always = self._add(f"{name}.always", self._nir.Threshold(self._full(-(2.0**32))), terms[0])
+        if isinstance(population.neuron, StockNeuron):
+            self._add_stock_neurons(name, population.neuron, terms, bias, always)
+        else:
+            self._add_neurons(name, population.neuron, terms, bias, always)
+        self._add(f"{name}.out", self._nir.Output(np.array([self._size])), name)
 
-        # NIR has no initial state, so the first threshold is a constant less its own delayed copy.
-        always = self._add(f"{name}.always", nir.Threshold(self._full(-(2.0**32))), terms[0])
+    def _add_stock_neurons(self, name: str, neuron: StockNeuron, terms: list[str], bias: Array, always: str) -> None:
+        """`always` is 1 at every step, so after k delays it is 1 from step k on."""
+        terms = [*terms, self._add(f"{name}.bias", self._nir.Scale(bias - neuron.schedule[0]), always)]
+        since = always
+        for step, change in enumerate(np.diff(neuron.schedule).tolist(), 1):
+            since = self._delay(f"{name}.since{step}", since)
+            terms.append(self._scale(f"{name}.schedule{step}", -change, since))
+        fired = name
+        for age, tap in enumerate(neuron.taps, 1):
+            fired = self._delay(f"{name}.fired{age}", fired)
+            terms.append(self._scale(f"{name}.tap{age}", -tap, fired))
+        potential = self._scale(f"{name}.potential", 1, *terms, f"{name}.kept")
+        # The LIF keeps one whole unit of each 4,096 by which its potential is below zero.
+        depth = self._scale(f"{name}.depth", -1 / ALL_KEPT, potential)
+        units = [
+            self._add(f"{name}.below{unit}", self._nir.Threshold(self._full(unit - 0.5 / ALL_KEPT)), depth)
+            for unit in range(1, DRIVE_MAX // ALL_KEPT + 1)
+        ]
+        self._delay(f"{name}.kept", self._scale(f"{name}.to_keep", -1, *units))
+        self._add(name, self._nir.Threshold(self._full(neuron.threshold - 0.5)), potential)
+
+    def _add_neurons(self, name: str, neuron: Neuron, terms: list[str], bias: Array, always: str) -> None:
+        """NIR has no initial state, so the first threshold is a constant less its own delayed copy."""
         first = self._scale(f"{name}.first_threshold", neuron.threshold, always)
         threshold = self._scale(f"{name}.threshold", 1, first, f"{name}.delay")
-        whole = self._floor(f"{name}.floor", threshold, 0, highest_threshold(neuron, self._stage.steps).bit_length())
+        whole = self._floor(f"{name}.floor", threshold, 0, neuron.highest_threshold(self._stage.steps).bit_length())
         following = (
             self._scale(f"{name}.decay", neuron.decay / ONE, whole),
             self._scale(f"{name}.gain", neuron.gain, name),
             self._scale(f"{name}.only_once", -1, first),
         )
-        self._add(f"{name}.delay", nir.Delay(self._full(1)), *following)
-        bound = surplus - _NEARLY - neuron.rest - np.tile(population.bias.astype(np.float64), population.slots)
-        self._add(name, nir.Threshold(bound), *terms, self._scale(f"{name}.inhibition", -1, threshold))
-        self._add(f"{name}.out", nir.Output(np.array([self._size])), name)
+        self._delay(f"{name}.delay", *following)
+        bound = -_NEARLY - neuron.rest - bias
+        self._add(name, self._nir.Threshold(bound), *terms, self._scale(f"{name}.inhibition", -1, threshold))
 
     def _linear(self, population: Population, projection: Projection) -> Any:
         one_slot = np.tile(projection.weights * 2.0**projection.exponent, self._stage.fan_in(population, projection))
@@ -123,6 +152,9 @@ class _NirGraph:
 
     def _scale(self, name: str, factor: float, *sources: str) -> str:
         return self._add(name, self._nir.Scale(self._full(factor)), *sources)
+
+    def _delay(self, name: str, *sources: str) -> str:
+        return self._add(name, self._nir.Delay(self._full(1)), *sources)
 
     def _full(self, value: float) -> Any:
         return np.full(self._size, value, np.float64)

@@ -6,42 +6,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from spikeloom.base.arrays import Array
+from spikeloom.conversion.arithmetic import Arithmetic
 from spikeloom.conversion.checkpoint import FloatPart
 from spikeloom.conversion.encoding import stored
-from spikeloom.conversion.formats import EXPONENT_MIN, ONE, WEIGHT_MAX, as_mantissa, quantize_weights
+from spikeloom.conversion.float_neuron import FloatNeuron
+from spikeloom.conversion.formats import EXPONENT_MIN, ONE, WEIGHT_MAX, quantize_weights
 from spikeloom.conversion.neuron import Neuron
 from spikeloom.conversion.stages.readout import Readout
 from spikeloom.conversion.stages.spiking import Input, Population, Projection, SpikingStage
 from spikeloom.conversion.stages.stage import Stage
 from spikeloom.conversion.stages.trees import TreeGather
+from spikeloom.conversion.stock_neuron import LEAST_KEPT, MEMORYLESS_THRESHOLD, StockNeuron
 
 _INT32_MAX = 2**31 - 1
-
-
-@stored("float_neuron")
-@dataclass(frozen=True)
-class FloatNeuron:
-    """The real-valued twin of `neuron.Neuron`. The current is scaled by `drive`, which is 1/tau."""
-
-    leak: float
-    drive: float
-    threshold: float
-    decay: float
-    gain: float
-    rest: float
-    floor: float | None
-    strict: bool
-
-    def quantize(self, unit: int) -> Neuron:
-        mantissa, exponent = as_mantissa(round(self.gain * unit))
-        return Neuron(
-            leak=round(self.leak * ONE),
-            threshold=max(round(self.threshold * unit), 1),
-            decay=round(self.decay * ONE),
-            gain=mantissa << exponent,
-            rest=round(self.rest * unit) - self.strict,
-            floor=None if self.floor is None else round(self.floor * unit),
-        )
+_GATE = Neuron(leak=0, threshold=1, decay=ONE, gain=0)
+_STOCK_GATE = StockNeuron(LEAST_KEPT, MEMORYLESS_THRESHOLD, schedule=(1 - MEMORYLESS_THRESHOLD,))
 
 
 @stored("part")
@@ -58,9 +37,9 @@ class Part:
         return slice(self.first, self.first + self.channels)
 
 
-def least_exponent(parts: Sequence[Part]) -> int:
-    """Each projection rounds its own sum. Several parts act as one input only if none has anything to round."""
-    return EXPONENT_MIN if len(parts) == 1 else 0
+def least_exponent(parts: Sequence[Part], arithmetic: Arithmetic) -> int:
+    """Below 0, a projection rounds its own sum. Several parts act as one input only if none does."""
+    return EXPONENT_MIN if arithmetic == "simulator" and len(parts) == 1 else 0
 
 
 def quantize_bias(bias: Array, gain: float) -> Array:
@@ -84,9 +63,9 @@ class FloatProjection:
     weights: Array
     scale: float
 
-    def quantize(self, gain: float) -> list[Projection]:
+    def quantize(self, gain: float, arithmetic: Arithmetic) -> list[Projection]:
         scaled = self.weights.astype(np.float64) * (gain * self.scale)
-        mantissas, exponent = quantize_weights(scaled, least_exponent(self.parts))
+        mantissas, exponent = quantize_weights(scaled, least_exponent(self.parts, arithmetic))
         return [Projection(part.source, mantissas[:, part.columns].copy(), exponent) for part in self.parts]
 
 
@@ -106,12 +85,13 @@ class FloatPopulation:
     def sources(self) -> set[str]:
         return {part.source for projection in self.projections for part in projection.parts}
 
-    def quantize(self, unit: int) -> Population:
+    def quantize(self, unit: int, steps: int, arithmetic: Arithmetic) -> Population:
         gain = self.neuron.drive * unit
-        projections = tuple(rounded for projection in self.projections for rounded in projection.quantize(gain))
+        projections = tuple(rounded for real in self.projections for rounded in real.quantize(gain, arithmetic))
+        neuron = self.neuron.as_stock(unit, steps) if arithmetic == "chip" else self.neuron.quantize(unit)
         total = np.sum([quantize_bias(bias, gain) for bias in self.biases], 0)
         bias = np.clip(total, -_INT32_MAX, _INT32_MAX).astype(np.int32)
-        return Population(self.name, self.layer, self.slots, self.neuron.quantize(unit), bias, projections, unit)
+        return Population(self.name, self.layer, self.slots, neuron, bias, projections, unit)
 
 
 @stored("gate")
@@ -128,11 +108,11 @@ class Gate:
     def sources(self) -> set[str]:
         return {part.source for part in self.parts}
 
-    def quantize(self, unit: int) -> Population:
+    def quantize(self, unit: int, steps: int, arithmetic: Arithmetic) -> Population:
         channels = max(part.columns.stop for part in self.parts)
         identity = np.eye(channels, dtype=np.int8)
         projections = tuple(Projection(part.source, identity[:, part.columns].copy(), 0) for part in self.parts)
-        neuron = Neuron(leak=0, threshold=1, decay=ONE, gain=0)
+        neuron = _STOCK_GATE if arithmetic == "chip" else _GATE
         bias = np.zeros(channels, np.int32)
         return Population(self.name, self.layer, self.slots, neuron, bias, projections, unit=1, is_gate=True)
 
@@ -149,8 +129,14 @@ class FloatChain(FloatPart):
     readout_weights: Array
     readout_bias: Array
 
-    def quantize(self, units: Sequence[int]) -> tuple[Stage, ...]:
-        populations = tuple(population.quantize(units[population.layer - 1]) for population in self.populations)
-        neurons = SpikingStage(self.gather.steps, self.inputs, populations)
+    @property
+    def layers_reading_values(self) -> set[int]:
+        values = {signal.name for signal in self.inputs if signal.graded}
+        return {population.layer for population in self.populations if population.sources & values}
+
+    def quantize(self, units: Sequence[int], arithmetic: Arithmetic) -> tuple[Stage, ...]:
+        steps = self.gather.steps
+        populations = tuple(real.quantize(units[real.layer - 1], steps, arithmetic) for real in self.populations)
+        neurons = SpikingStage(steps, self.inputs, populations)
         readout = Readout(self.readout_source, *quantize_readout(self.readout_weights, self.readout_bias))
         return self.gather, neurons, readout

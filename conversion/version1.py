@@ -12,7 +12,7 @@ from spikeloom.conversion.attention import FloatAttention
 from spikeloom.conversion.builder import Builder
 from spikeloom.conversion.checkpoint import Checkpoint, StoredModel
 from spikeloom.conversion.encoding import stored
-from spikeloom.conversion.quantizer import FloatNeuron
+from spikeloom.conversion.float_neuron import FloatNeuron
 from spikeloom.conversion.stages.stage import FEATURES
 from spikeloom.conversion.stages.trees import TreeGather
 
@@ -61,7 +61,9 @@ class OldTreeCheckpoint:
                 currents = stand_ins.add(currents.first_hops(pooled.depth), pooled)
             values = builder.fire(None, currents, layer.neuron)
         builder.read_out(None, values, self.readout_weights, self.readout_bias)
-        return Checkpoint(tuple(builder.parts), tuple(layer.unit for layer in self.layers), model)
+        return Checkpoint(
+            tuple(builder.parts), tuple(layer.unit for layer in self.layers), model, arithmetic="simulator"
+        )
 
     @property
     def _channels(self) -> int:
@@ -179,7 +181,7 @@ class OldAttentionCheckpoint:
         arguments["out_channels"] = len(self.layers[-1].bias)
         structure = {"kind": "GSAT", "arguments": arguments}
         model = StoredModel(structure, {"kind": "GraphLoader", "arguments": {}}, state, is_quantized=False)
-        return Checkpoint(tuple(parts), (), model)
+        return Checkpoint(tuple(parts), (), model, arithmetic="simulator")
 
 
 def parameter_name(old: str) -> str:

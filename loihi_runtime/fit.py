@@ -1,84 +1,137 @@
-"""An estimate of what the chip's graph takes of one chip. Intel's compiler has the last word.
+"""Whether a network fits one chip, how many samples it can take at once, and what to change if it does not fit.
 
-Each group of neurons has cores of its own. On a core, each source's synapses fill whole words.
+A network with several spiking stages has one on the chip at a time.
 """
 
-import bisect
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-import scipy.sparse
-
-from spikeloom.base.arrays import Array
-from spikeloom.conversion.circuit import Circuit, Group
-from spikeloom.conversion.lowering import MOST_SYNAPSES, count_synapses, lower
 from spikeloom.conversion.network import Network
-from spikeloom.loihi_runtime.limits import Limit
+from spikeloom.conversion.stages.spiking import SpikingStage
+from spikeloom.conversion.wiring.limits import Limit, values_of
+from spikeloom.conversion.wiring.lowering import MOST_SYNAPSES, count_synapses, wire
+from spikeloom.conversion.wiring.packing import pack
+from spikeloom.conversion.wiring.parts import INPUT
+from spikeloom.conversion.wiring.placement import most_copies, place_groups, words_on_cores
+from spikeloom.loihi_runtime.layout import result_reads
 
 _REMEDY = "use smaller --widths or --fanouts, or fewer feature dimensions"
+_MOSTLY_HELPERS = 0.9
 
 
-@dataclass(frozen=True)
-class _Placement:
-    """One copy of a group spans `parts` cores, or else `sharers` copies share one."""
+class _StageFit:
+    def __init__(self, stage: SpikingStage, most: Mapping[str, int], fallback: bool) -> None:
+        self._most = most
+        self._unpacked = wire(stage, fallback)
+        self.circuit = pack(self._unpacked)
+        self.placements = place_groups(self.circuit.wiring, most)
+        self.cores = sum(placement.cores(1) for placement in self.placements)
+        self.problem = self._fan_in_problem() or self._output_problem() or self._size_problem()
+        self.copies = 0 if self.problem else min(most_copies(self.placements, most), self._readable_copies())
 
-    group: Group
-    synapses: int
-    words: int
-    parts: int
-    sharers: int
-    widest_fan_in: int
+    def adapters(self, copies: int) -> int:
+        return 1 + len(result_reads(self.circuit, copies, self._most["outputs_per_adapter"]))
 
-    def cores(self, copies: int) -> int:
-        return self.parts * math.ceil(copies / self.sharers)
+    def outputs(self, copies: int) -> int:
+        return sum(read.size for read in result_reads(self.circuit, copies, self._most["outputs_per_adapter"]))
+
+    def projections(self) -> list[dict[str, Any]]:
+        rows = []
+        for link in self._unpacked.wiring.links:
+            if link.is_projection and link.weights.nnz:
+                words = int(words_on_cores(link.weights.tocoo(), link.weights.shape[0], self._most)[0])
+                amounts = {"synapses": int(link.weights.nnz), "words": words}
+                share = {"cores": words / self._most["words_per_core"]}
+                rows.append({"source": link.source, "target": link.target} | amounts | share)
+        return rows
+
+    def _readable_copies(self) -> int:
+        """A second output adapter splits the last layer in two. If that reads the input, the input would fork."""
+        read = {read.group for read in result_reads(self.circuit, 1, self._most["outputs_per_adapter"])}
+        reads_input = any(link.source == INPUT and link.target in read for link in self.circuit.wiring.links)
+        adapters = self.adapters(1) if reads_input else self._most["adapters"]
+        copies = (adapters - 1) * self._most["outputs_per_adapter"] // self.outputs(1)
+        while self.adapters(copies) > adapters:
+            copies -= 1
+        return copies
+
+    def _fan_in_problem(self) -> str | None:
+        widest = max(self.placements, key=lambda placement: placement.widest_fan_in)
+        if widest.widest_fan_in <= self._most["words_per_core"]:
+            return None
+        return (
+            f"one neuron of {widest.group.name} needs {widest.widest_fan_in:,} words of synapse memory, above a "
+            f"core's limit of {self._most['words_per_core']:,}; {_REMEDY}"
+        )
+
+    def _output_problem(self) -> str | None:
+        most = self._most
+        if self.adapters(1) <= most["adapters"]:
+            return None
+        stage = self.circuit.stage
+        channels = sum(stage.signals[name].channels for name in stage.results)
+        readable = (most["adapters"] - 1) * most["outputs_per_adapter"] * channels // self.outputs(1)
+        remedy = f"give the last layer at most {readable:,} channels" if readable else "no network needs fewer than 2"
+        needs = f"its {self.outputs(1):,} outputs need {self.adapters(1)} adapters"
+        return f"{needs}, above the limit {most['adapters']}; {remedy}"
+
+    def _size_problem(self) -> str | None:
+        synapses = sum(placement.synapses for placement in self.placements)
+        for name, amount in ("cores", self.cores), ("synapses", synapses):
+            if amount > self._most[name]:
+                return f"one tree needs {amount:,} {name}, above the limit {self._most[name]:,}; {self._remedy()}"
+        return None
+
+    def _remedy(self) -> str:
+        if len(self.placements) > self._most["cores"]:
+            return (
+                f"each of its {len(self.placements)} groups of like neurons needs a core, so smaller layers would "
+                "not help. The last layer is always one group, and each layer with a leak is one more"
+            )
+        largest = max(self.placements, key=lambda placement: (placement.cores(1), placement.synapses))
+        found = f"the largest group is {largest.group.name}, with {largest.synapses:,} synapses"
+        if largest.group.helpers > _MOSTLY_HELPERS * largest.group.size:
+            return f"{found}; most of its neurons are relays, so lower --threshold-decay, or {_REMEDY}"
+        return f"{found}; {_REMEDY}"
 
 
 def assess_fit(network: Network, limits: Mapping[str, Limit], fallback: bool = False) -> dict[str, Any]:
-    """Amounts are for one copy of the graph. `problem` is None if it fits."""
-    most = {name: limit.value for name, limit in limits.items()}
+    """`adapters` and `outputs` are for a full chip, and other amounts for one copy. `problem` is None if it fits."""
+    most = values_of(limits)
     shared: dict[str, Any] = {"limits": {name: limit._asdict() for name, limit in limits.items()}, "fallback": fallback}
     shared["sample"] = network.sample_name
-    synapses = sum(map(count_synapses, network.spiking_stages))
+    synapses = max(map(count_synapses, network.spiking_stages))
     if synapses > MOST_SYNAPSES:
         cores = math.ceil(synapses / most["synapses_per_word"] / most["words_per_core"])
         problem = f"one tree has {synapses:,} synapses, above the limit {MOST_SYNAPSES:,}, and needs {cores:,} cores"
         return shared | {"fits": False, "cores": cores, "trees_per_chip": 0, "problem": f"{problem}; {_REMEDY}"}
 
-    circuits = [lower(stage, fallback) for stage in network.spiking_stages]
-    placements = [_place(circuit, group, most) for circuit in circuits for group in circuit.groups]
-    synapses = sum(placement.synapses for placement in placements)
-
-    def is_too_many(copies: int) -> bool:
-        return sum(p.cores(copies) for p in placements) > most["cores"] or synapses * copies > most["synapses"]
-
-    problem_found = _problem(placements, most)
-    copies = 0 if problem_found else bisect.bisect_left(range(1, most["synapses"] + 1), True, key=is_too_many)
+    stages = [_StageFit(stage, most, fallback) for stage in network.spiking_stages]
+    circuits = [stage.circuit for stage in stages]
+    placements = [placement for stage in stages for placement in stage.placements]
+    problems = [stage.problem for stage in stages if stage.problem]
+    copies = min(stage.copies for stage in stages)
     return shared | {
-        "fits": problem_found is None,
-        "problem": problem_found,
-        "cores": sum(placement.cores(1) for placement in placements),
+        "fits": not problems,
+        "problem": problems[0] if problems else None,
+        "cores": max(stage.cores for stage in stages),
         "neurons": sum(placement.group.size for placement in placements),
-        "synapses": synapses,
+        "helper_neurons": sum(placement.group.helpers for placement in placements),
+        "synapses": sum(placement.synapses for placement in placements),
         "words": sum(placement.words for placement in placements),
         "copies": copies,
         "trees_per_chip": copies * min(circuit.lanes for circuit in circuits),
-        "input_values_per_step": sum(s.slots * s.channels for circuit in circuits for s in circuit.stage.inputs),
-        "clock_values_per_step": sum(circuit.clock.shape[1] for circuit in circuits),
+        "ticks_per_cycle": sum(circuit.cycle for circuit in circuits),
+        "adapters": max(stage.adapters(max(copies, 1)) for stage in stages),
+        "outputs": max(stage.outputs(max(copies, 1)) for stage in stages),
+        "input_values_per_step": max(port.size for circuit in circuits for port in circuit.wiring.ports),
         "populations": [
-            {"name": p.group.name, "kind": p.group.kind, "is_helper": p.group.name != p.group.owner}
+            {"name": p.group.name, "kind": p.group.dynamics.process, "is_helper": p.group.helpers == p.group.size}
             | {"neurons": p.group.size, "synapses": p.synapses, "words": p.words, "cores": p.cores(1)}
             for p in placements
         ],
-        "projections": [
-            {"source": link.source, "target": link.target, "synapses": int(link.weights.nnz), "words": words}
-            | {"cores": words / most["words_per_core"]}
-            for circuit in circuits
-            for link in circuit.links
-            if link.is_projection and (words := int(_words(link.weights.tocoo(), 1, most)[0]))
-        ],
+        "projections": [row for stage in stages for row in stage.projections()],
     }
 
 
@@ -95,45 +148,7 @@ def fit_table(fit: Mapping[str, Any]) -> str:
         )
     if fit["fits"]:
         lines.append(
-            "{trees_per_chip:,} {sample}s fit a chip. Each step, the host sends up to {input_values_per_step:,} values "
-            "for each {sample} and {clock_values_per_step:,} for all.".format(**fit)
+            "{trees_per_chip:,} {sample}s fit a chip at once. Ticks for each set: {ticks_per_cycle:,}. They need "
+            "{adapters} adapters and {outputs:,} outputs.".format(**fit)
         )
     return "\n".join(lines) if rows else ""
-
-
-def _words(weights: scipy.sparse.coo_matrix, parts: int, most: Mapping[str, int]) -> Array:
-    """Words on each of `parts` cores that share the rows evenly."""
-    core = weights.row.astype(np.int64) * parts // weights.shape[0]
-    counts = scipy.sparse.csr_matrix((np.ones(len(core), np.int64), (core, weights.col)), (parts, weights.shape[1]))
-    counts.data = -(-counts.data // most["synapses_per_word"])
-    return np.asarray(counts.sum(1)).ravel()
-
-
-def _place(circuit: Circuit, group: Group, most: Mapping[str, int]) -> _Placement:
-    incoming = scipy.sparse.hstack([link.weights for link in circuit.links if link.target == group.name], "coo")
-    parts = math.ceil(group.size / most["neurons_per_core"])
-    while (words := _words(incoming, parts, most)).max() > most["words_per_core"] and parts < group.size:
-        parts = min(max(parts + 1 + parts // 32, math.ceil(words.sum() / most["words_per_core"])), group.size)
-    total = int(words.sum())
-    sharers = min(most["neurons_per_core"] // group.size, most["words_per_core"] // total) if parts == 1 else 1
-    return _Placement(group, int(incoming.nnz), total, parts, max(sharers, 1), int(np.bincount(incoming.row).max()))
-
-
-def _problem(placements: list[_Placement], most: Mapping[str, int]) -> str | None:
-    widest = max(placements, key=lambda placement: placement.widest_fan_in)
-    if widest.widest_fan_in > most["words_per_core"]:
-        return (
-            f"one neuron of {widest.group.name} needs {widest.widest_fan_in:,} words of synapse memory, above a "
-            f"core's limit of {most['words_per_core']:,}; {_REMEDY}"
-        )
-    largest = max(placements, key=lambda placement: placement.synapses)
-    for name, amount in (
-        ("cores", sum(p.cores(1) for p in placements)),
-        ("synapses", sum(p.synapses for p in placements)),
-    ):
-        if amount > most[name]:
-            return (
-                f"one tree needs {amount:,} {name}, above the limit {most[name]:,}; the largest population is "
-                f"{largest.group.name}, with {largest.synapses:,} synapses; {_REMEDY}"
-            )
-    return None

@@ -1,17 +1,27 @@
-"""Loihi 2 as a back end, under the same supervisor as the CPU runs."""
+"""A Loihi 2 that takes jobs, under the same supervisor as the CPU runs."""
 
-import math
-from contextlib import AbstractContextManager
+import json
+import shutil
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from spikeloom.base.errors import InputError
-from spikeloom.conversion.lowering import lower
-from spikeloom.conversion.stages.spiking import Runner, SpikingStage
-from spikeloom.sim.backends.lava import LavaBackend, even_share
-from spikeloom.sim.lava_runner import LavaRunner
+import numpy as np
+
+from spikeloom.base import storage
+from spikeloom.base.arrays import Array
+from spikeloom.base.errors import InputError, UnavailableError
+from spikeloom.base.progress import log
+from spikeloom.conversion.encoding import encode
+from spikeloom.conversion.stages.spiking import SpikingStage
+from spikeloom.loihi_runtime.layout import Job, Read
+from spikeloom.sim.availability import require_extension, require_lava
+from spikeloom.sim.supervisor import Worker
 
 GENERATIONS = "N3B2", "N3B3", "N3C1", "N3D1"
+_DRIVER = "spikeloom.loihi_runtime.driver:ChipRun"
 
 
 @dataclass(frozen=True)
@@ -34,35 +44,71 @@ class Board:
         if any(name and name.startswith("-") for name in (self.partition, self.board, self.host)):
             raise InputError("the name of a host, partition or board cannot begin with '-'")
 
+    def require_reachable(self) -> None:
+        """Lava looks for a board with a program that may be missing. Nothing is contacted here."""
+        if self.host and not shutil.which("ping"):
+            raise UnavailableError("Lava checks --host with `ping`, which is not on the PATH; install it")
+        if (self.partition or self.board) and not shutil.which("sinfo"):
+            raise UnavailableError(
+                "Lava checks --partition and --board with SLURM's `sinfo`, which is not on the PATH; "
+                "run this on a machine of the cluster, or name an Ethernet --host"
+            )
 
-class Loihi(LavaBackend):
-    """Streams samples through the chip, up to `trees` at a time. `fallback` and `io_delay` are as for `lower`."""
 
-    name = "loihi"
+class Outcome(NamedTuple):
+    """`spikes` is uint8 `[ticks, outputs]`, read after read. `readings` are those of the probes."""
 
-    def __init__(self, board: Board, trees: int, fallback: bool = False, io_delay: int = 0) -> None:
-        self._trees = trees
-        self._fallback = fallback
-        self._options = {"board": asdict(board), "fallback": fallback, "io_delay": io_delay}
-        self._runners: list[LavaRunner] = []
+    spikes: Array
+    readings: dict[str, Any]
 
-    def start(self, stage: SpikingStage, samples: int, python: str | None) -> AbstractContextManager[Runner]:
-        lanes = lower(stage, self._fallback).lanes
-        width = lanes * even_share(math.ceil(samples / lanes), max(self._trees // lanes, 1))
-        driver = "spikeloom.loihi_runtime.driver:LoihiDriver"
-        self._runners.append(LavaRunner(stage, driver, samples, width, python, **self._options))
-        return self._runners[-1].running()
+    def by_group(self, reads: Sequence[Read]) -> dict[str, Array]:
+        groups = np.repeat([read.group for read in reads], [read.size for read in reads])
+        return {read.group: self.spikes[:, groups == read.group] for read in reads}
 
-    def measurements(self, samples: int) -> dict[str, Any]:
-        """The probes' readings per node. Energy is the whole board's power times the time, waits included."""
-        readings = [runner.measured for runner in self._runners]
-        figures = {
-            "seconds_per_node": sum(r["seconds"] for r in readings),
-            "total_joules_per_node": sum(r["total_watts"] * r["seconds"] for r in readings),
-            "dynamic_joules_per_node": sum((r["total_watts"] - r["static_watts"]) * r["seconds"] for r in readings),
-            "synaptic_ops_per_node": sum(r["synaptic_ops"] for r in readings),
-            "neuron_updates_per_node": sum(r["neuron_updates"] for r in readings),
+
+class Chip:
+    """Each job has Lava to itself, and gives the board back when it ends.
+
+    Args:
+        python: The interpreter that has Intel's extension.
+        folder: Where finished jobs are kept, so that the same job is never run twice.
+    """
+
+    def __init__(self, board: Board, python: str | None, folder: Path | None = None) -> None:
+        require_extension(python)
+        require_lava(python)
+        board.require_reachable()
+        self._board = board
+        self._python = python
+        self._folder = folder
+        self._files: set[Path] = set()
+
+    def run(self, stage: SpikingStage, inputs: Mapping[str, Array], job: Job) -> Outcome:
+        content, arrays = encode(stage)
+        arrays |= {signal.name: inputs[signal.name].astype(np.int16) for signal in stage.inputs}
+        order = {
+            "kind": "chip",
+            "driver": _DRIVER,
+            "stage": content,
+            "job": job._asdict(),
+            "board": asdict(self._board),
         }
-        # A short run can end before the power probe's first sample.
-        per_node = {name: total / samples if math.isfinite(total) else None for name, total in figures.items()}
-        return per_node | {"ticks": sum(r["ticks"] for r in readings)}
+        file = self._folder / f"loihi-job-{storage.checksum(order, arrays)[:24]}.safetensors" if self._folder else None
+        if file:
+            self._files.add(file)
+            with suppress(InputError):  # it has not run, or its file is damaged
+                stored = storage.load(file, "result")
+                log.info("A job of %s ticks was done earlier", f"{job.ticks:,}")
+                return Outcome(stored.arrays["spikes"], stored.content)
+        with Worker(order, arrays, self._python).running() as worker:
+            readings, spikes = worker.exchange((), 2)
+        outputs = sum(read.size for read in job.reads)
+        outcome = Outcome(np.frombuffer(spikes, np.uint8).reshape(job.ticks, outputs), json.loads(readings))
+        if file:
+            storage.save(file, "result", outcome.readings, {"spikes": outcome.spikes})
+        return outcome
+
+    def forget_jobs(self) -> None:
+        """Delete the files of those that it was given. Another deployment's stay."""
+        for file in self._files:
+            file.unlink(missing_ok=True)

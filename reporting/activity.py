@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from spikeloom.base.arrays import Array
-from spikeloom.conversion.lowering import helper_work
 from spikeloom.conversion.network import Network
 from spikeloom.conversion.stages.spiking import Population, SpikingStage
 from spikeloom.conversion.stages.stage import Batch, Stage, Work
+from spikeloom.conversion.wiring.limits import LIMITS, values_of
+from spikeloom.conversion.wiring.lowering import HelperWork, helper_work, lower
+from spikeloom.conversion.wiring.placement import cores_reached, place_groups
 from spikeloom.reporting.attention import attention_findings
 
 SATURATED_RATE = 0.95
@@ -75,20 +77,32 @@ class Activity:
                     rows.append(Work(title, place, {kind: total / self._nodes for kind, total in totals.items()}))
             if isinstance(stage, SpikingStage):
                 populations = sorted(stage.populations, key=lambda population: population.layer)
-                rows += _merged([self._population_work(stage, population) for population in populations])
+                helpers = helper_work(stage, {p.name: self._counts[p.name].sum() / self._nodes for p in populations})
+                rows += _merged([self._population_work(stage, p, helpers[p.name]) for p in populations])
         return [{"stage": title, "place": place, "work": dict(amounts)} for title, place, amounts in rows]
 
-    def _population_work(self, stage: SpikingStage, population: Population) -> Work:
+    def messages(self) -> float:
+        """Per node, on the cores that the fit estimates. A spike takes one to each core that it has synapses on."""
+        total = 0.0
+        for stage in self._network.spiking_stages:
+            circuit = lower(stage)
+            placements = place_groups(circuit.wiring, values_of(LIMITS))
+            for signal, part, rows, _ in (*circuit.inputs, *circuit.outputs):
+                reached = cores_reached(circuit.wiring, placements, part)
+                if reached.ndim:
+                    total += (self._counts[signal].reshape(stage.steps, -1) * reached[rows]).sum()
+        return total / self._nodes
+
+    def _population_work(self, stage: SpikingStage, population: Population, helpers: HelperWork) -> Work:
         totals = {"graded": 0, "binary": 0, "spikes": int(self._counts[population.name].sum())}
         for projection in population.projections:
             met = self._counts[projection.source].sum((0, 1)) @ np.count_nonzero(projection.weights, 0)
             totals["graded" if stage.is_graded(projection.source) else "binary"] += int(met)
         work = {kind: total / self._nodes for kind, total in totals.items()}
         work["updates"] = stage.steps * population.slots * population.channels
-        work["leaky_updates"] = 0
-        work["helper_updates"], work["helper_ops"] = helper_work(stage, population)
-        if population.neuron.leak and not population.neuron.subtracts:  # the potential's helper gets every input too
-            work["leaky_updates"] = work["updates"]
+        work["leaky_updates"] = work["updates"] if population.neuron.leaks else 0
+        work["helper_updates"], work["helper_ops"] = helpers
+        if population.neuron.leaks and stage.arithmetic == "simulator":  # the potential's helper gets every input too
             work["helper_ops"] += work["graded"] + work["binary"]
         return Work(f"layer {population.layer}", "chip", work)
 

@@ -31,36 +31,46 @@ def _logic(number_format: str, multiply_add: float, add: float) -> EnergyTable:
     )
 
 
-_SYNAPSE, _ACTIVE, _INACTIVE, _SPIKE = 23.6, 81.0, 52.0, 1.7
+_SYNAPSE, _ACTIVE, _SPIKE = 23.6, 81.0, 1.7
 
 TABLES = {
     "loihi1": EnergyTable(
         "Loihi 1",
         "Davies et al., IEEE Micro 2018, pre-silicon, as widely quoted",
         f"Synaptic operation {_SYNAPSE} pJ (a minimum; graded, host and helper operations are priced alike). Neuron "
-        f"update {_ACTIVE:.0f} pJ if it fires or is a helper's, else {_INACTIVE:.0f} pJ. Spike {_SPIKE} pJ.",
+        f"update {_ACTIVE:.0f} pJ, that of an active neuron: one with input or a potential, as nearly all here have. "
+        f"Spike {_SPIKE} pJ.",
         dict.fromkeys((*SYNAPTIC_KINDS, "helper_ops"), _SYNAPSE)
-        | {"updates": _INACTIVE, "spikes": _ACTIVE - _INACTIVE + _SPIKE, "helper_updates": _ACTIVE},
+        | {"updates": _ACTIVE, "spikes": _SPIKE, "helper_updates": _ACTIVE},
     ),
     "45nm_int8": _logic("int8", 0.23, 0.03),
     "45nm_float32": _logic("float32", 4.6, 0.9),
 }
 
+# Only to check our counts against SANA-FE's own, so it leaves out the host.
+SANA_FE = EnergyTable(
+    "SANA-FE's Loihi 1",
+    "loihi.yaml in sanafe 2.2.13",
+    "Synaptic operation 33.6 pJ, active neuron 72.8 pJ, spike 69.3 pJ, message to a core 111 pJ.",
+    dict.fromkeys(("graded", "binary", "helper_ops"), 33.6)
+    | {"updates": 72.8, "helper_updates": 72.8, "spikes": 69.3, "messages": 111.0},
+)
+
 
 def estimate_energy(stages: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """Totals per node, and `stages` again with the energy of each."""
     priced = [
-        {**stage, "pj": {name: _price(stage["work"], table) for name, table in TABLES.items()}} for stage in stages
+        {**stage, "pj": {name: price(stage["work"], table) for name, table in TABLES.items()}} for stage in stages
     ]
     kinds = dict.fromkeys(kind for stage in stages for kind in stage["work"])
     work = {kind: sum(stage["work"].get(kind, 0) for stage in stages) for kind in kinds}
     return {
         "synaptic_ops_per_node": sum(work[kind] for kind in SYNAPTIC_KINDS),
         "work_per_node": work,
-        "estimated_pj_per_node": {name: _price(work, table) for name, table in TABLES.items()},
+        "estimated_pj_per_node": {name: price(work, table) for name, table in TABLES.items()},
         "stages": priced,
     }
 
 
-def _price(work: Mapping[str, float], table: EnergyTable) -> float:
+def price(work: Mapping[str, float], table: EnergyTable) -> float:
     return sum(amount * table.pj.get(kind, 0) for kind, amount in work.items())

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from spikeloom.base.arrays import Array
-from spikeloom.conversion.formats import ONE
 from spikeloom.conversion.network import Network
 from spikeloom.graphs.source import Source
 from spikeloom.sim.executor import covering, execute
@@ -24,12 +23,12 @@ def look_closely(network: Network, source: Source, nodes: Array) -> dict[str, An
         for moment in trace(stage, {s.name: batch.signals[s.name][:, places] for s in stage.inputs}):
             moments[moment.population.name].append(moment)
     spreads = {
-        name: np.percentile(np.stack([moment.potential for moment in steps]), [1, 99]).tolist()
+        name: np.percentile(np.stack([moment.seen.bounded for moment in steps]), [1, 99]).tolist()
         for name, steps in moments.items()
     }
     first = next(iter(moments.values()))
     # The node whose first layer changes most shows the threshold best.
-    spikes = np.stack([moment.spikes[:, 0, :_RASTER_NEURONS] for moment in first])
+    spikes = np.stack([moment.seen.spikes[:, 0, :_RASTER_NEURONS] for moment in first])
     changes = (spikes[1:] != spikes[:-1]).sum(0)
     sample = int(changes.sum(1).argmax())
     neuron, population = int(changes[sample].argmax()), first[0].population
@@ -38,7 +37,7 @@ def look_closely(network: Network, source: Source, nodes: Array) -> dict[str, An
         "population": population.name,
         "spike_steps": [np.flatnonzero(train).tolist() for train in spikes[:, sample].T],
         "neuron": neuron,
-        "potential": [(int(m.potential[sample, 0, neuron]) + population.neuron.rest) / population.unit for m in first],
-        "threshold": [int(m.threshold[sample, 0, neuron]) / ONE / population.unit for m in first],
+        "potential": [float(m.seen.potential[sample, 0, neuron]) / population.unit for m in first],
+        "threshold": [float(m.seen.threshold[sample, 0, neuron]) / population.unit for m in first],
     }
     return {"nodes": len(places), "spreads": spreads, "raster": raster}

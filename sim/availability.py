@@ -14,20 +14,22 @@ EXTENSION_ADVICE = (
 )
 
 _PROBE = """
-import importlib.util, json, sys
+import importlib.metadata, importlib.util, json, sys
 sys.path[:] = filter(None, sys.path)
 def has(name):
     try:
         return importlib.util.find_spec(name) is not None
     except ImportError:
         return False
-print(json.dumps([has("lava.proc.graded"), has("lava.utils.loihi2_profiler")]))
+versions = [found.version for found in importlib.metadata.distributions(name="lava-nc")]
+print(json.dumps([has("lava.proc.graded"), has("lava.utils.loihi2_profiler"), *versions[:1]]))
 """
 
 
 class Installed(NamedTuple):
     lava: bool
     extension: bool
+    version: str | None = None  # a checkout on the path has none
 
 
 def installed(python: str | None = None) -> Installed:
@@ -45,7 +47,13 @@ def lava_install_command(python: str | None = None) -> str:
 
 
 def missing_lava(python: str | None = None) -> str | None:
-    if installed(python).lava:
+    found = installed(python)
+    if found.version and not found.version.startswith("0.10."):
+        return (
+            f"{python or sys.executable} has Lava {found.version}, and Spikeloom needs 0.10; Intel's extension must be "
+            f"of the same release. Without the extension, add it with: {lava_install_command(python)}"
+        )
+    if found.lava:
         return None
     return f"Lava is not installed; add it with: {lava_install_command(python)}"
 

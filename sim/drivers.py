@@ -13,35 +13,28 @@ from spikeloom.conversion.lava.batched import build_batched
 from spikeloom.conversion.lava.graph import ProcessGraph
 from spikeloom.conversion.lava.stock import build_stock, build_synapses
 from spikeloom.conversion.lava.streaming import Stream
-from spikeloom.conversion.lowering import lower
 from spikeloom.conversion.stages.spiking import SpikingStage
+from spikeloom.conversion.wiring.lowering import lower
 
 _DESCRIPTORS_PER_PROCESS, _SPARE_DESCRIPTORS = 18, 64
 
 
 class Driver:
-    """Runs `graph` for as many rounds of `cycle` ticks as `samples` need."""
+    """Runs `graph` for so many `ticks` for each `width` of the samples."""
 
-    def __init__(self, graph: ProcessGraph, cycle: int, samples: int, width: int) -> None:
-        self.graph, self.ticks, self.width = graph, cycle * math.ceil(samples / width), width
+    def __init__(self, graph: ProcessGraph, ticks: int, samples: int, width: int) -> None:
+        self.graph, self.ticks, self.width = graph, ticks * math.ceil(samples / width), width
         self.stream = Stream(graph)
 
     def start(self) -> None:
-        _reserve_descriptors(self.stream.process_count)
-        self.stream.start(self.compile(), self.ticks)
-
-    def compile(self) -> Any:
         from lava.magma.core.run_configs import Loihi2SimCfg  # after spikeloom.conversion.lava
 
-        return self.stream.compile(Loihi2SimCfg(select_tag="fixed_pt", exception_proc_model_map=self.stream.models))
+        reserve_descriptors(self.stream.process_count)
+        configuration = Loihi2SimCfg(select_tag="fixed_pt", exception_proc_model_map=self.stream.models)
+        self.stream.start(self.stream.compile(configuration), self.ticks)
 
     def run(self, inputs: Mapping[str, Array], samples: int) -> dict[str, Array]:
         raise NotImplementedError
-
-    def finish(self) -> dict[str, Any]:
-        """Stop the runtime, and return what was measured."""
-        self.stream.stop()
-        return {}
 
 
 class BatchedDriver(Driver):
@@ -60,21 +53,18 @@ class BatchedDriver(Driver):
 
 
 class StockDriver(Driver):
-    def __init__(
-        self, stage: SpikingStage, samples: int, width: int, fallback: bool = False, io_delay: int = 0
-    ) -> None:
-        self.circuit, self._io_delay = lower(stage, fallback, io_delay), io_delay
-        self.copies = width // self.circuit.lanes
-        super().__init__(self.adapted(build_stock(self.circuit, self.copies)), self.circuit.cycle, samples, width)
+    """So many `copies` of the chip's graph, with every population read."""
 
-    def adapted(self, graph: ProcessGraph) -> ProcessGraph:
-        """On the CPU the host's ports connect directly."""
-        return graph
+    def __init__(self, stage: SpikingStage, samples: int, width: int, copies: int, fallback: bool = False) -> None:
+        self._circuit = lower(stage, fallback)
+        self._copies = copies
+        self._ticks_at_once = self._circuit.ticks(width, copies)
+        graph = build_stock(self._circuit.wiring.side_by_side(copies), {place.part for place in self._circuit.outputs})
+        super().__init__(graph, self._ticks_at_once, samples, width)
 
     def run(self, inputs: Mapping[str, Array], samples: int) -> dict[str, Array]:
-        return self.circuit.collect(
-            self.stream.exchange(self.circuit.feed(inputs, self.copies)), samples, self._io_delay
-        )
+        fed = self._circuit.feed(inputs, self._copies, self._ticks_at_once)
+        return self._circuit.collect(self.stream.exchange(fed), samples)
 
 
 def multiply_on_synapses(weights: Any, values: Array) -> tuple[Array, Stream]:
@@ -84,7 +74,7 @@ def multiply_on_synapses(weights: Any, values: Array) -> tuple[Array, Stream]:
     return driver.stream.exchange({"values": np.pad(values.T, ((0, 1), (0, 0)))})["sums"][1:].T, driver.stream
 
 
-def _reserve_descriptors(processes: int) -> None:
+def reserve_descriptors(processes: int) -> None:
     """Lava hangs if it runs out of them."""
     needed = _DESCRIPTORS_PER_PROCESS * processes + _SPARE_DESCRIPTORS
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -1,6 +1,5 @@
 """Work that is sent to a Lava worker: a spiking stage, or a product through sparse synapses."""
 
-import json
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -21,10 +20,7 @@ MOST_EDGE_SYNAPSES = 2_000_000
 class LavaRunner(Runner):
     """Takes exactly `samples` samples. `driver` names a class in `drivers.py`'s shape as `module:Class`.
 
-    Lava runs only from the first sample to the last, so stages that follow each other can share one chip.
-
-    Attributes:
-        measured: What the driver returned when the last sample was done.
+    Lava runs only from the first sample to the last.
     """
 
     def __init__(
@@ -36,8 +32,7 @@ class LavaRunner(Runner):
         self._done = 0
         content, arrays = encode(stage)
         job = {"stage": content, "driver": driver, "samples": samples, "width": width, "options": options}
-        self._worker = Worker(job, arrays, python)
-        self.measured: dict[str, Any] = {}
+        self._worker = Worker(job | {"kind": "serve"}, arrays, python)
 
     @contextmanager
     def running(self) -> Iterator["LavaRunner"]:
@@ -56,7 +51,7 @@ class LavaRunner(Runner):
             parts.append([np.frombuffer(reply, np.uint8) for reply in replies])
         self._done += samples
         if self._done == self._samples:
-            self.measured = json.loads(*self._worker.exchange((), 1))
+            self._worker.exchange((), 1)
             self._cleanup.close()
         return Record(
             {
@@ -82,7 +77,7 @@ class LavaSynapses:
         if np.abs(values).max() > VALUE_MAX or (weights @ np.abs(values)).max() >= 2**31:
             raise CheckFailedError("the sums would pass Lava's 32 bits; leave out --aggregate-on-lava")
         arrays = {"weights": weights.data, "columns": weights.indices, "starts": weights.indptr, "values": values}
-        with Worker({"shape": weights.shape}, arrays, self._python).running() as worker:
+        with Worker({"kind": "multiply", "shape": weights.shape}, arrays, self._python).running() as worker:
             (sums,) = worker.exchange((), 1)
         self.synapses += weights.nnz
         return np.frombuffer(sums, np.int32).reshape(values.shape)

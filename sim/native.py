@@ -13,7 +13,8 @@ from spikeloom.conversion.stages.spiking import Population, Projection, Record, 
 from spikeloom.graphs.source import Source
 from spikeloom.kernels.integer_product import HAS_BYTE_PRODUCT, pack_weights, pad_weights
 from spikeloom.kernels.lanes import LANES, WIDE
-from spikeloom.sim.kernels import EngineConstants, EngineState, new_state, plan_visits, run_population, unpack
+from spikeloom.sim.firing import EngineState, engine_constants, new_state
+from spikeloom.sim.kernels import plan_visits, run_population, unpack
 from spikeloom.sim.projection import BITS, FEATURES, VALUES, Signal, Synapses, Tile, new_tile
 
 _UNREAD = Signal(
@@ -48,7 +49,7 @@ class _Engine:
                 population,
                 tuple(self._synapses(population, p, p.source in read_in_pairs) for p in population.projections),
                 np.pad(population.bias, (0, -population.channels % LANES)),
-                self._constants(population),
+                engine_constants(population.neuron, stage.steps, stage.limit(population), chip_rounding),
             )
             for population in stage.populations
         ]
@@ -105,12 +106,6 @@ class _Engine:
             is_graded=self._stage.is_graded(projection.source),
             rounds_each_synapse=rounds,
         )
-
-    def _constants(self, population: Population) -> EngineConstants:
-        neuron = population.neuron
-        floor = -POTENTIAL_MAX if neuron.floor is None else neuron.floor
-        dynamics = neuron.leak, neuron.threshold, neuron.decay, neuron.gain, neuron.rest, floor, neuron.subtracts
-        return EngineConstants(*dynamics, self._stage.limit(population), self._chip_rounding)
 
 
 class Native(_Engine, Runner):

@@ -1,30 +1,27 @@
 """The plain NumPy runner, which defines the spikes that all others must fire."""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from spikeloom.base.arrays import Array
-from spikeloom.conversion import neuron
 from spikeloom.conversion.formats import shift
+from spikeloom.conversion.neuron import Step
 from spikeloom.conversion.ranges import Extent
 from spikeloom.conversion.stages.spiking import Population, Record, Runner, SpikingStage
 
 
 class Moment(NamedTuple):
-    """One population at one step. `threshold` is the one that the potential was tested against."""
+    """One population at one step."""
 
-    step: int
     population: Population
-    spikes: Array
-    potential: Array
-    threshold: Array
+    seen: Step
 
 
 def trace(stage: SpikingStage, inputs: Mapping[str, Array]) -> Iterator[Moment]:
     batch = inputs[stage.inputs[0].name].shape[1]
-    states = {p.name: neuron.initial_state(p.neuron, (batch, p.slots, p.channels)) for p in stage.populations}
+    states: dict[str, Any] = {p.name: p.neuron.initial_state((batch, p.slots, p.channels)) for p in stage.populations}
     for step in range(stage.steps):
         now = {signal.name: inputs[signal.name][step] for signal in stage.inputs}
         for population in stage.populations:
@@ -34,12 +31,10 @@ def trace(stage: SpikingStage, inputs: Mapping[str, Array]) -> Iterator[Moment]:
                 pooled = now[projection.source].reshape(batch * population.slots, -1, channels).sum(1)
                 sums = pooled.astype(np.float64) @ projection.weights.T  # exact: sums stay below 2^53
                 current = current + shift(sums.astype(np.int32), projection.exponent)
-            before = states[population.name]
-            spikes, potential, states[population.name] = neuron.step(
-                population.neuron, before, current.reshape(before.carry.shape)
-            )
-            now[population.name] = spikes
-            yield Moment(step, population, spikes, potential, before.threshold)
+            current = current.reshape(batch, population.slots, population.channels)
+            seen, states[population.name] = population.neuron.step(states[population.name], current)
+            now[population.name] = seen.spikes
+            yield Moment(population, seen)
 
 
 class Reference(Runner):
@@ -50,8 +45,8 @@ class Reference(Runner):
     def run(self, inputs: Mapping[str, Array]) -> Record:
         spikes: dict[str, list[Array]] = {name: [] for name in self._limits}
         extents = dict.fromkeys(self._limits, Extent())
-        for _, population, fired, potential, _ in trace(self._stage, inputs):
-            spikes[population.name].append(fired.view(np.uint8))
-            violations = int(np.count_nonzero(np.abs(potential) > self._limits[population.name]))
-            extents[population.name] += Extent(int(potential.min()), int(potential.max()), violations)
+        for population, seen in trace(self._stage, inputs):
+            spikes[population.name].append(seen.spikes.view(np.uint8))
+            violations = int(np.count_nonzero(np.abs(seen.bounded) > self._limits[population.name]))
+            extents[population.name] += Extent(int(seen.bounded.min()), int(seen.bounded.max()), violations)
         return Record({name: np.stack(steps) for name, steps in spikes.items()}, extents)

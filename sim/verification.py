@@ -60,8 +60,9 @@ class Comparison:
         self.changed_predictions += int(np.sum((expected.logits.argmax(1) != np.argmax(others, 2)).any(0)))
         self.changed_logits += int(np.sum((expected.logits != np.array(others)).any(0)))
         differing = {}
-        for _, population in self.network.populations():
-            name = population.name
+        for name in (population.name for _, population in self.network.populations()):
+            if name not in found.signals:  # a chip shows only its last layer
+                continue
             differing[name] = expected.signals[name] != found.signals[name]
             totals = self.layers.setdefault(name, {"neuron_steps": 0, "spikes": 0, "mismatches": 0})
             totals["neuron_steps"] += differing[name].size
@@ -83,7 +84,7 @@ class Comparison:
 
     def _earliest(self, expected: Batch, differing: Mapping[str, Array]) -> Difference:
         """By node, then step, then layer, so that it is the cause of those after it."""
-        populations = [population for _, population in self.network.populations()]
+        populations = [population for _, population in self.network.populations() if population.name in differing]
         sample, step, place, slot, neuron = min(_first_places(differing[p.name] for p in populations))
         population = populations[place]
         node, fired = self.ids[expected.nodes[sample]], expected.signals[population.name]

@@ -67,6 +67,11 @@ def _watch(folder: Path, supervisor: int, children: list[Any]) -> None:
                 _fail(folder, "BackendError", f"a Lava process {how}")
 
 
+def _driver_class(job: dict[str, Any]) -> Any:
+    module, name = job["driver"].split(":")
+    return getattr(importlib.import_module(module), name)
+
+
 def _serve(folder: Path, job: dict[str, Any], connection: Connection) -> None:
     import numpy as np
 
@@ -74,8 +79,7 @@ def _serve(folder: Path, job: dict[str, Any], connection: Connection) -> None:
     from spikeloom.conversion.encoding import decode
 
     keep_freed_memory()
-    module, name = job["driver"].split(":")
-    driver_class = getattr(importlib.import_module(module), name)  # first, as it imports the stage's classes
+    driver_class = _driver_class(job)  # first, as it imports the stage's classes
     with np.load(folder / ARRAYS) as arrays:
         stage = decode(job["stage"], arrays)
     driver = driver_class(stage, job["samples"], job["width"], **job["options"])
@@ -90,7 +94,19 @@ def _serve(folder: Path, job: dict[str, Any], connection: Connection) -> None:
         for population in stage.populations:
             connection.send_bytes(spikes[population.name].tobytes())
     _is_stopping.set()
-    connection.send_bytes(json.dumps(driver.finish()).encode())
+    driver.stream.stop()
+    connection.send_bytes(b"")
+
+
+def _run_on_chip(folder: Path, job: dict[str, Any], connection: Connection) -> None:
+    import numpy as np
+
+    with np.load(folder / ARRAYS) as arrays:
+        run = _driver_class(job)(job, arrays)
+    spikes = run.run()
+    _is_stopping.set()
+    connection.send_bytes(json.dumps(run.stop()).encode())
+    connection.send_bytes(spikes.tobytes())
 
 
 def _multiply(folder: Path, job: dict[str, Any], connection: Connection) -> None:
@@ -121,7 +137,9 @@ def main() -> None:
     multiprocessing.util.get_temp_dir = lambda: os.curdir
     threading.Thread(target=_watch, args=(folder, job["supervisor"], _record_children()), daemon=True).start()
     try:
-        (_serve if "stage" in job else _multiply)(folder, job, Connection(int(sys.argv[2])))
+        {"serve": _serve, "multiply": _multiply, "chip": _run_on_chip}[job["kind"]](
+            folder, job, Connection(int(sys.argv[2]))
+        )
     except SpikeloomError as error:
         _fail(folder, type(error).__name__, str(error))
     except ImportError as error:

@@ -2,11 +2,22 @@
 
 from spikeloom.conversion.stages.spiking import Record, Runner
 from spikeloom.sim.backends import BACKENDS
-from spikeloom.sim.backends.backend import Backend
+from spikeloom.sim.backends.backend import Backend, Estimate
 from spikeloom.training.tasks import TASKS
 from spikeloom.training.tasks.task import Baseline, BaselineResult, Examples, Task
 
-__all__ = ["Backend", "Baseline", "BaselineResult", "Examples", "Record", "Runner", "Task", "add_backend", "add_task"]
+__all__ = [
+    "Backend",
+    "Baseline",
+    "BaselineResult",
+    "Estimate",
+    "Examples",
+    "Record",
+    "Runner",
+    "Task",
+    "add_backend",
+    "add_task",
+]
 
 
 def add_task(task: Task) -> None:

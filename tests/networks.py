@@ -4,7 +4,7 @@ import numpy as np
 
 from spikeloom.conversion import stand_ins
 from spikeloom.conversion.builder import Builder
-from spikeloom.conversion.calibration import calibrate
+from spikeloom.conversion.calibration import calibrate, with_finest_units
 from spikeloom.conversion.checkpoint import Checkpoint
 from spikeloom.conversion.network import Network
 from spikeloom.conversion.stages.readout import Readout
@@ -39,7 +39,9 @@ def random_graph(**options):
     return Graph(everyone % 3, ("a", "b", "c"), Split(everyone, everyone, everyone), source, source, {"settings": {}})
 
 
-def tree_checkpoint(source, layers, readout, fanouts, aggregator="mean", seed=0, input_threshold=0, **neuron_options):
+def tree_checkpoint(
+    source, layers, readout, fanouts, aggregator="mean", seed=0, input_threshold=0, arithmetic="chip", **neuron_options
+):
     """Each of `layers` is a node's weights, its neighbours' and the bias."""
     builder = Builder(TreeGather(source.graph.snapshots, fanouts, 0.5, False, seed))
     if input_threshold:
@@ -51,7 +53,7 @@ def tree_checkpoint(source, layers, readout, fanouts, aggregator="mean", seed=0,
         currents = stand_ins.add(builder.weigh(None, values, own, bias).first_hops(pooled.depth), pooled)
         values = builder.fire(None, currents, Neurons(**neuron_options).constants())
     builder.read_out(None, values, *readout)
-    return Checkpoint(tuple(builder.parts), (1024,) * len(layers))
+    return with_finest_units(Checkpoint(tuple(builder.parts), arithmetic=arithmetic), len(layers))
 
 
 def tree_network(source, widths=(20, 6), fanouts=(3, 2), seed=0, **options):

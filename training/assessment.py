@@ -21,9 +21,12 @@ from spikeloom.training.tracing.converting import in_float, model_logits
 from spikeloom.training.tracing.program import python_name
 
 PARTING_SHARE = 0.05  # of the answers
+_PARTING_SHARE_IF_TRAINED_ROUNDED = 0.1  # then the float model is the one that was never trained
 _PARTING_IN_A_LAYER = 0.1  # of its activity
 _MOST_NODES = 20_000
 _NODES_LOOKED_INTO = 32
+_TRAINED_ROUNDED = ". It was trained with its rounding, so go by the integer network's score"
+_ROUNDED_LATER = ". Rounding loses what it needs; bring weights and inputs to like sizes, or train with quantization"
 
 
 def assess(model: nn.Module, loader: Loader, checkpoint: Checkpoint, task: Task, float_logits: Array) -> dict[str, Any]:
@@ -39,8 +42,10 @@ def assess(model: nn.Module, loader: Loader, checkpoint: Checkpoint, task: Task,
         integer_logits = classify(network, graph.whole, nodes)[0] * network.scale
         changed = nodes[task.answers_differ(logits, integer_logits)]
         agreement = {"nodes": len(nodes), "changed": len(changed)}
-        if len(changed) > PARTING_SHARE * len(nodes):
+        is_quantized = checkpoint.model is not None and checkpoint.model.is_quantized
+        if len(changed) > (_PARTING_SHARE_IF_TRAINED_ROUNDED if is_quantized else PARTING_SHARE) * len(nodes):
             place = _where_they_part(model, loader.on("test"), network, changed[:_NODES_LOOKED_INTO])
+            place += _TRAINED_ROUNDED if is_quantized else _ROUNDED_LATER
             warnings.append(
                 f"the integer network answers differently from the float model on {len(changed):,} of {len(nodes):,} "
                 f"test nodes; {place}"
@@ -63,10 +68,7 @@ def _where_they_part(model: nn.Module, loader: Loader, network: Network, nodes: 
     layer, share = max(differences, key=lambda difference: min(difference[1], _PARTING_IN_A_LAYER))
     if share < _PARTING_IN_A_LAYER / 10:
         return "their layers agree, so they part in the readout, whose weights share one 8-bit scale"
-    return (
-        f"they part at {layer}, where {share:.0%} of the activity differs on those nodes. Rounding its weights or "
-        "inputs to 8 bits loses what it needs; bring them to like sizes, or train with quantization"
-    )
+    return f"they part at {layer}, where {share:.0%} of the activity differs on those nodes"
 
 
 def _differing_share(real: Array, integer: Array) -> float:

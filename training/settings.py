@@ -9,6 +9,7 @@ from pydantic.fields import FieldInfo
 from typing_extensions import Self
 
 from spikeloom.base.options import AnyCase, Listed, Section
+from spikeloom.conversion.arithmetic import Arithmetic
 from spikeloom.graphs.settings import DataSettings
 from spikeloom.training.layers.settings import Surrogate
 
@@ -86,6 +87,9 @@ class TrainingSettings(Section):
     weight_decay: float = Field(0.01, ge=0, description="The optimiser's weight decay.")
     dropout: float = Field(0.5, ge=0, lt=1, description="Share of spikes dropped between layers.")
     float_only: bool = Field(False, description="Train and validate without quantization.")
+    arithmetic: Annotated[Arithmetic, AnyCase] = Field(
+        "chip", description="chip, in which no synapse rounds, or simulator, which is exact only in Lava's simulator."
+    )
 
 
 class Settings(TrainingSettings, ExampleSettings, DataSettings):

@@ -15,7 +15,6 @@ from lava.magma.core.process.process import AbstractProcess
 from lava.magma.core.resources import CPU
 from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
 
-from spikeloom.conversion import neuron
 from spikeloom.conversion.formats import shift
 from spikeloom.conversion.lava.graph import ProcessGraph
 from spikeloom.conversion.stages.spiking import Population, SpikingStage
@@ -67,6 +66,6 @@ class BatchedPopulationModel(PyLoihiProcessModel):
             sums = (pooled.astype(weights.dtype) @ weights).astype(np.int32)
             current = current + shift(sums, population.projections[number].exponent)
         if (self.time_step - 1) % self.proc_params["steps"] == 0:
-            self._state = neuron.initial_state(population.neuron, current.shape)
-        spikes, _, self._state = neuron.step(population.neuron, self._state, current)
-        self.s_out.send(spikes.view(np.uint8).ravel())
+            self._state = population.neuron.initial_state(current.shape)
+        seen, self._state = population.neuron.step(self._state, current)
+        self.s_out.send(seen.spikes.view(np.uint8).ravel())

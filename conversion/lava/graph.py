@@ -9,7 +9,7 @@ class ProcessGraph:
     """Attributes:
     processes: Every Lava process, by name.
     inputs: For each signal from the host, the in-ports that must all receive it.
-    outputs: For each population, the out-port of its spikes.
+    outputs: For each population or group, the out-port of its spikes.
     models: The process model of each process that is not Lava's own.
     is_narrow: The host sends int16 and reads bytes, where otherwise both are int32.
     gives_values: The outputs are numbers, not spikes.

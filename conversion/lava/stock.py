@@ -1,5 +1,6 @@
 """The chip's graph in Lava's own processes. The CPU simulator and Loihi 2 run this same graph."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import scipy.sparse
@@ -8,21 +9,22 @@ from lava.proc.lif.process import LIF, LIFReset
 from lava.proc.sparse.process import Sparse
 from lava.utils.weightutils import SignMode
 
-from spikeloom.conversion.circuit import CLOCK, Circuit, Group, Link
-from spikeloom.conversion.formats import ONE
 from spikeloom.conversion.lava.graph import ProcessGraph
+from spikeloom.conversion.stock_neuron import STATE_BITS
+from spikeloom.conversion.wiring.parts import Group, Link, Wiring
 
 GRADED_BITS = 24
-_DECAY_UNIT = 4096
 
 
-def build_stock(circuit: Circuit, copies: int) -> ProcessGraph:
-    graph = ProcessGraph({group.name: _neurons(group, copies, circuit.cycle) for group in circuit.groups})
-    for number, link in enumerate(circuit.links):
-        synapses = graph.processes[f"link {number}: {link.source} to {link.target}"] = _synapses(link, copies)
+def build_stock(wiring: Wiring, read: Iterable[str]) -> ProcessGraph:
+    """Its outputs are the groups that are to be `read`."""
+    graph = ProcessGraph({group.name: _neurons(group, wiring.cycle) for group in wiring.groups})
+    for number, link in enumerate(wiring.links):
+        synapses = _synapses(link, wiring.is_graded(link.source))
         graph.connect(link.source, synapses.s_in)
         synapses.a_out.connect(graph.processes[link.target].a_in)
-    graph.outputs = {name: graph.processes[name].s_out for name in circuit.latency}
+        graph.processes[f"link {number}: {link.source} to {link.target}"] = synapses
+    graph.outputs = {name: graph.processes[name].s_out for name in read}
     return graph
 
 
@@ -34,26 +36,20 @@ def build_synapses(weights: scipy.sparse.csr_matrix) -> ProcessGraph:
     )
 
 
-def _neurons(group: Group, copies: int, cycle: int) -> Any:
-    shape = (copies * group.size,)
-    if group.kind in ("value", "rectifier"):
-        return (GradedVec if group.kind == "value" else GradedReluVec)(shape=shape, vth=0)
-    # Lava adds 1 to du, and counts time steps from 1.
-    dynamics = {"du": _DECAY_UNIT - 1 - group.decay * (_DECAY_UNIT // ONE), "dv": _DECAY_UNIT, "vth": 0}
-    if group.kind == "comparator":
-        return LIF(shape=shape, **dynamics)
-    return LIFReset(shape=shape, reset_interval=cycle, reset_offset=(group.first_tick + 1) % cycle, **dynamics)
+def _neurons(group: Group, cycle: int) -> Any:
+    process, du, dv, vth, first_tick = group.dynamics
+    shape = (group.size,)
+    if group.dynamics.is_graded:
+        return (GradedVec if process == "GradedVec" else GradedReluVec)(shape=shape, vth=vth)
+    parameters = {"shape": shape, "du": du, "dv": dv, "vth": vth, "bias_mant": group.bias, "bias_exp": STATE_BITS}
+    if process == "LIF":
+        return LIF(**parameters)
+    return LIFReset(**parameters, reset_interval=cycle, reset_offset=(first_tick + 1) % cycle)  # Lava counts from 1
 
 
-def _synapses(link: Link, copies: int) -> Any:
-    stack = scipy.sparse.vstack if link.source == CLOCK else scipy.sparse.block_diag
-    if link.is_projection:
-        sign_mode = SignMode.MIXED
-    else:
+def _synapses(link: Link, is_graded: bool) -> Any:
+    sign_mode = SignMode.MIXED
+    if (link.weights.data % 2).any():  # only weights of one sign can be odd
         sign_mode = SignMode.INHIBITORY if link.weights.data[0] < 0 else SignMode.EXCITATORY
-    return Sparse(
-        weights=stack([link.weights] * copies, format="csr"),
-        weight_exp=link.exponent,
-        sign_mode=sign_mode,
-        num_message_bits=GRADED_BITS if link.is_graded else 0,
-    )
+    bits = GRADED_BITS if is_graded else 0
+    return Sparse(weights=link.weights, weight_exp=link.exponent, sign_mode=sign_mode, num_message_bits=bits)

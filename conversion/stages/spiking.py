@@ -11,22 +11,26 @@ from functools import cached_property
 import numpy as np
 
 from spikeloom.base.arrays import Array
+from spikeloom.conversion.arithmetic import Arithmetic
 from spikeloom.conversion.encoding import stored
 from spikeloom.conversion.formats import CURRENT_MAX, EXPONENT_MAX, EXPONENT_MIN, freeze, require_range
 from spikeloom.conversion.neuron import Neuron
-from spikeloom.conversion.ranges import Extent, potential_limit
+from spikeloom.conversion.ranges import Extent
 from spikeloom.conversion.stages.stage import Batch, Shape, Stage
+from spikeloom.conversion.stock_neuron import StockNeuron
 
 # With any inputs at all, a current then fits int32, so every back end counts the same violations.
 WORST_CURRENT = 2**30
+_MOST_UNROLLED_STEPS = 2  # a second tap would need relays
 
 
 class RangeError(ValueError):
-    """A value cannot be held in its number format. A smaller unit may mend it."""
+    """A value cannot be held in its number format. A unit that is `excess` times smaller may mend it."""
 
-    def __init__(self, population: "Population", problem: str) -> None:
+    def __init__(self, population: "Population", problem: str, excess: float = 2) -> None:
         super().__init__(f"{population.name}: {problem}")
         self.layer = population.layer
+        self.excess = excess
 
 
 @stored("input")
@@ -69,7 +73,7 @@ class Population:
     name: str
     layer: int
     slots: int
-    neuron: Neuron
+    neuron: Neuron | StockNeuron
     bias: Array
     projections: tuple[Projection, ...]
     unit: int
@@ -81,6 +85,10 @@ class Population:
     @property
     def channels(self) -> int:
         return len(self.bias)
+
+    @property
+    def largest_bias(self) -> int:
+        return int(np.abs(self.bias.astype(np.int64)).max())
 
 
 @stored("spiking_stage")
@@ -120,6 +128,26 @@ class SpikingStage(Stage):
         signals: tuple[Input | Population, ...] = (*self.inputs, *self.populations)
         return {signal.name: signal for signal in signals}
 
+    @cached_property
+    def results(self) -> tuple[str, ...]:
+        """The populations that no other reads, which are all that the host needs."""
+        read = {projection.source for population in self.populations for projection in population.projections}
+        return tuple(population.name for population in self.populations if population.name not in read)
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        return _arithmetic_of(self.populations[0])
+
+    @cached_property
+    def is_unrolled(self) -> bool:
+        """Whether the chip gives each step neurons of its own, which take a new sample at every tick.
+
+        They must keep nothing at all, which leaves too small a range for weights on values.
+        """
+        if self.arithmetic != "chip" or self.steps > _MOST_UNROLLED_STEPS or any(s.graded for s in self.inputs):
+            return False
+        return not any(population.neuron.has_memory for population in self.populations)
+
     def fan_in(self, population: Population, projection: Projection) -> int:
         return self.signals[projection.source].slots // population.slots
 
@@ -137,13 +165,20 @@ class SpikingStage(Stage):
         return self.peak(population, projection) * int(np.abs(projection.weights.astype(np.int32)).sum(1).max())
 
     def limit(self, population: Population) -> int:
-        """The largest potential that the chip holds; beyond it, a step counts as a range violation."""
-        return potential_limit(population.neuron, self.steps)
+        """The largest value that the chip holds for its neurons; beyond it, a step counts as a range violation."""
+        neuron = population.neuron
+        if self.is_unrolled and isinstance(neuron, StockNeuron):
+            return neuron.limit_to_keep_nothing
+        return neuron.limit(self.steps, population.largest_bias)
 
     def _check_wiring(self, population: Population, earlier: set[str]) -> None:
         if not population.projections:
             raise ValueError(f"{population.name} has no input")
+        if _arithmetic_of(population) != self.arithmetic:
+            raise ValueError(f"{population.name} has another arithmetic than the populations before it")
         for projection in population.projections:
+            if self.arithmetic == "chip" and projection.exponent < 0:
+                raise ValueError(f"the synapses from {projection.source} would round")
             if projection.source not in earlier:
                 raise ValueError(f"{population.name} reads {projection.source}, which does not come before it")
             source = self.signals[projection.source]
@@ -157,7 +192,7 @@ class SpikingStage(Stage):
 
     def _check_ranges(self, population: Population) -> None:
         limit = self.limit(population)
-        bias = int(np.abs(population.bias.astype(np.int64)).max())
+        bias = population.largest_bias
         if limit <= 0:
             raise RangeError(population, f"the threshold can outgrow the 16-bit limit {CURRENT_MAX:,}")
         if bias > limit:
@@ -165,6 +200,10 @@ class SpikingStage(Stage):
         worst = sum(self.largest_sum(population, p) << max(p.exponent, 0) for p in population.projections)
         if worst > WORST_CURRENT:
             raise RangeError(population, f"the current could reach {worst:,}, above {WORST_CURRENT:,}")
+
+
+def _arithmetic_of(population: Population) -> Arithmetic:
+    return "chip" if isinstance(population.neuron, StockNeuron) else "simulator"
 
 
 @dataclass(frozen=True)

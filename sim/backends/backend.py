@@ -1,13 +1,23 @@
 """What a back end is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import NamedTuple
 
 from spikeloom.base.errors import InputError, UnavailableError
 from spikeloom.conversion.network import Network
 from spikeloom.conversion.stages.spiking import Runner, SpikingStage
 from spikeloom.conversion.stages.stage import SparseProduct
+
+
+class Estimate(NamedTuple):
+    """What one sample takes on a `chip`. A copy of the network starts a new sample every `cycle_seconds`."""
+
+    chip: str
+    dynamic_joules: float
+    cycle_seconds: float
+    latency_seconds: float
 
 
 class Backend(ABC):
@@ -17,11 +27,15 @@ class Backend(ABC):
         name: What `--backend` takes.
         default_trees: How many test nodes' trees it runs unless `--nodes` says. None is all of them.
         trees_in_run: How many of them `spikeloom run` verifies.
+        is_verified_unasked: Whether `run`, and `verify` with no `--backend`, use it.
+        models_a_chip: It has `estimate`. `simulate` then also compares its spikes, and keeps its figures.
     """
 
     name: str
     default_trees: int | None = None
     trees_in_run: int | None = 1_024
+    is_verified_unasked = True
+    models_a_chip = False
 
     @abstractmethod
     def start(self, stage: SpikingStage, samples: int, python: str | None) -> AbstractContextManager[Runner]:
@@ -38,6 +52,10 @@ class Backend(ABC):
     def sparse_product(self, python: str | None) -> SparseProduct | None:
         """Its own way to sum over a graph's edges, if it has one."""
         return None
+
+    def estimate(self, runners: Collection[Runner]) -> Estimate:
+        """The time and energy of what its runners have run."""
+        raise NotImplementedError
 
     def require_installed(self, python: str | None) -> None:
         if missing := self.missing(python):

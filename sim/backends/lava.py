@@ -3,9 +3,9 @@
 import math
 from contextlib import AbstractContextManager
 
-from spikeloom.conversion.lowering import MOST_SYNAPSES, count_synapses, lower
 from spikeloom.conversion.network import Network
 from spikeloom.conversion.stages.spiking import Runner, SpikingStage
+from spikeloom.conversion.wiring.lowering import MOST_SYNAPSES, count_synapses, lower
 from spikeloom.sim.availability import missing_lava
 from spikeloom.sim.backends.backend import Backend
 from spikeloom.sim.lava_runner import LavaRunner, LavaSynapses
@@ -13,7 +13,8 @@ from spikeloom.sim.lava_runner import LavaRunner, LavaSynapses
 _MOST_TREES = 1_024
 _VALUES_PER_TICK = 700_000
 _VALUES_PER_ROUND = 60_000_000
-_SYNAPSES_AT_ONCE = 4_000_000
+_SYNAPSES_AT_ONCE = 2_000_000
+_TICKS_AT_ONCE = 256  # each exchange ends with an idle cycle, in which its last spikes come out
 
 
 class LavaBackend(Backend):
@@ -52,11 +53,14 @@ class StockLava(LavaBackend):
 
     def start(self, stage: SpikingStage, samples: int, python: str | None) -> AbstractContextManager[Runner]:
         circuit = lower(stage, self._fallback)
-        synapses = sum(link.weights.nnz for link in circuit.links)
+        synapses = sum(link.weights.nnz for link in circuit.wiring.links)
         most_copies = min(max(_SYNAPSES_AT_ONCE // synapses, 1), _trees_at_once(stage, samples))
-        width = circuit.lanes * even_share(math.ceil(samples / circuit.lanes), most_copies)
+        copies = even_share(math.ceil(samples / circuit.lanes), most_copies)
+        seats = copies * circuit.lanes
+        most_rounds = max(min(_TICKS_AT_ONCE // circuit.cycle, _trees_at_once(stage, samples) // seats), 1)
+        width = seats * even_share(math.ceil(samples / seats), most_rounds)
         driver = "spikeloom.sim.drivers:StockDriver"
-        return LavaRunner(stage, driver, samples, width, python, fallback=self._fallback).running()
+        return LavaRunner(stage, driver, samples, width, python, copies=copies, fallback=self._fallback).running()
 
 
 def even_share(count: int, most: int) -> int:

@@ -34,6 +34,11 @@ Nodes = Annotated[
 AggregateOnLava = Annotated[
     bool, typer.Option("--aggregate-on-lava", help="GSAT: aggregate in Lava too, through sparse synapses.")
 ]
+Partition = Annotated[str | None, typer.Option(help="A SLURM partition.", metavar="NAME")]
+BoardName = Annotated[str | None, typer.Option(help="A SLURM board.", metavar="NAME")]
+Host = Annotated[str | None, typer.Option(help="An Ethernet host.", metavar="ADDRESS")]
+HostBinary = Annotated[str | None, typer.Option(help="The driver on the Ethernet host.", metavar="PATH")]
+Generation = Annotated[str, typer.Option(help="The chip's stepping: N3B2, N3B3, N3C1 or N3D1.", metavar="NAME")]
 LavaPython = Annotated[str | None, typer.Option(metavar="PATH", help="Run Lava in this interpreter.")]
 
 
@@ -138,17 +143,18 @@ def compare(
 def convert(
     run: Run,
     nir: Annotated[str | None, _text("Also export NIR to this file.", "FILE")] = None,
+    out: Annotated[str | None, _text("Convert it anew, in the chip's arithmetic, into this new run.", "NEW")] = None,
     overwrite: OverwriteFile = False,
     json: Json = False,
 ) -> None:
     """Write the integer network."""
-    conclude(json, lambda: spikeloom.convert(run, nir=nir, overwrite=overwrite))
+    conclude(json, lambda: spikeloom.convert(run, nir=nir, out=out, overwrite=overwrite))
 
 
 @app.command()
 def simulate(
     run: Run,
-    backend: Annotated[str, _text("native, lava, lava-stock, or one that was added.")] = "native",
+    backend: Annotated[str, _text("native, lava, lava-stock, sana-fe, or one that was added.")] = "native",
     nodes: Nodes = None,
     aggregate_on_lava: AggregateOnLava = False,
     lava_python: LavaPython = None,
@@ -167,7 +173,7 @@ def simulate(
 def verify(
     run: Run,
     backend: Annotated[
-        str | None, _text("native, lava, lava-stock, or one that was added. Default: each that is installed.")
+        str | None, _text("native, lava, lava-stock, sana-fe, or one that was added. Default: each that is installed.")
     ] = None,
     nodes: Nodes = None,
     aggregate_on_lava: AggregateOnLava = False,
@@ -190,29 +196,35 @@ def deploy(
         bool, typer.Option("--dry-run", help="Check the fit and run the chip's graph on the CPU.")
     ] = False,
     nodes: Nodes = None,
-    fallback: Annotated[bool, typer.Option("--fallback", help="Use LIFReset, not GradedReluVec. Not exact.")] = False,
+    fallback: Annotated[
+        bool, typer.Option("--fallback", help="In the simulator's arithmetic, use no GradedReluVec. Not exact.")
+    ] = False,
     limit: Annotated[
         list[str] | None,
         typer.Option(
-            "--limit", "--limits", metavar="NAME=N", help="Try another chip limit, as in cores=120. May be repeated."
+            "--limit", "--limits", metavar="NAME=N", help="Try another chip limit, as in cores=60. May be repeated."
         ),
     ] = None,
     trees: Annotated[
         int | None, typer.Option(help="Most trees on the chip at once. Default: half of those that fit.")
     ] = None,
-    partition: Annotated[str | None, _text("A SLURM partition.")] = None,
-    board: Annotated[str | None, _text("A SLURM board.")] = None,
-    host: Annotated[str | None, _text("An Ethernet host.", "ADDRESS")] = None,
-    host_binary: Annotated[str | None, _text("The driver on the Ethernet host.", "PATH")] = None,
-    generation: Annotated[str, _text("The chip's stepping: N3B2, N3B3, N3C1 or N3D1.")] = "N3B3",
-    io_delay: Annotated[int, typer.Option(help="Time steps that the chip's adapters add.")] = 0,
+    partition: Partition = None,
+    board: BoardName = None,
+    host: Host = None,
+    host_binary: HostBinary = None,
+    generation: Generation = "N3B3",
+    time_limit: Annotated[
+        float, typer.Option(metavar="SECONDS", help="The longest that one job may have the board.")
+    ] = 120,
+    io_delay: Annotated[int, typer.Option(hidden=True)] = 0,
     lava_python: LavaPython = None,
     json: Json = False,
 ) -> None:
     """Run on Loihi 2, and measure time and energy."""
     options: dict[str, Any] = {"dry_run": dry_run, "nodes": nodes, "fallback": fallback, "limit": limit, "trees": trees}
     options |= {"partition": partition, "board": board, "host": host, "host_binary": host_binary}
-    options |= {"generation": generation.upper(), "io_delay": io_delay, "lava_python": lava_python}
+    options |= {"generation": generation.upper(), "lava_python": lava_python}
+    options |= {"time_limit": time_limit, "io_delay": io_delay}
     conclude(json, lambda: spikeloom.deploy(run, **options))
 
 
@@ -263,6 +275,17 @@ def export_graph(
 
 
 @app.command()
-def doctor(lava_python: LavaPython = None, json: Json = False) -> None:
+def doctor(
+    lava_python: LavaPython = None,
+    chip: Annotated[bool, typer.Option("--chip", help="Also try each of our assumptions on a Loihi 2.")] = False,
+    partition: Partition = None,
+    board: BoardName = None,
+    host: Host = None,
+    host_binary: HostBinary = None,
+    generation: Generation = "N3B3",
+    json: Json = False,
+) -> None:
     """Show which back ends work here, and how to add the others."""
-    conclude(json, lambda: spikeloom.doctor(lava_python=lava_python), doctor_lines)
+    options: dict[str, Any] = {"partition": partition, "board": board, "host": host, "host_binary": host_binary}
+    options |= {"generation": generation.upper(), "lava_python": lava_python, "chip": chip}
+    conclude(json, lambda: spikeloom.doctor(**options), doctor_lines, lines_on_failure=True)

@@ -27,7 +27,10 @@ class _Messages(logging.Handler):
 
 
 def conclude(
-    as_json: bool, step: Callable[[], _Summary], lines: Callable[[_Summary], Iterable[str]] = summary_lines
+    as_json: bool,
+    step: Callable[[], _Summary],
+    lines: Callable[[_Summary], Iterable[str]] = summary_lines,
+    lines_on_failure: bool = False,
 ) -> None:
     log = logging.getLogger("spikeloom")
     log.handlers, log.propagate = [_Messages()], False
@@ -39,6 +42,8 @@ def conclude(
     except SpikeloomError as error:
         if as_json and isinstance(error, CheckFailedError) and error.summary:
             print(json.dumps(error.summary))
+        elif lines_on_failure and isinstance(error, CheckFailedError) and error.summary:
+            _say("\n".join(lines(error.summary)), sys.stdout)
         _fail(f"Error: {error}", error.exit_status)
     except MemoryError:
         _fail(

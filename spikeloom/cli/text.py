@@ -46,6 +46,8 @@ def summary_lines(summary: Mapping[str, Any]) -> Iterator[str]:
         yield _line("Verify", f"{backend}: {_differences(check)}")
     if fit := summary.get("fit"):
         yield _line("Fit", _fit_text(fit))
+    if estimate := summary.get("estimate"):
+        yield from _estimate_lines(estimate, summary.get("host_fed"))
     yield from _deployment_lines(summary.get("deploy", {}))
     if comparison := summary.get("comparison"):
         yield from _comparison_lines(comparison)
@@ -77,6 +79,19 @@ def _fit_text(fit: Mapping[str, Any]) -> str:
     return "{cores:,} cores for one {sample}, {trees_per_chip:,} {sample}s on a chip (estimated)".format(**fit)
 
 
+def _estimate_lines(estimate: Mapping[str, Any], host_fed: Mapping[str, Any] | None) -> Iterator[str]:
+    yield _line("Verify", f"{estimate['backend']}: {_differences(estimate['check'])}")
+    total, dynamic = (energy_text(estimate[f"{kind}_joules_per_node"] * 1e12) for kind in ("total", "dynamic"))
+    speed = f"latency {seconds_text(estimate['latency_seconds'])}, {estimate['nodes_per_second']:,.0f} nodes a second"
+    source = f"estimated by {estimate['backend']} for {estimate['chip']}"
+    yield _line("On chip", f"{speed}, {total} per node with idle power and {dynamic} without ({source})")
+    if host_fed:
+        energy = energy_text(host_fed["joules_per_node"] * 1e12)
+        yield _line(
+            "Host-fed", f"{host_fed['nodes_per_second']:,.0f} nodes a second, {energy} per node (estimated for Loihi 2)"
+        )
+
+
 def _comparison_lines(comparison: Mapping[str, Any]) -> Iterator[str]:
     layout = "{:<24}{:>9}{:>12}{:>10}{:>12}{:>14}{:>24}".format
     own = next(iter(comparison["models"].values()))
@@ -104,10 +119,15 @@ def _deployment_lines(deployments: Mapping[str, Any]) -> Iterator[str]:
     for title, check in checks.items():
         emulated = " (the chip's apparent rule, emulated)" if title == "Rounding" else ""
         yield _line(title, f"{_differences(check)}; changed predictions: {check['changed_predictions']:,}{emulated}")
-    if measured := deployments.get("loihi", {}).get("measured"):
-        joules, seconds = measured["total_joules_per_node"], measured["seconds_per_node"]
-        energy = "no power reading" if joules is None else energy_text(joules * 1e12)
-        yield _line("Measured", f"{energy} and {'no time' if seconds is None else seconds_text(seconds)} per node")
+    on_chip = deployments.get("loihi", {})
+    if layers := on_chip.get("layers"):
+        yield _line("Layers", f"{_differences(layers)}, with every layer read from the chip")
+    for title, key in ("with the input held on the chip", "measured_held"), ("fed from the host", "measured"):
+        if measured := on_chip.get(key):
+            joules, seconds = measured["total_joules_per_node"], measured["seconds_per_node"]
+            energy = "no power reading" if joules is None else energy_text(joules * 1e12)
+            time = "no time" if seconds is None else seconds_text(seconds)
+            yield _line("Measured", f"{energy} and {time} per node, {title}")
 
 
 def data_lines(summary: Mapping[str, Any]) -> Iterator[str]:
@@ -130,3 +150,7 @@ def doctor_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     for name, status in (summary["backends"] | summary["extras"]).items():
         present = "works" if name in summary["backends"] and name != "loihi" else "installed"
         yield _line(name, present if status["available"] else f"not available: {status['remedy']}")
+    for name, probe in summary.get("chip", {}).items():
+        yield _line(name, f"{'holds' if probe['holds'] else 'DOES NOT HOLD'}: {probe['assumption']}")
+        if not probe["holds"]:
+            yield _line("", f"{probe['found']}. {probe['remedy']}")

@@ -22,7 +22,7 @@ DEPLOYMENTS = "dry_run", "dry_run_fallback", "loihi"
 
 TRAINED = GRAPH, FEATURES, CHECKPOINT, MANIFEST
 
-_RESULTS = "fit", "simulation", "comparison", *DEPLOYMENTS
+_RESULTS = "fit", "simulation", "comparison", "estimate", *DEPLOYMENTS
 _TRAINING, _FINISHED, _SPILL = ".training", ".finished", ".features"
 
 
@@ -35,11 +35,16 @@ def verified_backends(out: Path) -> list[str]:
     return sorted(path.stem.removeprefix("verify-") for path in out.glob("results/verify-*.json") if is_stored(path))
 
 
+def chip_jobs(out: Path) -> list[Path]:
+    """The finished jobs of a deployment that has not ended."""
+    return [path for path in out.glob("results/loihi-job-*.safetensors") if is_stored(path)]
+
+
 def derived_files(out: Path) -> list[Path]:
     """What the steps after training may have written."""
     results = [*_RESULTS, *(f"verify-{backend}" for backend in verified_backends(out))]
     others = NETWORK, REPORT_PAGE, REPORT_DATA, CHIP_PREDICTIONS
-    return [out / name for name in others] + [result_file(out, name) for name in results]
+    return [out / name for name in others] + [result_file(out, name) for name in results] + chip_jobs(out)
 
 
 def run_files(out: Path) -> list[Path]:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, cast
 
+from spikeloom.reporting.energy import estimate_energy
+from spikeloom.reporting.performance import host_fed, whole_chip
 from spikeloom.runs import staging
 from spikeloom.runs.folder import Run
 from spikeloom.runs.summary_keys import DataSummary, EnergySummary, FitSummary, Summary
@@ -17,6 +19,12 @@ def details(run: Run) -> dict[str, Any]:
     unused = unused_options(trained["settings"].get("model"))
     trained["settings"] = {name: value for name, value in trained["settings"].items() if name not in unused}
     results = {name: run.result(name) for name in ("simulation", "comparison", "fit", *staging.DEPLOYMENTS)}
+    if simulation := results["simulation"]:  # its counts are priced with today's tables, which the report prints
+        energy = simulation["energy"] | estimate_energy(simulation["energy"]["stages"])
+        results["simulation"] = simulation | {"energy": energy}
+    results["estimate"] = whole_chip(run.result("estimate"), results["fit"])
+    results["host_fed"] = host_fed(results["fit"])
+    trained["arithmetic"] = run.network.arithmetic if run.is_converted else None
     trained["agreement"] = run.manifest.get("agreement")
     if not trained["agreement"]:  # format version 1 did not measure it
         warnings = _score_gap(run, trained["float"], results["simulation"]) + trained["data"]["warnings"]
@@ -44,6 +52,9 @@ def summarise(run: Run) -> Summary:
         summary["firing"] = {"rate": simulation["firing"]["rate"], "by_layer": rates}
         summary["energy"] = _pick(simulation["energy"], *EnergySummary.__annotations__)
         summary["attention"] = simulation["attention"]
+    summary["arithmetic"] = found["arithmetic"]
+    summary["estimate"] = found["estimate"]
+    summary["host_fed"] = found["host_fed"]
     summary["comparison"] = found["comparison"]
     summary["verify"] = found["verify"]
     summary["fit"] = _pick(found["fit"], *FitSummary.__annotations__)

@@ -99,7 +99,28 @@ class FitSummary(TypedDict):
     neurons: int
     synapses: int
     trees_per_chip: int
+    ticks_per_cycle: int
+    adapters: int
+    outputs: int
     sample: str
+
+
+class EstimateSummary(TypedDict):
+    backend: str
+    chip: str
+    nodes: int
+    check: CheckSummary
+    latency_seconds: float
+    nodes_per_second: float
+    dynamic_joules_per_node: float
+    own_dynamic_joules_per_node: float
+    static_watts: float
+    total_joules_per_node: float
+
+
+class HostFedSummary(TypedDict):
+    nodes_per_second: float
+    joules_per_node: float
 
 
 class DeploymentSummary(TypedDict):
@@ -108,7 +129,10 @@ class DeploymentSummary(TypedDict):
     simulator: CheckSummary
     rounding: CheckSummary
     scores: dict[str, Any] | None
+    plan: dict[str, float]
+    layers: CheckSummary
     measured: dict[str, Any]
+    measured_held: dict[str, Any] | None
 
 
 class DeploySummary(TypedDict):
@@ -132,7 +156,10 @@ Summary = TypedDict(  # noqa: UP013 (in a class, the key `float` would hide the 
         "attention": AttentionSummary,
         "comparison": ComparisonSummary,
         "verify": dict[str, CheckSummary],
+        "arithmetic": str,
         "fit": FitSummary,
+        "estimate": EstimateSummary,
+        "host_fed": HostFedSummary,
         "deploy": DeploySummary,
     },
 )

@@ -1,31 +1,44 @@
 """`convert`, and the network as a Lava graph."""
 
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log
-from spikeloom.conversion.lowering import lower
+from spikeloom.conversion.calibration import calibrate, with_finest_units
 from spikeloom.conversion.nir_export import export_nir, is_nir_export
+from spikeloom.conversion.wiring.limits import LIMITS
+from spikeloom.conversion.wiring.lowering import wire
 from spikeloom.loihi_runtime.fit import assess_fit
-from spikeloom.loihi_runtime.limits import LIMITS
-from spikeloom.runs.folder import PathLike, Run, as_path
+from spikeloom.runs import staging
+from spikeloom.runs.folder import PathLike, Run, as_path, write_run
 from spikeloom.runs.summary import summarise
 from spikeloom.runs.summary_keys import Summary
 from spikeloom.sim.availability import require_lava
+from spikeloom.sim.executor import classify
 
 if TYPE_CHECKING:
     from spikeloom.steps.embedding import LavaGraph
 
+_CALIBRATION_NODES = 1_024
+_CHANGES_WORTH_A_WARNING = 0.05
 
-def convert(run: PathLike, *, nir: PathLike | None = None, overwrite: bool = False) -> Summary:
+
+def convert(
+    run: PathLike, *, nir: PathLike | None = None, out: PathLike | None = None, overwrite: bool = False
+) -> Summary:
     """Write the run's integer network and estimate its fit.
 
     Args:
         nir: A NIR file to write as well.
-        overwrite: Replace `nir` if it is another file than an earlier export.
+        out: Convert it anew, in the chip's arithmetic, into this new run. `run` stays as it is.
+        overwrite: Replace `nir` if it is another file than an earlier export, and the run in `out`.
     """
     opened = Run(run)
     opened.require_writable(nir, is_nir_export, overwrite)
+    if out is not None:
+        opened = _converted_anew(opened, as_path(out), overwrite)
     _convert(opened)
     if nir is not None:
         export_nir(opened.network, as_path(nir))
@@ -54,7 +67,33 @@ def lava_graph(run: PathLike, *, copies: int = 1, fallback: bool = False) -> "La
     chain = opened.network.chain
     if chain is None:
         raise InputError(f"{opened.path}: has host stages between its spiking ones, so it is not one Lava graph")
-    return LavaGraph(opened, chain, lower(chain.neurons, fallback), copies)
+    return LavaGraph(opened, chain, wire(chain.neurons, fallback, overlaps=False), copies)
+
+
+def _converted_anew(run: Run, out: Path, overwrite: bool) -> Run:
+    """The same weights, graph and float scores."""
+    occupant = staging.require_free(out, overwrite=overwrite, inputs=[run.path / staging.MANIFEST])
+    graph = run.graph
+    before = run.checkpoint.quantize()
+    nodes = (graph.split.train if len(graph.split.train) else graph.split.test)[:_CALIBRATION_NODES]
+    checkpoint = with_finest_units(replace(run.checkpoint, arithmetic="chip"), len(run.checkpoint.units))
+    checkpoint = calibrate(checkpoint, lambda network: classify(network, graph.seen, nodes)[1])
+    test = graph.split.test
+    old, new = (classify(network, graph.whole, test)[0] * network.scale for network in (before, checkpoint.quantize()))
+    changed = int(run.task.answers_differ(old, new).sum())
+    finding = (
+        f"converted anew in the chip's arithmetic, it answers differently on {changed:,} of {len(test):,} test nodes"
+    )
+    data = dict(run.manifest["data"])
+    if changed > _CHANGES_WORTH_A_WARNING * len(test):
+        data["warnings"] = [f"{finding}; training in that arithmetic would keep more", *data["warnings"]]
+    else:
+        data["notes"] = [*data["notes"], f"{finding.capitalize()}."]
+    log.info("%s", finding.capitalize())
+    settings = run.manifest["settings"] | {"arithmetic": "chip"}
+    with staging.staging(out, occupant) as folder:
+        write_run(folder, run.manifest | {"data": data, "settings": settings, "agreement": None}, graph, checkpoint)
+    return Run(out)
 
 
 def _convert(run: Run) -> None:

@@ -1,5 +1,6 @@
 """`deploy`."""
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,27 +11,27 @@ import numpy as np
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import CheckFailedError, InputError
 from spikeloom.base.progress import log, progress
+from spikeloom.conversion.neuron import Neuron
 from spikeloom.conversion.ranges import Extent
 from spikeloom.conversion.stages.spiking import Runner, SpikingStage
+from spikeloom.conversion.wiring.limits import LIMITS, chosen_limits, named_limits, values_of
 from spikeloom.loihi_runtime.fit import assess_fit, fit_table
-from spikeloom.loihi_runtime.hardware import Board, Loihi
-from spikeloom.loihi_runtime.limits import LIMITS, chosen_limits, named_limits
+from spikeloom.loihi_runtime.hardware import Board, Chip
+from spikeloom.loihi_runtime.jobs import ChipRunner, JobPlan, LayerRunner, Terms, per_node
 from spikeloom.reporting.tables import write_table
 from spikeloom.runs import staging
 from spikeloom.runs.folder import PathLike, Run
 from spikeloom.runs.outputs import has_header
 from spikeloom.runs.summary import summarise
 from spikeloom.runs.summary_keys import Summary
-from spikeloom.sim.availability import require_extension, require_lava
+from spikeloom.sim.availability import require_lava
 from spikeloom.sim.backends.lava import StockLava
 from spikeloom.sim.executor import classify, covering, execute, native_runners, run_batch
 from spikeloom.sim.verification import Comparison
 from spikeloom.steps.converting import open_converted
 from spikeloom.steps.simulation import range_problem
 
-_MOST_IO_DELAY = 64
-# Rounding changes a few spikes in a hundred. Far more means that something else is wrong.
-_ALARMING_SHARE = 0.25
+_DOCTOR = "`spikeloom doctor --chip` finds the assumption that does not hold"
 
 
 def deploy(
@@ -47,36 +48,39 @@ def deploy(
     host: str | None = None,
     host_binary: str | None = None,
     generation: str = "N3B3",
+    time_limit: float = 120.0,
     io_delay: int = 0,
     lava_python: str | None = None,
 ) -> Summary:
     """Run the test nodes on Loihi 2, compare the spikes with the simulator's, and measure time and energy.
 
+    It runs as short jobs. If it is cut off, the same call goes on after the last one that ended.
+
     Args:
         dry_run: Check the fit and run the chip's graph on the CPU instead.
         nodes: How many test nodes. Default: all, or 256 in a dry run.
-        fallback: Hold thresholds in LIFReset, not GradedReluVec. This is not exact.
-        limits: Chip limits to override for this call, as in `{"cores": 120}`. The report keeps the usual ones.
-        limit: The same under the flag's name. It also takes the flag's text, as in `"cores=120"`.
+        fallback: In the simulator's arithmetic, hold thresholds in LIFReset, not GradedReluVec. This is not exact.
+        limits: Chip limits to override for this call, as in `{"cores": 60}`. The report keeps the usual ones.
+        limit: The same under the flag's name. It also takes the flag's text, as in `"cores=60"`.
         trees: The most trees on the chip at once. Default: half of those estimated to fit.
         partition: A SLURM partition; `board` names a SLURM board.
         host: An Ethernet host; `host_binary` is the path of its driver.
         generation: The chip's stepping.
-        io_delay: Time steps that the chip's adapters add between input and output.
+        time_limit: The most seconds for which one job may have the board.
+        io_delay: Has no effect.
         lava_python: The interpreter that has Intel's extension.
     """
     target = Board(partition, board, host, host_binary, generation)
     chosen = chosen_limits({**(limits or {}), **named_limits(limit)})
-    if not 0 <= io_delay <= _MOST_IO_DELAY or (trees is not None and trees < 1):
-        raise InputError(f"--io-delay must be from 0 to {_MOST_IO_DELAY}, and --trees at least 1")
+    if trees is not None and trees < 1:
+        raise InputError("--trees must be at least 1")
+    if not 0 < time_limit < math.inf:
+        raise InputError("--time-limit must be a number of seconds above 0")
     opened = open_converted(run)
-    if not dry_run:
-        require_extension(lava_python)
+    chip = None if dry_run else Chip(target, lava_python, staging.result_file(opened.path, "loihi").parent)
+    _warn_of_options(opened, fallback, io_delay)
     network = opened.network
     graph = opened.graph
-    simulator = StockLava(fallback)
-    test = opened.test_nodes(simulator.default_nodes(network) if dry_run and nodes is None else nodes)
-    samples = len(covering(network, graph.whole, test)[0])
     fit = assess_fit(network, chosen, fallback)
     if fallback or chosen != LIMITS:
         opened.hold_result("fit", fit)
@@ -86,36 +90,84 @@ def deploy(
     if problem := _refusal(opened, fit, trees, classify(network, graph.whole, graph.split.test)[1]):
         raise CheckFailedError(problem, summarise(opened))
 
-    emulated = native_runners(network, chip_rounding=True)
-    rounding = _against_simulator(opened, opened.test_nodes(nodes), emulated, "Rounding")[0]
-    result: dict[str, Any] = {"fallback": fallback, "rounding": rounding.to_json()}
-    if dry_run:
-        name = "dry_run_fallback" if fallback else "dry_run"
-        require_lava(lava_python)
-        with simulator.open(network, samples, lava_python) as runners:
-            comparison, logits = _against_simulator(opened, test, runners, "The chip's graph on the CPU")
+    test = opened.test_nodes(nodes)
+    terms = Terms(trees or max(fit["trees_per_chip"] // 2, 1), time_limit, values_of(chosen), fallback)
+    plans = [JobPlan(stage, len(covering(network, graph.whole, test)[0]), terms) for stage in network.spiking_stages]
+    plan = {"jobs": sum(plan.jobs for plan in plans), "seconds": sum(plan.seconds for plan in plans)}
+    log.info(
+        "On a chip, %s nodes take about %.1f minutes in %d jobs of at most %g s, without compiling and queueing "
+        "(estimated from a published run)",
+        f"{len(test):,}",
+        plan["seconds"] / 60,
+        plan["jobs"],
+        time_limit,
+    )
+    rounding = _against_simulator(opened, test, native_runners(network, chip_rounding=True), "Rounding")[0]
+    result = {"fallback": fallback, "rounding": rounding.to_json(), "plan": plan}
+    if chip:
+        failure = _run_on_chip(opened, chip, plans, test, result)
     else:
-        name = "loihi"
-        table_file = _chip_table_file(opened)
-        chip = Loihi(target, trees or max(fit["trees_per_chip"] // 2, 1), fallback, io_delay)
-        with chip.open(network, samples, lava_python) as runners:
-            comparison, logits = _against_simulator(opened, test, runners, "Loihi 2")
-        result["measured"] = chip.measurements(samples)
-
-    found = comparison.to_json()
-    result |= {"simulator": found, "nodes": len(test), "scores": opened.task.scores(graph, test, logits)}
-    if not dry_run and opened.is_largest(name, result):
-        ids = [graph.ids[node] for node in test]
-        write_table(table_file, opened.task.table(graph, ids, opened.task.predictions(logits, graph.classes)))
-    failure = comparison.problem if name == "dry_run" else None
-    opened.save_result(name, result, is_failure=bool(failure))
+        failure = _run_on_cpu(opened, nodes, lava_python, result)
     if failure:
         raise CheckFailedError(failure, summarise(opened))
-    if not dry_run and found["mismatches"] > _ALARMING_SHARE * found["spikes"]:
-        log.warning(
-            "Warning: the chip's spikes differ more than rounding explains; try --io-delay 1 or 2, or --fallback"
-        )
     return summarise(opened)
+
+
+def _warn_of_options(run: Run, fallback: bool, io_delay: int) -> None:
+    if io_delay:
+        log.warning("Warning: --io-delay has no effect; the chip's adapters add no time step")
+    if run.network.arithmetic == "simulator":
+        log.warning(
+            "Warning: this network has the simulator's arithmetic, so a chip will fire some other spikes; "
+            "`spikeloom convert RUN --out NEW` converts it anew"
+        )
+    elif fallback:
+        log.warning("Warning: --fallback has no effect; this network needs no GradedReluVec")
+
+
+def _run_on_cpu(run: Run, nodes: int | None, python: str | None, result: dict[str, Any]) -> str | None:
+    """Complete and store the result. Returns what failed."""
+    require_lava(python)
+    fallback = result["fallback"]
+    simulator = StockLava(fallback)
+    test = run.test_nodes(simulator.default_nodes(run.network) if nodes is None else nodes)
+    samples = len(covering(run.network, run.graph.whole, test)[0])
+    with simulator.open(run.network, samples, python) as runners:
+        comparison, logits = _against_simulator(run, test, runners, "The chip's graph on the CPU")
+    result |= {
+        "simulator": comparison.to_json(),
+        "nodes": len(test),
+        "scores": run.task.scores(run.graph, test, logits),
+    }
+    failure = None if fallback and run.network.arithmetic == "simulator" else comparison.problem
+    run.save_result("dry_run_fallback" if fallback else "dry_run", result, is_failure=bool(failure))
+    return failure
+
+
+def _run_on_chip(run: Run, chip: Chip, plans: list[JobPlan], test: Array, result: dict[str, Any]) -> str | None:
+    """Complete and store the result. Returns what failed."""
+    graph = run.graph
+    table_file = _chip_table_file(run)
+    must_be_exact = run.network.arithmetic == "chip"
+    if all(plan.checks for plan in plans):
+        checkers = {plan.stage: LayerRunner(chip, plan) for plan in plans}
+        layers = _against_simulator(run, test[: plans[0].checked], checkers, "Every layer on Loihi 2")[0]
+        result["layers"] = layers.to_json()
+        if must_be_exact and layers.problem:  # no more of the chip's time is spent
+            chip.forget_jobs()
+            return f"on the chip, {layers.problem}; {_DOCTOR}"
+    runners = {plan.stage: ChipRunner(chip, plan) for plan in plans}
+    comparison, logits = _against_simulator(run, test, runners, "Loihi 2")
+    result |= {"simulator": comparison.to_json(), "nodes": len(test), "scores": run.task.scores(graph, test, logits)}
+    result["measured"] = per_node(runner.host_fed for runner in runners.values())
+    result["measured_held"] = per_node(runner.held for runner in runners.values())
+    failure = f"on the chip, {comparison.problem}; {_DOCTOR}" if must_be_exact and comparison.problem else None
+    if failure or run.is_largest("loihi", result):
+        ids = [graph.ids[node] for node in test]
+        write_table(table_file, run.task.table(graph, ids, run.task.predictions(logits, graph.classes)))
+    run.save_result("loihi", result, is_failure=bool(failure))
+    chip.forget_jobs()
+    return failure
 
 
 def _chip_table_file(run: Run) -> Path:
@@ -135,7 +187,7 @@ def _refusal(run: Run, fit: Mapping[str, Any], trees: int | None, extents: Mappi
         return f"--trees {trees:,} is more than the {fit['trees_per_chip']:,} that fit a chip"
     for stage, population in run.network.populations() if fit["fallback"] else ():
         peak, limit = extents[population.name].peak, stage.limit(population)
-        if limit >= peak > limit * 256 // (256 + population.neuron.decay):
+        if isinstance(population.neuron, Neuron) and limit >= peak > limit * 256 // (256 + population.neuron.decay):
             return (
                 f"{population.name} reaches {peak:,}. The fallback adds a current to the one before it, and the "
                 f"sum could pass the limit {limit:,}; train with more --weight-decay"

@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from spikeloom.base.errors import SpikeloomError
+from spikeloom.base.errors import CheckFailedError, InputError, SpikeloomError
+from spikeloom.base.progress import progress
 from spikeloom.conversion.network import Network
-from spikeloom.conversion.neuron import Neuron
 from spikeloom.conversion.stages.readout import Readout
 from spikeloom.conversion.stages.spiking import Input, Population, Projection, SpikingStage
+from spikeloom.conversion.stock_neuron import LEAST_KEPT, MEMORYLESS_THRESHOLD, StockNeuron
+from spikeloom.loihi_runtime.hardware import Board, Chip
+from spikeloom.loihi_runtime.probes import PROBES, run_probes
 from spikeloom.sim.availability import EXTENSION_ADVICE, installed
 from spikeloom.sim.backends import BACKENDS
 from spikeloom.sim.backends.backend import Backend
@@ -19,18 +22,45 @@ from spikeloom.sim.backends.backend import Backend
 _PACKAGES = {"training": "torch", "deepwalk": "gensim", "nir": "nir", "pyg": "torch_geometric"}
 
 
-def doctor(*, lava_python: str | None = None) -> dict[str, Any]:
+def doctor(
+    *,
+    lava_python: str | None = None,
+    chip: bool = False,
+    partition: str | None = None,
+    board: str | None = None,
+    host: str | None = None,
+    host_binary: str | None = None,
+    generation: str = "N3B3",
+) -> dict[str, Any]:
     """Which back ends work here, each tried on a tiny network, and what adds each missing one.
 
-    The chip is only looked for: no host is contacted.
+    Args:
+        chip: Also try each of our assumptions on a Loihi 2. Without it no host is contacted.
+        partition: With `board`, `host`, `host_binary` and `generation`, it names the chip as for `deploy`.
+
+    Raises:
+        CheckFailedError: An assumption does not hold.
     """
+    target = Board(partition, board, host, host_binary, generation)
+    if target != Board() and not chip:
+        raise InputError("a board is used only with --chip")
+    probed = Chip(target, lava_python) if chip else None
     backends = {backend.name: _try(backend, lava_python) for backend in BACKENDS}
     backends["loihi"] = _status(installed(lava_python).extension, EXTENSION_ADVICE)
     pip = f"{shlex.quote(sys.executable)} -m pip install"
     extras = {
         name: _status(bool(importlib.util.find_spec(module)), f"{pip} {module}") for name, module in _PACKAGES.items()
     }
-    return {"backends": backends, "extras": extras}
+    found: dict[str, Any] = {"backends": backends, "extras": extras}
+    if probed:
+        found["chip"] = {}
+        with progress("Probing the chip", len(PROBES)) as bar:
+            for name, finding in run_probes(probed):
+                found["chip"][name] = finding
+                bar.advance()
+        if failed := [name for name, finding in found["chip"].items() if not finding["holds"]]:
+            raise CheckFailedError(f"these assumptions do not hold on the chip: {', '.join(failed)}", found)
+    return found
 
 
 def _status(available: bool, remedy: str) -> dict[str, Any]:
@@ -40,16 +70,17 @@ def _status(available: bool, remedy: str) -> dict[str, Any]:
 def _try(backend: Backend, python: str | None) -> dict[str, Any]:
     if missing := backend.missing(python):
         return _status(False, missing)
-    projection = Projection("x", np.ones((1, 1), np.int8), 0)
-    population = Population("y", 1, 1, Neuron(0, 100, 179, 20), np.zeros(1, np.int32), (projection,), 100)
-    stage = SpikingStage(4, (Input("x", 1, 1, 127),), (population,))
+    neuron = StockNeuron(LEAST_KEPT, MEMORYLESS_THRESHOLD, schedule=(100, 60), taps=(20,))
+    projection = Projection("x", np.full((1, 1), 68, np.int8), 0)
+    population = Population("y", 1, 1, neuron, np.zeros(1, np.int32), (projection,), 100)
+    stage = SpikingStage(4, (Input("x", 1, 1, 1, graded=False),), (population,))
     network = Network((stage, Readout("y", np.ones((1, 1, 2), np.int8), np.zeros(2, np.int64), 1.0)))
     try:
         with backend.open(network, 1, python) as runners:
-            spikes = runners[stage].run({"x": np.full((4, 1, 1, 1), 68)}).spikes["y"]
+            spikes = runners[stage].run({"x": np.ones((4, 1, 1, 1), np.int16)}).spikes["y"]
     except SpikeloomError as error:
         return _status(False, f"it is installed but failed: {error}")
-    # The threshold goes 100, 69.9, 48.2, 53.6.
+    # The input of 68 meets thresholds of 102, 62, 82 and 62.
     return _status(
-        spikes.ravel().tolist() == [0, 0, 1, 1], "it fires wrong spikes; Lava's back ends need lava-nc 0.10.0"
+        spikes.ravel().tolist() == [0, 1, 0, 1], "it fires wrong spikes; Lava's back ends need lava-nc 0.10.0"
     )

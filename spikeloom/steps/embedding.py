@@ -5,9 +5,9 @@ from typing import Any
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
-from spikeloom.conversion.circuit import Circuit
 from spikeloom.conversion.lava.stock import build_stock
 from spikeloom.conversion.network import Chain
+from spikeloom.conversion.wiring.circuit import Circuit
 from spikeloom.runs.folder import Run
 
 
@@ -25,7 +25,7 @@ class LavaGraph:
         self._chain = chain
         self._circuit = circuit
         self._copies = copies
-        graph = build_stock(circuit, copies)
+        graph = build_stock(circuit.wiring.side_by_side(copies), (place.part for place in circuit.outputs))
         self.processes: dict[str, Any] = graph.processes
         self.inputs: dict[str, list[Any]] = graph.inputs
         self.outputs: dict[str, Any] = graph.outputs
@@ -39,7 +39,7 @@ class LavaGraph:
         source = self._run.graph.whole
         trees = self._chain.gather.sample(source.graph, self._run.graph.positions(nodes))
         signals = self._chain.gather.gather(source, trees, self._chain.neurons.signals)
-        return self._circuit.feed(signals, self._copies)
+        return self._circuit.feed(signals, self._copies, self.cycle)
 
     def decode(self, outputs: Mapping[str, Array], nodes: int) -> list[str]:
         """The classes of the first `nodes` nodes, from what every output sent in one cycle, `[cycle, values]`."""

@@ -49,7 +49,7 @@ class TrainedRun:
 
         model = restore_model(self._stored_model)
         if self._stored_model.is_quantized:
-            round_as_wired(model, wire(model, self.loader()), self._run.checkpoint.units)
+            round_as_wired(model, wire(model, self.loader()), self._run.checkpoint)
         return model
 
     def loader(self, part: SplitPart = "train") -> Any:

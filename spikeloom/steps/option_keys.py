@@ -50,6 +50,7 @@ class TrainOptions(ReadOptions, NeuronOptions, total=False):
     weight_decay: float
     dropout: float
     float_only: bool
+    arithmetic: Literal["chip", "simulator"]
 
     preset: Preset | None
     fanouts: Sizes

@@ -5,21 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from spikeloom.base.errors import InputError
+from spikeloom.base.errors import CheckFailedError, InputError
 from spikeloom.base.progress import log, progress
 from spikeloom.conversion.network import Network
 from spikeloom.conversion.ranges import Extent
 from spikeloom.conversion.stages.stage import SparseProduct
 from spikeloom.graphs.feature_cost import feature_operations, scaling_operations
 from spikeloom.reporting.activity import Activity
-from spikeloom.reporting.energy import estimate_energy
+from spikeloom.reporting.energy import SANA_FE, estimate_energy, price
 from spikeloom.reporting.examples import look_closely
 from spikeloom.runs.folder import PathLike, Run
 from spikeloom.runs.summary import summarise
 from spikeloom.runs.summary_keys import Summary
 from spikeloom.sim.backends import BACKENDS, NATIVE
 from spikeloom.sim.backends.backend import Backend
-from spikeloom.sim.executor import classify, covering, execute
+from spikeloom.sim.executor import classify, covering, execute, native_runners, run_batch
+from spikeloom.sim.verification import Comparison
 from spikeloom.steps.converting import open_converted
 from spikeloom.training.settings import diffusion_fading
 
@@ -35,8 +36,8 @@ def simulate(
     """Score the test nodes with the integer network, and count its firing and operations.
 
     Args:
-        backend: native, lava, lava-stock, or one that was added.
-        nodes: How many test nodes. Default: all, or 256 on lava-stock. GSAT always runs on every node.
+        backend: native, lava, lava-stock, sana-fe, or one that was added. sana-fe also estimates time and energy.
+        nodes: How many test nodes. Default: all, or 256 on lava-stock and sana-fe. GSAT always runs on every node.
         aggregate_on_lava: For GSAT, aggregate in Lava too, through sparse synapses.
         lava_python: Another interpreter in which to run Lava.
     """
@@ -58,6 +59,8 @@ def simulate_run(
     samples, places = covering(network, source, nodes)
     product = sparse_product(network, backend, python) if aggregates else None
     activity = Activity(network)
+    comparison = Comparison(network, source.graph.ids)
+    native = native_runners(network)
     logits = []
     with (
         backend.open(network, len(samples), python) as runners,
@@ -65,9 +68,11 @@ def simulate_run(
     ):
         for batch in execute(network, source, samples, runners, product):
             activity.add(batch)
+            if backend.models_a_chip:
+                comparison.add(run_batch(network, source, native, batch.nodes), batch)
             logits.append(batch.logits)
             bar.advance(len(batch.nodes))
-    result = {
+    result: dict[str, Any] = {
         "backend": backend.name,
         "nodes": len(nodes),
         "samples": len(samples),
@@ -82,6 +87,12 @@ def simulate_run(
     if problem := range_problem(network, extents):
         log.warning("Warning: %s", problem)
     run.save_result("simulation", result)
+    if backend.models_a_chip:
+        own = price(result["energy"]["work_per_node"] | {"messages": activity.messages()}, SANA_FE) * 1e-12
+        found = {"backend": backend.name, "nodes": len(nodes), "check": comparison.to_json(), "own_joules": own}
+        run.save_result("estimate", found | backend.estimate(runners.values())._asdict(), bool(comparison.problem))
+        if comparison.problem:
+            raise CheckFailedError(f"{backend.name}: {comparison.problem}", summarise(run))
 
 
 def feature_work(run: Run) -> list[float]:

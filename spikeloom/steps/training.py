@@ -149,7 +149,7 @@ def planned_settings(out: Path, earlier: dict[str, Any] | None, given: dict[str,
     """An `earlier` training's cannot change. Its files may have moved, since the data itself is compared."""
     if earlier is None:
         return parse_settings(given)
-    saved = earlier["settings"]
+    saved = {"arithmetic": "simulator"} | earlier["settings"]  # format version 1 had no other
     kept = {name: value for name, value in saved.items() if earlier["sets_ratio"] or name not in RATIOS}
     settings = parse_settings(kept | given)
     for name, value in settings.model_dump(mode="json", exclude=_PATHS).items():

@@ -54,6 +54,8 @@ def usable_backends(run: Run, python: str | None) -> list[Backend]:
         require_lava(python)
     usable = []
     for backend in BACKENDS:
+        if not backend.is_verified_unasked:
+            continue
         if obstacle := backend.missing(python) or backend.refusal(run.network):
             log.warning("Nothing is verified on %s: %s", backend.name, obstacle)
         elif backend is not NATIVE:

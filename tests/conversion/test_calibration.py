@@ -9,9 +9,9 @@ from tests.networks import random_source, tree_checkpoint
 SOURCE = random_source(dimensions=1)
 
 
-def checkpoint(weight, bias=0.5):
+def checkpoint(weight, bias=0.5, arithmetic="simulator"):
     layer = np.array([[weight]]), np.array([[weight]]), np.array([bias])
-    return tree_checkpoint(SOURCE, [layer], (np.ones((1, 1, 2)), np.ones(2)), fanouts=(4,))
+    return tree_checkpoint(SOURCE, [layer], (np.ones((1, 1, 2)), np.ones(2)), fanouts=(4,), arithmetic=arithmetic)
 
 
 def measure(network):
@@ -34,3 +34,11 @@ def test_the_unit_is_the_finest_that_keeps_the_margin():
 def test_a_bias_that_no_unit_holds():
     with pytest.raises(CheckFailedError, match=r"layer1\.hop0: the bias reaches 1,000,000"):
         calibrate(checkpoint(1.0, bias=1e6), measure)
+
+
+def test_in_the_chips_arithmetic_weights_on_values_are_whole_and_get_a_finer_unit():
+    chosen = calibrate(checkpoint(4.0, arithmetic="chip"), measure)
+    ((stage, population),) = chosen.quantize().populations()
+    assert min(projection.exponent for projection in population.projections) >= 0
+    assert chosen.units[0] > calibrate(checkpoint(4.0), measure).units[0]
+    assert 1.5 <= stage.limit(population) / measure(chosen.quantize())[population.name].peak < 2

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 from spikeloom.conversion.formats import as_mantissa, quantize_weights
-from spikeloom.conversion.neuron import Neuron, initial_state, step
+from spikeloom.conversion.neuron import Neuron
 
 
 def drive(neuron, currents):
-    state, rows = initial_state(neuron, (1,)), []
+    state, rows = neuron.initial_state((1,)), []
     for current in currents:
-        spikes, potential, state = step(neuron, state, np.array([current], np.int32))
+        (spikes, potential, *_), state = neuron.step(state, np.array([current], np.int32))
         rows.append((int(spikes[0]), int(potential[0]), int(state.threshold[0]) / 256))
     return rows
 
@@ -42,8 +42,8 @@ def test_weights_take_the_finest_exponent():
 
 def test_reset_by_subtraction_keeps_the_surplus():
     constants = Neuron(leak=256, threshold=10, decay=256, gain=0, subtracts=True)
-    state, fired = initial_state(constants, (1,)), []
+    state, fired = constants.initial_state((1,)), []
     for current in 25, 0, 0, 5, -3, 12, 1:  # the potential is 25, 15, 5, 10, -3, 9, 10
-        spikes, _, state = step(constants, state, np.array([current]))
+        (spikes, *_), state = constants.step(state, np.array([current]))
         fired.append(int(spikes[0]))
     assert fired == [1, 1, 0, 1, 0, 0, 1]

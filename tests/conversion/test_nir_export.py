@@ -37,9 +37,10 @@ def step_graph(graph, inputs):
 @pytest.mark.parametrize(
     "options", [{}, {"aggregator": "max", "threshold_decay": 0.9, "v_reset": 0.3}, {"input_threshold": 32}]
 )
-def test_the_graph_that_is_read_back_fires_the_same_spikes(tmp_path, options):
+@pytest.mark.parametrize("arithmetic", ["chip", "simulator"])
+def test_the_graph_that_is_read_back_fires_the_same_spikes(tmp_path, options, arithmetic):
     source = random_source(nodes=400, events=2_000, snapshots=12, dimensions=30)
-    network = tree_network(source, **options)
+    network = tree_network(source, arithmetic=arithmetic, **options)
     export_nir(network, tmp_path / "network.nir")
     inputs = tree_inputs(network, source, np.arange(400))
     graph, expected = nir.read(tmp_path / "network.nir"), run_stage("reference", network.spiking_stages[0], inputs)

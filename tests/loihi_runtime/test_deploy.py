@@ -1,5 +1,6 @@
 """The hardware path, against the stand-in. No test names a real host."""
 
+import shutil
 import sys
 from dataclasses import asdict
 from unittest import mock
@@ -10,6 +11,7 @@ import pytest
 import spikeloom
 from spikeloom.loihi_runtime.driver import _choose_board
 from spikeloom.loihi_runtime.hardware import Board
+from tests.spikeloom.test_released import VERSION_1
 from tests.tables import command, contents
 
 
@@ -21,30 +23,70 @@ def test_without_the_extension_nothing_runs(run, monkeypatch):
     assert contents(run) == before
 
 
+@pytest.fixture
+def old_run(tmp_path):
+    return shutil.copytree(VERSION_1 / "spikenet", tmp_path / "old")
+
+
+def test_a_missing_program_or_an_older_lava_is_named(run, standin, monkeypatch, tmp_path):
+    monkeypatch.setattr("spikeloom.sim.supervisor.Worker.running", lambda _: pytest.fail("a worker started"))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    for flag, program in ("--partition", "sinfo"), ("--board", "sinfo"), ("--host", "ping"):
+        for result in command("deploy", run, flag, "board.invalid"), command("doctor", "--chip", flag, "board.invalid"):
+            assert (result.status, f"`{program}`, which is not on the PATH" in result.err) == (3, True)
+    (tmp_path / "lava_nc-0.9.0.dist-info").mkdir()
+    (tmp_path / "lava_nc-0.9.0.dist-info" / "METADATA").write_text("Name: lava-nc\nVersion: 0.9.0\n")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    result = command("deploy", run)
+    assert (result.status, "has Lava 0.9.0, and Spikeloom needs 0.10" in result.err) == (3, True)
+
+
 def test_a_dry_run(run):
-    result = command("deploy", run, "--dry-run", "--nodes", 20, "--json")
-    assert "layer1.hop1.threshold" in result.err
+    result = command("deploy", run, "--dry-run", "--nodes", 20, "--io-delay", 1, "--json")
+    assert all(text in result.err for text in ("20 nodes take about", "--io-delay has no effect"))
     assert result.summary["fit"]["fits"]
     found = result.summary["deploy"]["dry_run"]
-    assert (found["simulator"]["nodes"], found["simulator"]["mismatches"]) == (20, 0)
+    assert (found["simulator"]["nodes"], found["simulator"]["mismatches"], found["rounding"]["mismatches"]) == (
+        20,
+        0,
+        0,
+    )
     assert "measured" not in found
-    found = command("deploy", run, "--dry-run", "--fallback", "--json").summary["deploy"]["dry_run_fallback"]
+
+
+def test_a_stored_run_keeps_its_arithmetic_and_its_warning_until_it_is_converted_anew(old_run, tmp_path):
+    result = command("deploy", old_run, "--dry-run", "--fallback", "--json")
+    assert "`spikeloom convert RUN --out NEW` converts it anew" in result.err
+    found = result.summary["deploy"]["dry_run_fallback"]
     assert 0 < found["rounding"]["mismatches"] < 0.05 * found["rounding"]["spikes"]
     assert found["simulator"]["mismatches"] < 0.05 * found["simulator"]["spikes"]
-    spikeloom.report(run)
-    assert "The LIFReset fallback on the CPU" in (run / "report.html").read_text()
+    old = spikeloom.report(old_run)
+    page = (old_run / "report.html").read_text()
+    assert all(text in page for text in ("The LIFReset fallback on the CPU", "appears to round differently"))
+
+    before = contents(old_run)
+    assert "answers differently on" in command("convert", old_run, "--out", tmp_path / "new").err
+    assert command("convert", old_run, "--out", old_run, "--overwrite").status == 2
+    assert contents(old_run) == before
+    found = spikeloom.deploy(tmp_path / "new", dry_run=True)["deploy"]["dry_run"]
+    assert found["rounding"]["mismatches"] == found["simulator"]["mismatches"] == 0
+    new = spikeloom.report(tmp_path / "new")
+    assert (old["arithmetic"], new["arithmetic"]) == ("simulator", "chip")
+    assert new["integer"]["micro_f1"] == pytest.approx(old["integer"]["micro_f1"], abs=0.1)
+    assert "appears to round differently" not in (tmp_path / "new" / "report.html").read_text()
+    assert spikeloom.load(tmp_path / "new").model.layer1.neurons.format.arithmetic == "chip"
 
 
 def test_a_network_that_does_not_fit_is_refused_before_any_run(run, monkeypatch):
     monkeypatch.setattr("spikeloom.sim.supervisor.Worker.running", lambda _: pytest.fail("a worker started"))
-    result = command("deploy", run, "--dry-run", "--limit", "Cores=3", "--json")
+    result = command("deploy", run, "--dry-run", "--limit", "Cores=1", "--json")
     assert (result.status, result.summary["fit"]["fits"]) == (1, False)
-    assert "needs 6 cores, above the limit 3" in result.err
+    assert all(text in result.err for text in ("needs 2 cores, above the limit 1", "smaller layers would not help"))
     assert command("deploy", run, "--dry-run", "--limit", "cores=many").status == 2
 
 
 def test_currents_out_of_range_are_reported_and_refused(run, monkeypatch, graph_folder):
-    monkeypatch.setattr("spikeloom.conversion.stages.spiking.potential_limit", lambda *_: 2_048)
+    monkeypatch.setattr("spikeloom.conversion.stock_neuron.StockNeuron.limit", lambda *_: 4_096)
     count = spikeloom.report(run)["integer"]["range_violations"]
     assert f"{count:,} currents were outside" in (run / "report.html").read_text()
     assert spikeloom.predict(run, graph_folder).attrs["summary"]["predict"]["range_violations"] > count > 0
@@ -52,31 +94,51 @@ def test_currents_out_of_range_are_reported_and_refused(run, monkeypatch, graph_
         spikeloom.deploy(run, dry_run=True)
 
 
-def test_a_run_streams_and_its_readings_reach_the_report(run, standin):
+def test_both_measurements_reach_the_report(run, standin):
     found = spikeloom.deploy(run, nodes=10, trees=4, lava_python=sys.executable)["deploy"]["loihi"]
     assert (found["simulator"]["nodes"], found["simulator"]["mismatches"]) == (10, 0)
-    seconds = 3 * 8 * 50e-6 / 10  # three rounds of a cycle of 8
+    assert list(found["simulator"]["layers"]) == ["layer2.hop0"]
+    assert (len(found["layers"]["layers"]), found["layers"]["mismatches"]) == (3, 0)
+    seconds = 4 * 6 * 50e-6 / 10  # three cycles of 6 ticks, and one in which the last spikes come out
     assert found["measured"] == pytest.approx(
         {"seconds_per_node": seconds, "total_joules_per_node": 1.5 * seconds, "dynamic_joules_per_node": 0.25 * seconds}
         | {"synaptic_ops_per_node": 100, "neuron_updates_per_node": 10, "ticks": 24}
     )
+    assert found["measured_held"]["seconds_per_node"] == pytest.approx(6 * 50e-6 / 4)
     assert len(pd.read_csv(run / "loihi-predictions.csv")) == 10
     spikeloom.report(run)
-    assert "measured</span><strong>180 µJ" in (run / "report.html").read_text()
+    page = (run / "report.html").read_text()
+    assert all(text in page for text in ("measured</span><strong>112 µJ", "Fed from the host</td><td>120 µs"))
 
 
-def test_a_process_on_the_cpu_fails_the_run_and_the_fallback_avoids_it(run, standin, monkeypatch):
+def test_a_deployment_that_is_cut_off_goes_on_after_its_last_job(run, standin, monkeypatch, tmp_path):
+    monkeypatch.setenv("STANDIN_GRAPHS", str(tmp_path / "jobs"))
+    monkeypatch.setenv("STANDIN_JOBS", "3")
+    line = "deploy", run, "--nodes", 18, "--trees", 3, "--time-limit", 22, "--json"
+    result = command(*line)
+    assert (result.status, "in 5 jobs of at most 22 s" in result.err) == (1, True)
+    monkeypatch.delenv("STANDIN_JOBS")
+    found = command(*line).summary["deploy"]["loihi"]
+    assert (found["nodes"], found["simulator"]["mismatches"]) == (18, 0)
+    assert len((tmp_path / "jobs").read_text().splitlines()) == 5
+    assert not list(run.glob("results/loihi-job*"))
+    assert "give at least 22" in command("deploy", run, "--time-limit", 5).err
+
+
+def test_a_chip_that_fires_other_spikes_gets_no_more_jobs(run, standin, monkeypatch, tmp_path):
+    monkeypatch.setenv("STANDIN_GRAPHS", str(tmp_path / "jobs"))
+    monkeypatch.setenv("STANDIN_BREAKS", "timing")
+    result = command("deploy", run)
+    assert (result.status, "doctor --chip" in result.err) == (1, True)
+    assert len((tmp_path / "jobs").read_text().splitlines()) == 1
+
+
+def test_a_process_on_the_cpu_fails_the_run_and_the_fallback_avoids_it(old_run, standin, monkeypatch):
     monkeypatch.setenv("STANDIN_LACKS", "GradedReluVec")
-    result = command("deploy", run, "--nodes", 4)
+    result = command("deploy", old_run, "--nodes", 4)
     assert result.status == 1
     assert "no chip model of GradedReluVec; --fallback" in result.err
-    assert command("deploy", run, "--nodes", 4, "--fallback").status == 0
-
-
-def test_adapters_that_add_a_step(run, standin, monkeypatch):
-    monkeypatch.setenv("STANDIN_DELAY", "1")
-    assert "try --io-delay" in command("deploy", run, "--nodes", 6, "--trees", 2).err
-    assert spikeloom.deploy(run, nodes=6, trees=2, io_delay=1)["deploy"]["loihi"]["simulator"]["mismatches"] == 0
+    assert command("deploy", old_run, "--nodes", 4, "--fallback").status == 0
 
 
 def test_boards_are_chosen_with_lavas_own_signatures():

@@ -1,16 +1,18 @@
 import numpy as np
 import pytest
 
-from spikeloom.conversion.neuron import Neuron
 from spikeloom.conversion.stages.spiking import Input, Population, Projection, SpikingStage
+from spikeloom.conversion.stock_neuron import StockNeuron
+from spikeloom.conversion.wiring.limits import chosen_limits
 from spikeloom.loihi_runtime.fit import assess_fit
-from spikeloom.loihi_runtime.limits import chosen_limits
-from tests.networks import as_network
+from tests.networks import as_network, random_source, tree_network
 
 
 def dense_fit(inputs, outputs, **limits):
     projection = Projection("x", np.ones((outputs, inputs), np.int8), 0)
-    population = Population("p", 1, 1, Neuron(0, 1024, 179, 205), np.zeros(outputs, np.int32), (projection,), 1024)
+    population = Population(
+        "p", 1, 1, StockNeuron(1, 2, (1024,), (200,)), np.zeros(outputs, np.int32), (projection,), 1024
+    )
     return assess_fit(as_network(SpikingStage(4, (Input("x", 1, inputs, 1),), (population,))), chosen_limits(limits))
 
 
@@ -21,21 +23,30 @@ def test_words_match_the_dense_layers_in_pilotnets_published_log(inputs, outputs
 
 def test_amounts_worked_out_by_hand():
     fit = dense_fit(100, 50, cores=10)
-    # Each neuron and each threshold has one synapse from the other, from itself and from the clock.
-    assert [(p["neurons"], p["synapses"], p["words"]) for p in fit["populations"]] == [
-        (50, 5_150, 1_450),
-        (50, 150, 113),
-    ]
-    # 8 trees share a core of neurons and 106 one of thresholds, so 9 + 1 cores hold 72.
-    assert (fit["cores"], fit["trees_per_chip"], fit["input_values_per_step"]) == (2, 72, 100)
+    # Each neuron has 100 inputs and one synapse from itself. It rests in the gap unaided, so there is no clock.
+    assert [(p["neurons"], p["synapses"], p["words"]) for p in fit["populations"]] == [(50, 5_050, 1_350)]
+    # 8 trees share a core, so 80 would fit 10 cores. But one adapter reads only 18.
+    assert (fit["cores"], fit["trees_per_chip"], fit["adapters"], fit["outputs"]) == (1, 18, 2, 900)
+    assert dense_fit(100, 50, cores=2)["trees_per_chip"] == 16
+
+
+def test_two_steps_on_spikes_need_no_helper_and_one_tick():
+    network = tree_network(random_source(snapshots=2), widths=(128, 64), fanouts=(5, 2), input_threshold=32)
+    fit = assess_fit(network, chosen_limits())
+    assert (fit["helper_neurons"], fit["ticks_per_cycle"], fit["adapters"], fit["outputs"]) == (0, 1, 3, 1_792)
+
+
+def test_the_advice_on_outputs_works():
+    assert "give the last layer at most 1,800 channels" in dense_fit(3, 1_801)["problem"]
+    assert dense_fit(3, 1_800)["fits"]
 
 
 @pytest.mark.parametrize(
     ("limits", "problem"),
     [
-        ({"neurons_per_core": 10, "cores": 9}, "needs 10 cores, above the limit 9"),
-        ({"synapses": 5_000}, "needs 5,300 synapses, above the limit 5,000"),
-        ({"words_per_core": 100}, "one neuron of p needs 103 words"),
+        ({"neurons_per_core": 10, "cores": 4}, "needs 5 cores, above the limit 4"),
+        ({"synapses": 5_000}, "needs 5,050 synapses, above the limit 5,000"),
+        ({"words_per_core": 100}, "one neuron of p needs 101 words"),
     ],
 )
 def test_a_refusal_names_the_amount_the_limit_and_what_to_shrink(limits, problem):

@@ -35,7 +35,7 @@ class Degree(Task):
         return [logits[:, 0]]
 
 
-class Memoryless(Runner):
+class StepByStep(Runner):
     def __init__(self, stage):
         self.stage = stage
 
@@ -52,10 +52,10 @@ class Memoryless(Runner):
 
     def fire(self, neuron, currents):
         spikes = np.zeros(currents.shape, np.uint8)
-        threshold = neuron.threshold
-        for step, current in enumerate(currents):
-            spikes[step] = current + neuron.rest >= threshold
-            threshold = np.floor(threshold) * neuron.decay / 256 + float(neuron.gain) * spikes[step]
+        state = neuron.initial_state(currents.shape[1:])
+        for step, current in enumerate(currents.astype(np.int32)):
+            seen, state = neuron.step(state, current)
+            spikes[step] = seen.spikes
         return spikes
 
 
@@ -64,9 +64,9 @@ class Abacus(Backend):
 
     def refusal(self, network):
         for _, population in network.populations():
-            if population.neuron.leak:
+            if population.neuron.has_memory:
                 return f"{population.name} has a leak"
         return None
 
     def start(self, stage, samples, python):
-        return nullcontext(Memoryless(stage))
+        return nullcontext(StepByStep(stage))

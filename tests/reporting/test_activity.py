@@ -33,8 +33,8 @@ def test_counts_match_a_count_of_every_pair():
         pairs[2] / 60,
     )
     assert (pooling["host"], last["host"]) == (np.count_nonzero(children) / 60, np.count_nonzero(readout) / 60)
-    # 80 neurons and as many helpers, through a cycle of 6 steps, a gap and 2 layers.
-    assert (first["updates"], first["helper_updates"]) == (80 * 6, 160 * 9 - 80 * 6)
+    # 80 neurons with two relays each and a clock of 7, through a cycle of 6 steps and a gap.
+    assert (first["updates"], first["helper_updates"]) == (80 * 6, (3 * 80 + 7) * 7 - 80 * 6)
 
     firing, hidden = activity.firing(), np.concatenate([batch.signals[f"layer1.hop{hop}"] for hop in (0, 1)], 2)
     assert firing["layers"][0]["rate_by_step"] == pytest.approx(hidden.mean((1, 2, 3)))
@@ -51,7 +51,7 @@ def test_spike_inputs_are_binary_work_and_their_encoding_is_the_hosts():
     assert work["input encoding"] == {"host": 6 * 10 * 14}
     first = [projection for _, p in network.populations() if p.layer == 1 for projection in p.projections]
     pairs = sum(np.count_nonzero(batch.signals[p.source][..., None, :] * p.weights) for p in first)
-    assert (work["layer 1"]["graded"], work["layer 1"]["binary"]) == (0, pairs / 60)
+    assert (work["layer 1"]["graded"], work["layer 1"]["binary"]) == pytest.approx((0, pairs / 60), rel=1e-12)
 
 
 def test_energy_worked_out_by_hand():
@@ -60,7 +60,7 @@ def test_energy_worked_out_by_hand():
     assert energy["synaptic_ops_per_node"] == 130
     assert energy["estimated_pj_per_node"] == pytest.approx(
         {
-            "loihi1": 135 * 23.6 + 3 * 52 + 81 + 1.7 + 2 * 81,
+            "loihi1": 135 * 23.6 + 4 * 81 + 1.7 + 2 * 81,
             "45nm_int8": 104 * 0.23 + 34 * 0.03,
             "45nm_float32": 104 * 4.6 + 34 * 0.9,
         }

@@ -6,7 +6,6 @@ import torch
 from neurobench.metrics.workload import ActivationSparsity, SynapticOperations
 from neurobench.models import TorchModel
 
-from spikeloom.conversion import neuron
 from spikeloom.reporting.activity import Activity
 from spikeloom.sim.executor import execute
 from tests.networks import random_source, tree_inputs, tree_network
@@ -18,9 +17,9 @@ class Fire(torch.nn.Module):
         self.population = population
 
     def forward(self, currents):
-        state, fired = neuron.initial_state(self.population.neuron, currents.shape[1:]), []
+        state, fired = self.population.neuron.initial_state(currents.shape[1:]), []
         for current in currents.int().numpy() + self.population.bias:
-            spikes, _, state = neuron.step(self.population.neuron, state, current)
+            (spikes, *_), state = self.population.neuron.step(state, current)
             fired.append(spikes)
         return torch.tensor(np.stack(fired), dtype=torch.float32)
 

@@ -5,7 +5,10 @@ import pytest
 
 from spikeloom.conversion.neuron import Neuron
 from spikeloom.conversion.stages.spiking import Input, Population, Projection, SpikingStage
-from spikeloom.loihi_runtime.hardware import Board, Loihi
+from spikeloom.conversion.stock_neuron import StockNeuron
+from spikeloom.conversion.wiring.limits import LIMITS, values_of
+from spikeloom.loihi_runtime.hardware import Board, Chip
+from spikeloom.loihi_runtime.jobs import ChipRunner, JobPlan, LayerRunner, Terms
 from spikeloom.sim.native import Native
 from tests.networks import count_differences, direct_stage, random_source, run_stage, tree_inputs, tree_network
 
@@ -16,7 +19,21 @@ SHAPES = {
     "spikes in": {"input_threshold": 32},
     "three layers, max": {"widths": (70, 5, 3), "fanouts": (2, 2, 1), "aggregator": "max", "strict_threshold": True},
     "if": {"neuron": "if", "threshold_decay": 1.0, "threshold_gain": 0.1, "v_reset": -0.5},
+    "the simulator's arithmetic": {"arithmetic": "simulator", "aggregator": "max", "input_threshold": 32},
+    "the simulator's, tau 5": {"arithmetic": "simulator", "tau": 5, "v_reset": 0.25, "widths": (9,), "fanouts": (4,)},
 }
+
+
+def run_on_chip(stage, inputs, python):
+    """Every layer, from the check's own graph where the deployed one shows only the last."""
+    chip = Chip(Board(), python)
+    samples = next(iter(inputs.values())).shape[1]
+    plan = JobPlan(stage, samples, Terms(16, 3_600, values_of(LIMITS)))
+    if plan.checks:
+        return LayerRunner(chip, plan).run(inputs)
+    runner = ChipRunner(chip, plan)
+    runner._measure_held = lambda _: None
+    return runner.run(inputs)
 
 
 @pytest.fixture(params=["native", "lava", "lava-stock", "loihi"])
@@ -30,10 +47,8 @@ def check_backend(request):
         if backend != "loihi":
             found = run_stage(backend, stage, inputs)
         else:
-            samples = next(iter(inputs.values())).shape[1]
-            with Loihi(Board(), trees=16).start(stage, samples, chip_python) as chip:
-                found = chip.run(inputs)
-            if chip_python and count_differences(expected, found):  # which way a chip rounds is unconfirmed
+            found = run_on_chip(stage, inputs, chip_python)
+            if stage.arithmetic == "simulator":  # which a chip rounds otherwise
                 expected = Native(stage, chip_rounding=True).run(inputs)
         assert count_differences(expected, found) == 0
         return found
@@ -81,7 +96,8 @@ def currents_within_range(stage, samples, seed):
     ],
     ids=lambda neuron: f"leak {neuron.leak}, decay {neuron.decay}, gain {neuron.gain}",
 )
-def test_ties_and_the_edge_of_the_range_in_any_order(check_backend, neuron):
+@pytest.mark.parametrize("check_backend", ["native", "lava", "lava-stock"], indirect=True)
+def test_ties_and_the_edge_of_the_range_in_the_simulators_arithmetic(check_backend, neuron):
     stage = direct_stage([neuron], steps=9)
     currents = currents_within_range(stage, samples=70, seed=1)
     order = np.random.default_rng(2).permutation(70)
@@ -93,17 +109,66 @@ def test_ties_and_the_edge_of_the_range_in_any_order(check_backend, neuron):
     assert (found.spikes["p0"][:, order] == found.spikes["p0"][:, 70:]).all()
 
 
-def test_extreme_and_pruned_weights(check_backend):
-    random, neuron = np.random.default_rng(3), Neuron(0, 1024, 179, 205)
+def stock_currents(stage, samples):
+    """Ties with the threshold, zeros, and inputs at the limit on either side."""
+    random, (population,) = np.random.default_rng(1), stage.populations
+    neuron, limit = population.neuron, stage.limit(population)
+    zeros = np.zeros((samples, 1, population.channels), np.int64)
+    state, currents = neuron.initial_state(zeros.shape), []
+    for _ in range(stage.steps):
+        idle = neuron.step(state, zeros)[0]
+        tie = (idle.threshold - np.ceil(idle.potential)).astype(np.int64)
+        goals = [tie, tie - 1, zeros, zeros + limit, zeros - limit, random.integers(-limit, limit, tie.shape)]
+        current = np.choose(random.integers(len(goals), size=tie.shape), goals)
+        currents.append(current.clip(-limit - idle.bounded, limit - idle.bounded))
+        state = neuron.step(state, currents[-1])[1]
+    return np.stack(currents).astype(np.int16)
+
+
+STOCK_NEURONS = {
+    "taps": StockNeuron(1, 2, (1022, 718, 502, 0), (208, 144, 96, 64, 48)),
+    "many large taps": StockNeuron(1, 2, (6_000,), (555,) * 7),
+    "fires at rest": StockNeuron(1, 2, (100, -5_001), (300,)),
+    "leak": StockNeuron(2048, 400, (624, 0, -8), (208, 40, -72)),
+    "integrator": StockNeuron(4096, 1024),
+    "subtraction": StockNeuron(1, 1000, taps=(1000,), current_kept=4095),
+}
+
+
+@pytest.mark.parametrize("name", STOCK_NEURONS)
+def test_ties_and_the_edge_of_the_range_in_any_order(check_backend, name):
+    stage = direct_stage([STOCK_NEURONS[name]], steps=9)
+    currents = stock_currents(stage, samples=70)
+    order = np.random.default_rng(2).permutation(70)
+    inputs = {"x": np.concatenate([currents, currents[:, order]], 1)}
+    expected = run_stage("reference", stage, inputs)
+    extent = expected.extents["p0"]
+    assert (-extent.low, extent.high, extent.violations) == (*[stage.limit(stage.populations[0])] * 2, 0)
+    found = check_backend(stage, inputs, expected)
+    assert (found.spikes["p0"][:, order] == found.spikes["p0"][:, 70:]).all()
+
+
+def test_two_steps_on_spikes_are_unrolled(check_backend):
+    source = random_source(nodes=75, snapshots=2)
+    network = tree_network(source, input_threshold=32, aggregator="max")
+    (stage,), inputs = network.spiking_stages, tree_inputs(network, source, np.arange(75))
+    assert stage.is_unrolled
+    check_backend(stage, inputs, run_stage("reference", stage, inputs))
+
+
+@pytest.mark.parametrize(("neuron", "exponent"), [(Neuron(0, 1024, 179, 205), -7), (STOCK_NEURONS["taps"], 0)], ids=str)
+def test_extreme_and_pruned_weights(check_backend, neuron, exponent):
+    random = np.random.default_rng(3)
+    peak = 2_000 >> 7 + exponent
     weights = random.choice(np.array([-128, -127, -1, 0, 0, 1, 127], np.int8), (3, 5, 11))
-    graded = Projection("x", weights[0], -7), Projection("x", weights[1] * 0, 8)
+    graded = Projection("x", weights[0], exponent), Projection("x", weights[1] * 0, 8)
     first = Population("first", 1, 2, neuron, np.arange(-2, 3, dtype=np.int32) * 900, graded, 1024)
     # The input skips a layer, so the chip's graph has to delay it.
     mixed = Projection("first", weights[1, :, :5].copy(), 4), Projection("spikes", weights[2], 3)
     second = Population("second", 2, 1, neuron, np.zeros(5, np.int32), mixed, 1024)
-    stage = SpikingStage(5, (Input("x", 2, 11, 2_000), Input("spikes", 1, 11, 1, graded=False)), (first, second))
+    stage = SpikingStage(5, (Input("x", 2, 11, peak), Input("spikes", 1, 11, 1, graded=False)), (first, second))
     inputs = {
-        "x": random.choice([-2_000, -1, 0, 2_000], (5, 33, 2, 11)),
+        "x": random.choice([-peak, -1, 0, peak], (5, 33, 2, 11)),
         "spikes": random.integers(2, size=(5, 33, 1, 11)),
     }
     expected = run_stage("reference", stage, inputs)

@@ -7,6 +7,7 @@ from spikeloom.conversion.network import Network
 from spikeloom.conversion.neuron import Neuron
 from spikeloom.conversion.stages.spiking import Input, Population, Projection, SpikingStage
 from spikeloom.conversion.stages.trees import TREES
+from spikeloom.conversion.stock_neuron import StockNeuron
 from spikeloom.kernels.integer_product import HAS_BYTE_PRODUCT
 from spikeloom.sim import native
 from spikeloom.sim.executor import classify, execute
@@ -19,11 +20,12 @@ from tests.networks import count_differences, direct_stage, random_source, tree_
     ("masked_up_to", "bytes_"), [(-1, HAS_BYTE_PRODUCT), (-1, False), (0, False), (10, False), (10_000, False)]
 )
 @pytest.mark.parametrize("tau", [1, 2])
-def test_masked_summation_and_the_products_agree(monkeypatch, masked_up_to, bytes_, tau):
+@pytest.mark.parametrize("arithmetic", ["chip", "simulator"])
+def test_masked_summation_and_the_products_agree(monkeypatch, masked_up_to, bytes_, tau, arithmetic):
     monkeypatch.setattr(native, "HAS_BYTE_PRODUCT", bytes_)
     monkeypatch.setattr(native, "masked_summation_limit", lambda *_: masked_up_to)
     source = random_source(dimensions=33)
-    network = tree_network(source, widths=(83, 17), tau=tau)
+    network = tree_network(source, widths=(83, 17), tau=tau, arithmetic=arithmetic)
     (stage,) = network.spiking_stages
     for nodes in np.arange(60), np.arange(45, 60), np.array([59]):  # early, late, and never arriving
         inputs = tree_inputs(network, source, nodes)
@@ -46,6 +48,7 @@ def assert_streams_alike(network, source, nodes):
     "options",
     [
         {"aggregator": "max"},
+        {"threshold_decay": 1, "threshold_gain": 0.3},
         {"widths": (9, 5, 4), "fanouts": (7, 11, 2)},
         {"widths": (5,), "fanouts": (1,)},
         {"input_threshold": 32},
@@ -60,8 +63,9 @@ def test_streamed_trees_fire_as_the_reference(options, snapshots):
     assert_streams_alike(tree_network(source, **options), source, np.arange(60))
 
 
-def test_violations_are_counted():
-    stage = direct_stage([Neuron(0, 1024, 179, 205)], steps=3, channels=2)
+@pytest.mark.parametrize("neuron", [Neuron(0, 1024, 179, 205), StockNeuron(1, 2, (1000, 700), (200,))])
+def test_violations_are_counted(neuron):
+    stage = direct_stage([neuron], steps=3, channels=2)
     limit = stage.limit(stage.populations[0])
     currents = np.array([[limit, -limit], [limit + 1, 0], [-32_767, limit + 5]]).reshape(3, 1, 1, 2)
     for backend in Native, Reference:
@@ -71,7 +75,7 @@ def test_violations_are_counted():
 
 def test_violations_before_any_input_count_for_every_sample():
     source = random_source()
-    tree, stage, readout = tree_network(source, tau=50).stages
+    tree, stage, readout = tree_network(source, tau=50, arithmetic="simulator").stages
     sinking = [replace(p, bias=np.full_like(p.bias, -9_000)) for p in stage.populations]
     network = Network((tree, replace(stage, populations=tuple(sinking)), readout))
     assert assert_streams_alike(network, source, np.arange(60))["layer1.hop1"].violations == 5 * 60 * 3 * 20

@@ -103,7 +103,7 @@ def test_a_signal_to_the_command(watch, run, ending, status, message):
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
     with start_command("verify", run, "--backend", "lava-stock", preexec_fn=hear_ctrl_c) as process:
-        wait_until(lambda: len(watch.processes()) > 10)
+        wait_until(lambda: len(watch.processes()) > 6)
         process.send_signal(ending)
         error = process.communicate(timeout=PATIENCE)[1]
     assert (process.returncode, "Traceback" in error) == (status, False)

@@ -23,7 +23,7 @@ def test_run_does_every_step(graph_folder, tmp_path):
     assert checked == {"native": (96, 0), "lava": (96, 0), "lava-stock": (48, 0)}
     assert summary["verify"]["lava"]["spikes"] == round(summary["firing"]["rate"] * 96 * 5 * (4 * 16 + 8))
     assert summary["energy"]["synaptic_ops_per_node"] > 0
-    assert (summary["fit"]["fits"], summary["fit"]["cores"]) == (True, 6)
+    assert (summary["fit"]["fits"], summary["fit"]["cores"]) == (True, 2)
     assert command("report", tmp_path / "run", "--json").summary == summary
 
 
@@ -81,7 +81,12 @@ def test_without_lava_no_back_end_is_silently_replaced(run, monkeypatch):
 
 def test_doctor():
     backends = command("doctor", "--json").summary["backends"]
-    assert [name for name, status in backends.items() if status["available"]] == ["native", "lava", "lava-stock"]
+    assert [name for name, status in backends.items() if status["available"]] == [
+        "native",
+        "lava",
+        "lava-stock",
+        "sana-fe",
+    ]
 
 
 @pytest.mark.parametrize(

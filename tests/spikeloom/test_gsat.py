@@ -173,4 +173,4 @@ def test_a_benchmark_loads_by_name_unless_a_file_has_it(monkeypatch, tmp_path):
 def test_patience_shorter_than_the_gap_between_validations_still_trains(tmp_path):
     training = train(tmp_path, patience=3)["training"]
     assert training["best_epoch"] > 1
-    assert training["epochs"] == training["best_epoch"] + 5
+    assert training["epochs"] == min(training["best_epoch"] + 5, 80)

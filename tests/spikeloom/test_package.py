@@ -18,7 +18,7 @@ MAY_IMPORT = {
     "conversion": {"graphs"},
     "sim": {"conversion", "graphs"},
     "training": {"sim", "conversion", "graphs"},
-    "reporting": {"sim", "conversion", "graphs"},
+    "reporting": {"loihi_runtime", "sim", "conversion", "graphs"},
     "loihi_runtime": {"sim", "conversion", "graphs"},
 }
 

@@ -10,7 +10,8 @@ from spikeloom.nn import Linear, Neurons
 def test_a_stack_converts_verifies_and_deploys(tmp_path, standin, is_binary):
     torch.manual_seed(0)
     samples = (torch.rand(7, 60, 12) < 0.4).float() if is_binary else torch.randn(7, 60, 12) * 3
-    layers = [nn.Sequential(Linear(12, 20), Neurons(tau=2, threshold=0.3)), nn.Dropout(), Linear(20, 5, bias=False)]
+    first = Neurons(tau=2, threshold=0.3, threshold_decay=1, threshold_gain=0)
+    layers = [nn.Sequential(Linear(12, 20), first), nn.Dropout(), Linear(20, 5, bias=False)]
     model = nn.Sequential(*layers, Neurons(threshold=0.2), *[Linear(5, 4)] * (not is_binary)).eval()
     labels = model(samples).sum(0).argmax(1)
     assert len(labels.unique()) > 1
@@ -18,8 +19,21 @@ def test_a_stack_converts_verifies_and_deploys(tmp_path, standin, is_binary):
     assert [check["mismatches"] for check in spikeloom.verify(tmp_path)["verify"].values()] == [0, 0, 0]
     assert spikeloom.deploy(tmp_path)["deploy"]["loihi"]["simulator"]["mismatches"] == 0
     summary = spikeloom.report(tmp_path)
-    assert summary["integer"]["micro_f1"] >= 0.9
+    assert (summary["integer"]["micro_f1"] >= 0.9, summary["arithmetic"]) == (True, "chip")
     assert (summary["energy"]["work_per_node"]["graded"] == 0) == is_binary
+
+
+def test_a_model_that_the_chips_arithmetic_would_lose_keeps_the_simulators_and_says_so(tmp_path):
+    torch.manual_seed(0)
+    samples = (torch.rand(8, 200, 12) < 0.4).float()
+    model = nn.Sequential(
+        Linear(12, 20), Neurons(tau=4, threshold=0.1, threshold_gain=0.3), Linear(20, 5, bias=False)
+    ).eval()
+    kept = spikeloom.convert_stack(model, samples, tmp_path / "kept")
+    assert (kept["arithmetic"], "is not exact on a chip" in kept["data"]["warnings"][0]) == ("simulator", True)
+    forced = spikeloom.convert_stack(model, samples, tmp_path / "forced", arithmetic="chip")
+    assert (forced["arithmetic"], "answers differently" in forced["data"]["warnings"][0]) == ("chip", True)
+    assert forced["agreement"]["changed"] > 2 * kept["agreement"]["changed"]
 
 
 def test_samples_need_no_labels(tmp_path):

@@ -118,8 +118,8 @@ def test_the_slower_of_two_trainings_leaves_the_finished_one(overwrite, graph_fo
 def test_a_small_deploy_and_a_what_if_limit_leave_the_report_as_it_was(run, standin):
     spikeloom.deploy(run, nodes=6)
     assert spikeloom.deploy(run, nodes=2, limit="cores=100")["deploy"]["loihi"]["simulator"]["nodes"] == 2
-    with pytest.raises(spikeloom.CheckFailedError, match="above the limit 3"):
-        spikeloom.deploy(run, dry_run=True, limit={"cores": 3})
+    with pytest.raises(spikeloom.CheckFailedError, match="above the limit 1"):
+        spikeloom.deploy(run, dry_run=True, limit={"cores": 1})
     summary = spikeloom.report(run)
     assert (summary["fit"]["fits"], summary["deploy"]["loihi"]["simulator"]["nodes"]) == (True, 6)
     assert len(pd.read_csv(run / "loihi-predictions.csv")) == 6

@@ -10,10 +10,26 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spikeloom.base.arrays import Array, aligned_zeros
+from spikeloom.conversion.formats import POTENTIAL_MAX
+from spikeloom.conversion.stock_neuron import ALL_KEPT, STATE_BITS
 from spikeloom.graphs.randomness import below, mix
 from spikeloom.kernels.compiling import routine, subroutine
 from spikeloom.kernels.integer_product import NARROW_ROWS
 from spikeloom.kernels.lanes import LANES, Lanes, convert, floor, load, maximum, minimum, reinterpret, store, where
+from spikeloom.kernels.taps import Taps, inhibition, remember
+
+_FRACTIONS = 2**STATE_BITS
+_Place = tuple[int, int, int]
+
+
+class StockConstants(NamedTuple):
+    """Those of a `StockNeuron`, with its schedule for every step."""
+
+    is_used: bool
+    potential_kept: np.float32
+    threshold: np.float32
+    schedule: Array
+    taps: Taps
 
 
 class StepConstants(NamedTuple):
@@ -30,10 +46,14 @@ class StepConstants(NamedTuple):
     has_memory: bool
     rounds: bool
     surrogate: int
+    stock: StockConstants
 
 
 class SlotHistory(NamedTuple):
-    """`[2, steps + 1, channels]`: of the slot at hand, and of a slot with no input, which all start as."""
+    """`[2, steps + 1, channels]`: of the slot at hand, and of a slot with no input, which all start as.
+
+    For a stock neuron, `threshold` has the bits of its taps' word.
+    """
 
     carry: Array
     threshold: Array
@@ -86,8 +106,9 @@ def new_neurons(slots: int, steps: int, group: int, sums: Array) -> TileNeurons:
 
 @routine
 def run_silent_slot(neurons: TileNeurons) -> None:
+    first = np.float32(0) if neurons.constants.stock.is_used else neurons.constants.threshold
     for at in range(0, len(neurons.bias), LANES):
-        store(neurons.history.threshold, (_SILENT, 0, at), convert(neurons.constants.threshold, np.float32))
+        store(neurons.history.threshold, (_SILENT, 0, at), convert(first, np.float32))
     _replay(neurons, -1)
     _fill_slopes(neurons.history, neurons.constants, _SILENT, 0)
 
@@ -167,20 +188,64 @@ def _replay(neurons: TileNeurons, row: int) -> int:
     for step in range(quiet, places.shape[1]):
         place = places[row, step] if row >= 0 else -1
         for at in range(0, len(bias), LANES):
-            potential = load(currents, (place, at)) if place >= 0 else load(bias, (at,))
-            if neuron.has_memory:
-                potential = potential + _round_down(neuron.leak * load(history.carry, (before, step, at)), neuron)
-            threshold = load(history.threshold, (before, step, at))
-            margin = potential + neuron.rest - threshold
-            fires = margin >= neuron.firing_margin
-            decayed = neuron.decay * _round_down(threshold, neuron)
-            store(history.margin, (whose, step, at), margin)
-            store(history.threshold, (whose, step + 1, at), where(fires, decayed + neuron.gain, decayed))
-            if neuron.has_memory:
-                store(history.potential, (whose, step, at), potential)
-                store(history.carry, (whose, step + 1, at), where(fires, 0, maximum(potential, neuron.floor)))
+            current = load(currents, (place, at)) if place >= 0 else load(bias, (at,))
+            source = before, step, at
+            now = whose, step, at
+            after = whose, step + 1, at
+            if neuron.stock.is_used:
+                _stock_step(neuron, history, source, now, after, current - neuron.stock.schedule[step])
+            else:
+                _step(neuron, history, source, now, after, current)
         before = whose
     return quiet
+
+
+@subroutine
+def _step(
+    neuron: StepConstants, history: SlotHistory, before: _Place, now: _Place, after: _Place, current: Lanes
+) -> None:
+    potential = current
+    if neuron.has_memory:
+        potential = potential + _round_down(neuron.leak * load(history.carry, before), neuron)
+    threshold = load(history.threshold, before)
+    margin = potential + neuron.rest - threshold
+    fires = margin >= neuron.firing_margin
+    decayed = neuron.decay * _round_down(threshold, neuron)
+    store(history.margin, now, margin)
+    store(history.threshold, after, where(fires, decayed + neuron.gain, decayed))
+    if neuron.has_memory:
+        store(history.potential, now, potential)
+        store(history.carry, after, where(fires, 0, maximum(potential, neuron.floor)))
+
+
+@subroutine
+def _stock_step(
+    neuron: StepConstants, history: SlotHistory, before: _Place, now: _Place, after: _Place, current: Lanes
+) -> None:
+    stock = neuron.stock
+    recent = reinterpret(load(history.threshold, before), np.int32)
+    drive = current - convert(inhibition(recent, stock.taps), np.float32)
+    if neuron.has_memory:
+        potential = _decayed(load(history.carry, before), stock.potential_kept) + drive
+        potential = maximum(potential, -POTENTIAL_MAX / _FRACTIONS)
+        margin = 0 - floor(0 - potential) - stock.threshold
+        store(history.potential, now, potential)
+        store(history.carry, after, where(margin >= 0, 0, potential))
+    else:  # only whole units of the 4096th that it keeps can change a spike, so the carry holds just those
+        potential = drive - load(history.carry, before)
+        margin = potential - stock.threshold
+        store(history.carry, after, floor(maximum(potential * (-1 / ALL_KEPT), 0)))
+    store(history.margin, now, margin)
+    store(history.threshold, after, reinterpret(remember(recent, margin >= 0, stock.taps), np.float32))
+
+
+@subroutine
+def _decayed(potential: Lanes, kept: np.float32) -> Lanes:
+    """`potential · kept / 4096`, rounded toward zero to 64ths. In two parts, each exact in float32."""
+    size = maximum(potential, 0 - potential) * _FRACTIONS
+    high = floor(size * (1 / ALL_KEPT))
+    decayed = (high * kept + floor((size - high * ALL_KEPT) * kept * (1 / ALL_KEPT))) * (1 / _FRACTIONS)
+    return where(potential >= 0, decayed, 0 - decayed)
 
 
 @routine

@@ -9,10 +9,13 @@ import numpy as np
 from torch import Tensor
 
 from spikeloom.base.arrays import Array, aligned_zeros
+from spikeloom.conversion.formats import PACKED_TAP_BITS
 from spikeloom.conversion.stages.trees import TreeGather
+from spikeloom.conversion.stock_neuron import LEAST_KEPT, MEMORYLESS_THRESHOLD, StockNeuron
 from spikeloom.kernels.integer_product import pack_weights, pad_weights
 from spikeloom.kernels.lanes import padded
-from spikeloom.training.fused.neuron_kernel import StepConstants
+from spikeloom.kernels.taps import new_taps
+from spikeloom.training.fused.neuron_kernel import StepConstants, StockConstants
 from spikeloom.training.fused.tree_kernel import TileWeights
 from spikeloom.training.layers.neurons import Neurons
 from spikeloom.training.layers.readouts import ReadoutLayer
@@ -46,13 +49,14 @@ class Operands:
         planes = planes.expand(gather.steps, -1, -1)
         padded_planes = _padded(planes, kept_axes=1)
         self.outputs = len(bias)
+        self._steps = gather.steps
         self.readout = _tile_weights(padded_planes.reshape(-1, padded_planes.shape[2]))
         self.readout_bias = _padded(bias)
         self.tensors = [planes, bias]
         self.shapes = [padded_planes.shape, self.readout_bias.shape]
         self.populations: list[PopulationOperands] = []
         for depth, (conv, neurons) in enumerate(layers):
-            rounding = Rounding(neurons, 1.0 if depth else input_unit)
+            rounding = conv.rounding or Rounding(neurons, 1.0 if depth else input_unit)
             self._add_layer(conv, rounding, gather.fanouts[: len(layers) - depth], reads_features=not depth)
 
     def split(self, gradients: Array) -> Iterator[Array]:
@@ -77,7 +81,7 @@ class Operands:
     def _add_layer(self, conv: TreeConv, rounding: Rounding, fanouts: Sequence[int], reads_features: bool) -> None:
         own_matrix, neighbour_matrix, real_bias = conv.terms()
         leak = rounding.neurons.leak()
-        constants = _step_constants(rounding.neurons, has_memory=leak is not None)
+        constants = _step_constants(rounding.neurons, self._steps, has_memory=leak is not None)
         if leak is None:
             leak = real_bias.new_zeros(())
         for fanout in fanouts:
@@ -114,7 +118,7 @@ def _projection(weights: ScaledWeights, reads_features: bool) -> TileWeights:
     return real._replace(is_packed=True, packed=packed, exponent=weights.exponent)
 
 
-def _step_constants(neurons: Neurons, has_memory: bool) -> StepConstants:
+def _step_constants(neurons: Neurons, steps: int, has_memory: bool) -> StepConstants:
     neuron = neurons.working_constants()
     return StepConstants(
         leak=np.float32(neuron.leak),
@@ -130,4 +134,16 @@ def _step_constants(neurons: Neurons, has_memory: bool) -> StepConstants:
         has_memory=has_memory,
         rounds=neurons.unit is not None,
         surrogate=list(SLOPES).index(neurons.settings.surrogate),
+        stock=_stock_constants(neurons.stock_neuron(), steps),
+    )
+
+
+def _stock_constants(used: StockNeuron | None, steps: int) -> StockConstants:
+    neuron = used or StockNeuron(LEAST_KEPT, MEMORYLESS_THRESHOLD)
+    return StockConstants(
+        is_used=used is not None,
+        potential_kept=np.float32(neuron.potential_kept),
+        threshold=np.float32(neuron.threshold),
+        schedule=np.array([neuron.scheduled(step) for step in range(steps)], np.float32),
+        taps=new_taps(neuron.taps, PACKED_TAP_BITS),
     )

@@ -228,7 +228,7 @@ def _gain_that_removes(share: float, currents: Tensor, edges: Tensor) -> Tensor:
     totals = currents.sum(0).unflatten(1, (-1, 2))
     peaks = torch.maximum(totals[edges[0], :, 0], totals[edges[1], :, 1])
     if not len(peaks):
-        return totals.new_ones(totals.shape[1])
+        return currents.new_ones(totals.shape[1])
     last_removed = peaks.kthvalue(max(round(share * len(peaks)), 1), 0).values
     # Just above it, so that rounding the weights does not revive the edges that tie with it.
-    return 1 / (1.005 * last_removed).clamp(min=0.01)
+    return (1.005 * last_removed).clamp(min=0.01).reciprocal()

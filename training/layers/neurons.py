@@ -5,12 +5,15 @@ from typing import Any, NamedTuple, overload
 import torch
 from torch import Tensor
 
+from spikeloom.conversion.arithmetic import Arithmetic
 from spikeloom.conversion.builder import Builder
+from spikeloom.conversion.float_neuron import FloatNeuron
 from spikeloom.conversion.formats import ONE
-from spikeloom.conversion.quantizer import FloatNeuron
 from spikeloom.conversion.stand_ins import NotConvertibleError, Values
+from spikeloom.conversion.stock_neuron import StockNeuron
 from spikeloom.training.layers.layer import Layer, straight_through
 from spikeloom.training.layers.settings import NeuronKind, NeuronSettings, Surrogate
+from spikeloom.training.layers.stock_step import remembered, stock_potential
 from spikeloom.training.layers.surrogates import fire, steepest_slope
 
 # An IF neuron's potential stops here. With no floor, a silent neuron would sink out of any number format.
@@ -23,10 +26,22 @@ class NeuronState(NamedTuple):
     Attributes:
         carry: The potential that is left, measured from `v_reset`.
         threshold: The threshold of the next step.
+        recent: In the chip's arithmetic, bit k is the spike of k + 1 steps ago.
+        step: The number of steps so far.
     """
 
     carry: Tensor
     threshold: Tensor
+    recent: Tensor | int = 0
+    step: int = 0
+
+
+class NeuronFormat(NamedTuple):
+    """How a quantized layer computes: `unit` is the integer that stands for 1.0, in a network of so many `steps`."""
+
+    unit: int
+    steps: int
+    arithmetic: Arithmetic
 
 
 class Neurons(Layer):
@@ -54,7 +69,7 @@ class Neurons(Layer):
         `neurons(currents, state)` goes on from a `NeuronState`, and returns the spikes and the next state.
 
     Attributes:
-        unit: Once the layer is quantized, the integer that stands for 1.0. Until then, None.
+        format: Once the layer is quantized, its `NeuronFormat`. Until then, None.
     """
 
     def __init__(
@@ -73,10 +88,15 @@ class Neurons(Layer):
         super().__init__()
         given = {name: value for name, value in locals().items() if name in NeuronSettings.model_fields}
         self.settings = NeuronSettings.parse(given)
-        self.unit: int | None = None
+        self.format: NeuronFormat | None = None
         self.drive_logit: torch.nn.Parameter | None = None
         if self.settings.neuron == "plif":
             self.drive_logit = torch.nn.Parameter(torch.tensor(1 / self.settings.tau).logit())
+
+    @property
+    def unit(self) -> int | None:
+        """Once the layer is quantized, the integer that stands for 1.0."""
+        return self.format.unit if self.format else None
 
     def arguments(self) -> dict[str, Any]:
         return self.settings.model_dump()
@@ -99,6 +119,7 @@ class Neurons(Layer):
 
     def forward(self, currents: Tensor, state: NeuronState | None = None) -> Tensor | tuple[Tensor, NeuronState]:
         constants = self.working_constants()
+        stock = self.stock_neuron()
         leak = self.leak()
         currents = currents * self.gain()
         if self.unit is not None:  # quantized layers send whole numbers, but for the error of a division
@@ -106,7 +127,10 @@ class Neurons(Layer):
         now = self.initial_state() if state is None else state
         fired = []
         for current in currents:
-            spikes, now = self._step(constants, leak, now, current)
+            if stock:
+                spikes, now = self._stock_step(stock, constants, leak, now, current)
+            else:
+                spikes, now = self._step(constants, leak, now, current)
             fired.append(spikes)
         if state is None:
             return torch.stack(fired)
@@ -164,21 +188,27 @@ class Neurons(Layer):
         )
 
     def working_constants(self) -> FloatNeuron:
-        """Those that a step computes with. In a quantized layer they are the integer neuron's."""
+        """Those that a step computes with. In a quantized layer they count in its unit."""
         real = self.constants()
-        if self.unit is None:
+        if self.format is None:
             return real
-        whole = real.quantize(self.unit)
+        whole = real.quantize(self.format.unit)
         return FloatNeuron(
             leak=whole.leak / ONE,
-            drive=real.drive * self.unit,
+            drive=real.drive * self.format.unit,
             threshold=whole.threshold,
             decay=whole.decay / ONE,
             gain=whole.gain,
             rest=whole.rest,
-            floor=whole.floor,
+            floor=None if self.format.arithmetic == "chip" else whole.floor,
             strict=False,
         )
+
+    def stock_neuron(self) -> StockNeuron | None:
+        """Its integer neuron, if it is quantized in the chip's arithmetic."""
+        if self.format is None or self.format.arithmetic != "chip":
+            return None
+        return self.constants().as_stock(self.format.unit, self.format.steps)
 
     def _step(
         self, neuron: FloatNeuron, leak: Tensor | None, state: NeuronState, current: Tensor
@@ -187,18 +217,34 @@ class Neurons(Layer):
         if leak is not None:
             potential = current + self._round_down(leak * state.carry)
         margin = potential + neuron.rest if neuron.rest else potential
-        margin = margin - state.threshold
+        spikes, threshold = self._fire(neuron, margin - state.threshold, state.threshold)
+        carry = state.carry
+        if leak is not None:
+            if neuron.floor is not None:
+                potential = potential.where(potential >= neuron.floor, neuron.floor)
+            carry = potential * (1 - spikes)
+        return spikes, NeuronState(carry, threshold, step=state.step + 1)
+
+    def _stock_step(
+        self, stock: StockNeuron, neuron: FloatNeuron, leak: Tensor | None, state: NeuronState, current: Tensor
+    ) -> tuple[Tensor, NeuronState]:
+        """The values are the stock neuron's, and the gradients are those of `_step`."""
+        exact = stock_potential(stock, state.carry.detach(), state.recent, state.step, current.detach())
+        potential = straight_through(current if leak is None else current + leak * state.carry, exact)
+        margin = straight_through(potential - state.threshold, exact.ceil() - stock.threshold)
+        spikes, threshold = self._fire(neuron, margin, state.threshold)
+        return spikes, NeuronState(
+            potential * (1 - spikes), threshold, remembered(state.recent, spikes), state.step + 1
+        )
+
+    def _fire(self, neuron: FloatNeuron, margin: Tensor, threshold: Tensor) -> tuple[Tensor, Tensor]:
+        """The spikes, and the next threshold."""
         if self.unit is not None:
             margin = margin / self.unit
         spikes = fire(margin, neuron.strict, self.settings.surrogate, self.settings.alpha)
         share = self.feedback_share()
         feedback = spikes if share == 1 else straight_through(share * spikes, spikes.detach())
-        threshold = torch.add(neuron.decay * self._round_down(state.threshold), feedback, alpha=neuron.gain)
-        if leak is None:
-            return spikes, NeuronState(state.carry, threshold)
-        if neuron.floor is not None:
-            potential = potential.where(potential >= neuron.floor, neuron.floor)
-        return spikes, NeuronState(potential * (1 - spikes), threshold)
+        return spikes, torch.add(neuron.decay * self._round_down(threshold), feedback, alpha=neuron.gain)
 
     def _round_down(self, values: Tensor) -> Tensor:
         if self.unit is None:

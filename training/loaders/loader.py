@@ -83,8 +83,8 @@ class Loader(ABC):
         labels = torch.from_numpy(known[nodes] if len(known) else np.full(len(nodes), -1))
         return labels.float() if labels.is_floating_point() else labels.long()
 
-    def without_outliers(self) -> list[Self]:
-        """Loaders whose stored features are cut off, so that a few huge values do not decide their scale."""
+    def other_scales(self) -> list[Self]:
+        """Loaders that store the features in another scale, such as one that a few huge values do not decide."""
         return []
 
     @classmethod

@@ -23,6 +23,7 @@ from spikeloom.graphs.store import edgeless_graph
 from spikeloom.training.loaders.loader import Loader
 
 _BATCH_SIZE = 1_024
+_COARSER = 6  # where no synapse rounds, fewer bits in the samples leave more for the weights
 _USUAL_PEAKS = 4  # a sample is usual if its largest value is at most this many times the median sample's
 
 
@@ -42,13 +43,14 @@ class SampleLoader(Loader):
         self._labels = _checked_labels(labels, self._values.shape[1])
         self._store(peak=float(np.abs(self._values).max()))
 
-    def without_outliers(self) -> list[Self]:
+    def other_scales(self) -> list[Self]:
         sizes = np.abs(self._values)
         sample_peaks = sizes.max((0, 2))
         of_usual_samples = sample_peaks[sample_peaks <= _USUAL_PEAKS * typical_size(sample_peaks)].max()
         of_usual_values = sizes[sizes <= OUTLIER_RATIO * typical_size(sizes)].max()
+        peaks = sorted({sizes.max(), of_usual_samples, of_usual_values}, reverse=True)
         loaders = []
-        for peak in sorted({of_usual_samples, of_usual_values} - {sizes.max()}, reverse=True):
+        for peak in peaks[1:] + [_COARSER * peak for peak in peaks if self._is_graded]:
             loaders.append(copy.copy(self))
             loaders[-1]._store(float(peak))
         return loaders

@@ -13,14 +13,16 @@ from torch import nn
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
+from spikeloom.conversion.arithmetic import Arithmetic
 from spikeloom.conversion.builder import Builder, SpikingLayer
-from spikeloom.conversion.calibration import FINEST_UNIT, calibrate
+from spikeloom.conversion.calibration import calibrate, with_finest_units
 from spikeloom.conversion.checkpoint import Checkpoint
 from spikeloom.conversion.outliers import tamed
 from spikeloom.conversion.quantizer import least_exponent
 from spikeloom.conversion.stand_ins import Logits, NotConvertibleError
 from spikeloom.sim.executor import classify
-from spikeloom.training.layers.neurons import Neurons
+from spikeloom.training.layers.layer import require_choice
+from spikeloom.training.layers.neurons import NeuronFormat, Neurons
 from spikeloom.training.layers.rounding import ReadoutRounding, Rounding
 from spikeloom.training.layers.stock import RoundedLinear, rule_for
 from spikeloom.training.loaders.loader import Loader
@@ -31,7 +33,7 @@ from spikeloom.training.tracing.storing import store_model
 _Model = TypeVar("_Model", bound=nn.Module)
 
 
-def quantize(model: _Model, loader: Loader) -> _Model:
+def quantize(model: _Model, loader: Loader, *, arithmetic: Arithmetic = "chip") -> _Model:
     """Make a model compute with its integer network's weights and rounding, so that it trains for them.
 
     It then fires the spikes that the converted network will fire. Its parameters stay real, with the same names,
@@ -41,17 +43,18 @@ def quantize(model: _Model, loader: Loader) -> _Model:
     Args:
         model: A composition of the layers of `spikeloom.nn`. It is changed in place, and returned.
         loader: The one that feeds it. Its training nodes decide the number formats.
+        arithmetic: `chip`, which is exact on Loihi 2 too, or `simulator`, which is exact only in Lava's simulator.
 
     Raises:
         InputError: A part of the model cannot be converted. The message names it.
     """
+    require_choice("arithmetic", arithmetic, Arithmetic)
     builder = wire(model, loader)
     if not builder.layers:
         raise InputError(
             "the model has no Neurons to quantize; SpikingAttention trains in float, and converts as it is"
         )
-    units = _calibrated(builder, loader, [FINEST_UNIT] * len(builder.layers)).units
-    round_as_wired(model, builder, units)
+    round_as_wired(model, builder, _calibrated(builder, loader, arithmetic))
     return model
 
 
@@ -59,7 +62,7 @@ def dequantize(model: _Model) -> _Model:
     """Undo `quantize`: the model computes in real numbers again. It is changed in place, and returned."""
     for module in model.modules():
         if isinstance(module, Neurons):
-            module.unit = None
+            module.format = None
         if getattr(module, "rounding", None):
             module.rounding = None  # type: ignore[assignment]
         if type(module) is RoundedLinear:
@@ -68,19 +71,25 @@ def dequantize(model: _Model) -> _Model:
 
 
 def is_quantized(model: nn.Module) -> bool:
-    return any(isinstance(module, Neurons) and module.unit for module in model.modules())
+    return trained_arithmetic(model) is not None
+
+
+def trained_arithmetic(model: nn.Module) -> Arithmetic | None:
+    """None unless it is quantized."""
+    formats = (module.format for module in model.modules() if isinstance(module, Neurons))
+    return next((number_format.arithmetic for number_format in formats if number_format), None)
 
 
 @contextmanager
 def in_float(model: nn.Module) -> Iterator[None]:
     """`dequantize` for a while."""
-    units = {module: module.unit for module in model.modules() if isinstance(module, Neurons)}
+    formats = {module: module.format for module in model.modules() if isinstance(module, Neurons)}
     roundings = {module: module.rounding for module in model.modules() if getattr(module, "rounding", None)}
     dequantize(model)
     try:
         yield
     finally:
-        _set_rounding(units, roundings)
+        _set_rounding(formats, roundings)
 
 
 def wire(model: nn.Module, loader: Loader) -> Builder:
@@ -94,9 +103,13 @@ def wire(model: nn.Module, loader: Loader) -> Builder:
 
 
 def checkpoint_of(
-    model: nn.Module, loader: Loader, keeps_units: bool = False, ceiling: float | None = None
+    model: nn.Module,
+    loader: Loader,
+    arithmetic: Arithmetic = "chip",
+    keeps_units: bool = False,
+    ceiling: float | None = None,
 ) -> Checkpoint:
-    """A quantized model takes on the checkpoint's units.
+    """A quantized model takes on the checkpoint's units and arithmetic.
 
     Args:
         keeps_units: They are then no finer than the model has now.
@@ -105,21 +118,18 @@ def checkpoint_of(
     builder = wire(model, loader)
     if ceiling:
         builder.parts = [tamed(part, ceiling) for part in builder.parts]
-    finest = [FINEST_UNIT] * len(builder.layers)
-    if keeps_units:
-        finest = [layer.owner.unit or FINEST_UNIT for layer in builder.layers]
-    checkpoint = _calibrated(builder, loader, finest)
+    checkpoint = _calibrated(builder, loader, arithmetic, keeps_units)
     if is_quantized(model):
-        round_as_wired(model, builder, checkpoint.units)
+        round_as_wired(model, builder, checkpoint)
     return replace(checkpoint, model=store_model(model, loader, is_quantized(model)))
 
 
-def round_as_wired(model: nn.Module, builder: Builder, units: Sequence[int]) -> None:
+def round_as_wired(model: nn.Module, builder: Builder, checkpoint: Checkpoint) -> None:
     """Tell each layer how it rounds. A refusal leaves the model as it was."""
     names = {module: python_name(path) for path, module in model.named_modules()}
     wanted: list[tuple[nn.Module, Rounding | ReadoutRounding]] = []
     for layer in builder.layers:
-        wanted += _roundings(layer, names[layer.owner])
+        wanted += _roundings(layer, names[layer.owner], checkpoint.arithmetic)
     if builder.readout_owner:
         wanted.append((builder.readout_owner, ReadoutRounding(builder.steps)))
     roundings = dict(wanted)
@@ -129,7 +139,11 @@ def round_as_wired(model: nn.Module, builder: Builder, units: Sequence[int]) -> 
                 f"{names[owner]} is used in two places, where its weights would round differently; "
                 "give each place a layer of its own, or convert the model without quantizing it"
             )
-    _set_rounding({layer.owner: unit for layer, unit in zip(builder.layers, units, strict=True)}, roundings)
+    formats = {
+        layer.owner: NeuronFormat(unit, builder.steps, checkpoint.arithmetic)
+        for layer, unit in zip(builder.layers, checkpoint.units, strict=True)
+    }
+    _set_rounding(formats, roundings)
 
 
 @torch.no_grad()
@@ -174,10 +188,13 @@ def _naming(subject: str) -> Iterator[None]:
         raise InputError(f"{subject} {error}") from None
 
 
-def _calibrated(builder: Builder, loader: Loader, finest: Sequence[int]) -> Checkpoint:
+def _calibrated(builder: Builder, loader: Loader, arithmetic: Arithmetic, keeps_units: bool = False) -> Checkpoint:
     source = loader.graph.seen
     nodes = loader.calibration_nodes
-    checkpoint = Checkpoint(tuple(builder.parts), tuple(finest))
+    checkpoint = with_finest_units(Checkpoint(tuple(builder.parts), arithmetic=arithmetic), len(builder.layers))
+    if keeps_units:
+        units = (layer.owner.unit or finest for layer, finest in zip(builder.layers, checkpoint.units, strict=True))
+        checkpoint = replace(checkpoint, units=tuple(units))
     checkpoint = calibrate(checkpoint, lambda network: classify(network, source, nodes)[1])
     coarsest: dict[Neurons, int] = {}  # one module may serve as several layers, and it has one unit
     for layer, unit in zip(builder.layers, checkpoint.units, strict=True):
@@ -185,13 +202,13 @@ def _calibrated(builder: Builder, loader: Loader, finest: Sequence[int]) -> Chec
     return replace(checkpoint, units=tuple(coarsest[layer.owner] for layer in builder.layers))
 
 
-def _roundings(layer: SpikingLayer, name: str) -> Iterator[tuple[nn.Module, Rounding]]:
+def _roundings(layer: SpikingLayer, name: str, arithmetic: Arithmetic) -> Iterator[tuple[nn.Module, Rounding]]:
     neurons: Neurons = layer.owner
     for branch in layer.branches:
         if branch.owner is not None:
             inputs = branch.inputs
             is_graded = bool(inputs.feature_format and inputs.feature_format.graded)
-            yield branch.owner, Rounding(neurons, inputs.unit, is_graded, least_exponent(inputs.hops[0]))
+            yield branch.owner, Rounding(neurons, inputs.unit, is_graded, least_exponent(inputs.hops[0], arithmetic))
         elif neurons.drive_logit is not None or not math.log2(neurons.settings.tau).is_integer():
             raise InputError(
                 f"{name} takes spikes with no weights, which round exactly only if its tau is a fixed power of two; "
@@ -199,9 +216,9 @@ def _roundings(layer: SpikingLayer, name: str) -> Iterator[tuple[nn.Module, Roun
             )
 
 
-def _set_rounding(units: dict[Neurons, Any], roundings: dict[nn.Module, Any]) -> None:
-    for neurons, unit in units.items():
-        neurons.unit = unit
+def _set_rounding(formats: dict[Neurons, Any], roundings: dict[nn.Module, Any]) -> None:
+    for neurons, number_format in formats.items():
+        neurons.format = number_format
     for layer, rounding in roundings.items():
         if type(layer) is nn.Linear:  # as torch.nn.utils.parametrize does, which keeps its parameters and hooks
             layer.__class__ = RoundedLinear

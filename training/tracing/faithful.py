@@ -1,4 +1,4 @@
-"""Rounding a model that was trained in float, so that outliers change as few of its answers as possible."""
+"""Rounding a model that was trained in float, so that as few of its answers change as possible."""
 
 import itertools
 from typing import NamedTuple
@@ -6,6 +6,7 @@ from typing import NamedTuple
 from torch import nn
 
 from spikeloom.base.errors import CheckFailedError
+from spikeloom.conversion.arithmetic import Arithmetic
 from spikeloom.conversion.checkpoint import Checkpoint
 from spikeloom.conversion.outliers import CEILINGS
 from spikeloom.sim.executor import classify
@@ -14,6 +15,7 @@ from spikeloom.training.tasks.task import Task
 from spikeloom.training.tracing.converting import checkpoint_of, model_logits
 
 _CLOSE_ENOUGH = 0.01
+_TOO_FAR = 0.1
 
 
 class Conversion(NamedTuple):
@@ -22,18 +24,34 @@ class Conversion(NamedTuple):
     checkpoint: Checkpoint
     loader: Loader
     notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
 
-def most_faithful(model: nn.Module, loader: Loader, task: Task) -> Conversion:
-    """The plain conversion, unless one that tames outliers agrees better on the calibration nodes."""
+def most_faithful(model: nn.Module, loader: Loader, task: Task, arithmetic: Arithmetic | None) -> Conversion:
+    """With no `arithmetic` given it is the chip's, unless that loses the model and the simulator's keeps it."""
+    conversion, changed = _best(model, loader, task, arithmetic or "chip")
+    if arithmetic or changed <= _TOO_FAR:
+        return conversion
+    finer, changed_by_finer = _best(model, loader, task, "simulator")
+    if changed_by_finer > changed / 2:
+        return conversion
+    warning = (
+        f"the chip's arithmetic would change {changed:.0%} of this model's answers, so it has the simulator's, which "
+        "is not exact on a chip; call spikeloom.nn.quantize and train on, or pass arithmetic='chip'"
+    )
+    return finer._replace(warnings=(warning,))
+
+
+def _best(model: nn.Module, loader: Loader, task: Task, arithmetic: Arithmetic) -> tuple[Conversion, float]:
+    """The plain conversion, unless another agrees better on the calibration nodes; and the share of changed answers."""
     best = None
     fewest_changed = 2.0
     refusals = []
     nodes = loader.calibration_nodes
     expected = model_logits(model, loader.on("train"), nodes)
-    for candidate, ceiling in itertools.product([loader, *loader.without_outliers()], [None, *CEILINGS]):
+    for candidate, ceiling in itertools.product([loader, *loader.other_scales()], [None, *CEILINGS]):
         try:
-            checkpoint = checkpoint_of(model, candidate, ceiling=ceiling)
+            checkpoint = checkpoint_of(model, candidate, arithmetic, ceiling=ceiling)
         except CheckFailedError as error:  # no unit holds its potentials
             refusals.append(error)
             continue
@@ -47,7 +65,7 @@ def most_faithful(model: nn.Module, loader: Loader, task: Task) -> Conversion:
             break
     if best is None:
         raise refusals[0]
-    return best
+    return best, fewest_changed
 
 
 def _notes(ceiling: float | None) -> tuple[str, ...]:

@@ -60,7 +60,7 @@ class GsatTrainer(ModelTrainer):
 
     def checkpoint(self) -> Checkpoint:
         self._fit_gains()
-        return checkpoint_of(self.model, self.loader)
+        return checkpoint_of(self.model, self.loader, self.settings.arithmetic)
 
     def float_logits(self, part: SplitPart) -> Array:
         self._fit_gains()

@@ -82,12 +82,12 @@ class SpikeNetTrainer(ModelTrainer):
 
     def begin(self) -> None:
         if not self.settings.float_only:
-            quantize(self.model, self.loader)
+            quantize(self.model, self.loader, arithmetic=self.settings.arithmetic)
 
     def checkpoint(self) -> Checkpoint:
         if refusal := self.settings.conversion_refusal():
             return Checkpoint((), (), store_model(self.model, self.loader, is_quantized=False), refusal)
-        return checkpoint_of(self.model, self.loader)
+        return checkpoint_of(self.model, self.loader, self.settings.arithmetic)
 
     @_within_device_memory()
     def train_epoch(self, epoch: int) -> float:

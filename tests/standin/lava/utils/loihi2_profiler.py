@@ -1,12 +1,18 @@
 """Importing this also gives Loihi2HwCfg its "chip models": the fixed-point CPU models, marked."""
 
+import json
 import os
+from collections import defaultdict
+from pathlib import Path
 
 import numpy as np
 from lava.magma.compiler.compiler_graphs import ProcGroupDiGraphs
 from lava.magma.core.model.nc.model import AbstractNcProcessModel
+from lava.magma.core.process.process import AbstractProcess
+from lava.magma.core.run_conditions import RunSteps
 from lava.magma.core.run_configs import Loihi2HwCfg
-from lava.proc.embedded_io.spike import Adapter, AdapterModel
+from lava.proc.embedded_io.spike import ADAPTERS, BROKEN, Adapter, AdapterModel
+from lava.proc.sparse.models import PySparseModelBitAcc
 
 
 class Loihi2Power:
@@ -24,17 +30,87 @@ class Loihi2Activity:
         self.readings = {"syn_ops": np.array([700, 300]), "dendrite_updates": np.array([40, 60])}
 
 
+def _round_each_synapse(self):
+    self.a_out.send(self.a_buff)
+    received = self.s_in.recv()
+    values = received if self.num_message_bits.item() else received != 0
+    products = self.weights.astype(np.float64)
+    products.data *= values[products.indices] * 2.0 ** self.proc_params["weight_exp"]
+    products.data = np.sign(products.data) * np.floor(np.abs(products.data) + 0.5)
+    self.a_buff = np.asarray(products.sum(1)).ravel().astype(np.int32)
+
+
+def _break(process):
+    kind = type(process).__name__
+    if BROKEN == "fork" and any(len(adapter.out.out_connections) > 1 for adapter in ADAPTERS):
+        raise RuntimeError("an adapter has one connection")
+    if BROKEN == "threshold" and kind == "LIF":
+        process.dv.init = 4096 - 64
+    if BROKEN == "leak" and kind == "LIFReset" and process.du.init:
+        process.dv.init += 256
+    if BROKEN == "sum" and kind == "LIFReset" and not process.du.init:
+        process.du.init = 1024
+    if BROKEN == "held" and kind == "GradedVec":
+        process.vth.init = 64
+
+
 def _select(config, process, models):
     for probe in config.callback_fxs:  # only a probe that was handed over gets readings
         vars(probe).update(probe.readings)
     if isinstance(process, Adapter):
         return AdapterModel
+    _break(process)
     model = next(model for model in models if "fixed_pt" in model.tags)
     if type(process).__name__ == os.environ.get("STANDIN_LACKS"):
         return model
-    return type(model.__name__, (model, AbstractNcProcessModel), {})
+    methods = {"run_spk": _round_each_synapse} if model.__name__ == PySparseModelBitAcc.__name__ else {}
+    return type(model.__name__, (model, AbstractNcProcessModel), methods)
+
+
+def _connected(start):
+    found, waiting = set(), [start]
+    while waiting:
+        if (process := waiting.pop()) not in found:
+            found.add(process)
+            waiting += [other.process for port in process.out_ports for other in port.out_connections]
+            waiting += [other.process for port in process.in_ports for other in port.in_connections]
+    return found
+
+
+def _described(start):
+    """Every value of every kind that the graph has on the chip."""
+    found = defaultdict(set, adapters={len(ADAPTERS)})
+    for process in _connected(start):
+        kind = type(process).__name__
+        if kind == "PyToNxAdapter":
+            found["connections of an adapter"].add(len(process.out.out_connections))
+        elif kind == "NxToPyAdapter":
+            found["outputs of an adapter"].add(process.out.shape[0])
+        elif kind != "RingBuffer":
+            found["process"].add(kind)
+            for name in "du", "dv", "vth", "bias_mant", "bias_exp", "num_message_bits", "weights":
+                if hasattr(process, name):
+                    values = getattr(process, name).init
+                    found[name].update(np.unique(values.data if name == "weights" else values).tolist())
+            for name in "reset_interval", "weight_exp", "sign_mode":
+                if (value := process.proc_params.get(name)) is not None:
+                    found[name].add(getattr(value, "name", value))
+    return {kind: sorted(values) for kind, values in found.items()}
+
+
+def _run(process, condition):
+    if "STANDIN_GRAPHS" in os.environ:
+        log = Path(os.environ["STANDIN_GRAPHS"])
+        log.touch()
+        if len(log.read_text().splitlines()) == int(os.environ.get("STANDIN_JOBS", "-1")):
+            raise RuntimeError("the board was taken away")
+        with log.open("a") as file:
+            print(json.dumps(_described(process)), file=file)
+    _run_whole(process, condition if ADAPTERS else RunSteps(2))
 
 
 _find = ProcGroupDiGraphs._find_proc_models
 ProcGroupDiGraphs._find_proc_models = lambda proc: [AdapterModel] if isinstance(proc, Adapter) else _find(proc)
 Loihi2HwCfg.select = _select
+_run_whole = AbstractProcess.run
+AbstractProcess.run = _run

@@ -11,21 +11,33 @@ from lava.magma.core.process.process import AbstractProcess
 from lava.magma.core.resources import CPU
 from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
 
+MOST_ADAPTERS = 3
+MOST_OUTPUTS = 900
+BROKEN = os.environ.get("STANDIN_BREAKS")
+ADAPTERS = []
+
 
 class Adapter(AbstractProcess):
     def __init__(self, shape, num_message_bits, delay):
+        ADAPTERS.append(self)
+        if len(ADAPTERS) > MOST_ADAPTERS:
+            raise RuntimeError("the chip has no more embedded cores")
         super().__init__(bits=num_message_bits, delay=delay)
         self.inp, self.out = InPort(shape), OutPort(shape)
 
 
 class PyToNxAdapter(Adapter):
     def __init__(self, shape, num_message_bits=0):
-        super().__init__(shape, num_message_bits, 0)
+        if BROKEN == "width" and shape[0] > 784:
+            raise RuntimeError("the adapter has too many rows")
+        super().__init__(shape, 0 if BROKEN == "graded" else num_message_bits, 0)
 
 
 class NxToPyAdapter(Adapter):
     def __init__(self, shape, num_message_bits=0):
-        super().__init__(shape, num_message_bits, int(os.environ.get("STANDIN_DELAY", "0")))
+        if shape[0] > MOST_OUTPUTS:
+            raise RuntimeError("the embedded core has no more counters")
+        super().__init__(shape, num_message_bits, int(BROKEN == "timing"))
 
 
 @implements(proc=Adapter, protocol=LoihiProtocol)

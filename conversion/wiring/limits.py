@@ -12,12 +12,18 @@ class Limit(NamedTuple):
 
 
 LIMITS = {
-    "cores": Limit(128, "published, in secondary sources; some boards offer 120"),
+    "cores": Limit(120, "Lava's compiler constants"),
+    "adapters": Limit(3, "inferred from Lava's compiler constants: one for each embedded core"),
+    "outputs_per_adapter": Limit(900, "inferred from Lava's compiler constants: an embedded core's counters"),
     "neurons_per_core": Limit(8_192, "published, in secondary sources"),
     "synapses": Limit(120_000_000, "published, in secondary sources"),
     "words_per_core": Limit(12_000, "compiler log in lava-dl's PilotNet benchmark notebook"),
     "synapses_per_word": Limit(4, "estimated from the dense layers in that log"),
 }
+
+
+def values_of(limits: Mapping[str, Limit]) -> dict[str, int]:
+    return {name: limit.value for name, limit in limits.items()}
 
 
 def named_limits(given: Mapping[str, int | str] | Sequence[str] | str | None) -> Mapping[str, int | str]:

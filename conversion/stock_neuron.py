@@ -1,0 +1,128 @@
+"""The integer neuron of the chip's arithmetic: Lava's stock LIF, inhibited by its own recent spikes.
+
+Training, the native engine and both Lava graphs are tested against `StockNeuron.step`.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from spikeloom.base.arrays import Array
+from spikeloom.conversion.encoding import stored
+from spikeloom.conversion.formats import CURRENT_MAX, POTENTIAL_MAX, require_range
+from spikeloom.conversion.neuron import Step
+
+STATE_BITS = 6  # the fraction bits of a LIF's current and potential
+DECAY_BITS = 12
+ALL_KEPT = 1 << DECAY_BITS
+LEAST_KEPT = 1  # a LIF cannot forget all of its potential
+BIAS_MAX = 2**12 - 1
+DRIVE_MAX = 2**16
+MOST_TAPS = 31
+
+# With this threshold, what little a neuron without memory keeps is never above zero.
+MEMORYLESS_THRESHOLD = 2
+# Between two samples, such a neuron comes to rest only if its potential is above -4,096.
+_MOST_MEMORYLESS_INHIBITION = 3_900
+
+
+class StockState(NamedTuple):
+    """`current` and `potential` have 6 fraction bits. Bit k of `recent` is the spike of k + 1 steps ago."""
+
+    current: Array
+    potential: Array
+    recent: Array
+    step: int
+
+
+@stored("stock_neuron")
+@dataclass(frozen=True)
+class StockNeuron:
+    """Constants of a population, in its unit. An adaptive threshold is the `schedule` and the `taps` together.
+
+    Attributes:
+        potential_kept: The 4096ths of the potential that are carried to the next step.
+        threshold: It fires when the potential, rounded up, reaches this.
+        schedule: What is taken off the input at each step. The last value holds from there on.
+        taps: What a spike takes off the input one step later, two steps later, and so on.
+        current_kept: The 4096ths of the input that are carried on. A spike does not clear them.
+    """
+
+    potential_kept: int
+    threshold: int
+    schedule: tuple[int, ...] = (0,)
+    taps: tuple[int, ...] = ()
+    current_kept: int = 0
+
+    def __post_init__(self) -> None:
+        require_range("the potential kept", self.potential_kept, LEAST_KEPT, ALL_KEPT)
+        require_range("the current kept", self.current_kept, 0, ALL_KEPT - 1)
+        require_range("threshold", self.threshold, 1, POTENTIAL_MAX)
+        require_range("the number of taps", len(self.taps), 0, MOST_TAPS)
+        if not self.schedule:
+            raise ValueError("the schedule is empty")
+        if not self.has_memory and (self.threshold != MEMORYLESS_THRESHOLD or min(self.taps, default=0) < 0):
+            raise ValueError(f"a neuron without memory needs threshold {MEMORYLESS_THRESHOLD}, and no negative tap")
+
+    @property
+    def has_memory(self) -> bool:
+        """Whether it must be reset between samples."""
+        return self.potential_kept > LEAST_KEPT or self.current_kept > 0
+
+    @property
+    def leaks(self) -> bool:
+        """Whether the model has it multiply what it carries."""
+        return self.potential_kept > LEAST_KEPT
+
+    def scheduled(self, step: int) -> int:
+        return self.schedule[min(step, len(self.schedule) - 1)]
+
+    def limit(self, steps: int, largest_bias: int) -> int:
+        """The largest input at which a neuron's synapses still sum to 16 bits. Zero if there is no room."""
+        inhibition = sum(map(abs, self.taps))
+        if not self.has_memory and inhibition > _MOST_MEMORYLESS_INHIBITION:
+            return 0
+        not_from_synapses = min(largest_bias + abs(self.schedule[-1]), BIAS_MAX)
+        room = CURRENT_MAX - not_from_synapses - inhibition - max(map(abs, self.schedule))
+        if self.threshold > room:
+            return 0
+        return room // 2 if self.current_kept else room  # the pulse that silences a kept current is as large as it
+
+    @property
+    def limit_to_keep_nothing(self) -> int:
+        """The largest input at which the 4096th that a neuron without memory keeps cannot change a spike."""
+        return ALL_KEPT - 1 - sum(self.taps) - max(map(abs, self.schedule))
+
+    def initial_state(self, shape: tuple[int, ...]) -> StockState:
+        zeros = np.zeros(shape, np.int64)
+        return StockState(zeros, zeros, zeros, 0)
+
+    def step(self, state: StockState, current: Array) -> tuple[Step, StockState]:
+        """One step. `trunc` rounds toward zero, to 64ths.
+
+        u     = trunc(u · current_kept / 4096) + current - schedule[step] - Σ taps[k] · spike[step - 1 - k]
+        v     = trunc(v · potential_kept / 4096) + u
+        spike = v > threshold - 1, and then v = 0
+        """
+        inhibition = np.full(current.shape, self.scheduled(state.step))
+        for age, tap in enumerate(self.taps):
+            inhibition += tap * (state.recent >> age & 1)
+        kept_current = _decayed(state.current, self.current_kept)
+        drive = np.clip(current - inhibition, -DRIVE_MAX, DRIVE_MAX)
+        u = np.clip(kept_current + (drive << STATE_BITS), -POTENTIAL_MAX, POTENTIAL_MAX)
+        v = np.clip(_decayed(state.potential, self.potential_kept) + u, -POTENTIAL_MAX, POTENTIAL_MAX)
+        spikes = v > (self.threshold - 1) << STATE_BITS
+        seen = Step(
+            spikes=spikes,
+            bounded=np.clip(current + (kept_current >> STATE_BITS), -POTENTIAL_MAX, POTENTIAL_MAX),
+            potential=v / 2**STATE_BITS + inhibition,
+            threshold=self.threshold + inhibition,
+        )
+        recent = (state.recent << 1 | spikes) & (2**MOST_TAPS - 1)
+        return seen, StockState(u, v * ~spikes, recent, state.step + 1)
+
+
+def _decayed(values: Array, kept: int) -> Array:
+    decayed: Array = np.sign(values) * (np.abs(values) * kept >> DECAY_BITS)
+    return decayed

@@ -1,0 +1,93 @@
+"""A stage's wiring, with where and when the host feeds and reads it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from spikeloom.base.arrays import Array
+from spikeloom.conversion.stages.spiking import Population, Projection, SpikingStage
+from spikeloom.conversion.wiring.parts import CLOCK, Link, Wiring, doubled
+
+
+class Place(NamedTuple):
+    """`signal` is at these `rows` of a port or group. The first step of the first sample is at `tick`.
+
+    Where each step has rows of its own, they are `[steps, rows]`.
+    """
+
+    signal: str
+    part: str
+    rows: Array
+    tick: int
+
+
+@dataclass(frozen=True, eq=False)
+class Circuit:
+    """One copy of a stage's graph. Each cycle carries `lanes` samples, which take turns, and leaves no trace of them.
+
+    Attributes:
+        clock: `[cycle, rows]` that the host sends as the signal `clock`, if the graph keeps no time itself.
+    """
+
+    stage: SpikingStage
+    wiring: Wiring
+    inputs: tuple[Place, ...]
+    outputs: tuple[Place, ...]
+    lanes: int = 1
+    clock: Array | None = None
+
+    @property
+    def cycle(self) -> int:
+        return self.wiring.cycle
+
+    @property
+    def latency(self) -> int:
+        """The ticks from the start until the first samples' last spikes. The next cycle may begin before."""
+        return max(place.tick for place in self.outputs) + self.lanes * self.stage.steps
+
+    def ticks(self, samples: int, copies: int) -> int:
+        """The whole cycles that so many samples take, in ticks."""
+        rounds = math.ceil(samples / (copies * self.lanes))
+        return self.cycle * (rounds - 1 + math.ceil(self.latency / self.cycle))
+
+    def feed(self, inputs: Mapping[str, Array], copies: int, ticks: int) -> dict[str, Array]:
+        """Signals `[steps, samples, slots, channels]`, as int32 `[ticks, values]` for each port of all the copies."""
+        fed = {port.name: np.zeros((ticks, copies, port.size), np.int32) for port in self.wiring.ports}
+        for place in self.inputs:
+            if self.clock is not None and place.signal == CLOCK:
+                fed[place.part][:, :, place.rows] = np.tile(self.clock, (ticks // self.cycle, 1))[:, None]
+                continue
+            values = inputs[place.signal]
+            fed[place.part][self._index(place, values.shape[1], copies)] = values.reshape(*values.shape[:2], -1)
+        return {name: values.reshape(ticks, -1) for name, values in fed.items()}
+
+    def collect(self, sent: Mapping[str, Array], samples: int) -> dict[str, Array]:
+        """Spikes `[steps, samples, slots, channels]` of each population in the groups that `sent` `[ticks, values]`."""
+        spikes = {}
+        for place in self.outputs:
+            if place.part in sent:
+                by_copy = sent[place.part].reshape(len(sent[place.part]), -1, self.wiring.group(place.part).size)
+                fired = by_copy[self._index(place, samples, by_copy.shape[1])] != 0
+                channels = self.stage.signals[place.signal].channels
+                spikes[place.signal] = fired.view(np.uint8).reshape(self.stage.steps, samples, -1, channels)
+        return spikes
+
+    def _index(self, place: Place, samples: int, copies: int) -> tuple[Array, Array, Array]:
+        """What picks `[steps, samples, values]` from `[ticks, copies, rows]`."""
+        rounds, seats = np.divmod(np.arange(samples), copies * self.lanes)
+        copy, lane = np.divmod(seats, self.lanes)
+        ticks = place.tick + self.lanes * np.arange(self.stage.steps)[:, None] + rounds * self.cycle + lane
+        return ticks[:, :, None], copy[:, None], place.rows[..., None, :]
+
+
+def projection_link(
+    stage: SpikingStage, population: Population, projection: Projection, source: str, target: str
+) -> Link:
+    """A zero weight has no synapse."""
+    one_slot = scipy.sparse.hstack([doubled(projection.weights)] * stage.fan_in(population, projection))
+    weights = scipy.sparse.block_diag([one_slot] * population.slots, "csr")
+    return Link(source, target, weights, projection.exponent - 1, is_projection=True)

@@ -1,0 +1,79 @@
+"""An estimate of the cores that a group takes. Intel's compiler has the last word.
+
+Each group has cores of its own, and each of them gets an equal stretch of its neurons. On a core, each source's
+synapses fill whole words.
+"""
+
+import bisect
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse
+
+from spikeloom.base.arrays import Array
+from spikeloom.conversion.wiring.parts import Group, Wiring
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Of one copy of a group. A core holds `per_core` neurons, of one copy or of several."""
+
+    group: Group
+    synapses: int
+    words: int
+    per_core: int
+    widest_fan_in: int
+
+    def cores(self, copies: int) -> int:
+        return math.ceil(copies * self.group.size / self.per_core)
+
+
+def place_groups(wiring: Wiring, most: Mapping[str, int]) -> list[Placement]:
+    return [_place(wiring, group, most) for group in wiring.groups]
+
+
+def most_copies(placements: list[Placement], most: Mapping[str, int]) -> int:
+    """As far as cores and synapses go."""
+    synapses = max(sum(placement.synapses for placement in placements), 1)
+
+    def has_too_few_cores(copies: int) -> bool:
+        return sum(placement.cores(copies) for placement in placements) > most["cores"]
+
+    return bisect.bisect_left(range(1, most["synapses"] // synapses + 1), True, key=has_too_few_cores)
+
+
+def cores_reached(wiring: Wiring, placements: list[Placement], source: str) -> Array:
+    """For each row of a port or group, the cores that one of its spikes must be sent to."""
+    reached = np.zeros((), np.int64)
+    for placement in placements:
+        links = [link for link in wiring.links if (link.source, link.target) == (source, placement.group.name)]
+        if links:
+            synapses = scipy.sparse.coo_matrix(sum(abs(link.weights) for link in links))
+            reached = reached + _synapses_on_cores(synapses, placement.per_core).getnnz(0)
+    return reached
+
+
+def words_on_cores(weights: scipy.sparse.coo_matrix, per_core: int, most: Mapping[str, int]) -> Array:
+    counts = _synapses_on_cores(weights, per_core)
+    counts.data = -(-counts.data // most["synapses_per_word"])
+    return np.asarray(counts.sum(1)).ravel()
+
+
+def _synapses_on_cores(weights: scipy.sparse.coo_matrix, per_core: int) -> scipy.sparse.csr_matrix:
+    """`[cores, sources]`."""
+    shape = math.ceil(weights.shape[0] / per_core), weights.shape[1]
+    return scipy.sparse.csr_matrix((np.ones(weights.nnz, np.int64), (weights.row // per_core, weights.col)), shape)
+
+
+def _place(wiring: Wiring, group: Group, most: Mapping[str, int]) -> Placement:
+    links = [link.weights for link in wiring.links if link.target == group.name]
+    incoming = scipy.sparse.hstack([scipy.sparse.csr_matrix((group.size, 1)), *links], "coo")
+    per_core = min(group.size, most["neurons_per_core"])
+    while (words := words_on_cores(incoming, per_core, most)).max() > most["words_per_core"] and per_core > 1:
+        per_core = max(min(per_core * most["words_per_core"] // int(words.max()), per_core - 1), 1)
+    total = int(words.sum())
+    if per_core == group.size:
+        per_core *= max(min(most["neurons_per_core"] // group.size, most["words_per_core"] // max(total, 1)), 1)
+    return Placement(group, int(incoming.nnz), total, per_core, int(np.bincount(incoming.row, minlength=1).max()))

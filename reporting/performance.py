@@ -1,0 +1,28 @@
+"""Estimates for a whole chip: latency, throughput, and energy with idle power, beside those of a host-fed run."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from spikeloom.loihi_runtime.published import HELD_STATIC_WATTS, HOST_FED_TICK_SECONDS, HOST_FED_WATTS
+
+
+def host_fed(fit: Mapping[str, Any] | None) -> dict[str, float] | None:
+    """On a Loihi 2 that is full of copies. Format version 1 did not record the ticks."""
+    if not fit or not fit["fits"] or "ticks_per_cycle" not in fit:
+        return None
+    seconds = HOST_FED_TICK_SECONDS * fit["ticks_per_cycle"] / fit["trees_per_chip"]
+    return {"nodes_per_second": 1 / seconds, "joules_per_node": HOST_FED_WATTS * seconds}
+
+
+def whole_chip(estimate: Mapping[str, Any] | None, fit: Mapping[str, Any] | None) -> dict[str, Any] | None:
+    """From a back end's `estimate` for one copy. The other copies are taken not to slow it."""
+    if not estimate:
+        return None
+    rate = max(fit["trees_per_chip"] if fit else 1, 1) / estimate["cycle_seconds"]
+    return {name: estimate[name] for name in ("backend", "chip", "nodes", "check", "latency_seconds")} | {
+        "nodes_per_second": rate,
+        "dynamic_joules_per_node": estimate["dynamic_joules"],
+        "own_dynamic_joules_per_node": estimate["own_joules"],
+        "static_watts": HELD_STATIC_WATTS,
+        "total_joules_per_node": estimate["dynamic_joules"] + HELD_STATIC_WATTS / rate,
+    }

@@ -1,0 +1,139 @@
+"""SANA-FE, an outside simulator of Loihi 1's cores and network, as a back end that also estimates time and energy."""
+
+import importlib
+import importlib.util
+import itertools
+import shlex
+import sys
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from spikeloom.base.arrays import Array
+from spikeloom.conversion.network import Network
+from spikeloom.conversion.stages.spiking import Record, Runner, SpikingStage
+from spikeloom.conversion.stock_neuron import ALL_KEPT
+from spikeloom.conversion.wiring.limits import LIMITS, values_of
+from spikeloom.conversion.wiring.lowering import count_synapses, lower
+from spikeloom.conversion.wiring.parts import INPUT, Wiring
+from spikeloom.conversion.wiring.placement import place_groups
+from spikeloom.sim.backends.backend import Backend, Estimate
+
+_NEURONS_PER_CORE = 1_024
+_MOST_SYNAPSES = 2_000_000
+_MOST_NEURONS = 64 * _NEURONS_PER_CORE  # half of the chip, as cores do not fill up
+_SAMPLES_AT_ONCE = 128
+
+
+class SanaFe(Backend):
+    name = "sana-fe"
+    default_trees = 256
+    is_verified_unasked = False
+    models_a_chip = True
+
+    def missing(self, python: str | None) -> str | None:
+        if importlib.util.find_spec("sanafe"):
+            return None
+        return f"SANA-FE is not installed; add it with: {shlex.quote(sys.executable)} -m pip install 'sanafe>=2.2.13'"
+
+    def refusal(self, network: Network) -> str | None:
+        if network.arithmetic != "chip":
+            return "it has the simulator's arithmetic; `spikeloom convert RUN --out NEW` converts it anew"
+        for stage, population in network.populations():
+            if any(signal.graded for signal in stage.inputs):
+                return (
+                    "its input is values, and SANA-FE has only spikes; train with --input-threshold or --preset sparse"
+                )
+            if population.neuron.has_memory:
+                return f"{population.name} keeps its potential, and SANA-FE has no neuron that resets between samples"
+        for stage in network.spiking_stages:
+            if count_synapses(stage) > _MOST_SYNAPSES:
+                return f"it has over {_MOST_SYNAPSES:,} synapses"
+            wiring = lower(stage).wiring
+            if wiring.ports[0].size + sum(group.size for group in wiring.groups) > _MOST_NEURONS:
+                return f"it has over {_MOST_NEURONS:,} neurons and inputs"
+        return None
+
+    def start(self, stage: SpikingStage, samples: int, python: str | None) -> AbstractContextManager[Runner]:
+        return nullcontext(_SanaFeRunner(stage))
+
+    def estimate(self, runners: Collection[Runner]) -> Estimate:
+        own = [runner for runner in runners if isinstance(runner, _SanaFeRunner)]
+        return Estimate(
+            chip="Loihi 1",
+            dynamic_joules=sum(runner.joules / runner.ticks * runner.circuit.cycle for runner in own),
+            cycle_seconds=sum(runner.seconds / runner.ticks * runner.circuit.cycle for runner in own),
+            latency_seconds=sum(runner.seconds / runner.ticks * runner.circuit.latency for runner in own),
+        )
+
+
+class _SanaFeRunner(Runner):
+    """One copy of the chip's graph. Its `joules` and `seconds` are those of the `ticks` that carried samples."""
+
+    width = _SAMPLES_AT_ONCE
+
+    def __init__(self, stage: SpikingStage) -> None:
+        sanafe = importlib.import_module("sanafe")
+        self.circuit = lower(stage)
+        architecture = sanafe.load_loihi()
+        cores = (core for tile in architecture.tiles for core in tile.cores)
+        self._chip = sanafe.SpikingChip(architecture)
+        self._chip.load(_build(sanafe.Network(), self.circuit.wiring, cores))
+        self.joules = 0.0
+        self.seconds = 0.0
+        self.ticks = 0
+
+    def run(self, inputs: Mapping[str, Array]) -> Record:
+        circuit = self.circuit
+        samples = inputs[circuit.stage.inputs[0].name].shape[1]
+        ticks = circuit.ticks(samples, 1)
+        fed = circuit.feed(inputs, 1, ticks)[INPUT]
+        for neuron, train in zip(self._chip.mapped_neuron_groups[INPUT], fed.T, strict=True):
+            neuron.set_attributes(model_attributes={"spikes": train.tolist()})
+        result = self._chip.sim(ticks, spike_trace=True)
+        self.joules += result["energy"]["total"]
+        self.seconds += result["sim_time"]
+        self.ticks += samples * circuit.cycle
+        sent = {group.name: np.zeros((ticks, group.size), np.uint8) for group in circuit.wiring.groups}
+        for tick, fired in enumerate(result["spike_trace"]):
+            for address in fired:
+                sent[address.group_name][tick, address.neuron_offset] = 1
+        return Record(circuit.collect(sent, samples))
+
+
+def _build(network: Any, wiring: Wiring, cores: Iterator[Any]) -> Any:
+    """Neurons go on cores as in our own estimate of the fit. The host's inputs get cores of their own."""
+    (port,) = wiring.ports
+    groups = {INPUT: network.create_neuron_group(INPUT, port.size)}
+    for row, neuron in enumerate(groups[INPUT]):
+        neuron.set_attributes(soma_hw_name=f"loihi_inputs[{row % _NEURONS_PER_CORE}]")
+    _map(groups[INPUT], _NEURONS_PER_CORE, cores)
+    for placement in place_groups(wiring, values_of(LIMITS) | {"neurons_per_core": _NEURONS_PER_CORE}):
+        group = placement.group
+        attributes = {"threshold": group.dynamics.vth, "leak_decay": 1 - group.dynamics.dv / ALL_KEPT}
+        groups[group.name] = network.create_neuron_group(
+            group.name,
+            group.size,
+            attributes,
+            default_synapse_hw_name="loihi_sparse_synapse",
+            log_spikes=True,
+            soma_hw_name="loihi_lif",
+        )
+        for neuron, bias in zip(groups[group.name], group.bias.tolist(), strict=True):
+            neuron.set_attributes(model_attributes={"bias": bias})
+        _map(groups[group.name], placement.per_core, cores)
+    for link in wiring.links:
+        entries = link.weights.tocoo()
+        pairs = list(zip(entries.col.tolist(), entries.row.tolist(), strict=True))
+        weights = (entries.data * 2.0**link.exponent).tolist()
+        groups[link.source].connect_neurons_sparse(groups[link.target], {"weight": weights}, pairs)
+    return network
+
+
+def _map(group: Any, per_core: int, cores: Iterator[Any]) -> None:
+    for _, numbered in itertools.groupby(enumerate(group), lambda pair: pair[0] // per_core):
+        core = next(cores)
+        for _, neuron in numbered:
+            neuron.map_to_core(core)

@@ -1,0 +1,25 @@
+"""SANA-FE, from outside, fires the same spikes and checks our count of the work."""
+
+import pytest
+
+import spikeloom
+from tests.tables import SMALL, command
+
+
+@pytest.mark.parametrize("options", [{"preset": "sparse", "teacher": "none"}, {"input_threshold": 1}], ids=str)
+def test_its_spikes_are_ours_and_its_figures_reach_the_report(tmp_path, graph_folder, options):
+    spikeloom.train(graph_folder, tmp_path, **SMALL | {"widths": (64, 32), "epochs": 2} | options)
+    summary = spikeloom.simulate(tmp_path, backend="sana-fe")
+    estimate = summary["estimate"]
+    assert estimate["check"]["mismatches"] == 0 < estimate["check"]["spikes"]
+    assert estimate["own_dynamic_joules_per_node"] == pytest.approx(estimate["dynamic_joules_per_node"], rel=0.2)
+    assert estimate["dynamic_joules_per_node"] < estimate["total_joules_per_node"]
+    assert estimate["total_joules_per_node"] < summary["host_fed"]["joules_per_node"]
+    assert "estimated by sana-fe for Loihi 1" in command("report", tmp_path).out
+    page = (tmp_path / "report.html").read_text()
+    assert all(text in page for text in ("By sana-fe for Loihi 1", "Latency", "Fed from the host"))
+
+
+def test_values_are_refused_with_the_option_that_gives_spikes(run):
+    result = command("simulate", run, "--backend", "sana-fe")
+    assert (result.status, "--input-threshold" in result.err) == (2, True)
