@@ -79,9 +79,10 @@ class NodeFeatures:
 class Conventions:
     """What reading decided. A run keeps it, so that later files, however short, are read the same way.
 
-    The defaults describe a run that was stored without any: one kind of node, and nothing left out.
+    The defaults describe a run of format version 1, which was stored without any.
 
     Attributes:
+        version: The run's format. Files are read by that version's rules, so that they give the same data.
         kinds: Those of the sources and of the targets, if the graph is bipartite.
         header: A title for each column of the edge table.
         columns: The positions in it of the source, the target and any time.
@@ -89,6 +90,7 @@ class Conventions:
         left_out: The titles of those that hold labels or the split.
     """
 
+    version: int = 1
     kinds: Kinds | None = None
     header: tuple[str, ...] = ()
     columns: tuple[int, ...] = ()

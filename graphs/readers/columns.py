@@ -25,7 +25,6 @@ TIME = name_tiers(
     "time timestamp datetime date ts t unixtime eventtime eventdate edgetime",
     "createdat created when epoch snapshot step timestep period",
     "year month week day",
-    "timeset",
 )
 NODE = name_tiers("node nodeid vertex vertexid", "id", "nodename name user userid")
 LABEL = name_tiers(

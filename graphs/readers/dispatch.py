@@ -44,18 +44,17 @@ def read_dataset(
     Raises:
         InputError: The input is missing, wrong or ambiguous.
     """
-    # DATA's reader offers labels only if the settings name no others.
-    is_own_label_file = labels is None and _is_same_file(data, settings.labels)
     if labels is not None:
         settings = settings.model_copy(update={"labels": "the labels argument"})
-    elif is_own_label_file:
-        settings = settings.model_copy(update={"labels": None})
     reading = Reading(settings, earlier)
+    # DATA's reader offers labels only if the settings name no others.
+    if _is_same_file(data, settings.labels) and not reading.is_version_1:
+        reading = replace(reading, settings=settings.model_copy(update={"labels": None}))
     graph = _read_contents(data, reading)
     if not len(graph.source):
         raise InputError(f"{graph.origin}: there are no edges")
-    if is_own_label_file and graph.labels is None and earlier is None:
-        raise InputError(f"{graph.origin}: cannot tell its labels; pass --label-columns SOURCE,LABEL,TARGET,LABEL")
+    if graph.labels is None:
+        reading = replace(reading, settings=settings)
     labelled = _read_labels(labels, graph, reading)
     rows = _read_features(features, graph, labelled, reading)
 
@@ -71,7 +70,7 @@ def read_dataset(
     for giver in givers[1:]:
         if giver.origin != givers[0].origin:
             reading.note_unused(giver.origin, ["its split"])
-    conventions = graph.conventions
+    conventions = replace(graph.conventions, version=2)
     if rows:
         conventions = replace(conventions, feature_count=rows.count, left_out=rows.left_out)
     return Dataset(

@@ -12,6 +12,7 @@ from spikeloom.graphs.readers.table import Table, texts
 _ADVICE = "pass --columns SOURCE,TARGET,TIME (names, or positions from 1)"
 _MOST_WEIGHED = 12  # columns
 _NEVER_TIMES = columns.name_tiers("id idx index edgeid key label statelabel sign")
+_GEPHI_TIME = columns.name_tiers("timeset")
 _LABEL_WORDS = ("label", "class", "group", "category", "community", "role", "status")
 
 
@@ -30,11 +31,11 @@ def find_roles(table: Table, clock: int | None, reading: Reading) -> list[int]:
         return chosen
 
     taken = [clock, *weights, *columns.matches(table.names, columns.WEIGHT)]
-    # Gephi writes its column of times even for a static graph.
-    taken += [n for n, name in enumerate(table.names) if name.lower() == "timeset" and not any(texts(table.columns[n]))]
     times = columns.matches(table.names, columns.TIME, taken)
+    if not times and not reading.is_version_1:  # Gephi writes its column even for a static graph
+        times = [n for n in columns.matches(table.names, _GEPHI_TIME, taken) if any(texts(table.columns[n]))]
     free = columns.other_columns(table, *times, *taken)
-    source, target = _named_ends(table, free)
+    source, target = _named_ends(table, free, reading)
     unnamed = [column for column in free if column not in (source, target)][:_MOST_WEIGHED]
     stored = reading.earlier.columns if reading.earlier and reading.earlier.header == header_of(table) else ()
     time = times[0] if times else None
@@ -79,9 +80,11 @@ def _named_labels(table: Table, end: int, role: columns.Role, letters: str) -> l
     return columns.matches(table.names, (frozenset({*names, "c" + letters[0]}),))
 
 
-def _named_ends(table: Table, free: list[int]) -> tuple[int | None, int | None]:
+def _named_ends(table: Table, free: list[int], reading: Reading) -> tuple[int | None, int | None]:
     source = columns.find_column(table, columns.SOURCE, "source", _ADVICE)
     target = columns.find_column(table, columns.TARGET, "target", _ADVICE)
+    if reading.is_version_1:
+        return source, target
     keys = [columns.name_key(name) for name in table.names]
     if source is None and "i" in keys and "j" in keys:  # beside u, i is the item
         return keys.index("i"), keys.index("j")
@@ -107,7 +110,7 @@ def _weighed_ends(
     undated = [profile.position for profile in profiles if profile.position != named and not profile.holds_dates]
     usual = tuple(sorted(stored[:2] or (known + undated)[:2]))
     pairs = possible_ends(profiles, usual, named)
-    if len(pairs) != 1:
+    if len(pairs) != 1 or (reading.is_version_1 and pairs != [usual]):
         choices = " or ".join(_choice(table, pair, time, profiles) for pair in pairs[:4])
         advice = f"pass {choices}" if pairs else _ADVICE
         says_too_little = len(table) < FEW_ROWS and (len(profiles) == 3 or not table.names)

@@ -102,7 +102,9 @@ def array_features(array: Any, origin: str, graph: Contents, labels: Labels, rea
             place = f"step {step}, {place}" if array.ndim == 3 else place
             raise InputError(f"{origin}, {place}: the feature is {matrix[wrong]}, not a finite float32")
     if sparse.issparse(values):
-        values = values.astype(_precision(values[:, values.getnnz(axis=0) == rows].toarray()))
+        values = values.astype(_precision(values[:, values.getnnz(axis=0) == rows].toarray(), reading))
+    elif reading.is_version_1 and values.dtype.kind in "iu" and values.itemsize > 2:
+        values = values.astype(np.float32)
     return FeatureRows(origin, values, ids, count, left_out, kept=kept)
 
 
@@ -115,7 +117,7 @@ def table_features(table: Table, graph: Contents, labels: Labels, reading: Readi
     nodes, ids = read_ids(table, node, graph)
     first = np.unique(nodes, return_index=True)[1]
     free = columns.other_columns(table, node, kind_column(table, graph))
-    answers = {"label", "labels", "nodelabel", "class", *map(columns.name_key, reading.settings.label_columns or ())}
+    answers = {"label", "labels", "nodelabel", "class", *map(columns.name_key, (reading.settings.label_columns or ())[1::2])}
     named = [column for column in free if table.names and columns.name_key(table.names[column]) in answers]
     splits = split_columns(table, free) if reading.earlier is None else []
     free = [column for column in free if column not in named and column not in splits]
@@ -139,7 +141,7 @@ def table_features(table: Table, graph: Contents, labels: Labels, reading: Readi
     matrix = np.delete(matrix, copies, axis=1)
     used = np.delete(used, copies).tolist()
     _check_rows(table, used, matrix, first[nodes], lambda row: ids[nodes[row]])
-    values: Array = matrix[None, first].astype(_precision(matrix))
+    values: Array = matrix[None, first].astype(_precision(matrix, reading))
     names = tuple(table.names[column] for column in used) if table.names else ()
     return FeatureRows(table.origin, values, ids, count, left_out, names, split=table_split(table, splits, ids[nodes]))
 
@@ -203,8 +205,10 @@ def _check_rows(table: Table, used: list[int], matrix: Array, first: Array, node
         )
 
 
-def _precision(matrix: Array) -> type:
+def _precision(matrix: Array, reading: Reading) -> type:
     """float32, unless a column varies too little for its size, as Unix times do."""
+    if reading.is_version_1:
+        return np.float32
     high = matrix.max(axis=0).astype(np.float64)
     spread = high - matrix.min(axis=0)
     return np.float64 if ((spread > 0) & (spread < _FLOAT32_RESOLUTION * np.abs(high))).any() else np.float32

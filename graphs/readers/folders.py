@@ -30,7 +30,7 @@ def read_file(path: Path, reading: Reading) -> Contents:
     if path.suffix.lower() == ".npz":
         return read_archive(path, reading)
     file = unpack(path)
-    if is_matrix_market(file):
+    if is_matrix_market(file, reading):
         return read_matrix_market(file, reading)
     graph = parse_graph(file, reading)
     return read_edge_file(file, reading) if graph is None else read_network(graph, reading, file.origin)

@@ -21,7 +21,8 @@ from spikeloom.graphs.readers.unpacking import unpack
 
 _ADVICE = "pass --label-columns NODE,LABEL (names, or positions from 1)"
 _ONE_LABEL = "a node takes one label"
-_NO_LABEL = {"", "na", "n/a", "n.a", "#n/a", "<na>", "nan", "null", "nil", "none", "\\n", "?", "-", "--", "-1", "-1.0"}
+_NO_LABEL_IN_VERSION_1 = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?", "-"}
+_NO_LABEL = _NO_LABEL_IN_VERSION_1 | {"n.a", "nil", "none", "--", "-1", "-1.0"}
 _NO_LABEL |= {"unknown", "unk", "unlabeled", "unlabelled", "no label", "missing", "undefined", "not available"}
 
 
@@ -142,8 +143,10 @@ def _find_columns(table: Table, graph: Contents, taken: list[int | None]) -> lis
     return [node, free[0] if label is None else label]
 
 
-def _no_label_marks(spellings: list[str]) -> list[str]:
+def _no_label_marks(spellings: list[str], reading: Reading) -> list[str]:
     marks = {name for name in spellings if loose_spelling(name) in _NO_LABEL}
+    if reading.is_version_1:
+        marks = {name for name in marks if name.casefold() in _NO_LABEL_IN_VERSION_1}
     real = [name for name in spellings if name not in marks]
     if real and all(re.fullmatch("[A-Z]{2}", name) for name in real):  # beside EU and AS, NA is a continent
         marks.discard("NA")
@@ -158,7 +161,7 @@ def _no_label_marks(spellings: list[str]) -> list[str]:
 
 def _class_names(spellings: list[str], sizes: Array, origin: str, reading: Reading) -> list[str]:
     """The class that each spelling means, or the empty text for none."""
-    marks = _no_label_marks(spellings)
+    marks = _no_label_marks(spellings, reading)
     if marks:
         reading.warn(origin, f"{examples(marks)} is read as no label; rename it if it is a class")
     names = ["" if name in marks else name for name in spellings]

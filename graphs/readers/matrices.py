@@ -57,8 +57,10 @@ def read_matrix(
     return with_kinds(contents, UNNAMED_KINDS, reading, said=said_bipartite)
 
 
-def is_matrix_market(file: Unpacked) -> bool:
+def is_matrix_market(file: Unpacked, reading: Reading) -> bool:
     """Some collections leave the banner out. The size line then still counts the rows below it."""
+    if reading.is_version_1:
+        return file.data.startswith(b"%%MatrixMarket")
     if _BANNER.match(file.data):
         return True
     size = _SIZE_LINE.match(file.data[:100_000])
@@ -98,7 +100,7 @@ def read_archive(path: Path, reading: Reading) -> Contents:
             contents = read_matrix(_stored_matrix(archive, "adj"), origin, reading)
             features = _stored_matrix(archive, "attr") if "attr_data" in archive else archive.get("attr_matrix")
             labels = archive.get("labels")
-            split, used = array_split(archive.get, contents.ids, origin, reading)
+            split, used = array_split(archive.get, "idx", contents.ids, origin, reading)
             used += ["labels", "attr_matrix", *(f"{name}_{part}" for name in ("adj", "attr") for part in _STORED_PARTS)]
             reading.note_unused(origin, [name for name in archive.files if name not in used])
     except OSError as error:
@@ -149,7 +151,7 @@ def read_geometric(data: Any, reading: Reading, name: str | None = None) -> Cont
     else:
         refuse_kinds(origin, reading)
         ids = numbered_ids(count)
-        split, masks = array_split(get, ids, origin, reading)
+        split, masks = array_split(get, "mask", ids, origin, reading)
         used += masks
         contents = Contents(origin, ids, source, target, times, row_ids=ids, split=split)
     keys = data.keys() if hasattr(data, "keys") else vars(data)

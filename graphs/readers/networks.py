@@ -18,7 +18,7 @@ from spikeloom.graphs.readers.table import Table, as_text, frame_table
 from spikeloom.graphs.readers.times import Times, parse_times, untimed
 
 _FEATURES = columns.name_tiers("features feature feat x")
-_TIME = (*columns.TIME, frozenset({"start"}))  # GEXF's word
+_TIME = (*columns.TIME, frozenset({"timeset"}), frozenset({"start"}))  # Gephi's and GEXF's words
 
 
 def read_network(graph: Any, reading: Reading, origin: str = "the NetworkX graph") -> Contents:
@@ -47,7 +47,8 @@ def _read_times(edges: Table, count: int, reading: Reading) -> Times:
         time = next(iter(columns.chosen_columns(edges, chosen[2:], "--columns")), None)
     else:
         weights = [n for n, name in enumerate(edges.names) if name == reading.settings.weight_column]
-        time = columns.find_column(edges, _TIME, "time", "name it last in --columns", weights)
+        role = columns.TIME if reading.is_version_1 else _TIME
+        time = columns.find_column(edges, role, "time", "name it last in --columns", weights)
     unused = [column for column in range(len(edges.columns)) if column != time]
     reading.note_unused(edges.origin, [f"the edge attribute {edges.title(column)}" for column in unused])
     if "spells" in edges.names:

@@ -80,4 +80,4 @@ def _read_split(raw: Path, ids: Array, reading: Reading) -> dict[str, Array]:
     if not files:
         reading.warn(str(folders[0]), "holds no train.csv, valid.csv or test.csv, so its split is not used")
     parts = {f"{name}_idx": _load(path) for name, path in files.items()}
-    return array_split(parts.get, ids, str(folders[0]), reading)[0]
+    return array_split(parts.get, "idx", ids, str(folders[0]), reading)[0]

@@ -23,6 +23,10 @@ class Reading:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
+    @property
+    def is_version_1(self) -> bool:
+        return self.earlier is not None and self.earlier.version == 1
+
     def note(self, origin: str, text: str) -> None:
         self.notes.append(f"{origin}: {text}")
 
