@@ -1,28 +1,30 @@
-"""A table from delimited text."""
+"""A table from delimited text. Arrow reads regular rows; any others are read one by one, which gives the same."""
 
+import csv
 import io
+import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa  # type: ignore[import-untyped,unused-ignore]
+from pyarrow import compute
+from pyarrow import csv as arrow_csv
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.graphs.readers.columns import Role
-from spikeloom.graphs.readers.layout import SEPARATORS, SPACES, Layout, comment_pattern, find_layout
+from spikeloom.graphs.readers.layout import SEPARATORS, SPACES, Layout, comment_pattern, find_layout, first_lines
 from spikeloom.graphs.readers.reading import Reading
 from spikeloom.graphs.readers.table import Table, counted, examples
 
 MAX_COLUMNS = 100_000
 
-_SAMPLE_LINES = 200
-_SAMPLE_BYTES = 10**6
-_CHUNK_CELLS = 200_000
-_POWERS_OF_TEN = 10 ** np.arange(1, 19, dtype=np.int64)
-# pandas pads a short row in silence, so each line gets a last cell that shows where it ended.
-_END = "\x03"
+_BLOCK_BYTES = 2**24  # holds the longest line
+_CELLS_AT_ONCE = 10**5
+_END = "\uffff"  # a last line, which only an open quote swallows
 
 
 def read_delimited(origin: str, data: bytes, roles: Sequence[Role], reading: Reading, if_ragged: str = "") -> Table:
@@ -32,230 +34,136 @@ def read_delimited(origin: str, data: bytes, roles: Sequence[Role], reading: Rea
         roles: The names by which to know a header.
         if_ragged: What rows of different lengths may mean in this kind of table.
     """
-    head = _first_lines(data)
+    head = first_lines(data)
     if any(line.count(mark) > MAX_COLUMNS for line in head for mark in SEPARATORS):
         raise InputError(f"{origin}: has more than the limit of {MAX_COLUMNS:,} columns; give features as a .npy file")
     layout = find_layout(head, roles)
     if layout is None:
         raise InputError(f"{origin}: the file is empty, or holds only comments")
-    data, comments = _only_rows(data, head[: layout.start], layout)
-
-    def locate(record: int) -> str:
-        return f"line {layout.start + record + _breaks_in_quotes(data, layout, record) + 1}"
-
-    def refuse(record: int, cause: str) -> InputError:
-        return InputError(f"{origin}, {locate(record)}: {cause}")
-
-    columns, records, repeats = _read_integers(data, layout) or _read_cells(origin, data, layout, refuse, if_ragged)
-    if not len(records):
-        raise InputError(f"{origin}: the file has a header but no rows")
-    if b'"' in data and records[-1] < data.rstrip().count(b"\n") and _breaks_in_quotes(data, layout, records[-1] + 1):
-        reading.warn(origin, "a quoted value spans lines; a stray quote would hide rows in it")
-        columns = [_without_ends(cells, layout) for cells in columns]
-
-    decided = [f"separated by {SEPARATORS[layout.separator]}", "a header" if layout.names else "no header"]
-    if comments:
-        decided.append(f"skipped {counted(comments, 'comment line')}")
-    if repeats:
-        decided.append(f"skipped {counted(repeats, 'repeated header')}")
     if layout.titles:
-        decided.append(f"skipped the title {examples(layout.titles)}")
-    reading.note(origin, "; ".join(decided))
+        reading.note(origin, f"skipped the title {examples(layout.titles)}")
+    # Cut by bytes, so that a stray quote in a title cannot swallow rows.
+    data = data[sum(len(line.encode()) + 1 for line in head[: layout.start]) :]
+    data = _tidied(origin, data, layout, reading)
 
+    def rows() -> Iterator[tuple[int, list[str]]]:
+        return _whole_rows(origin, data, layout, reading, if_ragged)
+
+    cells = _regular_cells(data, layout) or _gathered_cells((row for _, row in rows()), layout.width)
+    if not len(cells[0]):
+        raise InputError(f"{origin}: the file has a header but no rows")
     # A column with no name and no value is what a trailing or leading separator leaves.
     names = layout.names or ("",) * layout.width
-    kept = [n for n, cells in enumerate(columns) if names[n] or cells.dtype != object or any(cells)]
+    kept = [n for n, name in enumerate(names) if name or compute.any(compute.not_equal(cells[n], "")).as_py()]
     return Table(
         origin,
         tuple(names[n] for n in kept) if layout.names else (),
-        [columns[n] for n in kept],
-        lambda row: locate(int(records[row])),
+        [_compact(cells[n]) for n in kept],
+        lambda row: f"line {next(itertools.islice(rows(), row, None))[0]}",
         semicolons=layout.separator == ";",
     )
 
 
-def _first_lines(data: bytes) -> list[str]:
-    lines = []
-    filled = 0
-    stream = io.BytesIO(data)
-    for line in stream:
-        lines.append(line.decode().removesuffix("\n"))
-        if line.strip(b" \t\n,;|") and not line.startswith((b"# ", b"% ")):
-            filled += 1
-        if filled == _SAMPLE_LINES or (stream.tell() > _SAMPLE_BYTES and len(lines) > 10):
-            break
-    return lines
-
-
-def _only_rows(data: bytes, above: list[str], layout: Layout) -> tuple[bytes, int]:
-    """The text below the header, with comment lines emptied; and the number of comment lines."""
-    # Cut by bytes, so that a stray quote in a title cannot swallow rows.
-    data = data[sum(len(line.encode()) + 1 for line in above) :]
-    comments = sum(bool(re.match(comment_pattern(SPACES), line)) for line in above)
+def _tidied(origin: str, data: bytes, layout: Layout, reading: Reading) -> bytes:
+    """With comment lines emptied, single spaces between cells, and without any list that ends each row."""
     if any(mark in data for mark in (b"#", b"%", b"`", b"//")):
-        data, later = re.subn(comment_pattern(layout.separator).encode(), b"", data)
-        comments += later
+        data, comments = re.subn(comment_pattern(layout.separator).encode(), b"", data)
+        if comments:
+            reading.note(origin, f"skipped {counted(comments, 'comment line')} among the rows")
+    if layout.separator == SPACES:
+        data = data.replace(b"\t", b" ")
+        while b"  " in data and b'"' not in data:
+            data = data.replace(b"  ", b" ")
+        data = data.replace(b" \n", b"\n").replace(b"\n ", b"\n").strip(b" ")
     if layout.ends_in_list:
-        breaks = r" \t" if layout.separator == SPACES else re.escape(layout.separator)
-        named_cells = rf"(?m)^((?:[^{breaks}\n]*[{breaks}]){{{layout.width - 1}}}[^{breaks}\n]*).*"
+        mark = re.escape(layout.separator)
+        named_cells = rf"(?m)^((?:[^{mark}\n]*{mark}){{{layout.width - 1}}}[^{mark}\n]*).*"
         data = re.sub(named_cells.encode(), rb"\1", data)
-    return data, comments
+    return data
 
 
-class _EndedLines(io.BytesIO):
-    """Gives `first_line`, and then each line of `data` with `ending`. That saves a copy of the whole text."""
-
-    def __init__(self, first_line: str, data: bytes, ending: str) -> None:
-        super().__init__(data if data.endswith(b"\n") else data + b"\n")
-        self.pending = (first_line + ending).encode()
-        self.ending = ending.encode()
-
-    def read(self, size: int | None = -1) -> bytes:
-        piece = self.pending + super().read(size).replace(b"\n", self.ending)
-        self.pending = b""
-        return piece
-
-    read1 = read  # which of the two pandas calls depends on its version
-
-
-def _parse(text: io.BytesIO, layout: Layout, **options: Any) -> Any:
-    separator = r"\s+" if layout.separator == SPACES else layout.separator
-    plain = {"header": None, "na_filter": False, "skip_blank_lines": False, "skipinitialspace": True}
-    return pd.read_csv(text, sep=separator, **plain, **options)
-
-
-def _parse_text(data: bytes, layout: Layout, **options: Any) -> Any:
-    """pandas takes the width from its first line, so it gets one with room for a spare cell and `_END`."""
-    first = layout.separator.join("x" * (layout.width + 1))
-    text = _EndedLines(first, data, f"{layout.separator}{_END}\n")
-    return _parse(text, layout, names=range(layout.width + 2), dtype=object, **options)
-
-
-def _breaks_in_quotes(data: bytes, layout: Layout, records: int) -> int:
-    if b'"' not in data:
-        return 0
-    return sum("".join(row).count("\n") for row in _parse_text(data, layout, nrows=records + 1).to_numpy())
-
-
-def _without_ends(cells: Array, layout: Layout) -> Array:
-    if cells.dtype != object:
-        return cells
-    return np.array([cell.replace(layout.separator + _END, "") for cell in cells], dtype=object)
-
-
-def _read_integers(data: bytes, layout: Layout) -> tuple[list[Array], Array, int] | None:
-    """What `_read_cells` gives, several times faster, where every line is whole and holds plain digits."""
-    marks = f"\n {layout.separator}".encode()
-    if data[:10_000].translate(None, marks + b"0123456789"):
-        return None
+def _regular_cells(data: bytes, layout: Layout) -> list[Any] | None:
+    """Columns of text, if each row is a whole line that is neither blank nor the header again."""
+    has_quotes = b'"' in data
+    names = [str(column) for column in range(layout.width)]
     try:
-        frame = _parse(io.BytesIO(data.rstrip()), layout, dtype=np.int64)
-    except (ValueError, OverflowError):
+        columns: list[Any] = arrow_csv.read_csv(
+            pa.BufferReader(data if data.endswith(b"\n") else data + b"\n"),
+            arrow_csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES, use_threads=False),
+            arrow_csv.ParseOptions(delimiter=layout.separator, newlines_in_values=has_quotes),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+        ).columns
+    except pa.ArrowInvalid:
         return None
-    columns = [cells.to_numpy() for _, cells in frame.items()]
-    if len(columns) != layout.width or any(cells.dtype != np.int64 for cells in columns):
-        return None
-    if data.translate(None, marks + b"0123456789") or sum(map(_digit_count, columns)) != len(
-        data.translate(None, marks)
-    ):
-        return None
-    return columns, np.arange(len(columns[0])), 0
+    starts = [compute.ascii_trim_whitespace(column) for column in columns[:2]]
+    irregular = [compute.and_(compute.equal(starts[0], ""), compute.equal(starts[-1], ""))]
+    if layout.names:
+        irregular.append(compute.equal(starts[0], layout.names[0]))
+    if has_quotes:  # Arrow takes a quote after a space for text, and lets the last one stay open
+        irregular += [compute.match_substring_regex(column, '^ +"|\n') for column in columns]
+    return None if any(compute.any(found).as_py() for found in irregular) else columns
 
 
-def _digit_count(integers: Array) -> int:
-    """The characters that these need. Text that is any longer has a sign or a leading zero."""
-    return len(integers) + int(np.searchsorted(_POWERS_OF_TEN, integers, side="right").sum())
-
-
-def _read_cells(
-    origin: str, data: bytes, layout: Layout, refuse: Callable[[int, str], InputError], if_ragged: str
-) -> tuple[list[Array], Array, int]:
-    """The columns, each row's record number, and how many repeats of the header were passed over."""
+def _whole_rows(
+    origin: str, data: bytes, layout: Layout, reading: Reading, if_ragged: str
+) -> Iterator[tuple[int, list[str]]]:
+    """The line and the cells of each row that is neither blank nor the header again."""
     width = layout.width
-
-    def refuse_length(record: int, length: int) -> InputError:
-        expected = f"{'the header has' if layout.names else 'other rows have'} {width}"
-        cause = f"the row is too {'long' if length > width else 'short'}: {counted(length, 'value')} where {expected}"
-        if length > width and layout.separator != SPACES:
-            cause += "; put quotes round a value that holds the separator"
-        return refuse(record, f"{cause}. {if_ragged}" if if_ragged else cause)
-
     needed = max((n + 1 for n, name in enumerate(layout.names) if name), default=width)
-    parts = []
-    numbers = []
+    header = list(layout.names[:needed])
     repeats = 0
-    try:
-        for chunk in _parse_text(data, layout, chunksize=max(_CHUNK_CELLS // width, 2_000)):
-            records = chunk.index.to_numpy() - 1
-            columns = [column.to_numpy() for _, column in chunk.items()]
-            if not _are_plain_rows(columns, layout):
-                cells = np.column_stack(columns)
-                lengths = _cut_ends(cells, width)
-                is_header = _repeats_header(cells, layout.names)
-                is_row = (records >= 0) & ~is_header & ~_is_blank(cells, width)
-                is_wrong = is_row & ((lengths < needed) | (cells[:, width] != ""))
-                if is_wrong.any():
-                    raise refuse_length(int(records[is_wrong][0]), int(lengths[is_wrong][0]))
-                repeats += int(is_header.sum())
-                columns = [cells[is_row, column] for column in range(width)]
-                records = records[is_row]
-            parts.append([_compact(column) for column in columns[:width]])
-            numbers.append(records)
-    except pd.errors.ParserError as error:
-        too_long = re.search(r"fields in line (\d+), saw (\d+)", str(error))
-        if too_long:
-            raise refuse_length(int(too_long[1]) - 2, int(too_long[2]) - 1) from None
-        unclosed = re.search(r"string starting at row (\d+)", str(error))
-        if unclosed:
-            raise refuse(int(unclosed[1]) - 1, "a quote opens here and never closes") from None
-        raise InputError(f"{origin}: cannot be read as a table: {error}") from None
-    return [_join(column) for column in zip(*parts, strict=True)], np.concatenate(numbers), repeats
+    for line, row in _records(origin, data, layout, reading):
+        if not "".join(row).strip():
+            continue
+        if len(row) < needed or any(row[width:]):
+            expected = f"{'the header has' if layout.names else 'other rows have'} {width}"
+            cause = f"too {'long' if len(row) > width else 'short'}: {counted(len(row), 'value')} where {expected}"
+            if len(row) > width and layout.separator != SPACES:
+                cause += "; put quotes round a value that holds the separator"
+            raise InputError(f"{origin}, line {line}: the row is {cause}{if_ragged}")
+        if row[:needed] == header:
+            repeats += 1
+        else:
+            yield line, row[:width] + [""] * (width - len(row))
+    if repeats:
+        reading.note(origin, f"skipped {counted(repeats, 'repeated header')}")
 
 
-def _are_plain_rows(columns: list[Array], layout: Layout) -> bool:
-    """Whether every row is whole, and none is blank or a header."""
-    if layout.names and layout.names[0] in columns[0].tolist():
-        return False
-    return columns[layout.width].tolist().count(_END) == len(columns[0]) and all(
-        columns[min(1, layout.width - 1)].tolist()
-    )
+def _records(origin: str, data: bytes, layout: Layout, reading: Reading) -> Iterator[tuple[int, list[str]]]:
+    """Each record, with the line on which it starts."""
+    lines = itertools.chain(map(bytes.decode, io.BytesIO(data)), [_END])
+    reader = csv.reader(lines, delimiter=layout.separator, skipinitialspace=True)
+    line = layout.start + 1
+    with suppress(csv.Error):  # a cell of over 128 kB
+        for row in reader:
+            if row == [_END]:
+                return
+            if row and row[-1].endswith(_END):
+                break
+            yield line, row
+            following = layout.start + reader.line_num + 1
+            if following > line + 1:
+                reading.warn(origin, "a quoted value spans lines; a stray quote would hide rows in it")
+            line = following
+    raise InputError(f"{origin}, line {line}: a quote opens here and never closes, or a value is too long")
 
 
-def _cut_ends(cells: Array, width: int) -> Array:
-    """Empty the cells that hold `_END`, and return each row's length."""
-    lengths = np.full(len(cells), width)
-    odd = np.flatnonzero(cells[:, width] != _END)
-    is_end = cells[odd] == _END
-    lengths[odd] = np.where(is_end.any(axis=1), is_end.argmax(axis=1), width + 1)
-    cells[np.arange(len(cells)), lengths] = ""
-    return lengths
+def _gathered_cells(rows: Iterator[list[str]], width: int) -> list[Any]:
+    """A batch at a time, since Python's texts take many times the memory of Arrow's."""
+    batches = []
+    while batch := list(itertools.islice(rows, _CELLS_AT_ONCE // width)):
+        batches.append([pa.array(cells, pa.string()) for cells in zip(*batch, strict=True)])
+    return [pa.chunked_array([batch[column] for batch in batches], pa.string()) for column in range(width)]
 
 
-def _repeats_header(cells: Array, names: tuple[str, ...]) -> Array:
-    if not names:
-        return np.zeros(len(cells), dtype=bool)
-    repeats: Array = cells[:, 0] == names[0]
-    repeats[repeats] = (cells[repeats, : len(names)] == np.array(names, dtype=object)).all(axis=1)
-    return repeats
-
-
-def _is_blank(cells: Array, width: int) -> Array:
-    blank: Array = cells[:, min(1, width - 1)] == ""
-    blank[blank] = [not "".join(row).strip() for row in cells[blank].tolist()]
-    return blank
-
-
-def _compact(cells: Array) -> Array:
-    """Plain digits as integers, in an eighth of the memory. `007` stays text, so nothing is lost."""
-    try:
-        integers = cells.astype(np.int64)
-    except (ValueError, OverflowError):
-        return cells
-    text = "".join(cells)
-    return integers if len(text) == _digit_count(integers) and text.isascii() else cells
-
-
-def _join(parts: Sequence[Array]) -> Array:
-    if any(part.dtype == object for part in parts):
-        parts = [part if part.dtype == object else part.astype(str).astype(object) for part in parts]
-    return np.concatenate(parts)
+def _compact(cells: Any) -> Array:
+    """Plain digits as integers, and each distinct text once. `007` stays text, so nothing is lost."""
+    cells = compute.ascii_ltrim(cells, " ")
+    if compute.all(compute.ascii_is_decimal(cells)).as_py():
+        with suppress(pa.ArrowInvalid):  # beyond 64 bits
+            integers = cells.cast(pa.int64())
+            if integers.cast(pa.string()).equals(cells):
+                return np.asarray(integers)
+    coded = cells.cast(pa.large_string()).dictionary_encode().combine_chunks()
+    texts: Array = coded.dictionary.to_numpy(zero_copy_only=False)[coded.indices.to_numpy()]
+    return texts

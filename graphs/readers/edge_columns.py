@@ -1,16 +1,23 @@
 """The roles of an edge table's columns: by the user's word, by name, or by the evidence of their values."""
 
-import itertools
+import math
 from collections.abc import Sequence
+
+import numpy as np
 
 from spikeloom.base.errors import InputError
 from spikeloom.graphs.readers import columns
-from spikeloom.graphs.readers.evidence import FEW_ROWS, ColumnPair, ColumnProfile, possible_ends
+from spikeloom.graphs.readers.evidence import FEW_ROWS, ColumnProfile, label_pairs, weigh_pairs
 from spikeloom.graphs.readers.reading import Reading
 from spikeloom.graphs.readers.table import Table, texts
 
 _ADVICE = "pass --columns SOURCE,TARGET,TIME (names, or positions from 1)"
 _MOST_WEIGHED = 12  # columns
+# The leads in weight of evidence by which a pair of columns is taken for the ends.
+_LEAD_TO_WARN = 1
+_LEAD_TO_TRUST = 4
+_LEAD_TO_REORDER = 5
+_LEAD_TO_REORDER_WITH_LOOPS = 7  # items and small times can look just like such a graph
 _NEVER_TIMES = columns.name_tiers("id idx index edgeid key label statelabel sign")
 _GEPHI_TIME = columns.name_tiers("timeset")
 _LABEL_WORDS = ("label", "class", "group", "category", "community", "role", "status")
@@ -37,10 +44,10 @@ def find_roles(table: Table, clock: int | None, reading: Reading) -> list[int]:
     free = columns.other_columns(table, *times, *taken)
     source, target = _named_ends(table, free, reading)
     unnamed = [column for column in free if column not in (source, target)][:_MOST_WEIGHED]
-    stored = reading.earlier.columns if reading.earlier and reading.earlier.header == header_of(table) else ()
     time = times[0] if times else None
     if source is None or target is None:
-        source, target = _weighed_ends(table, source, target, unnamed, time, stored, reading)
+        source, target = _weighed_ends(table, source, target, unnamed, time, reading)
+    stored = _stored_roles(table, reading)
     if stored[:2] == (source, target):
         return list(stored)
     if len(times) > 1:
@@ -64,13 +71,15 @@ def find_end_labels(table: Table, used: Sequence[int]) -> tuple[int, ...]:
         seconds = _named_labels(table, target, columns.TARGET, "j2b")
         found = [(first, second) for first in firsts for second in seconds if first != second]
     elif len(rest) > 1:
-        profiles = {n: ColumnProfile(n, table.columns[n]) for n in (source, target, *rest)}
-        ends = ColumnPair(profiles[source], profiles[target])
-        pairs = [ColumnPair(profiles[first], profiles[second]) for first, second in itertools.permutations(rest, 2)]
-        found = [pair.positions for pair in pairs if pair.describes(ends)]
+        profiles = [ColumnProfile(n, table.columns[n]) for n in (source, target, *rest)]
+        found = label_pairs(profiles[:2], profiles)
     else:
         found = []
     return (source, found[0][0], target, found[0][1]) if len(found) == 1 else ()
+
+
+def _stored_roles(table: Table, reading: Reading) -> tuple[int, ...]:
+    return reading.earlier.columns if reading.earlier and reading.earlier.header == header_of(table) else ()
 
 
 def _named_labels(table: Table, end: int, role: columns.Role, letters: str) -> list[int]:
@@ -96,32 +105,32 @@ def _named_ends(table: Table, free: list[int], reading: Reading) -> tuple[int | 
 
 
 def _weighed_ends(
-    table: Table,
-    source: int | None,
-    target: int | None,
-    unnamed: list[int],
-    time: int | None,
-    stored: tuple[int, ...],
-    reading: Reading,
+    table: Table, source: int | None, target: int | None, unnamed: list[int], time: int | None, reading: Reading
 ) -> tuple[int, int]:
-    named = target if source is None else source
-    known = [] if named is None else [named]
+    """The usual pair needs less evidence than another. It is the run's, or the first that could be the ends."""
+    known = [end for end in (source, target) if end is not None]
     profiles = [ColumnProfile(n, table.columns[n]) for n in sorted(known + unnamed)]
-    undated = [profile.position for profile in profiles if profile.position != named and not profile.holds_dates]
-    usual = tuple(sorted(stored[:2] or (known + undated)[:2]))
-    pairs = possible_ends(profiles, usual, named)
-    if len(pairs) != 1 or (reading.is_version_1 and pairs != [usual]):
-        choices = " or ".join(_choice(table, pair, time, profiles) for pair in pairs[:4])
-        advice = f"pass {choices}" if pairs else _ADVICE
-        says_too_little = len(table) < FEW_ROWS and (len(profiles) == 3 or not table.names)
-        if len(usual) < 2 or not (says_too_little or reading.earlier):
-            raise InputError(
-                f"{table.origin}: cannot tell the source and target; {columns.list_columns(table)}; {advice}"
-            )
-        if not stored:
-            reading.warn(table.origin, f"{table.titles(usual)} are the nodes by position alone; to choose, {advice}")
-        pairs = [(usual[0], usual[1])]
-    first, second = pairs[0]
+    weights = weigh_pairs(profiles, next(iter(known), None))
+    refusal = f"{table.origin}: cannot tell the source and target; {columns.list_columns(table)}"
+    if not weights:
+        raise InputError(f"{refusal}; {_ADVICE}")
+    stored = tuple(sorted(_stored_roles(table, reading)[:2]))
+    usual = next((pair for pair in weights if pair == stored), next(iter(weights)))
+    pairs = sorted(weights, key=weights.__getitem__, reverse=True)
+    ends = usual if reading.is_version_1 else pairs[0]
+    lead = weights[ends] - max((weights[pair] for pair in pairs if pair != ends), default=-math.inf)
+    has_loops = np.equal(*(profile.sample for profile in profiles if profile.position in ends)).any()
+    to_reorder = _LEAD_TO_REORDER_WITH_LOOPS if has_loops else _LEAD_TO_REORDER
+    if lead < (_LEAD_TO_TRUST if ends == usual else to_reorder):
+        advice = "pass " + " or ".join(_choice(table, pair, time, profiles) for pair in pairs[:4])
+        is_scant = len(table) < FEW_ROWS or sum(len(profile.counts) > 2 for profile in profiles) < 2
+        says_too_little = is_scant and (len(profiles) == 3 or not table.names)
+        if not (says_too_little or reading.earlier or (ends == usual and lead >= _LEAD_TO_WARN)):
+            raise InputError(f"{refusal}; {advice}")
+        ends = usual
+        if ends != stored:
+            reading.warn(table.origin, f"{table.titles(ends)} are the nodes mostly by position; to choose, {advice}")
+    first, second = ends
     return (second, first) if source == second or target == first else (first, second)
 
 
@@ -152,7 +161,7 @@ def _weighed_time(table: Table, ends: tuple[int, int], rest: list[ColumnProfile]
         return None
 
     possible = [profile for profile in possible if profile.holds_unix_times] or possible
-    possible = [profile for profile in possible if len(set(profile.sample)) > 1] or possible
+    possible = [profile for profile in possible if len(profile.counts) > 1] or possible
     if len(possible) > 1:
         raise _rival_times(table, ends, [profile.position for profile in possible])
     time = possible[0].position
@@ -173,7 +182,5 @@ def _rival_times(table: Table, ends: tuple[int, int], times: list[int]) -> Input
 
 
 def _could_be_weights(profile: ColumnProfile, ends: tuple[int, int]) -> bool:
-    numbers = profile.numbers
-    are_years = ((numbers >= 1800) & (numbers <= 2100)).all()
-    is_a_clock = profile.is_ascending and (profile.position < min(ends) or numbers[-1] >= 10_000)
-    return not (profile.holds_unix_times or are_years or is_a_clock)
+    is_a_clock = profile.is_ascending and (profile.position < min(ends) or profile.numbers[-1] >= 10_000)
+    return not (profile.holds_unix_times or profile.holds_years or is_a_clock)

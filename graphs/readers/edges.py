@@ -24,12 +24,13 @@ from spikeloom.graphs.readers.unpacking import Unpacked
 
 _KONECT = re.compile(rb"(?:\xef\xbb\xbf)?\s*%\s*(sym|asym|bip)[ \t]+(\w*weighted|positive|\w*signed|dynamic)\b")
 _AUTHORS_FILES = ("dblp.txt", "tmall.txt", "patent_edges.json")
-_IF_RAGGED = "If this is an adjacency list, end its name with .adjlist"
+_ROLES = (columns.SOURCE, columns.TARGET, columns.TIME)
+_IF_RAGGED = ". If this is an adjacency list, end its name with .adjlist"
 
 
 def read_edge_file(file: Unpacked, reading: Reading) -> Contents:
     settings = reading.settings
-    roles = columns.header_roles(settings.columns, columns.SOURCE, columns.TARGET, columns.TIME)
+    roles = columns.header_roles(settings.columns, *_ROLES)
     konect = None if reading.is_version_1 else _KONECT.match(file.data)
     if konect:  # its files mix tabs and spaces
         file = replace(file, data=file.data.replace(b"\t", b" "))
@@ -74,11 +75,17 @@ def read_edge_table(table: Table, reading: Reading, *, said_bipartite: bool = Fa
     names = [table.names[column] for column in used[:2]] if table.names else list(UNNAMED_KINDS)
     contents = with_kinds(contents, names, reading, said=said_bipartite or bool(columns.two_kinds(names)))
     _warn_of_two_numberings(table, used, contents, reading)
-    roles = [f"{role} is {table.title(n)}" for role, n in zip(("source", "target", "time"), used, strict=False)]
-    reading.note(table.origin, ", ".join(roles))
+    _note_roles(table, used, reading)
     if clock is not None and clock - 1 in used:
         used.append(clock)
     return _with_own_labels(contents, table, used, reading)
+
+
+def _note_roles(table: Table, used: list[int], reading: Reading) -> None:
+    """Unless the header says as much."""
+    roles = list(zip(("source", "target", "time"), used, _ROLES, strict=False))
+    if len(used) < len(table.columns) or any(columns.matches(table.names, usual) != [n] for _, n, usual in roles):
+        reading.note(table.origin, ", ".join(f"{role} is {table.title(n)}" for role, n, _ in roles))
 
 
 def _with_konect_names(table: Table) -> Table:

@@ -117,7 +117,13 @@ def table_features(table: Table, graph: Contents, labels: Labels, reading: Readi
     nodes, ids = read_ids(table, node, graph)
     first = np.unique(nodes, return_index=True)[1]
     free = columns.other_columns(table, node, kind_column(table, graph))
-    answers = {"label", "labels", "nodelabel", "class", *map(columns.name_key, (reading.settings.label_columns or ())[1::2])}
+    answers = {
+        "label",
+        "labels",
+        "nodelabel",
+        "class",
+        *map(columns.name_key, (reading.settings.label_columns or ())[1::2]),
+    }
     named = [column for column in free if table.names and columns.name_key(table.names[column]) in answers]
     splits = split_columns(table, free) if reading.earlier is None else []
     free = [column for column in free if column not in named and column not in splits]

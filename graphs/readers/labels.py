@@ -49,7 +49,7 @@ NO_LABELS = Labels(np.empty(0, dtype=object), np.empty(0, dtype=np.int32), ())
 
 def read_label_file(path: Path, graph: Contents, reading: Reading) -> Table:
     roles = columns.header_roles(reading.settings.label_columns, columns.NODE, columns.LABEL)
-    table = read_table(unpack(path), roles, reading, f"Note that {_ONE_LABEL}")
+    table = read_table(unpack(path), roles, reading, f". Note that {_ONE_LABEL}")
     # A header such as `person,team` looks like a row, but names no node and a class that no other row has.
     if table.names or len(table) < 3 or len(table.columns) != 2:
         return table

@@ -1,5 +1,7 @@
 """From the first lines of a text table: its separator, its header, and where its rows start."""
 
+import csv
+import io
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -8,8 +10,10 @@ from dataclasses import dataclass
 from spikeloom.graphs.readers.columns import Role, matches, two_kinds
 
 SPACES = " "
-SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", SPACES: "spaces"}
+SEPARATORS = ("\t", ";", "|", ",", SPACES)
 
+_SAMPLE_LINES = 200
+_SAMPLE_BYTES = 10**6
 _MOST_TITLE_LINES = 30
 _LIST_NAME = re.compile(r"list|feat|msg|vector|embedding|\.\.\.", re.IGNORECASE)
 _SPACED_NUMBERS = re.compile(r"(?!\d{1,3}( \d{3})+\t)\d+( \d+)+\t")  # but not 1 500
@@ -45,9 +49,23 @@ def is_value(cell: str) -> bool:
 def split_line(line: str, separator: str) -> list[str]:
     if separator == SPACES:
         line = line.replace("\t", " ").strip()
-    mark = re.escape(separator)
-    cells = re.findall(rf' *(?:"((?:[^"]|"")*)")?([^{mark}]*){mark}', line + separator)
-    return [(quoted.replace('""', '"') + bare).strip() for quoted, bare in cells]
+    try:
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+    except csv.Error:  # a wide row is one overlong cell under the wrong separator
+        return [line]
+
+
+def first_lines(data: bytes) -> list[str]:
+    lines = []
+    filled = 0
+    stream = io.BytesIO(data)
+    for line in stream:
+        lines.append(line.decode().removesuffix("\n"))
+        if line.strip(b" \t\n,;|") and not line.startswith((b"# ", b"% ")):
+            filled += 1
+        if filled == _SAMPLE_LINES or (stream.tell() > _SAMPLE_BYTES and len(lines) > 10):
+            break
+    return lines
 
 
 def find_layout(lines: Sequence[str], roles: Sequence[Role]) -> Layout | None:

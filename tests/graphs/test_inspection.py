@@ -30,7 +30,7 @@ def test_a_sound_graph():
         "snapshot_names": ["0", "1", "2"],
         "snapshot_rule": "one per distinct time",
         "features": "2 dimensions, fixed, from the features argument",
-        "notes": ["the edge frame: source is 'source', target is 'target', time is 'time'"],
+        "notes": [],
         "warnings": [],
     }
 

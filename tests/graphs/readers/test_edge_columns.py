@@ -72,6 +72,11 @@ def test_a_short_later_file_is_read_as_the_runs_was(tmp_path):
     assert (events(later), later.warnings) == ([("1401", "1409", 900)], ())
 
 
+def test_a_later_file_in_another_order_follows_its_evidence(tmp_path):
+    earlier = read(save(tmp_path, lines("{i} {j} {t}"))).conventions
+    assert events(read_dataset(save(tmp_path, lines("{t} {i} {j}")), DataSettings(), earlier=earlier)) == CONTACTS
+
+
 def test_a_third_column_that_could_be_a_weight(tmp_path):
     path = save(tmp_path, lines("{i} {j} {w}"))
     assert "could be a weight; pass --weight-column 3" in read(path).warnings[0]

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from spikeloom.base.errors import InputError
+from spikeloom.graphs.readers import delimited
 from tests.graphs.readers.reading import events, microseconds, read, save
 
 CLEAN = "source,target,time\na,b,1\nb,007,10\n007,7,2\n"
@@ -18,6 +19,8 @@ SAVED_AS = {
     "aligned spaces": CLEAN.replace(",", "   ").replace("\n", " \n  "),
     "padded": CLEAN.replace(",", " , "),
     "quoted": '"' + CLEAN.strip().replace(",", '","').replace("\n", '"\n"') + '"',
+    "quoted and padded": '"' + CLEAN.strip().replace(",", '", "').replace("\n", '"\n"') + '"',
+    "quoted and aligned": ' "' + CLEAN.strip().replace(",", '"  "').replace("\n", '" \n "') + '"',
     "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "carriage returns": CLEAN.replace("\n", "\r"),
     "no header": ROWS,
@@ -61,9 +64,17 @@ def test_ids_that_are_also_column_names_are_not_a_header(tmp_path):
     assert events(read(save(tmp_path, "u v 1\nv w 2\n"))) == [("u", "v", 1), ("v", "w", 2)]
 
 
-def test_skipped_lines_are_noted(tmp_path):
-    note = read(save(tmp_path, "Export\n# remark\n" + CLEAN)).notes[0]
-    assert "skipped 1 comment line; skipped the title 'Export'" in note
+def test_only_what_was_guessed_or_left_out_is_noted(tmp_path):
+    assert read(save(tmp_path, "# remark\n" + CLEAN)).notes == ()
+    notes = "\n".join(read(save(tmp_path, "Export\n" + CLEAN + "# remark\n" + CLEAN)).notes)
+    assert all(f"skipped {what}" in notes for what in ("the title 'Export'", "1 comment line", "1 repeated header"))
+    assert "source is column 1, target is column 2, time is column 3" in read(save(tmp_path, ROWS)).notes[0]
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_rows_read_one_by_one_give_the_same(tmp_path, monkeypatch, form):
+    monkeypatch.setattr(delimited, "_regular_cells", lambda *_: None)
+    assert events(read(save(tmp_path, SAVED_AS[form]))) == EXPECTED
 
 
 def test_stray_quotes_that_hide_rows_are_warned_of(tmp_path):
@@ -95,6 +106,7 @@ def test_a_weight_is_not_a_time(tmp_path):
         (CLEAN + "x,y,1,2\n", "line 5: the row is too long"),
         (CLEAN + "x,y,1,2,3,4\n", "line 5: the row is too long: 6 values"),
         (CLEAN + 'x,"y,1\nz,w,2\n', "line 5: a quote opens here"),
+        (CLEAN + 'x,y,"1', "line 5: a quote opens here"),
         (CLEAN + '"x\ny",z,1\nx,,2\n', "line 7: the target is missing"),
         (CLEAN.encode() + "José,b,1\n".encode("latin-1"), "line 5: not UTF-8"),
         (b"\x00\x01\x02", "line 1: holds binary data"),

@@ -4,6 +4,7 @@ import bz2
 import gzip
 import lzma
 import random
+from collections import Counter
 from datetime import datetime, timedelta
 
 from spikeloom.base.errors import InputError
@@ -68,3 +69,21 @@ def test_that_graph_or_a_refusal(tmp_path):
             refusals.append(str(error))
     assert len(refusals) < 50
     assert [message for message in refusals if "--columns" not in message and "--date-order" not in message] == []
+
+
+def test_small_times_among_the_ids_with_no_header(tmp_path):
+    outcomes = Counter()
+    for seed in range(150):
+        draw = random.Random(seed)
+        nodes = range(draw.choice([8, 30, 200]))
+        steps = draw.choice([3, 12, 50])
+        ends = draw.choice([draw.sample, draw.choices])  # without loops, or with them
+        rows = [(*map(str, ends(nodes, k=2)), draw.randrange(steps)) for _ in range(draw.choice([60, 300]))]
+        rows.sort(key=draw.choice([lambda row: row[2], lambda row: int(row[0]), lambda row: 0]))
+        pattern = draw.choice(["{0} {1} {2}\n", "{0} {2} {1}\n", "{2} {0} {1}\n"])
+        try:
+            assert events(read(save(tmp_path, "".join(pattern.format(*row) for row in rows)))) == rows, f"seed {seed}"
+        except InputError:
+            outcomes["plain refused" if pattern.endswith("{2}\n") else "refused"] += 1
+    assert outcomes["plain refused"] == 0
+    assert outcomes["refused"] < 40
