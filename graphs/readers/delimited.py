@@ -22,8 +22,9 @@ from spikeloom.graphs.readers.table import Table, counted, examples
 
 MAX_COLUMNS = 100_000
 
-_BLOCK_BYTES = 2**24  # holds the longest line
-_CELLS_AT_ONCE = 10**5
+_BATCH_CELLS = 200_000  # few enough to stay in the processor's cache
+_LEAST_BATCH_ROWS = 2_000
+_MOST_BATCH_BYTES = 2**26
 _END = "\uffff"  # a last line, which only an open quote swallows
 
 
@@ -49,16 +50,19 @@ def read_delimited(origin: str, data: bytes, roles: Sequence[Role], reading: Rea
     def rows() -> Iterator[tuple[int, list[str]]]:
         return _whole_rows(origin, data, layout, reading, if_ragged)
 
-    cells = _regular_cells(data, layout) or _gathered_cells((row for _, row in rows()), layout.width)
-    if not len(cells[0]):
+    batch_rows = max(_BATCH_CELLS // layout.width, _LEAST_BATCH_ROWS)
+    batch_bytes = min(batch_rows * max(len(head[-1]), 2 * layout.width), _MOST_BATCH_BYTES)
+    batches = _regular_batches(data, layout, batch_bytes) or _batches((row for _, row in rows()), batch_rows)
+    if not batches:
         raise InputError(f"{origin}: the file has a header but no rows")
+    columns = [_join(parts) for parts in zip(*batches, strict=True)]
     # A column with no name and no value is what a trailing or leading separator leaves.
     names = layout.names or ("",) * layout.width
-    kept = [n for n, name in enumerate(names) if name or compute.any(compute.not_equal(cells[n], "")).as_py()]
+    kept = [n for n, cells in enumerate(columns) if names[n] or cells.dtype != object or any(cells)]
     return Table(
         origin,
         tuple(names[n] for n in kept) if layout.names else (),
-        [_compact(cells[n]) for n in kept],
+        [columns[n] for n in kept],
         lambda row: f"line {next(itertools.islice(rows(), row, None))[0]}",
         semicolons=layout.separator == ";",
     )
@@ -72,6 +76,7 @@ def _tidied(origin: str, data: bytes, layout: Layout, reading: Reading) -> bytes
             reading.note(origin, f"skipped {counted(comments, 'comment line')} among the rows")
     if layout.separator == SPACES:
         data = data.replace(b"\t", b" ")
+    if layout.separator == SPACES and re.search(rb"(?m)^ | $|  ", data[:10_000]):  # so that Arrow can read it
         while b"  " in data and b'"' not in data:
             data = data.replace(b"  ", b" ")
         data = data.replace(b" \n", b"\n").replace(b"\n ", b"\n").strip(b" ")
@@ -82,26 +87,30 @@ def _tidied(origin: str, data: bytes, layout: Layout, reading: Reading) -> bytes
     return data
 
 
-def _regular_cells(data: bytes, layout: Layout) -> list[Any] | None:
-    """Columns of text, if each row is a whole line that is neither blank nor the header again."""
+def _regular_batches(data: bytes, layout: Layout, batch_bytes: int) -> list[list[Array]] | None:
+    """The columns of each batch of rows, if each row is a whole line that is neither blank nor the header again."""
     has_quotes = b'"' in data
     names = [str(column) for column in range(layout.width)]
+    batches = []
     try:
-        columns: list[Any] = arrow_csv.read_csv(
+        for batch in arrow_csv.open_csv(
             pa.BufferReader(data if data.endswith(b"\n") else data + b"\n"),
-            arrow_csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES, use_threads=False),
+            arrow_csv.ReadOptions(column_names=names, block_size=batch_bytes, use_threads=False),
             arrow_csv.ParseOptions(delimiter=layout.separator, newlines_in_values=has_quotes),
             arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
-        ).columns
+        ):
+            starts = [compute.ascii_trim_whitespace(cells) for cells in batch.columns[:2]]
+            irregular = [compute.equal(compute.binary_join_element_wise(*starts, ""), "")]
+            if layout.names:
+                irregular.append(compute.equal(starts[0], layout.names[0]))
+            if has_quotes:  # Arrow takes a quote after a space for text, and lets the last one stay open
+                irregular += [compute.match_substring_regex(cells, '^ +"|\n') for cells in batch.columns]
+            if any(found.true_count for found in irregular):
+                return None
+            batches.append([_compact(cells) for cells in batch.columns])
     except pa.ArrowInvalid:
         return None
-    starts = [compute.ascii_trim_whitespace(column) for column in columns[:2]]
-    irregular = [compute.and_(compute.equal(starts[0], ""), compute.equal(starts[-1], ""))]
-    if layout.names:
-        irregular.append(compute.equal(starts[0], layout.names[0]))
-    if has_quotes:  # Arrow takes a quote after a space for text, and lets the last one stay open
-        irregular += [compute.match_substring_regex(column, '^ +"|\n') for column in columns]
-    return None if any(compute.any(found).as_py() for found in irregular) else columns
+    return batches
 
 
 def _whole_rows(
@@ -148,22 +157,27 @@ def _records(origin: str, data: bytes, layout: Layout, reading: Reading) -> Iter
     raise InputError(f"{origin}, line {line}: a quote opens here and never closes, or a value is too long")
 
 
-def _gathered_cells(rows: Iterator[list[str]], width: int) -> list[Any]:
-    """A batch at a time, since Python's texts take many times the memory of Arrow's."""
+def _batches(rows: Iterator[list[str]], size: int) -> list[list[Array]]:
     batches = []
-    while batch := list(itertools.islice(rows, _CELLS_AT_ONCE // width)):
-        batches.append([pa.array(cells, pa.string()) for cells in zip(*batch, strict=True)])
-    return [pa.chunked_array([batch[column] for batch in batches], pa.string()) for column in range(width)]
+    while batch := list(itertools.islice(rows, size)):
+        batches.append([_compact(pa.array(cells, pa.string())) for cells in zip(*batch, strict=True)])
+    return batches
 
 
 def _compact(cells: Any) -> Array:
     """Plain digits as integers, and each distinct text once. `007` stays text, so nothing is lost."""
     cells = compute.ascii_ltrim(cells, " ")
-    if compute.all(compute.ascii_is_decimal(cells)).as_py():
-        with suppress(pa.ArrowInvalid):  # beyond 64 bits
-            integers = cells.cast(pa.int64())
-            if integers.cast(pa.string()).equals(cells):
-                return np.asarray(integers)
-    coded = cells.cast(pa.large_string()).dictionary_encode().combine_chunks()
+    if not compute.ascii_is_decimal(cells).false_count:
+        has_leading_zero = compute.starts_with(cells, "0").true_count > compute.equal(cells, "0").true_count
+        if not has_leading_zero:
+            with suppress(pa.ArrowInvalid):  # beyond 64 bits
+                return np.array(cells.cast(pa.int64()))
+    coded = cells.dictionary_encode()
     texts: Array = coded.dictionary.to_numpy(zero_copy_only=False)[coded.indices.to_numpy()]
     return texts
+
+
+def _join(parts: Sequence[Array]) -> Array:
+    if any(part.dtype == object for part in parts):
+        parts = [part if part.dtype == object else part.astype(str).astype(object) for part in parts]
+    return np.concatenate(parts)

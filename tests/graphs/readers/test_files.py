@@ -73,7 +73,7 @@ def test_only_what_was_guessed_or_left_out_is_noted(tmp_path):
 
 @pytest.mark.parametrize("form", SAVED_AS)
 def test_rows_read_one_by_one_give_the_same(tmp_path, monkeypatch, form):
-    monkeypatch.setattr(delimited, "_regular_cells", lambda *_: None)
+    monkeypatch.setattr(delimited, "_regular_batches", lambda *_: None)
     assert events(read(save(tmp_path, SAVED_AS[form]))) == EXPECTED
 
 
