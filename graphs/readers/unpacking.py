@@ -95,6 +95,7 @@ def unpack(path: Path) -> Unpacked:
         _refuse_other_formats(origin, data)
         opener = next((opener for signature, opener in _STREAMS.items() if re.match(signature, data)), None)
         if opener:
+            check_expanded(origin, _stated_xz_size(data) if opener is lzma.open else 0)
             data = _expand(origin, data, opener)
         elif data.startswith(b"PK\x03\x04"):
             name, data = _unzip(origin, data)
@@ -130,8 +131,17 @@ def check_expanded(origin: str, size: float) -> None:
         raise InputError(f"{origin}: would expand beyond the limit of {limit}; if it is sound, unpack it first")
 
 
+def _stated_xz_size(data: bytes) -> int:
+    """Of the last stream. Its index has a count, then each block's packed and expanded size, seven bits a byte."""
+    if not data.endswith(b"YZ"):
+        return 0
+    index_bytes = 4 * int.from_bytes(data[-8:-4], "little")
+    numbers = re.findall(rb"[\x80-\xff]{0,8}[\0-\x7f]", data[-15 - index_bytes : -16][:100_000])
+    return sum((byte & 0x7F) << 7 * place for size in numbers[2::2] for place, byte in enumerate(size))
+
+
 def _expand(origin: str, data: bytes, opener: Callable[..., Any]) -> bytes:
-    """These formats do not state their size, so it is foretold from how much each stretch expands."""
+    """These formats state no size that covers all their streams, so it is foretold from how much each stretch expands."""
     packed = _Sips(data)
     expanded = io.BytesIO()
     with opener(packed) as stream:

@@ -7,6 +7,7 @@ import pickle
 import tarfile
 import zipfile
 from datetime import datetime
+from pathlib import Path
 
 import networkx as nx
 import numpy as np
@@ -157,6 +158,15 @@ def test_a_stream_is_refused_long_before_it_has_expanded(tmp_path):
     content = gzip.compress(bytes(10**7)) * 1_200
     with pytest.raises(InputError, match="limit of 4 GB"):
         read(save(tmp_path, content[:200_000] + b"damage that is never reached" + content))
+
+
+def test_an_xz_file_is_refused_by_its_stated_size_whatever_it_starts_with(tmp_path, monkeypatch):
+    content = lzma.compress(np.random.default_rng(0).bytes(10**5) + bytes(10**6), preset=0)
+    monkeypatch.setattr(unpacking, "MAX_EXPANDED_BYTES", 1_100_000)
+    assert len(unpacking.unpack(Path(save(tmp_path, content))).data) == 1_100_000
+    monkeypatch.setattr(unpacking, "MAX_EXPANDED_BYTES", 1_099_999)
+    with pytest.raises(InputError, match="would expand beyond"):
+        read(save(tmp_path, content[:100] + b"damage that is never reached" + content[100:]))
 
 
 def test_the_limit_on_line_length(tmp_path, monkeypatch):
