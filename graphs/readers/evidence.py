@@ -37,7 +37,7 @@ class ColumnProfile:
         pointed = pd.Series(self.sample, dtype=object).str.replace(",", ".")
         self.numbers = numbers = pd.to_numeric(pointed, errors="coerce").to_numpy(dtype=np.float64)
         self.size = 1 + float(np.abs(numbers[np.isfinite(numbers)]).max(initial=0))
-        self.holds_fractions = bool((np.modf(numbers)[0] > 0).any())
+        self.holds_fractions = bool((np.abs(np.modf(numbers)[0]) > 0).any())
         self.holds_unix_times = bool((numbers >= 10**8).all())
         self.holds_years = bool(((numbers >= 1800) & (numbers <= 2100)).all())
         self.is_ascending = len(numbers) > 3 and bool((numbers[1:] >= numbers[:-1]).all() and numbers[-1] > numbers[0])
@@ -47,26 +47,32 @@ def weigh_pairs(profiles: Sequence[ColumnProfile], named: int | None) -> dict[tu
     """How much speaks for each pair of columns as the ends. `named` is a column that is known to be one."""
     undated = [profile for profile in profiles if profile.position == named or not profile.holds_dates]
     pairs = [pair for pair in itertools.combinations(undated, 2) if named in (None, *_positions(pair))]
-    pairs = [pair for pair in pairs if not any(end.holds_fractions for end in pair)] or pairs
     if len(pairs) == 1:
         return {_positions(pairs[0]): 0.0}
-    labels = {column for pair in pairs for found in label_pairs(pair, undated) for column in found}
+    labels = {column for pair in pairs for found in label_pairs(pair, undated, errors=0.1) for column in found}
     pairs = [pair for pair in pairs if labels.isdisjoint(_positions(pair))]
+    pairs = [pair for pair in pairs if not any(end.holds_fractions for end in pair)] or pairs
     return {_positions(pair): _weight(*pair) for pair in pairs}
 
 
-def label_pairs(ends: Sequence[ColumnProfile], profiles: Sequence[ColumnProfile]) -> list[tuple[int, int]]:
-    """The pairs of columns that give each node one value, which several nodes have, such as its class."""
+def label_pairs(
+    ends: Sequence[ColumnProfile], profiles: Sequence[ColumnProfile], errors: float = 0
+) -> list[tuple[int, int]]:
+    """The pairs of columns that give each node one value, which several nodes have, such as its class.
+
+    `errors` is the share of a node's repeats that may bring another value.
+    """
     nodes = np.concatenate([end.sample for end in ends])
     count = len(set(nodes))
-    if len(nodes) - count < 4:
+    repeats = min(len(end.sample) - len(end.counts) for end in ends)
+    if not repeats or len(nodes) - count < 4:
         return []
     others = [profile for profile in profiles if profile not in ends and len(profile.counts) < count]
     found = []
     for first, second in itertools.permutations(others, 2):
         values = np.concatenate([first.sample, second.sample])
-        is_one_vocabulary = first.counts.index.isin(second.counts.index).any()
-        if is_one_vocabulary and 1 < len(set(values)) < count == len(set(zip(nodes, values, strict=True))):
+        is_one_vocabulary = first.counts.index.isin(second.counts.index).any() and 1 < len(set(values)) < count
+        if is_one_vocabulary and len(set(zip(nodes, values, strict=True))) <= count + errors * repeats:
             found.append((first.position, second.position))
     return found
 

@@ -127,7 +127,8 @@ def _find_first_row(rows: list[list[str]], width: int, roles: Sequence[Role]) ->
     def is_title(row: list[str]) -> bool:
         filled = [cell for cell in row if cell]
         recurs = any(other is not row and filled[0] in other for other in rows) if filled else False
-        return (len(row) != width or len(filled) < 2) and not recurs and not is_value(row[0])
+        starts_with_number = is_value(row[0]) and not row[0][0].isalpha()  # `Contacts 2020` looks like a date
+        return (len(row) != width or len(filled) < 2) and not recurs and not starts_with_number
 
     for index, row in enumerate(rows[:_MOST_TITLE_LINES]):
         is_wide_enough = len(row) >= max(width - 1, 2) or _ends_in_list(row, roles)

@@ -141,7 +141,7 @@ def _stated_xz_size(data: bytes) -> int:
 
 
 def _expand(origin: str, data: bytes, opener: Callable[..., Any]) -> bytes:
-    """These formats state no size that covers all their streams, so it is foretold from how much each stretch expands."""
+    """No stated size covers all streams, so it is foretold from how much each stretch expands."""
     packed = _Sips(data)
     expanded = io.BytesIO()
     with opener(packed) as stream:

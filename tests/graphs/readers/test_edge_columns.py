@@ -9,7 +9,7 @@ from spikeloom.base.errors import InputError
 from spikeloom.graphs.dataset import Conventions
 from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.graphs.settings import DataSettings
-from tests.graphs.readers.reading import events, labels, read, save
+from tests.graphs.readers.reading import events, labels, microseconds, read, save
 
 PEOPLE = {"1401": "NUR", "1402": "PAT", "1403": "NUR", "1404": "MED", "1405": "PAT"}
 CONTACTS = [(i, j, 140 + 20 * n) for n, (i, j) in enumerate(list(itertools.combinations(PEOPLE, 2)) * 2)]
@@ -49,6 +49,10 @@ def test_labels_of_both_ends_in_the_edge_file(tmp_path, pattern, header, options
 def test_classes_that_are_numbers_are_neither_nodes_nor_times(tmp_path):
     dataset = read(save(tmp_path, "".join(f"{t} {i} {j} {int(i) % 2} {int(j) % 2}\n" for i, j, t in CONTACTS)))
     assert (events(dataset), dataset.classes) == (CONTACTS, ("0", "1"))
+
+
+def test_classes_with_a_slip_in_them_are_not_the_nodes(tmp_path):
+    assert events(read(save(tmp_path, lines("{t} {i} {j} {ci} {cj}").replace("NUR", "NRU", 1)))) == CONTACTS
 
 
 def test_an_edge_file_that_holds_no_labels_is_refused_as_the_label_file(tmp_path):
@@ -101,6 +105,7 @@ def test_naming_the_weight_leaves_the_time(tmp_path):
         ("# Nodes: 3\n# FromNodeId\tToNodeId\tSign\n1\t2\t-1\n2\t3\t1\n", [("1", "2", 0), ("2", "3", 0)]),
         ('Source,Target,Id,timeset\n1,2,0,"<[2001.0]>"\n', [("1", "2", 2001)]),
         ("Source,Target,Id,timeset,Weight\n1,2,0,,3\n", [("1", "2", 0)]),
+        ("0\t2010-10-19T23:55Z\t30.2\t-97.7\t228\n", [("0", "228", microseconds("2010-10-19T23:55"))]),
         ("ts,user,subreddit,num_words,score\n5,ann,pics,10,3\n", [("ann", "pics", 5)]),
         (",u,i,ts,label,idx\n0,1,2,5.0,0,1\n1,2,1,6.0,0,2\n", [("1", "2", 5), ("2", "1", 6)]),
     ],

@@ -28,6 +28,7 @@ SAVED_AS = {
     "unknown names": "who,whom,tick\n" + ROWS,
     "header in a comment": "# A graph\n# FromNodeId\tToNodeId\tTime\n" + ROWS.replace(",", "\t"),
     "titles": 'The "first export,,\nMade on, 2020-01-01\n,,\n' + CLEAN,
+    "title with a year": "Contacts 2020,,\n,,\nwho,whom,tick\n" + ROWS,
     "title and no header": "My graph\n" + ROWS,
     "empty rows": CLEAN.replace("\n", "\n\n,,\n \n"),
     "comments": CLEAN.replace("\n", '\n# one, "two, three, four\n#five\n'),
