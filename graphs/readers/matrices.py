@@ -4,6 +4,7 @@ import io
 import re
 import zipfile
 import zlib
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -44,10 +45,8 @@ def read_matrix(
     """One untimed event per entry that is not zero."""
     may_be_bipartite = said_bipartite or reading.settings.bipartite or (reading.earlier and reading.earlier.kinds)
     if matrix.ndim != 2 or (matrix.shape[0] != matrix.shape[1] and not may_be_bipartite):
-        shape = list(matrix.shape)
-        raise InputError(
-            f"{origin}: an adjacency matrix must be square, not of shape {shape}, unless it is --bipartite"
-        )
+        cause = f"an adjacency matrix must be square, not of shape {list(matrix.shape)}, unless it is --bipartite"
+        raise InputError(f"{origin}: {cause}")
     require_room(origin, _BYTES_PER_ID * max(matrix.shape))
     ids = numbered_ids(max(matrix.shape), first_id)
     source, target = matrix.nonzero()
@@ -111,8 +110,10 @@ def read_archive(path: Path, reading: Reading) -> Contents:
     return replace(contents, labels=labels, features=features, split=split)
 
 
-def read_geometric(data: Any, reading: Reading, name: str | None = None) -> Contents:
-    """`Data` or `TemporalData`."""
+def read_geometric(
+    data: Any, reading: Reading, name: str | None = None, time_keys: Sequence[str] = ("edge_time", "t", "time")
+) -> Contents:
+    """`Data` or `TemporalData`, or any object with their attributes."""
     origin = name or f"the {type(data).__name__} object"
     per_event = hasattr(data, "src")
     ends = [as_array(end) for end in ((data.src, data.dst) if per_event else data.edge_index)]
@@ -121,25 +122,22 @@ def read_geometric(data: Any, reading: Reading, name: str | None = None) -> Cont
     source, target = ends
     if not len(source):
         raise InputError(f"{origin}: there are no edges")
-    count = int(max(source.max(), target.max())) + 1 if per_event else int(data.num_nodes)
-    check_numbers(origin, source, target, count)
+    highest = int(max(source.max(), target.max()))
+    count = highest + 1 if per_event else int(data.num_nodes)
+    if min(source.min(), target.min()) < 0 or highest >= count:
+        raise InputError(f"{origin}: an edge names a node outside 0 to {count - 1}")
 
     def get(key: str) -> Array | None:
         value = getattr(data, key, None)
         return None if value is None else as_array(value)
 
-    used = ["src", "dst", "edge_index", "num_nodes", "x", "y"]
     chosen = reading.settings.columns
-    candidates = chosen[2:] if chosen else ("edge_time", "t", "time")
-    present = [key for key in candidates if getattr(data, key, None) is not None]
-    times = untimed(len(source))
-    if present:
-        used.append(present[0])
-        times = numbered_times(as_array(getattr(data, present[0])), present[0], ends, count, origin, reading)
-    elif chosen and candidates:
-        raise InputError(f"{origin}: it has no attribute {candidates[0]!r}")
-
-    labels, features = getattr(data, "y", None), getattr(data, "x", None)
+    time = next((key for key in (chosen[2:] if chosen else time_keys) if getattr(data, key, None) is not None), "")
+    if chosen and chosen[2:] and not time:
+        raise InputError(f"{origin}: it has no attribute {chosen[2]!r}")
+    times = _event_times(get(time), time, ends, count, origin, reading)
+    used = ["src", "dst", "edge_index", "num_nodes", "x", "y", time]
+    labels = getattr(data, "y", None)
     if per_event:
         if labels is not None and len(labels) == len(source):
             reading.note(origin, "y has one value per event, so it is not read as node labels")
@@ -150,28 +148,27 @@ def read_geometric(data: Any, reading: Reading, name: str | None = None) -> Cont
         contents = with_kinds(contents, UNNAMED_KINDS, reading, said=False)
     else:
         refuse_kinds(origin, reading)
+        require_room(origin, _BYTES_PER_ID * count)
         ids = numbered_ids(count)
         split, masks = array_split(get, "mask", ids, origin, reading)
         used += masks
         contents = Contents(origin, ids, source, target, times, row_ids=ids, split=split)
     keys = data.keys() if hasattr(data, "keys") else vars(data)
     reading.note_unused(origin, sorted(set(keys) - set(used)))
-    return replace(contents, labels=labels, features=features)
+    return replace(contents, labels=labels, features=getattr(data, "x", None))
 
 
-def check_numbers(origin: str, source: Array, target: Array, count: int) -> None:
-    if min(source.min(), target.min()) < 0 or max(source.max(), target.max()) >= count:
-        raise InputError(f"{origin}: an edge names a node outside 0 to {count - 1}")
-
-
-def numbered_times(values: Array, name: str, ends: list[Array], nodes: int, origin: str, reading: Reading) -> Times:
+def _event_times(values: Array | None, key: str, ends: list[Array], nodes: int, origin: str, reading: Reading) -> Times:
     """From one time for each edge, or for each node."""
+    events = len(ends[0])
+    if values is None:
+        return untimed(events)
     values = values.ravel()
-    if len(values) == nodes != len(ends[0]) or (len(values) == nodes and name.startswith("node")):
+    if len(values) == nodes and (nodes != events or key.startswith("node")):
         values = np.maximum(values[ends[0]], values[ends[1]])
-        reading.note(origin, f"{name} is per node; an edge takes the later of its ends' times")
-    if len(values) != len(ends[0]):
-        raise InputError(f"{origin}: {name} has {len(values):,} times for {len(ends[0]):,} edges")
+        reading.note(origin, f"{key} is per node; an edge takes the later of its ends' times")
+    if len(values) != events:
+        raise InputError(f"{origin}: {key} has {len(values):,} times for {events:,} edges")
     return parse_times(Table(origin, (), [values], "edge {}".format), 0, reading)
 
 
