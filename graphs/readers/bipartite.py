@@ -51,9 +51,7 @@ def refuse_kinds(origin: str, reading: Reading) -> None:
 def read_ids(table: Table, column: int, graph: Contents) -> tuple[Array, Array]:
     """A code for each row of a label or feature table, and the distinct ids as the graph spells them."""
     codes, ids = distinct_text(table.columns[column])
-    missing = (ids == "")[codes]
-    if missing.any():
-        raise table.error(int(missing.argmax()), "the node id is missing")
+    table.refuse_any((ids == "")[codes], lambda _: "the node id is missing")
     kinds = graph.conventions.kinds
     if kinds is None or all(name.startswith(tuple(map(kind_prefix, kinds))) for name in ids):
         return codes, ids
@@ -62,12 +60,10 @@ def read_ids(table: Table, column: int, graph: Contents) -> tuple[Array, Array]:
     if stated is None:
         named = spellings.get(columns.kind_name(table.names[column])) if table.names else None
         return distinct_text(spell_ids(ids, graph, table.origin, named)[codes])
-    prefixes = []
-    for row, kind in enumerate(texts(table.columns[stated])):
-        if kind.lower() not in spellings:
-            raise table.error(row, f"the kind is {kind!r}, not {kinds[0]!r} or {kinds[1]!r}")
-        prefixes.append(kind_prefix(spellings[kind.lower()]))
-    return distinct_text(np.array(prefixes, dtype=object) + ids[codes])
+    words = pd.Series(texts(table.columns[stated]), dtype=object)
+    prefixes = words.str.lower().map({word: kind_prefix(kind) for word, kind in spellings.items()})
+    table.refuse_any(prefixes.isna(), lambda row: f"the kind is {words[row]!r}, not {kinds[0]!r} or {kinds[1]!r}")
+    return distinct_text(prefixes.to_numpy(dtype=object) + ids[codes])
 
 
 def kind_column(table: Table, graph: Contents) -> int | None:

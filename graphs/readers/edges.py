@@ -60,9 +60,7 @@ def read_edge_table(table: Table, reading: Reading, *, said_bipartite: bool = Fa
     codes, ids = distinct_text(np.concatenate(ends))
     codes = codes.astype(np.int32).reshape(2, -1)
     missing = (ids == "")[codes]
-    if missing.any():
-        row = int(missing.any(axis=0).argmax())
-        raise table.error(row, f"the {'source' if missing[0, row] else 'target'} is missing")
+    table.refuse_any(missing.any(axis=0), lambda row: f"the {'source' if missing[0, row] else 'target'} is missing")
     for row in range(min(len(table), FEW_ROWS)):
         if ids[codes[1, row]].startswith(("{}", "{'")):
             cause = "the target is a set of attributes; multiline adjacency lists and nested records are not read"

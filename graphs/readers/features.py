@@ -1,7 +1,7 @@
 """The user's features, from a table keyed by id or an array whose rows are numbered nodes."""
 
-from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -91,10 +91,9 @@ def array_features(array: Any, origin: str, graph: Contents, labels: Labels, rea
         values = array if array.ndim == 3 else array[None]
         steps = list(values)
     titles = [f"column {column + 1}" for column in range(count)]
-    copies = _copies(steps, titles, ids, labels, (), count, reading)
+    copies = _copies(origin, steps, titles, ids, count, replace(labels, title=""), reading)
     kept = np.setdiff1d(np.arange(count), copies) if copies else None
     left_out = tuple(titles[column] for column in copies)
-    _report_copies(origin, left_out, count - len(copies), reading)
     for step, matrix in enumerate(steps):
         wrong = _first_not_finite(matrix, copies)
         if wrong:
@@ -137,49 +136,45 @@ def table_features(table: Table, graph: Contents, labels: Labels, reading: Readi
 
     matrix = np.stack([parsed[column] for column in used], axis=1)
     titles = [table.title(column) for column in used]
-    suspects = [
-        n for n, title in enumerate(titles) if title == labels.title and (table.names or labels.origin == table.origin)
-    ]
+    if not table.names and labels.origin != table.origin:  # a position says nothing about another file
+        labels = replace(labels, title="")
     count = 0 if table.names else len(table.columns)
-    copies = _copies([matrix[first]], titles, ids, labels, suspects, count, reading)
-    _report_copies(table.origin, [titles[n] for n in copies], len(used) - len(copies), reading)
+    copies = _copies(table.origin, [matrix[first]], titles, ids, count, labels, reading)
     left_out = (*(titles[n] for n in copies), *map(table.title, named + splits))
     matrix = np.delete(matrix, copies, axis=1)
     used = np.delete(used, copies).tolist()
-    _check_rows(table, used, matrix, first[nodes], lambda row: ids[nodes[row]])
+    _require_finite(table, used, matrix)
+    advice = "keep one row per node, or give features per step as a .npy array [steps, nodes, dimensions]"
+    table.refuse_any(
+        (matrix != matrix[first[nodes]]).any(axis=1),
+        lambda row: f"node {ids[nodes[row]]!r} has other features in {table.locate(int(first[nodes[row]]))}; {advice}",
+    )
     values: Array = matrix[None, first].astype(_precision(matrix, reading))
     names = tuple(table.names[column] for column in used) if table.names else ()
     return FeatureRows(table.origin, values, ids, count, left_out, names, split=table_split(table, splits, ids[nodes]))
 
 
 def _copies(
-    steps: Iterable[Any],
-    titles: list[str],
-    ids: Array,
-    labels: Labels,
-    suspects: Collection[int],
-    count: int,
-    reading: Reading,
+    origin: str, steps: Iterable[Any], titles: list[str], ids: Array, count: int, labels: Labels, reading: Reading
 ) -> list[int]:
     """The columns that hold the labels. For a stored run, those that did when it was trained."""
-    if reading.earlier:
-        left_out = {title.casefold() for title in reading.earlier.left_out}
-        is_alike = count == reading.earlier.feature_count
-        return [column for column, title in enumerate(titles) if is_alike and title.casefold() in left_out]
-    rows = positions(ids, labels.ids)
     found: set[int] = set()
-    for matrix in steps:
-        found |= label_copies(matrix, rows[rows >= 0], labels.codes[rows >= 0], suspects)
-    return sorted(found)
-
-
-def _report_copies(origin: str, titles: Collection[str], remaining: int, reading: Reading) -> None:
-    if not remaining:
-        raise InputError(
-            f"{origin}: every column only repeats the labels; pass other features, or --features diffusion"
+    if reading.earlier is None:
+        rows = positions(ids, labels.ids)
+        suspects = [column for column, title in enumerate(titles) if title == labels.title]
+        for matrix in steps:
+            found |= label_copies(matrix, rows[rows >= 0], labels.codes[rows >= 0], suspects)
+    elif count == reading.earlier.feature_count:
+        left_out = set(map(str.casefold, reading.earlier.left_out))
+        found = {column for column, title in enumerate(titles) if title.casefold() in left_out}
+    copies = sorted(found)
+    if len(copies) == len(titles):
+        raise InputError(f"{origin}: every column only repeats the labels; pass others, or --features diffusion")
+    if copies:
+        reading.warn(
+            origin, f"the labels and their copies are not features; left out {listed([titles[n] for n in copies])}"
         )
-    if titles:
-        reading.warn(origin, f"the labels and their copies are not features; left out {listed(list(titles))}")
+    return copies
 
 
 def _first_not_finite(matrix: Any, ignored: list[int]) -> tuple[int, int] | None:
@@ -194,21 +189,12 @@ def _first_not_finite(matrix: Any, ignored: list[int]) -> tuple[int, int] | None
     return (int(places[0, 0]), int(places[0, 1])) if len(places) else None
 
 
-def _check_rows(table: Table, used: list[int], matrix: Array, first: Array, node: Callable[[int], str]) -> None:
-    """`first` is, for each row, the first row of the same node."""
+def _require_finite(table: Table, used: list[int], matrix: Array) -> None:
     wrong = _first_not_finite(matrix, [])
     if wrong:
         text = table.cell(wrong[0], used[wrong[1]])
         cause = f"is {text!r}, not a finite number" if text else "is missing or NaN"
         raise table.error(wrong[0], f"the feature {table.title(used[wrong[1]])} {cause}; fill it in or remove the row")
-    differs = (matrix != matrix[first]).any(axis=1)
-    if differs.any():
-        row = int(differs.argmax())
-        raise table.error(
-            row,
-            f"node {node(row)!r} has other features in {table.locate(int(first[row]))}; "
-            "keep one row per node, or give features per step as a .npy array [steps, nodes, dimensions]",
-        )
 
 
 def _precision(matrix: Array, reading: Reading) -> type:

@@ -105,11 +105,9 @@ def read_labels(table: Table, pairs: list[int], graph: Contents, reading: Readin
     clashes = np.flatnonzero(codes[rows] != codes[earlier])
     if clashes.size:
         row, other = int(rows[clashes[0]]), int(earlier[clashes[0]])
-        raise table.error(
-            row % len(table),
-            f"node {ids[nodes[row]]!r} is labelled {classes[codes[row]]!r} here and "
-            f"{classes[codes[other]]!r} in {table.locate(other % len(table))}; {_ONE_LABEL}",
-        )
+        there = f"{classes[codes[other]]!r} in {table.locate(other % len(table))}"
+        cause = f"node {ids[nodes[row]]!r} is labelled {classes[codes[row]]!r} here and {there}; {_ONE_LABEL}"
+        raise table.error(row % len(table), cause)
     kept = np.sort(rows[first])
     title = table.title(pairs[1])
     return Labels(ids[nodes[kept]], codes[kept].astype(np.int32), tuple(classes), table.origin, pairs[0], title, split)
@@ -130,11 +128,10 @@ def _find_columns(table: Table, graph: Contents, taken: list[int | None]) -> lis
     label = find_label_column(table, [node, *taken], _ADVICE)
     free = columns.other_columns(table, node, label, *taken)
     if node is None and free:
-        # Of unnamed columns, the node's is the one that names most nodes.
-        node = max(free, key=lambda n: (positions(graph.ids, distinct_text(table.columns[n])[1]) >= 0).sum())
-        if label is None and len(distinct_text(table.columns[free[0]])[1]) >= len(
-            distinct_text(table.columns[node])[1]
-        ):
+        # Of unnamed columns, the node's names most nodes. Numbered classes name some too, but are few.
+        values = {n: distinct_text(table.columns[n])[1] for n in free}
+        node = max(free, key=lambda n: (positions(graph.ids, values[n]) >= 0).sum())
+        if label is None and len(values[free[0]]) >= len(values[node]):
             node = free[0]
         free.remove(node)
     if node is None or (label is None and len(free) != 1):

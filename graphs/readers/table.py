@@ -44,6 +44,12 @@ class Table:
     def with_column(self, column: int, cells: Array) -> "Table":
         return replace(self, columns=[*self.columns[:column], cells, *self.columns[column + 1 :]])
 
+    def refuse_any(self, wrong: Array, cause: Callable[[int], str]) -> None:
+        """Raise for the first row that is `wrong`, if any is."""
+        if wrong.any():
+            row = int(wrong.argmax())
+            raise self.error(row, cause(row))
+
     def error(self, row: int, cause: str) -> InputError:
         return InputError(f"{self.origin}, {self.locate(int(row))}: {cause}")
 
