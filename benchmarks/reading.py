@@ -15,11 +15,10 @@ import sys
 
 READ_ONCE = """
 import json, resource, sys, time
-from spikeloom.base.settings import Settings
-from spikeloom.graphs.readers.dispatch import read_dataset
+from spikeloom.graphs.readers.dispatch import DataSettings, read_dataset
 
 wall, cpu = time.perf_counter(), time.process_time()
-dataset = read_dataset(sys.argv[1], Settings())
+dataset = read_dataset(sys.argv[1], DataSettings())
 print(json.dumps({
     "wall_seconds": time.perf_counter() - wall,
     "cpu_seconds": time.process_time() - cpu,

@@ -117,8 +117,12 @@ def _weighed_ends(
     stored = tuple(sorted(_stored_roles(table, reading)[:2]))
     usual = next((pair for pair in weights if pair == stored), next(iter(weights)))
     pairs = sorted(weights, key=weights.__getitem__, reverse=True)
-    ends = usual if reading.is_version_1 else pairs[0]
-    lead = weights[ends] - max((weights[pair] for pair in pairs if pair != ends), default=-math.inf)
+    ends = pairs[0]
+    if reading.is_version_1:  # it went by position
+        undated = [profile.position for profile in profiles if profile.position in unnamed and not profile.holds_dates]
+        first, second = sorted((known + undated)[:2])
+        ends = usual = (first, second)
+    lead = weights.get(ends, -math.inf) - max((weights[pair] for pair in pairs if pair != ends), default=-math.inf)
     has_loops = np.equal(*(profile.sample for profile in profiles if profile.position in ends)).any()
     to_reorder = _LEAD_TO_REORDER_WITH_LOOPS if has_loops else _LEAD_TO_REORDER
     if lead < (_LEAD_TO_TRUST if ends == usual else to_reorder):

@@ -49,7 +49,7 @@ def weigh_pairs(profiles: Sequence[ColumnProfile], named: int | None) -> dict[tu
     pairs = [pair for pair in itertools.combinations(undated, 2) if named in (None, *_positions(pair))]
     if len(pairs) == 1:
         return {_positions(pairs[0]): 0.0}
-    labels = {column for pair in pairs for found in label_pairs(pair, undated, errors=0.1) for column in found}
+    labels = {column for pair in pairs for found in label_pairs(pair, undated, errors=0.2) for column in found}
     pairs = [pair for pair in pairs if labels.isdisjoint(_positions(pair))]
     pairs = [pair for pair in pairs if not any(end.holds_fractions for end in pair)] or pairs
     return {_positions(pair): _weight(*pair) for pair in pairs}
@@ -60,7 +60,7 @@ def label_pairs(
 ) -> list[tuple[int, int]]:
     """The pairs of columns that give each node one value, which several nodes have, such as its class.
 
-    `errors` is the share of a node's repeats that may bring another value.
+    `errors` is the share of the recurring nodes that may have a second value.
     """
     nodes = np.concatenate([end.sample for end in ends])
     count = len(set(nodes))
@@ -72,7 +72,7 @@ def label_pairs(
     for first, second in itertools.permutations(others, 2):
         values = np.concatenate([first.sample, second.sample])
         is_one_vocabulary = first.counts.index.isin(second.counts.index).any() and 1 < len(set(values)) < count
-        if is_one_vocabulary and len(set(zip(nodes, values, strict=True))) <= count + errors * repeats:
+        if is_one_vocabulary and len(set(zip(nodes, values, strict=True))) <= count + errors * min(count, repeats):
             found.append((first.position, second.position))
     return found
 
@@ -93,7 +93,8 @@ def _weight(source: ColumnProfile, target: ColumnProfile) -> float:
         (source.is_ascending, -0.5),  # edges are often sorted by their source, too
         (target.is_ascending, -5),
         (source.holds_years or target.holds_years, -2.5),
-        (source.holds_unix_times or target.holds_unix_times, -6),
+        (source.holds_unix_times or target.holds_unix_times, -2.5),  # or long ids, unless they are sorted
+        (any(end.holds_unix_times and end.is_ascending for end in (source, target)), -6),
     ]
     return weight + sum(value for is_seen, value in signs if is_seen)
 

@@ -55,6 +55,14 @@ def test_classes_with_a_slip_in_them_are_not_the_nodes(tmp_path):
     assert events(read(save(tmp_path, lines("{t} {i} {j} {ci} {cj}").replace("NUR", "NRU", 1)))) == CONTACTS
 
 
+def test_few_nodes_in_many_rows_are_not_classes(tmp_path):
+    draw = np.random.default_rng(0)
+    rows = [(*map(str, draw.choice(6, 2, replace=False)), int(draw.integers(20))) for _ in range(1_500)]
+    path = save(tmp_path, "".join(f"{t} {i} {j} {draw.integers(5)}\n" for i, j, t in rows))
+    with pytest.raises(InputError, match="column 1 and column 4 could each be the time"):
+        read(path)
+
+
 def test_an_edge_file_that_holds_no_labels_is_refused_as_the_label_file(tmp_path):
     path = save(tmp_path, lines("{i},{j},{t}", "from,to,time\n"))
     with pytest.raises(InputError, match="--label-columns"):

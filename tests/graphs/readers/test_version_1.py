@@ -71,6 +71,7 @@ def test_the_edge_file_as_the_label_file_labels_its_sources(tmp_path):
     ("text", "first"),
     [
         ("% asym posweighted\n1 2 7\n2 3 9\n", ("1", "2", 7)),
+        ("0.5 1 2\n1.5 2 3\n", ("0.5", "1", 2)),
         ("t i j\n5 1 2\n", ("2", "1", 5)),
         ('Source,Target,timeset\n1,2,"<[2001.0]>"\n', ("1", "2", 0)),
         ("%MatrixMarket matrix coordinate real general\n3 3 1\n1 2 5\n", ("3", "3", 1)),
