@@ -24,13 +24,14 @@ from spikeloom.graphs.readers.unpacking import Unpacked
 
 _KONECT = re.compile(rb"(?:\xef\xbb\xbf)?\s*%\s*(sym|asym|bip)[ \t]+(\w*weighted|positive|\w*signed|dynamic)\b")
 _AUTHORS_FILES = ("dblp.txt", "tmall.txt", "patent_edges.json")
-_IF_RAGGED = "If this is an adjacency list, end its name with .adjlist"
+_ROLES = (columns.SOURCE, columns.TARGET, columns.TIME)
+_IF_RAGGED = ". If this is an adjacency list, end its name with .adjlist"
 
 
 def read_edge_file(file: Unpacked, reading: Reading) -> Contents:
     settings = reading.settings
-    roles = columns.header_roles(settings.columns, columns.SOURCE, columns.TARGET, columns.TIME)
-    konect = _KONECT.match(file.data)
+    roles = columns.header_roles(settings.columns, *_ROLES)
+    konect = None if reading.is_version_1 else _KONECT.match(file.data)
     if konect:  # its files mix tabs and spaces
         file = replace(file, data=file.data.replace(b"\t", b" "))
     table = read_table(file, roles, reading, _IF_RAGGED)
@@ -39,7 +40,7 @@ def read_edge_file(file: Unpacked, reading: Reading) -> Contents:
             reading.warn(file.origin, "KONECT's rows with the weight -1 remove an edge, but are read as events")
         return read_edge_table(_with_konect_names(table), reading, said_bipartite=konect[1] == b"bip")
     if file.name in _AUTHORS_FILES and not table.names and len(table.columns) > 2 and not settings.weight_column:
-        if file.name == "patent_edges.json" and not settings.columns:
+        if file.name == "patent_edges.json" and not settings.columns and not reading.is_version_1:
             table = with_possible_days(table, 2, reading)
         settings = settings.model_copy(update={"columns": settings.columns or ("1", "2", "3")})
     return read_edge_table(table, replace(reading, settings=settings))
@@ -59,9 +60,7 @@ def read_edge_table(table: Table, reading: Reading, *, said_bipartite: bool = Fa
     codes, ids = distinct_text(np.concatenate(ends))
     codes = codes.astype(np.int32).reshape(2, -1)
     missing = (ids == "")[codes]
-    if missing.any():
-        row = int(missing.any(axis=0).argmax())
-        raise table.error(row, f"the {'source' if missing[0, row] else 'target'} is missing")
+    table.refuse_any(missing.any(axis=0), lambda row: f"the {'source' if missing[0, row] else 'target'} is missing")
     for row in range(min(len(table), FEW_ROWS)):
         if ids[codes[1, row]].startswith(("{}", "{'")):
             cause = "the target is a set of attributes; multiline adjacency lists and nested records are not read"
@@ -74,11 +73,17 @@ def read_edge_table(table: Table, reading: Reading, *, said_bipartite: bool = Fa
     names = [table.names[column] for column in used[:2]] if table.names else list(UNNAMED_KINDS)
     contents = with_kinds(contents, names, reading, said=said_bipartite or bool(columns.two_kinds(names)))
     _warn_of_two_numberings(table, used, contents, reading)
-    roles = [f"{role} is {table.title(n)}" for role, n in zip(("source", "target", "time"), used, strict=False)]
-    reading.note(table.origin, ", ".join(roles))
+    _note_roles(table, used, reading)
     if clock is not None and clock - 1 in used:
         used.append(clock)
     return _with_own_labels(contents, table, used, reading)
+
+
+def _note_roles(table: Table, used: list[int], reading: Reading) -> None:
+    """Unless the header says as much."""
+    roles = list(zip(("source", "target", "time"), used, _ROLES, strict=False))
+    if len(used) < len(table.columns) or any(columns.matches(table.names, usual) != [n] for _, n, usual in roles):
+        reading.note(table.origin, ", ".join(f"{role} is {table.title(n)}" for role, n, _ in roles))
 
 
 def _with_konect_names(table: Table) -> Table:

@@ -21,7 +21,8 @@ from spikeloom.graphs.readers.unpacking import unpack
 
 _ADVICE = "pass --label-columns NODE,LABEL (names, or positions from 1)"
 _ONE_LABEL = "a node takes one label"
-_NO_LABEL = {"", "na", "n/a", "n.a", "#n/a", "<na>", "nan", "null", "nil", "none", "\\n", "?", "-", "--", "-1", "-1.0"}
+_NO_LABEL_IN_VERSION_1 = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?", "-"}
+_NO_LABEL = _NO_LABEL_IN_VERSION_1 | {"n.a", "nil", "none", "--", "-1", "-1.0"}
 _NO_LABEL |= {"unknown", "unk", "unlabeled", "unlabelled", "no label", "missing", "undefined", "not available"}
 
 
@@ -48,7 +49,7 @@ NO_LABELS = Labels(np.empty(0, dtype=object), np.empty(0, dtype=np.int32), ())
 
 def read_label_file(path: Path, graph: Contents, reading: Reading) -> Table:
     roles = columns.header_roles(reading.settings.label_columns, columns.NODE, columns.LABEL)
-    table = read_table(unpack(path), roles, reading, f"Note that {_ONE_LABEL}")
+    table = read_table(unpack(path), roles, reading, f". Note that {_ONE_LABEL}")
     # A header such as `person,team` looks like a row, but names no node and a class that no other row has.
     if table.names or len(table) < 3 or len(table.columns) != 2:
         return table
@@ -104,11 +105,9 @@ def read_labels(table: Table, pairs: list[int], graph: Contents, reading: Readin
     clashes = np.flatnonzero(codes[rows] != codes[earlier])
     if clashes.size:
         row, other = int(rows[clashes[0]]), int(earlier[clashes[0]])
-        raise table.error(
-            row % len(table),
-            f"node {ids[nodes[row]]!r} is labelled {classes[codes[row]]!r} here and "
-            f"{classes[codes[other]]!r} in {table.locate(other % len(table))}; {_ONE_LABEL}",
-        )
+        there = f"{classes[codes[other]]!r} in {table.locate(other % len(table))}"
+        cause = f"node {ids[nodes[row]]!r} is labelled {classes[codes[row]]!r} here and {there}; {_ONE_LABEL}"
+        raise table.error(row % len(table), cause)
     kept = np.sort(rows[first])
     title = table.title(pairs[1])
     return Labels(ids[nodes[kept]], codes[kept].astype(np.int32), tuple(classes), table.origin, pairs[0], title, split)
@@ -129,11 +128,10 @@ def _find_columns(table: Table, graph: Contents, taken: list[int | None]) -> lis
     label = find_label_column(table, [node, *taken], _ADVICE)
     free = columns.other_columns(table, node, label, *taken)
     if node is None and free:
-        # Of unnamed columns, the node's is the one that names most nodes.
-        node = max(free, key=lambda n: (positions(graph.ids, distinct_text(table.columns[n])[1]) >= 0).sum())
-        if label is None and len(distinct_text(table.columns[free[0]])[1]) >= len(
-            distinct_text(table.columns[node])[1]
-        ):
+        # Of unnamed columns, the node's names most nodes. Numbered classes name some too, but are few.
+        values = {n: distinct_text(table.columns[n])[1] for n in free}
+        node = max(free, key=lambda n: (positions(graph.ids, values[n]) >= 0).sum())
+        if label is None and len(values[free[0]]) >= len(values[node]):
             node = free[0]
         free.remove(node)
     if node is None or (label is None and len(free) != 1):
@@ -142,8 +140,10 @@ def _find_columns(table: Table, graph: Contents, taken: list[int | None]) -> lis
     return [node, free[0] if label is None else label]
 
 
-def _no_label_marks(spellings: list[str]) -> list[str]:
+def _no_label_marks(spellings: list[str], reading: Reading) -> list[str]:
     marks = {name for name in spellings if loose_spelling(name) in _NO_LABEL}
+    if reading.is_version_1:
+        marks = {name for name in marks if name.casefold() in _NO_LABEL_IN_VERSION_1}
     real = [name for name in spellings if name not in marks]
     if real and all(re.fullmatch("[A-Z]{2}", name) for name in real):  # beside EU and AS, NA is a continent
         marks.discard("NA")
@@ -158,7 +158,7 @@ def _no_label_marks(spellings: list[str]) -> list[str]:
 
 def _class_names(spellings: list[str], sizes: Array, origin: str, reading: Reading) -> list[str]:
     """The class that each spelling means, or the empty text for none."""
-    marks = _no_label_marks(spellings)
+    marks = _no_label_marks(spellings, reading)
     if marks:
         reading.warn(origin, f"{examples(marks)} is read as no label; rename it if it is a class")
     names = ["" if name in marks else name for name in spellings]
