@@ -16,18 +16,22 @@ from spikeloom.loihi_runtime.hardware import Chip
 from spikeloom.loihi_runtime.layout import MONITOR, Job, holding, monitored, reads_of, result_reads
 from spikeloom.loihi_runtime.published import HOST_FED_TICK_SECONDS
 
+USUAL_TIME_LIMIT = 120
 CHECKED_SAMPLES = 8
 HELD_TICKS = 20_000  # some seconds, so that the power probe gets many samples
 START_SECONDS = 20  # for loading the board, as in the published run
-_SLOWNESS_ALLOWED = 1.5  # our input is wider than that of the published run
+_PLANNED_TICK_SECONDS = 1.5 * HOST_FED_TICK_SECONDS  # a full chip's input can be wider than the published run's
 _MOST_FED_VALUES = 50_000_000
 
 
 class Terms(NamedTuple):
-    """At most so many `trees` are on the chip at once, for at most so many `seconds`. `most` are the chip's limits."""
+    """At most so many `trees` are on the chip at once. `most` are its limits.
+
+    With no `time_limit` for a job it is the usual one, or what a single tree needs.
+    """
 
     trees: int
-    seconds: float
+    time_limit: float | None
     most: Mapping[str, int]
     fallback: bool = False
 
@@ -43,6 +47,7 @@ class JobPlan:
     """How so many `samples` of a stage divide into jobs.
 
     Attributes:
+        time_limit: The most seconds of a job.
         width: The samples of a job.
         checks: The reads of each job that checks every layer. There is none if the results are all its layers.
     """
@@ -54,11 +59,12 @@ class JobPlan:
         self.copies = min(max(terms.trees // circuit.lanes, 1), math.ceil(samples / circuit.lanes))
         self._samples = samples
         (port,) = circuit.wiring.ports
-        ticks_in_time = (terms.seconds - START_SECONDS) / (_SLOWNESS_ALLOWED * HOST_FED_TICK_SECONDS)
         least = circuit.ticks(1, self.copies)
-        if ticks_in_time < least:
-            needed = math.ceil(START_SECONDS + least * _SLOWNESS_ALLOWED * HOST_FED_TICK_SECONDS)
-            raise InputError(f"--time-limit {terms.seconds:g} is too short for a single tree; give at least {needed}")
+        needed = math.ceil(START_SECONDS + least * _PLANNED_TICK_SECONDS)
+        self.time_limit = terms.time_limit or max(USUAL_TIME_LIMIT, needed)
+        if self.time_limit < needed:
+            raise InputError(f"--time-limit {self.time_limit:g} is too short for a single tree; give at least {needed}")
+        ticks_in_time = (self.time_limit - START_SECONDS) / _PLANNED_TICK_SECONDS
         ticks = min(ticks_in_time, _MOST_FED_VALUES / (self.copies * port.size))
         rounds = 1 + max(int(ticks - least) // circuit.cycle, 0)
         self.width = rounds * self.copies * circuit.lanes
@@ -116,7 +122,7 @@ class ChipRunner(Runner):
         job = Job(plan.copies, plan.circuit.ticks(samples, plan.copies), reads, plan.terms.fallback)
         outcome = self._chip.run(plan.stage, inputs, job)
         self.host_fed.append(Measurement(outcome.readings, samples))
-        if outcome.readings["seconds"] + START_SECONDS > plan.terms.seconds:
+        if outcome.readings["seconds"] + START_SECONDS > plan.time_limit:
             log.warning(
                 "Warning: a job ran for %.0f s, longer than planned; lower --time-limit", outcome.readings["seconds"]
             )

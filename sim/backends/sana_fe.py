@@ -2,11 +2,12 @@
 
 import importlib
 import importlib.util
+import io
 import itertools
 import shlex
 import sys
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from typing import Any
 
 import numpy as np
@@ -92,7 +93,8 @@ class _SanaFeRunner(Runner):
         fed = circuit.feed(inputs, 1, ticks)[INPUT]
         for neuron, train in zip(self._chip.mapped_neuron_groups[INPUT], fed.T, strict=True):
             neuron.set_attributes(model_attributes={"spikes": train.tolist()})
-        result = self._chip.sim(ticks, spike_trace=True)
+        with redirect_stdout(io.StringIO()):  # it counts its steps there
+            result = self._chip.sim(ticks, spike_trace=True)
         self.joules += result["energy"]["total"]
         self.seconds += result["sim_time"]
         self.ticks += samples * circuit.cycle

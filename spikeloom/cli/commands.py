@@ -214,8 +214,8 @@ def deploy(
     host_binary: HostBinary = None,
     generation: Generation = "N3B3",
     time_limit: Annotated[
-        float, typer.Option(metavar="SECONDS", help="The longest that one job may have the board.")
-    ] = 120,
+        float | None, typer.Option(metavar="SECONDS", help="The longest that one job may have the board. Default: 120.")
+    ] = None,
     io_delay: Annotated[int, typer.Option(hidden=True)] = 0,
     lava_python: LavaPython = None,
     json: Json = False,

@@ -48,7 +48,7 @@ def deploy(
     host: str | None = None,
     host_binary: str | None = None,
     generation: str = "N3B3",
-    time_limit: float = 120.0,
+    time_limit: float | None = None,
     io_delay: int = 0,
     lava_python: str | None = None,
 ) -> Summary:
@@ -66,7 +66,7 @@ def deploy(
         partition: A SLURM partition; `board` names a SLURM board.
         host: An Ethernet host; `host_binary` is the path of its driver.
         generation: The chip's stepping.
-        time_limit: The most seconds for which one job may have the board.
+        time_limit: The most seconds for which one job may have the board. Default: 120, if a tree can run in that.
         io_delay: Has no effect.
         lava_python: The interpreter that has Intel's extension.
     """
@@ -74,7 +74,7 @@ def deploy(
     chosen = chosen_limits({**(limits or {}), **named_limits(limit)})
     if trees is not None and trees < 1:
         raise InputError("--trees must be at least 1")
-    if not 0 < time_limit < math.inf:
+    if time_limit is not None and not 0 < time_limit < math.inf:
         raise InputError("--time-limit must be a number of seconds above 0")
     opened = open_converted(run)
     chip = None if dry_run else Chip(target, lava_python, staging.result_file(opened.path, "loihi").parent)
@@ -93,15 +93,7 @@ def deploy(
     test = opened.test_nodes(nodes)
     terms = Terms(trees or max(fit["trees_per_chip"] // 2, 1), time_limit, values_of(chosen), fallback)
     plans = [JobPlan(stage, len(covering(network, graph.whole, test)[0]), terms) for stage in network.spiking_stages]
-    plan = {"jobs": sum(plan.jobs for plan in plans), "seconds": sum(plan.seconds for plan in plans)}
-    log.info(
-        "On a chip, %s nodes take about %.1f minutes in %d jobs of at most %g s, without compiling and queueing "
-        "(estimated from a published run)",
-        f"{len(test):,}",
-        plan["seconds"] / 60,
-        plan["jobs"],
-        time_limit,
-    )
+    plan = _announce(plans, len(test))
     rounding = _against_simulator(opened, test, native_runners(network, chip_rounding=True), "Rounding")[0]
     result = {"fallback": fallback, "rounding": rounding.to_json(), "plan": plan}
     if chip:
@@ -111,6 +103,18 @@ def deploy(
     if failure:
         raise CheckFailedError(failure, summarise(opened))
     return summarise(opened)
+
+
+def _announce(plans: list[JobPlan], nodes: int) -> dict[str, float]:
+    jobs = sum(plan.jobs for plan in plans)
+    seconds = sum(plan.seconds for plan in plans)
+    longest = max(plan.time_limit for plan in plans)
+    log.info(
+        "%s",
+        f"On a chip, {nodes:,} nodes take about {seconds / 60:,.1f} minutes in {jobs:,} jobs of at most {longest:g} s, "
+        "without compiling and queueing (estimated from a published run)",
+    )
+    return {"jobs": jobs, "seconds": seconds}
 
 
 def _warn_of_options(run: Run, fallback: bool, io_delay: int) -> None:

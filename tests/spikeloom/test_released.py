@@ -27,6 +27,7 @@ from tests.tables import SMALL_FLAGS, command
 
 FIXTURES = ROOT / "tests" / "fixtures"
 VERSION_1 = FIXTURES / "version1"
+VERSION_2 = FIXTURES / "version2"
 API = json.loads((FIXTURES / "released-api.json").read_text())
 
 
@@ -135,3 +136,19 @@ def test_a_training_that_version_1_began_ends_as_it_would_have(tmp_path, name):
     spikeloom.train(VERSION_1 / "graph", run, resume=True)
     expected = json.loads((VERSION_1 / f"{name}-expected.json").read_text())["losses"]
     assert [epoch["loss"] for epoch in Run(run).manifest["training"]["epochs"]] == pytest.approx(expected, rel=0.02)
+
+
+@pytest.mark.parametrize("name", ["spikenet", "leaky", "unrolled", "gsat", "own-model"])
+def test_a_run_of_format_version_2_opens_whole(tmp_path, name):
+    path = shutil.copytree(VERSION_2 / name, tmp_path / "run")
+    expected = json.loads((VERSION_2 / "expected.json").read_text())[name]
+    run = Run(path)
+    assert fingerprint(run.checkpoint.quantize()) == fingerprint(run.network)
+    assert spikeloom.report(path)["integer"] == expected["integer"]
+    again = spikeloom.simulate(path)
+    assert (again["integer"], again["firing"]) == (expected["integer"], expected["firing"])
+    table = spikeloom.predict(path, VERSION_1 / "later.csv")
+    np.testing.assert_allclose(table["confidence"], expected["confidence"], atol=1e-9)
+    trained = spikeloom.load(path)
+    right = torch.cat([trained.model(inputs).argmax(1) == labels for inputs, labels in trained.loader("test")])
+    assert right.double().mean() == pytest.approx(expected["integer"]["micro_f1"], abs=0.05 * (name == "gsat") + 1e-9)
