@@ -1,5 +1,6 @@
 """Choosing each layer's unit: as fine as its potentials allow."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
@@ -16,8 +17,10 @@ MARGIN = 2
 # Where no synapse rounds, a weight on a value is a small whole number. Its layer takes more of the room that there is.
 FINEST_UNIT_FOR_VALUES = 4_096
 MARGIN_FOR_VALUES = 1.5
+_MARGIN_FOR_VALUES_ONCE_TRAINED = 1.2
 _UNIT_BITS_FOR_VALUES = 3
 _COARSEST_UNIT_FOR_ONE_LINK = 64
+_STEPS_OF_A_WEIGHT_ON_VALUES = 32  # between 0 and 1
 
 
 def with_finest_units(checkpoint: Checkpoint, layers: int) -> Checkpoint:
@@ -27,14 +30,28 @@ def with_finest_units(checkpoint: Checkpoint, layers: int) -> Checkpoint:
     return replace(checkpoint, units=tuple(units))
 
 
-def calibrate(checkpoint: Checkpoint, measure: Callable[[Network], Mapping[str, Extent]]) -> Checkpoint:
-    """Lower its units until every population keeps the margin. `measure` runs a network on calibration nodes."""
+def unit_to_train_with(input_unit: float, is_graded: bool, drive: float) -> int:
+    """For a layer that reads the host's input in the chip's arithmetic. It leaves room for the weights to grow."""
+    if is_graded:
+        return _in_few_bits(_STEPS_OF_A_WEIGHT_ON_VALUES * input_unit / drive)
+    return _COARSEST_UNIT_FOR_ONE_LINK << round(-math.log2(drive))
+
+
+def calibrate(
+    checkpoint: Checkpoint, measure: Callable[[Network], Mapping[str, Extent]], is_trained: bool = False
+) -> Checkpoint:
+    """Lower its units until every population keeps the margin. `measure` runs a network on calibration nodes.
+
+    If it `is_trained` with these units, a change would cost it spikes, so they are kept for longer.
+    """
     reading_values = _layers_with_whole_weights_on_values(checkpoint)
+    margins = dict.fromkeys(reading_values, _MARGIN_FOR_VALUES_ONCE_TRAINED if is_trained else MARGIN_FOR_VALUES)
     while checkpoint.units:
         try:
             network = checkpoint.quantize()
-            _check_input_exponents(network)
-            _check_margin(network, measure, reading_values)
+            if not is_trained:
+                _check_input_exponents(network)
+            _check_margin(network, measure, margins)
         except RangeError as error:
             units = list(checkpoint.units)
             unit = units[error.layer - 1]
@@ -71,13 +88,13 @@ def _check_input_exponents(network: Network) -> None:
 
 
 def _check_margin(
-    network: Network, measure: Callable[[Network], Mapping[str, Extent]], reading_values: set[int]
+    network: Network, measure: Callable[[Network], Mapping[str, Extent]], margins: Mapping[int, float]
 ) -> None:
     extents = measure(network)
     for stage, population in network.populations():
         peak = extents[population.name].peak
         limit = stage.limit(population)
-        needed = peak * (MARGIN_FOR_VALUES if population.layer in reading_values else MARGIN)
+        needed = peak * margins.get(population.layer, MARGIN)
         if needed > limit:
             excess = 1 + (needed - limit) / CURRENT_MAX  # what the limit sets aside shrinks with the unit too
             raise RangeError(population, f"the potential reaches {peak:,}, too near the limit {limit:,}", excess)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import zip_longest
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,7 +16,7 @@ from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.conversion.arithmetic import Arithmetic
 from spikeloom.conversion.builder import Builder, SpikingLayer
-from spikeloom.conversion.calibration import calibrate, with_finest_units
+from spikeloom.conversion.calibration import calibrate, unit_to_train_with, with_finest_units
 from spikeloom.conversion.checkpoint import Checkpoint
 from spikeloom.conversion.outliers import tamed
 from spikeloom.conversion.quantizer import least_exponent
@@ -37,8 +38,8 @@ def quantize(model: _Model, loader: Loader, *, arithmetic: Arithmetic = "chip") 
     """Make a model compute with its integer network's weights and rounding, so that it trains for them.
 
     It then fires the spikes that the converted network will fire. Its parameters stay real, with the same names,
-    and gradients pass straight through the rounding. The number formats are chosen for the present weights:
-    call it again if training has made them much larger.
+    and gradients pass straight through the rounding. The number formats leave room for the weights to grow;
+    call it again if training has made them very large.
 
     Args:
         model: A composition of the layers of `spikeloom.nn`. It is changed in place, and returned.
@@ -54,7 +55,8 @@ def quantize(model: _Model, loader: Loader, *, arithmetic: Arithmetic = "chip") 
         raise InputError(
             "the model has no Neurons to quantize; SpikingAttention trains in float, and converts as it is"
         )
-    round_as_wired(model, builder, _calibrated(builder, loader, arithmetic))
+    roomy = [_roomy_unit(layer) for layer in builder.layers] if arithmetic == "chip" else []
+    round_as_wired(model, builder, _calibrated(builder, loader, arithmetic, roomy))
     return model
 
 
@@ -118,7 +120,8 @@ def checkpoint_of(
     builder = wire(model, loader)
     if ceiling:
         builder.parts = [tamed(part, ceiling) for part in builder.parts]
-    checkpoint = _calibrated(builder, loader, arithmetic, keeps_units)
+    trained = [layer.owner.unit for layer in builder.layers] if keeps_units else []
+    checkpoint = _calibrated(builder, loader, arithmetic, trained, is_trained=keeps_units)
     if is_quantized(model):
         round_as_wired(model, builder, checkpoint)
     return replace(checkpoint, model=store_model(model, loader, is_quantized(model)))
@@ -188,14 +191,23 @@ def _naming(subject: str) -> Iterator[None]:
         raise InputError(f"{subject} {error}") from None
 
 
-def _calibrated(builder: Builder, loader: Loader, arithmetic: Arithmetic, keeps_units: bool = False) -> Checkpoint:
+def _roomy_unit(layer: SpikingLayer) -> int | None:
+    for branch in layer.branches:
+        if features := branch.inputs.feature_format:
+            return unit_to_train_with(branch.inputs.unit, features.graded, layer.owner.constants().drive)
+    return None
+
+
+def _calibrated(
+    builder: Builder, loader: Loader, arithmetic: Arithmetic, most: Sequence[int | None], is_trained: bool = False
+) -> Checkpoint:
+    """No layer's unit is above its entry in `most`, if it has one."""
     source = loader.graph.seen
     nodes = loader.calibration_nodes
     checkpoint = with_finest_units(Checkpoint(tuple(builder.parts), arithmetic=arithmetic), len(builder.layers))
-    if keeps_units:
-        units = (layer.owner.unit or finest for layer, finest in zip(builder.layers, checkpoint.units, strict=True))
-        checkpoint = replace(checkpoint, units=tuple(units))
-    checkpoint = calibrate(checkpoint, lambda network: classify(network, source, nodes)[1])
+    units = (min(finest, own or finest) for finest, own in zip_longest(checkpoint.units, most))
+    checkpoint = replace(checkpoint, units=tuple(units))
+    checkpoint = calibrate(checkpoint, lambda network: classify(network, source, nodes)[1], is_trained)
     coarsest: dict[Neurons, int] = {}  # one module may serve as several layers, and it has one unit
     for layer, unit in zip(builder.layers, checkpoint.units, strict=True):
         coarsest[layer.owner] = min(unit, coarsest.get(layer.owner, unit))
