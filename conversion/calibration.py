@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 
 from spikeloom.base.errors import CheckFailedError
@@ -22,9 +23,11 @@ _UNIT_BITS_FOR_VALUES = 3
 _COARSEST_UNIT_FOR_ONE_LINK = 64
 _STEPS_OF_A_WEIGHT_ON_VALUES = 32  # between 0 and 1
 
+Measure = Callable[[Network], Mapping[str, Extent]]
+
 
 def with_finest_units(checkpoint: Checkpoint, layers: int) -> Checkpoint:
-    """Those from which calibration starts."""
+    """Calibration can only lower them."""
     reading_values = _layers_with_whole_weights_on_values(checkpoint)
     units = (FINEST_UNIT_FOR_VALUES if layer in reading_values else FINEST_UNIT for layer in range(1, layers + 1))
     return replace(checkpoint, units=tuple(units))
@@ -37,31 +40,47 @@ def unit_to_train_with(input_unit: float, is_graded: bool, drive: float) -> int:
     return _COARSEST_UNIT_FOR_ONE_LINK << round(-math.log2(drive))
 
 
-def calibrate(
-    checkpoint: Checkpoint, measure: Callable[[Network], Mapping[str, Extent]], is_trained: bool = False
-) -> Checkpoint:
-    """Lower its units until every population keeps the margin. `measure` runs a network on calibration nodes.
+def calibrate(checkpoint: Checkpoint, measure: Measure, is_trained: bool = False) -> Checkpoint:
+    """Lower its units until every population keeps its margin. `measure` runs a network on calibration nodes.
 
     If it `is_trained` with these units, a change would cost it spikes, so they are kept for longer.
     """
-    reading_values = _layers_with_whole_weights_on_values(checkpoint)
-    margins = dict.fromkeys(reading_values, _MARGIN_FOR_VALUES_ONCE_TRAINED if is_trained else MARGIN_FOR_VALUES)
+    margin = _MARGIN_FOR_VALUES_ONCE_TRAINED if is_trained else MARGIN_FOR_VALUES
+    margins = dict.fromkeys(_layers_with_whole_weights_on_values(checkpoint), margin)
+    if is_trained or not margins:
+        return _lowered(checkpoint, measure, margins, is_trained)[0]
+    # The finest units are seldom possible, and a run that passes its limits is slow. So start below, and scale up.
+    usual = replace(checkpoint, units=tuple(min(unit, FINEST_UNIT) for unit in checkpoint.units))
+    usual, excesses = _lowered(usual, measure, margins)
+    units = list(usual.units)
+    for layer in margins:
+        units[layer - 1] = _in_few_bits(min(units[layer - 1] / excesses[layer], checkpoint.units[layer - 1]))
+    finer = replace(checkpoint, units=tuple(units))
+    if all(unit <= 2 * measured for unit, measured in zip(units, usual.units, strict=True)):
+        with suppress(RangeError):  # so near, values scale with the unit, and need no second run
+            finer.quantize()
+            return finer
+    return _lowered(finer, measure, margins)[0]
+
+
+def _lowered(
+    checkpoint: Checkpoint, measure: Measure, margins: Mapping[int, float], is_trained: bool = False
+) -> tuple[Checkpoint, dict[int, float]]:
+    """Also each layer's excess in the end, which is at most 1."""
     while checkpoint.units:
         try:
             network = checkpoint.quantize()
             if not is_trained:
                 _check_input_exponents(network)
-            _check_margin(network, measure, margins)
+            return checkpoint, _checked_excesses(network, measure(network), margins)
         except RangeError as error:
             units = list(checkpoint.units)
             unit = units[error.layer - 1]
             if unit == 1:
                 raise CheckFailedError(f"{error}, even at the coarsest unit; lower the weights") from error
-            units[error.layer - 1] = _in_few_bits(unit / error.excess) if error.layer in reading_values else unit // 2
+            units[error.layer - 1] = _in_few_bits(unit / error.excess) if error.layer in margins else unit // 2
             checkpoint = replace(checkpoint, units=tuple(units))
-        else:
-            break
-    return checkpoint
+    return checkpoint, {}
 
 
 def _layers_with_whole_weights_on_values(checkpoint: Checkpoint) -> set[int]:
@@ -87,14 +106,17 @@ def _check_input_exponents(network: Network) -> None:
             raise RangeError(population, "its input's weights need an exponent")
 
 
-def _check_margin(
-    network: Network, measure: Callable[[Network], Mapping[str, Extent]], margins: Mapping[int, float]
-) -> None:
-    extents = measure(network)
+def _checked_excesses(
+    network: Network, extents: Mapping[str, Extent], margins: Mapping[int, float]
+) -> dict[int, float]:
+    """By layer, how many times too large its unit is."""
+    excesses: dict[int, float] = {}
     for stage, population in network.populations():
         peak = extents[population.name].peak
         limit = stage.limit(population)
         needed = peak * margins.get(population.layer, MARGIN)
+        excess = 1 + (needed - limit) / CURRENT_MAX  # what the limit sets aside scales with the unit too
         if needed > limit:
-            excess = 1 + (needed - limit) / CURRENT_MAX  # what the limit sets aside shrinks with the unit too
             raise RangeError(population, f"the potential reaches {peak:,}, too near the limit {limit:,}", excess)
+        excesses[population.layer] = max(excess, excesses.get(population.layer, 1 / CURRENT_MAX))
+    return excesses

@@ -165,6 +165,18 @@ def floor(_: Any, lanes: Any) -> Any:
 
 
 @_builtin
+def multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
+    """`left · right + addend` for float32 lanes, in one instruction where there is one."""
+    vector = _common_vector(left, right, addend)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        operands = _operands(context, builder, signature.args, arguments, vector)
+        return call_llvm(builder, f"llvm.fmuladd.v{LANES}f32", operands[0].type, *operands)
+
+    return vector(left, right, addend), emit
+
+
+@_builtin
 def count(_: Any, mask: Any) -> Any:
     """How many lanes are true."""
 

@@ -1,7 +1,7 @@
 """The neuron's time loop, forward and backward, compiled. Their plain twin is `Neurons.forward`.
 
-Channels are padded to whole blocks. The backward pass replays a slot's forward pass in the cache instead
-of reading stored state from memory.
+Channels are padded to whole blocks. The forward pass leaves each margin in place of its current. Where the
+backward pass needs more, it replays the slot in the cache.
 """
 
 import math
@@ -15,9 +15,24 @@ from spikeloom.conversion.stock_neuron import ALL_KEPT, STATE_BITS
 from spikeloom.graphs.randomness import below, mix
 from spikeloom.kernels.compiling import routine, subroutine
 from spikeloom.kernels.integer_product import NARROW_ROWS
-from spikeloom.kernels.lanes import LANES, Lanes, convert, floor, load, maximum, minimum, reinterpret, store, where
+from spikeloom.kernels.lanes import (
+    LANES,
+    Lanes,
+    convert,
+    floor,
+    load,
+    maximum,
+    minimum,
+    multiply_add,
+    reinterpret,
+    store,
+    where,
+)
 from spikeloom.kernels.taps import Taps, inhibition, remember
 
+_LN_2 = math.log(2)
+_LOG2_E = 1 / _LN_2
+_ROUNDER = 1.5 * 2**23
 _FRACTIONS = 2**STATE_BITS
 _Place = tuple[int, int, int]
 
@@ -71,6 +86,7 @@ class TileNeurons(NamedTuple):
         spikes: After dropout, and summed over each `group` slots: `[slots / group, steps, channels]`.
         sums: `[2, channels]`: gradients of the bias and of the leak.
         seeds: Each slot's, for dropout.
+        every_step: 0, 1, 2 and so on.
     """
 
     constants: StepConstants
@@ -85,6 +101,7 @@ class TileNeurons(NamedTuple):
     history: SlotHistory
     seeds: Array
     dropout_pool: Array
+    every_step: Array
 
 
 _SLOT, _SILENT = 0, 1
@@ -99,8 +116,21 @@ def new_neurons(slots: int, steps: int, group: int, sums: Array) -> TileNeurons:
     spikes = aligned_zeros((2, slots // group, steps, channels), np.float32)
     history = SlotHistory(*aligned_zeros((5, 2, steps + 1, channels), np.float32))
     seeds = np.zeros(slots, np.uint64)
+    every_step = np.arange(steps, dtype=np.int32)
     return TileNeurons(
-        unset, unset, places, currents[0], currents[1], group, spikes[0], spikes[1], sums, history, seeds, unset
+        unset,
+        unset,
+        places,
+        currents[0],
+        currents[1],
+        group,
+        spikes[0],
+        spikes[1],
+        sums,
+        history,
+        seeds,
+        unset,
+        every_step,
     )
 
 
@@ -110,12 +140,12 @@ def run_silent_slot(neurons: TileNeurons) -> None:
     for at in range(0, len(neurons.bias), LANES):
         store(neurons.history.threshold, (_SILENT, 0, at), convert(first, np.float32))
     _replay(neurons, -1)
-    _fill_slopes(neurons.history, neurons.constants, _SILENT, 0)
+    _fill_slopes(neurons, neurons.history.margin[_SILENT], neurons.every_step, _SILENT, 0)
 
 
 @routine
 def forward(neurons: TileNeurons, slots: int, rows: int, are_integers: bool) -> None:
-    """Fill the spikes, and clear their gradients. The first `rows` currents are left holding the whole current.
+    """Fill the spikes, and clear their gradients. The first `rows` currents are left holding what `backward` needs.
 
     If they `are_integers`, the currents come as the bits of int32 numbers.
     """
@@ -134,13 +164,18 @@ def forward(neurons: TileNeurons, slots: int, rows: int, are_integers: bool) -> 
             store(currents, (row, at), both + load(bias, (at,)))
     for slot in range(slots):
         quiet = _replay(neurons, slot)
+        keeps_margins = _keeps_margins(neurons, slot, quiet)
         group, member = divmod(slot, neurons.group)
         for step in range(out.shape[1]):
             mask = _mask_start(neurons, slot, step)
             whose = _SILENT if step < quiet else _SLOT
+            is_kept = keeps_margins and step >= quiet
+            place = neurons.places[slot, step]
             for at in range(0, len(bias), LANES):
-                fires = load(neurons.history.margin, (whose, step, at)) >= neuron.firing_margin
-                spikes = where(fires, load(neurons.dropout_pool, (mask + at,)), 0)
+                margin = load(neurons.history.margin, (whose, step, at))
+                if is_kept:
+                    store(currents, (place, at), margin)
+                spikes = where(margin >= neuron.firing_margin, load(neurons.dropout_pool, (mask + at,)), 0)
                 store(out, (group, step, at), load(out, (group, step, at)) + spikes if member else spikes)
             if neurons.group == 1:
                 for at in range(0, len(bias), LANES):
@@ -150,9 +185,31 @@ def forward(neurons: TileNeurons, slots: int, rows: int, are_integers: bool) -> 
 @routine
 def backward(neurons: TileNeurons, slots: int) -> None:
     for slot in range(slots):
-        quiet = _replay(neurons, slot)
-        _fill_slopes(neurons.history, neurons.constants, _SLOT, quiet)
+        quiet = _quiet_steps(neurons.places, slot)
+        if _keeps_margins(neurons, slot, quiet):
+            _fill_slopes(neurons, neurons.currents, neurons.places[slot], _SLOT, quiet)
+        else:
+            _replay(neurons, slot)
+            _fill_slopes(neurons, neurons.history.margin[_SLOT], neurons.every_step, _SLOT, quiet)
         _backward_slot(neurons, slot, quiet)
+
+
+@subroutine
+def _quiet_steps(places: Array, slot: int) -> int:
+    """Those before its first input."""
+    quiet = 0
+    while quiet < places.shape[1] and places[slot, quiet] < 0:
+        quiet += 1
+    return quiet
+
+
+@subroutine
+def _keeps_margins(neurons: TileNeurons, slot: int, quiet: int) -> bool:
+    """Whether its margins are all that `backward` needs, and each has a row to stay in."""
+    has_rows = True
+    for place in neurons.places[slot, quiet:]:
+        has_rows &= place >= 0
+    return has_rows and not neurons.constants.has_memory
 
 
 @subroutine
@@ -166,10 +223,12 @@ def _mask_start(neurons: TileNeurons, slot: int, step: int) -> int:
 
 
 @routine
-def _fill_slopes(history: SlotHistory, neuron: StepConstants, whose: int, first: int) -> None:
-    for step in range(first, history.slope.shape[1] - 1):
-        for at in range(0, history.slope.shape[2], LANES):
-            store(history.slope, (whose, step, at), _slope(load(history.margin, (whose, step, at)), neuron))
+def _fill_slopes(neurons: TileNeurons, margins: Array, rows: Array, whose: int, first: int) -> None:
+    """`rows` has each step's row of `margins`."""
+    slopes = neurons.history.slope
+    for step in range(first, len(rows)):
+        for at in range(0, slopes.shape[2], LANES):
+            store(slopes, (whose, step, at), _slope(load(margins, (rows[step], at)), neurons.constants))
 
 
 @routine
@@ -182,18 +241,18 @@ def _replay(neurons: TileNeurons, row: int) -> int:
     history = neurons.history
     whose = _SILENT if row < 0 else _SLOT
     before = _SILENT
-    quiet = 0
-    while row >= 0 and quiet < places.shape[1] and places[row, quiet] < 0:
-        quiet += 1
+    quiet = _quiet_steps(places, row) if row >= 0 else 0
     for step in range(quiet, places.shape[1]):
         place = places[row, step] if row >= 0 else -1
+        inputs = currents[place] if place >= 0 else bias
+        scheduled = neuron.stock.schedule[step]
         for at in range(0, len(bias), LANES):
-            current = load(currents, (place, at)) if place >= 0 else load(bias, (at,))
+            current = load(inputs, (at,))
             source = before, step, at
             now = whose, step, at
             after = whose, step + 1, at
             if neuron.stock.is_used:
-                _stock_step(neuron, history, source, now, after, current - neuron.stock.schedule[step])
+                _stock_step(neuron, history, source, now, after, current - scheduled)
             else:
                 _step(neuron, history, source, now, after, current)
         before = whose
@@ -268,7 +327,7 @@ def _backward_slot(neurons: TileNeurons, slot: int, quiet: int) -> None:
             of_threshold = load(history.threshold, (*spare, at))
             slope = load(history.slope, (whose, step, at))
             from_above = load(of_out, (group, step, at)) * load(neurons.dropout_pool, (mask + at,))
-            of_spike = from_above + neuron.feedback_gain * of_threshold
+            of_spike = multiply_add(of_threshold, neuron.feedback_gain, from_above)
             if neuron.has_memory:
                 of_next = load(history.carry, (*spare, at))
                 potential = load(history.potential, (whose, step, at))
@@ -290,11 +349,15 @@ def _backward_slot(neurons: TileNeurons, slot: int, quiet: int) -> None:
 @subroutine
 def _exp(power: Lanes) -> Lanes:
     """e^power for power >= 0, held at 24."""
-    x = minimum(power, 24) * (1 / 32)
-    value = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * (1 / 720))))))
-    for _ in range(5):
-        value = value * value
-    return value
+    doublings = minimum(power, 24) * _LOG2_E
+    whole = doublings + _ROUNDER  # which leaves the nearest whole number in its lowest bits
+    rest = doublings - (whole - _ROUNDER)
+    value = multiply_add(rest, _LN_2**5 / 120, _LN_2**4 / 24)
+    value = multiply_add(value, rest, _LN_2**3 / 6)
+    value = multiply_add(value, rest, _LN_2**2 / 2)
+    value = multiply_add(value, rest, _LN_2)
+    value = multiply_add(value, rest, 1)
+    return reinterpret(reinterpret(value, np.int32) + (reinterpret(whole, np.int32) << 23), np.float32)
 
 
 @subroutine

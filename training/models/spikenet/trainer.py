@@ -83,6 +83,7 @@ class SpikeNetTrainer(ModelTrainer):
     def begin(self) -> None:
         if not self.settings.float_only:
             quantize(self.model, self.loader, arithmetic=self.settings.arithmetic)
+            self.checkpoint()  # the units that an unbroken training would have now
 
     def checkpoint(self) -> Checkpoint:
         if refusal := self.settings.conversion_refusal():
