@@ -172,9 +172,8 @@ def per_node(stages: Iterable[list[Measurement]]) -> dict[str, Any] | None:
             ticks += readings["ticks"]
             for name, amount in _amounts(readings).items():
                 totals[name] = totals.get(name, 0) + amount / samples
-    return {f"{name}_per_node": total if math.isfinite(total) else None for name, total in totals.items()} | {
-        "ticks": ticks
-    }
+    figures = {f"{name}_per_node": total if math.isfinite(total) else None for name, total in totals.items()}
+    return figures | {"ticks": ticks}
 
 
 def _amounts(readings: Mapping[str, Any]) -> dict[str, float]:

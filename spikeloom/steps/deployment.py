@@ -31,6 +31,7 @@ from spikeloom.sim.verification import Comparison
 from spikeloom.steps.converting import open_converted
 from spikeloom.steps.simulation import range_problem
 
+_FAILED_CHECK = "verify-loihi"
 _DOCTOR = "`spikeloom doctor --chip` finds the assumption that does not hold"
 
 
@@ -157,6 +158,8 @@ def _run_on_chip(run: Run, chip: Chip, plans: list[JobPlan], test: Array, result
         checkers = {plan.stage: LayerRunner(chip, plan) for plan in plans}
         layers = _against_simulator(run, test[: plans[0].checked], checkers, "Every layer on Loihi 2")[0]
         result["layers"] = layers.to_json()
+        if must_be_exact and (layers.problem or run.result(_FAILED_CHECK)):  # the report shows it until one passes
+            run.save_result(_FAILED_CHECK, result["layers"], is_failure=True)
         if must_be_exact and layers.problem:  # no more of the chip's time is spent
             chip.forget_jobs()
             return f"on the chip, {layers.problem}; {_DOCTOR}"

@@ -131,6 +131,10 @@ def test_a_chip_that_fires_other_spikes_gets_no_more_jobs(run, standin, monkeypa
     result = command("deploy", run)
     assert (result.status, "doctor --chip" in result.err) == (1, True)
     assert len((tmp_path / "jobs").read_text().splitlines()) == 1
+    spikeloom.report(run)
+    assert "Not exact" in (run / "report.html").read_text()
+    monkeypatch.delenv("STANDIN_BREAKS")
+    assert spikeloom.deploy(run, nodes=2)["verify"]["loihi"]["mismatches"] == 0
 
 
 def test_a_process_on_the_cpu_fails_the_run_and_the_fallback_avoids_it(old_run, standin, monkeypatch):

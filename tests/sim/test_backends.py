@@ -99,7 +99,10 @@ def currents_within_range(stage, samples, seed):
 @pytest.mark.parametrize("check_backend", ["native", "lava", "lava-stock"], indirect=True)
 def test_ties_and_the_edge_of_the_range_in_the_simulators_arithmetic(check_backend, neuron):
     stage = direct_stage([neuron], steps=9)
-    currents = currents_within_range(stage, samples=70, seed=1)
+    check_in_two_orders(check_backend, stage, currents_within_range(stage, samples=70, seed=1))
+
+
+def check_in_two_orders(check_backend, stage, currents):
     order = np.random.default_rng(2).permutation(70)
     inputs = {"x": np.concatenate([currents, currents[:, order]], 1)}
     expected = run_stage("reference", stage, inputs)
@@ -138,14 +141,7 @@ STOCK_NEURONS = {
 @pytest.mark.parametrize("name", STOCK_NEURONS)
 def test_ties_and_the_edge_of_the_range_in_any_order(check_backend, name):
     stage = direct_stage([STOCK_NEURONS[name]], steps=9)
-    currents = stock_currents(stage, samples=70)
-    order = np.random.default_rng(2).permutation(70)
-    inputs = {"x": np.concatenate([currents, currents[:, order]], 1)}
-    expected = run_stage("reference", stage, inputs)
-    extent = expected.extents["p0"]
-    assert (-extent.low, extent.high, extent.violations) == (*[stage.limit(stage.populations[0])] * 2, 0)
-    found = check_backend(stage, inputs, expected)
-    assert (found.spikes["p0"][:, order] == found.spikes["p0"][:, 70:]).all()
+    check_in_two_orders(check_backend, stage, stock_currents(stage, samples=70))
 
 
 def test_two_steps_on_spikes_are_unrolled(check_backend):
