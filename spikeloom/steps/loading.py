@@ -44,7 +44,8 @@ class TrainedRun:
     @cached_property
     def model(self) -> "nn.Module":
         """The trained module, on the CPU and out of training mode. It is quantized if it was trained so."""
-        from spikeloom.training.tracing.converting import round_as_wired, wire  # PyTorch takes seconds to load
+        import spikeloom.nn  # noqa: F401 (it has every class that a run can name; PyTorch takes seconds to load)
+        from spikeloom.training.tracing.converting import round_as_wired, wire
         from spikeloom.training.tracing.storing import restore_model
 
         model = restore_model(self._stored_model)

@@ -6,6 +6,8 @@ Never write a fixture again. Add to the list of the API, and migrate runs on loa
 import inspect
 import json
 import shutil
+import subprocess
+import sys
 from typing import get_args, get_type_hints
 
 import numpy as np
@@ -152,3 +154,9 @@ def test_a_run_of_format_version_2_opens_whole(tmp_path, name):
     trained = spikeloom.load(path)
     right = torch.cat([trained.model(inputs).argmax(1) == labels for inputs, labels in trained.loader("test")])
     assert right.double().mean() == pytest.approx(expected["integer"]["micro_f1"], abs=0.05 * (name == "gsat") + 1e-9)
+
+
+def test_a_model_loads_in_a_program_that_has_imported_nothing_else():
+    program = "import sys, spikeloom; print(*(type(spikeloom.load(run).model).__name__ for run in sys.argv[1:]))"
+    line = [sys.executable, "-c", program, *(VERSION_2 / name for name in ("own-model", "gsat", "spikenet"))]
+    assert subprocess.run(line, capture_output=True, text=True).stdout.split() == ["Composition", "GSAT", "SpikeNet"]
