@@ -19,7 +19,7 @@ demo: install
 	$(BIN)/spikeloom demo --out runs/demo --overwrite
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # mypy does not follow the mapping of the stages into the package, so it gets a tree of links.
 lint: install
