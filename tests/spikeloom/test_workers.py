@@ -47,7 +47,7 @@ def test_two_workers_give_the_gradients_of_one(graph_folder, tmp_path):
             assert together.keys() == alone.keys()
             for name, expected in alone.items():
                 assert expected.any()
-                np.testing.assert_allclose(together[name], expected, rtol=0, atol=1e-4 * np.abs(expected).max())
+                np.testing.assert_allclose(together[name], expected, rtol=0, atol=1e-5 * np.abs(expected).max())
 
 
 def test_two_workers_predict_as_one(run, graph_folder, tmp_path):
