@@ -12,6 +12,7 @@ from spikeloom.conversion.network import Network
 from spikeloom.conversion.ranges import Extent
 from spikeloom.conversion.stages.spiking import RangeError
 
+CALIBRATION_NODES = 1_024  # of the training nodes
 FINEST_UNIT = 1_024
 # Unseen nodes may reach this many times the largest potential of the calibration nodes.
 MARGIN = 2

@@ -78,6 +78,10 @@ class StockNeuron:
     def scheduled(self, step: int) -> int:
         return self.schedule[min(step, len(self.schedule) - 1)]
 
+    def whole_schedule(self, steps: int) -> Array:
+        """`scheduled` for each of so many steps."""
+        return np.array([self.scheduled(step) for step in range(steps)])
+
     def limit(self, steps: int, largest_bias: int) -> int:
         """The largest input at which a neuron's synapses still sum to 16 bits. Zero if there is no room."""
         inhibition = sum(map(abs, self.taps))

@@ -57,7 +57,7 @@ def new_state(steps: int, slots: int, channels: int) -> EngineState:
 
 def engine_constants(neuron: Neuron | StockNeuron, steps: int, limit: int, chip_rounding: bool) -> EngineConstants:
     if isinstance(neuron, StockNeuron):
-        schedule = np.array([neuron.scheduled(step) for step in range(steps)], np.int32)
+        schedule = neuron.whole_schedule(steps).astype(np.int32)
         taps = new_taps(neuron.taps, PACKED_TAP_BITS)
         dynamics = neuron.has_memory, neuron.potential_kept, neuron.threshold
         return EngineConstants(True, *dynamics, limit, schedule, taps, neuron.current_kept)

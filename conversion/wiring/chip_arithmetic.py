@@ -50,8 +50,7 @@ class _Wirer:
     def _add(self, population: Population, neuron: StockNeuron) -> None:
         name = population.name
         steps = self._stage.steps
-        schedule = np.array([neuron.scheduled(step) for step in range(steps)])
-        wanted = np.tile(population.bias, population.slots) - schedule[:, None]
+        wanted = np.tile(population.bias, population.slots) - neuron.whole_schedule(steps)[:, None]
         bias = wanted[-1].clip(-BIAS_MAX, BIAS_MAX)
         self._groups[name] = Group(name, self._dynamics(population, neuron), bias, 0, name, population.channels)
         for projection in population.projections:

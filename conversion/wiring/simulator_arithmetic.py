@@ -49,7 +49,7 @@ def _trace(decay: int, first_tick: int) -> Dynamics:
 
 
 def _has_loops(stage: SpikingStage) -> bool:
-    return any(neuron.leak and not neuron.subtracts for neuron in map(_neuron, stage.populations))
+    return any(population.neuron.leaks for population in stage.populations)
 
 
 def _adapts(neuron: Neuron) -> bool:

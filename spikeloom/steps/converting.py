@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log
-from spikeloom.conversion.calibration import calibrate, with_finest_units
+from spikeloom.conversion.calibration import CALIBRATION_NODES, calibrate, with_finest_units
 from spikeloom.conversion.nir_export import export_nir, is_nir_export
 from spikeloom.conversion.wiring.limits import LIMITS
 from spikeloom.conversion.wiring.lowering import wire
@@ -21,7 +21,6 @@ from spikeloom.sim.executor import classify
 if TYPE_CHECKING:
     from spikeloom.steps.embedding import LavaGraph
 
-_CALIBRATION_NODES = 1_024
 _CHANGES_WORTH_A_WARNING = 0.05
 
 
@@ -75,7 +74,7 @@ def _converted_anew(run: Run, out: Path, overwrite: bool) -> Run:
     occupant = staging.require_free(out, overwrite=overwrite, inputs=[run.path / staging.MANIFEST])
     graph = run.graph
     before = run.checkpoint.quantize()
-    nodes = (graph.split.train if len(graph.split.train) else graph.split.test)[:_CALIBRATION_NODES]
+    nodes = (graph.split.train if len(graph.split.train) else graph.split.test)[:CALIBRATION_NODES]
     checkpoint = with_finest_units(replace(run.checkpoint, arithmetic="chip"), len(run.checkpoint.units))
     checkpoint = calibrate(checkpoint, lambda network: classify(network, graph.seen, nodes)[1])
     test = graph.split.test

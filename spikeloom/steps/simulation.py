@@ -60,7 +60,7 @@ def simulate_run(
     product = sparse_product(network, backend, python) if aggregates else None
     activity = Activity(network)
     comparison = Comparison(network, source.graph.ids)
-    native = native_runners(network)
+    native = native_runners(network) if backend.models_a_chip else {}
     logits = []
     with (
         backend.open(network, len(samples), python) as runners,

@@ -144,6 +144,6 @@ def _stock_constants(used: StockNeuron | None, steps: int) -> StockConstants:
         is_used=used is not None,
         potential_kept=np.float32(neuron.potential_kept),
         threshold=np.float32(neuron.threshold),
-        schedule=np.array([neuron.scheduled(step) for step in range(steps)], np.float32),
+        schedule=neuron.whole_schedule(steps).astype(np.float32),
         taps=new_taps(neuron.taps, PACKED_TAP_BITS),
     )

@@ -13,11 +13,10 @@ from typing_extensions import Self
 
 from spikeloom.base.arrays import Array
 from spikeloom.conversion.builder import Builder
+from spikeloom.conversion.calibration import CALIBRATION_NODES
 from spikeloom.conversion.stand_ins import StandIn
 from spikeloom.graphs.graph import Graph, SplitPart
 from spikeloom.graphs.source import Source
-
-_CALIBRATION_NODES = 1_024
 
 
 class Loader(ABC):
@@ -66,7 +65,7 @@ class Loader(ABC):
     @property
     def calibration_nodes(self) -> Array:
         """Those whose potentials decide the number formats."""
-        return self.graph.split.train[:_CALIBRATION_NODES]
+        return self.graph.split.train[:CALIBRATION_NODES]
 
     def batches(self, epoch: int = 0) -> list[Array]:
         """The nodes in even batches. From epoch 1 on, they are shuffled."""
