@@ -7,12 +7,12 @@ STAGES := conversion graphs kernels loihi_runtime reporting sim training
 install: .venv/installed
 
 # Lava 0.10.0 declares Python 3.10 only, and pins old libraries that it runs well without.
-# NeuroBench, for one test, would bring audio and vision libraries that it does not use there.
+# NeuroBench and TGB, for one test each, would bring libraries that they do not use there.
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'
 	$(BIN)/python -m pip install --quiet --no-deps --ignore-requires-python lava-nc==0.10.0
-	$(BIN)/python -m pip install --quiet --no-deps neurobench==2.3.0
+	$(BIN)/python -m pip install --quiet --no-deps neurobench==2.3.0 py-tgb==2.3.0
 	touch $@
 
 demo: install

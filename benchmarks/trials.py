@@ -13,7 +13,7 @@ from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.graphs.snapshots import whole_timeline
 from spikeloom.graphs.splits import stratified_split
 from spikeloom.runs.folder import Run
-from spikeloom.steps.comparison import own_row
+from spikeloom.steps.rivals import own_row
 from spikeloom.training.models import parse_settings
 
 

@@ -10,7 +10,8 @@ from spikeloom.base.arrays import Array
 from spikeloom.conversion.checkpoint import FloatPart
 from spikeloom.conversion.float_neuron import FloatNeuron
 from spikeloom.conversion.quantizer import FloatChain, FloatPopulation, FloatProjection, Gate, Part
-from spikeloom.conversion.stages.trees import TreeGather, features_name, neighbours_name
+from spikeloom.conversion.stages.gather import Gather, features_name
+from spikeloom.conversion.stages.trees import TreeGather, neighbours_name
 from spikeloom.conversion.stand_ins import (
     Branch,
     Currents,
@@ -43,7 +44,7 @@ class Builder:
         readout_owner: The layer that gives the logits, if it has weights.
     """
 
-    def __init__(self, gather: TreeGather | None = None) -> None:
+    def __init__(self, gather: Gather | None = None) -> None:
         self.parts: list[FloatPart] = []
         self.layers: list[SpikingLayer] = []
         self.readout_owner: Any = None
@@ -181,5 +182,5 @@ class Builder:
         populations = tuple(population for name, population in self._populations.items() if name in needed)
         assert self._feature_format
         channels, graded, threshold = self._feature_format
-        gather = replace(self._gather, takes_max=bool(self._features_pooled_by_max), input_threshold=threshold)
+        gather = self._gather.as_read(bool(self._features_pooled_by_max), threshold)
         return FloatChain(gather, gather.inputs(needed, channels, graded), populations, source, weights, bias)

@@ -7,10 +7,11 @@ from typing import Any
 
 from spikeloom.base import storage
 from spikeloom.base.errors import InputError
-from spikeloom.conversion import version1  # noqa: F401 (it imports every class that a file can hold)
+from spikeloom.conversion import version1  # noqa: F401 (it and `histories` bring every class that a file can hold)
 from spikeloom.conversion.checkpoint import Checkpoint
 from spikeloom.conversion.encoding import decode, encode
 from spikeloom.conversion.network import Network
+from spikeloom.conversion.stages import histories  # noqa: F401
 
 
 def save_checkpoint(path: Path, checkpoint: Checkpoint) -> str:

@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 from spikeloom.conversion.arithmetic import Arithmetic
 from spikeloom.conversion.encoding import stored
+from spikeloom.conversion.stages.gather import Gather
 from spikeloom.conversion.stages.readout import Readout
 from spikeloom.conversion.stages.spiking import Population, SpikingStage
 from spikeloom.conversion.stages.stage import LOGITS, LastStage, Shape, Stage
-from spikeloom.conversion.stages.trees import TreeGather
 
 
 class Chain(NamedTuple):
     """A network in which the host works only before and after the neurons."""
 
-    gather: TreeGather
+    gather: Gather
     neurons: SpikingStage
     readout: Readout
 
@@ -53,7 +53,7 @@ class Network:
     def chain(self) -> Chain | None:
         """Only a chain is one Lava or NIR graph, and has a last layer whose spikes are an embedding."""
         match self.stages:
-            case TreeGather() as gather, SpikingStage() as neurons, Readout() as readout:
+            case Gather() as gather, SpikingStage() as neurons, Readout() as readout:
                 return Chain(gather, neurons, readout)
         return None
 
@@ -64,7 +64,8 @@ class Network:
 
     @property
     def sample_name(self) -> str:
-        return "node" if self.reads_whole_graph else "tree"
+        first = self.stages[0]
+        return first.sample_name if isinstance(first, Gather) else "node"
 
     def populations(self) -> Iterator[tuple[SpikingStage, Population]]:
         for stage in self.spiking_stages:

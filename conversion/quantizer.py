@@ -12,10 +12,10 @@ from spikeloom.conversion.encoding import stored
 from spikeloom.conversion.float_neuron import FloatNeuron
 from spikeloom.conversion.formats import EXPONENT_MIN, ONE, WEIGHT_MAX, quantize_weights
 from spikeloom.conversion.neuron import Neuron
+from spikeloom.conversion.stages.gather import Gather
 from spikeloom.conversion.stages.readout import Readout
 from spikeloom.conversion.stages.spiking import Input, Population, Projection, SpikingStage
 from spikeloom.conversion.stages.stage import Stage
-from spikeloom.conversion.stages.trees import TreeGather
 from spikeloom.conversion.stock_neuron import LEAST_KEPT, MEMORYLESS_THRESHOLD, StockNeuron
 
 _INT32_MAX = 2**31 - 1
@@ -120,9 +120,9 @@ class Gate:
 @stored("float_chain")
 @dataclass(frozen=True, eq=False)
 class FloatChain(FloatPart):
-    """Populations over a sampled tree, and a readout with the weights `[steps or 1, channels, outputs]`."""
+    """Populations over what the host gathers, and a readout with the weights `[steps or 1, channels, outputs]`."""
 
-    gather: TreeGather
+    gather: Gather
     inputs: tuple[Input, ...]
     populations: tuple[FloatPopulation | Gate, ...]
     readout_source: str

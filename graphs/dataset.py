@@ -1,7 +1,8 @@
 """A graph as it was read: events, labels and features under the user's own ids."""
 
-from dataclasses import asdict, dataclass, replace
-from typing import Any, Literal
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -75,6 +76,17 @@ class NodeFeatures:
         return self.values if is_sparse else scipy.sparse.csr_matrix(self.take(-1, np.arange(len(self.known))))
 
 
+class EventColumn(NamedTuple):
+    """An attribute, an outcome or the events' labels, from the edge table's column at `position`.
+
+    A missing value is the empty text, and NaN among the `numbers`. Those are None for a column of text.
+    """
+
+    position: int
+    texts: Array
+    numbers: Array | None
+
+
 @dataclass(frozen=True)
 class Conventions:
     """What reading decided. A run keeps it, so that later files, however short, are read the same way.
@@ -125,6 +137,7 @@ class Dataset:
         split: The source's own training, validation and test nodes, as positions in `ids`.
         date_order: How dates such as 03/04/2020 were read, if there were any.
         benchmark: Set for the authors' sets that have a binning of their own.
+        event_columns: Those that the options name, under those names.
     """
 
     origin: str
@@ -142,3 +155,4 @@ class Dataset:
     date_order: DateOrder | None = None
     benchmark: Benchmark | None = None
     conventions: Conventions = Conventions()
+    event_columns: Mapping[str, EventColumn] = field(default_factory=dict)

@@ -51,8 +51,8 @@ class Graph:
         )
 
     @property
-    def ids(self) -> tuple[str, ...]:
-        return self.whole.graph.ids
+    def ids(self) -> Sequence[str]:
+        return self.whole.ids
 
     @property
     def snapshots(self) -> int:

@@ -33,8 +33,7 @@ def describe(dataset: Dataset, timeline: Timeline, needs_labels: bool = True) ->
         "warnings": [
             *dataset.warnings,
             *(_class_warnings(dataset, sizes) if needs_labels else ()),
-            *_node_warnings(dataset),
-            *_spelling_warnings(dataset.ids),
+            *node_warnings(dataset),
             *_snapshot_warnings(timeline, events),
         ],
     }
@@ -66,7 +65,7 @@ def _class_warnings(dataset: Dataset, sizes: Array) -> Iterator[str]:
         yield "'-1' is read as a class; leave the label empty if it means unlabelled"
 
 
-def _node_warnings(dataset: Dataset) -> Iterator[str]:
+def node_warnings(dataset: Dataset) -> Iterator[str]:
     def some(chosen: Array) -> str:
         return examples([dataset.ids[node] for node in np.flatnonzero(chosen)[:4]])
 
@@ -83,6 +82,7 @@ def _node_warnings(dataset: Dataset) -> Iterator[str]:
         yield f"{share} have no row in {dataset.features.origin} ({some(unknown)})"
     if (loops := np.mean(dataset.source == dataset.target)) > 0.5:
         yield f"{loops:.0%} of the events join a node to itself; check --columns"
+    yield from _spelling_warnings(dataset.ids)
 
 
 def _spelling_warnings(ids: tuple[str, ...]) -> Iterator[str]:

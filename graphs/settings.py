@@ -51,6 +51,15 @@ class DataSettings(Section):
     weight_column: Annotated[str, BeforeValidator(_name)] | None = Field(
         None, description="A column of the edge table that holds weights, and so is not the time."
     )
+    attributes: Annotated[tuple[str, ...], BeforeValidator(_names)] | None = Field(
+        None, description="For links and events: columns that are known when an event is scored."
+    )
+    outcomes: Annotated[tuple[str, ...], BeforeValidator(_names)] | None = Field(
+        None, description="For links and events: columns that are known only after their event."
+    )
+    event_labels: Annotated[str, BeforeValidator(_name)] | None = Field(
+        None, description="For --task events: the column with each event's class."
+    )
     bipartite: bool = Field(False, description="Sources and targets are different nodes, even where ids are equal.")
     one_kind: bool = Field(False, description="Equal ids are one node, even under a header such as user,item.")
     encoding: Annotated[str, AfterValidator(_text_encoding)] | None = Field(
@@ -72,6 +81,13 @@ class DataSettings(Section):
         None, ge=1, le=MAX_WINDOW, description="Snapshots that an edge lasts. Default: edges never disappear."
     )
     directed: bool = Field(False, description="A node's neighbours are only the targets of its own edges.")
+
+    @property
+    def event_columns(self) -> dict[str, tuple[str, ...]]:
+        """By flag, those that were given."""
+        labels = (self.event_labels,) if self.event_labels else None
+        named = {"--attributes": self.attributes, "--outcomes": self.outcomes, "--event-labels": labels}
+        return {flag: names for flag, names in named.items() if names}
 
     @model_validator(mode="after")
     def _check_window(self) -> Self:

@@ -1,8 +1,9 @@
 """A graph with its features: all that a network reads."""
 
 import threading
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import scipy.sparse
@@ -12,6 +13,16 @@ from spikeloom.graphs.features import on_off_spikes
 from spikeloom.graphs.store import NEVER, TemporalGraph
 
 _ENCODING = threading.Lock()
+
+
+class Samples(Protocol):
+    """What a network runs on: a `Source`, whose samples are nodes, or `Queries`. Only its host stages know which."""
+
+    @property
+    def ids(self) -> Sequence[str]: ...
+
+    @property
+    def features(self) -> Any: ...
 
 
 class Source:
@@ -36,6 +47,10 @@ class Source:
         first_live_step = np.where(self.is_live.any(0), self.is_live.argmax(0), NEVER)
         self.arrival = np.minimum(graph.first_step, first_live_step)
         self._encoded: dict[int, Source] = {}
+
+    @property
+    def ids(self) -> tuple[str, ...]:
+        return self.graph.ids
 
     @property
     def channels(self) -> int:

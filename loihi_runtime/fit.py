@@ -7,6 +7,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from spikeloom.base.units import plural
 from spikeloom.conversion.network import Network
 from spikeloom.conversion.stages.spiking import SpikingStage
 from spikeloom.conversion.wiring.limits import Limit, values_of
@@ -148,7 +149,7 @@ def fit_table(fit: Mapping[str, Any]) -> str:
         )
     if fit["fits"]:
         lines.append(
-            "{trees_per_chip:,} {sample}s fit a chip at once. Ticks for each set: {ticks_per_cycle:,}. They need "
-            "{adapters} adapters and {outputs:,} outputs.".format(**fit)
+            "{trees_per_chip:,} {samples} fit a chip at once. Ticks for each set: {ticks_per_cycle:,}. They need "
+            "{adapters} adapters and {outputs:,} outputs.".format(**fit, samples=plural(fit["sample"]))
         )
     return "\n".join(lines) if rows else ""

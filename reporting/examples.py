@@ -33,7 +33,7 @@ def look_closely(network: Network, source: Source, nodes: Array) -> dict[str, An
     sample = int(changes.sum(1).argmax())
     neuron, population = int(changes[sample].argmax()), first[0].population
     raster = {
-        "node": source.graph.ids[batch.nodes[places[sample]]],
+        "node": source.ids[batch.nodes[places[sample]]],
         "population": population.name,
         "spike_steps": [np.flatnonzero(train).tolist() for train in spikes[:, sample].T],
         "neuron": neuron,

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 _BLUE, _ORANGE, _GREY = "#1f6fb2", "#d9730d", "#b8c0c8"
+_MOST_CURVES = 6
 _STYLE: Any = {
     "font.size": 10,
     "axes.spines.top": False,
@@ -26,12 +27,15 @@ def draw_figures(details: Mapping[str, Any], metric: str, title: str) -> dict[st
     jobs: dict[str, Any] = {}
     if training := details.get("training"):
         jobs["loss"] = _curve, training, "loss", "Training loss"
-        jobs["validation"] = _curve, training, f"validation_{metric}", f"{title} on validation nodes"
+        jobs["validation"] = _curve, training, f"validation_{metric}", f"{title} on validation data"
     if simulation := details.get("simulation"):
         jobs["firing"] = _firing, simulation["firing"]["layers"]
         jobs["raster"] = _raster, simulation["examples"]["raster"]
         jobs["threshold"] = _threshold, simulation["examples"]["raster"]
         jobs["ranges"] = _ranges, simulation["ranges"], simulation["examples"]["spreads"]
+        classes = (simulation["scores"] or {}).get("by_class", {})
+        if curves := [row for row in classes.values() if row.get("curve")]:
+            jobs["precision_recall"] = _precision_recall, curves[:_MOST_CURVES]
     with matplotlib.rc_context(_STYLE):
         return {name: _image(*job) for name, job in jobs.items()}
 
@@ -56,6 +60,16 @@ def _curve(axes: Axes, training: Mapping[str, Any], key: str, title: str) -> Non
     axes.plot(list(values), list(values.values()), color=_BLUE)
     axes.plot(best, values[best], "o", color=_ORANGE, label="Epoch kept")
     _label(axes, "Epoch", title)
+
+
+def _precision_recall(axes: Axes, classes: Sequence[Mapping[str, Any]]) -> None:
+    for number, row in enumerate(classes, 1):
+        recalls = np.linspace(0, 1, len(row["curve"]))
+        (line,) = axes.plot(recalls, row["curve"], label=str(number) if len(classes) > 1 else None)
+        axes.plot(row["recall"], row["precision"], "o", color=line.get_color())
+    _label(axes, "Recall", "Precision")
+    axes.set(xlim=(0, 1), ylim=(0, 1.02))
+    axes.xaxis.set_major_locator(MaxNLocator(5))
 
 
 def _firing(axes: Axes, layers: Sequence[Mapping[str, Any]]) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from spikeloom.base.units import energy_text, percent, seconds_text
+from spikeloom.base.units import energy_text, example_nouns, percent, plural, seconds_text, size_text
 from spikeloom.reporting.activity import SATURATED_RATE
 from spikeloom.reporting.energy import TABLES
 from spikeloom.reporting.figures import draw_figures
@@ -24,9 +24,10 @@ def render_page(
         lstrip_blocks=True,
     )
     environment.filters |= {"n": "{:,.0f}".format, "percent": percent, "energy": energy_text, "seconds": seconds_text}
-    environment.filters["score"] = score_text
+    environment.filters |= {"score": score_text, "plural": plural, "size": size_text}
     environment.globals["table"] = vars(environment.get_template("table.html").module)["table"]
     metric, title = next(iter(metrics.items()))
+    noun, nouns = example_nouns(details["data"])
     return environment.get_template("report.html").render(
         details,
         figures=draw_figures(details, metric, title),
@@ -34,5 +35,8 @@ def render_page(
         saturated_rate=SATURATED_RATE,
         metrics=metrics,
         metric=metric,
+        noun=noun,
+        nouns=nouns,
+        is_stream="periods" in details["data"],
         task_section=environment.from_string(section.read_text(encoding="utf-8")) if section else None,
     )

@@ -1,18 +1,22 @@
 """Running a whole network, batch after batch, with a runner for each of its spiking stages."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from spikeloom.base.arrays import Array, keep_freed_memory
 from spikeloom.base.threads import parallel_map, thread_count
-from spikeloom.conversion.network import Chain, Network
+from spikeloom.conversion.network import Network
 from spikeloom.conversion.ranges import Extent
+from spikeloom.conversion.stages.histories import HistoryGather
 from spikeloom.conversion.stages.spiking import Runner, SpikingStage
 from spikeloom.conversion.stages.stage import FEATURES, LOGITS, Batch, SparseProduct
-from spikeloom.graphs.source import Source
+from spikeloom.conversion.stages.trees import TreeGather
+from spikeloom.graphs.source import Samples
+from spikeloom.sim.history_engine import HistoryEngine
 from spikeloom.sim.native import Native, NativeTrees
 
 _BATCH_BYTES = 6_000_000
@@ -23,16 +27,16 @@ def native_runners(network: Network, chip_rounding: bool = False) -> dict[Spikin
     return {stage: Native(stage, chip_rounding) for stage in network.spiking_stages}
 
 
-def covering(network: Network, source: Source, nodes: Array) -> tuple[Array, Array]:
+def covering(network: Network, source: Samples, nodes: Array) -> tuple[Array, Array]:
     """The nodes that must run for `nodes` to be scored, and the places of `nodes` among them."""
     if network.reads_whole_graph:
-        return np.arange(len(source.graph.ids)), nodes
+        return np.arange(len(source.ids)), nodes
     return nodes, np.arange(len(nodes))
 
 
 def run_batch(
     network: Network,
-    source: Source,
+    source: Samples,
     runners: Mapping[SpikingStage, Runner],
     nodes: Array,
     sparse_product: SparseProduct | None = None,
@@ -45,7 +49,7 @@ def run_batch(
 
 def execute(
     network: Network,
-    source: Source,
+    source: Samples,
     nodes: Array,
     runners: Mapping[SpikingStage, Runner] | None = None,
     sparse_product: SparseProduct | None = None,
@@ -62,24 +66,26 @@ def execute(
     return map(run, parts)
 
 
-def stream(network: Network, source: Source, nodes: Array) -> Iterator[Batch]:
-    """Any `nodes` through the native engine, in order. Only the logits and a chain's last spikes are kept."""
+def stream(network: Network, source: Samples, nodes: Array) -> Iterator[Batch]:
+    """Any `nodes` through the native engine, in order. Only the logits, and the last spikes of trees, are kept."""
     if network.chain:
-        yield from _stream_chain(network.chain, source, nodes, _batch_size(network, 1))
+        score = _CHAIN_SCORERS[type(network.chain.gather)](network, source)
+        keep_freed_memory()
+        yield from parallel_map(score, _shrinking_parts(nodes, _batch_size(network, 1)))
         return
     samples, places = covering(network, source, nodes)
     logits, extents = _joined(execute(network, source, samples))
     yield Batch(source, nodes, signals={LOGITS: logits[places]}, extents=extents)
 
 
-def classify(network: Network, source: Source, nodes: Array) -> tuple[Array, dict[str, Extent]]:
+def classify(network: Network, source: Samples, nodes: Array) -> tuple[Array, dict[str, Extent]]:
     """Integer logits and extents from the native engine."""
     distinct, places = np.unique(nodes, return_inverse=True)  # in this order they lie in memory
     logits, extents = _joined(stream(network, source, distinct))
     return logits[places], extents
 
 
-def layer_spikes(network: Network, source: Source, nodes: Array) -> dict[int, Array]:
+def layer_spikes(network: Network, source: Samples, nodes: Array) -> dict[int, Array]:
     """By the layer's number: uint8 `[steps, nodes, slots, channels]`, with the slots of all its hops in a row."""
     hops = defaultdict(list)
     for _, population in network.populations():
@@ -107,7 +113,9 @@ def _joined(batches: Iterator[Batch]) -> tuple[Array, dict[str, Extent]]:
     return np.concatenate(logits), extents
 
 
-def _stream_chain(chain: Chain, source: Source, nodes: Array, least: int) -> Iterator[Batch]:
+def _tree_scorer(network: Network, source: Any) -> Callable[[Array], Batch]:
+    chain = network.chain
+    assert chain
     engine = NativeTrees(chain)
 
     def score(part: Array) -> Batch:
@@ -116,8 +124,19 @@ def _stream_chain(chain: Chain, source: Source, nodes: Array, least: int) -> Ite
         chain.readout.run(batch)
         return batch
 
-    keep_freed_memory()
-    return parallel_map(score, _shrinking_parts(nodes, least))
+    return score
+
+
+def _query_scorer(network: Network, source: Any) -> Callable[[Array], Batch]:
+    def score(part: Array) -> Batch:
+        engine = HistoryEngine(network)
+        logits = engine.logits(source.spikes(part))
+        return Batch(source, part, signals={LOGITS: logits}, extents=engine.extents())
+
+    return score
+
+
+_CHAIN_SCORERS = {TreeGather: _tree_scorer, HistoryGather: _query_scorer}
 
 
 def _shrinking_parts(nodes: Array, least: int) -> Iterator[Array]:

@@ -10,6 +10,7 @@ from spikeloom.conversion.formats import POTENTIAL_MAX
 from spikeloom.conversion.network import Chain
 from spikeloom.conversion.ranges import Extent
 from spikeloom.conversion.stages.spiking import Population, Projection, Record, Runner, SpikingStage
+from spikeloom.conversion.stages.trees import TreeGather
 from spikeloom.graphs.source import Source
 from spikeloom.kernels.integer_product import HAS_BYTE_PRODUCT, pack_weights, pad_weights
 from spikeloom.kernels.lanes import LANES, WIDE
@@ -129,6 +130,7 @@ class NativeTrees(_Engine):
     """Gathers as it runs, from each node's arrival on, and keeps only the spikes that the readout takes."""
 
     def __init__(self, chain: Chain) -> None:
+        assert isinstance(chain.gather, TreeGather)
         self._gather = chain.gather
         self._layout = chain.gather.layout()
         self._kept = [population for population in chain.neurons.populations if population.name == chain.readout.source]

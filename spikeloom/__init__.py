@@ -29,11 +29,13 @@ __all__ = [
     "inspect",
     "lava_graph",
     "load",
+    "open_stream",
     "predict",
     "read_graph",
     "report",
     "run",
     "simulate",
+    "stream",
     "train",
     "verify",
 ]
@@ -54,6 +56,7 @@ if TYPE_CHECKING:
     from spikeloom.steps.preparation import read_graph
     from spikeloom.steps.reporting import report
     from spikeloom.steps.simulation import simulate
+    from spikeloom.steps.streaming import open_stream, stream
     from spikeloom.steps.training import train
     from spikeloom.steps.verifying import verify
 
@@ -70,11 +73,13 @@ _STEPS = {
     "inspect": "inspection",
     "lava_graph": "converting",
     "load": "loading",
+    "open_stream": "streaming",
     "predict": "prediction",
     "read_graph": "preparation",
     "report": "reporting",
     "run": "pipeline",
     "simulate": "simulation",
+    "stream": "streaming",
     "train": "training",
     "verify": "verifying",
 }

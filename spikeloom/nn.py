@@ -3,31 +3,38 @@
 from torch.nn import Linear
 
 from spikeloom.training.layers.attention import SpikingAttention
+from spikeloom.training.layers.binned import BinnedLinear
 from spikeloom.training.layers.encoder import OnOffEncoder
 from spikeloom.training.layers.layer import Layer
 from spikeloom.training.layers.neurons import Neurons, NeuronState
 from spikeloom.training.layers.readouts import CountReadout, StepReadout
 from spikeloom.training.layers.tree_conv import TreeConv
+from spikeloom.training.loaders.events import EventLoader, QueryBatch
 from spikeloom.training.loaders.samples import SampleLoader
 from spikeloom.training.loaders.trees import TreeLoader, Trees
 from spikeloom.training.loaders.whole_graph import GraphLoader, WholeGraph
 from spikeloom.training.models.gsat.module import GSAT
 from spikeloom.training.models.spikenet.module import SpikeNet
+from spikeloom.training.models.streamnet.module import StreamNet
 from spikeloom.training.tracing.converting import dequantize, quantize
 
 __all__ = [
     "GSAT",
+    "BinnedLinear",
     "CountReadout",
+    "EventLoader",
     "GraphLoader",
     "Layer",
     "Linear",
     "NeuronState",
     "Neurons",
     "OnOffEncoder",
+    "QueryBatch",
     "SampleLoader",
     "SpikeNet",
     "SpikingAttention",
     "StepReadout",
+    "StreamNet",
     "TreeConv",
     "TreeLoader",
     "Trees",

@@ -1,6 +1,7 @@
 """What a run records about its finished model: the float score, whether rounding kept its answers, and warnings."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from torch import nn
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.progress import log
+from spikeloom.base.units import example_nouns
 from spikeloom.conversion.checkpoint import Checkpoint
 from spikeloom.conversion.network import Network
 from spikeloom.conversion.stages.aggregation import Aggregate
@@ -32,13 +34,14 @@ _ROUNDED_LATER = ". Rounding loses what it needs; bring weights and inputs to li
 def assess(model: nn.Module, loader: Loader, checkpoint: Checkpoint, task: Task, float_logits: Array) -> dict[str, Any]:
     """The manifest's entries `float`, `agreement` and `data`. `float_logits` are those of all the test nodes."""
     graph = loader.graph
-    scores = task.scores(graph, graph.split.test, float_logits)
     nodes = graph.split.test[:_MOST_NODES]
     logits = float_logits[:_MOST_NODES]
     warnings = []
     agreement = None
     if not checkpoint.refusal:
         network = checkpoint.quantize()
+        data = graph.record["data"] | task.decisions(graph, network)
+        graph = replace(graph, record=graph.record | {"data": data})
         integer_logits = classify(network, graph.whole, nodes)[0] * network.scale
         changed = nodes[task.answers_differ(logits, integer_logits)]
         agreement = {"nodes": len(nodes), "changed": len(changed)}
@@ -48,13 +51,14 @@ def assess(model: nn.Module, loader: Loader, checkpoint: Checkpoint, task: Task,
             place += _TRAINED_ROUNDED if is_quantized else _ROUNDED_LATER
             warnings.append(
                 f"the integer network answers differently from the float model on {len(changed):,} of {len(nodes):,} "
-                f"test nodes; {place}"
+                f"test {example_nouns(data)[1]}; {place}"
             )
         logits = integer_logits
     warnings += task.warnings(graph, nodes, logits)
     for warning in warnings:
         log.warning("Warning: %s", warning)
     data = graph.record["data"]
+    scores = task.scores(graph, graph.split.test, float_logits)
     return {"float": scores, "agreement": agreement, "data": data | {"warnings": warnings + data["warnings"]}}
 
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:  # `--help` reads this module, and must load nothing heavy
 
 MAX_WIDTH = 4_096
 RATIOS = {"train_ratio", "validation_ratio"}
+EVENT_OPTIONS = frozenset({"attributes", "outcomes", "event_labels"})
 
 Sizes = Annotated[tuple[Annotated[int, Field(ge=1, le=MAX_WIDTH)], ...], Listed]
 _Powers = Annotated[tuple[Annotated[float, Field(ge=0, le=8)], ...], Listed]
@@ -34,12 +35,14 @@ class ExampleSettings(Section):
     """What is to be learned, from which nodes, and with which computed features."""
 
     task: Annotated[str, AnyCase] = Field(
-        "nodes", description="What to learn: nodes (their classes), or an added task."
+        "nodes", description="What to learn: nodes or events (their classes), links (future ones), or an added task."
     )
     train_ratio: float = Field(
-        0.6, gt=0, lt=1, description="Share of labelled nodes for training, validation included."
+        0.6, gt=0, lt=1, description="Share of labelled nodes for training, validation included. Of events: 0.85."
     )
-    validation_ratio: float = Field(0.05, gt=0, lt=1, description="Share of labelled nodes for validation.")
+    validation_ratio: float = Field(
+        0.05, gt=0, lt=1, description="Share of labelled nodes for validation. Of events: 0.15."
+    )
     inductive: bool = Field(False, description="Hide the test nodes and their edges during training.")
     feature_size: int = Field(128, ge=2, le=1_024, description="Dimensions of computed features.")
     fading: _Powers = Field(
@@ -71,7 +74,8 @@ class TrainingSettings(Section):
     """The model, and how it is trained."""
 
     model: Annotated[str, AnyCase] = Field(
-        "spikenet", description="spikenet, or gsat for a static graph. gsat has defaults of its own."
+        "spikenet",
+        description="spikenet, gsat for a static graph, or streamnet for links and events. Each has its own defaults.",
     )
     widths: Sizes = Field((128, 64), min_length=1, description="Channels of each layer, or of each of its heads.")
     surrogate: Annotated[Surrogate, AnyCase] = Field(
@@ -99,11 +103,13 @@ class Settings(TrainingSettings, ExampleSettings, DataSettings):
         title: The model's name in text.
         fixed: Common options that the model cannot change.
         reads_sparse_features: It takes the last snapshot's features as a sparse matrix.
+        reads_events: It answers queries about a stream of events, and knows no snapshots.
     """
 
     title: ClassVar[str]
-    fixed: ClassVar[frozenset[str]] = frozenset()
+    fixed: ClassVar[frozenset[str]] = EVENT_OPTIONS
     reads_sparse_features: ClassVar[bool] = False
+    reads_events: ClassVar[bool] = False
 
     @classmethod
     def defaults(cls, options: Mapping[str, Any]) -> Mapping[str, Any]:

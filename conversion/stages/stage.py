@@ -12,7 +12,6 @@ from spikeloom.conversion.ranges import Extent
 
 if TYPE_CHECKING:  # Lava's interpreter imports this module, and need not have Numba
     from spikeloom.conversion.stages.spiking import Runner, SpikingStage
-    from spikeloom.graphs.source import Source
 
 FEATURES, LOGITS = "features", "logits"
 
@@ -46,14 +45,15 @@ class Batch:
     """Some nodes on their way through a network.
 
     Attributes:
-        nodes: Positions in `source.graph.ids`.
+        source: What the host stages read: a `Source`, or `Queries`.
+        nodes: Positions in `source.ids`.
         runners: What runs each spiking stage.
         sparse_product: If set, it takes the host's place in sums over edges.
         signals: What the stages have written so far, by name.
         extents: The range of each population's potentials, where the runner can see them.
     """
 
-    source: "Source"
+    source: Any
     nodes: Array
     runners: Mapping["SpikingStage", "Runner"] = field(default_factory=dict)
     sparse_product: SparseProduct | None = None

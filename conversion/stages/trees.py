@@ -1,15 +1,16 @@
 """The stage that samples a tree around each node, and gathers the features in it."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.conversion.encoding import stored
+from spikeloom.conversion.stages.gather import Gather, features_name
 from spikeloom.conversion.stages.spiking import Input
-from spikeloom.conversion.stages.stage import Batch, Shape, Stage, Work
+from spikeloom.conversion.stages.stage import Batch, Shape, Work
 from spikeloom.graphs.features import FEATURE_PEAK
 from spikeloom.graphs.sampler import hop_starts, sample_trees
 from spikeloom.graphs.source import Source
@@ -30,17 +31,13 @@ class Span(NamedTuple):
     slots: int
 
 
-def features_name(hop: int) -> str:
-    return f"features.hop{hop}"
-
-
 def neighbours_name(hop: int) -> str:
     return f"neighbours.hop{hop}"
 
 
 @stored("tree_gather")
 @dataclass(frozen=True)
-class TreeGather(Stage):
+class TreeGather(Gather):
     """Samples each node's tree. For each hop, gives its slots' features and their children's sum or max.
 
     With an `input_threshold`, it gives the features' on and off spikes instead, and leaves their sum to the synapses.
@@ -55,6 +52,8 @@ class TreeGather(Stage):
     takes_max: bool = False
     input_threshold: int = field(default=0, metadata={"optional": True})
 
+    sample_name = "tree"
+
     def layout(self) -> dict[str, Span]:
         """Every signal that it can give. It gathers only those that neurons read."""
         starts = hop_starts(self.fanouts)
@@ -67,7 +66,6 @@ class TreeGather(Stage):
         return spans
 
     def inputs(self, names: Collection[str], channels: int, graded: bool) -> tuple[Input, ...]:
-        """The named signals as a spiking stage's inputs."""
         inputs = []
         for name, span in self.layout().items():
             peak = FEATURE_PEAK if graded else 1
@@ -75,6 +73,12 @@ class TreeGather(Stage):
             if name in names:
                 inputs.append(Input(name, span.slots, channels, peak * summed, graded))
         return tuple(inputs)
+
+    def as_read(self, takes_max: bool, input_threshold: int) -> "TreeGather":
+        return replace(self, takes_max=takes_max, input_threshold=input_threshold)
+
+    def signals(self, source: Source, samples: Array, names: Collection[str]) -> dict[str, Array]:
+        return self.gather(source, self.sample(source.graph, samples), names)
 
     def sample(self, graph: TemporalGraph, nodes: Array) -> Array:
         """The node in each slot, `[steps, nodes, slots]`."""

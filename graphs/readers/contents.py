@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from spikeloom.base.arrays import Array
-from spikeloom.graphs.dataset import Benchmark, Conventions
+from spikeloom.graphs.dataset import Benchmark, Conventions, EventColumn
 from spikeloom.graphs.readers.times import Times
 
 
@@ -33,3 +33,4 @@ class Contents:
     split: dict[str, Array] = field(default_factory=dict)
     benchmark: Benchmark | None = None
     conventions: Conventions = field(default_factory=Conventions)
+    event_columns: dict[str, EventColumn] = field(default_factory=dict)

@@ -53,6 +53,8 @@ def read_dataset(
     graph = _read_contents(data, reading)
     if not len(graph.source):
         raise InputError(f"{graph.origin}: there are no edges")
+    if settings.event_columns and not graph.conventions.header:
+        raise InputError(f"{graph.origin}: {next(iter(settings.event_columns))} needs a table of events")
     if graph.labels is None:
         reading = replace(reading, settings=settings)
     labelled = _read_labels(labels, graph, reading)
@@ -89,6 +91,7 @@ def read_dataset(
         date_order=graph.times.date_order,
         benchmark=graph.benchmark,
         conventions=conventions,
+        event_columns=graph.event_columns,
     )
 
 

@@ -23,8 +23,8 @@ _GEPHI_TIME = columns.name_tiers("timeset")
 _LABEL_WORDS = ("label", "class", "group", "category", "community", "role", "status")
 
 
-def find_roles(table: Table, clock: int | None, reading: Reading) -> list[int]:
-    """The source, the target and any time. `clock` is a time of day that was joined to its date."""
+def find_roles(table: Table, reserved: Sequence[int | None], reading: Reading) -> list[int]:
+    """The source, the target and any time. The `reserved` columns have another use."""
     settings = reading.settings
     weights = []
     if settings.weight_column:
@@ -37,7 +37,7 @@ def find_roles(table: Table, clock: int | None, reading: Reading) -> list[int]:
             raise InputError(f"{table.origin}: --columns and --weight-column both name {table.titles(weights)}")
         return chosen
 
-    taken = [clock, *weights, *columns.matches(table.names, columns.WEIGHT)]
+    taken = [*reserved, *weights, *columns.matches(table.names, columns.WEIGHT)]
     times = columns.matches(table.names, columns.TIME, taken)
     if not times and not reading.is_version_1:  # Gephi writes its column even for a static graph
         times = [n for n in columns.matches(table.names, _GEPHI_TIME, taken) if any(texts(table.columns[n]))]

@@ -13,6 +13,7 @@ from spikeloom.graphs.readers import columns
 from spikeloom.graphs.readers.bipartite import with_kinds
 from spikeloom.graphs.readers.contents import Contents
 from spikeloom.graphs.readers.edge_columns import find_end_labels, find_roles, header_of
+from spikeloom.graphs.readers.event_columns import find_event_columns, read_event_columns
 from spikeloom.graphs.readers.evidence import FEW_ROWS, ColumnProfile
 from spikeloom.graphs.readers.files import read_table
 from spikeloom.graphs.readers.given_split import split_columns
@@ -53,7 +54,9 @@ def read_edge_table(table: Table, reading: Reading, *, said_bipartite: bool = Fa
     if len(table.columns) < 2:
         raise table.error(0, "an edge needs a source and a target, separated by a comma, tab or space")
     table, clock = _join_date_and_clock(table)
-    used = find_roles(table, clock, reading)
+    named = find_event_columns(table, reading)
+    used = find_roles(table, [clock, *named.values()], reading)
+    event_columns = read_event_columns(table, named, used)
     ends = [table.columns[column] for column in used[:2]]
     if ends[0].dtype != ends[1].dtype:
         ends = [end.astype(object) for end in ends]
@@ -67,7 +70,9 @@ def read_edge_table(table: Table, reading: Reading, *, said_bipartite: bool = Fa
             raise table.error(row, cause)
     times = parse_times(table, used[2], reading) if len(used) == 3 else untimed(len(table))
     conventions = Conventions(header=header_of(table), columns=tuple(used))
-    contents = Contents(table.origin, ids, codes[0], codes[1], times, conventions=conventions)
+    contents = Contents(
+        table.origin, ids, codes[0], codes[1], times, conventions=conventions, event_columns=event_columns
+    )
     _warn_of_a_header(table, contents, reading)
 
     names = [table.names[column] for column in used[:2]] if table.names else list(UNNAMED_KINDS)
@@ -76,7 +81,7 @@ def read_edge_table(table: Table, reading: Reading, *, said_bipartite: bool = Fa
     _note_roles(table, used, reading)
     if clock is not None and clock - 1 in used:
         used.append(clock)
-    return _with_own_labels(contents, table, used, reading)
+    return _with_own_labels(contents, table, [*used, *named.values()], reading)
 
 
 def _note_roles(table: Table, used: list[int], reading: Reading) -> None:

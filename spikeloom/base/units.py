@@ -28,6 +28,19 @@ def seconds_text(seconds: float) -> str:
     return _prefixed(seconds, "s")
 
 
+def plural(noun: str) -> str:
+    return f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
+
+
+def example_nouns(data: Mapping[str, Any]) -> tuple[str, str]:
+    """What a run with this `data` scores one at a time, and its plural."""
+    noun = data.get("example", "node")
+    return noun, plural(noun)
+
+
 def size_text(data: Mapping[str, Any]) -> str:
+    if "snapshots" not in data:
+        classes = ", {classes:,} classes, {labelled:,} labelled" if data["classes"] else ""
+        return ("{nodes:,} nodes, {events:,} events" + classes).format(**data)
     text = "{nodes:,} nodes, {events:,} events, {snapshots:,} snapshots, {classes:,} classes, {labelled:,} labelled"
     return text.format(**data).replace(" 1 snapshots", " 1 snapshot")

@@ -1,5 +1,6 @@
 """The commands and their flags."""
 
+import sys
 from typing import Annotated, Any
 
 import typer
@@ -7,7 +8,7 @@ import typer
 import spikeloom
 from spikeloom.cli.options import READING, TRAINING, with_settings
 from spikeloom.cli.outcome import conclude
-from spikeloom.cli.text import data_lines, doctor_lines, prediction_lines
+from spikeloom.cli.text import data_lines, doctor_lines, prediction_lines, stream_lines
 
 app = typer.Typer(
     add_completion=False,
@@ -39,6 +40,11 @@ BoardName = Annotated[str | None, typer.Option(help="A SLURM board.", metavar="N
 Host = Annotated[str | None, typer.Option(help="An Ethernet host.", metavar="ADDRESS")]
 HostBinary = Annotated[str | None, typer.Option(help="The driver on the Ethernet host.", metavar="PATH")]
 Generation = Annotated[str, typer.Option(help="The chip's stepping: N3B2, N3B3, N3C1 or N3D1.", metavar="NAME")]
+Columns = Annotated[str | None, typer.Option(help="SOURCE,TARGET,TIME. Default: the run's.", metavar="NAMES")]
+DateOrder = Annotated[str | None, typer.Option(help="dmy or mdy. Default: the run's.", metavar="ORDER")]
+Encoding = Annotated[
+    str | None, typer.Option(help="That of text files, such as cp1252. Default: the run's.", metavar="NAME")
+]
 LavaPython = Annotated[str | None, typer.Option(metavar="PATH", help="Run Lava in this interpreter.")]
 
 
@@ -72,7 +78,7 @@ def demo(
     json: Json = False,
     **options: Any,
 ) -> None:
-    """Do `run` on the built-in PubMed citation graph."""
+    """Do `run` on the built-in PubMed citation graph, or with --task links on CollegeMsg."""
     conclude(
         json,
         lambda: spikeloom.demo(
@@ -128,14 +134,19 @@ def compare(
         str | None, _text("A run on DATA, or where to train one. Its report gains the table.", "RUN")
     ] = None,
     models: Annotated[
-        str | None, _text("Some of propagation,tuned-propagation,mlp,graphsage,gru. Default: all.", "NAMES")
+        str | None,
+        _text(
+            "Some of propagation,tuned-propagation,mlp,graphsage,gru; for links and events, of "
+            "edgebank,recency,boosting,relu. Default: all.",
+            "NAMES",
+        ),
     ] = None,
     config: Config = None,
     overwrite: Overwrite = False,
     json: Json = False,
     **options: Any,
 ) -> None:
-    """Score SpikeNet beside models without spikes."""
+    """Score the spiking network beside models without spikes."""
     conclude(json, lambda: spikeloom.compare(data, out, models=models, config=config, overwrite=overwrite, **options))
 
 
@@ -241,13 +252,13 @@ def predict(
     out: Annotated[str, _text("The CSV file to write.", "FILE")],
     embeddings: Annotated[str | None, _text("Also write bit-packed spikes to this .npy file.", "FILE")] = None,
     features: Annotated[str | None, _text("Features of new nodes, if the run used your own.", "FILE")] = None,
-    columns: Annotated[str | None, _text("SOURCE,TARGET,TIME. Default: the run's.", "NAMES")] = None,
-    date_order: Annotated[str | None, _text("dmy or mdy. Default: the run's.", "ORDER")] = None,
-    encoding: Annotated[str | None, _text("That of text files, such as cp1252. Default: the run's.")] = None,
+    columns: Columns = None,
+    date_order: DateOrder = None,
+    encoding: Encoding = None,
     overwrite: OverwriteFile = False,
     json: Json = False,
 ) -> None:
-    """Give the class of every node in DATA, new ones too."""
+    """Give the class of every node in DATA, new ones too; for links and events, the score of every row."""
     options: dict[str, Any] = {
         "embeddings": embeddings,
         "features": features,
@@ -259,6 +270,39 @@ def predict(
         json,
         lambda: spikeloom.predict(run, data, out, overwrite=overwrite, **options).attrs["summary"],
         prediction_lines,
+    )
+
+
+@app.command()
+def stream(
+    run: Run,
+    data: Annotated[
+        str | None, typer.Argument(metavar="[DATA]", help="Delimited text or JSON lines. Default: standard input.")
+    ] = None,
+    out: Annotated[str | None, _text("The CSV file for the answers. Default: standard output.", "FILE")] = None,
+    state: Annotated[str | None, _text("Keep the histories in this file, and go on from it.", "FILE")] = None,
+    top: Annotated[int | None, _text("Also give each source's K likeliest targets.", "K")] = None,
+    history: Annotated[str, _text("The run's events that a new stream has seen: all, before-test or none.")] = "all",
+    late: Annotated[
+        str, _text("For an event before the stream's time: skip it, or take it as of now.", "RULE")
+    ] = "skip",
+    strict: Annotated[bool, typer.Option("--strict", help="End at the first malformed or late line.")] = False,
+    columns: Columns = None,
+    date_order: DateOrder = None,
+    encoding: Encoding = None,
+    overwrite: OverwriteFile = False,
+    json: Json = False,
+) -> None:
+    """Score live events, each as soon as it arrives."""
+    options: dict[str, Any] = {"state": state, "top": top, "history": history.lower(), "late": late.lower()}
+    options |= {"strict": strict, "columns": columns, "date_order": date_order, "encoding": encoding}
+    answers = sys.stdout if out in (None, "-") else out
+    conclude(
+        json,
+        lambda: spikeloom.stream(run, data, answers, overwrite=overwrite, **options),
+        stream_lines,
+        if_stopped="The same command goes on from the state." if state else "Without --state, no history is kept.",
+        keeps_stdout_free=answers is sys.stdout,
     )
 
 

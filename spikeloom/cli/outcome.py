@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import signal
 import sys
 from collections.abc import Callable, Iterable, Mapping
@@ -31,7 +32,10 @@ def conclude(
     step: Callable[[], _Summary],
     lines: Callable[[_Summary], Iterable[str]] = summary_lines,
     lines_on_failure: bool = False,
+    if_stopped: str = "Finished steps are kept, and --resume goes on with a training.",
+    keeps_stdout_free: bool = False,
 ) -> None:
+    """With `keeps_stdout_free`, the step has standard output to itself, and the summary goes to standard error."""
     log = logging.getLogger("spikeloom")
     log.handlers, log.propagate = [_Messages()], False
     log.setLevel(logging.ERROR if is_follower() else logging.INFO)
@@ -54,11 +58,17 @@ def conclude(
             f"Error: this command needs the package {error.name}, which is not installed", UnavailableError.exit_status
         )
     except KeyboardInterrupt:
-        _fail("Interrupted. Finished steps are kept, and --resume goes on with a training.", 128 + signal.SIGINT)
+        _fail(f"Interrupted. {if_stopped}", 128 + signal.SIGINT)
     except _Terminated:
-        _fail("Terminated. Finished steps are kept, and --resume goes on with a training.", 128 + signal.SIGTERM)
+        _fail(f"Terminated. {if_stopped}", 128 + signal.SIGTERM)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would complain as it ends
+        _fail(f"The output was closed. {if_stopped}", 128 + signal.SIGPIPE)
     if not is_follower():
-        _say(json.dumps(summary) if as_json else "\n".join(lines(summary)), sys.stdout)
+        _say(
+            json.dumps(summary) if as_json else "\n".join(lines(summary)),
+            sys.stderr if keeps_stdout_free else sys.stdout,
+        )
 
 
 def _terminate(*_: object) -> NoReturn:

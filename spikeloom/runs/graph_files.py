@@ -9,6 +9,8 @@ import scipy.sparse
 
 from spikeloom.base import storage
 from spikeloom.base.arrays import Array
+from spikeloom.graphs.events.queries import EventGraph
+from spikeloom.graphs.events.storing import restore_queries, stored_queries
 from spikeloom.graphs.features import FeatureScaling
 from spikeloom.graphs.graph import Graph
 from spikeloom.graphs.source import Source
@@ -18,6 +20,9 @@ from spikeloom.training.settings import READING_OPTIONS
 
 
 def stored_graph(graph: Graph) -> tuple[dict[str, Any], dict[str, Array]]:
+    if isinstance(graph, EventGraph):
+        about_stream, of_stream = stored_queries(graph.whole)
+        return about_stream, of_stream | {"labels": graph.labels, **graph.split._asdict()}
     events = graph.whole.graph
     content: dict[str, Any] = {
         "snapshots": events.snapshots,
@@ -42,6 +47,8 @@ def stored_graph(graph: Graph) -> tuple[dict[str, Any], dict[str, Array]]:
 
 def stored_features(graph: Graph) -> dict[str, Array]:
     matrix = graph.whole.features
+    if matrix is None:
+        return {}
     if not graph.whole.is_sparse:
         return {"values": matrix}
     return {"values": matrix.data, "columns": matrix.indices, "starts": matrix.indptr, "shape": np.array(matrix.shape)}
@@ -56,6 +63,12 @@ def restore_graph(stored: storage.Stored, parts: Mapping[str, Array], manifest: 
     """`parts` are the arrays of the features' file."""
     content = stored.content
     arrays = stored.arrays
+    split = Split(arrays["train"], arrays["validation"], arrays["test"])
+    record = {name: manifest.get(name) for name in ("data", "timeline", "date_order", "conventions")}
+    record["settings"] = {name: value for name, value in manifest["settings"].items() if name in READING_OPTIONS}
+    if "recipe" in content:
+        queries = restore_queries(content, arrays)
+        return EventGraph(arrays["labels"], tuple(manifest["classes"]), split, queries, queries, record)
     ids = tuple(json.loads(arrays["ids"].tobytes()))
     events = TemporalGraph(
         ids,
@@ -73,9 +86,6 @@ def restore_graph(stored: storage.Stored, parts: Mapping[str, Array], manifest: 
     features: Any = parts["values"]
     if "columns" in parts:
         features = scipy.sparse.csr_matrix((features, parts["columns"], parts["starts"]), tuple(parts["shape"]))
-    split = Split(arrays["train"], arrays["validation"], arrays["test"])
     whole = Source(events, features)
     seen = Source(events.without(split.test), features) if manifest["settings"].get("inductive") else whole
-    record = {name: manifest.get(name) for name in ("data", "timeline", "date_order", "conventions")}
-    record["settings"] = {name: value for name, value in manifest["settings"].items() if name in READING_OPTIONS}
     return Graph(arrays["labels"], tuple(manifest["classes"]), split, whole, seen, record, scaling)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, cast
 
+from spikeloom.base.units import example_nouns
 from spikeloom.reporting.energy import estimate_energy
 from spikeloom.reporting.performance import host_fed, whole_chip
 from spikeloom.runs import staging
@@ -51,6 +52,8 @@ def summarise(run: Run) -> Summary:
         summary["integer"] = _pick(simulation["scores"], *scores) | circumstances
         summary["firing"] = {"rate": simulation["firing"]["rate"], "by_layer": rates}
         summary["energy"] = _pick(simulation["energy"], *EnergySummary.__annotations__)
+        noun = example_nouns(found["data"])[0]
+        summary["energy"][f"synaptic_ops_per_{noun}"] = summary["energy"]["synaptic_ops_per_node"]
         summary["attention"] = simulation["attention"]
     summary["arithmetic"] = found["arithmetic"]
     summary["estimate"] = found["estimate"]

@@ -12,6 +12,9 @@ class SplitSizes(TypedDict):
 
 
 class DataSummary(TypedDict):
+    """A stream has no `snapshots`. Its `example` is `query`, and every later `nodes` counts queries."""
+
+    example: str
     nodes: int
     events: int
     snapshots: int
@@ -25,17 +28,23 @@ class TrainingSummary(TypedDict):
     epochs: int
     best_epoch: int
     validation_micro_f1: float
+    validation_average_precision: float
 
 
 class FloatSummary(TypedDict):
-    """Another task than `nodes` has its own scores in place of the two F1s."""
+    """Each task has its own scores: `nodes` the two F1s, and `links` and `events` the next two."""
 
     micro_f1: float
     macro_f1: float
+    average_precision: float
+    auc: float
     nodes: int
 
 
 class IntegerSummary(FloatSummary):
+    mrr: float
+    historical_average_precision: float
+    new_node_average_precision: float
     backend: str
     range_violations: int
 
@@ -66,6 +75,7 @@ EnergyByTable = TypedDict("EnergyByTable", {"loihi1": float, "45nm_int8": float,
 
 class EnergySummary(TypedDict):
     synaptic_ops_per_node: float
+    synaptic_ops_per_query: float
     feature_ops_per_node: float
     work_per_node: WorkSummary
     estimated_pj_per_node: EnergyByTable

@@ -209,7 +209,7 @@ def _against_simulator(
     network = run.network
     source = run.graph.whole
     nodes, places = covering(network, source, nodes)
-    comparison = Comparison(network, source.graph.ids)
+    comparison = Comparison(network, source.ids)
     native = native_runners(network)
     logits = []
     with progress(label, len(nodes)) as bar:

@@ -36,9 +36,8 @@ class LavaGraph:
         """For each input, what to send in one cycle for these node ids: int32 `[cycle, values]`."""
         if not 1 <= len(nodes) <= self.nodes_per_cycle:
             raise InputError(f"a cycle takes 1 to {self.nodes_per_cycle} nodes, not {len(nodes)}")
-        source = self._run.graph.whole
-        trees = self._chain.gather.sample(source.graph, self._run.graph.positions(nodes))
-        signals = self._chain.gather.gather(source, trees, self._chain.neurons.signals)
+        graph = self._run.graph
+        signals = self._chain.gather.signals(graph.whole, graph.positions(nodes), self._chain.neurons.signals)
         return self._circuit.feed(signals, self._copies, self.cycle)
 
     def decode(self, outputs: Mapping[str, Array], nodes: int) -> list[str]:

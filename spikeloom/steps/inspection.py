@@ -4,6 +4,7 @@ from typing import Any
 
 from typing_extensions import Unpack
 
+from spikeloom.graphs.events.building import build_log, describe_log
 from spikeloom.graphs.inspection import describe
 from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.graphs.snapshots import plan_timeline
@@ -17,4 +18,7 @@ def inspect(data: Any, *, config: Any = None, **options: Unpack[TrainOptions]) -
     given, objects = gather_options(config, options)
     settings = parse_settings(given)
     dataset = read_dataset(data, settings, **objects)
+    if settings.reads_events:
+        events = build_log(dataset, settings, settings.train_ratio, settings.validation_ratio)
+        return {"data": describe_log(dataset, events)}
     return {"data": describe(dataset, plan_timeline(dataset, settings))}

@@ -19,6 +19,9 @@ class DataOptions(TypedDict, total=False):
     columns: Sequence[str | int] | str | None
     label_columns: Sequence[str | int] | str | None
     weight_column: str | int | None
+    attributes: Sequence[str | int] | str | None
+    outcomes: Sequence[str | int] | str | None
+    event_labels: str | int | None
     bipartite: bool
     one_kind: bool
     encoding: str | None
@@ -31,7 +34,7 @@ class DataOptions(TypedDict, total=False):
 
 
 class ReadOptions(DataOptions, total=False):
-    model: Literal["spikenet", "gsat"]
+    model: Literal["spikenet", "gsat", "streamnet"]
     task: str
     train_ratio: float
     validation_ratio: float
@@ -73,3 +76,5 @@ class TrainOptions(ReadOptions, NeuronOptions, total=False):
     attention_steps: int
     remove_edges: float
     edge_dropout: float
+
+    epoch_events: int

@@ -30,6 +30,7 @@ from spikeloom.runs.summary import summarise
 from spikeloom.sim.executor import add_extents, stream
 from spikeloom.steps.configuration import gather_options
 from spikeloom.steps.converting import open_converted
+from spikeloom.steps.event_prediction import event_header, predict_events
 from spikeloom.steps.simulation import count_violations, range_problem
 from spikeloom.steps.workers import joined
 from spikeloom.training.settings import diffusion_fading
@@ -51,6 +52,8 @@ def predict(
 ) -> pd.DataFrame:
     """Score every node of `data`, whose events are added to the run's graph. The run is not changed.
 
+    A run of the task `links` or `events` scores every row instead, from all events strictly before its time.
+
     Args:
         out: A CSV file to write.
         embeddings: A .npy file for the last layer's spikes: uint8 `[steps, nodes, channels / 8]`.
@@ -60,21 +63,37 @@ def predict(
             An input of this call is never replaced.
 
     Returns:
-        The columns node, class and confidence, and kind if the graph is bipartite.
+        The columns node, class and confidence, and kind if the graph is bipartite; for a stream, source, target,
+        time and score, and class for the task `events`.
         `attrs["summary"]` holds the run's summary, whose scores are those
         of its own test nodes, and a key `predict` about `data`.
     """
     with joined() as workers:
         workers.from_lead(lambda: open_converted(run).path)  # only the lead may write the network
         opened = open_converted(run)
+        reading = {"columns": columns, "date_order": date_order, "encoding": encoding}
+        if opened.task.reads_events:
+            if embeddings is not None or features is not None:
+                raise InputError(f"{opened.path}: scores events, so it takes no features and gives no embeddings")
+            return workers.from_lead(lambda: _predict_stream(opened, data, out, reading, overwrite))
         if opened.manifest["timeline"] is None:
             raise InputError(f"{opened.path}: holds a stack of layers, which reads samples and not a graph")
         workers.from_lead(lambda: _check_outputs(opened, out, embeddings, overwrite, inputs=(data, features)))
-        dataset = _read(opened, data, features, {"columns": columns, "date_order": date_order, "encoding": encoding})
+        dataset = _read(opened, data, features, reading)
         table = _predict(opened, dataset, embeddings, workers)
         if out is not None and workers.leads:
             write_table(as_path(out), table)
         return table
+
+
+def _predict_stream(
+    run: Run, data: Any, out: PathLike | None, reading: dict[str, Any], overwrite: bool
+) -> pd.DataFrame:
+    run.require_writable(out, has_header(event_header(run)), overwrite, [data])
+    table = predict_events(run, _read(run, data, None, reading | {"attributes": None, "outcomes": None}))
+    if out is not None:
+        write_table(as_path(out), table, decimals=None)
+    return table
 
 
 def _check_outputs(

@@ -16,8 +16,9 @@ from spikeloom.base.storage import StoredFile
 from spikeloom.base.units import size_text
 from spikeloom.graphs.cache import cached_features
 from spikeloom.graphs.dataset import Dataset, NodeFeatures
-from spikeloom.graphs.demo import demo_files
 from spikeloom.graphs.diffusion import anchor_features
+from spikeloom.graphs.events.building import describe_log
+from spikeloom.graphs.events.queries import EventGraph
 from spikeloom.graphs.feature_cost import feature_operations, scaling_operations
 from spikeloom.graphs.features import FeatureScaling, fit_scaling, fit_snapshot_scaling, with_blank_rows
 from spikeloom.graphs.graph import Graph
@@ -54,15 +55,16 @@ def read_graph(data: Any, **options: Unpack[ReadOptions]) -> Graph:
     Args:
         data: As for `train`.
         options: Those of `train` that concern the data, the split and computed features. `model="gsat"` gives
-            one snapshot and sparse features, as a `GraphLoader` needs them.
+            one snapshot and sparse features, as a `GraphLoader` needs them. The tasks `links` and `events` give
+            a stream, for an `EventLoader`.
     """
     given, objects = gather_options(None, options)
     settings = parse_settings(given)
     if unused := sorted(given.keys() - ReadOptions.__annotations__.keys()):
         raise InputError(f"{unused[0]} does not concern reading; give it to the loader, the model or the optimiser")
     if isinstance(data, str) and data == "demo" and not os.path.lexists(data):
-        data, labels = demo_files()
-        settings = settings.model_copy(update={"labels": settings.labels or labels})
+        data, own_options = TASKS[settings.task].demo()
+        settings = parse_settings(own_options | given)
     return prepare(read_dataset(data, settings, **objects), settings)
 
 
@@ -73,6 +75,8 @@ def prepare(dataset: Dataset, settings: Settings, spill: Path | None = None, by_
         spill: The folder in which large computed features are built, so that a run can take their file.
         by_column: Scale the user's features by column, whatever the settings prefer.
     """
+    if settings.reads_events:
+        return _prepare_stream(dataset, settings)
     require_graph_memory(len(dataset.ids), len(dataset.source))
     timeline = plan_timeline(dataset, settings)
     task = TASKS[settings.task]
@@ -110,10 +114,6 @@ def prepare(dataset: Dataset, settings: Settings, spill: Path | None = None, by_
             f"the best epoch is chosen on only {len(split.validation)} validation nodes, so the choice is mostly "
             "chance; label more nodes, or raise --validation-ratio"
         )
-    for note in description["notes"]:
-        log.info("Note: %s", note)
-    for warning in description["warnings"]:
-        log.warning("Warning: %s", warning)
 
     whole = Source(events, features.whole)
     return Graph(
@@ -122,17 +122,38 @@ def prepare(dataset: Dataset, settings: Settings, spill: Path | None = None, by_
         split=split,
         whole=whole,
         seen=Source(seen_events, features.seen) if settings.inductive else whole,
-        record={
-            "settings": settings.model_dump(mode="json", include=set(READING_OPTIONS)),
-            "data": description,
-            "timeline": timeline.to_json(),
-            "date_order": dataset.date_order,
-            "conventions": dataset.conventions.to_json(),
-        },
+        record=_announced_record(dataset, settings, description) | {"timeline": timeline.to_json()},
         scaling=features.scaling,
         lessons=examples.lessons,
         features_file=features.file,
     )
+
+
+def _prepare_stream(dataset: Dataset, settings: Settings) -> EventGraph:
+    examples = TASKS[settings.task].examples(dataset, settings)
+    queries = examples.queries
+    assert queries
+    description = describe_log(dataset, queries.log)
+    log.info("Read %s", size_text(description))
+    description["notes"] += examples.notes
+    description["split"] = {name: period["events"] for name, period in description["periods"].items()}
+    description["column_positions"] = {name: column.position for name, column in dataset.event_columns.items()}
+    record = _announced_record(dataset, settings, description) | {"timeline": None}
+    return EventGraph(examples.labels, examples.outputs, examples.split, queries, queries, record)
+
+
+def _announced_record(dataset: Dataset, settings: Settings, description: dict[str, Any]) -> dict[str, Any]:
+    """A graph's `record`, but for the timeline. Its notes and warnings are logged."""
+    for note in description["notes"]:
+        log.info("Note: %s", note)
+    for warning in description["warnings"]:
+        log.warning("Warning: %s", warning)
+    return {
+        "settings": settings.model_dump(mode="json", include=set(READING_OPTIONS)),
+        "data": description,
+        "date_order": dataset.date_order,
+        "conventions": dataset.conventions.to_json(),
+    }
 
 
 def _events(dataset: Dataset, timeline: Timeline, settings: Settings) -> TemporalGraph:

@@ -10,11 +10,15 @@ from spikeloom.runs.folder import PathLike, Run
 from spikeloom.runs.summary import details, summarise
 from spikeloom.runs.summary_keys import Summary
 from spikeloom.steps.converting import open_converted
+from spikeloom.steps.rivals import add_rivals
 from spikeloom.steps.simulation import simulate_run
 
 
 def report(run: PathLike) -> Summary:
-    """Write `report.html` and `report.json` in the run. It is simulated first if it never was."""
+    """Write `report.html` and `report.json` in the run. It is simulated first if it never was.
+
+    For links and events, EdgeBank and the recency rule are scored too.
+    """
     opened = Run(run)
     if not opened.checkpoint.refusal:
         opened = open_converted(run)
@@ -28,6 +32,10 @@ def report(run: PathLike) -> Summary:
         simulate_run(opened)
         found = details(opened)
     task = opened.task
+    quick = [name for name, baseline in task.baselines.items() if baseline.is_quick]
+    if unmet := [name for name in quick if name not in (found["comparison"] or {}).get("models", ())]:
+        add_rivals(opened, unmet, opened.graph)
+        found = details(opened)
     page = render_page(found, task.metrics, task.score_text, task.report_section)
     storage.write_text(data_file, json.dumps(found, indent=1) + "\n")
     storage.write_text(page_file, page)

@@ -59,7 +59,7 @@ def simulate_run(
     samples, places = covering(network, source, nodes)
     product = sparse_product(network, backend, python) if aggregates else None
     activity = Activity(network)
-    comparison = Comparison(network, source.graph.ids)
+    comparison = Comparison(network, source.ids)
     native = native_runners(network) if backend.models_a_chip else {}
     logits = []
     with (
@@ -72,11 +72,14 @@ def simulate_run(
                 comparison.add(run_batch(network, source, native, batch.nodes), batch)
             logits.append(batch.logits)
             bar.advance(len(batch.nodes))
+    scores = run.task.scores(run.graph, nodes, np.concatenate(logits)[places] * network.scale)
+    if scores and len(nodes) == len(run.graph.split.test):
+        scores |= run.task.further_scores(run.graph, network)
     result: dict[str, Any] = {
         "backend": backend.name,
         "nodes": len(nodes),
         "samples": len(samples),
-        "scores": run.task.scores(run.graph, nodes, np.concatenate(logits)[places] * network.scale),
+        "scores": scores,
         "range_violations": count_violations(extents),
         "ranges": _ranges(network, extents),
         "firing": activity.firing(),

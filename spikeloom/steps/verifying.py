@@ -89,7 +89,7 @@ def _compare(
     source = run.graph.whole
     nodes = covering(network, source, run.test_nodes(count))[0]
     checked: list[Backend] = [NATIVE, backend] if with_native else [backend]
-    comparisons = {each: Comparison(network, source.graph.ids) for each in checked}
+    comparisons = {each: Comparison(network, source.ids) for each in checked}
     reference = {stage: Reference(stage) for stage in network.spiking_stages}
     native = native_runners(network)
     with (

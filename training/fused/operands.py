@@ -47,11 +47,11 @@ class Operands:
     ) -> None:
         planes, bias = readout.terms(gather.steps)
         planes = planes.expand(gather.steps, -1, -1)
-        padded_planes = _padded(planes, kept_axes=1)
+        padded_planes = padded_array(planes, kept_axes=1)
         self.outputs = len(bias)
         self._steps = gather.steps
-        self.readout = _tile_weights(padded_planes.reshape(-1, padded_planes.shape[2]))
-        self.readout_bias = _padded(bias)
+        self.readout = tile_weights(padded_planes.reshape(-1, padded_planes.shape[2]))
+        self.readout_bias = padded_array(bias)
         self.tensors = [planes, bias]
         self.shapes = [padded_planes.shape, self.readout_bias.shape]
         self.populations: list[PopulationOperands] = []
@@ -81,7 +81,7 @@ class Operands:
     def _add_layer(self, conv: TreeConv, rounding: Rounding, fanouts: Sequence[int], reads_features: bool) -> None:
         own_matrix, neighbour_matrix, real_bias = conv.terms()
         leak = rounding.neurons.leak()
-        constants = _step_constants(rounding.neurons, self._steps, has_memory=leak is not None)
+        constants = step_constants(rounding.neurons, self._steps, has_memory=leak is not None)
         if leak is None:
             leak = real_bias.new_zeros(())
         for fanout in fanouts:
@@ -89,21 +89,21 @@ class Operands:
             neighbours = rounding.weights(neighbour_matrix, conv.divisor(fanout))
             bias = rounding.bias(real_bias)
             population = PopulationOperands(
-                _projection(own, reads_features), _projection(neighbours, reads_features), _padded(bias), constants
+                _projection(own, reads_features), _projection(neighbours, reads_features), padded_array(bias), constants
             )
             self.populations.append(population)
             self.tensors += [own.values, neighbours.values, bias, leak]
             self.shapes += [population.own.matrix.shape, population.neighbours.matrix.shape, (2, len(population.bias))]
 
 
-def _padded(tensor: Tensor, kept_axes: int = 0) -> Array:
+def padded_array(tensor: Tensor, kept_axes: int = 0) -> Array:
     shape = (*tensor.shape[:kept_axes], *map(padded, tensor.shape[kept_axes:]))
     array = aligned_zeros(shape, np.float32)
     array[tuple(map(slice, tensor.shape))] = tensor.detach().numpy()
     return array
 
 
-def _tile_weights(matrix: Array) -> TileWeights:
+def tile_weights(matrix: Array) -> TileWeights:
     transposed = aligned_zeros(matrix.T.shape, np.float32)
     transposed[:] = matrix.T
     return TileWeights(matrix, transposed, False, _UNPACKED, 0)
@@ -111,14 +111,14 @@ def _tile_weights(matrix: Array) -> TileWeights:
 
 def _projection(weights: ScaledWeights, reads_features: bool) -> TileWeights:
     """Features are integers, so with rounded weights they take the integer product."""
-    real = _tile_weights(_padded(weights.values.T))
+    real = tile_weights(padded_array(weights.values.T))
     if weights.mantissas is None or not reads_features:
         return real
     packed = pack_weights(pad_weights(weights.mantissas), False)
     return real._replace(is_packed=True, packed=packed, exponent=weights.exponent)
 
 
-def _step_constants(neurons: Neurons, steps: int, has_memory: bool) -> StepConstants:
+def step_constants(neurons: Neurons, steps: int, has_memory: bool) -> StepConstants:
     neuron = neurons.working_constants()
     return StepConstants(
         leak=np.float32(neuron.leak),

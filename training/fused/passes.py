@@ -35,7 +35,7 @@ def can_fuse(
     like = readout.bias
     if {trees.device.type, like.device.type} != {"cpu"} or {trees.dtype, like.dtype} != {torch.float32}:
         return False
-    if not len(trees) or len(layers) != len(trees.fanouts) or _has_hooks(model):
+    if not len(trees) or len(layers) != len(trees.fanouts) or has_hooks(model):
         return False
     for conv, neurons in layers:
         if type(conv) is not TreeConv or type(neurons) is not Neurons or conv.in_channels != channels:
@@ -48,7 +48,7 @@ def can_fuse(
     return type(readout) is CountReadout and readout.in_channels == channels
 
 
-def _has_hooks(model: nn.Module) -> bool:
+def has_hooks(model: nn.Module) -> bool:
     if any(getattr(nn.modules.module, f"_global_{kind}") for kind in _HOOKS):
         return True
     _, *inner = model.modules()

@@ -120,7 +120,7 @@ def run_trees(
         for tree in range(tile):
             for output in range(logits.shape[1]):
                 readout.of_bias[output] += of_logits[tree, output]
-        _linear_backward(readout.linear, of_logits[:tile], True)
+        linear_backward(readout.linear, of_logits[:tile], True)
         for place in range(count - 1, -1, -1):
             population = populations[place]
             below = populations[max(population.wiring.children, 0)].neurons
@@ -155,13 +155,13 @@ def _backward(tile: int, population: TilePopulation, children: Array, of_childre
     neuron_kernel.backward(neurons, tile * slots)
     of_currents = neurons.spare[: rows[0]]
     for linear in own, neighbours:
-        _linear_backward(linear, of_currents, not wiring.reads_features)
+        linear_backward(linear, of_currents, not wiring.reads_features)
     if wiring.children != NO_CHILDREN:
         _share_among_children(children, of_children, wiring, tile * slots, neighbours)
 
 
 @routine
-def _linear_backward(linear: TileLinear, of_out: Array, reaches_inputs: bool) -> None:
+def linear_backward(linear: TileLinear, of_out: Array, reaches_inputs: bool) -> None:
     multiply(linear.inputs[: len(of_out)].T, of_out, linear.of_weights, True)
     if reaches_inputs:
         multiply(of_out, linear.weights.transposed, linear.of_inputs[: len(of_out)], False)

@@ -47,7 +47,7 @@ class Workspace:
             for hop in range(hops):
                 self._populations.append(self._population(gradients, hop, hops, below, first_below))
         last = self._populations[-1].neurons
-        self._readout = _linear(
+        self._readout = new_linear(
             last.spikes.reshape(self._tile, -1),
             last.of_spikes.reshape(self._tile, -1),
             of_planes.reshape(-1, of_planes.shape[2]),
@@ -70,7 +70,7 @@ class Workspace:
         populations = []
         for population, weights in zip(self._populations, operands.populations, strict=True):
             is_last = population is self._populations[-1]
-            pool = _dropout_pool(0.0 if is_last else dropout, len(weights.bias))
+            pool = dropout_pool(0.0 if is_last else dropout, len(weights.bias))
             neurons = population.neurons._replace(bias=weights.bias, constants=weights.constants, dropout_pool=pool)
             own = population.own._replace(weights=weights.own)
             neighbours = population.neighbours._replace(weights=weights.neighbours)
@@ -98,8 +98,8 @@ class Workspace:
         is_outermost = 0 < hop == hops - 1
         group = gather.fanouts[hop - 1] if is_outermost and not gather.takes_max else 1
         return TilePopulation(
-            own=_linear(own_inputs[0], own_inputs[1], of_own),
-            neighbours=_linear(pooled_inputs[0], pooled_inputs[1], of_neighbours),
+            own=new_linear(own_inputs[0], own_inputs[1], of_own),
+            neighbours=new_linear(pooled_inputs[0], pooled_inputs[1], of_neighbours),
             wiring=TileWiring(starts[hop], starts[hop + 1], gather.fanouts[hop], not below, gather.takes_max, children),
             neurons=new_neurons(slots, gather.steps, group, next(gradients)),
             rows=np.zeros(1, np.int64),
@@ -113,7 +113,7 @@ def _spikes(population: TilePopulation) -> tuple[Array, Array]:
     return neurons.spikes.reshape(-1, channels), neurons.of_spikes.reshape(-1, channels)
 
 
-def _linear(inputs: Array, of_inputs: Array, of_weights: Array) -> TileLinear:
+def new_linear(inputs: Array, of_inputs: Array, of_weights: Array) -> TileLinear:
     unset: Any = None
     words = aligned_zeros((len(inputs) + NARROW_ROWS, inputs.shape[1]), np.int16)
     return TileLinear(inputs, words, of_inputs, unset, of_weights)
@@ -124,7 +124,7 @@ def _zeros(*shape: int) -> Array:
 
 
 @cache
-def _dropout_pool(dropout: float, channels: int) -> Array:
+def dropout_pool(dropout: float, channels: int) -> Array:
     """Each (row, step) takes its mask from a random place in this pool, far faster than drawing it afresh."""
     size = channels + (1 << 15 if dropout else 1)
     is_kept = np.random.default_rng(0).permutation(size) >= dropout * size

@@ -1,4 +1,4 @@
-"""The options that say how trees are sampled."""
+"""The options that say how batches are made and trees are sampled."""
 
 import math
 from typing import Annotated, Literal
@@ -16,18 +16,22 @@ MAX_FANOUT = 256  # so that a sum of int8 features fits 16 bits
 SamplerKind = Literal["uniform", "walk"]
 
 
-class TreeSettings(Section):
+class BatchSettings(Section):
+    batch_size: int | None = Field(
+        None, ge=1, description="Most nodes or events in one optimiser step. Default: 256, or fewer on small data."
+    )
+    schedule: Annotated[Literal["cosine", "constant"], AnyCase] = Field(
+        "cosine", description="The rate over the epochs: cosine (falling to zero) or constant."
+    )
+
+
+class TreeSettings(BatchSettings):
     fanouts: Sizes = Field((5, 2), min_length=1, description="Neighbours sampled at each hop.")
     sampler: Annotated[SamplerKind, AnyCase] = Field("uniform", description="uniform or walk.")
     history_share: float = Field(
         0.5, ge=0, le=1, description="Share of neighbours from the graph so far; the rest from new edges."
     )
     static_steps: int = Field(8, ge=1, le=MAX_SNAPSHOTS, description="Times that a graph of one snapshot is resampled.")
-    batch_size: int | None = Field(
-        None,
-        ge=1,
-        description="Most nodes in one optimiser step. Default: 256, or an eighth of the training nodes if fewer.",
-    )
 
     @model_validator(mode="after")
     def _check_tree(self) -> Self:

@@ -9,9 +9,10 @@ from spikeloom.base.errors import InputError
 from spikeloom.base.options import Section
 from spikeloom.training.models.gsat.settings import GsatSettings
 from spikeloom.training.models.spikenet.settings import SpikeNetSettings
-from spikeloom.training.settings import Settings
+from spikeloom.training.models.streamnet.settings import StreamNetSettings
+from spikeloom.training.settings import EVENT_OPTIONS, Settings
 
-MODELS: dict[str, type[Settings]] = {"spikenet": SpikeNetSettings, "gsat": GsatSettings}
+MODELS: dict[str, type[Settings]] = {"spikenet": SpikeNetSettings, "gsat": GsatSettings, "streamnet": StreamNetSettings}
 
 
 def _every_field() -> dict[str, Any]:
@@ -28,15 +29,23 @@ EveryOption: type[Section] = create_model("EveryOption", __base__=Section, **_ev
 
 def parse_settings(options: Mapping[str, Any]) -> Settings:
     """Another model's option is refused, unless it has its default value."""
+    from spikeloom.training.tasks import TASKS  # `--help` imports this module, and must load nothing heavy
+
     given: Any = EveryOption.parse(options)
+    task = TASKS[given.task]
+    if "model" not in options:
+        given = EveryOption.parse({**options, "model": task.model})
     if given.model not in MODELS:
         raise InputError(f"model = {options['model']!r}: choose {' or '.join(MODELS)}")
     model = MODELS[given.model]
+    if model.reads_events != task.reads_events:
+        raise InputError(f"the model {given.model} cannot learn the task {task.name}; that needs --model {task.model}")
     checked = given.model_dump(exclude_unset=True)
     defaults = model.defaults(checked)
     for name in sorted(unused_options(given.model) & checked.keys()):
         if checked.pop(name) != defaults.get(name, EveryOption.model_fields[name].default):
-            raise InputError(f"{name} is not an option of the model {given.model}")
+            advice = "; it needs --task links or --task events" if name in EVENT_OPTIONS else ""
+            raise InputError(f"{name} is not an option of the model {given.model}{advice}")
     return model.parse({**defaults, **checked})
 
 

@@ -5,9 +5,13 @@ from typing import Any
 
 from spikeloom.base.registry import Registry
 from spikeloom.training.tasks.nodes import NodeClassification
+from spikeloom.training.tasks.streams.events import EventClassification
+from spikeloom.training.tasks.streams.links import LinkPrediction
 from spikeloom.training.tasks.task import Task
 
-TASKS: Registry[Task] = Registry("task", "spikeloom.tasks", [NodeClassification()])
+TASKS: Registry[Task] = Registry(
+    "task", "spikeloom.tasks", [NodeClassification(), LinkPrediction(), EventClassification()]
+)
 
 
 def task_of(settings: Mapping[str, Any]) -> Task:

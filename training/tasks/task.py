@@ -10,7 +10,11 @@ import numpy as np
 import pandas as pd
 
 from spikeloom.base.arrays import Array
+from spikeloom.base.errors import InputError
+from spikeloom.conversion.network import Network
 from spikeloom.graphs.dataset import Dataset
+from spikeloom.graphs.demo import demo_files
+from spikeloom.graphs.events.queries import Queries
 from spikeloom.graphs.graph import Graph
 from spikeloom.graphs.kinds import node_columns
 from spikeloom.graphs.splits import Split, stratified_split
@@ -33,6 +37,7 @@ class Examples:
         lessons: With `--teacher`, the class to learn for each node, or -1.
         notes: What was decided, for the report.
         facts: More entries for the report's `data`.
+        queries: On a stream, the examples are these and not the nodes. `labels` and `split` are then about them.
     """
 
     labels: Array
@@ -41,12 +46,13 @@ class Examples:
     lessons: Array | None = None
     notes: Sequence[str] = ()
     facts: Mapping[str, Any] = field(default_factory=dict)
+    queries: Queries | None = None
 
 
 class BaselineResult(NamedTuple):
     """`logits` are for the test nodes. `work` counts the `graded`, `binary` or `host` operations for one node.
 
-    `feature_snapshots` is the number of last snapshots whose features it reads.
+    `feature_snapshots` is the number of last snapshots whose features it reads. `further_scores` are as the task's.
     """
 
     logits: Array
@@ -54,13 +60,18 @@ class BaselineResult(NamedTuple):
     seconds: float = 0.0
     work: Mapping[str, float] = {}
     feature_snapshots: int = 0
+    further_scores: Mapping[str, Any] = {}
 
 
 class Baseline(NamedTuple):
-    """A rival for `compare`. `run` takes the dataset, its prepared graph and the run's settings."""
+    """A rival for `compare`. `run` takes the dataset, its prepared graph and the run's settings.
+
+    One that `is_quick` is in every report. It then gets only the graph, and None for the other two.
+    """
 
     title: str
-    run: Callable[[Dataset, Graph, Any], BaselineResult]
+    run: Callable[[Any, Graph, Any], BaselineResult]
+    is_quick: bool = False
 
 
 class Task(ABC):
@@ -70,6 +81,8 @@ class Task(ABC):
         name: What `--task` takes.
         metrics: The key and title of each score. The first picks the best epoch, and higher must be better.
         columns: The header of the table that `predict` writes, which begins with `node`.
+        model: What `--model` is unless it is given.
+        reads_events: Its examples are queries about a stream, which only a model of streams can read.
         reads_labels: It learns from the dataset's labels, so their faults deserve warnings.
         baselines: The rivals that `compare` runs, by name.
         report_section: A Jinja template that shows the scores in the report, in place of a plain table.
@@ -78,6 +91,8 @@ class Task(ABC):
     name: str
     metrics: ClassVar[Mapping[str, str]]
     columns: ClassVar[tuple[str, ...]]
+    model: ClassVar[str] = "spikenet"
+    reads_events: ClassVar[bool] = False
     reads_labels: ClassVar[bool] = False
     baselines: ClassVar[Mapping[str, Baseline]] = {}
     report_section: ClassVar[Path | None] = None
@@ -111,6 +126,21 @@ class Task(ABC):
     def warnings(self, graph: Graph, nodes: Array, logits: Array) -> list[str]:
         """Why the answers for these test nodes should not be trusted."""
         return []
+
+    def decisions(self, graph: Graph, network: Network) -> dict[str, Any]:
+        """What it chooses on the validation examples once the network is trained, as entries of the run's `data`."""
+        return {}
+
+    def further_scores(self, graph: Graph, network: Network) -> dict[str, Any]:
+        """Those of `metrics` that need more than the logits of the test examples. `simulate` adds them."""
+        return {}
+
+    def demo(self) -> tuple[str, dict[str, Any]]:
+        """The data and the options for `spikeloom demo`."""
+        if self.reads_events:
+            raise InputError(f"the task {self.name} has no demo data; try --task links, or `spikeloom run` on yours")
+        edges, labels = demo_files()
+        return edges, {"labels": labels}
 
     def score_text(self, value: float) -> str:
         """A score as the report shows it."""

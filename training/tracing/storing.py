@@ -11,6 +11,7 @@ from spikeloom.conversion.checkpoint import StoredModel
 from spikeloom.graphs.graph import Graph
 from spikeloom.training.layers.layer import KINDS, Rebuildable, as_array
 from spikeloom.training.layers.stock import STOCK_KINDS, rule_for
+from spikeloom.training.loaders.events import EventLoader
 from spikeloom.training.loaders.loader import Loader
 from spikeloom.training.loaders.samples import SampleLoader
 from spikeloom.training.loaders.trees import TreeLoader
@@ -18,7 +19,7 @@ from spikeloom.training.loaders.whole_graph import GraphLoader
 from spikeloom.training.tracing.operations import OPERATIONS
 from spikeloom.training.tracing.program import Call, Program, trace
 
-_LOADERS: dict[str, type[Loader]] = {cls.__name__: cls for cls in (TreeLoader, GraphLoader, SampleLoader)}
+_LOADERS: dict[str, type[Loader]] = {cls.__name__: cls for cls in (TreeLoader, GraphLoader, SampleLoader, EventLoader)}
 
 
 class Composition(Rebuildable):

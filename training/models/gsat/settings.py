@@ -28,7 +28,7 @@ _DEFAULTS: dict[str, Any] = {
 
 class GsatSettings(Settings):
     title = "GSAT"
-    fixed = frozenset({"snapshots", "snapshot_by", "recent_snapshots", "window", "fading", "teacher"})
+    fixed = Settings.fixed | {"snapshots", "snapshot_by", "recent_snapshots", "window", "fading", "teacher"}
     reads_sparse_features = True
 
     heads: int = Field(8, ge=1, le=64, description="Attention heads of each hidden layer.")

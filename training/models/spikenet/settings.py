@@ -38,9 +38,6 @@ class SpikeNetSettings(Settings, TreeSettings, NeuronSettings):
     recency: float = Field(
         0.7, gt=0, le=1, description="Linear pooling learns each step's weights at this share of the next step's scale."
     )
-    schedule: Annotated[Literal["cosine", "constant"], AnyCase] = Field(
-        "cosine", description="The rate over the epochs: cosine (falling to zero) or constant."
-    )
     prune: float = Field(0.0, ge=0, le=0.99, description="Share of each spiking layer's weights that training removes.")
     device: Annotated[str, AnyCase] = Field("cpu", description="PyTorch device; cpu has the fused kernels.")
     precision: Annotated[Literal["float32", "bfloat16"], AnyCase] = Field(

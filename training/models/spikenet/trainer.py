@@ -1,13 +1,12 @@
 """Training SpikeNet in batches, aware of quantization."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.parallel import DistributedDataParallel
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
@@ -19,6 +18,7 @@ from spikeloom.graphs.graph import SplitPart
 from spikeloom.graphs.sampler import hop_starts
 from spikeloom.training.devices import usable_device
 from spikeloom.training.fused.workspace import bytes_per_thread
+from spikeloom.training.gradients import SharedGradients, one_torch_thread
 from spikeloom.training.layers.settings import NeuronSettings
 from spikeloom.training.loaders.trees import TreeLoader
 from spikeloom.training.loop import Assignment, ModelTrainer
@@ -39,17 +39,6 @@ def _within_device_memory() -> Iterator[None]:
         yield
     except torch.OutOfMemoryError as error:
         raise InputError(f"the device is out of memory; {_SMALLER}, or --device cpu") from error
-
-
-class _Objective(torch.nn.Module):
-    """The model as DistributedDataParallel needs it: one whose forward pass gives what is differentiated."""
-
-    def __init__(self, model: SpikeNet) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, compute: Callable[[], Tensor]) -> Tensor:
-        return compute()
 
 
 class SpikeNetTrainer(ModelTrainer):
@@ -76,9 +65,7 @@ class SpikeNetTrainer(ModelTrainer):
         self._require_memory()
         if settings.prune:
             self.first_epoch_to_keep = max(_PRUNING_SHARE * settings.epochs, 1)
-        self._objective: torch.nn.Module = _Objective(self.model)
-        if self.workers.count > 1:
-            self._objective = DistributedDataParallel(self._objective)
+        self._gradients = SharedGradients(self.model, self.workers)
 
     def begin(self) -> None:
         if not self.settings.float_only:
@@ -93,7 +80,7 @@ class SpikeNetTrainer(ModelTrainer):
     @_within_device_memory()
     def train_epoch(self, epoch: int) -> float:
         total = 0.0
-        with torch.random.fork_rng([]), _one_torch_thread(self._is_fused):
+        with torch.random.fork_rng([]), one_torch_thread(self._is_fused):
             for batch, done in self.scheduled(self.loader.batches(epoch), epoch, self.settings.schedule):
                 total += self.set_gradients(batch, epoch)
                 self.optimiser.step()
@@ -104,22 +91,15 @@ class SpikeNetTrainer(ModelTrainer):
 
     def set_gradients(self, batch: Array, epoch: int) -> float:
         """Those of the batch's mean loss, in every worker. Returns the summed loss of this worker's share."""
-        nodes = self.workers.share(batch)
         generator: Any = torch.default_generator if self._device.type == "cpu" else torch  # which seeds every device
 
-        def mean_loss() -> Tensor:
-            if not len(nodes):  # the others wait for this worker's gradients
-                return torch.stack([0 * parameter.sum() for parameter in self.model.parameters()]).sum()
+        def mean_loss(nodes: Array) -> Tensor:
             entropy = np.random.SeedSequence([self.settings.seed, epoch, nodes[0]])
             generator.manual_seed(int(entropy.generate_state(1)[0]))
             trees = self.loader.inputs(nodes, epoch).to(self._device)
             return self.task.loss(self.model, trees, self.loader.labels(nodes).to(self._device))
 
-        self.optimiser.zero_grad()
-        loss = self._objective(mean_loss)
-        weight = len(nodes) * self.workers.count / len(batch)  # the workers' gradients are averaged
-        (loss * weight).backward()
-        return float(loss.item()) * len(nodes)
+        return self._gradients.set(batch, mean_loss)
 
     @_within_device_memory()
     def float_logits(self, part: SplitPart) -> Array:
@@ -157,14 +137,3 @@ def tree_loader(settings: SpikeNetSettings, assignment: Assignment) -> TreeLoade
         steps=settings.static_steps if graph.snapshots == 1 else None,
         seed=settings.seed,
     )
-
-
-@contextmanager
-def _one_torch_thread(is_wanted: bool) -> Iterator[None]:
-    """PyTorch's idle threads would spin on the cores that the kernels use."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1 if is_wanted else threads)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)

@@ -1,0 +1,88 @@
+"""StreamNet's integer network on public event streams, over several seeds.
+
+    python benchmarks/stream_accuracy.py DATA_FOLDER dyglib tgb events
+    python benchmarks/stream_accuracy.py DATA_FOLDER dyglib --part validation --options '{"widths": [96, 48]}'
+
+`dyglib` and `tgb` are the protocols for links, on wikipedia.csv, ml_uci.csv and ml_enron.csv. `events` is distrust
+on bitcoin-otc.csv. `tgb` needs `pip install --no-deps py-tgb`.
+"""
+
+import argparse
+import json
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from stream_protocols import LINK_SETS, Benchmark
+
+import spikeloom
+
+Figures = dict[str, float]
+
+
+def dyglib(benchmark: Benchmark, run: Path, options: dict[str, Any]) -> Figures:
+    benchmark.train(run, hides_nodes=True, **options)
+    return benchmark.average_precisions(run)
+
+
+def tgb(benchmark: Benchmark, run: Path, options: dict[str, Any]) -> Figures:
+    benchmark.train(run, hides_nodes=False, **options)
+    return {"mrr": benchmark.mrr(run)} | own_figures(run)
+
+
+def events(folder: Path, run: Path, options: dict[str, Any]) -> Figures:
+    data = folder / "bitcoin-otc.csv"
+    rivals = spikeloom.compare(data, run, task="events", event_labels="distrust", outcomes="rating", **options)
+    rows = list(rivals["comparison"]["models"].items())[1:]
+    return own_figures(run) | {f"{name} {key}": row[key] for name, row in rows for key in ("average_precision", "auc")}
+
+
+def own_figures(run: Path) -> Figures:
+    """As `spikeloom simulate` reports them."""
+    summary = spikeloom.simulate(run)
+    return {
+        "average_precision": summary["integer"]["average_precision"],
+        "auc": summary["integer"]["auc"],
+        "operations": summary["energy"]["synaptic_ops_per_query"],
+        "graded": summary["energy"]["work_per_node"]["graded"],
+        "range_violations": summary["integer"]["range_violations"],
+        "cores": summary["fit"]["cores"],
+    }
+
+
+def over_seeds(title: str, trial: Callable[[Path, dict[str, Any]], Figures], arguments: argparse.Namespace) -> None:
+    rows = []
+    for seed in range(arguments.seeds):
+        with tempfile.TemporaryDirectory() as scratch:
+            run = (arguments.keep or Path(scratch)) / f"{title.replace(' ', '-')}-{seed}"
+            rows.append(trial(run, arguments.options | {"seed": seed}))
+    print(title, pd.DataFrame(rows).agg(["mean", "std", "min", "max"]).T.round(4).to_string(), sep="\n", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("protocols", nargs="+", choices=["dyglib", "tgb", "events"])
+    parser.add_argument("--sets", nargs="+", choices=LINK_SETS, default=list(LINK_SETS))
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--part", choices=["validation", "test"], default="test", help="for the protocols' scores")
+    parser.add_argument("--options", type=json.loads, default={}, help="those of spikeloom.train, as JSON")
+    parser.add_argument("--keep", type=Path, help="a folder for the runs")
+    arguments = parser.parse_args()
+    if "events" in arguments.protocols:
+        over_seeds("bitcoin-otc events", partial(events, arguments.folder), arguments)
+    for name in arguments.sets:
+        benchmark = Benchmark(arguments.folder, name, arguments.part)
+        if "dyglib" in arguments.protocols:
+            print(f"{name} EdgeBank {benchmark.edge_bank():.4f}", flush=True)
+            over_seeds(f"{name} dyglib", partial(dyglib, benchmark), arguments)
+        if "tgb" in arguments.protocols:
+            print(f"{name} recency rule {benchmark.mrr(None):.4f}", flush=True)
+            over_seeds(f"{name} tgb", partial(tgb, benchmark), arguments)
+
+
+if __name__ == "__main__":
+    main()

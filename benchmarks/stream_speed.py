@@ -1,0 +1,152 @@
+"""Scoring and storing events, beside PyTorch Geometric's TGN at the sizes of its example.
+
+    python benchmarks/stream_speed.py DATA_FOLDER
+
+It trains on wikipedia.csv, and times the test events. Both get their own kind of input ready-made, score each true
+event once, and store it. TGN is untrained, which does not change its time, and runs on the faster of one thread and
+all. Our copy of the set has no edge features, so its messages have one value, not 172, which favours it.
+"""
+
+import argparse
+import itertools
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from stream_protocols import Benchmark
+from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
+from torch_geometric.nn import TGNMemory, TransformerConv
+from torch_geometric.nn.models.tgn import IdentityMessage, LastAggregator, LastNeighborLoader
+
+import spikeloom
+from spikeloom.base.arrays import Array
+from spikeloom.base.threads import thread_count
+from spikeloom.graphs.events.log import Events
+
+_WIDTH = 100
+_NEIGHBOURS = 10
+_BATCH = 200
+_ROUNDS = 6
+_SINGLE_EVENTS = 500  # in a round
+_WARM_UP = 20_000  # events before the timed ones
+
+
+class Tgn(nn.Module):
+    """A GRU memory for each node, one attention layer over its latest neighbours, and a link decoder."""
+
+    def __init__(self, events: Events) -> None:
+        super().__init__()
+        nodes = int(max(events.source.max(), events.target.max())) + 1
+        self.memory = TGNMemory(nodes, 1, _WIDTH, _WIDTH, IdentityMessage(1, _WIDTH, _WIDTH), LastAggregator())
+        self.attention = TransformerConv(_WIDTH, _WIDTH // 2, heads=2, edge_dim=1 + _WIDTH)
+        self.ends = nn.ModuleList(nn.Linear(_WIDTH, _WIDTH) for _ in range(2))
+        self.decoder = nn.Linear(_WIDTH, 1)
+        self._neighbours = LastNeighborLoader(nodes, _NEIGHBOURS)
+        self._places = torch.empty(nodes, dtype=torch.long)
+        self._times = torch.from_numpy(events.time).long()
+        self.eval().requires_grad_(False)
+
+    def process(self, sources: Tensor, targets: Tensor, times: Tensor) -> Tensor:
+        nodes, edges, edge_ids = self._neighbours(torch.cat([sources, targets]).unique())
+        self._places[nodes] = torch.arange(len(nodes))
+        states, updated = self.memory(nodes)
+        ages = self.memory.time_enc((updated[edges[0]] - self._times[edge_ids]).float())
+        states = self.attention(states, edges, torch.cat([ages, torch.zeros(len(ages), 1)], 1))
+        hidden = self.ends[0](states[self._places[sources]]) + self.ends[1](states[self._places[targets]])
+        scores: Tensor = self.decoder(hidden.relu()).sigmoid()
+        self.memory.update_state(sources, targets, times, torch.zeros(len(times), 1))
+        self._neighbours.insert(sources, targets)
+        return scores
+
+
+def dygformer_operations(length: int = 32, width: int = 200, layers: int = 2, features: int = 172) -> int:
+    """Multiply-adds for one query, from the sizes that DyGLib gives it for Wikipedia."""
+    tokens = 2 * length
+    channel = width // 4
+    projections = (2 * features + 100 + channel) * channel + 2 * channel * channel
+    return tokens * (projections + layers * (12 * width * width + 2 * tokens * width))
+
+
+def latencies(call: Callable[..., Any], batches: Sequence[Sequence[Any]]) -> Array:
+    seconds = []
+    for batch in batches:
+        started = time.perf_counter()
+        call(*batch)
+        seconds.append(time.perf_counter() - started)
+    return np.array(seconds)
+
+
+def batches_of(events: Events, size: int, as_tensors: bool = False) -> list[Sequence[Any]]:
+    parts = [events.take(slice(first, first + size))[:3] for first in range(0, events.size, size)]
+    return [[torch.from_numpy(field).long() if as_tensors else field for field in part] for part in parts]
+
+
+def contestants(run: Path, benchmark: Benchmark) -> dict[str, Callable[..., Any]]:
+    """Each has seen the events before the timed ones."""
+    streams = [spikeloom.open_stream(run, history="before-test") for _ in range(2)]
+
+    def score_then_observe(*batch: Array) -> None:
+        streams[1].score(*batch)
+        streams[1].observe(*batch)
+
+    calls: dict[str, Callable[..., Any]] = {"process": streams[0].process, "score, observe": score_then_observe}
+    earlier = benchmark.events.take(slice(benchmark.scored[0] - _WARM_UP, benchmark.scored[0]))
+    for threads in sorted({1, thread_count()}):
+        tgn = Tgn(benchmark.events.take(slice(benchmark.scored[0] - _WARM_UP, None)))
+        latencies(tgn.process, batches_of(earlier, _BATCH, as_tensors=True))
+        calls[f"TGN {threads}"] = tgn.process
+    return calls
+
+
+def race(run: Path, benchmark: Benchmark, size: int, events: Events) -> None:
+    """They take turns, so that a slow spell hits them alike. The first round is a warm-up."""
+    calls = contestants(run, benchmark)
+    rounds: dict[str, list[Array]] = {name: [] for name in calls}
+    length = events.size // _ROUNDS // size * size
+    for number, name in itertools.product(range(_ROUNDS), calls):
+        is_tgn = name.startswith("TGN")
+        torch.set_num_threads(int(name.split()[1]) if is_tgn else 1)
+        some = events.take(slice(number * length, (number + 1) * length))
+        rounds[name].append(latencies(calls[name], batches_of(some, size, is_tgn)))
+    seconds = {name: np.concatenate(parts[1:]) for name, parts in rounds.items()}
+    best_tgn = min(own.mean() for name, own in seconds.items() if name.startswith("TGN"))
+    for name, own in seconds.items():
+        median, worst = np.percentile(own, [50, 99]) * 1e6
+        speed = f"{size / own.mean():9,.0f} events a second, {best_tgn / own.mean():5.1f} times TGN"
+        print(f"{size:4} at a time, {name:15} {speed}; a call's median {median:,.0f} µs, 99th percentile {worst:,.0f}")
+
+
+def tgn_operations(benchmark: Benchmark, size: int) -> float:
+    """The multiply-adds of its matrix products for one event, as PyTorch counts them."""
+    process = Tgn(benchmark.events).process
+    latencies(process, batches_of(benchmark.events.take(slice(benchmark.scored[0])), _BATCH, as_tensors=True))
+    with FlopCounterMode(display=False) as counter:
+        latencies(process, batches_of(benchmark.events.take(benchmark.scored[:1_000]), size, as_tensors=True))
+    return float(counter.get_total_flops() / 2 / 1_000)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    benchmark = Benchmark(parser.parse_args().folder, "wikipedia")
+    with tempfile.TemporaryDirectory() as scratch:
+        run = Path(scratch) / "run"
+        started = time.perf_counter()
+        benchmark.train(run, hides_nodes=False)
+        print(f"Training took {time.perf_counter() - started:.0f} s")
+        race(run, benchmark, _BATCH, benchmark.events.take(benchmark.scored))
+        race(run, benchmark, 1, benchmark.events.take(benchmark.scored[: _ROUNDS * _SINGLE_EVENTS]))
+        own = spikeloom.simulate(run, nodes=8_192)["energy"]["synaptic_ops_per_query"]
+    print(f"Operations for a query: StreamNet {own:,.0f} additions and comparisons")
+    in_batches, alone = (tgn_operations(benchmark, size) for size in (_BATCH, 1))
+    print(f"TGN {in_batches:,.0f} multiply-adds in batches, and {alone:,.0f} one at a time")
+    print(f"DyGFormer {dygformer_operations():,} multiply-adds (calculated)")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,36 @@
+"""The first stage of a chain: the host prepares what the neurons read."""
+
+from abc import abstractmethod
+from collections.abc import Collection
+from typing import Any, ClassVar
+
+from spikeloom.base.arrays import Array
+from spikeloom.conversion.stages.spiking import Input
+from spikeloom.conversion.stages.stage import Stage
+
+
+def features_name(hop: int) -> str:
+    return f"features.hop{hop}"
+
+
+class Gather(Stage):
+    """Attributes:
+    sample_name: What one copy of the network runs on.
+    fanouts: The children of a slot at each hop. With none, a sample has one slot.
+    """
+
+    sample_name: ClassVar[str]
+    steps: int
+    fanouts: tuple[int, ...]
+
+    @abstractmethod
+    def inputs(self, names: Collection[str], channels: int, graded: bool) -> tuple[Input, ...]:
+        """The named signals as a spiking stage's inputs."""
+
+    @abstractmethod
+    def signals(self, source: Any, samples: Array, names: Collection[str]) -> dict[str, Array]:
+        """The named signals, as int16 `[steps, samples, slots, channels]`."""
+
+    @abstractmethod
+    def as_read(self, takes_max: bool, input_threshold: int) -> "Gather":
+        """With the pooling and the encoding that a model's layers have asked for."""

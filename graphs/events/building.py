@@ -1,0 +1,118 @@
+"""From a dataset to an event log: the order of time, the split, the columns' bins and the events' classes."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from spikeloom.base.arrays import Array
+from spikeloom.base.errors import InputError
+from spikeloom.graphs.dataset import UNLABELLED, Dataset, EventColumn
+from spikeloom.graphs.events.coding import MOST_BINS, ColumnCode
+from spikeloom.graphs.events.log import EventLog, Events
+from spikeloom.graphs.events.recipe import MOST_COLUMNS
+from spikeloom.graphs.inspection import node_warnings
+from spikeloom.graphs.readers.table import counted, examples, loose_spelling
+from spikeloom.graphs.settings import DataSettings
+
+MOST_CLASSES = 100
+
+_NOTHING_HAPPENED = ("0", "-", "false", "no", "none", "normal", "benign")
+
+
+def build_log(dataset: Dataset, settings: DataSettings, train_ratio: float, validation_ratio: float) -> EventLog:
+    """Both ratios are shares of the events, and `train_ratio` includes validation. One time is never divided."""
+    if dataset.time_kind == "none":
+        raise InputError(f"{dataset.origin}: the events have no times; name them with --columns SOURCE,TARGET,TIME")
+    names = [*(settings.attributes or ()), *(settings.outcomes or ())]
+    if len(names) > MOST_COLUMNS:
+        raise InputError(f"{len(names)} attributes and outcomes are above the limit of {MOST_COLUMNS}")
+    order = np.argsort(dataset.time, kind="stable")
+    times = dataset.time[order].astype(np.float64)
+    last_times = np.quantile(times, [round(train_ratio - validation_ratio, 12), train_ratio])
+    validation_start, test_start = map(int, np.searchsorted(times, last_times, "right"))
+    if not validation_start < test_start < len(times):
+        raise InputError(
+            f"{dataset.origin}: {counted(len(np.unique(times)), 'distinct time')} leave no validation or no test "
+            "events, as a split never divides one time; give finer times, or lower --train-ratio"
+        )
+    codes = tuple(ColumnCode.fit(name, dataset.event_columns[name], order[:validation_start]) for name in names)
+    values = np.zeros((len(times), len(codes)), np.uint8)
+    for place, code in enumerate(codes):
+        column = dataset.event_columns[code.name]
+        values[:, place] = code.encode(column.texts if column.numbers is None else column.numbers)[order]
+    labels = np.zeros(0, np.int32)
+    classes: tuple[str, ...] = ()
+    if settings.event_labels:
+        labels, classes = _classes(
+            dataset.event_columns[settings.event_labels], order, validation_start, dataset.origin
+        )
+    events = Events(dataset.source[order], dataset.target[order], times, values)
+    return EventLog(dataset.ids, events, codes, labels, classes, validation_start, test_start, dataset.time_kind)
+
+
+def describe_log(dataset: Dataset, log: EventLog) -> dict[str, Any]:
+    """A summary that is ready for JSON."""
+    sizes = np.bincount(log.labels[log.labels != UNLABELLED], minlength=len(log.classes))
+    periods = {
+        name: {
+            "events": part.stop - part.start,
+            "first": log.time_text(log.events.time[part.start]),
+            "last": log.time_text(log.events.time[part.stop - 1]),
+        }
+        for name, part in log.periods.items()
+    }
+    columns = "".join(f"; {code.name} in {code.bins} bins" for code in log.codes)
+    notes = list(dataset.notes)
+    if dataset.classes or dataset.features:
+        notes.append(f"{dataset.origin}: unused: the labels and features of nodes")
+    return {
+        "nodes": len(log.ids),
+        "events": log.events.size,
+        "example": "query",
+        "classes": len(log.classes),
+        "labelled": int(sizes.sum()),
+        "class_sizes": dict(zip(log.classes, sizes.tolist(), strict=True)),
+        "periods": periods,
+        "features": f"spikes for the latest events of the source, the target and the pair{columns}",
+        "notes": notes,
+        "warnings": [*dataset.warnings, *node_warnings(dataset), *_column_warnings(dataset, log)],
+    }
+
+
+def _classes(column: EventColumn, order: Array, training: int, origin: str) -> tuple[Array, tuple[str, ...]]:
+    """The first class is the usual one: that named as if nothing happened, or else the largest in training."""
+    places, spellings = pd.factorize(column.texts[order])
+    merged, keys = pd.factorize(np.array([_class_key(text) for text in spellings], object))
+    labels = merged[places]
+    real = [number for number, key in enumerate(keys) if key]
+    if not 2 <= len(real) <= MOST_CLASSES:
+        raise InputError(
+            f"{origin}: --event-labels needs 2 to {MOST_CLASSES} classes, and its column has {len(real):,}: "
+            f"{examples(spellings)}"
+        )
+    sizes = np.bincount(labels[:training], minlength=len(keys))
+    real.sort(key=lambda number: (-sizes[number], keys[number]))
+    usual = next((number for number in real if keys[number] in _NOTHING_HAPPENED), real[0])
+    ranked = [usual, *(number for number in real if number != usual)]
+    renumbered = np.full(len(keys), UNLABELLED, np.int32)
+    renumbered[ranked] = np.arange(len(ranked))
+    names = (min(spellings[merged == number], key=len).removesuffix(".0") for number in ranked)
+    return renumbered[labels], tuple(names)
+
+
+def _class_key(text: str) -> str:
+    return loose_spelling(text).removesuffix(".0").removesuffix(",0")
+
+
+def _column_warnings(dataset: Dataset, log: EventLog) -> Iterator[str]:
+    for place, code in enumerate(log.codes):
+        column = dataset.event_columns[code.name]
+        bins = log.events.values[: log.validation_start, place]
+        if column.numbers is not None and (unread := np.isnan(column.numbers) & (column.texts != "")).any():
+            yield f"{code.name} holds numbers, so {examples(pd.unique(column.texts[unread]))} is read as missing"
+        if (bins == bins[0]).all():
+            yield f"{code.name} is the same in all training events, and tells the network nothing"
+        elif not code.holds_numbers and (share := np.mean(bins == code.bins)) > 0.5:
+            yield f"{code.name} has a bin for only {MOST_BINS - 1} words, and {share:.0%} of its values are others"

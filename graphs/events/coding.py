@@ -1,0 +1,65 @@
+"""An attribute or an outcome as one of a few bins, so that it can be sent as a spike."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from spikeloom.base.arrays import Array
+from spikeloom.graphs.dataset import EventColumn
+from spikeloom.graphs.readers.table import loose_spelling
+
+MOST_BINS = 24
+MISSING = 0
+
+
+@dataclass(frozen=True)
+class ColumnCode:
+    """A column of numbers has `edges`, at which a new bin begins. One of text has `words`, and a bin for all others."""
+
+    name: str
+    edges: tuple[float, ...] | None = None
+    words: tuple[str, ...] = ()
+
+    @classmethod
+    def fit(cls, name: str, column: EventColumn, training: Array) -> "ColumnCode":
+        """Bins of about equal size, or for the most usual words. Only the `training` rows decide."""
+        if column.numbers is None:
+            counts = pd.Series(_plain_words(column.texts[training])).value_counts().drop("", errors="ignore")
+            usual = counts.sort_index().sort_values(ascending=False, kind="stable").index[: MOST_BINS - 1]
+            return cls(name, words=tuple(usual))
+        numbers = column.numbers[training]
+        numbers = numbers[np.isfinite(numbers)]
+        edges = np.unique(numbers)
+        if len(edges) > MOST_BINS:
+            edges = np.unique(np.quantile(numbers, np.arange(MOST_BINS) / MOST_BINS, method="higher"))
+        return cls(name, edges=tuple(map(float, edges[1:])))
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> "ColumnCode":
+        edges = None if record["edges"] is None else tuple(record["edges"])
+        return cls(record["name"], edges, tuple(record["words"]))
+
+    @property
+    def holds_numbers(self) -> bool:
+        return self.edges is not None
+
+    @property
+    def bins(self) -> int:
+        return len(self.edges or self.words) + 1
+
+    def encode(self, values: Array) -> Array:
+        """uint8 bins from 1 on, of numbers or of texts. NaN and the empty text are `MISSING`."""
+        if self.edges is not None:
+            bins = np.where(np.isnan(values), MISSING, 1 + np.searchsorted(self.edges, values, "right"))
+        else:
+            known = {"": MISSING} | {word: place for place, word in enumerate(self.words, 1)}
+            bins = np.array([known.get(word, self.bins) for word in _plain_words(values)])
+        return bins.astype(np.uint8)
+
+
+def _plain_words(texts: Array) -> Array:
+    places, distinct = pd.factorize(texts)
+    words: Array = np.array(list(map(loose_spelling, distinct)), object)[places]
+    return words

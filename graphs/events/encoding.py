@@ -1,0 +1,196 @@
+"""A query's spikes, from the rows of its two nodes. It only compares, adds and shifts."""
+
+from typing import Any
+
+import numpy as np
+
+from spikeloom.base.arrays import Array
+from spikeloom.graphs.events.memory import MEAN_BITS, NODE_ROW, RECEIVED, SENT, Row, find_partner
+from spikeloom.graphs.events.recipe import (
+    AGE_SHIFT,
+    HISTORIES,
+    LAGS,
+    MARKS,
+    NODE_EVENTS,
+    NODE_HISTORIES,
+    OWN_VALUE,
+    PAIR_EVENTS,
+    PARTNERS,
+    TALLIES,
+    TALLY_BINS,
+    ChannelLayout,
+    HistoryRecipe,
+)
+from spikeloom.kernels.compiling import routine, subroutine
+
+NO_SPIKE = -1
+
+_TALLY_SHIFT = 51  # leaves a float64's exponent and one more bit
+_TALLY_OF_ONE = int(np.float64(1).view(np.int64)) >> _TALLY_SHIFT
+_IS_OTHER_END, _IS_KNOWN_TO_OTHER_END, _WAS_NEW = 1, 2, 3
+_OPERATIONS_FOR_A_BIN = 6
+
+
+def encoding_operations(recipe: HistoryRecipe) -> int:
+    """At most, for one query. A search among a node's partners is a comparison with each."""
+    searches = NODE_HISTORIES * recipe.steps + 4
+    return searches * PARTNERS + _OPERATIONS_FOR_A_BIN * _most_spikes(recipe)
+
+
+def storing_operations(recipe: HistoryRecipe) -> int:
+    """At most, for one event. Each end makes three searches, and copies its row, of which a word is an operation."""
+    writes = 20 + 8 * len(recipe.column_bins)
+    return 2 * (3 * PARTNERS + NODE_ROW.itemsize // 8 + writes)
+
+
+def _most_spikes(recipe: HistoryRecipe) -> int:
+    columns = len(recipe.column_bins)
+    of_nodes = NODE_HISTORIES * recipe.steps * (2 + columns)
+    return of_nodes + 2 * PAIR_EVENTS + TALLIES + columns * (NODE_HISTORIES + 3)
+
+
+@routine
+def encode(ends: tuple[Row, Row], rows: tuple[int, int], time: float, known: Array, layout: Any, out: Array) -> None:
+    """Fill `out`, `[steps, most spikes]`, with each step's channels and then `NO_SPIKE`.
+
+    Args:
+        ends: What is remembered of the source and of the target, whose row numbers are `rows`.
+        known: The bins of the query's own attributes.
+    """
+    places = find_partner(ends[0], rows[1]), find_partner(ends[1], rows[0])
+    # Either end may have forgotten the other at some time, so the pair's history is that of the end that has more.
+    keeper = int(_pair_events(ends[1], places[1]) > _pair_events(ends[0], places[0]))
+    for step in range(len(out)):
+        spikes = out[step]
+        back = len(out) - 1 - step
+        count = 0
+        for end in range(2):
+            count = _node_spikes(ends[end], end, ends[1 - end], rows[1 - end], LAGS[back], time, layout, spikes, count)
+        if places[keeper] < PARTNERS and back < PAIR_EVENTS:
+            count = _pair_spikes(ends[keeper], places[keeper], keeper, back, time, layout, spikes, count)
+        if not back:
+            count = _tally_spikes(ends, places, keeper, rows[0] == rows[1], layout, spikes, count)
+            count = _summary_spikes(ends, known, layout, spikes, count)
+        for unused in range(count, len(spikes)):
+            spikes[unused] = NO_SPIKE
+
+
+@subroutine
+def _node_spikes(
+    row: Row, end: int, other: Row, other_row: int, lag: int, time: float, layout: Any, spikes: Array, count: int
+) -> int:
+    """Like the functions below, it adds to the `count` spikes so far, and returns their new number."""
+    for direction in SENT, RECEIVED:
+        if lag >= row.events[direction]:
+            continue
+        history = 2 * end + direction
+        at = (row.events[direction] - 1 - lag) % NODE_EVENTS
+        count = _add(_age_channel(history, time - row.time[direction, at], layout), spikes, count)
+        mark = _WAS_NEW if row.was_new[direction, at] else 0
+        partner = row.partner[direction, at]
+        if partner == other_row:
+            mark += _IS_OTHER_END
+        elif find_partner(other, partner) < PARTNERS:
+            mark += _IS_KNOWN_TO_OTHER_END
+        if mark:
+            count = _add(layout.marks + history * MARKS + mark - 1, spikes, count)
+        for column in range(len(layout.columns)):
+            count = _add_value(column, history, row.values[direction, at, column], layout, spikes, count)
+    return count
+
+
+@subroutine
+def _pair_spikes(row: Row, place: int, end: int, lag: int, time: float, layout: Any, spikes: Array, count: int) -> int:
+    for direction in SENT, RECEIVED:
+        events = row.pair_events[place, direction]
+        if lag >= events:
+            continue
+        history = NODE_HISTORIES + (direction ^ end)
+        age = time - row.pair_time[place, direction, (events - 1 - lag) % PAIR_EVENTS]
+        count = _add(_age_channel(history, age, layout), spikes, count)
+        if not lag:
+            for column in range(len(layout.columns)):
+                count = _add_value(column, history, row.pair_values[place, direction, column], layout, spikes, count)
+    return count
+
+
+@subroutine
+def _tally_spikes(
+    ends: tuple[Row, Row], places: tuple[int, int], keeper: int, is_loop: bool, layout: Any, spikes: Array, count: int
+) -> int:
+    """For each end: its events by direction, its partners, and how recently it met the other. Then the pair's."""
+    for end in range(2):
+        row = ends[end]
+        recency = _recency_rank(row, places[end])
+        tallies = row.events[SENT], row.events[RECEIVED], row.met, recency, _new_partners(row, end)
+        for number in range(len(tallies)):
+            count = _add_tally(end * len(tallies) + number, tallies[number], layout, spikes, count)
+    if places[keeper] < PARTNERS:
+        for direction in SENT, RECEIVED:
+            events = ends[keeper].pair_events[places[keeper], direction]
+            count = _add_tally(TALLIES - 3 + (direction ^ keeper), events, layout, spikes, count)
+    return _add_tally(TALLIES - 1, ends[0].met if is_loop else 0, layout, spikes, count)
+
+
+@subroutine
+def _summary_spikes(ends: tuple[Row, Row], known: Array, layout: Any, spikes: Array, count: int) -> int:
+    """Each node history's mean of each column of numbers, and the query's own attributes."""
+    for column in range(len(layout.columns)):
+        for history in range(NODE_HISTORIES if layout.is_ordered[column] else 0):
+            mean = ends[history >> 1].means[history & 1, column]
+            nearest_bin = (mean + (1 << MEAN_BITS - 1)) >> MEAN_BITS
+            count = _add_value(column, HISTORIES + history, nearest_bin, layout, spikes, count)
+        if column < layout.known_columns:
+            count = _add_value(column, OWN_VALUE, known[column], layout, spikes, count)
+    return count
+
+
+@subroutine
+def _pair_events(row: Row, place: int) -> int:
+    return int(row.pair_events[place, SENT] + row.pair_events[place, RECEIVED]) if place < PARTNERS else 0
+
+
+@subroutine
+def _recency_rank(row: Row, place: int) -> int:
+    """1 for the latest partner, and 0 for none."""
+    rank = 0
+    if place < PARTNERS:
+        for other in range(PARTNERS):
+            rank += row.last_met[other] >= row.last_met[place]
+    return rank
+
+
+@subroutine
+def _new_partners(row: Row, direction: int) -> int:
+    """Among the events in its ring."""
+    total = 0
+    for at in range(NODE_EVENTS):
+        total += row.was_new[direction, at]
+    return total
+
+
+@subroutine
+def _age_channel(history: int, age: float, layout: ChannelLayout) -> int:
+    younger = layout.oldest_age - (np.float64(age).view(np.int64) >> AGE_SHIFT)
+    return history * layout.age_bins + min(max(int(younger), 0), layout.age_bins - 1)
+
+
+@subroutine
+def _add_tally(tally: int, value: int, layout: ChannelLayout, spikes: Array, count: int) -> int:
+    if not value:
+        return count
+    size = int(np.float64(value).view(np.int64) >> _TALLY_SHIFT) - _TALLY_OF_ONE
+    return _add(layout.tallies + tally * TALLY_BINS + min(size, TALLY_BINS - 1), spikes, count)
+
+
+@subroutine
+def _add_value(column: int, group: int, value: int, layout: ChannelLayout, spikes: Array, count: int) -> int:
+    if not value:
+        return count
+    return _add(layout.columns[column] + group * layout.column_bins[column] + int(value) - 1, spikes, count)
+
+
+@subroutine
+def _add(channel: int, spikes: Array, count: int) -> int:
+    spikes[count] = channel
+    return count + 1

@@ -1,0 +1,99 @@
+"""The histories of all nodes. Training, evaluation and live streams all get their spikes from this one class."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from spikeloom.base.arrays import Array
+from spikeloom.base.memory import require_memory
+from spikeloom.graphs.events.encoding import encode
+from spikeloom.graphs.events.log import Events
+from spikeloom.graphs.events.memory import CLOCK, NODE_ROW, NodeMemory, remember, row_before
+from spikeloom.graphs.events.recipe import ChannelLayout, HistoryRecipe
+from spikeloom.kernels.compiling import kernel
+
+_GROWTH = 1.5
+
+
+class Histories:
+    """A fixed amount for each node, however many events there are.
+
+    The kernel checks nothing: events and queries must come in the order of their times, none before `time`,
+    and name only nodes that `make_room` has allowed for.
+    """
+
+    def __init__(self, recipe: HistoryRecipe, nodes: int) -> None:
+        self.recipe = recipe
+        self.nothing = Events(np.zeros(0, np.int32), np.zeros(0, np.int32), np.zeros(0), np.zeros((0, 0), np.uint8))
+        self._nodes = 0
+        self._memory = NodeMemory(np.zeros(1, NODE_ROW), np.zeros(1, NODE_ROW), np.zeros(1, CLOCK))
+        self._memory.clock["time"] = -np.inf
+        self._time = self._memory.clock["time"]
+        self.make_room(nodes)
+
+    @property
+    def time(self) -> float:
+        """That of the latest event."""
+        return float(self._time[0])
+
+    def count(self, name: str) -> int:
+        """The `events` so far, or the `repeats` among them."""
+        return int(self._memory.clock[name][0])
+
+    def targets(self) -> Array:
+        """The nodes that have been a target."""
+        return np.flatnonzero(self._memory.rows["events"][1 : self._nodes + 1, 1]).astype(np.int32)
+
+    def make_room(self, nodes: int) -> None:
+        rows, backups, clock = self._memory
+        if nodes >= len(rows):
+            size = max(nodes + 1, int(_GROWTH * len(rows)))
+            require_memory(size * NODE_ROW.itemsize, f"the histories of {nodes:,} nodes", "use fewer nodes")
+            self._memory = NodeMemory(_grown(rows, size), _grown(backups[: self.count("backups")], size), clock)
+        self._nodes = max(self._nodes, nodes)
+
+    def advance(self, events: Events, queries: Events) -> Array:
+        """Add the events, and encode each query from all events strictly before its time.
+
+        Returns:
+            int16 `[queries, steps, most spikes]`: the channels that spike at each step, and then `NO_SPIKE`.
+        """
+        recipe = self.recipe
+        spikes = np.empty((queries.size, recipe.steps, recipe.most_spikes), np.int16)
+        _advance(self._memory, events, queries, recipe.layout, spikes)
+        return spikes
+
+    def arrays(self) -> dict[str, Array]:
+        """All that it holds, as bytes."""
+        rows, backups, clock = self._memory
+        parts = {"rows": rows[: self._nodes + 1], "backups": backups[: self.count("backups")], "clock": clock}
+        return {name: part.view(np.uint8) for name, part in parts.items()}
+
+    @classmethod
+    def from_arrays(cls, recipe: HistoryRecipe, arrays: Mapping[str, Array]) -> "Histories":
+        histories = cls(recipe, len(arrays["rows"]) // NODE_ROW.itemsize - 1)
+        for name, own in histories._memory._asdict().items():
+            own.view(np.uint8)[: len(arrays[name])] = arrays[name]
+        return histories
+
+
+def _grown(rows: Array, size: int) -> Array:
+    """Zeros take no memory until they are written."""
+    more = np.zeros(size, NODE_ROW)
+    more[: len(rows)].view(np.uint8)[:] = rows.view(np.uint8)
+    return more
+
+
+@kernel
+def _advance(memory: NodeMemory, events: Events, queries: Events, layout: ChannelLayout, spikes: Array) -> None:
+    event = 0
+    for query in range(len(spikes) + 1):
+        time = queries.time[query] if query < len(spikes) else np.inf
+        while event < len(events.time) and events.time[event] < time:
+            source, target = events.source[event] + 1, events.target[event] + 1
+            remember(memory, source, target, events.time[event], events.values[event])
+            event += 1
+        if query < len(spikes):
+            rows = queries.source[query] + 1, queries.target[query] + 1
+            ends = row_before(memory, rows[0], time), row_before(memory, rows[1], time)
+            encode(ends, rows, time, queries.values[query], layout, spikes[query])

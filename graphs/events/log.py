@@ -1,0 +1,87 @@
+"""Events in the order of their times."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from spikeloom.base.arrays import Array
+from spikeloom.graphs.dataset import TimeKind
+from spikeloom.graphs.events.coding import ColumnCode
+
+UNKNOWN_NODE = -1
+
+
+class Events(NamedTuple):
+    """Events, or queries, which are events that may happen.
+
+    Attributes:
+        source: int32 node numbers, as is `target`. In a query, `UNKNOWN_NODE` has no history.
+        time: float64. Dates are microseconds since 1970 (UTC).
+        values: uint8 `[events, columns]`: the bin of each attribute and outcome, from 1 on. 0 is a missing value.
+    """
+
+    source: Array
+    target: Array
+    time: Array
+    values: Array
+
+    @property
+    def size(self) -> int:
+        return len(self.time)
+
+    def take(self, chosen: Array | slice) -> "Events":
+        return Events(*(field[chosen] for field in self))
+
+    def followed_by(self, others: "Events") -> "Events":
+        return Events(*(np.concatenate(pair) for pair in zip(self, others, strict=True)))
+
+    def with_targets(self, targets: Array) -> "Events":
+        """Each event once for each of its `targets`, which are `[events, candidates]`."""
+        repeated = self.take(np.arange(self.size).repeat(targets.shape[1]))
+        return repeated._replace(target=targets.ravel().astype(np.int32))
+
+    def pairs(self) -> Array:
+        """One int64 for each source and target together."""
+        keys: Array = self.source.astype(np.int64) << 32 | self.target
+        return keys
+
+
+@dataclass(frozen=True, eq=False)
+class EventLog:
+    """All of a run's events.
+
+    Attributes:
+        ids: The id of each node number.
+        codes: How each column of `events.values` was made.
+        labels: int32: each event's position in `classes`, or `UNLABELLED`. Empty if events have no classes.
+        validation_start: The first validation event. Training learns from those before it.
+        test_start: The first test event.
+    """
+
+    ids: tuple[str, ...]
+    events: Events
+    codes: tuple[ColumnCode, ...]
+    labels: Array
+    classes: tuple[str, ...]
+    validation_start: int
+    test_start: int
+    time_kind: TimeKind
+
+    @property
+    def periods(self) -> dict[str, slice]:
+        """The events of each part of the split."""
+        return {
+            "train": slice(0, self.validation_start),
+            "validation": slice(self.validation_start, self.test_start),
+            "test": slice(self.test_start, self.events.size),
+        }
+
+    def time_text(self, time: float) -> str:
+        return time_text(time, self.time_kind)
+
+
+def time_text(time: float, kind: TimeKind) -> str:
+    if kind == "date":
+        return str(np.datetime64(int(time), "us")).replace("T", " ").removesuffix(".000000")
+    return repr(float(time)).removesuffix(".0")

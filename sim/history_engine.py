@@ -1,0 +1,197 @@
+"""The native engine for queries about events. It adds up weight rows, so its work follows the spikes.
+
+Its plain twin is `reference.trace`, on the spikes as a dense array.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from spikeloom.base.arrays import Array, aligned_zeros
+from spikeloom.conversion.network import Chain, Network
+from spikeloom.conversion.ranges import Extent
+from spikeloom.conversion.stages.histories import HISTORY_SPIKES
+from spikeloom.conversion.stages.spiking import Population, SpikingStage
+from spikeloom.graphs.events.queries import Queries, dense_spikes
+from spikeloom.kernels.compiling import kernel, subroutine
+from spikeloom.kernels.lanes import LANES, convert, load, padded, store
+from spikeloom.sim.firing import AFTER, BEFORE, STANDS_FOR, EngineConstants, EngineState, engine_constants, fire
+from spikeloom.sim.firing import new_state as new_engine_state
+from spikeloom.sim.native import Native
+from spikeloom.sim.projection import STEP
+
+
+class EngineLayer(NamedTuple):
+    """`weights` is int32 `[in, out]`, and its sums are shifted `down`. `bits` takes one query's spikes."""
+
+    weights: Array
+    down: int
+    bias: Array
+    neuron: EngineConstants
+    state: EngineState
+    currents: Array
+    bits: Array
+    violations: Array
+
+
+class HistoryEngine:
+    """For one thread. A network that is no plain stack of layers takes the general engine, which is slower."""
+
+    def __init__(self, network: Network) -> None:
+        assert network.chain
+        self._chain = network.chain
+        stage = self._chain.neurons
+        self._general = None if _is_stack(self._chain) else Native(stage)
+        self._extents = {population.name: Extent() for population in stage.populations}
+        self._layers = tuple(_engine_layer(stage, population) for population in stage.populations)
+        readout = self._chain.readout
+        self._planes = np.broadcast_to(readout.weights, (stage.steps, *readout.weights.shape[1:])).astype(np.int64)
+        self._visits = np.zeros((stage.steps, 5), np.uint32)
+        self._visits[:, STEP] = np.arange(stage.steps)
+        self._visits[1:, BEFORE] = self._visits[:, AFTER] = self._visits[:, STANDS_FOR] = 1
+        self._places = np.arange(stage.steps, dtype=np.int32).reshape(1, -1, 1)
+
+    def logits(self, spikes: Array) -> Array:
+        """int64 `[queries, outputs]`, from spikes as `Histories.advance` gives them."""
+        readout = self._chain.readout
+        if self._general and len(spikes):
+            dense = dense_spikes(spikes, self._chain.neurons.inputs[0].channels, np.int16)
+            record = self._general.run({HISTORY_SPIKES: dense})
+            self._extents = {name: extent + record.extents[name] for name, extent in self._extents.items()}
+            return readout.read(record.spikes[readout.source])
+        logits = np.empty((len(spikes), len(readout.bias)), np.int64)
+        _run_queries(spikes, self._layers, self._visits, self._places, self._planes, readout.bias, logits)
+        return logits
+
+    @property
+    def violations(self) -> int:
+        """How many currents so far were out of range."""
+        total = 0
+        for layer in self._layers:
+            total += layer.violations.item()
+        return sum(extent.violations for extent in self._extents.values()) if self._general else total
+
+    def extents(self) -> dict[str, Extent]:
+        """Of all queries so far."""
+        if self._general:
+            return self._extents
+        return {
+            name: Extent(int(layer.state.lowest.min()), int(layer.state.highest.max()), int(layer.violations[0]))
+            for name, layer in zip(self._extents, self._layers, strict=True)
+        }
+
+
+def query_logits(network: Network, queries: Queries) -> Array:
+    """Real logits `[queries, outputs]`. It holds the spikes of only a few queries at a time."""
+    return queries.map(lambda spikes: HistoryEngine(network).logits(spikes)) * network.scale
+
+
+def _is_stack(chain: Chain) -> bool:
+    names = [HISTORY_SPIKES, *(population.name for population in chain.neurons.populations)]
+    read = [projection.source for population in chain.neurons.populations for projection in population.projections]
+    return [*read, chain.readout.source] == names
+
+
+def _engine_layer(stage: SpikingStage, population: Population) -> EngineLayer:
+    projection = population.projections[0]
+    channels = padded(population.channels)
+    weights = aligned_zeros((padded(projection.weights.shape[1]), channels), np.int32)
+    whole = projection.weights.T.astype(np.int32) << max(projection.exponent, 0)
+    weights[: len(whole), : population.channels] = whole
+    neuron = engine_constants(population.neuron, stage.steps, stage.limit(population), chip_rounding=False)
+    state = new_engine_state(0, 1, channels)
+    state.adaptation[0] = neuron.first_adaptation
+    return EngineLayer(
+        weights=weights,
+        down=max(-projection.exponent, 0),
+        bias=np.pad(population.bias, (0, channels - population.channels)),
+        neuron=neuron,
+        state=state,
+        currents=aligned_zeros((1, stage.steps, channels), np.int32),
+        bits=np.zeros((1, stage.steps, 1, channels // LANES), np.uint16),
+        violations=np.zeros(1, np.int64),
+    )
+
+
+@kernel
+def _run_queries(
+    spikes: Array,
+    layers: tuple[EngineLayer, ...],
+    visits: Array,
+    places: Array,
+    planes: Array,
+    bias: Array,
+    logits: Array,
+) -> None:
+    for query in range(len(spikes)):
+        for depth in range(len(layers)):
+            layer = layers[depth]
+            for step in range(len(visits)):
+                if depth:
+                    _add_fired_rows(layers[depth - 1].bits[0, step, 0], layer, step)
+                else:
+                    _add_listed_rows(spikes[query, step], layer, step)
+            beyond = fire(layer.bias, layer.neuron, visits, layer.currents, places, layer.state, layer.bits)
+            layer.violations[0] += beyond
+        _read_out(layers[len(layers) - 1].bits, planes, bias, logits[query])
+
+
+@subroutine
+def _add_listed_rows(channels: Array, layer: EngineLayer, step: int) -> None:
+    """Two blocks at a time, which halves the passes over the list."""
+    width = len(layer.bias)
+    for at in range(0, width, 2 * LANES):
+        second = min(at + LANES, width - LANES)
+        total = convert(0, np.int32)
+        second_total = total
+        for channel in channels:
+            if channel < 0:
+                break
+            total = total + load(layer.weights, (channel, at))
+            second_total = second_total + load(layer.weights, (channel, second))
+        store(layer.currents, (0, step, at), total >> layer.down)
+        store(layer.currents, (0, step, second), second_total >> layer.down)
+
+
+@subroutine
+def _add_fired_rows(fired: Array, layer: EngineLayer, step: int) -> None:
+    width = len(layer.bias)
+    for at in range(0, width, 2 * LANES):
+        second = min(at + LANES, width - LANES)
+        total = convert(0, np.int32)
+        second_total = total
+        for first in range(0, len(fired), 4):
+            word = _word(fired, first)
+            while word:
+                channel = first * LANES + trailing_zeros(word)
+                total = total + load(layer.weights, (channel, at))
+                second_total = second_total + load(layer.weights, (channel, second))
+                word &= word - 1
+        store(layer.currents, (0, step, at), total >> layer.down)
+        store(layer.currents, (0, step, second), second_total >> layer.down)
+
+
+@subroutine
+def _read_out(bits: Array, planes: Array, bias: Array, logits: Array) -> None:
+    for output in range(len(logits)):
+        logits[output] = bias[output]
+    for step in range(len(planes)):
+        fired = bits[0, step, 0]
+        for first in range(0, len(fired), 4):
+            word = _word(fired, first)
+            while word:
+                channel = first * LANES + trailing_zeros(word)
+                if channel < planes.shape[1]:  # a padding neuron can fire too
+                    for output in range(len(logits)):
+                        logits[output] += planes[step, channel, output]
+                word &= word - 1
+
+
+@subroutine
+def _word(fired: Array, first: int) -> int:
+    """Up to four blocks' spikes."""
+    word = 0
+    for block in range(first, min(first + 4, len(fired))):
+        word |= int(np.int64(fired[block]) << (block - first) * LANES)
+    return word

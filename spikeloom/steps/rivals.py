@@ -1,0 +1,74 @@
+"""The table that sets a run's integer network beside the task's baselines."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from spikeloom.base.progress import log
+from spikeloom.graphs.dataset import Dataset
+from spikeloom.graphs.graph import Graph
+from spikeloom.reporting.energy import SYNAPTIC_KINDS, estimate_energy
+from spikeloom.runs.folder import Run
+from spikeloom.steps.simulation import feature_work, simulate_run
+from spikeloom.training.models import MODELS
+from spikeloom.training.settings import Settings
+from spikeloom.training.tasks.task import BaselineResult, Task
+
+
+def add_rivals(
+    run: Run, chosen: Collection[str], graph: Graph, dataset: Dataset | None = None, settings: Settings | None = None
+) -> None:
+    """Run the `chosen` baselines, and store the table. Earlier rows of the others stay."""
+    task = run.task
+    model = run.manifest["settings"].get("model") if run.manifest["training"] else None
+    own = {"title": MODELS[model].title if model else "Your model"} | own_row(run)
+    rows = {model or "own": own}
+    earlier = (run.result("comparison") or {}).get("models", {})
+    for name, baseline in task.baselines.items():
+        if name in chosen:
+            log.info("Comparing with: %s", baseline.title)
+            rows[name] = {"title": baseline.title} | _baseline_row(run, baseline.run(dataset, graph, settings))
+        elif name in earlier:
+            rows[name] = earlier[name]
+    ahead = [row["title"] for row in rows.values() if row[task.main_metric] > own[task.main_metric]]
+    run.save_result("comparison", {"models": rows, "more_accurate": ahead})
+
+
+def own_row(run: Run) -> dict[str, Any]:
+    """The run's integer network. Parameters that were pruned do not count."""
+    if (run.result("simulation") or {}).get("nodes") != len(run.graph.split.test):
+        simulate_run(run)
+    simulation = run.result("simulation")
+    model = run.checkpoint.model
+    assert simulation
+    assert model
+    parameters = sum(int(np.count_nonzero(array)) for array in model.state.values())
+    training = run.manifest["training"]
+    seconds = sum(epoch["seconds"] for epoch in training["epochs"]) if training else None
+    return _row(run.task, simulation["scores"], parameters, seconds, simulation["energy"], feature_work(run))
+
+
+def _baseline_row(run: Run, result: BaselineResult) -> dict[str, Any]:
+    scores = run.task.scores(run.graph, run.graph.split.test, result.logits)
+    assert scores
+    energy = estimate_energy([{"work": {**dict.fromkeys(SYNAPTIC_KINDS, 0), **result.work}}])
+    features = feature_work(run)[::-1][: result.feature_snapshots]
+    return _row(run.task, {**scores, **result.further_scores}, result.parameters, result.seconds, energy, features)
+
+
+def _row(
+    task: Task,
+    scores: Mapping[str, Any],
+    parameters: int,
+    seconds: float | None,
+    energy: Mapping[str, Any],
+    features: list[float],
+) -> dict[str, Any]:
+    return {metric: scores[metric] for metric in task.metrics if metric in scores} | {
+        "parameters": parameters,
+        "training_seconds": seconds,
+        "synaptic_ops_per_node": energy["synaptic_ops_per_node"],
+        "feature_ops_per_node": sum(features),
+        "estimated_int8_pj_per_node": energy["estimated_pj_per_node"]["45nm_int8"],
+    }

@@ -1,0 +1,170 @@
+"""`open_stream` and `stream`."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, TextIO, get_args
+
+from spikeloom.base.errors import InputError
+from spikeloom.base.progress import log
+from spikeloom.graphs.readers.table import counted
+from spikeloom.graphs.settings import DataSettings
+from spikeloom.runs.folder import PathLike, Run, as_path
+from spikeloom.runs.outputs import has_header
+from spikeloom.steps.converting import open_converted
+from spikeloom.streams.answering import Answerer
+from spikeloom.streams.cells import CellReader
+from spikeloom.streams.header import ColumnFinder
+from spikeloom.streams.live import LateRule, LiveNetwork, Start, stream_of
+from spikeloom.streams.parsing import LineParser
+from spikeloom.streams.service import Output, Service, StreamProgress
+from spikeloom.streams.state import events_from_json, has_state, journal_path, load_state, open_journal
+from spikeloom.streams.stream import Stream
+
+MOST_TOP_TARGETS = 100
+
+
+def open_stream(
+    run: PathLike, *, state: PathLike | None = None, history: Start = "all", late: LateRule = "skip"
+) -> Stream:
+    """A stream that has seen the run's events, to `score`, `observe`, `process` and rank with `top`.
+
+    Args:
+        state: Go on from this file, which `save` or `spikeloom stream --state` wrote.
+        history: Which of the run's events a new stream has seen: `all`, those `before-test`, or `none`.
+        late: What happens to an event before the stream's time: `skip` it, or take it as happening `now`.
+    """
+    opened = _stream_run(run, history, late)
+    if state is None:
+        return Stream(LiveNetwork.starting(opened, history), late)
+    return Stream(_resumed(as_path(state), opened, history)[0], late)
+
+
+def stream(
+    run: PathLike,
+    data: PathLike | None = None,
+    out: PathLike | TextIO | None = None,
+    *,
+    state: PathLike | None = None,
+    top: int | None = None,
+    history: Start = "all",
+    late: LateRule = "skip",
+    strict: bool = False,
+    columns: Sequence[str | int] | str | None = None,
+    date_order: str | None = None,
+    encoding: str | None = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Answer each line of `data` with a CSV row as soon as it is there, and then add its event to the histories.
+
+    Args:
+        data: A file or named pipe of delimited text or JSON lines. Default, or `-`: standard input.
+        out: A file, which is added to if there is a `state`; or a text stream. Default: standard output.
+        state: A file that is kept up to date, and from which the next call goes on, even after a kill.
+        top: Also give each source's likeliest targets, so many.
+        history: As for `open_stream`; so is `late`.
+        strict: End with an error at the first malformed or late line.
+        columns: As for `train`. Default: the run's; so are those of `date_order` and `encoding`.
+        overwrite: Replace `out` if it is another file than earlier answers.
+
+    Returns:
+        Under the key `stream`, how many events were answered, late and repeated, and how many lines malformed.
+    """
+    opened = _stream_run(run, history, late)
+    reading: Any = DataSettings.parse({"columns": columns, "date_order": date_order, "encoding": encoding})
+    path = None if data is None or data == "-" else as_path(data)
+    origin = str(path or "standard input")
+    state_path = None if state is None else as_path(state)
+    with ExitStack() as stack:
+        journal = stack.enter_context(open_journal(state_path)) if state_path else None
+        resumes = state_path is not None and has_state(state_path)
+        if state_path and resumes:
+            live, progress = _resumed(state_path, opened, history)
+        else:
+            live, progress = LiveNetwork.starting(opened, history), StreamProgress()
+        if top is not None:
+            live.require_ranking(top)
+            if top > MOST_TOP_TARGETS:
+                raise InputError(f"top = {top:,} is above the limit of {MOST_TOP_TARGETS}")
+        if path and not path.exists():
+            raise InputError(f"{path}: no such file")
+        cells = CellReader(live.graph.log.time_kind, reading.date_order or opened.manifest["date_order"])
+        parser = LineParser(live, cells, ColumnFinder(live.graph, reading.columns, origin), origin)
+        answerer = Answerer(live, late, top or 0, events_from_json(progress.held) if progress.held else None)
+        inputs = [path, *([state_path, journal_path(state_path)] if state_path else [])]
+        output = stack.enter_context(_output(opened, out, answerer.header(), resumes, overwrite, inputs))
+        service = Service(live, parser, answerer, output, journal, progress, origin, strict)
+        repeats = live.histories.count("repeats")
+        service.begin()
+        chosen_encoding = reading.encoding or opened.manifest["settings"]["encoding"]
+        if path:
+            service.follow_file(path, chosen_encoding)
+        else:
+            service.follow(sys.stdin.buffer, chosen_encoding)
+        service.save()
+    return {"run": str(opened.path), "stream": _counts(service, live.histories.count("repeats") - repeats, late)}
+
+
+def _stream_run(run: PathLike, history: str, late: str) -> Run:
+    for name, value, choices in ("history", history, Start), ("late", late, LateRule):
+        if value not in get_args(choices):
+            raise InputError(f"{name} = {value!r}: choose {', '.join(get_args(choices))}")
+    opened = open_converted(run)
+    stream_of(opened)
+    return opened
+
+
+def _resumed(state: Path, run: Run, history: Start) -> tuple[LiveNetwork, StreamProgress]:
+    live, progress = load_state(state, run)
+    if history != "all":
+        log.info("Note: unused: history, as %s has its own", state)
+    return live, StreamProgress(**progress)
+
+
+@contextmanager
+def _output(
+    run: Run, out: Any, header: list[str], resumes: bool, overwrite: bool, inputs: list[Path | None]
+) -> Iterator[Output]:
+    if out is None or hasattr(out, "write"):
+        yield Output(out or sys.stdout, None)
+        return
+    path = as_path(out)
+    is_earlier = has_header(header)
+    if any(given and given.resolve() == path.resolve() for given in inputs):
+        raise InputError(f"{path}: is an input of this command; choose another name")
+    run.require_writable(path, is_earlier, overwrite, inputs)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        adds = resumes and path.is_file() and is_earlier(path)
+        file = path.open("a" if adds else "w", encoding="utf-8", newline="")
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror}") from error
+    try:
+        yield Output(file, path if path.is_file() else None)
+    finally:
+        with suppress(OSError):  # a write that failed has been reported
+            file.close()
+
+
+def _counts(service: Service, repeated: int, late: LateRule) -> dict[str, Any]:
+    live = service.live
+    counts = service.answerer.counts
+    if service.malformed and not counts["answered"]:
+        raise InputError(f"{service.origin}: no line could be read as an event")
+    if counts["late"] and late == "skip":
+        log.warning(
+            "Warning: %s got no score, as the stream had seen later ones. `spikeloom predict` scores events in any "
+            "order, --late now takes them as they come, and --history none starts without the run's events",
+            counted(counts["late"], "late event"),
+        )
+    events = live.histories.count("events")
+    return {
+        **counts,
+        "repeated": repeated,
+        "malformed": service.malformed,
+        "range_violations": live.engine.violations,
+        "events": events,
+        "nodes": len(live.numbering.ids),
+        "time": live.graph.log.time_text(live.histories.time) if events else None,
+    }

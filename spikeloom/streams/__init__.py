@@ -1,0 +1,1 @@
+"""Live streams: answering events as they come, and keeping what has been seen."""

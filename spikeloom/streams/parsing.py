@@ -1,0 +1,197 @@
+"""Streamed lines as events. Each line stands alone, so a bad one costs no other."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from spikeloom.base.arrays import Array
+from spikeloom.base.errors import InputError
+from spikeloom.graphs.readers.layout import SEPARATORS, SPACES, comment_pattern, split_line
+from spikeloom.graphs.readers.table import as_text, counted
+from spikeloom.graphs.readers.times import is_clock
+from spikeloom.streams.cells import CellReader
+from spikeloom.streams.header import ColumnFinder, Positions
+from spikeloom.streams.lines import MOST_LINE_CHARACTERS
+from spikeloom.streams.live import LiveNetwork, NamedEvents
+
+_MOST_LINES_WITHOUT_AN_EVENT = 100
+_NOT_TEXT = re.compile("[\0\ufffd]")
+_COMMENT = re.compile(comment_pattern(SPACES))
+_UNKNOWN_SHAPE = "neither a header that names the source, the target and the time, nor a row as in the run's table"
+
+
+class Parsed(NamedTuple):
+    """The events of some lines, each with its line's number and its time as it was written.
+
+    `faults` has the cause for each malformed line.
+    """
+
+    lines: Array
+    events: NamedEvents
+    time_texts: Array
+    faults: dict[int, str]
+
+    def take(self, places: Array) -> "Parsed":
+        return Parsed(self.lines[places], self.events.take(places), self.time_texts[places], {})
+
+
+class _MalformedError(Exception):
+    pass
+
+
+class LineParser:
+    """For delimited text and JSON objects. Blank lines, comments and repeated headers are skipped."""
+
+    def __init__(self, live: LiveNetwork, cells: CellReader, finder: ColumnFinder, origin: str) -> None:
+        self._codes = live.graph.log.codes
+        self._cells = cells
+        self._finder = finder
+        self._origin = origin
+        self._separator = ","
+        self._header: list[str] = []
+        self._positions: Positions | None = None
+        self._lines_without_an_event = 0
+        self._key_positions = lru_cache(64)(self._find_key_positions)
+
+    @property
+    def knows_the_columns(self) -> bool:
+        return self._positions is not None
+
+    def forget_the_columns(self) -> None:
+        self._positions = None
+
+    def parse(self, lines: Sequence[str], first: int) -> Parsed:
+        """`first` is the number of the first line."""
+        rows = []
+        numbers = []
+        faults: dict[int, str] = {}
+        for number, line in enumerate(lines, first):
+            try:
+                if row := self._row(line.removeprefix("\ufeff")):
+                    rows.append(row)
+                    numbers.append(number)
+            except _MalformedError as error:
+                faults[number] = str(error)
+        cells = np.array(rows, object).reshape(len(rows), 3 + len(self._codes))
+        causes = np.full(len(rows), "", object)
+        values = np.zeros((len(rows), len(self._codes)), np.uint8)
+        for place, code in enumerate(self._codes):
+            values[:, place] = _each_distinct(partial(self._cells.bins, code), cells[:, 3 + place], causes)
+        times = _each_distinct(self._cells.times, cells[:, 2], causes)
+        events = NamedEvents(cells[:, 0].tolist(), cells[:, 1].tolist(), times, values)
+        parsed = Parsed(np.array(numbers, np.int64), events, cells[:, 2], faults)
+        if causes.any():
+            faults |= {numbers[place]: causes[place] for place in np.flatnonzero(causes)}
+            parsed = parsed.take(np.flatnonzero(causes == ""))
+        return parsed._replace(faults=dict(sorted(faults.items())))
+
+    def _row(self, line: str) -> list[str] | None:
+        """The source, the target, the time and the run's columns."""
+        if len(line) > MOST_LINE_CHARACTERS:
+            raise _MalformedError(f"longer than the limit of {MOST_LINE_CHARACTERS:,} characters")
+        bare = line.strip(' \t,;|"')
+        if not bare or (bare[0] in "#%/`" and _COMMENT.fullmatch(line)):
+            return None
+        if bare[0] == "{":
+            return self._json_row(line)
+        if self._positions is None:
+            self._find_columns(line)
+        assert self._positions
+        if _NOT_TEXT.search(line):
+            raise _MalformedError("not text in this encoding; name the right one with --encoding")
+        is_plain = '"' not in line and self._separator != SPACES
+        cells = line.split(self._separator) if is_plain else split_line(line, self._separator)
+        if self._header and cells[0].strip() == self._header[0] and split_line(line, self._separator) == self._header:
+            return None
+        return _picked(cells, self._positions)
+
+    def _find_columns(self, line: str) -> None:
+        splits = {separator: split_line(line, separator) for separator in SEPARATORS}
+        for separator, cells in splits.items():
+            self._cells.semicolons = separator == ";"
+            positions = self._finder.in_header(cells)
+            self._header = cells if positions else []
+            if positions := positions or self._headerless(cells):
+                self._separator = separator
+                self._positions = positions
+                self._finder.announce(positions, self._header)
+                return
+        cause = "not text in this encoding; name it with --encoding" if _NOT_TEXT.search(line) else _UNKNOWN_SHAPE
+        self._lines_without_an_event += 1
+        if self._lines_without_an_event > _MOST_LINES_WITHOUT_AN_EVENT:
+            raise InputError(
+                f"{self._origin}: its lines are {cause}. A stream reads delimited text or JSON lines, and --columns "
+                "names their columns; `spikeloom predict` reads any table"
+            )
+        raise _MalformedError(cause)
+
+    def _headerless(self, cells: list[str]) -> Positions | None:
+        positions = self._finder.without_header(len(cells))
+        with suppress(InputError, _MalformedError):
+            if positions:
+                self._cells.times(np.array(_picked(cells, positions)[2:3], object))
+                return positions
+        return None
+
+    def _json_row(self, line: str) -> list[str]:
+        try:
+            record = json.loads(line)
+        except (ValueError, RecursionError):
+            raise _MalformedError("not valid JSON") from None
+        positions = self._key_positions(tuple(record)) if isinstance(record, dict) else None
+        if positions is None:
+            raise _MalformedError("not an object with the source, the target, the time and the run's attributes")
+        used = [value for place, value in enumerate(record.values()) if place in (*positions.roles, *positions.values)]
+        if any(isinstance(value, dict | list) for value in used):
+            raise _MalformedError("a value is a list or an object")
+        cells = ["" if value is None else as_text(value) for value in record.values()]
+        row = _picked(cells, positions)
+        if _NOT_TEXT.search("".join(row)) or any("\ud800" <= character <= "\udfff" for character in "".join(row)):
+            raise _MalformedError("a value is not text")
+        return row
+
+    def _find_key_positions(self, keys: tuple[str, ...]) -> Positions | None:
+        with suppress(InputError):  # the next object may have the attribute
+            if positions := self._finder.in_header(keys):
+                self._finder.announce(positions, keys)
+                return positions
+        return None
+
+
+def _picked(cells: list[str], positions: Positions) -> list[str]:
+    width, (source, target, time), values = positions
+    if len(cells) != width and (len(cells) < width or any(cell.strip() for cell in cells[width:])):
+        raise _MalformedError(f"{counted(len(cells), 'value')} where the other lines have {width}")
+    row = [cells[source].strip(), cells[target].strip(), cells[time].strip()]
+    if not row[0] or not row[1]:
+        raise _MalformedError(f"the {'target' if row[0] else 'source'} is missing")
+    if time + 1 < width and ":" in cells[time + 1] and ":" not in row[2] and is_clock(cells[time + 1]):
+        row[2] += " " + cells[time + 1].strip()
+    for position in values:
+        row.append("" if position is None else cells[position])
+    return row
+
+
+def _each_distinct(read: Callable[[Array], Array], cells: Array, causes: Array) -> Array:
+    """`read(cells)`. A cell that it refuses gives 0, and the reason is put in `causes`."""
+    places, distinct = pd.factorize(cells)
+    results = np.zeros(len(distinct))
+    spans = [(0, len(distinct))] if len(distinct) else []
+    while spans:
+        first, last = spans.pop()
+        try:
+            results[first:last] = read(distinct[first:last])
+        except InputError as error:
+            if last - first == 1:
+                causes[places == first] = str(error)
+            else:
+                middle = (first + last) // 2
+                spans += [(middle, last), (first, middle)]
+    found: Array = results[places]
+    return found

@@ -1,0 +1,98 @@
+"""StreamNet's whole forward and backward pass as one kernel, a few queries at a time so that all stays in the cache.
+
+Arrays are float32, with channels padded to whole blocks. A name that starts with `of_` is a gradient.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from spikeloom.base.arrays import Array
+from spikeloom.kernels.compiling import kernel, routine
+from spikeloom.kernels.float_product import multiply
+from spikeloom.kernels.lanes import LANES, convert, load, store
+from spikeloom.training.fused import neuron_kernel
+from spikeloom.training.fused.tree_kernel import TileLinear, TileReadout, linear_backward
+
+
+class TileLayer(NamedTuple):
+    """The first layer has no `linear.inputs`. It adds up the rows of its weights that the spikes name."""
+
+    linear: TileLinear
+    neurons: neuron_kernel.TileNeurons
+
+
+@kernel
+def run_histories(
+    spikes: Array, of_logits: Array, layers: tuple[TileLayer, ...], readout: TileReadout, logits: Array
+) -> None:
+    """Fill `logits`, and add up gradients unless `of_logits` is empty. `spikes` is as `encode` gives it."""
+    steps = spikes.shape[1]
+    for layer in layers:
+        neuron_kernel.run_silent_slot(layer.neurons)
+    for first in range(0, len(spikes), len(readout.logits)):
+        tile = min(len(readout.logits), len(spikes) - first)
+        rows = tile * steps
+        for depth in range(len(layers)):
+            linear, neurons = layers[depth]
+            if depth:
+                multiply(linear.inputs[:rows], linear.weights.matrix, neurons.currents[:rows], False)
+            else:
+                _add_rows(spikes[first : first + tile], linear.weights.matrix, neurons.currents)
+            _clear(neurons.spare[:rows])  # the neurons would take it for a second projection
+            neuron_kernel.forward(neurons, tile, rows, False)
+        multiply(readout.linear.inputs[:tile], readout.linear.weights.matrix, readout.logits[:tile], False)
+        for query in range(tile):
+            for output in range(logits.shape[1]):
+                logits[first + query, output] = readout.logits[query, output] + readout.bias[output]
+        if len(of_logits):
+            _backward(spikes[first : first + tile], of_logits[first : first + tile], layers, readout)
+
+
+@routine
+def _backward(spikes: Array, of_logits: Array, layers: tuple[TileLayer, ...], readout: TileReadout) -> None:
+    tile, steps, _ = spikes.shape
+    for query in range(tile):
+        for output in range(of_logits.shape[1]):
+            readout.logits[query, output] = of_logits[query, output]
+            readout.of_bias[output] += of_logits[query, output]
+    linear_backward(readout.linear, readout.logits[:tile], True)
+    for depth in range(len(layers) - 1, -1, -1):
+        linear, neurons = layers[depth]
+        neuron_kernel.backward(neurons, tile)
+        if depth:
+            linear_backward(linear, neurons.spare[: tile * steps], True)
+        else:
+            _add_to_rows(spikes, neurons.spare, linear.of_weights)
+
+
+@routine
+def _add_rows(spikes: Array, weights: Array, currents: Array) -> None:
+    for query in range(len(spikes)):
+        for step in range(spikes.shape[1]):
+            for at in range(0, weights.shape[1], LANES):
+                total = convert(0, np.float32)
+                for channel in spikes[query, step]:
+                    if channel < 0:
+                        break
+                    total = total + load(weights, (channel, at))
+                store(currents, (query * spikes.shape[1] + step, at), total)
+
+
+@routine
+def _add_to_rows(spikes: Array, of_currents: Array, of_weights: Array) -> None:
+    for query in range(len(spikes)):
+        for step in range(spikes.shape[1]):
+            row = query * spikes.shape[1] + step
+            for channel in spikes[query, step]:
+                if channel < 0:
+                    break
+                for at in range(0, of_weights.shape[1], LANES):
+                    store(of_weights, (channel, at), load(of_weights, (channel, at)) + load(of_currents, (row, at)))
+
+
+@routine
+def _clear(rows: Array) -> None:
+    for row in range(len(rows)):
+        for at in range(0, rows.shape[1], LANES):
+            store(rows, (row, at), convert(0, np.float32))

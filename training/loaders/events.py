@@ -1,0 +1,84 @@
+"""Queries about a stream of events, as the spikes of their histories."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from spikeloom.base.arrays import Array
+from spikeloom.base.errors import InputError
+from spikeloom.conversion.builder import Builder
+from spikeloom.conversion.stages.histories import HistoryGather
+from spikeloom.conversion.stand_ins import LoaderBatch
+from spikeloom.graphs.events.queries import EventGraph, dense_spikes
+from spikeloom.graphs.graph import Graph, SplitPart
+from spikeloom.training.loaders.loader import Loader
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class QueryBatch:
+    """Some queries, each with the latest events of its source, its target and the pair.
+
+    Attributes:
+        spikes: int16 `[batch, steps, most spikes]`: the channels that spike at each step, and then -1.
+    """
+
+    spikes: Array
+    channels: int
+    device: torch.device = torch.device("cpu")  # noqa: RUF009 (it is immutable)
+    dtype: torch.dtype = torch.float32
+
+    def __repr__(self) -> str:
+        return f"QueryBatch(queries={len(self)}, steps={self.spikes.shape[1]}, channels={self.channels})"
+
+    def __len__(self) -> int:
+        return len(self.spikes)
+
+    @cached_property
+    def features(self) -> Tensor:
+        """`[steps, batch, channels]` of 0 and 1."""
+        return torch.from_numpy(dense_spikes(self.spikes, self.channels, np.uint8)).to(self.device, self.dtype)
+
+    def to(self, *target: Any, **options: Any) -> "QueryBatch":
+        """As for a tensor."""
+        moved = torch.empty(0, device=self.device, dtype=self.dtype).to(*target, **options)
+        return replace(self, device=moved.device, dtype=moved.dtype)
+
+
+class EventLoader(Loader):
+    """Gives `(QueryBatch, labels)`. For links, each event is a query with the label 1, and a random target one with 0.
+
+    Args:
+        graph: What `read_graph` gave for the task `links` or `events`.
+        part: `train`, `validation`, `test` or `all`.
+        batch_size: The most queries in a batch.
+        seed: Decides the order of the training queries.
+
+    Attributes:
+        steps: The steps of a query.
+        groups: As `BinnedLinear` takes them.
+    """
+
+    def __init__(self, graph: Graph, part: SplitPart = "train", *, batch_size: int = 1_024, seed: int = 0) -> None:
+        if not isinstance(graph, EventGraph):
+            raise InputError("an EventLoader needs a stream; read it with task='links' or task='events'")
+        if batch_size < 1:
+            raise InputError(f"batch_size = {batch_size}: give at least 1")
+        super().__init__(graph, part, batch_size, seed)
+        self._queries = graph.whole
+        self.steps = self._queries.recipe.steps
+        self.groups = self._queries.recipe.groups
+
+    def inputs(self, nodes: Array, epoch: int = 0) -> QueryBatch:
+        return QueryBatch(self._queries.spikes(nodes), self._queries.channels)
+
+    def arguments(self) -> dict[str, Any]:
+        return {"batch_size": self.batch_size, "seed": self.seed}
+
+    def start_conversion(self) -> tuple[Builder, LoaderBatch]:
+        channels = self._queries.channels
+        builder = Builder(HistoryGather(self.steps, channels))
+        return builder, LoaderBatch(builder.features(channels, unit=1.0, graded=False))

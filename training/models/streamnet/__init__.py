@@ -1,0 +1,1 @@
+"""StreamNet: SpikeNet's neuron, stepping over the latest events around a query."""

@@ -1,0 +1,41 @@
+"""StreamNet's options."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from pydantic import Field
+
+from spikeloom.training.layers.settings import NeuronSettings
+from spikeloom.training.loaders.settings import BatchSettings
+from spikeloom.training.settings import Settings
+
+if TYPE_CHECKING:
+    from spikeloom.training.loop import Assignment, ModelTrainer
+
+_DEFAULTS: dict[str, Any] = {
+    "train_ratio": 0.85,
+    "validation_ratio": 0.15,
+    "widths": (64, 32),
+    "epochs": 10,
+    "learning_rate": 0.01,
+    "weight_decay": 0.3,
+}
+_ABOUT_NODES = {"labels", "label_columns", "features", "feature_size", "fading", "inductive", "teacher", "dropout"}
+_ABOUT_SNAPSHOTS = {"snapshots", "snapshot_by", "recent_snapshots", "window", "directed"}
+
+
+class StreamNetSettings(Settings, BatchSettings, NeuronSettings):
+    title = "StreamNet"
+    fixed = frozenset(_ABOUT_NODES | _ABOUT_SNAPSHOTS)
+    reads_events = True
+
+    epoch_events: int = Field(60_000, ge=1, description="Most training events in an epoch, which draws them afresh.")
+
+    @classmethod
+    def defaults(cls, options: Mapping[str, Any]) -> Mapping[str, Any]:
+        return _DEFAULTS
+
+    def trainer(self, assignment: "Assignment") -> "ModelTrainer":
+        from spikeloom.training.models.streamnet.trainer import StreamNetTrainer
+
+        return StreamNetTrainer(self, assignment)

@@ -1,0 +1,1 @@
+"""The tasks whose examples are queries about a stream of events."""

@@ -1,0 +1,70 @@
+"""The wrong targets that link training sets against each true one."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from spikeloom.base.arrays import Array
+from spikeloom.graphs.events.log import Events
+from spikeloom.graphs.events.past import Occurrences, do_happen
+
+RANDOM_TARGETS = 3
+_POOL = 64  # events, from whose targets a hard one is drawn
+_NONE = -1
+
+
+class Candidates(NamedTuple):
+    """Each array is `[events, candidates]`: the true target, the random ones, and then the hard ones.
+
+    Attributes:
+        log_boosts: The logarithm of how much more often the target is drawn than a random one. With it taken off
+            the scores, a softmax over the candidates estimates that over all targets.
+        is_true_too: It was drawn as a wrong one, but the source did meet it at that time.
+    """
+
+    targets: Array
+    log_boosts: Array
+    is_true_too: Array
+
+
+def draw_candidates(events: Events, chosen: Array, random: np.random.Generator) -> Candidates:
+    """For the `chosen` among the training `events`. Hard ones are the source's recent partners, and anyone's."""
+    asked = events.take(chosen)
+    all_targets = np.unique(events.target)
+    pools = [_distinct(_own_recent_targets(events, chosen)), _distinct(_recent_targets(events, chosen))]
+    targets = random.choice(all_targets, (asked.size, 1 + RANDOM_TARGETS + len(pools)))
+    targets[:, 0] = asked.target
+    sizes = [np.count_nonzero(pool != _NONE, 1) for pool in pools]
+    for column, (pool, size) in enumerate(zip(pools, sizes, strict=True), 1 + RANDOM_TARGETS):
+        drawn = pool[np.arange(len(pool)), random.integers(size.clip(min=1))]
+        targets[:, column] = np.where(size > 0, drawn, targets[:, column])
+    expected_draws = np.zeros(targets.shape)
+    for pool, size in zip(pools, sizes, strict=True):
+        expected_draws += (pool[:, None] == targets[:, :, None]).any(2) / size.clip(min=1)[:, None]
+    log_boosts = np.log1p(expected_draws * len(all_targets) / RANDOM_TARGETS).astype(np.float32)
+    is_true_too = do_happen(Occurrences(events.pairs(), events.time), asked.with_targets(targets)).reshape(
+        targets.shape
+    )
+    is_true_too[:, 0] = False
+    return Candidates(targets, log_boosts, is_true_too)
+
+
+def _own_recent_targets(events: Events, chosen: Array) -> Array:
+    """`[chosen, _POOL]`: those of the source's latest events before each."""
+    order = np.argsort(events.source, kind="stable")
+    places = np.argsort(order)[chosen, None] - np.arange(1, _POOL + 1)
+    earlier = order[places.clip(min=0)]
+    is_own = (places >= 0) & (events.source[earlier] == events.source[chosen, None])
+    return np.where(is_own & (events.time[earlier] < events.time[chosen, None]), events.target[earlier], _NONE)
+
+
+def _recent_targets(events: Events, chosen: Array) -> Array:
+    earlier = np.searchsorted(events.time, events.time[chosen])[:, None] - np.arange(1, _POOL + 1)
+    return np.where(earlier >= 0, events.target[earlier.clip(min=0)], _NONE)
+
+
+def _distinct(pools: Array) -> Array:
+    """Each row's targets once, and then `_NONE`."""
+    pools = np.sort(pools, 1)
+    pools[:, 1:][pools[:, 1:] == pools[:, :-1]] = _NONE
+    return np.sort(pools, 1)[:, ::-1]
