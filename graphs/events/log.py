@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from spikeloom.base.arrays import Array
 from spikeloom.graphs.dataset import TimeKind
@@ -40,6 +41,10 @@ class Events(NamedTuple):
         """Each event once for each of its `targets`, which are `[events, candidates]`."""
         repeated = self.take(np.arange(self.size).repeat(targets.shape[1]))
         return repeated._replace(target=targets.ravel().astype(np.int32))
+
+    def distinct(self) -> "Events":
+        """Without those that repeat the ends and the time of an earlier one."""
+        return self.take(~pd.DataFrame({"pair": self.pairs(), "time": self.time}).duplicated().to_numpy())
 
     def pairs(self) -> Array:
         """One int64 for each source and target together."""

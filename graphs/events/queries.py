@@ -116,7 +116,7 @@ class EventGraph(Graph):
 
     @property
     def snapshots(self) -> int:
-        raise InputError("a stream of events has no snapshots; feed it to a model with an EventLoader")
+        return 0
 
     def positions(self, ids: Sequence[Any]) -> Array:
         """A query is named by its number, as in `split.test`."""

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import spikeloom
-from spikeloom.cli.options import READING, TRAINING, with_settings
+from spikeloom.cli.options import READING, SPLITTING, TRAINING, with_settings
 from spikeloom.cli.outcome import conclude
 from spikeloom.cli.text import data_lines, doctor_lines, prediction_lines, stream_lines
 
@@ -105,7 +105,7 @@ def run(
 
 
 @app.command()
-@with_settings(READING)
+@with_settings(READING, SPLITTING)
 def inspect(data: Data, config: Config = None, json: Json = False, **options: Any) -> None:
     """Show what was read: nodes, events, snapshots, classes and warnings."""
     conclude(json, lambda: spikeloom.inspect(data, config=config, **options), data_lines)

@@ -9,12 +9,15 @@ from pydantic.fields import FieldInfo
 
 from spikeloom.graphs.settings import DataSettings
 from spikeloom.training.models import MODELS
-from spikeloom.training.settings import ExampleSettings, TrainingSettings
+from spikeloom.training.settings import RATIOS, ExampleSettings, TrainingSettings
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
 _Panels = Mapping[str, Mapping[str, FieldInfo]]
 
 READING: _Panels = {"Data": DataSettings.model_fields}
+SPLITTING: _Panels = {
+    "Task and split": {name: ExampleSettings.model_fields[name] for name in ("task", *sorted(RATIOS))}
+}
 TRAINING: _Panels = {
     "Task, split and features": ExampleSettings.model_fields,
     "Model and training": TrainingSettings.model_fields,

@@ -40,10 +40,9 @@ class Answerer:
         ranks = (f"{title}{rank}" for rank in range(1, self._top + 1) for title in ("top", "score"))
         return ["line", "source", "target", "time", *answers, "note", *ranks]
 
-    def first_late_line(self, parsed: Parsed) -> int | None:
-        """Of some events that have not been answered yet."""
-        late = parsed.lines[parsed.events.times < self._times_before(parsed.events.times)]
-        return int(late[0]) if len(late) else None
+    def goes_back(self, parsed: Parsed) -> bool:
+        """Whether one of these events, which are still to be answered, is before an earlier one."""
+        return bool((parsed.events.times < self._times_before(parsed.events.times)).any())
 
     def answer(self, parsed: Parsed) -> tuple[str, NamedEvents | None]:
         """The rows as CSV text, and the events that have joined the histories."""

@@ -6,8 +6,6 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, TextIO
 
-import numpy as np
-
 from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log
 from spikeloom.streams.answering import Answerer
@@ -129,19 +127,17 @@ class Service:
             self._take(lines)
 
     def _take(self, lines: list[str]) -> None:
-        first = self.progress.lines + 1
-        parsed = self.parser.parse(lines, first)
-        faults = parsed.faults
-        if not self.strict:
-            self._warn(faults)
+        number = self.progress.lines + 1
+        parsed = self.parser.parse(lines, number)
+        if not self.strict or not (parsed.faults or self.answerer.goes_back(parsed)):
+            self._warn(parsed.faults)
             self._commit(lines, parsed)
-            return
-        if late := self.answerer.first_late_line(parsed):
-            faults = faults | {late: "its time is before that of an earlier event"}
-        end = min(faults, default=first + len(lines))
-        self._commit(lines[: end - first], parsed.take(np.flatnonzero(parsed.lines < end)))
-        if faults:
-            raise InputError(f"{self.origin}, line {end}: {faults[end]}")
+        elif len(lines) > 1:  # all before the first fault are answered
+            self._take(lines[: len(lines) // 2])
+            self._take(lines[len(lines) // 2 :])
+        else:
+            cause = parsed.faults.get(number, "its time is before that of an earlier event")
+            raise InputError(f"{self.origin}, line {number}: {cause}")
 
     def _commit(self, lines: list[str], parsed: Parsed) -> None:
         rows, stored = self.answerer.answer(parsed)

@@ -39,7 +39,8 @@ def has_state(path: Path) -> bool:
         raise InputError(f"{path}: a stream's state is not JSON; choose another ending, such as .state")
     try:
         for file, mark in (path, _SNAPSHOT_MARK), (journal_path(path), _JOURNAL_MARK):
-            if file.exists() and file.stat().st_size and mark not in head(file):
+            start = head(file) if file.exists() else b""
+            if mark not in start and not mark.startswith(start):  # it may be empty, or cut short by a kill
                 raise InputError(f"{file}: is not a stream's state, so it will not be replaced; choose another name")
         return path.exists() and path.stat().st_size > 0
     except OSError as error:
@@ -124,7 +125,11 @@ def open_journal(path: Path) -> Iterator[Journal]:
     with _locked_journal(path) as file:
         for scratch in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.partial"):  # left by a kill
             scratch.unlink()
-        yield Journal(path, file)
+        try:
+            yield Journal(path, file)
+        finally:
+            if not os.fstat(file.fileno()).st_size:
+                journal_path(path).unlink(missing_ok=True)
 
 
 @contextmanager

@@ -25,13 +25,13 @@ def weights(run):
 
 
 @pytest.mark.parametrize("name", [*FILES, "results/fit.json"])
-@pytest.mark.parametrize("damage", ["truncated", "altered", "format version 3"])
+@pytest.mark.parametrize("damage", ["truncated", "altered", "format version 9"])
 def test_a_damaged_file_is_refused_with_the_cause(run, name, damage):
     data = (run / name).read_bytes()
     changes = {
         "truncated": data[: len(data) // 2],
         "altered": data.replace(b"false", b"true ", 1) if name.endswith("json") else data[:-1] + bytes([data[-1] ^ 1]),
-        "format version 3": data.replace(b'version": 2', b'version": 3').replace(b'version\\": 2', b'version\\": 3'),
+        "format version 9": data.replace(b'version": 3', b'version": 9').replace(b'version\\": 3', b'version\\": 9'),
     }
     (run / name).write_bytes(changes[damage])
     result = command("report", run)

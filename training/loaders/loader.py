@@ -12,11 +12,18 @@ from torch import Tensor
 from typing_extensions import Self
 
 from spikeloom.base.arrays import Array
+from spikeloom.base.errors import InputError
 from spikeloom.conversion.builder import Builder
 from spikeloom.conversion.calibration import CALIBRATION_NODES
 from spikeloom.conversion.stand_ins import StandIn
+from spikeloom.graphs.events.queries import EventGraph
 from spikeloom.graphs.graph import Graph, SplitPart
 from spikeloom.graphs.source import Source
+
+
+def require_nodes(graph: Graph) -> None:
+    if isinstance(graph, EventGraph):
+        raise InputError("this graph is a stream of events, which only an EventLoader reads")
 
 
 class Loader(ABC):

@@ -20,7 +20,7 @@ from spikeloom.graphs.features import FEATURE_UNIT
 from spikeloom.graphs.graph import Graph, SplitPart
 from spikeloom.graphs.source import Source
 from spikeloom.training.loaders.device_sampler import DeviceSampler
-from spikeloom.training.loaders.loader import Loader
+from spikeloom.training.loaders.loader import Loader, require_nodes
 from spikeloom.training.loaders.settings import SamplerKind, TreeSettings
 
 _BATCH_SIZE = 256
@@ -103,6 +103,7 @@ class TreeLoader(Loader):
     ) -> None:
         options = {"fanouts": fanouts, "batch_size": batch_size, "history_share": history_share, "sampler": sampler}
         settings = TreeSettings.parse(options if steps is None else options | {"static_steps": steps})
+        require_nodes(graph)
         if graph.whole.is_sparse:
             raise InputError("this graph was read for a model that takes it whole; use a GraphLoader")
         if graph.snapshots > 1 and steps not in (None, graph.snapshots):

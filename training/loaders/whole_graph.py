@@ -16,7 +16,7 @@ from spikeloom.conversion.stages.stage import FEATURES
 from spikeloom.conversion.stand_ins import LoaderBatch, NodeValues
 from spikeloom.graphs.graph import Graph, SplitPart
 from spikeloom.graphs.source import Source
-from spikeloom.training.loaders.loader import Loader
+from spikeloom.training.loaders.loader import Loader, require_nodes
 
 _EDGES_FOR_A_QUANTILE = 50_000
 
@@ -56,6 +56,7 @@ class GraphLoader(Loader):
     """
 
     def __init__(self, graph: Graph, part: SplitPart = "train") -> None:
+        require_nodes(graph)
         if not graph.whole.is_sparse:
             raise InputError('a GraphLoader takes a graph from read_graph(..., model="gsat")')
         super().__init__(graph, part, None, graph.record["settings"].get("seed", 0))

@@ -61,7 +61,7 @@ class LinkPrediction(StreamTask):
         return events.with_targets(np.stack([events.target, others], 1)), np.tile([1, 0], events.size)
 
     def lessons(self, graph: EventGraph, most: int, random: np.random.Generator) -> Lessons:
-        events = graph.log.events.take(graph.log.periods["train"])
+        events = graph.log.events.take(graph.log.periods["train"]).distinct()
         chosen = np.sort(random.permutation(events.size)[:most])
         candidates = draw_candidates(events, chosen, random)
         queries = graph.whole.about(events.take(chosen).with_targets(candidates.targets))
