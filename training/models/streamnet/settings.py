@@ -15,9 +15,10 @@ if TYPE_CHECKING:
 _DEFAULTS: dict[str, Any] = {
     "train_ratio": 0.85,
     "validation_ratio": 0.15,
-    "widths": (64, 32),
+    "widths": (80, 32),
+    "alpha": 5.0,
     "epochs": 10,
-    "learning_rate": 0.01,
+    "learning_rate": 0.02,
     "weight_decay": 0.3,
 }
 _ABOUT_NODES = {"labels", "label_columns", "features", "feature_size", "fading", "inductive", "teacher", "dropout"}
