@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from numba import njit
+from numba import njit, typeof
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -23,6 +23,11 @@ def kernel(function: _Function) -> _Function:
     sources = (Path(str(sys.modules[name].__file__)).read_bytes() for name in _used_modules(function.__module__))
     function.__qualname__ += "_" + hashlib.sha256(b"".join(sources)).hexdigest()[:8]
     return cast(_Function, njit(cache=True, nogil=True, **_OPTIONS)(function))
+
+
+def specialised(function: _Function, *examples: Any) -> _Function:
+    """A kernel for arguments of just these types, which it no longer checks. That spares a call some microseconds."""
+    return cast(_Function, cast(Any, function).compile(tuple(map(typeof, examples))))
 
 
 def routine(function: _Function) -> _Function:

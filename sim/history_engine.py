@@ -14,7 +14,7 @@ from spikeloom.conversion.ranges import Extent
 from spikeloom.conversion.stages.histories import HISTORY_SPIKES
 from spikeloom.conversion.stages.spiking import Population, SpikingStage
 from spikeloom.graphs.events.queries import Queries, dense_spikes
-from spikeloom.kernels.compiling import kernel, subroutine
+from spikeloom.kernels.compiling import kernel, specialised, subroutine
 from spikeloom.kernels.lanes import LANES, convert, load, padded, store
 from spikeloom.sim.firing import AFTER, BEFORE, STANDS_FOR, EngineConstants, EngineState, engine_constants, fire
 from spikeloom.sim.firing import new_state as new_engine_state
@@ -46,11 +46,10 @@ class HistoryEngine:
         self._extents = {population.name: Extent() for population in stage.populations}
         self._layers = tuple(_engine_layer(stage, population) for population in stage.populations)
         readout = self._chain.readout
-        self._planes = np.broadcast_to(readout.weights, (stage.steps, *readout.weights.shape[1:])).astype(np.int64)
-        self._visits = np.zeros((stage.steps, 5), np.uint32)
-        self._visits[:, STEP] = np.arange(stage.steps)
-        self._visits[1:, BEFORE] = self._visits[:, AFTER] = self._visits[:, STANDS_FOR] = 1
-        self._places = np.arange(stage.steps, dtype=np.int32).reshape(1, -1, 1)
+        planes = np.broadcast_to(readout.weights, (stage.steps, *readout.weights.shape[1:]))
+        places = np.arange(stage.steps, dtype=np.int32).reshape(1, -1, 1)
+        self._network = self._layers, _visits(stage.steps), places, planes.astype(np.int64, "C"), readout.bias
+        self._run = specialised(_run_queries, np.zeros((1, 1, 1), np.int16), *self._network, np.zeros((1, 1), np.int64))
 
     def logits(self, spikes: Array) -> Array:
         """int64 `[queries, outputs]`, from spikes as `Histories.advance` gives them."""
@@ -61,7 +60,7 @@ class HistoryEngine:
             self._extents = {name: extent + record.extents[name] for name, extent in self._extents.items()}
             return readout.read(record.spikes[readout.source])
         logits = np.empty((len(spikes), len(readout.bias)), np.int64)
-        _run_queries(spikes, self._layers, self._visits, self._places, self._planes, readout.bias, logits)
+        self._run(np.ascontiguousarray(spikes, np.int16), *self._network, logits)
         return logits
 
     @property
@@ -91,6 +90,15 @@ def _is_stack(chain: Chain) -> bool:
     names = [HISTORY_SPIKES, *(population.name for population in chain.neurons.populations)]
     read = [projection.source for population in chain.neurons.populations for projection in population.projections]
     return [*read, chain.readout.source] == names
+
+
+def _visits(steps: int) -> Array:
+    """As `fire` takes them: one query, which starts from the state at rest, 0, and then keeps its own in 1."""
+    visits = np.zeros((steps, 5), np.uint32)
+    visits[:, STEP] = np.arange(steps)
+    visits[1:, BEFORE] = 1
+    visits[:, [AFTER, STANDS_FOR]] = 1
+    return visits
 
 
 def _engine_layer(stage: SpikingStage, population: Population) -> EngineLayer:

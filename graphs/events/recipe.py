@@ -85,7 +85,7 @@ class HistoryRecipe:
     def channels(self) -> int:
         return sum(self.groups)
 
-    @property
+    @cached_property
     def most_spikes(self) -> int:
         """In one step."""
         return HISTORIES + NODE_HISTORIES + TALLIES + (OWN_VALUE + 1) * len(self.column_bins)

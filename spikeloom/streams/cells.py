@@ -33,11 +33,11 @@ class CellReader:
         self._date_order = date_order
 
     def times(self, cells: Array) -> Array:
-        """float64, as in `Events.time`."""
+        """A new float64 array, as in `Events.time`."""
         if self._time_kind == "date":
             return self._dates(cells)
         times = self._numbers(cells)
-        if not np.isfinite(times).all():
+        if np.count_nonzero(np.isfinite(times)) < len(times):  # for one event, faster than all()
             wrong = as_text(cells[~np.isfinite(times)][0])
             raise InputError(
                 f"the time {wrong!r} is not a number, as the run's are" if wrong else "the time is missing"
@@ -92,6 +92,8 @@ class CellReader:
 
 def as_cells(given: Any, name: str) -> Array:
     """A sequence, or one value, as a flat array."""
+    if type(given) is np.ndarray and given.ndim == 1:
+        return given
     if isinstance(getattr(given, "dtype", None), pd.DatetimeTZDtype):
         given = pd.DatetimeIndex(given).tz_convert(None)
     try:

@@ -38,19 +38,21 @@ class Numbering:
         except TypeError as error:
             raise InputError(f"a node's id is a text or a number: {error}") from None
         if None in numbers:
-            missed = dict.fromkeys(name for name, number in zip(given, numbers, strict=True) if number is None)
-            texts = [self._prefixes[end] + _checked_text(name) for name in missed]  # all, before any is added
-            for name, text in zip(missed, texts, strict=True):
+            missed = [place for place, number in enumerate(numbers) if number is None]
+            texts = [self._prefixes[end] + _checked_text(given[place]) for place in missed]  # before any is added
+            for place, text in zip(missed, texts, strict=True):
                 if adds and text not in self._numbers:
                     self._numbers[text] = len(self.ids)
                     self.ids.append(text)
+                numbers[place] = self._numbers.get(text, UNKNOWN_NODE)
                 if text in self._numbers:
-                    known[name] = self._numbers[text]
-            numbers = [known.get(name, UNKNOWN_NODE) for name in given]
+                    known[given[place]] = self._numbers[text]
         return np.array(numbers, np.int32)
 
 
 def _checked_text(name: Any) -> str:
-    if not pd.api.types.is_scalar(name) or pd.isna(name) or not as_text(name):
+    is_plain = isinstance(name, str | int)
+    text = as_text(name) if is_plain or (pd.api.types.is_scalar(name) and not pd.isna(name)) else ""
+    if not text:
         raise InputError(f"{name!r} is no node's id")
-    return as_text(name)
+    return text

@@ -69,7 +69,8 @@ class Stream:
             InputError: A time is before the stream's, and the stream's rule is not `late="now"`.
         """
         named = self._named(sources, targets, times, {"attributes": attributes}, is_scored=True)
-        return self._probabilities(self._live.score(named._replace(times=self._askable(named.times))))
+        self._make_askable(named.times)
+        return self._probabilities(self._live.score(named))
 
     def observe(self, sources: Any, targets: Any, times: Any, attributes: Any = None, outcomes: Any = None) -> None:
         """Add events to the histories. Within one call, they may be in any order."""
@@ -90,7 +91,8 @@ class Stream:
     def top(self, source: Any, time: Any, k: int = 10) -> list[tuple[str, float]]:
         """The ids and scores of the source's `k` likeliest targets, among all nodes that have been a target."""
         self._live.require_ranking(k)
-        times = self._askable(self._cells.times(as_cells(time, "time")))
+        times = self._cells.times(as_cells(time, "time"))
+        self._make_askable(times)
         if len(times) != 1:
             raise InputError("top takes one source and one time")
         return self._live.top(source, float(times[0]), k)
@@ -104,16 +106,16 @@ class Stream:
             return class_probabilities(logits)
         return self._live.task.predictions(logits, self.classes)[0]
 
-    def _askable(self, times: Array) -> Array:
+    def _make_askable(self, times: Array) -> None:
+        """In place."""
         now = self._live.histories.time
-        if not len(times) or times.min() >= now:
-            return times
         if self._late == "now":
-            return np.maximum(times, now)
-        raise InputError(
-            f"the stream has seen events up to {self._log.time_text(now)}, so it cannot score one at "
-            f"{self._log.time_text(times.min())}; open it with history='before-test' or 'none', or with late='now'"
-        )
+            np.maximum(times, now, out=times)
+        elif np.count_nonzero(times < now):
+            raise InputError(
+                f"the stream has seen events up to {self._log.time_text(now)}, so it cannot score one at "
+                f"{self._log.time_text(times.min())}; open it with history='before-test' or 'none', or with late='now'"
+            )
 
     def _in_order(self, named: NamedEvents) -> tuple[NamedEvents, Array | None]:
         """The events that count, and their places, unless they are all as they were."""
@@ -130,20 +132,16 @@ class Stream:
         return named._replace(times=np.maximum(times, now)).take(places), places
 
     def _named(self, sources: Any, targets: Any, times: Any, columns: dict[str, Any], is_scored: bool) -> NamedEvents:
-        ends = _as_list(sources), _as_list(targets)
-        numbers = self._cells.times(as_cells(times, "times"))
-        sizes = {len(ends[0]), len(ends[1]), len(numbers)}
-        size = max(sizes - {1}, default=1)
-        if len(sizes - {1}) > 1:
-            raise InputError(f"there are {len(ends[0]):,} sources, {len(ends[1]):,} targets and {len(numbers):,} times")
-        if len(sizes) > 1:
-            ends = ends[0] * (size if len(ends[0]) == 1 else 1), ends[1] * (size if len(ends[1]) == 1 else 1)
-            numbers = np.resize(numbers, size)
-        values = np.zeros((size, len(self._log.codes)), np.uint8)
+        sources = _as_list(sources)
+        targets = _as_list(targets)
+        times = self._cells.times(as_cells(times, "times"))
+        if not len(sources) == len(targets) == len(times):
+            sources, targets, times = _of_one_length(sources, targets, times)
+        values = np.zeros((len(times), len(self._log.codes)), np.uint8)
         for kind, given in columns.items():
             if given is not None or self._codes[kind]:
                 self._fill(values, kind, given, is_scored, is_stored="outcomes" in columns)
-        return NamedEvents(*ends, numbers, values)
+        return NamedEvents(sources, targets, times, values)
 
     def _fill(self, values: Array, kind: str, given: Any, is_scored: bool, is_stored: bool) -> None:
         """With the bins of the attributes or of the outcomes."""
@@ -175,6 +173,15 @@ def _as_list(ids: Any) -> list[Any]:
     if isinstance(ids, list):
         return ids
     return list(ids) if isinstance(ids, tuple | range) else [ids]
+
+
+def _of_one_length(sources: list[Any], targets: list[Any], times: Array) -> tuple[list[Any], list[Any], Array]:
+    sizes = {len(sources), len(targets), len(times)} - {1}
+    if len(sizes) > 1:
+        raise InputError(f"there are {len(sources):,} sources, {len(targets):,} targets and {len(times):,} times")
+    (size,) = sizes
+    sources, targets = (ids * size if len(ids) == 1 else ids for ids in (sources, targets))
+    return sources, targets, np.broadcast_to(times, size).copy()
 
 
 def _by_name(given: Any, codes: Sequence[ColumnCode], kind: str) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from spikeloom.base.arrays import Array
@@ -111,7 +112,7 @@ class StreamTask(Task):
         return {}
 
     def predictions(self, logits: Array, outputs: Sequence[str]) -> Sequence[Array]:
-        return (1 / (1 + np.exp(-log_odds(logits).clip(min=-700))),)
+        return (expit(log_odds(logits)),)
 
     def answers(self, graph: Graph, logits: Array) -> dict[str, Array]:
         """The columns that `predict` and `stream` write after each event."""
