@@ -89,7 +89,9 @@ class TrainingSettings(Section):
     patience: int = Field(20, ge=1, description="Stop after this many epochs with no better validation.")
     learning_rate: float = Field(0.005, gt=0, description="The optimiser's rate.")
     weight_decay: float = Field(0.01, ge=0, description="The optimiser's weight decay.")
-    dropout: float = Field(0.5, ge=0, lt=1, description="Share of spikes dropped between layers.")
+    dropout: float = Field(
+        0.5, ge=0, lt=1, description="Share of spikes dropped between layers; for streamnet, at the input."
+    )
     float_only: bool = Field(False, description="Train and validate without quantization.")
     arithmetic: Annotated[Arithmetic, AnyCase] = Field(
         "chip", description="chip, in which no synapse rounds, or simulator, which is exact only in Lava's simulator."

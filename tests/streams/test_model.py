@@ -28,7 +28,9 @@ def loader():
 
 def build(loader, options):
     torch.manual_seed(0)
-    return nn.StreamNet(loader.groups, 3, loader.steps, **{"widths": (20, 6)} | options)
+    model = nn.StreamNet(loader.groups, 3, loader.steps, **{"widths": (20, 6)} | options)
+    model.synapses[0].bumps.data *= 6
+    return model
 
 
 def logits_and_gradients(model, queries):
@@ -70,11 +72,20 @@ def test_the_quantized_model_and_both_engines_give_the_references_logits(loader,
     np.testing.assert_allclose(model(loader.inputs(nodes)).detach(), logits * network.scale, atol=1e-4)
 
 
-def test_a_bins_weight_is_the_scaled_running_sum_within_its_group():
-    layer = nn.BinnedLinear([2, 1, 8], 1)
-    layer.rises.data = torch.arange(1.0, 12)[:, None]
-    expected = [1, 3, 3 * 2**0.5, 2, 4.5, 7.5, 11, 15, 19.5, 24.5, 30]
-    assert layer.weight[0].tolist() == pytest.approx(expected)
+def test_a_bin_shares_with_its_neighbours_and_with_no_other_group():
+    layer = nn.BinnedLinear([10, 10, 1, 5], 1)
+    layer.bumps.data = torch.zeros(26, 1).index_fill(0, torch.tensor([12, 20]), 1)
+    weights = layer.weight[0].detach().numpy()
+    np.testing.assert_allclose(weights[10:20] / weights[12], np.exp(-np.abs(np.arange(10) - 2)), rtol=1e-5)
+    assert [*weights[:10], *weights[20:]] == [0] * 10 + [1] + [0] * 5
+
+
+def test_thinning_drops_its_share_of_the_spikes_and_adds_none(loader):
+    queries = loader.inputs(loader.nodes)
+    thinned = queries.thinned(0.25, np.random.default_rng(0))
+    assert (thinned.features <= queries.features).all()
+    assert thinned.features.sum() / queries.features.sum() == pytest.approx(0.75, abs=0.01)
+    assert (np.diff((thinned.spikes >= 0).astype(int)) <= 0).all()  # the kernels stop at the first gap
 
 
 def test_the_boosts_undo_the_way_in_which_hard_targets_are_drawn():

@@ -104,7 +104,7 @@ def test_several_classes_in_any_spelling_with_gaps(tmp_path):
     assert "<b>theft" not in (tmp_path / "run" / "report.html").read_text().lower()
 
 
-def test_thinning_the_usual_class_keeps_the_probabilities_true(tmp_path):
+def test_drawing_a_rare_class_more_often_keeps_the_probabilities_true(tmp_path):
     table = payments(12_000).assign(fraud=lambda table: (np.random.default_rng(1).random(len(table)) < 0.04) * 1)
     spikeloom.train(table, tmp_path / "run", **EVENTS | {"epoch_events": 700, "epochs": 2, "learning_rate": 0.003})
     assert 0.02 < spikeloom.predict(tmp_path / "run", table).score.mean() < 0.08

@@ -1,25 +1,30 @@
 """Weights for spikes that each stand for one bin of a quantity."""
 
+import itertools
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.conversion.builder import Builder
 from spikeloom.conversion.stand_ins import Currents
 from spikeloom.training.layers.layer import Layer, as_array
 from spikeloom.training.layers.rounding import Rounding
 
-_FIRST_SPREAD = 0.15
+_FIRST_SPREAD = 0.03
+_REACH = 0.1  # of a group
 
 
 class BinnedLinear(Layer):
     """A `Linear` in which neighbouring bins share what they learn. Within a group of n channels:
 
-        weight[bin] = sqrt(2 / n) · Σ over earlier bins and itself of rises[bin]
+        weight[i] ∝ Σ over j of exp(-10 · |i - j| / n) · bumps[j]
 
     So a fine scale learns as fast as a coarse one, and a value still sends only one spike.
 
@@ -38,20 +43,19 @@ class BinnedLinear(Layer):
         self.groups = tuple(groups)
         self.out_channels = out_channels
         self.rounding: Rounding | None = None
-        self.rises = nn.Parameter(_FIRST_SPREAD * torch.randn(sum(groups), out_channels))
+        self.bumps = nn.Parameter(_FIRST_SPREAD * torch.randn(sum(groups), out_channels))
         self.bias = nn.Parameter(torch.zeros(out_channels))
-        sizes = torch.tensor(self.groups)
-        self._starts: Tensor
-        self._scales: Tensor
-        self.register_buffer("_starts", (sizes.cumsum(0) - sizes).repeat_interleave(sizes), persistent=False)
-        self.register_buffer("_scales", (2 / sizes).sqrt().repeat_interleave(sizes)[:, None], persistent=False)
 
     @property
     def weight(self) -> Tensor:
         """`[out_channels, sum(groups)]`."""
-        sums = self.rises.cumsum(0)
-        before_the_group = (sums - self.rises).index_select(0, self._starts)
-        return ((sums - before_the_group) * self._scales).T
+        runs = [(size, len(list(equal))) for size, equal in itertools.groupby(self.groups)]
+        parts = self.bumps.split([size * count for size, count in runs])
+        spread = [
+            (torch.tensor(_sharing(size)).to(part) @ part.unflatten(0, (count, size))).flatten(0, 1)
+            for (size, count), part in zip(runs, parts, strict=True)
+        ]
+        return torch.cat(spread).T
 
     def forward(self, x: Tensor) -> Tensor:
         linear = self.rounding.linear if self.rounding else functional.linear
@@ -59,3 +63,11 @@ class BinnedLinear(Layer):
 
     def wire(self, builder: Builder, x: Any) -> Currents:
         return builder.weigh(self, x, as_array(self.weight), as_array(self.bias))
+
+
+@cache
+def _sharing(size: int) -> Array:
+    bins = np.arange(size)
+    shares = np.exp(-np.abs(bins[:, None] - bins) / (_REACH * size))
+    scaled: Array = shares / np.linalg.norm(shares, axis=1).mean()
+    return scaled.astype(np.float32)

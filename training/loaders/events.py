@@ -13,8 +13,10 @@ from spikeloom.base.errors import InputError
 from spikeloom.conversion.builder import Builder
 from spikeloom.conversion.stages.histories import HistoryGather
 from spikeloom.conversion.stand_ins import LoaderBatch
+from spikeloom.graphs.events.encoding import NO_SPIKE
 from spikeloom.graphs.events.queries import EventGraph, dense_spikes
 from spikeloom.graphs.graph import Graph, SplitPart
+from spikeloom.kernels.compiling import kernel
 from spikeloom.training.loaders.loader import Loader
 
 
@@ -42,10 +44,28 @@ class QueryBatch:
         """`[steps, batch, channels]` of 0 and 1."""
         return torch.from_numpy(dense_spikes(self.spikes, self.channels, np.uint8)).to(self.device, self.dtype)
 
+    def thinned(self, share: float, random: np.random.Generator) -> "QueryBatch":
+        """Without that share of its spikes."""
+        kept = np.empty_like(self.spikes)
+        _keep(self.spikes, random.random(self.spikes.shape, np.float32) >= share, kept)
+        return replace(self, spikes=kept)
+
     def to(self, *target: Any, **options: Any) -> "QueryBatch":
         """As for a tensor."""
         moved = torch.empty(0, device=self.device, dtype=self.dtype).to(*target, **options)
         return replace(self, device=moved.device, dtype=moved.dtype)
+
+
+@kernel
+def _keep(spikes: Array, is_kept: Array, kept: Array) -> None:
+    for query in range(len(spikes)):
+        for step in range(spikes.shape[1]):
+            count = 0
+            for place in range(spikes.shape[2]):
+                kept[query, step, count] = spikes[query, step, place]
+                count += is_kept[query, step, place]
+            for place in range(count, spikes.shape[2]):
+                kept[query, step, place] = NO_SPIKE
 
 
 class EventLoader(Loader):

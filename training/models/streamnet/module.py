@@ -36,7 +36,7 @@ class StreamNet(Model):
         out_channels: The number of logits, as in `len(graph.classes)`.
         steps: As in `loader.steps`.
         widths: Channels of each layer.
-        neuron_options: Those of `Neurons`, for every layer. `alpha` is 5 by default.
+        neuron_options: Those of `Neurons`, for every layer. `alpha` is 3 by default.
 
     Shapes:
         A `QueryBatch` gives `[batch, out_channels]`. The modules are `synapses[0]`, `neurons[0]`, `synapses[1]`
@@ -56,7 +56,7 @@ class StreamNet(Model):
         self.out_channels = out_channels
         self.steps = steps
         self.widths = tuple(widths)
-        neuron_options.setdefault("alpha", 5.0)
+        neuron_options.setdefault("alpha", 3.0)
         first = BinnedLinear(groups, widths[0])
         later = [nn.Linear(inputs, outputs) for inputs, outputs in itertools.pairwise(widths)]
         first.bias.data += _FIRST_BIAS

@@ -16,12 +16,12 @@ _DEFAULTS: dict[str, Any] = {
     "train_ratio": 0.85,
     "validation_ratio": 0.15,
     "widths": (80, 32),
-    "alpha": 5.0,
+    "dropout": 0.2,
     "epochs": 10,
     "learning_rate": 0.02,
     "weight_decay": 0.3,
 }
-_ABOUT_NODES = {"labels", "label_columns", "features", "feature_size", "fading", "inductive", "teacher", "dropout"}
+_ABOUT_NODES = {"labels", "label_columns", "features", "feature_size", "fading", "inductive", "teacher"}
 _ABOUT_SNAPSHOTS = {"snapshots", "snapshot_by", "recent_snapshots", "window", "directed"}
 
 

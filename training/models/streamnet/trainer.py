@@ -58,7 +58,7 @@ class StreamLoop(TrainingLoop):
         total = 0.0
         with one_torch_thread():
             for batch, _ in self.scheduled(batches, epoch, self.settings.schedule):
-                total += self._gradients.set(batch, partial(self._loss, lessons))
+                total += self._gradients.set(batch, partial(self._loss, lessons, epoch))
                 self.optimiser.step()
         self.require_finite(epoch)
         return sum(self.workers.gather(total)) / lessons.events
@@ -69,10 +69,14 @@ class StreamLoop(TrainingLoop):
         with in_float(self.model):
             return self.workers.map_shares(score, loader.nodes)
 
-    def _loss(self, lessons: Lessons, batch: Array) -> Tensor:
+    def _loss(self, lessons: Lessons, epoch: int, batch: Array) -> Tensor:
         rows = batch[:, None] * lessons.candidates + np.arange(lessons.candidates)
-        logits = self.model(QueryBatch(lessons.queries.spikes(rows.ravel()), lessons.queries.channels))
-        return lessons.loss(logits.unflatten(0, rows.shape), batch)
+        queries = QueryBatch(lessons.queries.spikes(rows.ravel()), lessons.queries.channels)
+        if self.settings.dropout:
+            queries = queries.thinned(
+                self.settings.dropout, np.random.default_rng([self.settings.seed, epoch, batch[0]])
+            )
+        return lessons.loss(self.model(queries).unflatten(0, rows.shape), batch)
 
 
 class StreamNetTrainer(StreamLoop, ModelTrainer):

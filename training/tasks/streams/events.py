@@ -24,6 +24,7 @@ from spikeloom.training.tasks.task import Baseline
 if TYPE_CHECKING:
     from torch import Tensor
 
+_EVENING = 0.6  # at 1, all classes would be drawn equally often
 _CURVE_POINTS = 101
 _FEW_EVENTS = 20
 _UNTUNED_THRESHOLD = 0.5
@@ -59,15 +60,15 @@ class EventClassification(StreamTask):
         return log.events.take(chosen), log.labels[chosen]
 
     def lessons(self, graph: EventGraph, most: int, random: np.random.Generator) -> Lessons:
-        """Large classes are thinned, and small ones are not. The loss allows for it, so probabilities stay true."""
+        """Events of a rare class are drawn more often. The loss allows for that, so that probabilities stay true."""
         labels = graph.log.labels[graph.log.periods["train"]]
-        members = [np.flatnonzero(labels == label) for label in range(len(graph.classes))]
-        sizes = np.array(list(map(len, members)))
-        kept = _even_shares(sizes, most)
-        chosen = np.sort(np.concatenate([random.permutation(own)[:n] for own, n in zip(members, kept, strict=True)]))
-        log_shares = np.log(kept.clip(min=1) / sizes.clip(min=1)).astype(np.float32)
+        labelled = np.flatnonzero(labels != UNLABELLED)
+        boosts = np.bincount(labels[labelled], minlength=len(graph.classes)).clip(min=1) ** -_EVENING
+        chances = boosts[labels[labelled]]
+        chosen = np.sort(random.choice(labelled, min(len(labelled), most), p=chances / chances.sum()))
         queries = graph.whole.about(graph.log.events.take(chosen))
-        return Lessons(queries, 1, partial(_loss, labels[chosen].astype(np.int64), log_shares))
+        log_boosts = np.log(boosts / boosts[0]).astype(np.float32)
+        return Lessons(queries, 1, partial(_loss, labels[chosen].astype(np.int64), log_boosts))
 
     def score(self, labels: Array, logits: Array, outputs: Sequence[str]) -> dict[str, Any]:
         present = np.setdiff1d(labels, 0) if labels.any() else [1]
@@ -150,20 +151,11 @@ def _curve(is_member: Array, scores: Array) -> list[float]:
     return list(map(float, precision[reached].round(4)))
 
 
-def _even_shares(sizes: Array, most: int) -> Array:
-    """How many of each class to keep: all of a small one, and equally many of the others."""
-    kept = sizes.copy()
-    for place, label in enumerate(np.argsort(sizes)):
-        kept[label] = min(sizes[label], max(most // (len(sizes) - place), 1))
-        most -= kept[label]
-    return kept
-
-
-def _loss(labels: Array, log_shares: Array, logits: "Tensor", batch: Array) -> "Tensor":
+def _loss(labels: Array, log_boosts: Array, logits: "Tensor", batch: Array) -> "Tensor":
     import torch
 
-    thinned = logits[:, 0] + torch.from_numpy(log_shares)
-    return torch.nn.functional.cross_entropy(thinned, torch.from_numpy(labels[batch]))
+    as_drawn = logits[:, 0] + torch.from_numpy(log_boosts)
+    return torch.nn.functional.cross_entropy(as_drawn, torch.from_numpy(labels[batch]))
 
 
 def _leak_warnings(graph: EventGraph) -> list[str]:
