@@ -82,8 +82,10 @@ class TrainingSettings(Section):
         "sigmoid", description="sigmoid, triangle, arctan, superspike or multi-gaussian."
     )
     alpha: float = Field(3.0, gt=0, description="Shape parameter of the surrogate.")
-    teacher: Annotated[Literal["none", "propagation"], AnyCase] = Field(
-        "none", description="none, or propagation: also train on the classes that label propagation gives other nodes."
+    teacher: Annotated[Literal["none", "propagation", "boosting"], AnyCase] = Field(
+        "none",
+        description="none; propagation: also train on the classes that label propagation gives other nodes; or "
+        "boosting, the default for --task events: learn from boosted trees.",
     )
     epochs: int = Field(20, ge=1, description="Most passes over the training nodes.")
     patience: int = Field(20, ge=1, description="Stop after this many epochs with no better validation.")

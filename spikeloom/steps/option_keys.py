@@ -46,7 +46,7 @@ class ReadOptions(DataOptions, total=False):
 
 class TrainOptions(ReadOptions, NeuronOptions, total=False):
     widths: Sizes
-    teacher: Literal["none", "propagation"]
+    teacher: Literal["none", "propagation", "boosting"]
     epochs: int
     patience: int
     learning_rate: float

@@ -40,8 +40,10 @@ def parse_settings(options: Mapping[str, Any]) -> Settings:
     model = MODELS[given.model]
     if model.reads_events != task.reads_events:
         raise InputError(f"the model {given.model} cannot learn the task {task.name}; that needs --model {task.model}")
+    if given.teacher not in ("none", *task.teachers):
+        raise InputError(f"the task {task.name} has no teacher {given.teacher}; pass --teacher none")
     checked = given.model_dump(exclude_unset=True)
-    defaults = model.defaults(checked)
+    defaults = {**model.defaults(checked), **task.defaults(checked)}
     for name in sorted(unused_options(given.model) & checked.keys()):
         if checked.pop(name) != defaults.get(name, EveryOption.model_fields[name].default):
             advice = "; it needs --task links or --task events" if name in EVENT_OPTIONS else ""

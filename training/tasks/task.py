@@ -83,6 +83,7 @@ class Task(ABC):
         columns: The header of the table that `predict` writes, which begins with `node`.
         model: What `--model` is unless it is given.
         reads_events: Its examples are queries about a stream, which only a model of streams can read.
+        teachers: What `--teacher` may name beside `none`.
         reads_labels: It learns from the dataset's labels, so their faults deserve warnings.
         baselines: The rivals that `compare` runs, by name.
         report_section: A Jinja template that shows the scores in the report, in place of a plain table.
@@ -93,6 +94,7 @@ class Task(ABC):
     columns: ClassVar[tuple[str, ...]]
     model: ClassVar[str] = "spikenet"
     reads_events: ClassVar[bool] = False
+    teachers: ClassVar[tuple[str, ...]] = ("propagation",)
     reads_labels: ClassVar[bool] = False
     baselines: ClassVar[Mapping[str, Baseline]] = {}
     report_section: ClassVar[Path | None] = None
@@ -112,6 +114,10 @@ class Task(ABC):
     @abstractmethod
     def predictions(self, logits: Array, outputs: Sequence[str]) -> Sequence[Array]:
         """An array `[nodes]` for each of `columns` after the first."""
+
+    def defaults(self, options: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Defaults that replace the model's, given the user's `options`."""
+        return {}
 
     def answers_differ(self, logits: Array, others: Array) -> Array:
         """For each node, whether two networks answer differently.

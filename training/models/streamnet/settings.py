@@ -21,7 +21,7 @@ _DEFAULTS: dict[str, Any] = {
     "learning_rate": 0.02,
     "weight_decay": 0.3,
 }
-_ABOUT_NODES = {"labels", "label_columns", "features", "feature_size", "fading", "inductive", "teacher"}
+_ABOUT_NODES = {"labels", "label_columns", "features", "feature_size", "fading", "inductive"}
 _ABOUT_SNAPSHOTS = {"snapshots", "snapshot_by", "recent_snapshots", "window", "directed"}
 
 

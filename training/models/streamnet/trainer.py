@@ -1,7 +1,7 @@
 """Training on a stream. Each epoch, the task draws its lessons afresh."""
 
 import math
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ from spikeloom.training.loaders.loader import Loader
 from spikeloom.training.loop import Assignment, ModelTrainer, TrainingLoop
 from spikeloom.training.models.streamnet.module import StreamNet
 from spikeloom.training.models.streamnet.settings import StreamNetSettings
-from spikeloom.training.tasks.streams.task import Lessons, StreamTask
+from spikeloom.training.tasks.streams.task import Course, Lessons, StreamTask
 from spikeloom.training.tracing.converting import checkpoint_of, in_float, model_logits, quantize
 
 _BATCH_SIZE = 256
@@ -50,9 +50,14 @@ class StreamLoop(TrainingLoop):
         options = settings.model_dump(include={"widths", *NeuronSettings.model_fields})
         return StreamNet(loader.groups, len(loader.graph.classes), loader.steps, **options)
 
+    @cached_property
+    def _course(self) -> Course:
+        """Made in the first epoch, so that a teacher's time counts as training."""
+        return self.task.course(self.graph, self.settings)
+
     def train_epoch(self, epoch: int) -> float:
         random = np.random.default_rng([self.settings.seed, epoch])
-        lessons = self.task.lessons(self.graph, self.settings.epoch_events, random)
+        lessons = self._course(random)
         size = self.settings.batch_size or min(_BATCH_SIZE, math.ceil(lessons.events / _LEAST_BATCHES))
         batches = np.array_split(random.permutation(lessons.events), math.ceil(lessons.events / size))
         total = 0.0

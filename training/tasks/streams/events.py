@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.metrics import precision_recall_curve
@@ -17,14 +17,12 @@ from spikeloom.graphs.events.queries import EventGraph
 from spikeloom.graphs.graph import Graph
 from spikeloom.sim.executor import classify
 from spikeloom.training.settings import Settings
+from spikeloom.training.tasks.streams.boosting import BoostedTrees
+from spikeloom.training.tasks.streams.event_lessons import labelled_lessons, taught_lessons
 from spikeloom.training.tasks.streams.rivals import EVENT_RULES, stream_baselines
-from spikeloom.training.tasks.streams.task import Lessons, StreamTask, log_odds, ranking_scores
+from spikeloom.training.tasks.streams.task import Course, StreamTask, log_odds, ranking_scores
 from spikeloom.training.tasks.task import Baseline
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
-_EVENING = 0.6  # at 1, all classes would be drawn equally often
 _CURVE_POINTS = 101
 _FEW_EVENTS = 20
 _UNTUNED_THRESHOLD = 0.5
@@ -34,10 +32,15 @@ class EventClassification(StreamTask):
     """Each class but the usual one is judged against all others, and the scores are the means over those."""
 
     name = "events"
+    teachers = ("boosting",)
     metrics: ClassVar[Mapping[str, str]] = {"average_precision": "Average precision", "auc": "AUC"}
     columns = "query", "score"
     baselines: ClassVar[Mapping[str, Baseline]] = stream_baselines(EVENT_RULES)
     report_section = Path(__file__).with_suffix(".html")
+
+    def defaults(self, options: Mapping[str, Any]) -> Mapping[str, Any]:
+        """With a teacher an epoch is three times as long, and its made-up events do what dropout would."""
+        return {} if options.get("teacher") == "none" else {"teacher": "boosting", "epochs": 6, "dropout": 0.0}
 
     def outputs(self, log: EventLog, settings: Settings) -> tuple[str, ...]:
         if not settings.event_labels:
@@ -59,16 +62,10 @@ class EventClassification(StreamTask):
         chosen = period.start + random.permutation(np.flatnonzero(log.labels[period] != UNLABELLED))[:most]
         return log.events.take(chosen), log.labels[chosen]
 
-    def lessons(self, graph: EventGraph, most: int, random: np.random.Generator) -> Lessons:
-        """Events of a rare class are drawn more often. The loss allows for that, so that probabilities stay true."""
-        labels = graph.log.labels[graph.log.periods["train"]]
-        labelled = np.flatnonzero(labels != UNLABELLED)
-        boosts = np.bincount(labels[labelled], minlength=len(graph.classes)).clip(min=1) ** -_EVENING
-        chances = boosts[labels[labelled]]
-        chosen = np.sort(random.choice(labelled, min(len(labelled), most), p=chances / chances.sum()))
-        queries = graph.whole.about(graph.log.events.take(chosen))
-        log_boosts = np.log(boosts / boosts[0]).astype(np.float32)
-        return Lessons(queries, 1, partial(_loss, labels[chosen].astype(np.int64), log_boosts))
+    def course(self, graph: EventGraph, settings: Any) -> Course:
+        if settings.teacher == "none":
+            return partial(labelled_lessons, graph, settings.epoch_events)
+        return partial(taught_lessons, BoostedTrees(graph, settings.seed), graph, settings.epoch_events)
 
     def score(self, labels: Array, logits: Array, outputs: Sequence[str]) -> dict[str, Any]:
         present = np.setdiff1d(labels, 0) if labels.any() else [1]
@@ -149,13 +146,6 @@ def _curve(is_member: Array, scores: Array) -> list[float]:
     precision, recall, _ = (points[-2::-1] for points in precision_recall_curve(is_member, scores))
     reached = np.searchsorted(recall, np.linspace(0, 1, _CURVE_POINTS))
     return list(map(float, precision[reached].round(4)))
-
-
-def _loss(labels: Array, log_boosts: Array, logits: "Tensor", batch: Array) -> "Tensor":
-    import torch
-
-    as_drawn = logits[:, 0] + torch.from_numpy(log_boosts)
-    return torch.nn.functional.cross_entropy(as_drawn, torch.from_numpy(labels[batch]))
 
 
 def _leak_warnings(graph: EventGraph) -> list[str]:

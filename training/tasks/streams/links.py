@@ -16,7 +16,7 @@ from spikeloom.graphs.events.queries import EventGraph
 from spikeloom.training.settings import Settings
 from spikeloom.training.tasks.streams.negatives import RANDOM_TARGETS, Candidates, draw_candidates
 from spikeloom.training.tasks.streams.rivals import LINK_RULES, stream_baselines
-from spikeloom.training.tasks.streams.task import Lessons, Scorer, StreamTask, log_odds, ranking_scores
+from spikeloom.training.tasks.streams.task import Course, Lessons, Scorer, StreamTask, log_odds, ranking_scores
 from spikeloom.training.tasks.task import Baseline
 
 if TYPE_CHECKING:
@@ -60,12 +60,16 @@ class LinkPrediction(StreamTask):
         others = random.choice(np.unique(log.events.target[: period.stop]), events.size)
         return events.with_targets(np.stack([events.target, others], 1)), np.tile([1, 0], events.size)
 
-    def lessons(self, graph: EventGraph, most: int, random: np.random.Generator) -> Lessons:
+    def course(self, graph: EventGraph, settings: Any) -> Course:
         events = graph.log.events.take(graph.log.periods["train"]).distinct()
-        chosen = np.sort(random.permutation(events.size)[:most])
-        candidates = draw_candidates(events, chosen, random)
-        queries = graph.whole.about(events.take(chosen).with_targets(candidates.targets))
-        return Lessons(queries, candidates.targets.shape[1], partial(_loss, candidates))
+
+        def lessons(random: np.random.Generator) -> Lessons:
+            chosen = np.sort(random.permutation(events.size)[: settings.epoch_events])
+            candidates = draw_candidates(events, chosen, random)
+            queries = graph.whole.about(events.take(chosen).with_targets(candidates.targets))
+            return Lessons(queries, candidates.targets.shape[1], partial(_loss, candidates))
+
+        return lessons
 
     def score(self, labels: Array, logits: Array, outputs: Sequence[str]) -> dict[str, Any]:
         return dict(ranking_scores(labels == 1, log_odds(logits)))

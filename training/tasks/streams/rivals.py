@@ -6,19 +6,18 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.ensemble import HistGradientBoostingClassifier
 
 from spikeloom.base.arrays import Array
 from spikeloom.graphs.events.encoding import encoding_operations, storing_operations
 from spikeloom.graphs.events.log import Events
 from spikeloom.graphs.events.past import Occurrences
 from spikeloom.graphs.events.queries import EventGraph, Queries
+from spikeloom.training.tasks.streams.boosting import TREE_DEPTH, BoostedTrees
 from spikeloom.training.tasks.streams.task import Scorer, StreamTask, ranking_scores
 from spikeloom.training.tasks.task import Baseline, BaselineResult
 
 RECENT_SHARE = 0.15  # of the earlier events, which EdgeBank with a window remembers
 _LOOKUP_OPERATIONS = 4  # to find a key, read its time and write the new one
-_TREE_DEPTH = 8
 _AGE_BINS = 64
 
 
@@ -137,38 +136,9 @@ def _host_work(graph: EventGraph) -> int:
 
 
 def _boosting(graph: EventGraph, settings: Any) -> Rival:
-    """On the very bins that the network gets as spikes, with a column for each group at each step."""
-    sizes = np.array(graph.whole.recipe.groups)
-    group_of = np.arange(len(sizes)).repeat(sizes)
-    bin_of = np.concatenate([np.arange(1, size + 1) for size in sizes])
-
-    def as_table(spikes: Array) -> Array:
-        table = np.zeros((*spikes.shape[:2], len(sizes)), np.uint8)
-        query, step, place = np.nonzero(spikes >= 0)
-        channels = spikes[query, step, place]
-        table[query, step, group_of[channels]] = bin_of[channels]
-        return table.reshape(len(spikes), -1)
-
-    table = _part(graph, graph.split.train).map(as_table)
-    labels = graph.labels[graph.split.train]
-    is_used = table.any(0)
-    model = HistGradientBoostingClassifier(
-        max_iter=300,
-        max_depth=_TREE_DEPTH,
-        min_samples_leaf=min(max(len(labels) // 500, 5), 100),
-        l2_regularization=10,
-        early_stopping=np.unique(labels, return_counts=True)[1].min() >= _TREE_DEPTH,
-        random_state=settings.seed,
-    ).fit(table[:, is_used], labels)
-
-    def logits(spikes: Array) -> Array:
-        probabilities: Any = np.zeros((len(spikes), len(graph.classes)))
-        probabilities[:, model.classes_] = model.predict_proba(as_table(spikes)[:, is_used])
-        return np.asarray(np.log(probabilities.clip(min=1e-300)))
-
-    trees = model.n_iter_ * model.n_trees_per_iteration_
-    work = {"host": _host_work(graph) + trees * (_TREE_DEPTH + 1)}
-    return Rival(lambda queries: queries.map(logits), work, trees * (2 * model.max_leaf_nodes - 1))
+    trees = BoostedTrees(graph, settings.seed)
+    work = {"host": _host_work(graph) + trees.trees * (TREE_DEPTH + 1)}
+    return Rival(lambda queries: queries.map(trees.logits), work, trees.most_nodes)
 
 
 def _relu(graph: EventGraph, settings: Any) -> Rival:

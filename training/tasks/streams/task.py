@@ -49,6 +49,10 @@ class Lessons(NamedTuple):
         return len(self.queries) // self.candidates
 
 
+Course = Callable[[np.random.Generator], Lessons]
+"""Draws an epoch's lessons."""
+
+
 class StreamTask(Task):
     """Its first output is the usual class, and a query's *score* is the probability of any other.
 
@@ -59,6 +63,7 @@ class StreamTask(Task):
     ranks_targets: ClassVar[bool] = False
     model = "streamnet"
     reads_events = True
+    teachers: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
     def outputs(self, log: EventLog, settings: Settings) -> tuple[str, ...]:
@@ -69,8 +74,8 @@ class StreamTask(Task):
         """Queries about the `most` events of a period at most, in random order, and their labels."""
 
     @abstractmethod
-    def lessons(self, graph: EventGraph, most: int, random: np.random.Generator) -> Lessons:
-        """About so many training events at most."""
+    def course(self, graph: EventGraph, settings: Any) -> Course:
+        """For a stream model's settings. It reads only training events."""
 
     @abstractmethod
     def known_columns(self, settings: Settings) -> int:
