@@ -90,7 +90,7 @@ def stream(
         if path and not path.exists():
             raise InputError(f"{path}: no such file")
         cells = CellReader(live.graph.log.time_kind, reading.date_order or opened.manifest["date_order"])
-        parser = LineParser(live, cells, ColumnFinder(live.graph, reading.columns, origin), origin)
+        parser = LineParser(live, cells, ColumnFinder(live.graph, reading.columns, origin))
         answerer = Answerer(live, late, top or 0, events_from_json(progress.held) if progress.held else None)
         inputs = [path, *([state_path, journal_path(state_path)] if state_path else [])]
         output = stack.enter_context(_output(opened, out, answerer.header(), resumes, overwrite, inputs))
@@ -102,7 +102,7 @@ def stream(
             service.follow_file(path, chosen_encoding)
         else:
             service.follow(sys.stdin.buffer, chosen_encoding)
-        service.save()
+        service.end()
     return {"run": str(opened.path), "stream": _counts(service, live.histories.count("repeats") - repeats, late)}
 
 
@@ -150,8 +150,6 @@ def _output(
 def _counts(service: Service, repeated: int, late: LateRule) -> dict[str, Any]:
     live = service.live
     counts = service.answerer.counts
-    if service.malformed and not counts["answered"]:
-        raise InputError(f"{service.origin}: no line could be read as an event")
     if counts["late"] and late == "skip":
         log.warning(
             "Warning: %s got no score, as the stream had seen later ones. `spikeloom predict` scores events in any "

@@ -20,10 +20,13 @@ from spikeloom.streams.header import ColumnFinder, Positions
 from spikeloom.streams.lines import MOST_LINE_CHARACTERS
 from spikeloom.streams.live import LiveNetwork, NamedEvents
 
-_MOST_LINES_WITHOUT_AN_EVENT = 100
 _NOT_TEXT = re.compile("[\0\ufffd]")
 _COMMENT = re.compile(comment_pattern(SPACES))
-_UNKNOWN_SHAPE = "neither a header that names the source, the target and the time, nor a row as in the run's table"
+_OTHER_ENCODING = "not text in this encoding; name the right one with --encoding"
+_UNKNOWN_SHAPE = (
+    "neither a header that names the source, the target and the time, nor a row as in the run's table; "
+    "--columns names the columns"
+)
 
 
 class Parsed(NamedTuple):
@@ -48,15 +51,13 @@ class _MalformedError(Exception):
 class LineParser:
     """For delimited text and JSON objects. Blank lines, comments and repeated headers are skipped."""
 
-    def __init__(self, live: LiveNetwork, cells: CellReader, finder: ColumnFinder, origin: str) -> None:
+    def __init__(self, live: LiveNetwork, cells: CellReader, finder: ColumnFinder) -> None:
         self._codes = live.graph.log.codes
         self._cells = cells
         self._finder = finder
-        self._origin = origin
         self._separator = ","
         self._header: list[str] = []
         self._positions: Positions | None = None
-        self._lines_without_an_event = 0
         self._key_positions = lru_cache(64)(self._find_key_positions)
 
     @property
@@ -104,7 +105,7 @@ class LineParser:
             self._find_columns(line)
         assert self._positions
         if _NOT_TEXT.search(line):
-            raise _MalformedError("not text in this encoding; name the right one with --encoding")
+            raise _MalformedError(_OTHER_ENCODING)
         is_plain = '"' not in line and self._separator != SPACES
         cells = line.split(self._separator) if is_plain else split_line(line, self._separator)
         if self._header and cells[0].strip() == self._header[0] and split_line(line, self._separator) == self._header:
@@ -122,14 +123,7 @@ class LineParser:
                 self._positions = positions
                 self._finder.announce(positions, self._header)
                 return
-        cause = "not text in this encoding; name it with --encoding" if _NOT_TEXT.search(line) else _UNKNOWN_SHAPE
-        self._lines_without_an_event += 1
-        if self._lines_without_an_event > _MOST_LINES_WITHOUT_AN_EVENT:
-            raise InputError(
-                f"{self._origin}: its lines are {cause}. A stream reads delimited text or JSON lines, and --columns "
-                "names their columns; `spikeloom predict` reads any table"
-            )
-        raise _MalformedError(cause)
+        raise _MalformedError(_OTHER_ENCODING if _NOT_TEXT.search(line) else _UNKNOWN_SHAPE)
 
     def _headerless(self, cells: list[str]) -> Positions | None:
         positions = self._finder.without_header(len(cells))

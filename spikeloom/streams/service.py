@@ -78,13 +78,26 @@ class Service:
     origin: str
     strict: bool
     malformed: int = 0
+    _last_fault: str = ""
 
     def begin(self) -> None:
         self.output.begin(",".join(self.answerer.header()) + "\n", self.progress)
         self.progress = replace(self.progress, unanswered="", out=None)
-        self.save()
+        self._save()
 
-    def save(self) -> None:
+    def end(self) -> None:
+        self._require_an_event(most_malformed=0)
+        self._save()
+
+    def _require_an_event(self, most_malformed: int) -> None:
+        """Input of a wholly wrong kind is refused, and not skipped line by line."""
+        if self.malformed > most_malformed and not self.answerer.counts["answered"]:
+            raise InputError(
+                f"{self.origin}: no line could be read as an event ({self._last_fault}). A stream reads delimited "
+                "text or JSON lines, and `spikeloom predict` any table"
+            )
+
+    def _save(self) -> None:
         if self.journal:
             self.journal.restart(self.live, asdict(self.progress))
 
@@ -131,6 +144,8 @@ class Service:
         parsed = self.parser.parse(lines, number)
         if not self.strict or not (parsed.faults or self.answerer.goes_back(parsed)):
             self._warn(parsed.faults)
+            if not len(parsed.lines):
+                self._require_an_event(_MOST_WARNINGS)
             self._commit(lines, parsed)
         elif len(lines) > 1:  # all before the first fault are answered
             self._take(lines[: len(lines) // 2])
@@ -149,11 +164,12 @@ class Service:
         if self.journal:
             self.journal.record(vars(self.progress))
             if self.journal.is_long:
-                self.save()
+                self._save()
 
     def _warn(self, faults: dict[int, str]) -> None:
         for line, cause in faults.items():
             self.malformed += 1
+            self._last_fault = f"line {line}: {cause}"
             if self.malformed <= _MOST_WARNINGS:
                 more = "; later ones are only counted" if self.malformed == _MOST_WARNINGS else ""
                 log.warning("Warning: %s, line %s is skipped: %s%s", self.origin, line, cause, more)

@@ -11,6 +11,7 @@ import sys
 from typing import get_args, get_type_hints
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import typer
@@ -30,6 +31,7 @@ from tests.tables import SMALL_FLAGS, command
 FIXTURES = ROOT / "tests" / "fixtures"
 VERSION_1 = FIXTURES / "version1"
 VERSION_2 = FIXTURES / "version2"
+VERSION_3 = FIXTURES / "version3"
 API = json.loads((FIXTURES / "released-api.json").read_text())
 
 
@@ -154,6 +156,25 @@ def test_a_run_of_format_version_2_opens_whole(tmp_path, name):
     trained = spikeloom.load(path)
     right = torch.cat([trained.model(inputs).argmax(1) == labels for inputs, labels in trained.loader("test")])
     assert right.double().mean() == pytest.approx(expected["integer"]["micro_f1"], abs=0.05 * (name == "gsat") + 1e-9)
+
+
+@pytest.mark.parametrize("name", ["links", "events"])
+def test_a_run_and_a_state_of_format_version_3_open_whole(tmp_path, name):
+    folder = shutil.copytree(VERSION_3, tmp_path / "stored")
+    expected = json.loads((folder / "expected.json").read_text())[name]
+    run = Run(folder / name)
+    assert fingerprint(run.checkpoint.quantize()) == fingerprint(run.network)
+    assert spikeloom.simulate(run.path)["integer"] == pytest.approx(expected["integer"])
+    table = spikeloom.predict(run.path, folder / "later.csv")
+    np.testing.assert_allclose(table["score"], expected["scores"], rtol=1e-12)
+
+    # The state has the first 20 events in its snapshot, and the next 20 only in its journal.
+    spikeloom.stream(run.path, folder / "later.csv", tmp_path / "rest.csv", state=folder / f"{name}.state")
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "rest.csv")["score"], expected["scores"][40:], rtol=1e-12)
+    trained = spikeloom.load(run.path)
+    loader = trained.loader("test")
+    integer = classify(run.network, run.graph.whole, loader.nodes)[0] * run.network.scale
+    np.testing.assert_allclose(trained.model(loader.inputs(loader.nodes)).detach(), integer, atol=1e-4)
 
 
 def test_a_model_loads_in_a_program_that_has_imported_nothing_else():

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ import spikeloom
 from spikeloom.runs import staging
 from spikeloom.runs.folder import Run
 from spikeloom.training.loop import TrainingLoop
+from spikeloom.training.tasks.streams import boosting
 from tests.spikeloom.test_workers import finish, torchrun
 from tests.streams.events import EARLIER, EVENTS, LATER, LINKS, ends, payments
 from tests.tables import command
@@ -49,6 +51,15 @@ def test_links_are_learned_and_exact_on_every_back_end(links_run, tmp_path):
     page = (run / "report.html").read_text()
     assert all(text in page for text in ("Recency rule", "The same with ReLU", "MRR", "Energy per query"))
     assert "per node" not in page
+
+
+def test_queries_run_on_the_chips_stand_in(events_run, tmp_path, standin):
+    run = copy_of(events_run, tmp_path)
+    on_chip = spikeloom.deploy(run, nodes=4, trees=2, lava_python=sys.executable)["deploy"]["loihi"]
+    assert (on_chip["simulator"]["mismatches"], on_chip["layers"]["mismatches"]) == (0, 0)
+    table = pd.read_csv(run / staging.CHIP_PREDICTIONS)
+    assert (list(table), len(table), table["query"].str.contains("→").all()) == (["query", "score"], 4, True)
+    assert spikeloom.report(run)["deploy"]["loihi"]["nodes"] == 4
 
 
 def test_the_mrr_is_that_of_tgbs_evaluator_on_the_streams_scores(links_run, tmp_path):
@@ -104,10 +115,26 @@ def test_several_classes_in_any_spelling_with_gaps(tmp_path):
     assert "<b>theft" not in (tmp_path / "run" / "report.html").read_text().lower()
 
 
-def test_drawing_a_rare_class_more_often_keeps_the_probabilities_true(tmp_path):
+@pytest.mark.parametrize("teacher", ["none", "boosting"])
+def test_drawing_a_rare_class_more_often_keeps_the_probabilities_true(tmp_path, teacher):
     table = payments(12_000).assign(fraud=lambda table: (np.random.default_rng(1).random(len(table)) < 0.04) * 1)
-    spikeloom.train(table, tmp_path / "run", **EVENTS | {"epoch_events": 700, "epochs": 2, "learning_rate": 0.003})
+    spikeloom.train(table, tmp_path / "run", **EVENTS | {"epochs": 2, "learning_rate": 0.003}, teacher=teacher)
     assert 0.02 < spikeloom.predict(tmp_path / "run", table).score.mean() < 0.08
+
+
+def test_boosting_on_a_long_stream_keeps_every_rare_event_and_their_share(events_run, monkeypatch):
+    monkeypatch.setattr(boosting, "_MOST_EVENTS", 600)
+    _, labels, weights = boosting._training_set(Run(events_run).graph, np.random.default_rng(0))
+    fraud = EARLIER.fraud[:VALIDATION_START]
+    assert np.bincount(labels).tolist() == [300, fraud.sum()]
+    assert np.average(labels, weights=weights) == pytest.approx(fraud.mean())
+
+
+def test_events_among_ever_new_nodes_train_and_are_said_to_be_at_chance(tmp_path):
+    table = EARLIER.assign(source=EARLIER.index, target=-1 - EARLIER.index)
+    summary = spikeloom.train(table, tmp_path / "run", task="events", event_labels="fraud", epochs=1)
+    assert summary["float"]["auc"] == 0.5
+    assert "does not clearly beat chance" in " ".join(summary["data"]["warnings"])
 
 
 def test_random_targets_are_at_chance_and_the_summary_says_so(tmp_path):
@@ -192,6 +219,8 @@ def test_a_loaded_run_gives_its_model_its_spikes_and_a_nir_file(links_run, tmp_p
         (EARLIER, {"event_labels": "fraud"}, "needs --task links or --task events"),
         (EARLIER, {"task": "links", "model": "gsat"}, "cannot learn the task links"),
         (EARLIER, {"model": "streamnet"}, "cannot learn the task nodes"),
+        (EARLIER, {"task": "links", "teacher": "boosting"}, "links has no teacher boosting"),
+        (EARLIER, {"teacher": "boosting"}, "nodes has no teacher boosting"),
         (EARLIER, {"task": "links", "fanouts": (2, 2)}, "fanouts is not an option"),
         (EARLIER, {"task": "links", "outcomes": "stars"}, "'stars' matches no column"),
         (EARLIER, EVENTS | {"attributes": "Fraud"}, "known only after its event"),

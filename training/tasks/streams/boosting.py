@@ -1,7 +1,6 @@
-"""Gradient boosting on the very bins that the network gets as spikes. It is a rival, and for event classes a teacher."""
+"""Gradient boosting on the very bins that the network gets as spikes: a rival, and for event classes a teacher."""
 
 import numpy as np
-from sklearn.ensemble import HistGradientBoostingClassifier
 
 from spikeloom.base.arrays import Array
 from spikeloom.graphs.dataset import UNLABELLED
@@ -20,6 +19,8 @@ class BoostedTrees:
     """Fitted to the training events. Its table has a column for each group of channels at each step."""
 
     def __init__(self, graph: EventGraph, seed: int) -> None:
+        from sklearn.ensemble import HistGradientBoostingClassifier  # slow to load, and most commands need none
+
         sizes = np.array(graph.whole.recipe.groups)
         self._groups = len(sizes)
         self._group_of = np.arange(len(sizes)).repeat(sizes)
@@ -28,6 +29,7 @@ class BoostedTrees:
         asked, labels, weights = _training_set(graph, np.random.default_rng(seed))
         table = graph.whole.about(asked).map(self._table)
         self._is_used = table.any(0)
+        self._is_used[0] = True  # no query may have a history, but the trees need a column
         self._model = HistGradientBoostingClassifier(
             max_iter=max(_MOST_TREES // (self._classes - 1), _FEWEST_ROUNDS),
             max_depth=TREE_DEPTH,
