@@ -17,7 +17,7 @@ from spikeloom.steps.simulation import simulate_run
 def report(run: PathLike) -> Summary:
     """Write `report.html` and `report.json` in the run. It is simulated first if it never was.
 
-    For links and events, EdgeBank and the recency rule are scored too.
+    For links and events, the quick rivals are scored too.
     """
     opened = Run(run)
     if not opened.checkpoint.refusal:

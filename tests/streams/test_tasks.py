@@ -109,6 +109,7 @@ def test_several_classes_in_any_spelling_with_gaps(tmp_path):
     assert [name.lower() for name in stream.classes] == ["-", "probe", "<b>theft</b>"]
     assert summary["data"]["labelled"] == table.fraud.notna().sum()
     assert summary["integer"]["auc"] > 0.9
+    assert list(summary["comparison"]["models"]) == ["streamnet", "edgebank", "recency", "boosting"]
     scores = stream.process(*ends(LATER), attributes=LATER, outcomes=LATER)
     np.testing.assert_allclose(scores.sum(1), np.ones(len(LATER)))
     np.testing.assert_allclose(1 - scores[:, 0], spikeloom.predict(tmp_path / "run", LATER).score, atol=1e-9)

@@ -35,7 +35,7 @@ class EventClassification(StreamTask):
     teachers = ("boosting",)
     metrics: ClassVar[Mapping[str, str]] = {"average_precision": "Average precision", "auc": "AUC"}
     columns = "query", "score"
-    baselines: ClassVar[Mapping[str, Baseline]] = stream_baselines(EVENT_RULES)
+    baselines: ClassVar[Mapping[str, Baseline]] = stream_baselines(EVENT_RULES, is_boosting_quick=True)
     report_section = Path(__file__).with_suffix(".html")
 
     def defaults(self, options: Mapping[str, Any]) -> Mapping[str, Any]:

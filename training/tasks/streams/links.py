@@ -38,7 +38,7 @@ class LinkPrediction(StreamTask):
         "new_node_average_precision": "Average precision, new nodes",
     }
     columns = "query", "score"
-    baselines: ClassVar[Mapping[str, Baseline]] = stream_baselines(LINK_RULES)
+    baselines: ClassVar[Mapping[str, Baseline]] = stream_baselines(LINK_RULES, is_boosting_quick=False)
     report_section = Path(__file__).with_suffix(".html")
 
     def demo(self) -> tuple[str, dict[str, Any]]:

@@ -56,11 +56,11 @@ def recency_rule(log: Events, asked: Events) -> Array:
     return scores
 
 
-def stream_baselines(rules: Mapping[str, Fit]) -> dict[str, Baseline]:
+def stream_baselines(rules: Mapping[str, Fit], is_boosting_quick: bool) -> dict[str, Baseline]:
     return {
         "edgebank": Baseline("EdgeBank", partial(_result, rules["edgebank"]), is_quick=True),
         "recency": Baseline("Recency rule", partial(_result, rules["recency"]), is_quick=True),
-        "boosting": Baseline("Gradient boosting", partial(_result, _boosting)),
+        "boosting": Baseline("Gradient boosting", partial(_result, _boosting), is_boosting_quick),
         "relu": Baseline("The same with ReLU", partial(_result, _relu)),
     }
 
@@ -135,8 +135,8 @@ def _host_work(graph: EventGraph) -> int:
     return encoding_operations(graph.whole.recipe) + storing_operations(graph.whole.recipe)
 
 
-def _boosting(graph: EventGraph, settings: Any) -> Rival:
-    trees = BoostedTrees(graph, settings.seed)
+def _boosting(graph: EventGraph, _settings: Any) -> Rival:
+    trees = BoostedTrees(graph, graph.record["settings"]["seed"])
     work = {"host": _host_work(graph) + trees.trees * (TREE_DEPTH + 1)}
     return Rival(lambda queries: queries.map(trees.logits), work, trees.most_nodes)
 
