@@ -15,6 +15,7 @@ from spikeloom.graphs.dataset import UNLABELLED
 from spikeloom.graphs.events.log import EventLog, Events
 from spikeloom.graphs.events.queries import EventGraph
 from spikeloom.graphs.graph import Graph
+from spikeloom.graphs.readers.table import examples
 from spikeloom.sim.executor import classify
 from spikeloom.training.settings import Settings
 from spikeloom.training.tasks.streams.boosting import BoostedTrees
@@ -109,6 +110,10 @@ class EventClassification(StreamTask):
     def warnings(self, graph: Graph, nodes: Array, logits: Array) -> list[str]:
         assert isinstance(graph, EventGraph)
         warnings = super().warnings(graph, nodes, logits) + _leak_warnings(graph)
+        unlearned = np.setdiff1d(graph.labels[nodes], graph.log.labels[graph.log.periods["train"]])
+        if len(unlearned):
+            names = examples([graph.classes[label] for label in unlearned])
+            warnings.append(f"no training event has {len(unlearned):,} of the test events' classes ({names})")
         for part in "validation", "test":
             unusual = np.count_nonzero(graph.labels[getattr(graph.split, part)])
             if unusual < _FEW_EVENTS:
