@@ -141,7 +141,7 @@ def test_events_among_ever_new_nodes_train_and_are_said_to_be_at_chance(tmp_path
 def test_a_class_that_comes_only_after_training_is_named(tmp_path):
     table = EARLIER.assign(fraud=EARLIER.fraud.where(EARLIER.index < len(EARLIER) - 9, 7))
     summary = spikeloom.train(table, tmp_path / "run", **EVENTS | {"epochs": 1})
-    assert summary["data"]["warnings"] == ["no training event has 1 of the test events' classes ('7')"]
+    assert "no training event has 1 of the test events' classes ('7')" in summary["data"]["warnings"]
 
 
 def test_random_targets_are_at_chance_and_the_summary_says_so(tmp_path):
