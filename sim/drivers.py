@@ -12,7 +12,7 @@ from spikeloom.base.errors import BackendError
 from spikeloom.conversion.lava.batched import build_batched
 from spikeloom.conversion.lava.graph import ProcessGraph
 from spikeloom.conversion.lava.stock import build_stock, build_synapses
-from spikeloom.conversion.lava.streaming import Stream
+from spikeloom.conversion.lava.streaming import GraphFeed
 from spikeloom.conversion.stages.spiking import SpikingStage
 from spikeloom.conversion.wiring.lowering import lower
 
@@ -24,7 +24,7 @@ class Driver:
 
     def __init__(self, graph: ProcessGraph, ticks: int, samples: int, width: int) -> None:
         self.graph, self.ticks, self.width = graph, ticks * math.ceil(samples / width), width
-        self.stream = Stream(graph)
+        self.stream = GraphFeed(graph)
 
     def start(self) -> None:
         from lava.magma.core.run_configs import Loihi2SimCfg  # after spikeloom.conversion.lava
@@ -67,7 +67,7 @@ class StockDriver(Driver):
         return self._circuit.collect(self.stream.exchange(fed), samples)
 
 
-def multiply_on_synapses(weights: Any, values: Array) -> tuple[Array, Stream]:
+def multiply_on_synapses(weights: Any, values: Array) -> tuple[Array, GraphFeed]:
     """`weights @ values` in a stock Sparse, a column in each tick, and the stream that is left to stop."""
     driver = Driver(build_synapses(weights), values.shape[1] + 1, 1, 1)
     driver.start()

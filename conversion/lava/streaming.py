@@ -57,7 +57,7 @@ class _ValueExtractorModel(_SpikeExtractorModel):
         self.out_port.send(self.in_port.recv())
 
 
-class Stream:
+class GraphFeed:
     """Attaches to a graph's inputs and outputs. `models` goes in the run configuration."""
 
     def __init__(self, graph: ProcessGraph) -> None:

@@ -59,8 +59,8 @@ def test_names_are_checked(graph_folder, tmp_path):
     for name, message in ("native", "already a back end"), ("../up", "cannot name"):
         with pytest.raises(InputError, match=message):
             extend.add_backend(type("Other", (toys.Abacus,), {"name": name})())
-    with pytest.raises(InputError, match="unknown task 'links'; choose nodes, degree"):
-        spikeloom.train(graph_folder, tmp_path, task="links")
+    with pytest.raises(InputError, match="unknown task 'edges'; choose nodes, links, events, degree"):
+        spikeloom.train(graph_folder, tmp_path, task="edges")
 
 
 def test_the_command_line_finds_them_by_entry_point(graph_folder, tmp_path):

@@ -63,7 +63,7 @@ class HistoryPass:
 
     def logits(self, spikes: Array) -> Tensor:
         """`[queries, outputs]`. The kernel stores no activity, so their backward pass runs forward again first."""
-        logits: Tensor = _FusedLogits.apply(self, spikes, *self.tensors)  # type: ignore[no-untyped-call]
+        logits: Tensor = _HistoryLogits.apply(self, spikes, *self.tensors)  # type: ignore[no-untyped-call]
         return logits
 
     def run(self, spikes: Array, of_logits: Array = _NO_GRADIENTS) -> tuple[Array, list[Tensor]]:
@@ -126,7 +126,7 @@ def _new_memory(steps: int, shapes: Sequence[tuple[int, ...]]) -> tuple[list[Til
     return layers, TileReadout(linear, of_bias, of_bias, aligned_zeros((_TILE, len(of_bias)), np.float32))
 
 
-class _FusedLogits(torch.autograd.Function):
+class _HistoryLogits(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, fused: HistoryPass, spikes: Array, *_operands: Tensor) -> Tensor:
         context.fused = fused

@@ -28,7 +28,7 @@ class BoostedTrees:
         self._classes = len(graph.classes)
         asked, labels, weights = _training_set(graph, np.random.default_rng(seed))
         table = graph.whole.about(asked).map(self._table)
-        self._is_used = table.any(0)
+        self._is_used: Array = np.asarray(table.any(0))
         self._is_used[0] = True  # no query may have a history, but the trees need a column
         self._model = HistGradientBoostingClassifier(
             max_iter=max(_MOST_TREES // (self._classes - 1), _FEWEST_ROUNDS),
