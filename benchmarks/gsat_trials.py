@@ -15,9 +15,9 @@ from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.graphs.source import Source
 from spikeloom.reporting.activity import Activity
 from spikeloom.sim.executor import execute
-from spikeloom.steps.preparation import prepare
 from spikeloom.training.loop import Assignment
 from spikeloom.training.models import parse_settings
+from spikeloom.training.preparation import prepare
 from spikeloom.training.settings import Settings
 from spikeloom.training.tasks import TASKS
 

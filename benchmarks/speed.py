@@ -29,9 +29,9 @@ from spikeloom.nn import SpikeNet, TreeLoader, dequantize
 from spikeloom.sim.backends import BACKENDS
 from spikeloom.sim.executor import classify, execute
 from spikeloom.sim.reference import Reference
-from spikeloom.steps.preparation import prepare
 from spikeloom.training.loop import Assignment
 from spikeloom.training.models import parse_settings
+from spikeloom.training.preparation import prepare
 from spikeloom.training.tasks import TASKS
 from spikeloom.training.tracing.converting import model_logits
 

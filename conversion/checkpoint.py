@@ -43,6 +43,11 @@ class StoredModel:
     state: dict[str, Array]
     is_quantized: bool
 
+    @property
+    def parameters(self) -> int:
+        """Those that were pruned do not count."""
+        return sum(int((array != 0).sum()) for array in self.state.values())
+
 
 @stored("trained_model")
 @dataclass(frozen=True, eq=False)

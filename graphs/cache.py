@@ -1,10 +1,11 @@
 """Computing features once: small ones are kept for the user, and large ones for a training."""
 
 import fcntl
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from spikeloom.base import storage
 from spikeloom.base.arrays import Array
@@ -18,7 +19,7 @@ from spikeloom.graphs.store import TemporalGraph
 
 CACHE_BYTES = 2_000_000_000
 METHODS: dict[str, Callable[..., Array]] = {"diffusion": diffusion_features, "deepwalk": deepwalk_features}
-_RECIPES = {"diffusion": 2, "deepwalk": 1}  # a change of a method's results needs a new number
+_RECIPES = {"diffusion": 2, "deepwalk": 1, "rolling": 1}  # a change of a method's results needs a new number
 
 
 def cached_features(
@@ -31,14 +32,28 @@ def cached_features(
 ) -> tuple[Array, storage.StoredFile | None]:
     """The features after the `skipped` snapshots and, if they are large, their mapped file in the folder `spill`."""
     options = {"fading": list(fading)} if any(fading) or len(fading) > 1 else {}
-    compute, shape = (
-        partial(METHODS[method], graph, dimensions, **options),
-        (graph.snapshots - skipped, len(graph.ids), dimensions),
-    )
-    recipe = {"recipe": _RECIPES[method], "shape": [graph.snapshots, dimensions], "window": graph.window} | options
-    recipe |= {"skipped": skipped} if skipped else {}
-    events = {"keys": graph.keys, "source": graph.source, "target": graph.target, "step": graph.step}
-    name = f"{method}-{storage.checksum(recipe, events)[:32]}.safetensors"
+    about = {"shape": [graph.snapshots, dimensions], "window": graph.window} | options
+    about |= {"skipped": skipped} if skipped else {}
+    shape = graph.snapshots - skipped, len(graph.ids), dimensions
+    compute = partial(METHODS[method], graph, dimensions, **options)
+    return cached(method, about, event_arrays(graph), shape, compute, spill)
+
+
+def event_arrays(graph: TemporalGraph) -> dict[str, Array]:
+    return {"keys": graph.keys, "source": graph.source, "target": graph.target, "step": graph.step}
+
+
+def cached(
+    method: str,
+    about: Mapping[str, Any],
+    inputs: Mapping[str, Array],
+    shape: tuple[int, int, int],
+    compute: Callable[[Array], Array],
+    spill: Path | None,
+) -> tuple[Array, storage.StoredFile | None]:
+    """`compute` fills zeros of that shape. `about` and `inputs` are all that its result depends on."""
+    recipe = {"recipe": _RECIPES[method], **about}
+    name = f"{method}-{storage.checksum(recipe, inputs)[:32]}.safetensors"
     if is_large(shape):
         return _spilled(compute, shape, spill / name) if spill else (compute(allocate_features(*shape)), None)
     folder = cache_folder()
@@ -73,7 +88,7 @@ def _spilled(
 
 def _drop_oldest(folder: Path) -> None:
     kept = 0
-    entries = (entry for method in METHODS for entry in folder.glob(f"{method}-*.safetensors"))
+    entries = (entry for method in _RECIPES for entry in folder.glob(f"{method}-*.safetensors"))
     for entry in sorted(entries, key=lambda path: -path.stat().st_mtime):
         kept += entry.stat().st_size
         if kept > CACHE_BYTES:

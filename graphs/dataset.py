@@ -11,6 +11,7 @@ from spikeloom.base.arrays import Array
 from spikeloom.base.memory import require_memory
 from spikeloom.graphs.kinds import Kinds
 
+RULES_VERSION = 4
 UNLABELLED = -1
 SMALLEST_CLASS = 3  # one node each to train, validate and test
 
@@ -94,7 +95,8 @@ class Conventions:
     The defaults describe a run of format version 1, which was stored without any.
 
     Attributes:
-        version: The run's format. Files are read by that version's rules, so that they give the same data.
+        version: That of the format in which the rules last changed: 1, 2 or 4. A run keeps to its own, so that the
+            same files give it the same data, features and training.
         kinds: Those of the sources and of the targets, if the graph is bipartite.
         header: A title for each column of the edge table.
         columns: The positions in it of the source, the target and any time.
@@ -108,6 +110,11 @@ class Conventions:
     columns: tuple[int, ...] = ()
     feature_count: int = 0
     left_out: tuple[str, ...] = ()
+
+    @property
+    def chooses_on_validation(self) -> bool:
+        """Whether features, class weights and the teacher are chosen for the data."""
+        return self.version >= RULES_VERSION
 
     def to_json(self) -> dict[str, Any]:
         return {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self).items()}
@@ -138,6 +145,7 @@ class Dataset:
         date_order: How dates such as 03/04/2020 were read, if there were any.
         benchmark: Set for the authors' sets that have a binning of their own.
         event_columns: Those that the options name, under those names.
+        weights: `[events]` floats, with NaN where an edge has none.
     """
 
     origin: str
@@ -156,3 +164,4 @@ class Dataset:
     benchmark: Benchmark | None = None
     conventions: Conventions = Conventions()
     event_columns: Mapping[str, EventColumn] = field(default_factory=dict)
+    weights: Array | None = None

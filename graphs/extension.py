@@ -1,6 +1,6 @@
 """Adding events and nodes that arrived after training to a stored graph and its features."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,122 +9,171 @@ import scipy.sparse
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
-from spikeloom.graphs.dataset import Dataset, NodeFeatures
-from spikeloom.graphs.diffusion import anchor_features
-from spikeloom.graphs.features import FeatureScaling, quantize_features, with_blank_rows
-from spikeloom.graphs.readers.table import counted, examples, listed, positions
+from spikeloom.graphs.dataset import Dataset
+from spikeloom.graphs.features import allocate_features, with_blank_rows
+from spikeloom.graphs.graph import Graph
+from spikeloom.graphs.history import EdgeHistory
+from spikeloom.graphs.later_snapshots import extend_timeline
+from spikeloom.graphs.lineage import Lineage
+from spikeloom.graphs.own_features import in_trained_order, unused_columns, with_own_rows, write_own_rows
+from spikeloom.graphs.readers.table import counted, examples, positions
 from spikeloom.graphs.snapshots import Timeline
-from spikeloom.graphs.sparse_features import scale_sparse
-from spikeloom.graphs.store import TemporalGraph, require_graph_memory
+from spikeloom.graphs.store import require_graph_memory
 
 
 @dataclass(frozen=True)
 class Extended:
     """`nodes` gives the position of each of the dataset's nodes. `later_events` came after the last trained time.
 
-    `warnings` name the features that were given and not used.
+    `warnings` name what was given and not used. `renewed` counts the last snapshots whose features were computed.
     """
 
-    graph: TemporalGraph
-    features: Any
+    lineage: Lineage
     nodes: Array
     later_events: int
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[str, ...]
+    renewed: int = 0
 
 
-def extend(
-    graph: TemporalGraph,
-    features: Any,
-    is_live: Array,
-    scaling: FeatureScaling | None,
-    timeline: Timeline,
-    dataset: Dataset,
-    fading: Sequence[float],
-) -> Extended:
-    """Known nodes keep their features. Later events, and events with no time, join the last snapshot.
-
-    `is_live` says which rows of the features are not zero. The features are copied only if they change.
-    """
-    nodes = positions(graph.ids, dataset.ids)
-    is_new = nodes < 0
-    nodes[is_new] = len(graph.ids) + np.arange(is_new.sum())
-    ids = graph.ids + tuple(dataset.ids[node] for node in np.flatnonzero(is_new))
-    require_graph_memory(len(ids), max(len(graph.source), len(dataset.source)))
-    steps, later = _steps(timeline, dataset)
-    events = (graph.source, nodes[dataset.source]), (graph.target, nodes[dataset.target]), (graph.step, steps)
-    merged = graph.with_events(ids, *(np.concatenate(both) for both in events))
-
-    if scaling is None:
-        return Extended(merged, _anchored(merged, features, is_live, fading), nodes, later)
-    if is_new.any() and not dataset.features:
-        raise InputError(
-            f"{dataset.origin}: the run was trained on your own features, and {is_new.sum():,} nodes are new "
-            f"({examples(ids[len(graph.ids) :])}); give theirs with --features FILE"
+def extend(graph: Graph, dataset: Dataset) -> Extended:
+    """Known nodes keep their features. Later events, and events with no time, join the last snapshot."""
+    lineage = graph.require_lineage()
+    history, nodes, later = _merged(lineage, lineage.timeline, dataset)
+    dataset, warnings = _with_trained_columns(graph, dataset, ())
+    features, kept = _with_new_nodes(graph, history, dataset, nodes)
+    if dataset.features and len(kept):
+        names = examples([dataset.ids[node] for node in kept[:10]])
+        warnings.insert(
+            0,
+            f"{dataset.features.origin}: the rows of {counted(len(kept), 'known node')} are not used ({names}); "
+            "known nodes keep the features that they were trained with",
         )
-    if not dataset.features:
-        return Extended(merged, features, nodes, later)
-    if scipy.sparse.issparse(features):
-        given = scale_sparse(scaling, _in_trained_order(dataset.features, scaling, 1))[0]
-        rows = np.arange(len(ids))
-        is_blank = np.append(np.diff(features.indptr), np.zeros(is_new.sum()))[nodes] == 0
-        rows[nodes[is_blank]] = len(graph.ids) + np.flatnonzero(is_blank)
-        extended = scipy.sparse.vstack([features, given], "csr")[rows]
+    extended = replace(lineage, history=history, tables=features, past=history.snapshots)
+    return Extended(extended, nodes, later, tuple(warnings))
+
+
+def move_on(graph: Graph, dataset: Dataset) -> Extended:
+    """Later events become new snapshots, the window moves on to them, and their features follow from the last."""
+    lineage = graph.require_lineage()
+    old = lineage.history
+    _require_like_times(lineage.timeline, dataset)
+    timeline = extend_timeline(lineage.timeline, dataset, np.bincount(old.events.step, old.counts, old.snapshots))
+    history, nodes, later = _merged(lineage, timeline, dataset)
+    added = history.snapshots - old.snapshots
+    dataset, warnings = _with_trained_columns(graph, dataset, (added, history.snapshots))
+    so_far = history.first(old.snapshots)
+    features, kept = _with_new_nodes(graph, so_far, dataset, nodes)
+    renewed = added + int(so_far.counts.sum() > old.counts.sum())
+
+    if scipy.sparse.issparse(features) and graph.scaling:
+        tables = with_own_rows(features, graph.scaling, dataset.features, kept, nodes) if dataset.features else features
     else:
-        own = _in_trained_order(dataset.features, scaling, len(features), timeline.joined).dense().last(len(features))
-        is_blank = own.known & ~np.append(is_live.any(0), np.zeros(is_new.sum(), bool))[nodes]
-        extended = with_blank_rows(features, len(ids)) if is_new.any() or is_blank.any() else features
-        if is_blank.any():
-            for step in range(len(features)):
-                values = own.take(min(step, own.shape[0] - 1), np.flatnonzero(is_blank))
-                extended[step, nodes[is_blank]] = quantize_features(scaling.standardise(values, step))
-    kept = [dataset.ids[node] for node in np.flatnonzero(dataset.features.known & ~is_blank)]
-    return Extended(merged, extended, nodes, later, tuple(_unused_features(dataset.features, scaling, kept)))
+        before = features.toarray()[None] if scipy.sparse.issparse(features) else features
+        tables = _moved(before, added)
+        if graph.scaling and dataset.features:
+            write_own_rows(tables[-max(added, 1) :], graph.scaling, dataset.features, kept, nodes)
+        if lineage.recipe and renewed:
+            computed = slice(-lineage.recipe.channels, None)
+            following = lineage.recipe.later_tables(history, history.snapshots - renewed, before[-1, :, computed])
+            tables[-renewed:, :, computed] = following[-len(tables) :]
+        if scipy.sparse.issparse(features):
+            tables = scipy.sparse.csr_matrix(tables[0])
+    moved = replace(lineage, history=history, timeline=timeline, tables=tables, past=history.snapshots)
+    return Extended(moved, nodes, later, tuple(warnings), renewed)
 
 
-def _unused_features(given: NodeFeatures, scaling: FeatureScaling, kept: list[str]) -> Iterator[str]:
-    if kept:
-        yield (
-            f"{given.origin}: the rows of {counted(len(kept), 'known node')} are not used ({examples(kept)}); "
-            "known nodes keep the features that they were trained with"
-        )
-    trained = {name.casefold() for name in scaling.names}
-    extra = [repr(name) for name in given.names if name.casefold() not in trained]
-    if trained and extra:
-        yield f"{given.origin}: not used, as the run was not trained on them: {listed(extra)}"
+def _moved(tables: Array, added: int) -> Array:
+    """A copy that begins so many snapshots later. The last table stands in for those that are to come."""
+    moved = allocate_features(*tables.shape)
+    for step in range(len(tables)):
+        moved[step] = tables[min(step + added, len(tables) - 1)]
+    return moved
 
 
-def _anchored(graph: TemporalGraph, features: Any, is_live: Array, fading: Sequence[float]) -> Any:
-    nodes, steps = is_live.shape[1], np.arange(len(is_live))[:, None]
-    if nodes == len(graph.ids) and (is_live | (graph.first_step > steps)).all():
-        return features
-    if scipy.sparse.issparse(features):
-        return scipy.sparse.csr_matrix(_anchored(graph, features.toarray()[None], is_live, fading)[0])
-    extended = with_blank_rows(features, len(graph.ids))
-    anchor_features(graph, extended, fading)
-    return extended
-
-
-def _steps(timeline: Timeline, dataset: Dataset) -> tuple[Array, int]:
+def _merged(lineage: Lineage, timeline: Timeline, dataset: Dataset) -> tuple[EdgeHistory, Array, int]:
+    """The history on that timeline, the position of each of the dataset's nodes, and the number of later events."""
+    known = lineage.history.events
+    nodes = positions(known.ids, dataset.ids)
+    is_new = nodes < 0
+    nodes[is_new] = len(known.ids) + np.arange(is_new.sum())
+    ids = known.ids + tuple(dataset.ids[node] for node in np.flatnonzero(is_new))
+    require_graph_memory(len(ids), max(len(known.source), len(dataset.source)))
+    _require_like_times(timeline, dataset)
     if "none" in (timeline.kind, dataset.time_kind):
-        return np.full(len(dataset.source), len(timeline) - 1), len(dataset.source) * (timeline.kind != "none")
-    if timeline.kind != dataset.time_kind:
+        step = np.full(len(dataset.source), len(timeline) - 1)
+        is_later = np.full(len(dataset.source), timeline.kind != "none")
+    else:
+        step = timeline.assign(dataset.time)
+        is_later = dataset.time > lineage.timeline.last
+    source = nodes[dataset.source]
+    target = nodes[dataset.target]
+    rows = replace(known, ids=ids, source=source, target=target, step=step, snapshots=len(timeline))
+    return lineage.history.joined_by(rows, lineage.coding.encode(dataset), is_later), nodes, int(is_later.sum())
+
+
+def _require_like_times(timeline: Timeline, dataset: Dataset) -> None:
+    if "none" not in (timeline.kind, dataset.time_kind) and timeline.kind != dataset.time_kind:
         raise InputError(
             f"{dataset.origin}: its times are {dataset.time_kind}s, but the run was trained on {timeline.kind}s"
         )
-    return timeline.assign(dataset.time), timeline.count_later(dataset.time)
 
 
-def _in_trained_order(features: NodeFeatures, scaling: FeatureScaling, snapshots: int, joined: int = 0) -> NodeFeatures:
-    if scaling.names and features.names and scaling.names != features.names:
-        places = {name.casefold(): place for place, name in enumerate(features.names)}
-        if missing := [name for name in scaling.names if name.casefold() not in places]:
-            raise InputError(f"{features.origin}: lacks columns that the run was trained on: {examples(missing)}")
-        order = [places[name.casefold()] for name in scaling.names]
-        features = replace(features, values=features.values[:, :, order])  # only dense tables have names
-    steps, _, dimensions = features.shape
-    if dimensions != scaling.offset.shape[-1] or steps not in (1, snapshots, snapshots + joined):
+def _with_trained_columns(graph: Graph, dataset: Dataset, more_steps: tuple[int, ...]) -> tuple[Dataset, list[str]]:
+    """The dataset with its features in the run's order, and what differs from the run's columns."""
+    lineage = graph.require_lineage()
+    warnings = list(_weight_warnings(lineage, dataset))
+    if not graph.scaling or not dataset.features:
+        return dataset, warnings
+    warnings += unused_columns(dataset.features, graph.scaling)
+    tables = 1 if graph.whole.is_sparse else len(graph.whole.features)
+    steps = (tables,) if tables == 1 else (tables, len(lineage.timeline) + lineage.timeline.joined, *more_steps)
+    return replace(dataset, features=in_trained_order(dataset.features, graph.scaling, steps)), warnings
+
+
+def _weight_warnings(lineage: Lineage, dataset: Dataset) -> Iterator[str]:
+    if lineage.coding.has_weights and dataset.weights is None:
+        yield f"{dataset.origin}: has no weights, which the run was trained with; its edges get the usual one"
+
+
+def _with_new_nodes(graph: Graph, history: EdgeHistory, dataset: Dataset, nodes: Array) -> tuple[Any, Array]:
+    """The run's features with rows for nodes that lack them, and the dataset's nodes whose own rows were not needed.
+
+    The features are copied only if they change.
+    """
+    recipe = graph.require_lineage().recipe
+    features = graph.whole.features
+    ids = history.events.ids
+    kept = nodes[:0]
+    if graph.scaling and dataset.features:
+        has_row = _has_own_row(graph, len(ids))[nodes]
+        kept = np.flatnonzero(dataset.features.known & has_row)
+        blank = np.flatnonzero(dataset.features.known & ~has_row)
+        if len(blank) or len(ids) > len(graph.ids):
+            features = with_own_rows(features, graph.scaling, dataset.features, blank, nodes)
+    elif graph.scaling and len(ids) > len(graph.ids):
         raise InputError(
-            f"{features.origin}: has {dimensions} dimensions for {steps} steps, but the run was trained on "
-            f"{scaling.offset.shape[-1]} for {snapshots}"
+            f"{dataset.origin}: the run was trained on your own features, and {len(ids) - len(graph.ids):,} nodes are "
+            f"new ({examples(ids[len(graph.ids) :])}); give theirs with --features FILE"
         )
-    return features
+    if recipe is None or _are_all_placed(graph, history):
+        return features, kept
+    tables = with_blank_rows(features.toarray()[None] if graph.whole.is_sparse else features, len(ids))
+    recipe.place_newcomers(history, tables[:, :, -recipe.channels :])
+    return scipy.sparse.csr_matrix(tables[0]) if graph.whole.is_sparse else tables, kept
+
+
+def _are_all_placed(graph: Graph, history: EdgeHistory) -> bool:
+    """No node is new or comes earlier than it did, and none was left without features."""
+    first_step = history.events.first_step
+    is_unchanged = np.array_equal(first_step, graph.require_lineage().history.events.first_step)
+    return is_unchanged and bool(graph.whole.is_live[-1, first_step < history.snapshots].all())
+
+
+def _has_own_row(graph: Graph, nodes: int) -> Array:
+    assert graph.scaling
+    has_row = np.zeros(nodes, bool)
+    if graph.scaling.channels == graph.channels:
+        has_row[: len(graph.ids)] = graph.whole.is_live.any(0)
+    else:
+        has_row[: len(graph.ids)] = graph.whole.features[:, :, : graph.scaling.channels].any((0, 2))
+    return has_row

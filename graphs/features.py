@@ -71,10 +71,14 @@ class FeatureScaling:
     names: tuple[str, ...]
     by_row: bool = False
 
+    @property
+    def channels(self) -> int:
+        return int(self.offset.shape[-1])
+
     def standardise(self, values: Array, step: int = -1) -> Array:
-        """`values` are `[nodes, dimensions]`, of the snapshot `step`."""
+        """`values` are `[nodes, dimensions]`, of the snapshot `step`, which may count from the end."""
         offsets, spreads = np.atleast_2d(self.offset, self.spread)
-        row = min(step, len(offsets) - 1)
+        row = int(np.clip(step, -len(offsets), len(offsets) - 1))
         scaled: Array = (values - offsets[row]) / spreads[row]
         return scaled
 

@@ -12,6 +12,7 @@ from spikeloom.base.errors import InputError
 from spikeloom.base.storage import StoredFile
 from spikeloom.graphs.dataset import UNLABELLED, Conventions
 from spikeloom.graphs.features import FeatureScaling
+from spikeloom.graphs.lineage import Lineage
 from spikeloom.graphs.source import Source
 from spikeloom.graphs.splits import Split
 
@@ -27,11 +28,12 @@ class Graph:
         classes: The name of each of a model's outputs.
         split: The nodes for `train`, `validation` and `test`.
         whole: All events and features. This and the attributes below are not public.
-        seen: What training may read. It is `whole` itself unless the split is inductive.
+        seen: What training may read. It is `whole` itself unless the split is inductive or by time.
         record: What a run stores of how it was read: `settings`, `data`, `timeline`, `date_order` and `conventions`.
         scaling: None unless the features are the user's own.
         lessons: With a teacher, the class to learn for each node, or -1.
         features_file: A file that already holds large features.
+        lineage: What the snapshots and the features were made from. A stream and plain samples have none.
     """
 
     labels: Array
@@ -43,6 +45,7 @@ class Graph:
     scaling: FeatureScaling | None = None
     lessons: Array | None = None
     features_file: StoredFile | None = None
+    lineage: Lineage | None = None
 
     def __repr__(self) -> str:
         return (
@@ -66,6 +69,10 @@ class Graph:
     @property
     def conventions(self) -> Conventions:
         return Conventions.from_json(self.record.get("conventions"))
+
+    def require_lineage(self) -> Lineage:
+        assert self.lineage
+        return self.lineage
 
     def nodes(self, part: SplitPart) -> Array:
         """With a teacher, `train` has every node that it has a lesson for."""

@@ -8,7 +8,8 @@ import scipy.sparse
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.memory import require_memory
-from spikeloom.graphs.dataset import UNLABELLED, Dataset
+from spikeloom.graphs.dataset import UNLABELLED
+from spikeloom.graphs.history import EdgeHistory
 from spikeloom.graphs.splits import Split
 
 ROUNDS = 30
@@ -23,29 +24,36 @@ class Weighting(NamedTuple):
 
 
 class Propagated(NamedTuple):
-    """Every node's class, whether that has most of the node's belief, and the multiply-adds for each node."""
+    """Every node's `[nodes, classes]` beliefs, and the multiply-adds for each node."""
 
-    classes: Array
-    has_majority: Array
+    beliefs: Array
     operations: float
+
+    @property
+    def classes(self) -> Array:
+        classes: Array = self.beliefs.argmax(1)
+        return classes
 
 
 class Propagation:
-    """`steps` holds each event's snapshot. Events that touch a `hidden` node are left out."""
+    """`weights` has one for each class, by which its labels count."""
 
-    def __init__(self, dataset: Dataset, steps: Array, hidden: Array | None = None) -> None:
-        self._labels, self._shape = dataset.labels, (len(dataset.ids), len(dataset.classes))
-        needed = 16 * self._shape[0] * self._shape[1] + 64 * len(steps)
-        require_memory(needed, "label propagation", "use --teacher none, or leave it out of --models")
-        kept = dataset.source != dataset.target
-        if hidden is not None:
-            kept &= ~(np.isin(dataset.source, hidden) | np.isin(dataset.target, hidden))
-        self._ends, self._ages = (dataset.source[kept], dataset.target[kept]), steps.max() - steps[kept]
+    def __init__(self, history: EdgeHistory, labels: Array, weights: Array) -> None:
+        events = history.events
+        self._labels = labels
+        self._class_weights = weights
+        self._shape = len(events.ids), len(weights)
+        needed = 16 * self._shape[0] * self._shape[1] + 64 * len(events.step)
+        require_memory(needed, "label propagation", "use --teacher none and --fading 0, or leave it out of --models")
+        kept = events.source != events.target
+        self._ends = events.source[kept], events.target[kept]
+        self._ages = history.snapshots - 1 - events.step[kept]
+        self._counts = history.counts[kept]
 
     def run(self, known: Array, weighting: Weighting) -> Propagated:
-        """A node that no label reaches gets the commonest class."""
+        """A node that no label reaches has no belief."""
         nodes, labels = self._shape[0], self._labels[known]
-        events = (1.0 + self._ages) ** -weighting.fading
+        events = self._counts * (1.0 + self._ages) ** -weighting.fading
         one_way = scipy.sparse.csr_matrix((events, self._ends), (nodes, nodes))
         weights, ones = one_way + one_way.T, np.ones(nodes)
         neighbours = np.diff(weights.indptr)
@@ -54,27 +62,38 @@ class Propagation:
         weights, beliefs, operations = weights.astype(np.float32), np.zeros(self._shape, np.float32), 0
         for _ in range(ROUNDS):
             beliefs[known] = 0
-            beliefs[known, labels] = 1
+            beliefs[known, labels] = self._class_weights[labels]
             operations += int(np.count_nonzero(beliefs, 1) @ neighbours)
             beliefs = weights @ beliefs
-        classes = np.where(beliefs.any(1), beliefs.argmax(1), np.bincount(labels).argmax())
-        return Propagated(classes, 2 * beliefs.max(1) > beliefs.sum(1), operations / nodes)
+        return Propagated(beliefs, operations / nodes)
 
     def tune(self, split: Split) -> tuple[Weighting, Propagated]:
         """The weighting that carries the training labels best to the validation nodes, and its result."""
         fadings, truth = FADINGS if self._ages.any() else FADINGS[:1], self._labels[split.validation]
+
+        def is_right(result: Propagated) -> Array:
+            right: Array = self._answered(result, split.train).classes[split.validation] == truth
+            return right
+
         weightings = itertools.starmap(Weighting, itertools.product(fadings, DAMPINGS))
         results = ((weighting, self.run(split.train, weighting)) for weighting in weightings)
-        return max(results, key=lambda result: np.sum(result[1].classes[split.validation] == truth))
+        return max(results, key=lambda result: self._class_weights[truth] @ is_right(result[1]))
 
     def predict(self, split: Split, tunes: bool) -> Propagated:
         """As a baseline. Once it has nothing left to choose, it gets the validation labels too."""
         weighting = self.tune(split)[0] if tunes else Weighting()
-        return self.run(np.concatenate([split.train, split.validation]), weighting)
+        known = np.concatenate([split.train, split.validation])
+        return self._answered(self.run(known, weighting), known)
 
     def teach(self, split: Split) -> Array:
         """Each node's class to train on: its own if it is a training node, or else one that has a majority."""
         result = self.tune(split)[1]
-        lessons = np.where(result.has_majority, result.classes, UNLABELLED)
+        has_majority = 2 * result.beliefs.max(1) > result.beliefs.sum(1)
+        lessons = np.where(has_majority, result.classes, UNLABELLED)
         lessons[split.train] = self._labels[split.train]
         return lessons
+
+    def _answered(self, result: Propagated, known: Array) -> Propagated:
+        """A node that no label reaches believes in the classes by their shares."""
+        shares = np.bincount(self._labels[known], minlength=self._shape[1]) * self._class_weights
+        return result._replace(beliefs=np.where(result.beliefs.any(1, keepdims=True), result.beliefs, shares))

@@ -2,20 +2,24 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 from typing_extensions import Self
 
 from spikeloom.base.options import AnyCase, Section, as_list, lower_case
 
 MAX_SNAPSHOTS = 1_024
 MAX_WINDOW = 2**31 - 1
-COMPUTED_FEATURES = "diffusion", "deepwalk"
+REBUILT_FEATURES = "diffusion", "deepwalk"
+COMPUTED_FEATURES = "rolling", *REBUILT_FEATURES
+KEYWORDS = {"labels": (), "features": COMPUTED_FEATURES, "split": ("time",)}
+"""The options that name a file, each with the words that mean something else."""
 
 Period = Literal["hour", "day", "week", "month", "quarter", "year"]
 
 
-def _keyword(value: Any) -> Any:
-    return lower_case(value) if isinstance(value, str) and lower_case(value) in COMPUTED_FEATURES else value
+def _keyword(value: Any, info: ValidationInfo) -> Any:
+    is_keyword = isinstance(value, str) and lower_case(value) in KEYWORDS[str(info.field_name)]
+    return lower_case(value) if is_keyword else value
 
 
 def _names(value: Any) -> Any:
@@ -40,7 +44,14 @@ class DataSettings(Section):
 
     labels: str | None = Field(None, description="Table of node and label; found by name in a DATA folder.")
     features: Annotated[str, BeforeValidator(_keyword)] | None = Field(
-        None, description="A table keyed by node, a .npy file, 'diffusion' or 'deepwalk'. Default: DATA's own, if any."
+        None,
+        description="A table keyed by node, a .npy file, 'rolling', 'diffusion' or 'deepwalk'. Default: DATA's own, "
+        "or else rolling.",
+    )
+    split: Annotated[str, BeforeValidator(_keyword)] | None = Field(
+        None,
+        description="A table of each node's part (train, validation or test); or 'time': train on the first "
+        "--train-ratio of the events (0.7), and test on the nodes that come after.",
     )
     columns: Annotated[tuple[str, ...], BeforeValidator(_names)] | None = Field(
         None, description="SOURCE,TARGET,TIME of the edge table: names, or positions from 1."
@@ -49,10 +60,10 @@ class DataSettings(Section):
         None, description="NODE,LABEL of the label table, or SOURCE,LABEL,TARGET,LABEL of the edge table."
     )
     weight_column: Annotated[str, BeforeValidator(_name)] | None = Field(
-        None, description="A column of the edge table that holds weights, and so is not the time."
+        None, description="The edge table's column of weights or signs. Default: one named weight or sign."
     )
     attributes: Annotated[tuple[str, ...], BeforeValidator(_names)] | None = Field(
-        None, description="For links and events: columns that are known when an event is scored."
+        None, description="Columns that describe each edge. For links and events: those known when it is scored."
     )
     outcomes: Annotated[tuple[str, ...], BeforeValidator(_names)] | None = Field(
         None, description="For links and events: columns that are known only after their event."
@@ -83,6 +94,14 @@ class DataSettings(Section):
     directed: bool = Field(False, description="A node's neighbours are only the targets of its own edges.")
 
     @property
+    def reads_weights(self) -> bool:
+        return self.features not in REBUILT_FEATURES
+
+    @property
+    def splits_by_time(self) -> bool:
+        return self.split == "time"
+
+    @property
     def event_columns(self) -> dict[str, tuple[str, ...]]:
         """By flag, those that were given."""
         labels = (self.event_labels,) if self.event_labels else None
@@ -96,6 +115,8 @@ class DataSettings(Section):
                 "recent_snapshots, which the presets accurate and sparse set, joins early snapshots, "
                 "so it takes no window"
             )
+        if self.window and self.splits_by_time:
+            raise ValueError("a split by time joins early snapshots as it moves on, so it takes no window")
         return self
 
     @model_validator(mode="after")

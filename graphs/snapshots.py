@@ -14,9 +14,11 @@ from spikeloom.graphs.settings import MAX_SNAPSHOTS, DataSettings, Period
 MOST_DISTINCT_BY_DEFAULT = 64
 DEFAULT_SNAPSHOTS = 32
 
+_DISTINCT = "one per distinct time"
+_JOINED = ", the first "
 _MICROSECONDS = 10**6
 # A period is a run of NumPy units, shifted where 1970-01-01 (a Thursday) does not begin one.
-_PERIODS = {
+_PERIODS: dict[Period, tuple[str, int, int]] = {
     "hour": ("h", 1, 0),
     "day": ("D", 1, 0),
     "week": ("D", 7, 3),
@@ -51,8 +53,31 @@ class Timeline:
         """Each event's step. Times outside the plan go to the first or last snapshot."""
         return np.searchsorted(np.array(self.starts)[1:], time, side="right").astype(np.int32)
 
-    def count_later(self, time: Array) -> int:
-        return int(np.count_nonzero(time > self.last))
+    @property
+    def is_by_distinct_time(self) -> bool:
+        return self.rule.startswith(_DISTINCT)
+
+    @property
+    def is_counted_off(self) -> bool:
+        """Whether only a number of snapshots decided their starts."""
+        return " of equal " in self.rule
+
+    @property
+    def is_by_equal_time(self) -> bool:
+        return " of equal time" in self.rule
+
+    @property
+    def period(self) -> Period | None:
+        return next((period for period in _PERIODS if self.rule.startswith(f"one per {period}")), None)
+
+    def recent(self, snapshots: int | None) -> "Timeline":
+        """At most so many last snapshots, of which the first takes in the earlier ones."""
+        joined = len(self) - (snapshots or len(self))
+        if joined <= 0:
+            return self
+        starts = self.starts[:1] + self.starts[joined + 1 :]
+        rule = f"{self.rule.partition(_JOINED)[0]}{_JOINED}{self.joined + joined + 1} as one"
+        return replace(self, starts=starts, rule=rule, joined=self.joined + joined)
 
     def names(self) -> list[str]:
         """Each snapshot's start, as briefly as is exact."""
@@ -105,15 +130,7 @@ def whole_timeline(dataset: Dataset, settings: DataSettings) -> Timeline:
 
 def plan_timeline(dataset: Dataset, settings: DataSettings) -> Timeline:
     """The snapshots that the network steps through: `recent_snapshots` joins the early ones."""
-    timeline = whole_timeline(dataset, settings)
-    joined = len(timeline) - (settings.recent_snapshots or len(timeline))
-    if joined <= 0:
-        return timeline
-    starts, rule = (
-        timeline.starts[:1] + timeline.starts[joined + 1 :],
-        f"{timeline.rule}, the first {joined + 1} as one",
-    )
-    return replace(timeline, starts=starts, rule=rule, joined=joined)
+    return whole_timeline(dataset, settings).recent(settings.recent_snapshots)
 
 
 def _plan(dataset: Dataset, settings: DataSettings, feature_steps: int) -> Timeline:
@@ -122,16 +139,16 @@ def _plan(dataset: Dataset, settings: DataSettings, feature_steps: int) -> Timel
     if choice is None and (published := _published_starts(dataset, times, feature_steps)):
         starts, rule = published
     elif choice == "distinct" or (choice is None and _distinct_suits(len(times), feature_steps)):
-        _check_count(dataset, len(times), "one per distinct time")
-        starts, rule = times, "one per distinct time"
+        _check_count(dataset, len(times), _DISTINCT)
+        starts, rule = times, _DISTINCT
     elif isinstance(choice, str):
-        starts, ticks = _calendar_starts(dataset, times, choice)
+        starts, ticks = calendar_starts(dataset, times, choice)
         rule = f"one per {choice}"
     else:
         count = DEFAULT_SNAPSHOTS if choice is None else choice
         _check_count(dataset, count, "--snapshots")
         by_time = settings.snapshot_by == "time"
-        starts = _equal_time(times, count) if by_time else times[_equal_events(counts, count)]
+        starts = _equal_time(times, count) if by_time else times[equal_events(counts, count)]
         rule = f"{len(starts)} of equal {settings.snapshot_by}"
         if len(starts) < count:
             rule += f" (the times allow no more; {count} were asked for)"
@@ -165,7 +182,7 @@ def _published_starts(dataset: Dataset, times: Array, feature_steps: int) -> tup
     return starts, rule
 
 
-def _equal_events(counts: Array, snapshots: int) -> list[int]:
+def equal_events(counts: Array, snapshots: int) -> list[int]:
     """The distinct times that start snapshots. Each cut shares out what is left, so a burst starves none."""
     snapshots = min(snapshots, len(counts))
     before = np.concatenate([[0], np.cumsum(counts)]).astype(np.float64)
@@ -189,7 +206,7 @@ def _equal_time(times: Array, snapshots: int) -> Array:
     return np.array([first + (span + 1) * step // snapshots for step in range(snapshots)])
 
 
-def _calendar_starts(dataset: Dataset, times: Array, period: Period) -> tuple[Array, int | None]:
+def calendar_starts(dataset: Dataset, times: Array, period: Period) -> tuple[Array, int | None]:
     ticks = _MICROSECONDS
     if dataset.time_kind == "number":
         size = max(abs(float(times[0])), abs(float(times[-1])))

@@ -39,3 +39,14 @@ def stratified_split(labels: Array, train_ratio: float, validation_ratio: float,
     held_out = np.clip(round(validation_ratio * len(common)), classes, len(divisible) - classes)
     train, validation = train_test_split(divisible, test_size=held_out, stratify=labels[divisible], random_state=seed)
     return Split(np.concatenate([train, seen[is_alone], labelled[is_rare]]), validation, test)
+
+
+def held_out(train: Array, labels: Array, share: float, seed: int) -> Array:
+    """The same share of each class, whatever the order of the rows."""
+    shuffled = np.random.default_rng(seed).permutation(np.sort(train))
+    held = [shuffled[:0]]
+    for label in np.setdiff1d(labels[train], [UNLABELLED]):
+        members = shuffled[labels[shuffled] == label]
+        if len(members) > 1:
+            held.append(members[: np.clip(round(share * len(members)), 1, len(members) - 1)])
+    return np.concatenate(held)

@@ -37,6 +37,7 @@ __all__ = [
     "simulate",
     "stream",
     "train",
+    "update",
     "verify",
 ]
 
@@ -53,11 +54,12 @@ if TYPE_CHECKING:
     from spikeloom.steps.own_models import convert_model, convert_stack
     from spikeloom.steps.pipeline import demo, run
     from spikeloom.steps.prediction import predict
-    from spikeloom.steps.preparation import read_graph
+    from spikeloom.steps.reading import read_graph
     from spikeloom.steps.reporting import report
     from spikeloom.steps.simulation import simulate
     from spikeloom.steps.streaming import open_stream, stream
     from spikeloom.steps.training import train
+    from spikeloom.steps.updating import update
     from spikeloom.steps.verifying import verify
 
 _MODULES = "extend", "nn"
@@ -75,12 +77,13 @@ _STEPS = {
     "load": "loading",
     "open_stream": "streaming",
     "predict": "prediction",
-    "read_graph": "preparation",
+    "read_graph": "reading",
     "report": "reporting",
     "run": "pipeline",
     "simulate": "simulation",
     "stream": "streaming",
     "train": "training",
+    "update": "updating",
     "verify": "verifying",
 }
 

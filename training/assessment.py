@@ -42,6 +42,7 @@ def assess(model: nn.Module, loader: Loader, checkpoint: Checkpoint, task: Task,
         network = checkpoint.quantize()
         data = graph.record["data"] | task.decisions(graph, network)
         graph = replace(graph, record=graph.record | {"data": data})
+        task = task.for_run(data)
         integer_logits = classify(network, graph.whole, nodes)[0] * network.scale
         changed = nodes[task.answers_differ(logits, integer_logits)]
         agreement = {"nodes": len(nodes), "changed": len(changed)}

@@ -25,11 +25,15 @@ _SECONDS_BETWEEN_SAVES = 1
 
 
 class Assignment(NamedTuple):
-    """What is to be learned, from what, and by whom. Training reads no test label."""
+    """What is to be learned, from what, and by whom. Training reads no test label.
+
+    With a `start`, training goes on from its best weights, after its epochs.
+    """
 
     graph: Graph
     task: Task
     workers: Workers = ALONE
+    start: History | None = None
 
 
 class TrainingLoop(ABC):
@@ -47,7 +51,7 @@ class TrainingLoop(ABC):
         self, settings: Settings, assignment: Assignment, state: torch.nn.Module, optimiser: torch.optim.Optimizer
     ) -> None:
         self.settings = settings
-        self.graph, self.task, self.workers = assignment
+        self.graph, self.task, self.workers, self.start = assignment
         self.optimiser = optimiser
         self._state = state
 
@@ -65,11 +69,15 @@ class TrainingLoop(ABC):
     def begin(self) -> None:  # noqa: B027 (optional)
         """Called once the weights to start from are in place."""
 
+    def take_weights(self, weights: dict[str, Array]) -> None:
+        """Those of a trained model, as its checkpoint has them."""
+        restore(self._state, weights)
+
     def train(self, state_file: Path | None = None) -> History:
         """Train on from `state_file`, if it exists, and leave the model at its best epoch. Only the lead has one."""
         settings = self.settings
         stored = self.workers.from_lead(lambda: read_state(state_file))
-        history = load_state(stored, self._state, self.optimiser) if stored else History()
+        history = load_state(stored, self._state, self.optimiser) if stored else self._first_history()
         self.begin()
         last_saved = -math.inf
         with progress("Training", settings.epochs, len(history.epochs)) as bar:
@@ -96,14 +104,21 @@ class TrainingLoop(ABC):
         if not all(parameter.detach().sum().isfinite() for parameter in self._state.parameters()):
             raise CheckFailedError(f"training diverged in epoch {epoch}; lower the learning rate")
 
+    def _first_history(self) -> History:
+        if self.start is None:
+            return History()
+        self.take_weights(self.start.best)
+        return History(list(self.start.epochs), self.start.best_epoch, snapshot(self._state))
+
     def _next_epoch(self, history: History) -> None:
         started = time.perf_counter()
         epoch = len(history.epochs) + 1
         figures = {"loss": self.train_epoch(epoch)}
         if epoch in (1, self.settings.epochs) or epoch % self.validates_every == 0:
             labels = self.graph.labels[self.graph.split.validation]
-            score = self.task.score(labels, self.validation_logits(), self.graph.classes)[self.task.main_metric]
-            figures[self.task.validation_key] = score
+            scores = self.task.score(labels, self.validation_logits(), self.graph.classes)
+            figures |= {f"validation_{metric}": scores[metric] for metric in self.task.metrics if metric in scores}
+            score = scores[self.task.main_metric]
             # A tie goes to the later epoch: an easy validation set is solved long before training is done.
             if history.best_epoch < self.first_epoch_to_keep or score >= self._best_score(history):
                 history.best_epoch = epoch

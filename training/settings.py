@@ -4,11 +4,11 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 from pydantic.fields import FieldInfo
 from typing_extensions import Self
 
-from spikeloom.base.options import AnyCase, Listed, Section
+from spikeloom.base.options import AnyCase, Listed, Section, lower_case
 from spikeloom.conversion.arithmetic import Arithmetic
 from spikeloom.graphs.settings import DataSettings
 from spikeloom.training.layers.settings import Surrogate
@@ -18,17 +18,27 @@ if TYPE_CHECKING:  # `--help` reads this module, and must load nothing heavy
 
 MAX_WIDTH = 4_096
 RATIOS = {"train_ratio", "validation_ratio"}
-EVENT_OPTIONS = frozenset({"attributes", "outcomes", "event_labels"})
+EVENT_OPTIONS = frozenset({"outcomes", "event_labels"})
+CLASS_OPTIONS = frozenset({"split", "class_weights", "metric"})
 
 Sizes = Annotated[tuple[Annotated[int, Field(ge=1, le=MAX_WIDTH)], ...], Listed]
 _Powers = Annotated[tuple[Annotated[float, Field(ge=0, le=8)], ...], Listed]
 
 
-def diffusion_fading(settings: Mapping[str, Any]) -> tuple[float, ...]:
-    """Of stored settings too, which need not pass today's checks. DeepWalk's features are one block without fading."""
-    if settings["features"] == "deepwalk":
-        return (0.0,)
-    return tuple(settings.get("fading", (0.0,)))
+def _class_weights(value: Any) -> Any:
+    """Text such as `fraud=10,spam=2` as a mapping."""
+    if isinstance(value, str) and "=" in value:
+        pairs = (part.rpartition("=") for part in value.split(","))
+        return {name.strip(): weight for name, _, weight in pairs}
+    return {str(name): weight for name, weight in value.items()} if isinstance(value, Mapping) else lower_case(value)
+
+
+def _metric(value: Any) -> Any:
+    return value.strip().lower().replace("-", "_") if isinstance(value, str) else value
+
+
+_ClassWeights = Literal["balanced", "none"] | dict[str, Annotated[float, Field(ge=1e-6, le=1e6)]]
+NodeMetric = Literal["micro_f1", "macro_f1", "auc", "average_precision"]
 
 
 class ExampleSettings(Section):
@@ -44,12 +54,14 @@ class ExampleSettings(Section):
         0.05, gt=0, lt=1, description="Share of labelled nodes for validation. Of events: 0.15."
     )
     inductive: bool = Field(False, description="Hide the test nodes and their edges during training.")
-    feature_size: int = Field(128, ge=2, le=1_024, description="Dimensions of computed features.")
-    fading: _Powers = Field(
-        (0.0,),
+    feature_size: int = Field(128, ge=2, le=1_024, description="Dimensions of computed features: of their long range.")
+    fading: _Powers | None = Field(
+        None,
         min_length=1,
-        description="Diffusion weighs an event by (1 + age)^-POWER. Several powers share the features equally.",
+        description="Computed features weigh an event by (1 + age)^-POWER. Several powers share the dimensions "
+        "equally. Default: 0 or 2, as the validation nodes choose.",
     )
+    only_own_features: bool = Field(False, description="Add nothing to your own features, even where it would help.")
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds the split, the weights and the sampler.")
 
     @property
@@ -61,7 +73,7 @@ class ExampleSettings(Section):
     def _check_split(self) -> Self:
         if self.validation_ratio >= self.train_ratio:
             raise ValueError("train_ratio includes the validation nodes, so it must exceed validation_ratio")
-        if self.feature_size < 2 * len(self.fading):
+        if self.feature_size < 2 * len(self.fading or ()):
             raise ValueError("feature_size must leave at least 2 dimensions for each power of fading")
         return self
 
@@ -84,8 +96,19 @@ class TrainingSettings(Section):
     alpha: float = Field(3.0, gt=0, description="Shape parameter of the surrogate.")
     teacher: Annotated[Literal["none", "propagation", "boosting"], AnyCase] = Field(
         "none",
-        description="none; propagation: also train on the classes that label propagation gives other nodes; or "
+        description="none; propagation: also train on the classes that label propagation gives other nodes, if that "
+        "helps; or "
         "boosting, the default for --task events: learn from boosted trees.",
+    )
+    class_weights: Annotated[_ClassWeights, BeforeValidator(_class_weights)] | None = Field(
+        None,
+        description="balanced, none, or weights by class as in fraud=10,spam=2. Default: balanced if one class has "
+        "three quarters of the labels.",
+    )
+    metric: Annotated[NodeMetric, BeforeValidator(_metric)] | None = Field(
+        None,
+        description="What picks the epoch: micro_f1, macro_f1, or for two classes auc or average_precision. Default: "
+        "micro_f1; for such skewed classes, auc or macro_f1.",
     )
     epochs: int = Field(20, ge=1, description="Most passes over the training nodes.")
     patience: int = Field(20, ge=1, description="Stop after this many epochs with no better validation.")
@@ -114,6 +137,14 @@ class Settings(TrainingSettings, ExampleSettings, DataSettings):
     fixed: ClassVar[frozenset[str]] = EVENT_OPTIONS
     reads_sparse_features: ClassVar[bool] = False
     reads_events: ClassVar[bool] = False
+
+    @model_validator(mode="after")
+    def _check_named_split(self) -> Self:
+        if self.splits_by_time and self.inductive:
+            raise ValueError("a split by time hides the test nodes already, so it takes no --inductive")
+        if self.split and not self.splits_by_time and self.sets_ratio:
+            raise ValueError("the split is given, so it takes no train_ratio or validation_ratio")
+        return self
 
     @classmethod
     def defaults(cls, options: Mapping[str, Any]) -> Mapping[str, Any]:

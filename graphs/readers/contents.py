@@ -34,3 +34,4 @@ class Contents:
     benchmark: Benchmark | None = None
     conventions: Conventions = field(default_factory=Conventions)
     event_columns: dict[str, EventColumn] = field(default_factory=dict)
+    weights: Array | None = None

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
-from spikeloom.graphs.dataset import UNLABELLED, Conventions, Dataset
+from spikeloom.graphs.dataset import RULES_VERSION, UNLABELLED, Conventions, Dataset
 from spikeloom.graphs.readers import columns
 from spikeloom.graphs.readers.contents import Contents
 from spikeloom.graphs.readers.edges import read_edge_table
@@ -25,13 +25,20 @@ from spikeloom.graphs.readers.named import NAMED, load_named
 from spikeloom.graphs.readers.networks import read_network
 from spikeloom.graphs.readers.node_values import feature_rows, label_table
 from spikeloom.graphs.readers.reading import Reading
+from spikeloom.graphs.readers.split_tables import SPLIT_ROLES, NamedSplit, read_split_table
 from spikeloom.graphs.readers.table import Table, frame_table
 from spikeloom.graphs.readers.unpacking import unpack
 from spikeloom.graphs.settings import COMPUTED_FEATURES, DataSettings
 
 
 def read_dataset(
-    data: Any, settings: DataSettings, *, labels: Any = None, features: Any = None, earlier: Conventions | None = None
+    data: Any,
+    settings: DataSettings,
+    *,
+    labels: Any = None,
+    features: Any = None,
+    split: Any = None,
+    earlier: Conventions | None = None,
 ) -> Dataset:
     """Read a graph from a file, a folder or an object.
 
@@ -39,6 +46,7 @@ def read_dataset(
         data: A path, a NetworkX graph, a pandas frame, a SciPy matrix, or PyTorch Geometric data.
         labels: A dict, Series, frame or array, in place of `settings.labels` and of DATA's own.
         features: The same for features.
+        split: The same for each node's part of the split.
         earlier: A stored run's conventions. They settle the kinds of node, the columns and what is no feature.
 
     Raises:
@@ -67,12 +75,13 @@ def read_dataset(
     node_labels = np.full(len(ids), UNLABELLED, dtype=np.int32)
     node_labels[position[len(graph.ids) :]] = labelled.codes
     node_features = rows.for_nodes(ids, reading) if rows else None
-    givers = [giver for giver in (labelled, rows, graph) if giver and giver.split]
-    split = whole_split(givers[0].split, ids, node_labels, givers[0].origin, reading) if givers else None
+    named = _read_split(split, graph, ids, node_labels, reading)
+    givers = [giver for giver in (named, labelled, rows, graph) if giver and giver.split]
+    parts = whole_split(givers[0].split, ids, node_labels, givers[0].origin, reading) if givers else None
     for giver in givers[1:]:
         if giver.origin != givers[0].origin:
             reading.note_unused(giver.origin, ["its split"])
-    conventions = replace(graph.conventions, version=2)
+    conventions = replace(graph.conventions, version=RULES_VERSION)
     if rows:
         conventions = replace(conventions, feature_count=rows.count, left_out=rows.left_out)
     return Dataset(
@@ -87,11 +96,12 @@ def read_dataset(
         features=node_features,
         notes=tuple(dict.fromkeys(reading.notes)),
         warnings=tuple(dict.fromkeys(reading.warnings)),
-        split=split,
+        split=parts,
         date_order=graph.times.date_order,
         benchmark=graph.benchmark,
         conventions=conventions,
         event_columns=graph.event_columns,
+        weights=graph.weights,
     )
 
 
@@ -156,6 +166,18 @@ def _read_labels(argument: Any, graph: Contents, reading: Reading) -> Labels:
         value = load_array(value)
     chosen = chosen if isinstance(value, pd.DataFrame) else None
     return read_label_table(label_table(value, origin, graph.row_ids, bool(chosen)), chosen, graph, reading)
+
+
+def _read_split(argument: Any, graph: Contents, ids: Array, labels: Array, reading: Reading) -> NamedSplit | None:
+    option = None if reading.settings.splits_by_time else reading.settings.split
+    value, origin = _first_given(argument, option, None, "split", graph.origin)
+    if value is None:
+        return None
+    if isinstance(value, Path):
+        table = read_table(unpack(value), SPLIT_ROLES, reading)
+    else:
+        table = label_table(value, origin, graph.row_ids, named=False)
+    return read_split_table(table, graph, ids, labels, reading)
 
 
 def _read_features(argument: Any, graph: Contents, labels: Labels, reading: Reading) -> FeatureRows | None:

@@ -22,6 +22,7 @@ from spikeloom.graphs.readers.reading import Reading
 from spikeloom.graphs.readers.table import Table, distinct_text, texts
 from spikeloom.graphs.readers.times import is_clock, is_date, parse_times, untimed, with_possible_days
 from spikeloom.graphs.readers.unpacking import Unpacked
+from spikeloom.graphs.readers.weights import read_weights
 
 _KONECT = re.compile(rb"(?:\xef\xbb\xbf)?\s*%\s*(sym|asym|bip)[ \t]+(\w*weighted|positive|\w*signed|dynamic)\b")
 _AUTHORS_FILES = ("dblp.txt", "tmall.txt", "patent_edges.json")
@@ -70,9 +71,9 @@ def read_edge_table(table: Table, reading: Reading, *, said_bipartite: bool = Fa
             raise table.error(row, cause)
     times = parse_times(table, used[2], reading) if len(used) == 3 else untimed(len(table))
     conventions = Conventions(header=header_of(table), columns=tuple(used))
-    contents = Contents(
-        table.origin, ids, codes[0], codes[1], times, conventions=conventions, event_columns=event_columns
-    )
+    weights, weight_columns = read_weights(table, [*used, clock, *named.values()], reading)
+    contents = Contents(table.origin, ids, codes[0], codes[1], times, conventions=conventions)
+    contents = replace(contents, event_columns=event_columns, weights=weights)
     _warn_of_a_header(table, contents, reading)
 
     names = [table.names[column] for column in used[:2]] if table.names else list(UNNAMED_KINDS)
@@ -81,7 +82,7 @@ def read_edge_table(table: Table, reading: Reading, *, said_bipartite: bool = Fa
     _note_roles(table, used, reading)
     if clock is not None and clock - 1 in used:
         used.append(clock)
-    return _with_own_labels(contents, table, [*used, *named.values()], reading)
+    return _with_own_labels(contents, table, [*used, *named.values(), *weight_columns], reading)
 
 
 def _note_roles(table: Table, used: list[int], reading: Reading) -> None:

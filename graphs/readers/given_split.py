@@ -11,6 +11,7 @@ from spikeloom.graphs.dataset import UNLABELLED
 from spikeloom.graphs.readers import columns
 from spikeloom.graphs.readers.reading import Reading
 from spikeloom.graphs.readers.table import Table, counted, distinct_text, positions
+from spikeloom.graphs.splits import held_out
 
 PART_WORDS = {
     "train": ("train", "training"),
@@ -105,21 +106,10 @@ def whole_split(given: dict[str, Array], ids: Array, labels: Array, origin: str,
             parts[part] = spare
             spare = spare[:0]
     if not len(parts["validation"]):
-        parts["validation"] = _held_out(parts["train"], labels)
+        parts["validation"] = held_out(parts["train"], labels, _VALIDATION_SHARE, seed=0)
         parts["train"] = np.setdiff1d(parts["train"], parts["validation"])
         held = counted(len(parts["validation"]), "training node")
         reading.warn(origin, f"its split has no validation part, so that is {held}")
     sizes = ", ".join(f"{len(nodes):,} {part}" for part, nodes in parts.items())
     reading.note(origin, f"has its own split: {sizes}")
     return tuple(parts.values())
-
-
-def _held_out(train: Array, labels: Array) -> Array:
-    """The same share of each class, whatever the order of the rows."""
-    shuffled = np.random.default_rng(0).permutation(np.sort(train))
-    held = [shuffled[:0]]
-    for label in np.setdiff1d(labels[train], [UNLABELLED]):
-        members = shuffled[labels[shuffled] == label]
-        if len(members) > 1:
-            held.append(members[: max(round(_VALIDATION_SHARE * len(members)), 1)])
-    return np.concatenate(held)

@@ -49,10 +49,17 @@ def read_matrix(
         raise InputError(f"{origin}: {cause}")
     require_room(origin, _BYTES_PER_ID * max(matrix.shape))
     ids = numbered_ids(max(matrix.shape), first_id)
-    source, target = matrix.nonzero()
-    if not np.isin(matrix.tocoo().data, (0, 1)).all():
-        reading.note_unused(origin, ["the entries' values"])
-    contents = Contents(origin, ids, source, target, untimed(len(source)), row_ids=ids)
+    entries = matrix.tocoo()
+    is_edge = entries.data != 0
+    weights = None
+    if (entries.data[is_edge] != 1).any():
+        if reading.settings.reads_weights and entries.data.dtype.kind in "iuf":
+            weights = np.where(np.isfinite(entries.data), entries.data, np.nan)[is_edge]
+            reading.note(origin, "the entries' values are the edges' weights")
+        else:
+            reading.note_unused(origin, ["the entries' values"])
+    source = entries.row[is_edge]
+    contents = Contents(origin, ids, source, entries.col[is_edge], untimed(len(source)), row_ids=ids, weights=weights)
     return with_kinds(contents, UNNAMED_KINDS, reading, said=said_bipartite)
 
 
@@ -137,6 +144,12 @@ def read_geometric(
         raise InputError(f"{origin}: it has no attribute {chosen[2]!r}")
     times = _event_times(get(time), time, ends, count, origin, reading)
     used = ["src", "dst", "edge_index", "num_nodes", "x", "y", time]
+    weights = get("edge_weight") if reading.settings.reads_weights else None
+    if weights is not None and weights.shape == source.shape:
+        weights = np.where(np.isfinite(weights), weights, np.nan)
+        used.append("edge_weight")
+    else:
+        weights = None
     labels = getattr(data, "y", None)
     if per_event:
         if labels is not None and len(labels) == len(source):
@@ -155,7 +168,7 @@ def read_geometric(
         contents = Contents(origin, ids, source, target, times, row_ids=ids, split=split)
     keys = data.keys() if hasattr(data, "keys") else vars(data)
     reading.note_unused(origin, sorted(set(keys) - set(used)))
-    return replace(contents, labels=labels, features=getattr(data, "x", None))
+    return replace(contents, labels=labels, features=getattr(data, "x", None), weights=weights)
 
 
 def _event_times(values: Array | None, key: str, ends: list[Array], nodes: int, origin: str, reading: Reading) -> Times:

@@ -16,6 +16,7 @@ from spikeloom.graphs.readers.labels import find_label_column
 from spikeloom.graphs.readers.reading import Reading
 from spikeloom.graphs.readers.table import Table, as_text, frame_table
 from spikeloom.graphs.readers.times import Times, parse_times, untimed
+from spikeloom.graphs.readers.weights import read_weights
 
 _FEATURES = columns.name_tiers("features feature feat x")
 _TIME = (*columns.TIME, frozenset({"timeset"}), frozenset({"start"}))  # Gephi's and GEXF's words
@@ -35,13 +36,15 @@ def read_network(graph: Any, reading: Reading, origin: str = "the NetworkX graph
     position = {node: index for index, node in enumerate(graph)}
     source, target = np.array([(position[edge[0]], position[edge[1]]) for edge in edges]).T
     attributes = frame_table(pd.DataFrame([edge[2] for edge in edges]), origin, lambda row: f"edge {edges[row][:2]}")
-    contents = Contents(origin, ids, source, target, _read_times(attributes, len(edges), reading))
+    weights, weight_columns = read_weights(attributes, [], reading)
+    times = _read_times(attributes, len(edges), weight_columns, reading)
+    contents = Contents(origin, ids, source, target, times, weights=weights)
 
     frame = pd.DataFrame([values for _, values in graph.nodes(data=True)], dtype=object)
     return _with_node_attributes(contents, frame_table(frame, origin, lambda row: f"node {ids[row]!r}"), reading)
 
 
-def _read_times(edges: Table, count: int, reading: Reading) -> Times:
+def _read_times(edges: Table, count: int, used: list[int], reading: Reading) -> Times:
     chosen = reading.settings.columns
     if chosen:
         time = next(iter(columns.chosen_columns(edges, chosen[2:], "--columns")), None)
@@ -49,7 +52,7 @@ def _read_times(edges: Table, count: int, reading: Reading) -> Times:
         weights = [n for n, name in enumerate(edges.names) if name == reading.settings.weight_column]
         role = columns.TIME if reading.is_version_1 else _TIME
         time = columns.find_column(edges, role, "time", "name it last in --columns", weights)
-    unused = [column for column in range(len(edges.columns)) if column != time]
+    unused = [column for column in range(len(edges.columns)) if column not in (time, *used)]
     reading.note_unused(edges.origin, [f"the edge attribute {edges.title(column)}" for column in unused])
     if "spells" in edges.names:
         reading.warn(edges.origin, "the times in 'spells' are not read; export one edge for each event")

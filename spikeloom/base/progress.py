@@ -15,6 +15,17 @@ log = logging.getLogger("spikeloom")
 _SECONDS_BETWEEN_LINES = 10
 
 
+@contextmanager
+def hushed() -> Iterator[None]:
+    """For work whose notes and warnings have been given already."""
+    was_disabled = log.disabled
+    log.disabled = True
+    try:
+        yield
+    finally:
+        log.disabled = was_disabled
+
+
 class Bar:
     """A bar on a terminal or in a notebook; an occasional log line anywhere else."""
 

@@ -24,7 +24,7 @@ Run = Annotated[str, typer.Argument(metavar="RUN", help="The folder that --out n
 Out = Annotated[str, typer.Option("--out", metavar="RUN", help="The folder to write the run to.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the summary as one JSON object.")]
 Config = Annotated[str | None, typer.Option(metavar="FILE", help="A TOML file of options; flags override it.")]
-Resume = Annotated[bool, typer.Option("--resume", help="Go on after an interruption.")]
+Resume = Annotated[bool, typer.Option("--resume", help="Go on after an interruption, or with more --epochs.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what --out holds.")]
 OverwriteFile = Annotated[
     bool, typer.Option("--overwrite", help="Replace a file that is no earlier output. An input is never replaced.")
@@ -136,8 +136,8 @@ def compare(
     models: Annotated[
         str | None,
         _text(
-            "Some of propagation,tuned-propagation,mlp,graphsage,gru; for links and events, of "
-            "edgebank,recency,boosting,relu. Default: all.",
+            "Some of majority,logistic,propagation,tuned-propagation,mlp,graphsage,gru,shuffled; for links and "
+            "events, of edgebank,recency,boosting,relu. Default: all.",
             "NAMES",
         ),
     ] = None,
@@ -252,6 +252,8 @@ def predict(
     out: Annotated[str, _text("The CSV file to write.", "FILE")],
     embeddings: Annotated[str | None, _text("Also write bit-packed spikes to this .npy file.", "FILE")] = None,
     features: Annotated[str | None, _text("Features of new nodes, if the run used your own.", "FILE")] = None,
+    labels: Annotated[str | None, _text("True classes, to score the answers by.", "FILE")] = None,
+    probabilities: Annotated[bool, typer.Option("--probabilities", help="Add a column for each class.")] = False,
     columns: Columns = None,
     date_order: DateOrder = None,
     encoding: Encoding = None,
@@ -262,6 +264,8 @@ def predict(
     options: dict[str, Any] = {
         "embeddings": embeddings,
         "features": features,
+        "labels": labels,
+        "probabilities": probabilities,
         "columns": columns,
         "date_order": date_order,
         "encoding": encoding,
@@ -271,6 +275,27 @@ def predict(
         lambda: spikeloom.predict(run, data, out, overwrite=overwrite, **options).attrs["summary"],
         prediction_lines,
     )
+
+
+@app.command()
+def update(
+    run: Run,
+    data: Data,
+    out: Annotated[str, _text("The folder for the new run.", "NEW")],
+    labels: Annotated[str | None, _text("New or changed labels; found by name in a DATA folder.", "FILE")] = None,
+    features: Annotated[str | None, _text("New or changed features, if the run used your own.", "FILE")] = None,
+    epochs: Annotated[int | None, typer.Option(help="0 trains nothing. Default: a tenth of the run's.")] = None,
+    learning_rate: Annotated[float | None, typer.Option(help="Default: a fifth of the run's.")] = None,
+    columns: Columns = None,
+    date_order: DateOrder = None,
+    encoding: Encoding = None,
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Move a run forward in time with DATA's events, and train on from its weights."""
+    options: dict[str, Any] = {"labels": labels, "features": features, "epochs": epochs, "learning_rate": learning_rate}
+    options |= {"columns": columns, "date_order": date_order, "encoding": encoding}
+    conclude(json, lambda: spikeloom.update(run, data, out, overwrite=overwrite, **options))
 
 
 @app.command()

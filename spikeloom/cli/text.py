@@ -7,7 +7,7 @@ from spikeloom.base.units import energy_text, example_nouns, percent, plural, se
 
 _LISTED = 12
 _NOT_SCORES = {
-    *("nodes", "backend", "range_violations"),
+    *("nodes", "backend", "range_violations", "interval", "threshold"),
     *("title", "parameters", "training_seconds", "synaptic_ops_per_node", "feature_ops_per_node"),
     "estimated_int8_pj_per_node",
 }
@@ -31,14 +31,28 @@ def _scores(figures: Mapping[str, Any]) -> dict[str, float]:
     return {_TITLES.get(key, key.replace("_f1", "-F1").replace("_", " ")): value for key, value in scores.items()}
 
 
+def _listed(figures: Mapping[str, Any]) -> str:
+    return ", ".join(f"{title} {value:.4f}" for title, value in _scores(figures).items())
+
+
+def _trust_lines(found: Mapping[str, Any]) -> Iterator[str]:
+    if interval := found.get("interval"):
+        yield _line("Interval", "the first score lies between {:.4f} and {:.4f} (95%)".format(*interval))
+    if threshold := found.get("threshold"):
+        text = (
+            "{positive_class!r} from a probability of {probability:.3g}: precision {precision:.3f}, recall {recall:.3f}"
+        )
+        yield _line("Threshold", text.format(**threshold))
+
+
 def summary_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     noun, nouns = example_nouns(summary["data"])
     yield from (_line("Warning", warning) for warning in summary["data"].get("warnings", ()))
     yield _line("Data", size_text(summary["data"]))
     for kind in "float", "integer":
-        if scores := _scores(summary.get(kind, {})):
-            listed = ", ".join(f"{title} {value:.4f}" for title, value in scores.items())
-            yield _line(kind.title(), f"{listed} on {summary[kind]['nodes']:,} test {nouns}")
+        if _scores(summary.get(kind, {})):
+            yield _line(kind.title(), f"{_listed(summary[kind])} on {summary[kind]['nodes']:,} test {nouns}")
+    yield from _trust_lines(summary)
     if agreement := summary.get("agreement"):
         text = "float and integer answer differently on {changed:,} of {nodes:,} {nouns}"
         yield _line("Agreement", text.format(**agreement, nouns=nouns))
@@ -70,6 +84,9 @@ def prediction_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     events = f"{counts['events']:,} events among " if "events" in counts else ""
     text = "{nodes:,} nodes, {new_nodes:,} of them new; {range_violations:,} currents out of range"
     yield _line("Predicted", events + text.format(**counts))
+    if scores := counts.get("scores"):
+        yield _line("Scores", f"{_listed(scores)} on {scores['nodes']:,} labelled nodes")
+        yield from _trust_lines(scores)
     yield _line("Run", summary["run"])
 
 
@@ -86,7 +103,7 @@ def _work_lines(energy: Mapping[str, Any], noun: str) -> Iterator[str]:
     graded = percent(energy["work_per_node"]["graded"] / max(operations, 1e-9), 0)
     yield _line("Work", f"{operations:,.0f} synaptic operations per {noun}, {graded} graded")
     if features := energy.get("feature_ops_per_node"):
-        yield _line("Features", f"{features:,.0f} float multiply-adds per node besides, to build them (calculated)")
+        yield _line("Features", f"{features:,.0f} multiply-adds per node besides, to build them (calculated)")
     estimate = energy_text(energy["estimated_pj_per_node"]["loihi1"])
     yield _line("Energy", f"{estimate} per {noun} for the network, estimated with Loihi 1's constants")
 

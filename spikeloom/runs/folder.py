@@ -90,9 +90,9 @@ class Run:
         features = self._load(staging.FEATURES, "features")
         return restore_graph(events, features.arrays, self.manifest)
 
-    @property
+    @cached_property
     def task(self) -> Task:
-        return task_of(self.manifest["settings"])
+        return task_of(self.manifest["settings"]).for_run(self.manifest["data"])
 
     @cached_property
     def checkpoint(self) -> Checkpoint:

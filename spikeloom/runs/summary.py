@@ -44,12 +44,13 @@ def summarise(run: Run) -> Summary:
     }
     if training := found["training"]:
         best = training["best_epoch"]
-        best_score = _pick(training["epochs"][best - 1], run.task.validation_key)
+        best_score = _pick(training["epochs"][best - 1], *(f"validation_{metric}" for metric in run.task.metrics))
         summary["training"] = {"epochs": len(training["epochs"]), "best_epoch": best} | best_score
     if simulation := found["simulation"]:
         circumstances = _pick(simulation, "nodes", "backend", "range_violations")
         rates = [layer["rate"] for layer in simulation["firing"]["layers"]]
         summary["integer"] = _pick(simulation["scores"], *scores) | circumstances
+        summary |= _pick(simulation["scores"], "interval", "threshold")
         summary["firing"] = {"rate": simulation["firing"]["rate"], "by_layer": rates}
         summary["energy"] = _pick(simulation["energy"], *EnergySummary.__annotations__)
         noun = example_nouns(found["data"])[0]

@@ -28,11 +28,13 @@ class TrainingSummary(TypedDict):
     epochs: int
     best_epoch: int
     validation_micro_f1: float
+    validation_macro_f1: float
+    validation_auc: float
     validation_average_precision: float
 
 
 class FloatSummary(TypedDict):
-    """Each task has its own scores: `nodes` the two F1s, and `links` and `events` the next two."""
+    """Each task has its own scores: `nodes` the two F1s; `links`, `events` and two classes of nodes the next two."""
 
     micro_f1: float
     macro_f1: float
@@ -47,6 +49,14 @@ class IntegerSummary(FloatSummary):
     new_node_average_precision: float
     backend: str
     range_violations: int
+
+
+class ThresholdSummary(TypedDict):
+    positive_class: str
+    probability: float
+    flagged: int
+    precision: float
+    recall: float
 
 
 class AgreementSummary(TypedDict):
@@ -160,6 +170,8 @@ Summary = TypedDict(  # noqa: UP013 (in a class, the key `float` would hide the 
         "training": TrainingSummary,
         "float": FloatSummary,
         "integer": IntegerSummary,
+        "interval": list[float],
+        "threshold": ThresholdSummary,
         "agreement": AgreementSummary,
         "firing": FiringSummary,
         "energy": EnergySummary,

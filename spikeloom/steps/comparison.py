@@ -8,6 +8,7 @@ from typing_extensions import Unpack
 
 from spikeloom.base.errors import InputError
 from spikeloom.base.launch import is_one_of_several
+from spikeloom.base.progress import log
 from spikeloom.runs.folder import PathLike, as_path
 from spikeloom.runs.summary_keys import Summary
 from spikeloom.steps.configuration import gather_options
@@ -33,8 +34,8 @@ def compare(
 
     Args:
         out: The run, whose report gains the table. If it holds a run on this data, that is used with its options.
-        models: Some of propagation, tuned-propagation, mlp, graphsage and gru; for links and events, of edgebank,
-            recency, boosting and relu. Default: all.
+        models: Some of majority, logistic, propagation, tuned-propagation, mlp, graphsage, gru and shuffled; for links
+            and events, of edgebank, recency, boosting and relu. Default: all. The quick ones are in every report.
         options: As for `train`.
     """
     if out is None:
@@ -54,6 +55,9 @@ def compare(
     train_run(data, as_path(out), request, converts=True)
 
     run = open_converted(out)
+    for name in chosen:
+        if name not in run.task.baselines:
+            log.info("Note: %s is left out, as the graph has one snapshot", name)
     dataset, graph = read_and_prepare(data, request, settings, plan)
     add_rivals(run, chosen, graph, dataset, settings)
     return report(out)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from spikeloom.base.errors import InputError
-from spikeloom.graphs.settings import COMPUTED_FEATURES
+from spikeloom.graphs.settings import KEYWORDS
 from spikeloom.training.models import EveryOption
 
 if sys.version_info >= (3, 11):
@@ -19,11 +19,11 @@ else:
 def gather_options(
     config: str | os.PathLike[str] | None, options: Mapping[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The options that were given, and apart from them any labels or features that are objects, not files."""
+    """The options that were given, and apart from them any labels, features or split that are objects, not files."""
     given = _read_config(Path(config)) if config is not None else {}
     objects = {}
     for name, value in options.items():
-        if name in ("labels", "features") and value is not None and not isinstance(value, str | os.PathLike):
+        if name in KEYWORDS and value is not None and not isinstance(value, str | os.PathLike):
             objects[name] = value
             given.pop(name, None)
         elif value is not None:
@@ -47,7 +47,7 @@ def _read_config(path: Path) -> dict[str, Any]:
             raise InputError(f"{path}: has a section [{key}]; write every option at the top level")
         if name in options:
             raise InputError(f"{path}: sets {name} twice")
-        is_file = name in ("labels", "features") and isinstance(value, str) and value.lower() not in COMPUTED_FEATURES
+        is_file = name in KEYWORDS and isinstance(value, str) and value.lower() not in KEYWORDS[name]
         options[name] = str(path.parent / os.path.expanduser(value)) if is_file else value  # noqa: PTH111
     EveryOption.check_each(options, str(path))
     return options

@@ -7,10 +7,10 @@ from typing_extensions import Unpack
 from spikeloom.graphs.events.building import build_log, describe_log
 from spikeloom.graphs.inspection import describe
 from spikeloom.graphs.readers.dispatch import read_dataset
-from spikeloom.graphs.snapshots import plan_timeline
 from spikeloom.steps.configuration import gather_options
 from spikeloom.steps.option_keys import TrainOptions
 from spikeloom.training.models import parse_settings
+from spikeloom.training.windows import plan_window
 
 
 def inspect(data: Any, *, config: Any = None, **options: Unpack[TrainOptions]) -> dict[str, Any]:
@@ -21,4 +21,4 @@ def inspect(data: Any, *, config: Any = None, **options: Unpack[TrainOptions]) -
     if settings.reads_events:
         events = build_log(dataset, settings, settings.train_ratio, settings.validation_ratio)
         return {"data": describe_log(dataset, events)}
-    return {"data": describe(dataset, plan_timeline(dataset, settings))}
+    return {"data": describe(dataset, plan_window(dataset, settings).last_timeline)}

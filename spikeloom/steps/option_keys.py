@@ -1,6 +1,6 @@
 """The steps' keyword options, so that editors can complete them. A test holds them to the settings."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from typing_extensions import TypedDict
@@ -9,6 +9,7 @@ from spikeloom.graphs.settings import Period
 from spikeloom.training.layers.settings import Aggregator, Combine, NeuronOptions
 from spikeloom.training.loaders.settings import SamplerKind
 from spikeloom.training.models.spikenet.settings import Pooling, Preset
+from spikeloom.training.settings import NodeMetric
 
 Sizes = Sequence[int] | int | str
 
@@ -16,6 +17,7 @@ Sizes = Sequence[int] | int | str
 class DataOptions(TypedDict, total=False):
     labels: Any
     features: Any
+    split: Any
     columns: Sequence[str | int] | str | None
     label_columns: Sequence[str | int] | str | None
     weight_column: str | int | None
@@ -40,13 +42,16 @@ class ReadOptions(DataOptions, total=False):
     validation_ratio: float
     inductive: bool
     feature_size: int
-    fading: Sequence[float] | float | str
+    fading: Sequence[float] | float | str | None
+    only_own_features: bool
     seed: int
 
 
 class TrainOptions(ReadOptions, NeuronOptions, total=False):
     widths: Sizes
     teacher: Literal["none", "propagation", "boosting"]
+    class_weights: Mapping[Any, float] | str | None
+    metric: NodeMetric | None
     epochs: int
     patience: int
     learning_rate: float

@@ -48,7 +48,7 @@ def convert_model(
     occupant = staging.require_free(as_path(out), overwrite=overwrite)
     require_no_hooks(model)
     wire(model, loader)  # its refusals say more than the errors of a forward pass
-    task = task_of(loader.graph.record["settings"])
+    task = task_of(loader.graph.record["settings"]).for_run(loader.graph.record["data"])
     if arithmetic is not None:
         require_choice("arithmetic", arithmetic, Arithmetic)
     if trained := trained_arithmetic(model):

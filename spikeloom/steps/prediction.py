@@ -4,7 +4,8 @@ import itertools
 import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,11 +17,9 @@ from spikeloom.base.workers import Workers
 from spikeloom.conversion.network import Network
 from spikeloom.conversion.ranges import Extent
 from spikeloom.conversion.stages.stage import Batch
-from spikeloom.graphs.dataset import Dataset
+from spikeloom.graphs.dataset import UNLABELLED, Dataset
 from spikeloom.graphs.extension import extend
-from spikeloom.graphs.readers.dispatch import read_dataset
-from spikeloom.graphs.settings import COMPUTED_FEATURES, DataSettings
-from spikeloom.graphs.snapshots import Timeline
+from spikeloom.graphs.readers.table import counted, examples
 from spikeloom.graphs.source import Source
 from spikeloom.reporting.tables import write_table
 from spikeloom.runs.embeddings import embedding_file, is_embedding_file
@@ -28,14 +27,18 @@ from spikeloom.runs.folder import PathLike, Run, as_path
 from spikeloom.runs.outputs import has_header
 from spikeloom.runs.summary import summarise
 from spikeloom.sim.executor import add_extents, stream
-from spikeloom.steps.configuration import gather_options
 from spikeloom.steps.converting import open_converted
 from spikeloom.steps.event_prediction import event_header, predict_events
+from spikeloom.steps.later_data import known_classes, read_like
 from spikeloom.steps.simulation import count_violations, range_problem
 from spikeloom.steps.workers import joined
-from spikeloom.training.settings import diffusion_fading
 
 _NODES_IN_A_ROUND = 65_536
+
+
+class _Extras(NamedTuple):
+    scores: bool
+    probabilities: bool
 
 
 def predict(
@@ -45,6 +48,8 @@ def predict(
     *,
     embeddings: PathLike | None = None,
     features: Any = None,
+    labels: Any = None,
+    probabilities: bool = False,
     columns: Any = None,
     date_order: str | None = None,
     encoding: str | None = None,
@@ -58,6 +63,8 @@ def predict(
         out: A CSV file to write.
         embeddings: A .npy file for the last layer's spikes: uint8 `[steps, nodes, channels / 8]`.
         features: Those of new nodes, if the run was trained on your own.
+        labels: The true classes of some nodes, as for `train`. The summary's `predict` then has their `scores`.
+        probabilities: Add a column `p_CLASS` for each class.
         columns: As for `train`. Default: the run's; so are those of `date_order` and `encoding`.
         overwrite: Replace `out` and `embeddings` if they are other files than an earlier prediction's.
             An input of this call is never replaced.
@@ -72,15 +79,18 @@ def predict(
         workers.from_lead(lambda: open_converted(run).path)  # only the lead may write the network
         opened = open_converted(run)
         reading = {"columns": columns, "date_order": date_order, "encoding": encoding}
+        extras = _Extras(labels is not None, probabilities)
+        if any(extras) and not opened.task.reads_labels:
+            raise InputError(f"{opened.path}: does not give nodes a class, so it takes no labels or probabilities")
         if opened.task.reads_events:
             if embeddings is not None or features is not None:
                 raise InputError(f"{opened.path}: scores events, so it takes no features and gives no embeddings")
             return workers.from_lead(lambda: _predict_stream(opened, data, out, reading, overwrite))
         if opened.manifest["timeline"] is None:
             raise InputError(f"{opened.path}: holds a stack of layers, which reads samples and not a graph")
-        workers.from_lead(lambda: _check_outputs(opened, out, embeddings, overwrite, inputs=(data, features)))
-        dataset = _read(opened, data, features, reading)
-        table = _predict(opened, dataset, embeddings, workers)
+        workers.from_lead(lambda: _check_outputs(opened, out, embeddings, overwrite, inputs=(data, features, labels)))
+        dataset = read_like(opened, data, reading | {"features": features, "labels": labels})
+        table = _predict(opened, dataset, embeddings, extras, workers)
         if out is not None and workers.leads:
             write_table(as_path(out), table)
         return table
@@ -90,7 +100,7 @@ def _predict_stream(
     run: Run, data: Any, out: PathLike | None, reading: dict[str, Any], overwrite: bool
 ) -> pd.DataFrame:
     run.require_writable(out, has_header(event_header(run)), overwrite, [data])
-    table = predict_events(run, _read(run, data, None, reading | {"attributes": None, "outcomes": None}))
+    table = predict_events(run, read_like(run, data, reading))
     if out is not None:
         write_table(as_path(out), table, decimals=None)
     return table
@@ -103,56 +113,74 @@ def _check_outputs(
         raise InputError(f"{run.path}: its spikes are attention, not embeddings; see `spikeloom export-graph`")
     if out is not None and embeddings is not None and as_path(out).resolve() == as_path(embeddings).resolve():
         raise InputError(f"{out}: cannot hold both the predictions and the embeddings")
-    run.require_writable(out, has_header(run.task.header(run.graph)), overwrite, inputs)
+    header = run.task.header(run.graph)
+    tests = has_header(header), has_header(header + _probability_columns(run))
+    run.require_writable(out, lambda path: any(test(path) for test in tests), overwrite, inputs)
     run.require_writable(embeddings, is_embedding_file, overwrite, inputs)
 
 
-def _read(run: Run, data: Any, features: Any, reading: dict[str, Any]) -> Dataset:
-    """Where an option in `reading` is None, the run's own holds."""
-    if run.graph.scaling is None:
-        if features is not None and str(features) not in COMPUTED_FEATURES:
-            raise InputError(f"{run.path}: was trained on computed features, so it cannot read yours")
-        features = "diffusion"
-    trained = run.manifest["settings"] | {"date_order": run.manifest["date_order"]}
-    options = {name: value or trained.get(name) for name, value in reading.items()}
-    given, objects = gather_options(None, options | {"features": features, "directed": trained["directed"]})
-    return read_dataset(data, DataSettings.parse(given), earlier=run.graph.conventions, **objects)
-
-
-def _predict(run: Run, dataset: Dataset, embeddings: PathLike | None, workers: Workers) -> pd.DataFrame:
+def _predict(
+    run: Run, dataset: Dataset, embeddings: PathLike | None, extras: _Extras, workers: Workers
+) -> pd.DataFrame:
     graph = run.graph
-    known = graph.whole
-    timeline = Timeline.from_json(run.manifest["timeline"])
-    fading = diffusion_fading(run.manifest["settings"])
-    extended = extend(known.graph, known.features, known.is_live, graph.scaling, timeline, dataset, fading)
-    source = Source(extended.graph, extended.features)
+    extended = extend(graph, dataset)
+    source = extended.lineage.latest()
 
-    answers = []
+    parts = []
     extents: dict[str, Extent] = {}
     done = 0
     with _embedding_file(embeddings if workers.leads else None, run.network, len(extended.nodes)) as file:
         for logits, spikes, seen in _scored(run.network, source, extended.nodes, embeddings is not None, workers):
-            answers.append(run.task.predictions(logits * run.network.scale, graph.classes))
+            parts.append(logits * run.network.scale)
             add_extents(extents, seen)
             if file is not None:
                 file[:, done : done + len(logits)] = spikes
             done += len(logits)
 
-    counts = {
+    logits = np.concatenate(parts)
+    counts: dict[str, Any] = {
         "nodes": len(extended.nodes),
-        "new_nodes": len(extended.graph.ids) - len(graph.ids),
+        "new_nodes": len(source.ids) - len(graph.ids),
         "later_events": extended.later_events,
         "featureless_nodes": int(np.sum(~np.asarray(source.is_live.any(0))[extended.nodes])),
         "range_violations": count_violations(extents),
     }
     warnings = [*dataset.warnings, *extended.warnings, *_warnings(counts, graph.scaling is None)]
+    if extras.scores:
+        counts["scores"] = _scores(run, dataset, extended.nodes, logits, warnings)
     for warning in filter(None, [*warnings, range_problem(run.network, extents)]):
         log.warning("Warning: %s", warning)
     for note in dataset.notes:
         log.info("Note: %s", note)
-    table = run.task.table(graph, dataset.ids, [np.concatenate(column) for column in zip(*answers, strict=True)])
+    table = run.task.table(graph, dataset.ids, run.task.predictions(logits, graph.classes))
+    if extras.probabilities:
+        table = table.join(pd.DataFrame(run.task.probabilities(logits), columns=_probability_columns(run)))
     table.attrs["summary"] = {**summarise(run), "predict": counts}
     return table
+
+
+def _scores(run: Run, dataset: Dataset, nodes: Array, logits: Array, warnings: list[str]) -> dict[str, Any]:
+    """On the labelled nodes that the run has not learned from. `warnings` gets the others."""
+    graph = run.graph
+    labels, unknown = known_classes(graph.classes, dataset)
+    if unknown:
+        count = np.count_nonzero((labels == UNLABELLED) & (dataset.labels != UNLABELLED))
+        warnings.append(
+            f"the scores leave out {counted(count, 'node')} of classes that the run lacks: {examples(unknown)}"
+        )
+    is_learned = np.isin(nodes, np.concatenate([graph.split.train, graph.split.validation])) & (labels != UNLABELLED)
+    if is_learned.any():
+        warnings.append(f"the scores leave out {counted(int(is_learned.sum()), 'node')} that the run learned from")
+    scored = np.flatnonzero((labels != UNLABELLED) & ~is_learned)
+    if not len(scored):
+        raise InputError(f"{dataset.origin}: --labels leaves nothing to score; {'; '.join(warnings) or 'it is empty'}")
+    scores = run.task.scores(replace(graph, labels=labels), scored, logits[scored])
+    assert scores
+    return {key: scores[key] for key in (*run.task.metrics, "nodes", "interval", "threshold") if key in scores}
+
+
+def _probability_columns(run: Run) -> list[str]:
+    return [f"p_{name}" for name in run.graph.classes]
 
 
 def _embedding_file(name: PathLike | None, network: Network, nodes: int) -> AbstractContextManager[Array | None]:
@@ -183,13 +211,14 @@ def _scored(
                 bar.advance(len(scored[0]))
 
 
-def _warnings(counts: dict[str, int], uses_diffusion: bool) -> list[str]:
+def _warnings(counts: dict[str, int], are_computed: bool) -> list[str]:
     warnings = []
     if counts["later_events"]:
         warnings.append(
-            f"{counts['later_events']:,} events are later than the run's, or untimed; they join the last snapshot"
+            f"{counts['later_events']:,} events are later than the run's, or untimed; they join the last snapshot. "
+            "`spikeloom update` would give them snapshots of their own"
         )
     if counts["featureless_nodes"]:
-        cause = "are not connected to any trained node" if uses_diffusion else "have no features"
+        cause = "are not connected to any trained node" if are_computed else "have no features"
         warnings.append(f"{counts['featureless_nodes']:,} nodes {cause}, so their classes say little")
     return warnings

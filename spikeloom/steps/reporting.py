@@ -17,7 +17,7 @@ from spikeloom.steps.simulation import simulate_run
 def report(run: PathLike) -> Summary:
     """Write `report.html` and `report.json` in the run. It is simulated first if it never was.
 
-    For links and events, the quick rivals are scored too.
+    The quick rivals are scored too.
     """
     opened = Run(run)
     if not opened.checkpoint.refusal:
@@ -32,7 +32,7 @@ def report(run: PathLike) -> Summary:
         simulate_run(opened)
         found = details(opened)
     task = opened.task
-    quick = [name for name, baseline in task.baselines.items() if baseline.is_quick]
+    quick = [name for name, baseline in task.baselines.items() if baseline.is_quick and found["simulation"]]
     if unmet := [name for name in quick if name not in (found["comparison"] or {}).get("models", ())]:
         add_rivals(opened, unmet, opened.graph)
         found = details(opened)

@@ -3,13 +3,13 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-import numpy as np
-
 from spikeloom.base.progress import log
 from spikeloom.graphs.dataset import Dataset
 from spikeloom.graphs.graph import Graph
+from spikeloom.reporting.activity import Activity
 from spikeloom.reporting.energy import SYNAPTIC_KINDS, estimate_energy
 from spikeloom.runs.folder import Run
+from spikeloom.sim.executor import execute
 from spikeloom.steps.simulation import feature_work, simulate_run
 from spikeloom.training.models import MODELS
 from spikeloom.training.settings import Settings
@@ -36,24 +36,33 @@ def add_rivals(
 
 
 def own_row(run: Run) -> dict[str, Any]:
-    """The run's integer network. Parameters that were pruned do not count."""
+    """The run's integer network."""
     if (run.result("simulation") or {}).get("nodes") != len(run.graph.split.test):
         simulate_run(run)
     simulation = run.result("simulation")
     model = run.checkpoint.model
     assert simulation
     assert model
-    parameters = sum(int(np.count_nonzero(array)) for array in model.state.values())
     training = run.manifest["training"]
     seconds = sum(epoch["seconds"] for epoch in training["epochs"]) if training else None
-    return _row(run.task, simulation["scores"], parameters, seconds, simulation["energy"], feature_work(run))
+    return _row(run.task, simulation["scores"], model.parameters, seconds, simulation["energy"], feature_work(run))
 
 
 def _baseline_row(run: Run, result: BaselineResult) -> dict[str, Any]:
-    scores = run.task.scores(run.graph, run.graph.split.test, result.logits)
-    assert scores
-    energy = estimate_energy([{"work": {**dict.fromkeys(SYNAPTIC_KINDS, 0), **result.work}}])
-    features = feature_work(run)[::-1][: result.feature_snapshots]
+    graph = run.graph
+    scores = run.task.score(graph.labels[graph.split.test], result.logits, graph.classes)
+    stages = [{"work": {**dict.fromkeys(SYNAPTIC_KINDS, 0), **result.work}}]
+    if result.integer:
+        network, source = result.integer
+        activity = Activity(network)
+        for batch in execute(network, source, graph.split.test):
+            activity.add(batch)
+        stages = activity.operations()
+    energy = estimate_energy(stages)
+    features = feature_work(run)[::-1]
+    recipe = graph.lineage.recipe if graph.lineage else None
+    if not (result.feature_snapshots and recipe and recipe.is_cumulative):
+        features = features[: result.feature_snapshots]
     return _row(run.task, {**scores, **result.further_scores}, result.parameters, result.seconds, energy, features)
 
 

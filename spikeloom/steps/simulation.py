@@ -10,7 +10,7 @@ from spikeloom.base.progress import log, progress
 from spikeloom.conversion.network import Network
 from spikeloom.conversion.ranges import Extent
 from spikeloom.conversion.stages.stage import SparseProduct
-from spikeloom.graphs.feature_cost import feature_operations, scaling_operations
+from spikeloom.graphs.feature_cost import scaling_operations
 from spikeloom.reporting.activity import Activity
 from spikeloom.reporting.energy import SANA_FE, estimate_energy, price
 from spikeloom.reporting.examples import look_closely
@@ -22,7 +22,6 @@ from spikeloom.sim.backends.backend import Backend
 from spikeloom.sim.executor import classify, covering, execute, native_runners, run_batch
 from spikeloom.sim.verification import Comparison
 from spikeloom.steps.converting import open_converted
-from spikeloom.training.settings import diffusion_fading
 
 
 def simulate(
@@ -104,10 +103,8 @@ def feature_work(run: Run) -> list[float]:
     recorded: list[float] | None = run.manifest["data"].get("feature_ops_by_snapshot")
     if recorded is not None or run.manifest["timeline"] is None:
         return recorded or []
-    if graph.scaling:
-        return scaling_operations(graph.whole.features)
-    settings = run.manifest["settings"]
-    return feature_operations(settings["features"], graph.whole.graph, graph.channels, diffusion_fading(settings))
+    lineage = graph.require_lineage()
+    return lineage.recipe.operations(lineage.history, 0) if lineage.recipe else scaling_operations(lineage.tables)
 
 
 def sparse_product(network: Network, backend: Backend, python: str | None) -> SparseProduct:

@@ -1,9 +1,9 @@
 """`train`."""
 
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from typing_extensions import Unpack
 
@@ -14,6 +14,7 @@ from spikeloom.base.workers import Workers
 from spikeloom.graphs.dataset import Conventions, Dataset
 from spikeloom.graphs.graph import Graph
 from spikeloom.graphs.readers.dispatch import read_dataset
+from spikeloom.graphs.settings import KEYWORDS
 from spikeloom.runs import staging
 from spikeloom.runs.folder import PathLike, Run, as_path, write_run
 from spikeloom.runs.graph_files import data_checksum
@@ -21,18 +22,22 @@ from spikeloom.runs.summary import summarise
 from spikeloom.runs.summary_keys import Summary
 from spikeloom.steps.configuration import gather_options
 from spikeloom.steps.option_keys import TrainOptions
-from spikeloom.steps.preparation import prepare
 from spikeloom.steps.workers import joined
 from spikeloom.training.models import parse_settings
+from spikeloom.training.preparation import prepare
 from spikeloom.training.settings import RATIOS, Settings
 from spikeloom.training.tasks import TASKS
 
-_PATHS = {"labels", "features"}
+if TYPE_CHECKING:
+    from spikeloom.training.loop import ModelTrainer
+
+_PATHS = set(KEYWORDS)
+_LENGTHS = {"epochs", "patience"}
 
 
 @dataclass(frozen=True)
 class Request:
-    """`objects` are labels or features that are not files."""
+    """`objects` are labels, features or a split that are not files."""
 
     given: dict[str, Any]
     objects: dict[str, Any]
@@ -62,9 +67,9 @@ def train(
     Args:
         data: A file or folder, a pandas frame, a NetworkX graph, a SciPy matrix or PyTorch Geometric data.
         config: A TOML file of options, which `options` override.
-        resume: Go on with the training in `out`, under its saved options.
+        resume: Go on with the training in `out`, under its saved options. Only `epochs` and `patience` may grow.
         overwrite: Replace the run in `out`, once the new one is whole.
-        options: The command line's, as in `train_ratio=0.4`. `labels` and `features` may also be objects.
+        options: The command line's, as in `train_ratio=0.4`. `labels`, `features` and `split` may be objects.
     """
     return train_run(data, as_path(out), Request(*gather_options(config, options), resume, overwrite))
 
@@ -87,11 +92,14 @@ def train_run(data: Any, out: Path, request: Request, converts: bool = False) ->
 def read_and_prepare(
     data: Any, request: Request, settings: Settings, plan: Plan, spill: Path | None = None
 ) -> tuple[Dataset, Graph]:
-    """A training of format version 1 goes on with its data as it was read and scaled then."""
-    is_version_1 = plan.earlier is not None and not plan.earlier.get("conventions")
-    dataset = read_dataset(data, settings, earlier=Conventions() if is_version_1 else None, **request.objects)
+    """A training goes on with its data as it was read and prepared by the rules of its own format version."""
+    rules = Conventions.from_json(plan.earlier.get("conventions")) if plan.earlier else None
+    is_version_1 = rules is not None and rules.version == 1
+    dataset = read_dataset(data, settings, earlier=rules if is_version_1 else None, **request.objects)
+    if rules:
+        dataset = replace(dataset, conventions=replace(dataset.conventions, version=rules.version))
     with staging.as_input_error(spill.parent) if spill else nullcontext():
-        graph = prepare(dataset, settings, spill, by_column=is_version_1)
+        graph = prepare(dataset, settings, spill)
     if is_version_1:
         graph.record["conventions"] = None
     return dataset, graph
@@ -111,8 +119,8 @@ def plan_training(data: Any, out: Path, request: Request) -> Plan:
 
 
 def _train(graph: Graph, settings: Settings, out: Path, plan: Plan, workers: Workers) -> None:
-    from spikeloom.training.assessment import assess  # PyTorch takes seconds to load
-    from spikeloom.training.loop import Assignment
+    from spikeloom.training.loop import Assignment  # PyTorch takes seconds to load
+    from spikeloom.training.resume import History
 
     record = {
         "settings": settings.model_dump(mode="json"),
@@ -124,35 +132,48 @@ def _train(graph: Graph, settings: Settings, out: Path, plan: Plan, workers: Wor
         raise InputError("the workers differ in their options, data or features; give them the same, on like machines")
     if plan.earlier and plan.earlier["data_checksum"] != record["data_checksum"]:
         raise InputError(f"{out}: was started on other data, labels or features; --resume needs the same")
+    start = None
     if plan.earlier and not plan.is_unfinished:
-        log.info("Training had already finished")
-        return
+        if all(record["settings"][name] == plan.earlier["settings"][name] for name in _LENGTHS):
+            log.info("Training had already finished")
+            return
+        model = workers.from_lead(lambda: Run(out).checkpoint.model)
+        assert model
+        start = History(plan.earlier["training"]["epochs"], plan.earlier["training"]["best_epoch"], model.state)
 
-    task = TASKS[settings.task]
-    trainer = settings.trainer(Assignment(graph, task, workers))
+    task = TASKS[settings.task].for_run(graph.record["data"])
+    trainer = settings.trainer(Assignment(graph, task, workers, start))
     if not workers.leads:
         trainer.train()
         trainer.float_logits("test")
         return
     with staging.staging(out, plan.occupant, keep=plan.is_unfinished) as folder:
         storage.save(folder / staging.STARTED, "start", record)
-        history = trainer.train(folder / staging.STATE)
-        float_logits = trainer.float_logits("test")
-        checkpoint = trainer.checkpoint()
-        outcome = assess(trainer.model, trainer.loader, checkpoint, task, float_logits)
-        outcome["training"] = {"epochs": history.epochs, "best_epoch": history.best_epoch}
-        write_run(folder, record | outcome, graph, checkpoint)
+        train_and_write(trainer, folder, record, folder / staging.STATE)
+
+
+def train_and_write(trainer: "ModelTrainer", folder: Path, record: dict[str, Any], state_file: Path | None) -> None:
+    """`record` is what the run's manifest has beside its graph's record and the outcome."""
+    from spikeloom.training.assessment import assess
+
+    history = trainer.train(state_file)
+    float_logits = trainer.float_logits("test")
+    checkpoint = trainer.checkpoint()
+    outcome = assess(trainer.model, trainer.loader, checkpoint, trainer.task, float_logits)
+    outcome["training"] = {"epochs": history.epochs, "best_epoch": history.best_epoch}
+    write_run(folder, record | outcome, trainer.graph, checkpoint)
     log.info("Trained %d epochs and kept epoch %d", len(history.epochs), history.best_epoch)
 
 
 def planned_settings(out: Path, earlier: dict[str, Any] | None, given: dict[str, Any]) -> Settings:
-    """An `earlier` training's cannot change. Its files may have moved, since the data itself is compared."""
+    """An `earlier` training's can only last longer. Its files may have moved, since the data itself is compared."""
     if earlier is None:
         return parse_settings(given)
     saved = {"arithmetic": "simulator"} | earlier["settings"]  # format version 1 had no other
     kept = {name: value for name, value in saved.items() if earlier["sets_ratio"] or name not in RATIOS}
     settings = parse_settings(kept | given)
     for name, value in settings.model_dump(mode="json", exclude=_PATHS).items():
-        if saved.get(name, value) != value:
+        is_longer = name in _LENGTHS and value > saved[name]
+        if saved.get(name, value) != value and not is_longer:
             raise InputError(f"{out}: was started with {name} = {saved[name]!r}, so it cannot resume with {value!r}")
     return settings

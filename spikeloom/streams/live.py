@@ -14,7 +14,8 @@ from spikeloom.graphs.events.queries import EventGraph
 from spikeloom.runs.folder import Run
 from spikeloom.sim.history_engine import HistoryEngine
 from spikeloom.streams.numbering import SOURCE, TARGET, Numbering
-from spikeloom.training.tasks.streams.task import StreamTask, log_odds
+from spikeloom.training.tasks.ranking import log_odds
+from spikeloom.training.tasks.streams.task import StreamTask
 
 Start = Literal["all", "before-test", "none"]
 LateRule = Literal["skip", "now"]

@@ -6,10 +6,10 @@ import sys
 import numpy as np
 
 from spikeloom.graphs.readers.dispatch import read_dataset
-from spikeloom.steps.preparation import prepare
 from spikeloom.steps.workers import joined
 from spikeloom.training.loop import Assignment
 from spikeloom.training.models import parse_settings
+from spikeloom.training.preparation import prepare
 from spikeloom.training.tasks import TASKS
 
 

@@ -10,7 +10,7 @@ from spikeloom.base.options import Section
 from spikeloom.training.models.gsat.settings import GsatSettings
 from spikeloom.training.models.spikenet.settings import SpikeNetSettings
 from spikeloom.training.models.streamnet.settings import StreamNetSettings
-from spikeloom.training.settings import EVENT_OPTIONS, Settings
+from spikeloom.training.settings import CLASS_OPTIONS, EVENT_OPTIONS, Settings
 
 MODELS: dict[str, type[Settings]] = {"spikenet": SpikeNetSettings, "gsat": GsatSettings, "streamnet": StreamNetSettings}
 
@@ -44,6 +44,9 @@ def parse_settings(options: Mapping[str, Any]) -> Settings:
         raise InputError(f"the task {task.name} has no teacher {given.teacher}; pass --teacher none")
     checked = given.model_dump(exclude_unset=True)
     defaults = {**model.defaults(checked), **task.defaults(checked)}
+    for name in sorted(CLASS_OPTIONS & checked.keys()):
+        if not task.reads_labels and checked[name] not in (None, defaults.get(name)):
+            raise InputError(f"{name} = {checked[name]!r} is about the classes of nodes, not the task {task.name}")
     for name in sorted(unused_options(given.model) & checked.keys()):
         if checked.pop(name) != defaults.get(name, EveryOption.model_fields[name].default):
             advice = "; it needs --task links or --task events" if name in EVENT_OPTIONS else ""

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from spikeloom.base.registry import Registry
-from spikeloom.training.tasks.nodes import NodeClassification
+from spikeloom.training.tasks.nodes.task import NodeClassification
 from spikeloom.training.tasks.streams.events import EventClassification
 from spikeloom.training.tasks.streams.links import LinkPrediction
 from spikeloom.training.tasks.task import Task

@@ -17,6 +17,7 @@ from spikeloom.graphs.demo import demo_files
 from spikeloom.graphs.events.queries import Queries
 from spikeloom.graphs.graph import Graph
 from spikeloom.graphs.kinds import node_columns
+from spikeloom.graphs.source import Source
 from spikeloom.graphs.splits import Split, stratified_split
 from spikeloom.training.settings import Settings
 
@@ -34,7 +35,7 @@ class Examples:
         labels: What to learn for each node: an array of integers or floats, with a row for each of `dataset.ids`.
         outputs: A name for each logit. They decide the size of the model's readout.
         split: The nodes to train on, to validate on and to test on.
-        lessons: With `--teacher`, the class to learn for each node, or -1.
+        class_weights: If the labels are classes, a weight for each. Computed features are then chosen to suit them.
         notes: What was decided, for the report.
         facts: More entries for the report's `data`.
         queries: On a stream, the examples are these and not the nodes. `labels` and `split` are then about them.
@@ -43,7 +44,7 @@ class Examples:
     labels: Array
     outputs: tuple[str, ...]
     split: Split
-    lessons: Array | None = None
+    class_weights: Array | None = None
     notes: Sequence[str] = ()
     facts: Mapping[str, Any] = field(default_factory=dict)
     queries: Queries | None = None
@@ -53,6 +54,7 @@ class BaselineResult(NamedTuple):
     """`logits` are for the test nodes. `work` counts the `graded`, `binary` or `host` operations for one node.
 
     `feature_snapshots` is the number of last snapshots whose features it reads. `further_scores` are as the task's.
+    One that is a spiking network gives it as `integer`, with what it reads, and its work is then counted for it.
     """
 
     logits: Array
@@ -61,6 +63,7 @@ class BaselineResult(NamedTuple):
     work: Mapping[str, float] = {}
     feature_snapshots: int = 0
     further_scores: Mapping[str, Any] = {}
+    integer: tuple[Network, Source] | None = None
 
 
 class Baseline(NamedTuple):
@@ -84,19 +87,19 @@ class Task(ABC):
         model: What `--model` is unless it is given.
         reads_events: Its examples are queries about a stream, which only a model of streams can read.
         teachers: What `--teacher` may name beside `none`.
-        reads_labels: It learns from the dataset's labels, so their faults deserve warnings.
+        reads_labels: It learns the dataset's classes, so it takes the options and the warnings about those.
         baselines: The rivals that `compare` runs, by name.
         report_section: A Jinja template that shows the scores in the report, in place of a plain table.
     """
 
     name: str
-    metrics: ClassVar[Mapping[str, str]]
+    metrics: Mapping[str, str]
     columns: ClassVar[tuple[str, ...]]
     model: ClassVar[str] = "spikenet"
     reads_events: ClassVar[bool] = False
     teachers: ClassVar[tuple[str, ...]] = ("propagation",)
     reads_labels: ClassVar[bool] = False
-    baselines: ClassVar[Mapping[str, Baseline]] = {}
+    baselines: Mapping[str, Baseline] = {}
     report_section: ClassVar[Path | None] = None
 
     @abstractmethod
@@ -118,6 +121,18 @@ class Task(ABC):
     def defaults(self, options: Mapping[str, Any]) -> Mapping[str, Any]:
         """Defaults that replace the model's, given the user's `options`."""
         return {}
+
+    def for_run(self, data: Mapping[str, Any]) -> "Task":
+        """The task with what was chosen for one run: `data` holds the examples' `facts`, and any `decisions`."""
+        return self
+
+    def taught(self, graph: Graph) -> Graph:
+        """With `--teacher`, the graph with its `lessons`."""
+        raise InputError(f"the task {self.name} has no teacher; pass --teacher none")
+
+    def probabilities(self, logits: Array) -> Array:
+        """`[nodes, outputs]`, for `predict --probabilities`."""
+        raise InputError(f"the task {self.name} gives no probability for each class")
 
     def answers_differ(self, logits: Array, others: Array) -> Array:
         """For each node, whether two networks answer differently.

@@ -18,6 +18,7 @@ _DEFAULTS: dict[str, Any] = {
     "widths": (8,),
     "alpha": 4.0,
     "feature_size": 80,
+    "fading": (0.0,),
     "epochs": 300,
     "patience": 100,
     "learning_rate": 0.01,

@@ -13,6 +13,7 @@ from spikeloom.training.loaders.whole_graph import GraphLoader
 from spikeloom.training.loop import Assignment, ModelTrainer
 from spikeloom.training.models.gsat.module import GSAT
 from spikeloom.training.models.gsat.settings import GsatSettings
+from spikeloom.training.resume import restore
 from spikeloom.training.tracing.converting import checkpoint_of, model_logits
 
 AVERAGE_KEPT = 0.95
@@ -45,6 +46,10 @@ class GsatTrainer(ModelTrainer):
         ]
         state = torch.nn.ModuleDict({"trained": self._trained, "average": self._average})
         super().__init__(settings, assignment, state, torch.optim.Adam(groups, settings.learning_rate, fused=True))
+
+    def take_weights(self, weights: dict[str, Array]) -> None:
+        for model in self._trained, self.model:
+            restore(model, weights)
 
     def train_epoch(self, epoch: int) -> float:
         nodes = self.loader.nodes

@@ -6,6 +6,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "paper": {
         "features": "deepwalk",
         "feature_size": 80,
+        "only_own_features": True,
         "widths": (128, 10),
         "strict_threshold": True,
         "alpha": 1.0,

@@ -63,7 +63,7 @@ class SpikeNetTrainer(ModelTrainer):
         )
         super().__init__(settings, assignment, self.model, optimiser)
         self._require_memory()
-        if settings.prune:
+        if settings.prune and not self.start:
             self.first_epoch_to_keep = max(_PRUNING_SHARE * settings.epochs, 1)
         self._gradients = SharedGradients(self.model, self.workers)
 
@@ -109,8 +109,8 @@ class SpikeNetTrainer(ModelTrainer):
             return self.workers.map_shares(lambda own: model_logits(self.model, loader, own, batch_size), loader.nodes)
 
     def _prune(self, done: float) -> None:
-        """Fast at first, and then ever more gently."""
-        remaining = max(1 - done / _PRUNING_SHARE, 0)
+        """Fast at first, and then ever more gently. A network that was trained before is kept as sparse as it is."""
+        remaining = 0 if self.start else max(1 - done / _PRUNING_SHARE, 0)
         for layer in self.model.layers:
             layer.conv.prune(self.settings.prune * (1 - remaining**3))
 

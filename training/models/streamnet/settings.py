@@ -7,12 +7,14 @@ from pydantic import Field
 
 from spikeloom.training.layers.settings import NeuronSettings
 from spikeloom.training.loaders.settings import BatchSettings
-from spikeloom.training.settings import Settings
+from spikeloom.training.settings import CLASS_OPTIONS, Settings
 
 if TYPE_CHECKING:
     from spikeloom.training.loop import Assignment, ModelTrainer
 
 _DEFAULTS: dict[str, Any] = {
+    "split": "time",
+    "fading": (0.0,),
     "train_ratio": 0.85,
     "validation_ratio": 0.15,
     "widths": (80, 32),
@@ -21,16 +23,20 @@ _DEFAULTS: dict[str, Any] = {
     "learning_rate": 0.02,
     "weight_decay": 0.3,
 }
-_ABOUT_NODES = {"labels", "label_columns", "features", "feature_size", "fading", "inductive"}
+_ABOUT_NODES = {"labels", "label_columns", "features", "feature_size", "fading", "inductive", "only_own_features"}
 _ABOUT_SNAPSHOTS = {"snapshots", "snapshot_by", "recent_snapshots", "window", "directed"}
 
 
 class StreamNetSettings(Settings, BatchSettings, NeuronSettings):
     title = "StreamNet"
-    fixed = frozenset(_ABOUT_NODES | _ABOUT_SNAPSHOTS)
+    fixed = frozenset(_ABOUT_NODES | _ABOUT_SNAPSHOTS | CLASS_OPTIONS)
     reads_events = True
 
     epoch_events: int = Field(60_000, ge=1, description="Most training events in an epoch, which draws them afresh.")
+
+    @property
+    def reads_weights(self) -> bool:
+        return False
 
     @classmethod
     def defaults(cls, options: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from sklearn.metrics import precision_recall_curve
@@ -18,13 +18,13 @@ from spikeloom.graphs.graph import Graph
 from spikeloom.graphs.readers.table import examples
 from spikeloom.sim.executor import classify
 from spikeloom.training.settings import Settings
+from spikeloom.training.tasks.ranking import log_odds, precision_curve, ranking_scores
 from spikeloom.training.tasks.streams.boosting import BoostedTrees
 from spikeloom.training.tasks.streams.event_lessons import labelled_lessons, taught_lessons
 from spikeloom.training.tasks.streams.rivals import EVENT_RULES, stream_baselines
-from spikeloom.training.tasks.streams.task import Course, StreamTask, log_odds, ranking_scores
+from spikeloom.training.tasks.streams.task import Course, StreamTask
 from spikeloom.training.tasks.task import Baseline
 
-_CURVE_POINTS = 101
 _FEW_EVENTS = 20
 _UNTUNED_THRESHOLD = 0.5
 
@@ -34,9 +34,9 @@ class EventClassification(StreamTask):
 
     name = "events"
     teachers = ("boosting",)
-    metrics: ClassVar[Mapping[str, str]] = {"average_precision": "Average precision", "auc": "AUC"}
+    metrics: Mapping[str, str] = {"average_precision": "Average precision", "auc": "AUC"}
     columns = "query", "score"
-    baselines: ClassVar[Mapping[str, Baseline]] = stream_baselines(EVENT_RULES, is_boosting_quick=True)
+    baselines: Mapping[str, Baseline] = stream_baselines(EVENT_RULES, is_boosting_quick=True)
     report_section = Path(__file__).with_suffix(".html")
 
     def defaults(self, options: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -90,7 +90,7 @@ class EventClassification(StreamTask):
             row["flagged"] = int(np.count_nonzero(decided == label))
             row["precision"] = right / max(row["flagged"], 1)
             row["recall"] = right / max(row["events"], 1)
-            row["curve"] = _curve(labels == label, -log_odds(logits, label)) if row["events"] else []
+            row["curve"] = precision_curve(labels == label, -log_odds(logits, label)) if row["events"] else []
         return scores
 
     def decisions(self, graph: Graph, network: Network) -> dict[str, Any]:
@@ -144,13 +144,6 @@ def _best_threshold(is_member: Array, probabilities: Array) -> float:
     f1 = precision * recall / np.maximum(precision + recall, 1e-12)
     best = int(f1[:-1].argmax())
     return float(thresholds[max(best - 1, 0) : best + 1].mean())
-
-
-def _curve(is_member: Array, scores: Array) -> list[float]:
-    """The precision at which each of evenly spaced recalls, from 0 to 1, is first reached."""
-    precision, recall, _ = (points[-2::-1] for points in precision_recall_curve(is_member, scores))
-    reached = np.searchsorted(recall, np.linspace(0, 1, _CURVE_POINTS))
-    return list(map(float, precision[reached].round(4)))
 
 
 def _leak_warnings(graph: EventGraph) -> list[str]:

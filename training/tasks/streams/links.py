@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,9 +14,10 @@ from spikeloom.graphs.events.log import EventLog, Events
 from spikeloom.graphs.events.past import Occurrences, do_happen
 from spikeloom.graphs.events.queries import EventGraph
 from spikeloom.training.settings import Settings
+from spikeloom.training.tasks.ranking import log_odds, ranking_scores
 from spikeloom.training.tasks.streams.negatives import RANDOM_TARGETS, Candidates, draw_candidates
 from spikeloom.training.tasks.streams.rivals import LINK_RULES, stream_baselines
-from spikeloom.training.tasks.streams.task import Course, Lessons, Scorer, StreamTask, log_odds, ranking_scores
+from spikeloom.training.tasks.streams.task import Course, Lessons, Scorer, StreamTask
 from spikeloom.training.tasks.task import Baseline
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ _LEFT_OUT = -1e4  # a logit
 class LinkPrediction(StreamTask):
     name = "links"
     ranks_targets = True
-    metrics: ClassVar[Mapping[str, str]] = {
+    metrics: Mapping[str, str] = {
         "average_precision": "Average precision",
         "auc": "AUC",
         "mrr": "MRR",
@@ -38,7 +39,7 @@ class LinkPrediction(StreamTask):
         "new_node_average_precision": "Average precision, new nodes",
     }
     columns = "query", "score"
-    baselines: ClassVar[Mapping[str, Baseline]] = stream_baselines(LINK_RULES, is_boosting_quick=False)
+    baselines: Mapping[str, Baseline] = stream_baselines(LINK_RULES, is_boosting_quick=False)
     report_section = Path(__file__).with_suffix(".html")
 
     def demo(self) -> tuple[str, dict[str, Any]]:

@@ -12,8 +12,9 @@ from spikeloom.graphs.events.encoding import encoding_operations, storing_operat
 from spikeloom.graphs.events.log import Events
 from spikeloom.graphs.events.past import Occurrences
 from spikeloom.graphs.events.queries import EventGraph, Queries
+from spikeloom.training.tasks.ranking import ranking_scores
 from spikeloom.training.tasks.streams.boosting import TREE_DEPTH, BoostedTrees
-from spikeloom.training.tasks.streams.task import Scorer, StreamTask, ranking_scores
+from spikeloom.training.tasks.streams.task import Scorer, StreamTask
 from spikeloom.training.tasks.task import Baseline, BaselineResult
 
 RECENT_SHARE = 0.15  # of the earlier events, which EdgeBank with a window remembers

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 import pandas as pd
 from scipy.special import expit
-from sklearn.metrics import average_precision_score, roc_auc_score
 
 from spikeloom.base.arrays import Array
 from spikeloom.conversion.network import Network
@@ -20,6 +19,7 @@ from spikeloom.graphs.graph import Graph
 from spikeloom.graphs.splits import Split
 from spikeloom.sim.history_engine import query_logits
 from spikeloom.training.settings import Settings
+from spikeloom.training.tasks.ranking import log_odds, ranking_scores
 from spikeloom.training.tasks.task import Examples, Task
 
 if TYPE_CHECKING:
@@ -136,20 +136,3 @@ class StreamTask(Task):
         if auc - 0.5 > 1 / np.sqrt(fewer):  # about three standard errors
             return []
         return [f"the network does not clearly beat chance: its AUC is {auc:.2f}, where guessing gives 0.50"]
-
-
-def log_odds(logits: Array, output: int = 0) -> Array:
-    """Against that output. They keep an order that probabilities near 1 would lose."""
-    others = logits[:, 1 - output] if logits.shape[1] == 2 else np.logaddexp.reduce(np.delete(logits, output, 1), 1)
-    odds: Array = np.subtract(others, logits[:, output], dtype=np.float64)
-    return odds
-
-
-def ranking_scores(is_positive: Array, scores: Array) -> dict[str, float]:
-    """Where only one kind occurs, both are those of guessing."""
-    if is_positive.all() or not is_positive.any():
-        return {"average_precision": float(is_positive.mean()), "auc": 0.5}
-    return {
-        "average_precision": float(average_precision_score(is_positive, scores)),
-        "auc": float(roc_auc_score(is_positive, scores)),
-    }

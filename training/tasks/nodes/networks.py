@@ -19,6 +19,7 @@ from spikeloom.training.layers.readouts import recency_gains
 from spikeloom.training.loop import Assignment, TrainingLoop
 from spikeloom.training.models.spikenet.settings import SpikeNetSettings
 from spikeloom.training.models.spikenet.trainer import tree_loader
+from spikeloom.training.tasks.nodes.rivals import class_weights
 from spikeloom.training.tasks.task import BaselineResult
 
 
@@ -103,13 +104,14 @@ class OrdinaryTrainer(TrainingLoop):
 
     def train_epoch(self, epoch: int) -> float:
         seed = self.settings.seed + (epoch << 32)
+        weights = class_weights(self.graph.record["data"])
         total = 0.0
         self.model.train()
         with torch.random.fork_rng([]):
             torch.manual_seed(seed)
             for batch, _ in self.scheduled(self._loader.batches(epoch), epoch, self.settings.schedule):
                 logits = self.model(self._features(self._loader.source, batch, seed))
-                loss = functional.cross_entropy(logits, self._loader.labels(batch))
+                loss = functional.cross_entropy(logits, self._loader.labels(batch), logits.new_tensor(weights))
                 self.optimiser.zero_grad()
                 loss.backward()
                 self.optimiser.step()

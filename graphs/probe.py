@@ -1,0 +1,38 @@
+"""A linear model that judges features within a second, before any network is trained."""
+
+import numpy as np
+from sklearn.linear_model import RidgeCV
+
+from spikeloom.base.arrays import Array
+from spikeloom.graphs.features import FEATURE_UNIT
+
+MOST_PROBED = 2_000
+_PENALTIES = 1, 10, 100, 1_000, 10_000
+
+
+def left_out_errors(rows: Array, labels: Array, weights: Array) -> Array:
+    """For each node, the weighted squared error of a ridge regression on all the others.
+
+    Args:
+        rows: int8 features `[nodes, channels]`.
+        labels: `[nodes]` classes.
+        weights: `[classes]`.
+    """
+    targets = np.eye(len(weights))[labels]
+    if not rows.shape[1]:
+        rows = np.zeros((len(rows), 1))
+    ridge = RidgeCV(_PENALTIES, store_cv_results=True).fit(rows / FEATURE_UNIT, targets, weights[labels])
+    errors: Array = ridge.cv_results_[:, :, _PENALTIES.index(ridge.alpha_)].sum(1)
+    return errors
+
+
+def probe_classes(rows: Array, labels: Array, weights: Array, asked: Array) -> Array:
+    """The classes that such a regression gives the features `asked`."""
+    ridge = RidgeCV(_PENALTIES).fit(rows / FEATURE_UNIT, np.eye(len(weights))[labels], weights[labels])
+    classes: Array = ridge.predict(asked / FEATURE_UNIT).argmax(1)
+    return classes
+
+
+def is_clear_gain(gains: Array, errors: float = 2) -> bool:
+    """Whether the mean of each node's gain is above zero by so many standard errors."""
+    return bool(gains.mean() > errors * gains.std() / np.sqrt(len(gains)))

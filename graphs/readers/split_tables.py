@@ -1,0 +1,55 @@
+"""The table that `--split` names."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from spikeloom.base.arrays import Array
+from spikeloom.base.errors import InputError
+from spikeloom.graphs.dataset import UNLABELLED
+from spikeloom.graphs.readers import columns
+from spikeloom.graphs.readers.bipartite import kind_column, node_column, read_ids
+from spikeloom.graphs.readers.contents import Contents
+from spikeloom.graphs.readers.given_split import split_columns, table_split
+from spikeloom.graphs.readers.reading import Reading
+from spikeloom.graphs.readers.table import Table, counted, examples, positions
+
+SPLIT_ROLES = columns.NODE, columns.name_tiers("split part set subset partition fold")
+_FORM = "a split is a table of each node and its part: train, validation or test"
+
+
+class NamedSplit(NamedTuple):
+    """`split` has the ids in each part."""
+
+    split: dict[str, Array]
+    origin: str
+
+
+def read_split_table(table: Table, graph: Contents, ids: Array, labels: Array, reading: Reading) -> NamedSplit:
+    """`ids` and `labels` are those of all nodes."""
+    if not len(table) or len(table.columns) < 2:
+        raise InputError(f"{table.origin}: {_FORM}")
+    node = node_column(table, graph, "keep one")
+    free = columns.other_columns(table, node, kind_column(table, graph))
+    parts = split_columns(table, free) or free[-1:]
+    free = [column for column in free if column not in parts]
+    if node is None and not free:
+        raise InputError(f"{table.origin}: has no column of nodes; {_FORM}")
+    if node is None:
+        node = free.pop(0)
+    reading.note_unused(table.origin, map(table.title, free))
+    codes, names = read_ids(table, node, graph)
+    split = table_split(table, parts, names[codes])
+    listed = np.concatenate(list(split.values()))
+    places = positions(ids, listed)
+    if (places < 0).all():
+        raise InputError(f"{table.origin}: puts no node of the graph in a part; {_FORM}")
+    if (places < 0).any():
+        unknown = listed[places < 0]
+        reading.warn(table.origin, f"the graph lacks {counted(len(unknown), 'node')} of it ({examples(unknown)})")
+    left_out = np.setdiff1d(np.flatnonzero(labels != UNLABELLED), places)
+    if len(left_out) and len(split.get("train", ())) and len(split.get("test", ())):
+        reading.warn(
+            table.origin, f"puts {counted(len(left_out), 'labelled node')} in no part ({examples(ids[left_out])})"
+        )
+    return NamedSplit(split, table.origin)

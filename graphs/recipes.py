@@ -1,0 +1,96 @@
+"""Ways to compute features from the graph. A run stores its own, and keeps to it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from spikeloom.base.arrays import Array
+from spikeloom.base.storage import StoredFile
+from spikeloom.graphs.cache import cached_features
+from spikeloom.graphs.diffusion import anchor_features
+from spikeloom.graphs.feature_cost import feature_operations
+from spikeloom.graphs.history import EdgeHistory
+
+
+class FeatureRecipe(ABC):
+    """Its *tables* are int8 `[snapshots, nodes, channels]`, for the last snapshots of a history.
+
+    A node's row is zero until its first event, and a table knows nothing of later ones.
+
+    Attributes:
+        is_cumulative: A table needs those before it.
+    """
+
+    is_cumulative: ClassVar[bool] = False
+
+    @property
+    def reads_values(self) -> bool:
+        """Whether the edges' weights or attributes enter it."""
+        return False
+
+    @property
+    @abstractmethod
+    def channels(self) -> int: ...
+
+    @abstractmethod
+    def describe(self) -> str: ...
+
+    @abstractmethod
+    def tables(self, history: EdgeHistory, first: int, spill: Path | None = None) -> tuple[Array, StoredFile | None]:
+        """From the snapshot `first` on, and if they are large, their mapped file in the folder `spill`."""
+
+    def later_tables(self, history: EdgeHistory, first: int, previous: Array) -> Array:
+        """The same, going on from the table `previous`, `[nodes, channels]`."""
+        return self.tables(history, first)[0]
+
+    @abstractmethod
+    def place_newcomers(self, history: EdgeHistory, tables: Array) -> None:
+        """Give each node that exists but has no row one that suits the others, in place."""
+
+    @abstractmethod
+    def operations(self, history: EdgeHistory, first: int, goes_on: bool = False) -> list[float]:
+        """The multiply-adds for each of `tables`, or if it `goes_on` of `later_tables`, divided by all nodes."""
+
+    @abstractmethod
+    def to_json(self) -> dict[str, Any]: ...
+
+
+@dataclass(frozen=True)
+class RebuiltRecipe(FeatureRecipe):
+    """`diffusion` or `deepwalk`, which start afresh on each snapshot."""
+
+    method: str
+    dimensions: int
+    fading: tuple[float, ...]
+
+    @classmethod
+    def of_settings(cls, settings: Mapping[str, Any], dimensions: int) -> "RebuiltRecipe":
+        """Of stored settings too, which need not pass today's checks. DeepWalk has no fading."""
+        if settings["features"] == "deepwalk":
+            return cls("deepwalk", dimensions, (0.0,))
+        return cls("diffusion", dimensions, tuple(settings.get("fading") or (0.0,)))
+
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any]) -> "RebuiltRecipe":
+        return cls(record["method"], record["dimensions"], tuple(record["fading"]))
+
+    @property
+    def channels(self) -> int:
+        return self.dimensions
+
+    def describe(self) -> str:
+        return f"{self.dimensions} dimensions, by {self.method} on each snapshot"
+
+    def tables(self, history: EdgeHistory, first: int, spill: Path | None = None) -> tuple[Array, StoredFile | None]:
+        return cached_features(self.method, history.events, self.dimensions, spill, self.fading, first)
+
+    def place_newcomers(self, history: EdgeHistory, tables: Array) -> None:
+        anchor_features(history.last(len(tables)), tables, self.fading)
+
+    def operations(self, history: EdgeHistory, first: int, goes_on: bool = False) -> list[float]:
+        return feature_operations(self.method, history.events, self.dimensions, self.fading, first)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)

@@ -1,0 +1,39 @@
+"""What a block of features is."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from spikeloom.base.arrays import Array
+from spikeloom.graphs.rolling.snapshot import Snapshot, SnapshotSize
+
+
+class Block(ABC):
+    """A frozen dataclass of plain values, which a run stores. Its rows are int8 `[len(snapshot), channels]`."""
+
+    kind: ClassVar[str]
+
+    @property
+    @abstractmethod
+    def channels(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def title(self) -> str: ...
+
+    @property
+    def reads_values(self) -> bool:
+        """Whether the edges' weights or attributes enter it."""
+        return False
+
+    @abstractmethod
+    def rows(self, snapshot: Snapshot, previous: Array | None) -> Array:
+        """`previous` are the same nodes' rows of the snapshot before, with zeros for those that are new."""
+
+    @abstractmethod
+    def operations(self, size: SnapshotSize, is_first: bool) -> float:
+        """The multiply-adds and comparisons that `rows` takes."""
+
+    def newcomers(self, snapshot: Snapshot, known: Array, new: Array) -> Array:
+        """Rows for the nodes `new`, which suit the `known` rows of all others."""
+        rows: Array = self.rows(snapshot, None)[new]
+        return rows

@@ -1,0 +1,124 @@
+"""Which blocks a graph gets. A block that says nothing of the classes would only be learned by heart."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from spikeloom.base.arrays import Array
+from spikeloom.graphs.edge_coding import EdgeCoding
+from spikeloom.graphs.history import EdgeHistory
+from spikeloom.graphs.probe import MOST_PROBED, is_clear_gain, left_out_errors
+from spikeloom.graphs.propagation import Propagation, Weighting
+from spikeloom.graphs.rolling.block import Block
+from spikeloom.graphs.rolling.ranges import LongRange, ShortRange
+from spikeloom.graphs.rolling.recipe import RollingRecipe, require_feature_memory
+from spikeloom.graphs.rolling.snapshot import Snapshot
+from spikeloom.graphs.rolling.statistics import EdgeMeans, NodeActivity
+from spikeloom.graphs.splits import Split
+
+_FADING = 2.0
+_LEAST_GAIN = 0.02  # of the error that is left
+_FEWEST_PROBED = 10
+
+
+class KnownClasses(NamedTuple):
+    """Only the labels of the training and validation nodes are read. `weights` has one for each class."""
+
+    labels: Array
+    split: Split
+    weights: Array
+
+    @property
+    def probed(self) -> Array:
+        return np.concatenate([self.split.validation[: MOST_PROBED // 2], self.split.train])[:MOST_PROBED]
+
+
+def choose_recipe(
+    history: EdgeHistory,
+    coding: EdgeCoding,
+    dimensions: int,
+    fading: Sequence[float] | None,
+    known: KnownClasses | None,
+) -> RollingRecipe:
+    """For a graph with no features of its own. With no classes to go by, it gets every block."""
+    require_feature_memory(history, dimensions)
+    snapshot = Snapshot(history, history.snapshots - 1)
+    powers = fading or [_chosen_fading(history, known) if known else 0.0]
+    groups = [_long_ranges(dimensions, powers, coding.has_weights)]
+    if coding.is_signed:  # who meets whom may say something else than who likes whom
+        groups.append(_long_ranges(dimensions, powers, False))
+    groups.append([ShortRange.fit(snapshot, max(dimensions // 2, 1), coding.has_weights)])
+    groups += _statistics(snapshot)
+    if known:
+        # Many labels keep the network from learning noise, and it may find more in the long range than the probe.
+        start = [0] if len(known.probed) == MOST_PROBED else []
+        chosen = _worth_adding(snapshot, groups, known, np.zeros((len(known.probed), 0), np.int8), start)
+        groups = [groups[place] for place in chosen] or groups
+    return RollingRecipe(tuple(block for group in groups for block in group))
+
+
+def choose_additions(history: EdgeHistory, own_rows: Array, known: KnownClasses) -> RollingRecipe | None:
+    """What the graph adds to the user's features. `own_rows` are those of `known.probed`."""
+    snapshot = Snapshot(history, history.snapshots - 1)
+    groups = _statistics(snapshot)
+    blocks = tuple(block for place in _worth_adding(snapshot, groups, known, own_rows, []) for block in groups[place])
+    return RollingRecipe(blocks) if blocks else None
+
+
+def _long_ranges(dimensions: int, powers: Sequence[float], is_weighted: bool) -> list[Block]:
+    sizes = np.diff(dimensions * np.arange(len(powers) + 1) // len(powers)).tolist()
+    return [LongRange(sizes[place], power, is_weighted, place) for place, power in enumerate(powers)]
+
+
+def _statistics(snapshot: Snapshot) -> list[list[Block]]:
+    fitted = NodeActivity.fit(snapshot), EdgeMeans.fit(snapshot)
+    return [[block] for block in fitted if block.channels]
+
+
+def _chosen_fading(history: EdgeHistory, known: KnownClasses) -> float:
+    """Old events fade if label propagation is then clearly better on the validation nodes."""
+    if history.snapshots == 1:
+        return 0.0
+    propagation = Propagation(history, known.labels, known.weights)
+    validation = known.split.validation
+    truth = known.labels[validation]
+    plain, faded = (propagation.run(known.split.train, Weighting(power)).classes[validation] for power in (0, _FADING))
+    gains = known.weights[truth] * np.subtract(faded == truth, plain == truth, dtype=float)
+    return _FADING if is_clear_gain(gains) else 0.0
+
+
+def _worth_adding(
+    snapshot: Snapshot, groups: list[list[Block]], known: KnownClasses, base: Array, start: list[int]
+) -> list[int]:
+    """The places of the groups to take, beginning with `start`. The best is added for as long as it clearly helps."""
+    nodes = known.probed
+    if len(nodes) < _FEWEST_PROBED:
+        return start
+    with threadpool_limits(1, "blas"):
+        tables = [np.hstack([_rows_of(nodes, block, snapshot) for block in group]) for group in groups]
+
+        def errors_with(places: list[int]) -> Array:
+            rows = np.hstack([base, *(tables[place] for place in places)])
+            return left_out_errors(rows, known.labels[nodes], known.weights)
+
+        chosen = start
+        errors = errors_with(chosen)
+        while others := [place for place in range(len(groups)) if place not in chosen]:
+            trials = {place: errors_with([*chosen, place]) for place in others}
+            best = min(trials, key=lambda place: trials[place].mean())
+            gains = errors - trials[best]
+            if gains.mean() < _LEAST_GAIN * errors.mean() or not is_clear_gain(gains):
+                break
+            chosen = [*chosen, best]
+            errors = trials[best]
+    return sorted(chosen)
+
+
+def _rows_of(nodes: Array, block: Block, snapshot: Snapshot) -> Array:
+    rows = np.zeros((len(nodes), block.channels), np.int8)
+    is_present = np.isin(nodes, snapshot.present)
+    if is_present.any():
+        rows[is_present] = block.rows(snapshot, None)[np.searchsorted(snapshot.present, nodes[is_present])]
+    return rows

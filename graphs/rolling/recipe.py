@@ -1,0 +1,113 @@
+"""Blocks side by side, snapshot after snapshot."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from spikeloom.base.arrays import Array
+from spikeloom.base.memory import require_memory
+from spikeloom.base.progress import progress
+from spikeloom.base.storage import StoredFile
+from spikeloom.graphs.cache import cached, event_arrays
+from spikeloom.graphs.features import allocate_features
+from spikeloom.graphs.history import EdgeHistory
+from spikeloom.graphs.recipes import FeatureRecipe
+from spikeloom.graphs.rolling.block import Block
+from spikeloom.graphs.rolling.ranges import LongRange, ShortRange
+from spikeloom.graphs.rolling.snapshot import Snapshot, snapshot_sizes
+from spikeloom.graphs.rolling.statistics import EdgeMeans, NodeActivity
+
+METHOD = "rolling"
+_BLOCKS: dict[str, Any] = {block.kind: block for block in (LongRange, ShortRange, NodeActivity, EdgeMeans)}
+
+
+@dataclass(frozen=True)
+class RollingRecipe(FeatureRecipe):
+    is_cumulative = True
+
+    blocks: tuple[Block, ...]
+
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any]) -> "RollingRecipe":
+        blocks = []
+        for kind, fields in record["blocks"]:
+            blocks.append(_BLOCKS[kind](**{name: _frozen(value) for name, value in fields.items()}))
+        return cls(tuple(blocks))
+
+    def to_json(self) -> dict[str, Any]:
+        return {"method": METHOD, "blocks": [[block.kind, vars(block)] for block in self.blocks]}
+
+    @property
+    def channels(self) -> int:
+        return sum(block.channels for block in self.blocks)
+
+    @property
+    def reads_values(self) -> bool:
+        return any(block.reads_values for block in self.blocks)
+
+    def describe(self) -> str:
+        blocks = ", ".join(f"{block.title} ({block.channels})" for block in self.blocks)
+        return f"{self.channels} dimensions, computed for each snapshot: {blocks}"
+
+    def tables(self, history: EdgeHistory, first: int, spill: Path | None = None) -> tuple[Array, StoredFile | None]:
+        events = history.events
+        about = self.to_json() | {"snapshots": [first, events.snapshots], "rules": [events.window, events.directed]}
+        arrays = event_arrays(events) | {"counts": history.counts, "values": history.values}
+        return cached(METHOD, about, arrays, self._shape(history, first), partial(self._fill, history, None), spill)
+
+    def later_tables(self, history: EdgeHistory, first: int, previous: Array) -> Array:
+        return self._fill(history, previous, allocate_features(*self._shape(history, first)))
+
+    def place_newcomers(self, history: EdgeHistory, tables: Array) -> None:
+        for step, table in enumerate(tables, history.snapshots - len(tables)):
+            is_new = (history.events.first_step <= step) & ~table.any(1)
+            if is_new.any():
+                snapshot = Snapshot(history, step)
+                new = np.flatnonzero(is_new[snapshot.present])
+                for block, columns in self._columns():
+                    table[is_new, columns] = block.newcomers(snapshot, table[snapshot.present, columns], new)
+
+    def operations(self, history: EdgeHistory, first: int, goes_on: bool = False) -> list[float]:
+        counts = []
+        for size in snapshot_sizes(history, first):
+            total = sum(block.operations(size, is_first=not goes_on) for block in self.blocks) if size.nodes else 0
+            counts.append(total / len(history.events.ids))
+            goes_on = goes_on or size.nodes > 0
+        return counts
+
+    def _shape(self, history: EdgeHistory, first: int) -> tuple[int, int, int]:
+        return history.snapshots - first, len(history.events.ids), self.channels
+
+    def _columns(self) -> Iterator[tuple[Block, slice]]:
+        bounds = itertools.pairwise(itertools.accumulate((block.channels for block in self.blocks), initial=0))
+        return zip(self.blocks, itertools.starmap(slice, bounds), strict=True)
+
+    def _fill(self, history: EdgeHistory, previous: Array | None, tables: Array) -> Array:
+        require_feature_memory(history, self.channels)
+        # BLAS's sums would vary with its threads.
+        with threadpool_limits(1, "blas"), progress("Features", len(tables)) as bar:
+            for step, table in enumerate(tables, history.snapshots - len(tables)):
+                snapshot = Snapshot(history, step)
+                if len(snapshot):
+                    for block, columns in self._columns():
+                        before = None if previous is None else previous[snapshot.present, columns]
+                        table[snapshot.present, columns] = block.rows(snapshot, before)
+                    previous = table
+                bar.advance()
+        return tables
+
+
+def require_feature_memory(history: EdgeHistory, dimensions: int) -> None:
+    nodes = len(history.events.ids)
+    purpose = f"features of {nodes:,} nodes in {dimensions:,} dimensions"
+    require_memory(6 * dimensions * nodes + 96 * len(history.counts), purpose, "use a smaller --feature-size")
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value

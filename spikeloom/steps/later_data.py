@@ -1,0 +1,55 @@
+"""Data that comes after training, read as the run's own was."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from spikeloom.base.arrays import Array
+from spikeloom.base.errors import InputError
+from spikeloom.graphs.dataset import UNLABELLED, Dataset
+from spikeloom.graphs.readers.dispatch import read_dataset
+from spikeloom.graphs.readers.table import loose_spelling
+from spikeloom.graphs.settings import COMPUTED_FEATURES, DataSettings
+from spikeloom.runs.folder import Run
+from spikeloom.steps.configuration import gather_options
+
+_INHERITED = "columns", "date_order", "encoding", "directed", "attributes", "outcomes"
+
+
+class _Unweighted(DataSettings):
+    """For a run that reads no weights, so that a column of them is named as unused."""
+
+    @property
+    def reads_weights(self) -> bool:
+        return False
+
+
+def read_like(run: Run, data: Any, options: Mapping[str, Any]) -> Dataset:
+    """`options` are the user's. Where one about the edge table is None, the run's own holds."""
+    graph = run.graph
+    trained = run.manifest["settings"] | {"date_order": run.manifest["date_order"]}
+    chosen = {**options, **{name: options.get(name) or trained.get(name) for name in _INHERITED}}
+    if graph.scaling is None:
+        features = options.get("features")
+        if features is not None and str(features) not in COMPUTED_FEATURES:
+            raise InputError(f"{run.path}: was trained on computed features, so it cannot read yours")
+        chosen["features"] = "rolling"
+    if options.get("labels") is not None and len(trained.get("label_columns") or ()) == 2:
+        chosen["label_columns"] = trained["label_columns"]
+    coding = graph.lineage.coding if graph.lineage else None
+    if coding and not coding.attributes:
+        chosen["attributes"] = None
+    if coding and coding.has_weights:
+        chosen["weight_column"] = trained.get("weight_column")
+    given, objects = gather_options(None, chosen)
+    settings = (DataSettings if coding and coding.has_weights else _Unweighted).parse(given)
+    return read_dataset(data, settings, earlier=graph.conventions, **objects)
+
+
+def known_classes(classes: Sequence[str], dataset: Dataset) -> tuple[Array, list[str]]:
+    """The dataset's labels as positions in `classes`, or `UNLABELLED`; and the names of its other classes."""
+    places = {loose_spelling(name): place for place, name in enumerate(classes)}
+    found = [places.get(loose_spelling(name), UNLABELLED) for name in dataset.classes]
+    unknown = [name for name, place in zip(dataset.classes, found, strict=True) if place == UNLABELLED]
+    return np.array([*found, UNLABELLED], np.int32)[dataset.labels], unknown

@@ -1,0 +1,36 @@
+"""`read_graph`."""
+
+import os
+from typing import Any
+
+from typing_extensions import Unpack
+
+from spikeloom.base.errors import InputError
+from spikeloom.graphs.graph import Graph
+from spikeloom.graphs.readers.dispatch import read_dataset
+from spikeloom.steps.configuration import gather_options
+from spikeloom.steps.option_keys import ReadOptions
+from spikeloom.training.models import parse_settings
+from spikeloom.training.preparation import prepare
+from spikeloom.training.tasks import TASKS
+
+
+def read_graph(data: Any, **options: Unpack[ReadOptions]) -> Graph:
+    """Read a graph as `train` does, cut it into snapshots, split it, and scale or compute its features.
+
+    Args:
+        data: As for `train`.
+        options: Those of `train` that concern the data, the split and computed features. `model="gsat"` gives
+            one snapshot and sparse features, as a `GraphLoader` needs them. The tasks `links` and `events` give
+            a stream, for an `EventLoader`.
+    """
+    given, objects = gather_options(None, options)
+    settings = parse_settings(given)
+    if unused := sorted(given.keys() - ReadOptions.__annotations__.keys()):
+        raise InputError(f"{unused[0]} does not concern reading; give it to the loader, the model or the optimiser")
+    if isinstance(data, str) and data == "demo" and not os.path.lexists(data):
+        data, own_options = TASKS[settings.task].demo()
+        settings = parse_settings(own_options | given)
+    if TASKS[settings.task].reads_labels:  # the loss is the user's own
+        settings = settings.model_copy(update={"class_weights": "none", "metric": "micro_f1"})
+    return prepare(read_dataset(data, settings, **objects), settings)

@@ -1,0 +1,144 @@
+"""`update`."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from spikeloom.base.errors import InputError
+from spikeloom.base.launch import is_one_of_several
+from spikeloom.base.progress import log
+from spikeloom.graphs.graph import Graph
+from spikeloom.graphs.readers.table import examples
+from spikeloom.graphs.updating import updated_graph
+from spikeloom.runs import staging
+from spikeloom.runs.folder import PathLike, Run, as_path, write_run
+from spikeloom.runs.summary import summarise
+from spikeloom.runs.summary_keys import Summary
+from spikeloom.steps.later_data import known_classes, read_like
+from spikeloom.steps.training import planned_settings, train_and_write
+from spikeloom.training.settings import Settings
+
+_SHARE_OF_EPOCHS = 0.1
+_SHARE_OF_RATE = 0.2
+
+
+def update(
+    run: PathLike,
+    data: Any,
+    out: PathLike,
+    *,
+    labels: Any = None,
+    features: Any = None,
+    epochs: int | None = None,
+    learning_rate: float | None = None,
+    columns: Any = None,
+    date_order: str | None = None,
+    encoding: str | None = None,
+    overwrite: bool = False,
+) -> Summary:
+    """Make `out` the run moved forward in time. `run` stays as it is.
+
+    Later events become new snapshots, the network's steps move on to them, and the features follow. Training
+    then goes on from the run's weights.
+
+    Args:
+        data: New events, as for `predict`. It may repeat those that the run has.
+        labels: New or changed labels, as for `train`.
+        features: New or changed features, if the run was trained on your own.
+        epochs: Default: a tenth of the run's. With 0, the network stays as it is.
+        learning_rate: Default: a fifth of the run's.
+        columns: As for `train`. Default: the run's; so are those of `date_order` and `encoding`.
+        overwrite: Replace the run in `out`, once the new one is whole.
+    """
+    old = Run(run)
+    folder = as_path(out)
+    _require_movable(old, folder)
+    settings = _training_settings(old, epochs, learning_rate)
+    occupant = staging.require_free(folder, overwrite=overwrite, inputs=[data, labels, features])
+    reading = {"columns": columns, "date_order": date_order, "encoding": encoding}
+    dataset = read_like(old, data, reading | {"labels": labels, "features": features})
+    given_labels, unknown = known_classes(old.graph.classes, dataset)
+    if unknown:
+        raise InputError(
+            f"the labels have classes that the run lacks ({examples(unknown)}); it has an output for each of "
+            f"{examples(old.graph.classes)}, so leave those labels out, or train afresh"
+        )
+    graph = updated_graph(old.graph, dataset, given_labels)
+    record = {
+        "settings": old.manifest["settings"] | graph.record["settings"],
+        "sets_ratio": old.manifest.get("sets_ratio", False),
+        "data_checksum": None,
+    }
+    if settings is None:
+        graph.record["data"]["notes"].append("the network is unchanged, so the training that is shown came before")
+    else:
+        graph.record["data"].pop("teacher", None)
+        if settings.teacher != "none":
+            graph = old.task.taught(graph)
+        note = f"training went on for {settings.epochs} epochs, at a rate of {settings.learning_rate:g}"
+        graph.record["data"]["notes"].append(note)
+    for note in graph.record["data"]["notes"]:
+        log.info("Note: %s", note)
+    for warning in graph.record["data"]["warnings"]:
+        log.warning("Warning: %s", warning)
+    with staging.staging(folder, occupant) as building:
+        if settings is None:
+            _write_untrained(old, graph, building, record)
+        else:
+            _train_on(old, graph, settings, building, record)
+    return summarise(Run(folder))
+
+
+def _require_movable(run: Run, out: Path) -> None:
+    if is_one_of_several():
+        raise InputError("update takes one worker; run it without torchrun")
+    if run.task.reads_events:
+        raise InputError(f"{run.path}: scores events, which `spikeloom stream` takes in as they come")
+    if not run.task.reads_labels or run.manifest["timeline"] is None:
+        raise InputError(f"{run.path}: does not give a graph's nodes a class, so it cannot be updated")
+    if run.manifest["settings"].get("window"):
+        raise InputError(f"{run.path}: has a --window, and an update would join the early snapshots; train afresh")
+    if out.resolve() == run.path.resolve():
+        raise InputError(f"{out}: is the run that is updated, which stays as it is; choose another folder")
+
+
+def _training_settings(run: Run, epochs: int | None, learning_rate: float | None) -> Settings | None:
+    """None if there is to be no training."""
+    if epochs == 0:
+        if learning_rate is not None:
+            raise InputError("with epochs = 0 nothing is trained, so it takes no learning_rate")
+        return None
+    if "epochs" not in run.manifest["settings"]:
+        raise InputError(f"{run.path}: holds a model of your own, which only your loop can train; pass --epochs 0")
+    trained = planned_settings(run.path, run.manifest, {})
+    changes = {
+        "epochs": math.ceil(_SHARE_OF_EPOCHS * trained.epochs) if epochs is None else epochs,
+        "learning_rate": _SHARE_OF_RATE * trained.learning_rate if learning_rate is None else learning_rate,
+    }
+    settings = trained.parse(trained.model_dump(exclude_unset=True) | changes)
+    settings.require_usable(1)
+    return settings
+
+
+def _train_on(old: Run, graph: Graph, settings: Settings, folder: Path, record: dict[str, Any]) -> None:
+    from spikeloom.training.loop import Assignment  # PyTorch takes seconds to load
+    from spikeloom.training.resume import History
+
+    assert old.checkpoint.model
+    task = old.task.for_run(graph.record["data"])
+    trainer = settings.trainer(Assignment(graph, task, start=History(best=old.checkpoint.model.state)))
+    train_and_write(trainer, folder, record, state_file=None)
+
+
+def _write_untrained(old: Run, graph: Graph, folder: Path, record: dict[str, Any]) -> None:
+    import spikeloom.nn  # noqa: F401 (it has every class that a run can name)
+    from spikeloom.training.assessment import assess
+    from spikeloom.training.tracing.converting import model_logits
+    from spikeloom.training.tracing.storing import restore_loader, restore_model
+
+    assert old.checkpoint.model
+    model = restore_model(old.checkpoint.model)
+    loader = restore_loader(old.checkpoint.model, graph).on("test")
+    task = old.task.for_run(graph.record["data"])
+    outcome = assess(model, loader, old.checkpoint, task, model_logits(model, loader, loader.nodes))
+    write_run(folder, record | outcome | {"training": old.manifest["training"]}, graph, old.checkpoint)

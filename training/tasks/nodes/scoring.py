@@ -1,0 +1,73 @@
+"""How good the answers are, how sure that figure is, and where they go wrong."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy.stats import binomtest
+
+from spikeloom.base.arrays import Array
+
+_RESAMPLES = 400
+_MOST_WRONG = 10
+
+
+class Confusion:
+    """The cells that are not empty: so many `counts` of nodes of the class `true` were given the class `answered`."""
+
+    def __init__(self, labels: Array, answers: Array, classes: int) -> None:
+        cells, self.counts = np.unique(labels.astype(np.int64) * classes + answers, return_counts=True)
+        self.true, self.answered = np.divmod(cells, classes)
+        self._classes = classes
+
+    def scores(self, names: Sequence[str]) -> dict[str, Any]:
+        """Macro-F1 averages over the classes that occur, or are answered."""
+        right, members, given = self._sums(self.counts)
+        by_class = {
+            names[label]: {
+                "nodes": int(members[label]),
+                "f1": 2 * right[label] / (members[label] + given[label]),
+                "flagged": int(given[label]),
+                "precision": right[label] / max(given[label], 1),
+                "recall": right[label] / max(members[label], 1),
+            }
+            for label in np.flatnonzero(members + given)
+        }
+        accuracy = float(right.sum() / members.sum())
+        return {"micro_f1": accuracy, "macro_f1": self._macro_f1(self.counts), "by_class": by_class}
+
+    def cells(self) -> list[list[int]]:
+        cells: list[list[int]] = np.column_stack([self.true, self.answered, self.counts]).tolist()
+        return cells
+
+    def interval(self, metric: str, score: float) -> list[float]:
+        """A 95% interval for the luck of the test nodes. That of the training is not in it.
+
+        Macro-F1 is resampled. The others take Wilson's, for AUC and average precision on the smaller class's nodes.
+        """
+        total = int(self.counts.sum())
+        if metric == "macro_f1":
+            resamples = np.random.default_rng(0).multinomial(total, self.counts / total, _RESAMPLES)
+            return list(map(float, np.quantile([self._macro_f1(counts) for counts in resamples], [0.025, 0.975])))
+        trials = total if metric == "micro_f1" else max(int(self._sums(self.counts)[1].min()), 1)
+        low, high = binomtest(round(score * trials), trials).proportion_ci(method="wilson")
+        return [float(low), float(high)]
+
+    def _sums(self, counts: Array) -> tuple[Array, ...]:
+        """For each class: its right answers, its nodes, and all answers that name it."""
+        return (
+            np.bincount(self.true, counts * (self.true == self.answered), self._classes),
+            np.bincount(self.true, counts, self._classes),
+            np.bincount(self.answered, counts, self._classes),
+        )
+
+    def _macro_f1(self, counts: Array) -> float:
+        right, members, given = self._sums(counts)
+        occurs = members + given > 0
+        return float(np.mean(2 * right[occurs] / (members + given)[occurs]))
+
+
+def most_wrong(labels: Array, answers: Array, probabilities: Array) -> Array:
+    """The places of the wrong answers that gave the true class the least probability."""
+    wrong = np.flatnonzero(labels != answers)
+    return wrong[np.argsort(probabilities[wrong, labels[wrong]], kind="stable")[:_MOST_WRONG]]

@@ -1,0 +1,32 @@
+"""Scores of how well one kind of example is ranked above the rest."""
+
+import numpy as np
+from sklearn.metrics import average_precision_score, precision_recall_curve, roc_auc_score
+
+from spikeloom.base.arrays import Array
+
+_CURVE_POINTS = 101
+
+
+def log_odds(logits: Array, output: int = 0) -> Array:
+    """Against that output. They keep an order that probabilities near 1 would lose."""
+    others = logits[:, 1 - output] if logits.shape[1] == 2 else np.logaddexp.reduce(np.delete(logits, output, 1), 1)
+    odds: Array = np.subtract(others, logits[:, output], dtype=np.float64)
+    return odds
+
+
+def ranking_scores(is_positive: Array, scores: Array) -> dict[str, float]:
+    """Where only one kind occurs, both are those of guessing."""
+    if is_positive.all() or not is_positive.any():
+        return {"average_precision": float(is_positive.mean()), "auc": 0.5}
+    return {
+        "average_precision": float(average_precision_score(is_positive, scores)),
+        "auc": float(roc_auc_score(is_positive, scores)),
+    }
+
+
+def precision_curve(is_member: Array, scores: Array) -> list[float]:
+    """The precision at which each of evenly spaced recalls, from 0 to 1, is first reached."""
+    precision, recall, _ = (points[-2::-1] for points in precision_recall_curve(is_member, scores))
+    reached = np.searchsorted(recall, np.linspace(0, 1, _CURVE_POINTS))
+    return list(map(float, precision[reached].round(4)))
