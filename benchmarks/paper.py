@@ -6,6 +6,7 @@ Each writes NAME.md and NAME.svg to --out. Runs are logged there, so a sweep res
 """
 
 import argparse
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,10 +35,13 @@ class Sweep:
     presets: list[str]
     ratios: list[float]
     seeds: range
+    options: dict[str, Any]
 
     def runs(self, preset: str | None = None, **options: Any) -> list[dict[str, Any]]:
         name = preset or self.presets[0]
-        options = {"preset": None if name == "default" else name, "train_ratio": self.ratios[0]} | options
+        options = (
+            {"preset": None if name == "default" else name, "train_ratio": self.ratios[0]} | self.options | options
+        )
         return [trial(self.log, self.data, seed=seed, **options) for seed in self.seeds]
 
 
@@ -112,7 +116,7 @@ def firing(sweep: Sweep, axes: Axes) -> Rows:
 
 def energy(sweep: Sweep, axes: Axes) -> Rows:
     """Accuracy against operations and estimated energy."""
-    yield "Preset", "Micro-F1", "Operations per node", "Graded", "Energy, 45 nm int8 (estimated)"
+    yield "Preset", "Micro-F1", "Operations per node", "Graded", "Energy, 45 nm int8 (estimated)", "For features"
     for preset in sweep.presets:
         runs = sweep.runs(preset)
         operations, nanojoules = mean(runs, "operations"), mean(runs, "int8_pj") / 1e3
@@ -123,6 +127,7 @@ def energy(sweep: Sweep, axes: Axes) -> Rows:
             f"{operations:,.0f}",
             f"{mean(runs, 'graded') / operations:.0%}",
             f"{nanojoules:,.1f} nJ",
+            f"{mean(runs, 'feature_operations'):,.0f}",
         )
     axes.set(xlabel="Estimated energy per node, 45 nm int8 (nJ)", ylabel="Micro-F1 (%)")
 
@@ -140,10 +145,13 @@ def main() -> None:
     parser.add_argument("--presets", nargs="+", choices=["default", *PRESETS], default=["default", *PRESETS])
     parser.add_argument("--ratios", nargs="+", type=float, default=[0.4, 0.6, 0.8])
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--options", type=json.loads, default={}, help="more of spikeloom.train's, as JSON")
     parser.add_argument("--out", type=Path, default=Path("runs/paper"))
     given = parser.parse_args()
     given.out.mkdir(parents=True, exist_ok=True)
-    sweep = Sweep(given.data, given.out / "trials.jsonl", given.presets, given.ratios, range(given.seeds))
+    sweep = Sweep(
+        given.data, given.out / "trials.jsonl", given.presets, given.ratios, range(given.seeds), given.options
+    )
     figure = Figure((5.5, 4), layout="constrained")
     axes = figure.subplots()
     header, *rows = EXPERIMENTS[given.experiment](sweep, axes)

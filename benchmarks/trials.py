@@ -8,10 +8,13 @@ import numpy as np
 from trial_log import logged
 
 import spikeloom
+from spikeloom.graphs.edge_coding import EdgeCoding
+from spikeloom.graphs.history import EdgeHistory
 from spikeloom.graphs.propagation import Propagation
 from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.graphs.snapshots import whole_timeline
 from spikeloom.graphs.splits import stratified_split
+from spikeloom.graphs.store import TemporalGraph
 from spikeloom.runs.folder import Run
 from spikeloom.steps.rivals import own_row
 from spikeloom.training.models import parse_settings
@@ -32,6 +35,7 @@ def _train_and_score(data: Path, options: dict[str, Any]) -> dict[str, Any]:
         parameters = own_row(run)["parameters"]
     return summary["integer"] | {
         "operations": summary["energy"]["synaptic_ops_per_node"],
+        "feature_operations": summary["energy"]["feature_ops_per_node"],
         "graded": summary["energy"]["work_per_node"]["graded"],
         "int8_pj": summary["energy"]["estimated_pj_per_node"]["45nm_int8"],
         "parameters": parameters,
@@ -43,9 +47,12 @@ def _train_and_score(data: Path, options: dict[str, Any]) -> dict[str, Any]:
 def propagation_scores(tunes: bool, data: Path, ratio: float, seeds: range) -> list[float]:
     """On the splits of the trials with these seeds, as `spikeloom compare` runs it."""
     settings = parse_settings({})
-    scores = []
     dataset = read_dataset(data, settings)
-    propagation = Propagation(dataset, whole_timeline(dataset, settings).assign(dataset.time))
+    timeline = whole_timeline(dataset, settings)
+    rows = TemporalGraph(dataset.ids, dataset.source, dataset.target, timeline.assign(dataset.time), len(timeline))
+    history = EdgeHistory.of_rows(rows, EdgeCoding().encode(dataset))
+    propagation = Propagation(history, dataset.labels, np.ones(len(dataset.classes)))
+    scores = []
     for seed in seeds:
         split = stratified_split(dataset.labels, ratio, settings.validation_ratio, seed)
         is_right = propagation.predict(split, tunes).classes == dataset.labels

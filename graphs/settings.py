@@ -9,6 +9,7 @@ from spikeloom.base.options import AnyCase, Section, as_list, lower_case
 
 MAX_SNAPSHOTS = 1_024
 MAX_WINDOW = 2**31 - 1
+RATIOS = {"train_ratio", "validation_ratio"}
 REBUILT_FEATURES = "diffusion", "deepwalk"
 COMPUTED_FEATURES = "rolling", *REBUILT_FEATURES
 KEYWORDS = {"labels": (), "features": COMPUTED_FEATURES, "split": ("time",)}
@@ -96,6 +97,11 @@ class DataSettings(Section):
     @property
     def reads_weights(self) -> bool:
         return self.features not in REBUILT_FEATURES
+
+    @property
+    def sets_ratio(self) -> bool:
+        """If so, a split is drawn even where the data has its own. The ratios are a subclass's options."""
+        return bool(RATIOS & self.model_fields_set)
 
     @property
     def splits_by_time(self) -> bool:

@@ -17,7 +17,6 @@ if TYPE_CHECKING:  # `--help` reads this module, and must load nothing heavy
     from spikeloom.training.loop import Assignment, ModelTrainer
 
 MAX_WIDTH = 4_096
-RATIOS = {"train_ratio", "validation_ratio"}
 EVENT_OPTIONS = frozenset({"outcomes", "event_labels"})
 CLASS_OPTIONS = frozenset({"split", "class_weights", "metric"})
 
@@ -63,11 +62,6 @@ class ExampleSettings(Section):
     )
     only_own_features: bool = Field(False, description="Add nothing to your own features, even where it would help.")
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds the split, the weights and the sampler.")
-
-    @property
-    def sets_ratio(self) -> bool:
-        """If so, a split is drawn even where the data has its own."""
-        return bool(RATIOS & self.model_fields_set)
 
     @model_validator(mode="after")
     def _check_split(self) -> Self:
@@ -139,11 +133,9 @@ class Settings(TrainingSettings, ExampleSettings, DataSettings):
     reads_events: ClassVar[bool] = False
 
     @model_validator(mode="after")
-    def _check_named_split(self) -> Self:
+    def _check_time_split(self) -> Self:
         if self.splits_by_time and self.inductive:
             raise ValueError("a split by time hides the test nodes already, so it takes no --inductive")
-        if self.split and not self.splits_by_time and self.sets_ratio:
-            raise ValueError("the split is given, so it takes no train_ratio or validation_ratio")
         return self
 
     @classmethod

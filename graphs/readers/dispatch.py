@@ -173,6 +173,8 @@ def _read_split(argument: Any, graph: Contents, ids: Array, labels: Array, readi
     value, origin = _first_given(argument, option, None, "split", graph.origin)
     if value is None:
         return None
+    if reading.settings.sets_ratio:
+        raise InputError(f"{origin}: gives the split, so it takes no train_ratio or validation_ratio")
     if isinstance(value, Path):
         table = read_table(unpack(value), SPLIT_ROLES, reading)
     else:

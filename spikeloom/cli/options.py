@@ -7,9 +7,9 @@ from typing import Annotated, Any, TypeVar
 import typer
 from pydantic.fields import FieldInfo
 
-from spikeloom.graphs.settings import DataSettings
+from spikeloom.graphs.settings import RATIOS, DataSettings
 from spikeloom.training.models import MODELS
-from spikeloom.training.settings import RATIOS, ExampleSettings, TrainingSettings
+from spikeloom.training.settings import ExampleSettings, TrainingSettings
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
 _Panels = Mapping[str, Mapping[str, FieldInfo]]

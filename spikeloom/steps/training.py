@@ -14,7 +14,7 @@ from spikeloom.base.workers import Workers
 from spikeloom.graphs.dataset import Conventions, Dataset
 from spikeloom.graphs.graph import Graph
 from spikeloom.graphs.readers.dispatch import read_dataset
-from spikeloom.graphs.settings import KEYWORDS
+from spikeloom.graphs.settings import KEYWORDS, RATIOS
 from spikeloom.runs import staging
 from spikeloom.runs.folder import PathLike, Run, as_path, write_run
 from spikeloom.runs.graph_files import data_checksum
@@ -23,9 +23,9 @@ from spikeloom.runs.summary_keys import Summary
 from spikeloom.steps.configuration import gather_options
 from spikeloom.steps.option_keys import TrainOptions
 from spikeloom.steps.workers import joined
-from spikeloom.training.models import parse_settings
+from spikeloom.training.models import parse_settings, unused_options
 from spikeloom.training.preparation import prepare
-from spikeloom.training.settings import RATIOS, Settings
+from spikeloom.training.settings import Settings
 from spikeloom.training.tasks import TASKS
 
 if TYPE_CHECKING:
@@ -170,10 +170,12 @@ def planned_settings(out: Path, earlier: dict[str, Any] | None, given: dict[str,
     if earlier is None:
         return parse_settings(given)
     saved = {"arithmetic": "simulator"} | earlier["settings"]  # format version 1 had no other
-    kept = {name: value for name, value in saved.items() if earlier["sets_ratio"] or name not in RATIOS}
+    unused = unused_options(saved["model"])
+    left_out = unused | (set() if earlier["sets_ratio"] else RATIOS)
+    kept = {name: value for name, value in saved.items() if name not in left_out}
     settings = parse_settings(kept | given)
     for name, value in settings.model_dump(mode="json", exclude=_PATHS).items():
         is_longer = name in _LENGTHS and value > saved[name]
-        if saved.get(name, value) != value and not is_longer:
+        if saved.get(name, value) != value and not is_longer and name not in unused:
             raise InputError(f"{out}: was started with {name} = {saved[name]!r}, so it cannot resume with {value!r}")
     return settings

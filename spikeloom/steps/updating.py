@@ -8,7 +8,7 @@ from spikeloom.base.errors import InputError
 from spikeloom.base.launch import is_one_of_several
 from spikeloom.base.progress import log
 from spikeloom.graphs.graph import Graph
-from spikeloom.graphs.readers.table import examples
+from spikeloom.graphs.readers.table import counted, examples
 from spikeloom.graphs.updating import updated_graph
 from spikeloom.runs import staging
 from spikeloom.runs.folder import PathLike, Run, as_path, write_run
@@ -75,7 +75,7 @@ def update(
         graph.record["data"].pop("teacher", None)
         if settings.teacher != "none":
             graph = old.task.taught(graph)
-        note = f"training went on for {settings.epochs} epochs, at a rate of {settings.learning_rate:g}"
+        note = f"training went on for {counted(settings.epochs, 'epoch')}, at a rate of {settings.learning_rate:g}"
         graph.record["data"]["notes"].append(note)
     for note in graph.record["data"]["notes"]:
         log.info("Note: %s", note)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,9 +9,10 @@ from spikeloom.graphs.extension import extend
 from spikeloom.graphs.features import fit_scaling, fit_snapshot_scaling, quantize_features
 from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.graphs.settings import DataSettings
-from spikeloom.graphs.snapshots import plan_timeline
+from spikeloom.graphs.source import Source
 from spikeloom.graphs.sparse_features import fit_sparse_scaling, scale_sparse
-from spikeloom.graphs.store import edgeless_graph
+from spikeloom.training.models import parse_settings
+from spikeloom.training.preparation import prepare
 
 EDGES = pd.DataFrame({"source": range(39), "target": range(1, 40), "time": [0] * 20 + [1] * 19})
 NOISE = np.random.default_rng(0).integers(-9, 9, (40, 1))
@@ -48,8 +51,8 @@ def test_the_authors_scaling_in_training_and_for_a_new_node():
     assert np.array_equal(quantized, expected[:, :40])
 
     later = read(values, pd.DataFrame({"source": [3], "target": [40], "time": [1]}))
-    graph = edgeless_graph(dataset.ids, 2, None, False)
-    timeline = plan_timeline(dataset, DataSettings())
-    extended = extend(graph, quantized, np.ones((2, 40), bool), scaling, timeline, later, (0.0,))
-    assert np.array_equal(extended.features, expected)
+    labelled = replace(dataset, labels=np.arange(40, dtype=np.int32) % 2, classes=("a", "b"))
+    graph = replace(prepare(labelled, parse_settings({"only_own_features": True})), scaling=scaling)
+    extended = extend(replace(graph, whole=Source(graph.whole.graph, quantized)), later)
+    assert np.array_equal(extended.lineage.tables, expected)
     assert "the rows of 1 known node are not used ('3')" in extended.warnings[0]

@@ -9,10 +9,10 @@ from spikeloom import InputError
 from spikeloom.graphs import deepwalk
 from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.runs.folder import Run
-from spikeloom.steps import preparation
+from spikeloom.training import preparation
 from spikeloom.training.models import parse_settings
 from spikeloom.training.models.spikenet.presets import PRESETS
-from spikeloom.training.tasks import nodes
+from spikeloom.training.tasks.nodes import splitting
 from tests.tables import SMALL, graph_tables
 
 
@@ -29,7 +29,7 @@ def test_the_test_nodes_labels_change_no_prediction(preset, tmp_path, monkeypatc
     data = Run(tmp_path / "true").graph
     is_test = labels["node"].isin(np.array(data.whole.graph.ids)[data.split.test])
     labels.loc[is_test, "label"] = np.random.default_rng(0).permutation(labels.loc[is_test, "label"].to_numpy())
-    monkeypatch.setattr(nodes, "stratified_split", lambda *_: data.split)  # which follows the labels
+    monkeypatch.setattr(splitting, "stratified_split", lambda *_: data.split)  # which follows the labels
     assert spikeloom.train(edges, tmp_path / "scrambled", labels=labels, **options)["float"]["micro_f1"] < 0.6
     assert spikeloom.predict(tmp_path / "true", edges).equals(spikeloom.predict(tmp_path / "scrambled", edges))
 
@@ -42,11 +42,11 @@ def test_sparse_does_no_graded_work_and_its_report_names_the_teacher(graph_folde
     assert "It also learned from 132 other nodes" in (tmp_path / "report.html").read_text()
 
 
-def test_recent_snapshots_have_the_defaults_features_and_a_silent_input_is_named():
+def test_recent_snapshots_have_the_whole_timelines_diffusion_and_a_silent_input_is_named():
     edges, labels = graph_tables()
     dataset = read_dataset(edges, parse_settings({}), labels=labels)
     default, sparse, silent = (
-        preparation.prepare(dataset, parse_settings(SMALL | options))
+        preparation.prepare(dataset, parse_settings(SMALL | options | {"features": "diffusion"}))
         for options in ({}, {"preset": "sparse"}, {"input_threshold": 3})
     )
     assert np.array_equal(sparse.whole.features, default.whole.features[-2:])

@@ -65,7 +65,9 @@ def test_a_command_keeps_its_flags(name):
 @pytest.mark.parametrize("model", API["defaults"])
 def test_every_released_option_is_taken_and_keeps_its_default(model):
     released = API["defaults"][model]
-    assert parse_settings(released).model_dump() == parse_settings({"model": model}).model_dump()
+    now = parse_settings({"model": model})
+    assert parse_settings(released).model_dump(exclude={"fading"}) == now.model_dump(exclude={"fading"})
+    assert parse_settings(released).fading == (0,)  # where it is not given, the validation nodes choose
 
 
 def test_bfloat16_is_accepted_and_changes_nothing(run, graph_folder, tmp_path):
