@@ -31,7 +31,7 @@ def updated_graph(graph: Graph, dataset: Dataset, given_labels: Array) -> Graph:
     data = {key: value for key, value in graph.record["data"].items() if key != "calibration"}
     data |= _sizes(lineage, labels, graph.classes, split)
     data["feature_ops_by_snapshot"] = _feature_operations(graph, moved)
-    changed = np.count_nonzero(labels != earlier) - len(fresh)
+    changed = int(np.sum(labels != earlier)) - len(fresh)
     data["notes"] = [*dataset.notes, _what_is_new(graph, lineage, len(fresh), changed)]
     if graph.seen is not graph.whole:
         data["notes"].append("the test nodes' edges are no longer hidden from training")
@@ -74,7 +74,7 @@ def _sizes(lineage: Lineage, labels: Array, classes: tuple[str, ...], split: Spl
 def _feature_operations(graph: Graph, moved: Extended) -> list[float] | None:
     """For each node, and each snapshot that the network now steps through."""
     lineage = moved.lineage
-    recorded = graph.record["data"].get("feature_ops_by_snapshot")
+    recorded: list[float] | None = graph.record["data"].get("feature_ops_by_snapshot")
     if recorded is None or lineage.recipe is None or not moved.renewed:
         return recorded
     history = lineage.history

@@ -150,7 +150,7 @@ def _joined(own: Array | None, computed: Array, settings: Settings) -> Any:
         return scipy.sparse.csr_matrix(computed[0])
     if own is None:
         return computed
-    both = allocate_features(*computed.shape[:2], own.shape[2] + computed.shape[2])
+    both = allocate_features(len(computed), computed.shape[1], own.shape[2] + computed.shape[2])
     both[:, :, : own.shape[2]] = own
     both[:, :, own.shape[2] :] = computed
     return both

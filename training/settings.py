@@ -106,10 +106,10 @@ class TrainingSettings(Section):
     )
     epochs: int = Field(20, ge=1, description="Most passes over the training nodes.")
     patience: int = Field(20, ge=1, description="Stop after this many epochs with no better validation.")
-    learning_rate: float = Field(0.005, gt=0, description="The optimiser's rate.")
-    weight_decay: float = Field(0.01, ge=0, description="The optimiser's weight decay.")
+    learning_rate: float = Field(0.01, gt=0, description="The optimiser's rate.")
+    weight_decay: float = Field(0.3, ge=0, description="The optimiser's weight decay.")
     dropout: float = Field(
-        0.5, ge=0, lt=1, description="Share of spikes dropped between layers; for streamnet, at the input."
+        0.2, ge=0, lt=1, description="Share of spikes dropped between layers; for streamnet, at the input."
     )
     float_only: bool = Field(False, description="Train and validate without quantization.")
     arithmetic: Annotated[Arithmetic, AnyCase] = Field(

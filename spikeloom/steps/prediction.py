@@ -164,7 +164,7 @@ def _scores(run: Run, dataset: Dataset, nodes: Array, logits: Array, warnings: l
     graph = run.graph
     labels, unknown = known_classes(graph.classes, dataset)
     if unknown:
-        count = np.count_nonzero((labels == UNLABELLED) & (dataset.labels != UNLABELLED))
+        count = int(np.sum((labels == UNLABELLED) & (dataset.labels != UNLABELLED)))
         warnings.append(
             f"the scores leave out {counted(count, 'node')} of classes that the run lacks: {examples(unknown)}"
         )

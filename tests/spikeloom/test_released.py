@@ -63,11 +63,11 @@ def test_a_command_keeps_its_flags(name):
 
 
 @pytest.mark.parametrize("model", API["defaults"])
-def test_every_released_option_is_taken_and_keeps_its_default(model):
+def test_every_released_option_is_taken_and_keeps_its_default_unless_it_was_retuned(model):
     released = API["defaults"][model]
-    now = parse_settings({"model": model})
-    assert parse_settings(released).model_dump(exclude={"fading"}) == now.model_dump(exclude={"fading"})
-    assert parse_settings(released).fading == (0,)  # where it is not given, the validation nodes choose
+    retuned = {"fading", "dropout", "learning_rate", "weight_decay", "recency"} if model == "spikenet" else set()
+    then, now = (parse_settings(options).model_dump() for options in (released, {"model": model}))
+    assert {name for name in now if now[name] != then[name]} == retuned
 
 
 def test_bfloat16_is_accepted_and_changes_nothing(run, graph_folder, tmp_path):

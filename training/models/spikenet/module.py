@@ -70,9 +70,9 @@ class SpikeNet(Model):
         aggregator: Aggregator = "mean",
         combine: Combine = "add",
         pooling: Pooling = "linear",
-        recency: float = 0.7,
+        recency: float = 0.5,
         input_threshold: float = 0.0,
-        dropout: float = 0.5,
+        dropout: float = 0.2,
         **neuron_options: Unpack[NeuronOptions],
     ) -> None:
         super().__init__()

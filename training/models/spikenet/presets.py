@@ -2,8 +2,11 @@
 
 from typing import Any
 
+_AUTHORS_OPTIMISER = {"learning_rate": 0.005, "weight_decay": 0.01}
+
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {
+        **_AUTHORS_OPTIMISER,
         "features": "deepwalk",
         "feature_size": 80,
         "only_own_features": True,
@@ -18,6 +21,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "dropout": 0.7,
     },
     "accurate": {
+        **_AUTHORS_OPTIMISER,
         "recent_snapshots": 4,
         "feature_size": 512,
         "fading": (0, 2),
@@ -27,6 +31,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "dropout": 0.1,
     },
     "sparse": {
+        **_AUTHORS_OPTIMISER,
         "recent_snapshots": 2,
         "static_steps": 2,
         "prune": 0.75,

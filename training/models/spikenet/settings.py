@@ -36,7 +36,7 @@ class SpikeNetSettings(Settings, TreeSettings, NeuronSettings):
     )
     pooling: Annotated[Pooling, AnyCase] = Field("linear", description="Over steps: linear, sum or mean.")
     recency: float = Field(
-        0.7, gt=0, le=1, description="Linear pooling learns each step's weights at this share of the next step's scale."
+        0.5, gt=0, le=1, description="Linear pooling learns each step's weights at this share of the next step's scale."
     )
     prune: float = Field(0.0, ge=0, le=0.99, description="Share of each spiking layer's weights that training removes.")
     device: Annotated[str, AnyCase] = Field("cpu", description="PyTorch device; cpu has the fused kernels.")

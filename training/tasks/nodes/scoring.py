@@ -26,12 +26,12 @@ class Confusion:
         by_class = {
             names[label]: {
                 "nodes": int(members[label]),
-                "f1": 2 * right[label] / (members[label] + given[label]),
+                "f1": float(2 * right[label] / (members[label] + given[label])),
                 "flagged": int(given[label]),
-                "precision": right[label] / max(given[label], 1),
-                "recall": right[label] / max(members[label], 1),
+                "precision": float(right[label] / max(given[label], 1)),
+                "recall": float(right[label] / max(members[label], 1)),
             }
-            for label in np.flatnonzero(members + given)
+            for label in np.flatnonzero(members + given).tolist()
         }
         accuracy = float(right.sum() / members.sum())
         return {"micro_f1": accuracy, "macro_f1": self._macro_f1(self.counts), "by_class": by_class}

@@ -52,7 +52,7 @@ def _by_time(dataset: Dataset, settings: Settings) -> tuple[Split, list[str]]:
         f"the split is by time: training reads the {share:.0%} of the events before {timeline.names()[past]}. The test "
         f"nodes have their first event from then on, and are scored on the last {counted(steps, 'snapshot')}"
     ]
-    if left_out := np.count_nonzero(dataset.labels != UNLABELLED) - sum(map(len, split)):
+    if left_out := int(np.sum(dataset.labels != UNLABELLED)) - sum(map(len, split)):
         notes.append(f"the split leaves out {counted(left_out, 'labelled node')} with no event")
     if dataset.split is not None:
         notes.append("the data's own split is not used")

@@ -99,7 +99,8 @@ class NodeClassification(Task):
         labels = graph.labels[nodes]
         answers = self._answers(logits)
         confusion = Confusion(labels, answers, len(graph.classes))
-        scores = {"nodes": len(nodes)} | confusion.scores(graph.classes) | self._ranking(labels, logits)
+        scores: dict[str, Any] = {"nodes": len(nodes)}
+        scores |= confusion.scores(graph.classes) | self._ranking(labels, logits)
         scores["interval"] = confusion.interval(self.main_metric, scores[self.main_metric])
         scores["confusion"] = confusion.cells()
         probabilities = self.probabilities(logits)
