@@ -15,7 +15,7 @@ from spikeloom.graphs.rolling.block import Block
 from spikeloom.graphs.rolling.ranges import LongRange, ShortRange
 from spikeloom.graphs.rolling.recipe import RollingRecipe, require_feature_memory
 from spikeloom.graphs.rolling.snapshot import Snapshot
-from spikeloom.graphs.rolling.statistics import EdgeMeans, NodeActivity
+from spikeloom.graphs.rolling.statistics import EdgeMeans, NodeActivity, Statistics, Surroundings
 from spikeloom.graphs.splits import Split
 
 _FADING = 2.0
@@ -50,7 +50,7 @@ def choose_recipe(
     if coding.is_signed:  # who meets whom may say something else than who likes whom
         groups.append(_long_ranges(dimensions, powers, False))
     groups.append([ShortRange.fit(snapshot, max(dimensions // 2, 1), coding.has_weights)])
-    groups += _statistics(snapshot)
+    groups += _statistics(snapshot, [NodeActivity, Surroundings], [EdgeMeans])
     if known:
         # Many labels keep the network from learning noise, and it may find more in the long range than the probe.
         start = [0] if len(known.probed) == MOST_PROBED else []
@@ -62,7 +62,7 @@ def choose_recipe(
 def choose_additions(history: EdgeHistory, own_rows: Array, known: KnownClasses) -> RollingRecipe | None:
     """What the graph adds to the user's features. `own_rows` are those of `known.probed`."""
     snapshot = Snapshot(history, history.snapshots - 1)
-    groups = _statistics(snapshot)
+    groups = _statistics(snapshot, [NodeActivity], [EdgeMeans])
     blocks = tuple(block for place in _worth_adding(snapshot, groups, known, own_rows, []) for block in groups[place])
     return RollingRecipe(blocks) if blocks else None
 
@@ -72,9 +72,12 @@ def _long_ranges(dimensions: int, powers: Sequence[float], is_weighted: bool) ->
     return [LongRange(sizes[place], power, is_weighted, place) for place, power in enumerate(powers)]
 
 
-def _statistics(snapshot: Snapshot) -> list[list[Block]]:
-    fitted = NodeActivity.fit(snapshot), EdgeMeans.fit(snapshot)
-    return [[block] for block in fitted if block.channels]
+def _statistics(snapshot: Snapshot, *groups: list[type[Statistics]]) -> list[list[Block]]:
+    """Less those that are the same for all nodes."""
+    fitted: list[list[Block]] = [
+        [block for kind in group if (block := kind.fit(snapshot)).channels] for group in groups
+    ]
+    return [group for group in fitted if group]
 
 
 def _chosen_fading(history: EdgeHistory, known: KnownClasses) -> float:

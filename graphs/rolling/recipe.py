@@ -21,10 +21,12 @@ from spikeloom.graphs.recipes import FeatureRecipe
 from spikeloom.graphs.rolling.block import Block
 from spikeloom.graphs.rolling.ranges import LongRange, ShortRange
 from spikeloom.graphs.rolling.snapshot import Snapshot, snapshot_sizes
-from spikeloom.graphs.rolling.statistics import EdgeMeans, NodeActivity
+from spikeloom.graphs.rolling.statistics import EdgeMeans, NodeActivity, Surroundings
 
 METHOD = "rolling"
-_BLOCKS: dict[str, Any] = {block.kind: block for block in (LongRange, ShortRange, NodeActivity, EdgeMeans)}
+_BLOCKS: dict[str, Any] = {
+    block.kind: block for block in (LongRange, ShortRange, NodeActivity, Surroundings, EdgeMeans)
+}
 
 
 @dataclass(frozen=True)

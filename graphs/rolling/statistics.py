@@ -1,15 +1,18 @@
 """What a node does: how active it is, and what its edges carry."""
 
+import math
 from abc import abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
+import scipy.sparse
 from typing_extensions import Self
 
 from spikeloom.base.arrays import Array
 from spikeloom.graphs.features import quantize_features
 from spikeloom.graphs.rolling.block import Block
+from spikeloom.graphs.rolling.clustering import MOST_PAIRS, clustering
 from spikeloom.graphs.rolling.snapshot import Snapshot, SnapshotSize
 
 _SIZE = 1.5  # of a full channel, which is then above the usual input threshold
@@ -58,19 +61,36 @@ class Statistics(Block):
 
 @dataclass(frozen=True)
 class NodeActivity(Statistics):
-    """Logarithms of a node's partners, events and latest events, and its partners' means of the first two."""
+    """Logarithms of the numbers of a node's partners and events."""
 
     kind = "activity"
     levels = 8
 
     @staticmethod
     def measure(snapshot: Snapshot) -> list[Array]:
-        partners = snapshot.plain_links.sign()
-        degrees = np.diff(partners.indptr)
-        totals = [np.log1p(total) for total in (degrees, *snapshot.totals(snapshot.counts))]
-        latest = [np.log1p(total) for total in snapshot.totals(snapshot.counts * (snapshot.ages == 0))]
-        around = [partners @ total / np.maximum(degrees, 1) for total in totals]
-        return totals + latest + around
+        degrees = np.diff(snapshot.plain_links.indptr)
+        return [np.log1p(total) for total in (degrees, *snapshot.totals(snapshot.counts))]
+
+
+@dataclass(frozen=True)
+class Surroundings(Statistics):
+    """The mean and the largest of the partners' log degrees, and the share of their pairs that are partners too."""
+
+    kind = "surroundings"
+    levels = 8
+
+    @staticmethod
+    def measure(snapshot: Snapshot) -> list[Array]:
+        links = snapshot.plain_links
+        degrees = np.diff(links.indptr)
+        around = scipy.sparse.csr_matrix((np.log1p(degrees)[links.indices], links.indices, links.indptr), links.shape)
+        means = around @ np.ones(len(snapshot)) / np.maximum(degrees, 1)
+        return [means, around.max(1).toarray()[:, 0], clustering(links)]
+
+    def operations(self, size: SnapshotSize, is_first: bool) -> float:
+        """At most: each pair is looked up by halving."""
+        pairs = min(MOST_PAIRS * size.nodes, math.sqrt(MOST_PAIRS / 2) * size.links)
+        return super().operations(size, is_first) + pairs * math.log2(1 + size.nodes)
 
 
 @dataclass(frozen=True)

@@ -61,10 +61,10 @@ def test_years_as_numbers():
     assert plan([1999, 2001], snapshots="year")[0].names() == ["1999", "2000", "2001"]
 
 
-def test_times_outside_the_plan_clamp_and_later_ones_are_counted():
+def test_times_outside_the_plan_clamp():
     timeline, _ = plan([10, 20, 30])
     times = np.array([-5, 19.5, 30, 31])
-    assert (timeline.assign(times).tolist(), timeline.count_later(times)) == ([0, 0, 2, 2], 1)
+    assert (timeline.assign(times).tolist(), timeline.last) == ([0, 0, 2, 2], 30)
 
 
 @pytest.mark.parametrize("times", [[0.1, 1 / 3], [2**60, 2**60 + 1], ["2020-01-01", "2020-01-02"]])

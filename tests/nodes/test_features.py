@@ -7,6 +7,7 @@ import scipy.sparse
 
 import spikeloom
 from spikeloom.graphs.rolling.averaging import Shares, averaged
+from spikeloom.graphs.rolling.clustering import clustering
 from spikeloom.runs.folder import Run
 from tests.nodes.graphs import IDS, NODES, QUICK, busy_and_quiet, distrusted, factions, labelled, movers, random_edges
 from tests.tables import graph_tables
@@ -103,7 +104,7 @@ def test_own_features_gain_activity_only_where_it_helps(tmp_path):
 def test_a_snapshots_features_know_nothing_of_later_events():
     edges = factions()[0]
     lineage = spikeloom.read_graph(edges, labels=labelled(np.arange(NODES) // 2 % 2), feature_size=8).lineage
-    assert len(lineage.recipe.blocks) == 5  # with classes that nothing explains, it keeps all
+    assert len(lineage.recipe.blocks) == 6  # with classes that nothing explains, it keeps all
     assert np.array_equal(lineage.recipe.tables(lineage.history.first(2), 0)[0], lineage.tables[:2])
     assert np.array_equal(lineage.recipe.later_tables(lineage.history, 2, lineage.tables[1]), lineage.tables[2:])
 
@@ -118,6 +119,15 @@ def test_the_integer_average_is_the_plain_one(seed):
     expected = (vectors + degrees * neighbours) / (1 + degrees)
     found = averaged(Shares.of_links(scipy.sparse.csr_matrix(links)), vectors, 1)
     np.testing.assert_allclose(found, expected, atol=4)
+
+
+def test_clustering_is_networkxs_and_near_it_for_hubs():
+    graph = nx.powerlaw_cluster_graph(400, 6, 0.8, seed=0)
+    found = clustering(scipy.sparse.csr_matrix(nx.to_scipy_sparse_array(graph)))
+    expected = np.array(list(nx.clustering(graph).values()))
+    is_hub = np.array([degree > 23 for _, degree in graph.degree])
+    np.testing.assert_allclose(found[~is_hub], expected[~is_hub])
+    assert 0 < np.abs(found - expected)[is_hub].max() < 0.08
 
 
 def test_a_hub_keeps_its_whole_share():

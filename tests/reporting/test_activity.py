@@ -70,7 +70,7 @@ def test_energy_worked_out_by_hand():
 def test_scores():
     scores = TASKS["nodes"].score(np.array([0, 0, 0, 1]), np.eye(3)[[0, 0, 1, 1]], ["a", "b", "absent"])
     assert (scores["micro_f1"], scores["macro_f1"]) == pytest.approx((0.75, (0.8 + 2 / 3) / 2))
-    assert scores["by_class"]["a"] == {"nodes": 3, "f1": 0.8}
+    assert scores["by_class"]["a"] == {"nodes": 3, "f1": 0.8, "flagged": 2, "precision": 1, "recall": 2 / 3}
 
 
 def test_figures_never_round_to_none_or_all():

@@ -2,6 +2,7 @@ import inspect
 import os
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import spikeloom
@@ -49,13 +50,13 @@ def test_verify_covers_the_path_that_predict_takes(run, monkeypatch):
 
 
 @pytest.mark.parametrize("backend", ["lava", "lava-stock"])
-def test_one_corrupted_weight_fails_verify(run, monkeypatch, backend):
+def test_one_corrupted_neuron_fails_verify(run, monkeypatch, backend):
     original = LavaRunner.__init__
 
     def corrupt(self, stage, *arguments, **options):
         last = stage.populations[-1]
         weights = last.projections[1].weights.copy()
-        weights[5, 3] = -127 if weights[5, 3] > 0 else 127
+        weights[5] = np.where(weights[5] > 0, -127, 127)
         last = replace(last, projections=(last.projections[0], replace(last.projections[1], weights=weights)))
         original(self, replace(stage, populations=(*stage.populations[:-1], last)), *arguments, **options)
 

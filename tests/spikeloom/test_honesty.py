@@ -121,10 +121,11 @@ def test_the_count_for_features_follows_the_calls_that_build_them(monkeypatch):
 def test_the_features_work_stands_in_the_summary_the_comparison_and_the_report(run, graph_folder):
     summary = spikeloom.compare(graph_folder, run, models="propagation,mlp")
     by_snapshot = Run(run).manifest["data"]["feature_ops_by_snapshot"]
-    rows = summary["comparison"]["models"].values()
-    assert [row["feature_ops_per_node"] for row in rows] == [sum(by_snapshot), 0, by_snapshot[-1]]
+    rows = summary["comparison"]["models"]
+    whole = pytest.approx(sum(by_snapshot))  # the last snapshot's features go on from all the earlier ones
+    assert [rows[name]["feature_ops_per_node"] for name in ("spikenet", "propagation", "mlp")] == [whole, 0, whole]
     figure = f"{summary['energy']['feature_ops_per_node']:,.0f}"
-    assert f"Features   {figure} float multiply-adds" in command("report", run).out
+    assert f"Features   {figure} multiply-adds" in command("report", run).out
     assert f"Building the features took {figure}" in (run / "report.html").read_text()
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 
 import numpy as np
@@ -31,7 +32,7 @@ def test_a_damaged_file_is_refused_with_the_cause(run, name, damage):
     changes = {
         "truncated": data[: len(data) // 2],
         "altered": data.replace(b"false", b"true ", 1) if name.endswith("json") else data[:-1] + bytes([data[-1] ^ 1]),
-        "format version 9": data.replace(b'version": 3', b'version": 9').replace(b'version\\": 3', b'version\\": 9'),
+        "format version 9": re.sub(rb'(version\\?": )4', rb"\g<1>9", data),
     }
     (run / name).write_bytes(changes[damage])
     result = command("report", run)
@@ -131,7 +132,9 @@ def test_training_repeats_for_any_row_order_and_thread_count(run, tmp_path, monk
 
 
 def test_the_stored_network_is_the_one_that_validation_scored(graph_folder, tmp_path):
-    summary = spikeloom.train(graph_folder, tmp_path, **SMALL | {"epochs": 50, "patience": 2, "learning_rate": 0.002})
+    summary = spikeloom.train(
+        graph_folder, tmp_path, **SMALL | {"epochs": 50, "patience": 2, "learning_rate": 0.002, "features": "diffusion"}
+    )
     assert summary["training"]["epochs"] == summary["training"]["best_epoch"] + 2
     spikeloom.convert(tmp_path)
     opened = Run(tmp_path)

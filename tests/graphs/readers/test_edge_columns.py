@@ -94,7 +94,8 @@ def test_a_third_column_that_could_be_a_weight(tmp_path):
     assert "could be a weight; pass --weight-column 3" in read(path).warnings[0]
     as_weight = read(path, weight_column=3)
     assert (as_weight.time_kind, as_weight.warnings) == ("none", ())
-    assert "unused: column 3" in as_weight.notes[-1]
+    assert "the edges' weights are in column 3" in as_weight.notes[0]
+    assert "unused: column 3" in read(path, weight_column=3, features="diffusion").notes[-1]
     as_time = read(path, columns="1,2,3")
     assert (as_time.time_kind, as_time.warnings) == ("number", ())
 

@@ -65,7 +65,7 @@ def test_formats_with_attributes(tmp_path, graph, write, suffix, named):
     dataset = read(path)
     assert events(dataset) == [*EVENTS, ("c", "d", 2)]
     assert labels(dataset) == {"a": "x", "b": "y", "c": "x", "d": "y"}
-    assert "the edge attribute 'weight'" in dataset.notes[0]
+    assert "the edges' weights are in 'weight'" in dataset.notes[0]
 
 
 @pytest.mark.filterwarnings("ignore:.*attribute")
