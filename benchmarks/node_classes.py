@@ -86,8 +86,8 @@ def update(folder: Path, run: Path, options: dict[str, Any]) -> Figures:
     for later in range(_LAST_TRAINED_STEP + 1, int(step.max()) + 1):
         seconds.append(seconds_for("update", run / latest, table(str(later), step == later), "--out", run / str(later)))
         latest = str(later)
-    seconds_for("update", run / str(_LAST_TRAINED_STEP), run / "all.csv", "--out", run / "untrained", "--epochs=0")
-    scores = {"afresh": score("fresh"), "updated": score(latest), "updated with no training": score("untrained")}
+    seconds_for("update", run / str(_LAST_TRAINED_STEP), run / "all.csv", "--out", run / "longer", "--epochs=10")
+    scores = {"afresh": score("fresh"), "updated": score(latest), "updated at once, for 10 epochs": score("longer")}
     return scores | {"seconds afresh": fresh_seconds, "seconds of the slowest update": max(seconds)}
 
 

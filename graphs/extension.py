@@ -17,6 +17,7 @@ from spikeloom.graphs.later_snapshots import extend_timeline
 from spikeloom.graphs.lineage import Lineage
 from spikeloom.graphs.own_features import in_trained_order, unused_columns, with_own_rows, write_own_rows
 from spikeloom.graphs.readers.table import counted, examples, positions
+from spikeloom.graphs.rolling.choice import KnownClasses, with_fading_chosen_again
 from spikeloom.graphs.snapshots import Timeline
 from spikeloom.graphs.store import require_graph_memory
 
@@ -52,8 +53,11 @@ def extend(graph: Graph, dataset: Dataset) -> Extended:
     return Extended(extended, nodes, later, tuple(warnings))
 
 
-def move_on(graph: Graph, dataset: Dataset) -> Extended:
-    """Later events become new snapshots, the window moves on to them, and their features follow from the last."""
+def move_on(graph: Graph, dataset: Dataset, known: KnownClasses | None = None) -> Extended:
+    """Later events become new snapshots, the window moves on to them, and their features follow from the last.
+
+    With `known` classes, it is chosen again whether old events fade.
+    """
     lineage = graph.require_lineage()
     old = lineage.history
     _require_like_times(lineage.timeline, dataset)
@@ -64,6 +68,8 @@ def move_on(graph: Graph, dataset: Dataset) -> Extended:
     so_far = history.first(old.snapshots)
     features, kept = _with_new_nodes(graph, so_far, dataset, nodes)
     renewed = added + int(so_far.counts.sum() > old.counts.sum())
+    if known and lineage.recipe and renewed:
+        lineage = replace(lineage, recipe=with_fading_chosen_again(lineage.recipe, history, known))
 
     if scipy.sparse.issparse(features) and graph.scaling:
         tables = with_own_rows(features, graph.scaling, dataset.features, kept, nodes) if dataset.features else features

@@ -1,7 +1,8 @@
 """A linear model that judges features within a second, before any network is trained."""
 
+from typing import Any
+
 import numpy as np
-from sklearn.linear_model import RidgeCV
 
 from spikeloom.base.arrays import Array
 from spikeloom.graphs.features import FEATURE_UNIT
@@ -18,21 +19,26 @@ def left_out_errors(rows: Array, labels: Array, weights: Array) -> Array:
         labels: `[nodes]` classes.
         weights: `[classes]`.
     """
-    targets = np.eye(len(weights))[labels]
     if not rows.shape[1]:
         rows = np.zeros((len(rows), 1))
-    ridge = RidgeCV(_PENALTIES, store_cv_results=True).fit(rows / FEATURE_UNIT, targets, weights[labels])
+    ridge = _fitted(rows, labels, weights)
     errors: Array = ridge.cv_results_[:, :, _PENALTIES.index(ridge.alpha_)].sum(1)
     return errors
 
 
 def probe_classes(rows: Array, labels: Array, weights: Array, asked: Array) -> Array:
     """The classes that such a regression gives the features `asked`."""
-    ridge = RidgeCV(_PENALTIES).fit(rows / FEATURE_UNIT, np.eye(len(weights))[labels], weights[labels])
-    classes: Array = ridge.predict(asked / FEATURE_UNIT).argmax(1)
+    classes: Array = _fitted(rows, labels, weights).predict(asked / FEATURE_UNIT).argmax(1)
     return classes
 
 
-def is_clear_gain(gains: Array, errors: float = 2) -> bool:
-    """Whether the mean of each node's gain is above zero by so many standard errors."""
-    return bool(gains.mean() > errors * gains.std() / np.sqrt(len(gains)))
+def is_clear_gain(gains: Array) -> bool:
+    """Whether the mean of each node's gain is above zero by two standard errors."""
+    return bool(gains.mean() > 2 * gains.std() / np.sqrt(len(gains)))
+
+
+def _fitted(rows: Array, labels: Array, weights: Array) -> Any:
+    from sklearn.linear_model import RidgeCV  # it takes over a second to load
+
+    targets = np.eye(len(weights))[labels]
+    return RidgeCV(_PENALTIES, store_cv_results=True).fit(rows / FEATURE_UNIT, targets, weights[labels])

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.model_selection import train_test_split
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
@@ -23,6 +22,8 @@ def stratified_split(labels: Array, train_ratio: float, validation_ratio: float,
 
     A class too small to appear in all three parts goes to training whole.
     """
+    from sklearn.model_selection import train_test_split  # it takes over a second to load
+
     labelled = np.flatnonzero(labels != UNLABELLED)
     is_rare = np.bincount(labels[labelled])[labels[labelled]] < SMALLEST_CLASS
     common = labelled[~is_rare]

@@ -10,13 +10,18 @@ from spikeloom.graphs.extension import Extended, move_on
 from spikeloom.graphs.graph import Graph
 from spikeloom.graphs.lineage import Lineage
 from spikeloom.graphs.readers.table import counted, examples
+from spikeloom.graphs.rolling.choice import KnownClasses
 from spikeloom.graphs.splits import Split
 from spikeloom.graphs.store import NEVER
 
 
-def updated_graph(graph: Graph, dataset: Dataset, given_labels: Array) -> Graph:
+def updated_graph(graph: Graph, dataset: Dataset, given_labels: Array, will_train: bool) -> Graph:
     """`given_labels` are the dataset's, as positions in the graph's classes. Training may read all of the result."""
-    moved = move_on(graph, dataset)
+    settings = graph.record["settings"]
+    known = None
+    if will_train and settings.get("fading") is None and "class_weights" in graph.record["data"]:
+        known = KnownClasses(graph.labels, graph.split, np.array(graph.record["data"]["class_weights"]))
+    moved = move_on(graph, dataset, known)
     lineage = moved.lineage
     whole = lineage.latest()
     earlier = np.full(len(whole.ids), UNLABELLED, np.int32)
@@ -25,7 +30,6 @@ def updated_graph(graph: Graph, dataset: Dataset, given_labels: Array) -> Graph:
     is_given = given_labels != UNLABELLED
     labels[moved.nodes[is_given]] = given_labels[is_given]
     fresh = np.flatnonzero((labels != UNLABELLED) & (earlier == UNLABELLED))
-    settings = graph.record["settings"]
     split = _with_more(graph.split, fresh, settings.get("seed", 0))
 
     data = {key: value for key, value in graph.record["data"].items() if key != "calibration"}
@@ -33,6 +37,10 @@ def updated_graph(graph: Graph, dataset: Dataset, given_labels: Array) -> Graph:
     data["feature_ops_by_snapshot"] = _feature_operations(graph, moved)
     changed = int(np.sum(labels != earlier)) - len(fresh)
     data["notes"] = [*dataset.notes, _what_is_new(graph, lineage, len(fresh), changed)]
+    recipe = graph.require_lineage().recipe
+    if recipe and lineage.recipe and lineage.recipe != recipe:
+        data["features"] = data["features"].replace(recipe.describe(), lineage.recipe.describe())
+        data["notes"].append(f"the labels now call for another fading, so the new snapshots have {data['features']}")
     if graph.seen is not graph.whole:
         data["notes"].append("the test nodes' edges are no longer hidden from training")
         settings = settings | {"inductive": False, "split": None}

@@ -1,6 +1,7 @@
 """Which blocks a graph gets. A block that says nothing of the classes would only be learned by heart."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from spikeloom.graphs.edge_coding import EdgeCoding
 from spikeloom.graphs.history import EdgeHistory
 from spikeloom.graphs.probe import MOST_PROBED, is_clear_gain, left_out_errors
 from spikeloom.graphs.propagation import Propagation, Weighting
+from spikeloom.graphs.recipes import FeatureRecipe
 from spikeloom.graphs.rolling.block import Block
 from spikeloom.graphs.rolling.ranges import LongRange, ShortRange
 from spikeloom.graphs.rolling.recipe import RollingRecipe, require_feature_memory
@@ -19,6 +21,7 @@ from spikeloom.graphs.rolling.statistics import EdgeMeans, NodeActivity, Statist
 from spikeloom.graphs.splits import Split
 
 _FADING = 2.0
+_DAMPING = 0.5
 _LEAST_GAIN = 0.02  # of the error that is left
 _FEWEST_PROBED = 10
 
@@ -67,6 +70,18 @@ def choose_additions(history: EdgeHistory, own_rows: Array, known: KnownClasses)
     return RollingRecipe(blocks) if blocks else None
 
 
+def with_fading_chosen_again(recipe: FeatureRecipe, history: EdgeHistory, known: KnownClasses) -> FeatureRecipe:
+    """For a history that has grown. The long range goes on from its vectors under either fading."""
+    if not isinstance(recipe, RollingRecipe):
+        return recipe
+    powers = [block.fading for block in recipe.blocks if isinstance(block, LongRange)]
+    if not powers:
+        return recipe
+    power = _chosen_fading(history, known, powers[0])
+    blocks = (replace(block, fading=power) if isinstance(block, LongRange) else block for block in recipe.blocks)
+    return RollingRecipe(tuple(blocks))
+
+
 def _long_ranges(dimensions: int, powers: Sequence[float], is_weighted: bool) -> list[Block]:
     sizes = np.diff(dimensions * np.arange(len(powers) + 1) // len(powers)).tolist()
     return [LongRange(sizes[place], power, is_weighted, place) for place, power in enumerate(powers)]
@@ -80,16 +95,21 @@ def _statistics(snapshot: Snapshot, *groups: list[type[Statistics]]) -> list[lis
     return [group for group in fitted if group]
 
 
-def _chosen_fading(history: EdgeHistory, known: KnownClasses) -> float:
-    """Old events fade if label propagation is then clearly better on the validation nodes."""
+def _chosen_fading(history: EdgeHistory, known: KnownClasses, usual: float = 0.0) -> float:
+    """The `usual` one, unless label propagation is clearly better with the other.
+
+    The difference is small, so a quarter of the training nodes join the validation nodes to judge it.
+    """
     if history.snapshots == 1:
-        return 0.0
+        return usual
+    other = 0.0 if usual else _FADING
+    judges, train = np.split(known.split.train, [len(known.split.train) // 4])
+    judges = np.concatenate([judges, known.split.validation])
+    truth = known.labels[judges]
     propagation = Propagation(history, known.labels, known.weights)
-    validation = known.split.validation
-    truth = known.labels[validation]
-    plain, faded = (propagation.run(known.split.train, Weighting(power)).classes[validation] for power in (0, _FADING))
-    gains = known.weights[truth] * np.subtract(faded == truth, plain == truth, dtype=float)
-    return _FADING if is_clear_gain(gains) else 0.0
+    before, after = (propagation.run(train, Weighting(power, _DAMPING)).classes[judges] for power in (usual, other))
+    gains = known.weights[truth] * np.subtract(after == truth, before == truth, dtype=float)
+    return other if is_clear_gain(gains) else usual
 
 
 def _worth_adding(

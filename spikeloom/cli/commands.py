@@ -285,7 +285,7 @@ def update(
     labels: Annotated[str | None, _text("New or changed labels; found by name in a DATA folder.", "FILE")] = None,
     features: Annotated[str | None, _text("New or changed features, if the run used your own.", "FILE")] = None,
     epochs: Annotated[int | None, typer.Option(help="0 trains nothing. Default: a tenth of the run's.")] = None,
-    learning_rate: Annotated[float | None, typer.Option(help="Default: a fifth of the run's.")] = None,
+    learning_rate: Annotated[float | None, typer.Option(help="Default: half of the run's.")] = None,
     columns: Columns = None,
     date_order: DateOrder = None,
     encoding: Encoding = None,

@@ -19,7 +19,7 @@ from spikeloom.steps.training import planned_settings, train_and_write
 from spikeloom.training.settings import Settings
 
 _SHARE_OF_EPOCHS = 0.1
-_SHARE_OF_RATE = 0.2
+_SHARE_OF_RATE = 0.5
 
 
 def update(
@@ -46,7 +46,7 @@ def update(
         labels: New or changed labels, as for `train`.
         features: New or changed features, if the run was trained on your own.
         epochs: Default: a tenth of the run's. With 0, the network stays as it is.
-        learning_rate: Default: a fifth of the run's.
+        learning_rate: Default: half of the run's.
         columns: As for `train`. Default: the run's; so are those of `date_order` and `encoding`.
         overwrite: Replace the run in `out`, once the new one is whole.
     """
@@ -63,7 +63,7 @@ def update(
             f"the labels have classes that the run lacks ({examples(unknown)}); it has an output for each of "
             f"{examples(old.graph.classes)}, so leave those labels out, or train afresh"
         )
-    graph = updated_graph(old.graph, dataset, given_labels)
+    graph = updated_graph(old.graph, dataset, given_labels, will_train=settings is not None)
     record = {
         "settings": old.manifest["settings"] | graph.record["settings"],
         "sets_ratio": old.manifest.get("sets_ratio", False),

@@ -68,6 +68,15 @@ def test_known_nodes_features_follow_their_new_events(tmp_path):
     assert [list(found[["n0", "n1", "n2"]]) for found in classes] == [["0", "1", "0"], ["1", "0", "0"]]
 
 
+def test_the_fading_is_chosen_again_but_only_with_training(tmp_path):
+    edges, labels = movers()
+    spikeloom.train(edges[edges["time"] < 5], tmp_path / "run", labels=labels, **QUICK)
+    for name, epochs in ("trained", 1), ("untrained", 0):
+        spikeloom.update(tmp_path / "run", edges, tmp_path / name, epochs=epochs)
+    fades = ["fading" in Run(tmp_path / name).manifest["data"]["features"] for name in ("run", "trained", "untrained")]
+    assert fades == [False, True, False]
+
+
 def test_training_goes_on_from_the_old_weights_and_keeps_them_pruned(tmp_path):
     spikeloom.train(EARLY, tmp_path / "run", labels=EARLY_LABELS, preset="sparse", **SMALL)
     spikeloom.update(tmp_path / "run", EDGES, tmp_path / "new", labels=LABELS, learning_rate=1e-4)

@@ -1,7 +1,6 @@
 """Scores of how well one kind of example is ranked above the rest."""
 
 import numpy as np
-from sklearn.metrics import average_precision_score, precision_recall_curve, roc_auc_score
 
 from spikeloom.base.arrays import Array
 
@@ -17,6 +16,8 @@ def log_odds(logits: Array, output: int = 0) -> Array:
 
 def ranking_scores(is_positive: Array, scores: Array) -> dict[str, float]:
     """Where only one kind occurs, both are those of guessing."""
+    from sklearn.metrics import average_precision_score, roc_auc_score  # it takes over a second to load
+
     if is_positive.all() or not is_positive.any():
         return {"average_precision": float(is_positive.mean()), "auc": 0.5}
     return {
@@ -27,6 +28,8 @@ def ranking_scores(is_positive: Array, scores: Array) -> dict[str, float]:
 
 def precision_curve(is_member: Array, scores: Array) -> list[float]:
     """The precision at which each of evenly spaced recalls, from 0 to 1, is first reached."""
+    from sklearn.metrics import precision_recall_curve
+
     precision, recall, _ = (points[-2::-1] for points in precision_recall_curve(is_member, scores))
     reached = np.searchsorted(recall, np.linspace(0, 1, _CURVE_POINTS))
     return list(map(float, precision[reached].round(4)))

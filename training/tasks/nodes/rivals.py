@@ -8,8 +8,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.progress import hushed
@@ -44,6 +42,9 @@ def _majority(dataset: None, graph: Graph, settings: None) -> BaselineResult:
 
 def _logistic(dataset: None, graph: Graph, settings: None) -> BaselineResult:
     """On each node's own last features. The validation nodes choose the penalty."""
+    from sklearn.exceptions import ConvergenceWarning  # it takes over a second to load
+    from sklearn.linear_model import LogisticRegression
+
     started = time.perf_counter()
     task = _task(graph)
     train = graph.split.train[:_MOST_FITTED]

@@ -1,13 +1,14 @@
 """How good the answers are, how sure that figure is, and where they go wrong."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.stats import binomtest
 
 from spikeloom.base.arrays import Array
 
+_NORMAL_QUANTILE = 1.96
 _RESAMPLES = 400
 _MOST_WRONG = 10
 
@@ -50,8 +51,7 @@ class Confusion:
             resamples = np.random.default_rng(0).multinomial(total, self.counts / total, _RESAMPLES)
             return list(map(float, np.quantile([self._macro_f1(counts) for counts in resamples], [0.025, 0.975])))
         trials = total if metric == "micro_f1" else max(int(self._sums(self.counts)[1].min()), 1)
-        low, high = binomtest(round(score * trials), trials).proportion_ci(method="wilson")
-        return [float(low), float(high)]
+        return _wilson_interval(score, trials)
 
     def _sums(self, counts: Array) -> tuple[Array, ...]:
         """For each class: its right answers, its nodes, and all answers that name it."""
@@ -65,6 +65,13 @@ class Confusion:
         right, members, given = self._sums(counts)
         occurs = members + given > 0
         return float(np.mean(2 * right[occurs] / (members + given)[occurs]))
+
+
+def _wilson_interval(share: float, trials: int) -> list[float]:
+    doubt = _NORMAL_QUANTILE**2 / trials
+    centre = (share + doubt / 2) / (1 + doubt)
+    reach = math.sqrt(doubt * share * (1 - share) + doubt**2 / 4) / (1 + doubt)
+    return [max(centre - reach, 0.0), min(centre + reach, 1.0)]
 
 
 def most_wrong(labels: Array, answers: Array, probabilities: Array) -> Array:

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import precision_recall_curve
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
@@ -138,6 +137,8 @@ def _decided(graph: Graph, logits: Array) -> Array:
 
 def _best_threshold(is_member: Array, probabilities: Array) -> float:
     """Halfway to the next lower probability, so that it leaves room on both sides."""
+    from sklearn.metrics import precision_recall_curve  # it takes over a second to load
+
     if not is_member.any():
         return _UNTUNED_THRESHOLD
     precision, recall, thresholds = precision_recall_curve(is_member, probabilities)
