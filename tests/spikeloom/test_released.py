@@ -32,6 +32,7 @@ FIXTURES = ROOT / "tests" / "fixtures"
 VERSION_1 = FIXTURES / "version1"
 VERSION_2 = FIXTURES / "version2"
 VERSION_3 = FIXTURES / "version3"
+VERSION_4 = FIXTURES / "version4"
 API = json.loads((FIXTURES / "released-api.json").read_text())
 
 
@@ -177,6 +178,18 @@ def test_a_run_and_a_state_of_format_version_3_open_whole(tmp_path, name):
     loader = trained.loader("test")
     integer = classify(run.network, run.graph.whole, loader.nodes)[0] * run.network.scale
     np.testing.assert_allclose(trained.model(loader.inputs(loader.nodes)).detach(), integer, atol=1e-4)
+
+
+@pytest.mark.parametrize(("name", "features"), [("all-blocks", None), ("rare-by-time", "later-features.csv")])
+def test_a_run_of_format_version_4_opens_whole_and_moves_on_as_it_did(tmp_path, name, features):
+    path = shutil.copytree(VERSION_4 / name, tmp_path / "run")
+    expected = json.loads((VERSION_4 / "expected.json").read_text())[name]
+    later = {"data": VERSION_4 / "later.csv", "features": features and VERSION_4 / features}
+    assert spikeloom.simulate(path)["integer"] == pytest.approx(expected["integer"])
+    np.testing.assert_allclose(spikeloom.predict(path, **later)["confidence"], expected["confidence"], atol=1e-9)
+    spikeloom.update(path, out=tmp_path / "new", epochs=0, **later)
+    moved = Run(tmp_path / "new").graph.whole.features[-1, [0, 1, 90]]
+    np.testing.assert_allclose(moved, expected["moved_features"], atol=1)  # whitening is in float
 
 
 def test_a_model_loads_in_a_program_that_has_imported_nothing_else():
