@@ -24,6 +24,7 @@ _FADING = 2.0
 _DAMPING = 0.5
 _LEAST_GAIN = 0.02  # of the error that is left
 _FEWEST_PROBED = 10
+_FEWEST_TO_DROP_BY = 100  # on fewer nodes, a block that helps can seldom show it
 
 
 class KnownClasses(NamedTuple):
@@ -45,7 +46,7 @@ def choose_recipe(
     fading: Sequence[float] | None,
     known: KnownClasses | None,
 ) -> RollingRecipe:
-    """For a graph with no features of its own. With no classes to go by, it gets every block."""
+    """For a graph with no features of its own. With too few labels to go by, it gets every block."""
     require_feature_memory(history, dimensions)
     snapshot = Snapshot(history, history.snapshots - 1)
     powers = fading or [_chosen_fading(history, known) if known else 0.0]
@@ -54,7 +55,7 @@ def choose_recipe(
         groups.append(_long_ranges(dimensions, powers, False))
     groups.append([ShortRange.fit(snapshot, max(dimensions // 2, 1), coding.has_weights)])
     groups += _statistics(snapshot, [NodeActivity, Surroundings], [EdgeMeans])
-    if known:
+    if known and len(known.probed) >= _FEWEST_TO_DROP_BY:
         # Many labels keep the network from learning noise, and it may find more in the long range than the probe.
         start = [0] if len(known.probed) == MOST_PROBED else []
         chosen = _worth_adding(snapshot, groups, known, np.zeros((len(known.probed), 0), np.int8), start)

@@ -135,6 +135,11 @@ def test_a_hub_keeps_its_whole_share():
     assert shares.shares.sum() + shares.own[0] == 2**15
 
 
+def test_a_few_labels_drop_no_block():
+    edges, labels = busy_and_quiet()
+    assert len(spikeloom.read_graph(edges, labels=labels[:60], feature_size=8).lineage.recipe.blocks) == 4
+
+
 def test_a_teacher_that_misleads_is_not_used(tmp_path):
     score, data = trained(tmp_path, *busy_and_quiet(), teacher="propagation", validation_ratio=0.15)
     assert score > 0.9
