@@ -78,6 +78,8 @@ def move_on(graph: Graph, dataset: Dataset, known: KnownClasses | None = None) -
         tables = _moved(before, added)
         if graph.scaling and dataset.features:
             write_own_rows(tables[-max(added, 1) :], graph.scaling, dataset.features, kept, nodes)
+        elif graph.scaling and added and not lineage.recipe and len(tables) > 1:
+            warnings.append("the new snapshots repeat your features' last one; give theirs with --features FILE")
         if lineage.recipe and renewed:
             computed = slice(-lineage.recipe.channels, None)
             following = lineage.recipe.later_tables(history, history.snapshots - renewed, before[-1, :, computed])

@@ -113,7 +113,8 @@ def _recipe(
     examples: Examples,
     settings: Settings,
 ) -> FeatureRecipe | None:
-    chooses = dataset.conventions.chooses_on_validation
+    has_events = len(seen.counts) > 0  # hiding the test nodes may have left none to fit blocks to
+    chooses = dataset.conventions.chooses_on_validation and has_events
     weights = examples.class_weights
     known = None if weights is None else KnownClasses(examples.labels, examples.split, weights)
     if own is not None:

@@ -4,6 +4,7 @@ import json
 
 from spikeloom.base import storage
 from spikeloom.base.errors import InputError
+from spikeloom.base.progress import log
 from spikeloom.reporting.page import render_page
 from spikeloom.runs import staging
 from spikeloom.runs.folder import PathLike, Run
@@ -34,7 +35,11 @@ def report(run: PathLike) -> Summary:
     task = opened.task
     quick = [name for name, baseline in task.baselines.items() if baseline.is_quick and found["simulation"]]
     if unmet := [name for name in quick if name not in (found["comparison"] or {}).get("models", ())]:
-        add_rivals(opened, unmet, opened.graph)
+        for name in unmet:
+            try:
+                add_rivals(opened, [name], opened.graph)
+            except InputError as error:  # one that is too large for this machine must not cost the report
+                log.warning("Warning: %s is left out: %s", name, error)
         found = details(opened)
     page = render_page(found, task.metrics, task.score_text, task.report_section)
     storage.write_text(data_file, json.dumps(found, indent=1) + "\n")

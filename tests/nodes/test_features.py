@@ -2,6 +2,7 @@
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 
@@ -138,6 +139,13 @@ def test_a_hub_keeps_its_whole_share():
 def test_a_few_labels_drop_no_block():
     edges, labels = busy_and_quiet()
     assert len(spikeloom.read_graph(edges, labels=labels[:60], feature_size=8).lineage.recipe.blocks) == 4
+
+
+def test_hiding_the_test_nodes_may_leave_no_edge():
+    edges = pd.DataFrame({"source": ["a"], "target": ["b"]})
+    split = dict(zip("abcdef", ["test", "test", "train", "train", "val", "val"], strict=True))
+    graph = spikeloom.read_graph(edges, labels=dict(zip("abcdef", "xyxyxy", strict=True)), split=split, inductive=True)
+    assert "the features are constant" in " ".join(graph.record["data"]["warnings"])
 
 
 def test_a_teacher_that_misleads_is_not_used(tmp_path):

@@ -71,6 +71,16 @@ def test_the_report_answers_whether_to_trust_it_before_hardware(skewed):
     assert places == sorted(places)
 
 
+def test_a_rival_that_does_not_fit_in_memory_is_named_and_the_report_is_written(run, monkeypatch):
+    def refuse(*_):
+        raise InputError("too large")
+
+    monkeypatch.setattr("spikeloom.graphs.propagation.require_memory", refuse)
+    result = command("report", run, "--json")
+    assert list(result.summary["comparison"]["models"]) == ["spikenet", "majority", "logistic"]
+    assert "tuned-propagation is left out: too large" in result.err
+
+
 def test_weights_move_the_answers(tmp_path):
     def flagged(weights):
         spikeloom.train(EDGES, tmp_path, labels=LABELS, class_weights=weights, overwrite=True, **QUICK)

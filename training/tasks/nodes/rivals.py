@@ -36,8 +36,9 @@ def _task(graph: Graph) -> Task:
 
 
 def _majority(dataset: None, graph: Graph, settings: None) -> BaselineResult:
+    started = time.perf_counter()
     sizes = np.bincount(graph.labels[graph.split.train], minlength=len(graph.classes))
-    return BaselineResult(np.tile(np.log1p(sizes), (len(graph.split.test), 1)))
+    return BaselineResult(np.tile(np.log1p(sizes), (len(graph.split.test), 1)), 0, time.perf_counter() - started)
 
 
 def _logistic(dataset: None, graph: Graph, settings: None) -> BaselineResult:
