@@ -76,7 +76,8 @@ def test_a_full_disk_is_refused_and_leaves_nothing(map_features, graph_folder, t
     ("available", "options", "step"),
     [
         (1_000, {}, "reading .*edges.csv"),
-        (3_000_000, {"feature_size": 1_024}, "diffusion features"),
+        (1_500_000, {"feature_size": 1_024}, "features of 240 nodes"),
+        (3_000_000, {"feature_size": 1_024, "features": "diffusion"}, "diffusion features"),
         (30_000_000, {"widths": (4_096, 4_096)}, "training"),
     ],
 )
