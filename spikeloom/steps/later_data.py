@@ -1,6 +1,7 @@
-"""Data that comes after training, read as the run's own was."""
+"""Data that comes after training, read as the run's own was, and its labels in the run's classes."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.graphs.dataset import UNLABELLED, Dataset
 from spikeloom.graphs.readers.dispatch import read_dataset
-from spikeloom.graphs.readers.table import loose_spelling
+from spikeloom.graphs.readers.table import counted, examples, loose_spelling
 from spikeloom.graphs.settings import COMPUTED_FEATURES, DataSettings
 from spikeloom.runs.folder import Run
 from spikeloom.steps.configuration import gather_options
@@ -53,3 +54,23 @@ def known_classes(classes: Sequence[str], dataset: Dataset) -> tuple[Array, list
     found = [places.get(loose_spelling(name), UNLABELLED) for name in dataset.classes]
     unknown = [name for name, place in zip(dataset.classes, found, strict=True) if place == UNLABELLED]
     return np.array([*found, UNLABELLED], np.int32)[dataset.labels], unknown
+
+
+def later_scores(run: Run, dataset: Dataset, nodes: Array, logits: Array, warnings: list[str]) -> dict[str, Any]:
+    """On the labelled nodes that the run has not learned from. `warnings` gets the others."""
+    graph = run.graph
+    labels, unknown = known_classes(graph.classes, dataset)
+    if unknown:
+        count = int(np.sum((labels == UNLABELLED) & (dataset.labels != UNLABELLED)))
+        warnings.append(
+            f"the scores leave out {counted(count, 'node')} of classes that the run lacks: {examples(unknown)}"
+        )
+    is_learned = np.isin(nodes, np.concatenate([graph.split.train, graph.split.validation])) & (labels != UNLABELLED)
+    if is_learned.any():
+        warnings.append(f"the scores leave out {counted(int(is_learned.sum()), 'node')} that the run learned from")
+    scored = np.flatnonzero((labels != UNLABELLED) & ~is_learned)
+    if not len(scored):
+        raise InputError(f"{dataset.origin}: --labels leaves nothing to score; {'; '.join(warnings) or 'it is empty'}")
+    scores = run.task.scores(replace(graph, labels=labels), scored, logits[scored])
+    assert scores
+    return {key: scores[key] for key in (*run.task.metrics, "nodes", "interval", "threshold") if key in scores}

@@ -4,7 +4,6 @@ import itertools
 import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,9 +16,8 @@ from spikeloom.base.workers import Workers
 from spikeloom.conversion.network import Network
 from spikeloom.conversion.ranges import Extent
 from spikeloom.conversion.stages.stage import Batch
-from spikeloom.graphs.dataset import UNLABELLED, Dataset
+from spikeloom.graphs.dataset import Dataset
 from spikeloom.graphs.extension import extend
-from spikeloom.graphs.readers.table import counted, examples
 from spikeloom.graphs.source import Source
 from spikeloom.reporting.tables import write_table
 from spikeloom.runs.embeddings import embedding_file, is_embedding_file
@@ -29,7 +27,7 @@ from spikeloom.runs.summary import summarise
 from spikeloom.sim.executor import add_extents, stream
 from spikeloom.steps.converting import open_converted
 from spikeloom.steps.event_prediction import event_header, predict_events
-from spikeloom.steps.later_data import known_classes, read_like
+from spikeloom.steps.later_data import later_scores, read_like
 from spikeloom.steps.simulation import count_violations, range_problem
 from spikeloom.steps.workers import joined
 
@@ -147,7 +145,7 @@ def _predict(
     }
     warnings = [*dataset.warnings, *extended.warnings, *_warnings(counts, graph.scaling is None)]
     if extras.scores:
-        counts["scores"] = _scores(run, dataset, extended.nodes, logits, warnings)
+        counts["scores"] = later_scores(run, dataset, extended.nodes, logits, warnings)
     for warning in filter(None, [*warnings, range_problem(run.network, extents)]):
         log.warning("Warning: %s", warning)
     for note in dataset.notes:
@@ -157,26 +155,6 @@ def _predict(
         table = table.join(pd.DataFrame(run.task.probabilities(logits), columns=_probability_columns(run)))
     table.attrs["summary"] = {**summarise(run), "predict": counts}
     return table
-
-
-def _scores(run: Run, dataset: Dataset, nodes: Array, logits: Array, warnings: list[str]) -> dict[str, Any]:
-    """On the labelled nodes that the run has not learned from. `warnings` gets the others."""
-    graph = run.graph
-    labels, unknown = known_classes(graph.classes, dataset)
-    if unknown:
-        count = int(np.sum((labels == UNLABELLED) & (dataset.labels != UNLABELLED)))
-        warnings.append(
-            f"the scores leave out {counted(count, 'node')} of classes that the run lacks: {examples(unknown)}"
-        )
-    is_learned = np.isin(nodes, np.concatenate([graph.split.train, graph.split.validation])) & (labels != UNLABELLED)
-    if is_learned.any():
-        warnings.append(f"the scores leave out {counted(int(is_learned.sum()), 'node')} that the run learned from")
-    scored = np.flatnonzero((labels != UNLABELLED) & ~is_learned)
-    if not len(scored):
-        raise InputError(f"{dataset.origin}: --labels leaves nothing to score; {'; '.join(warnings) or 'it is empty'}")
-    scores = run.task.scores(replace(graph, labels=labels), scored, logits[scored])
-    assert scores
-    return {key: scores[key] for key in (*run.task.metrics, "nodes", "interval", "threshold") if key in scores}
 
 
 def _probability_columns(run: Run) -> list[str]:

@@ -13,13 +13,14 @@ import numpy as np
 import psutil
 import pytest
 
+import spikeloom
 from spikeloom import BackendError, UnavailableError
 from spikeloom.conversion.neuron import Neuron
 from spikeloom.sim.lava_runner import LavaRunner
 from spikeloom.sim.supervisor import Worker
 from tests.conftest import ROOT
 from tests.networks import direct_stage
-from tests.tables import start_command
+from tests.tables import SMALL, start_command
 
 STAGE = direct_stage([Neuron(0, 1024, 179, 205)], steps=4)
 ONE_SAMPLE = {"x": np.zeros((4, 1, 1, 8), np.int16)}
@@ -94,15 +95,24 @@ def test_a_killed_child(watch, victim, message):
     watch.assert_nothing_is_left()
 
 
+@pytest.fixture(scope="module")
+def long_run(graph_folder, tmp_path_factory):
+    """It keeps Lava busy for seconds, so that a watcher on a loaded machine cannot miss its processes."""
+    run = tmp_path_factory.mktemp("long")
+    spikeloom.train(graph_folder, run, **SMALL | {"snapshots": 1, "static_steps": 500, "epochs": 1})
+    spikeloom.convert(run)
+    return run
+
+
 @pytest.mark.parametrize(
     ("ending", "status", "message"),
     [(signal.SIGINT, 130, "Interrupted"), (signal.SIGTERM, 143, "Terminated"), (signal.SIGKILL, -9, "")],
 )
-def test_a_signal_to_the_command(watch, run, ending, status, message):
+def test_a_signal_to_the_command(watch, long_run, ending, status, message):
     def hear_ctrl_c():
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
-    with start_command("verify", run, "--backend", "lava-stock", preexec_fn=hear_ctrl_c) as process:
+    with start_command("verify", long_run, "--backend", "lava-stock", preexec_fn=hear_ctrl_c) as process:
         wait_until(lambda: len(watch.processes()) > 6)
         process.send_signal(ending)
         error = process.communicate(timeout=PATIENCE)[1]
