@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from spikeloom.base.arrays import Array
-from spikeloom.graphs.store import TemporalGraph
+from spikeloom.graphs.store import TemporalGraph, event_codes
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,10 +93,3 @@ class EdgeHistory:
         old = self.events
         events = replace(old, source=old.source[rows], target=old.target[rows], step=old.step[rows])
         return EdgeHistory(replace(events, snapshots=snapshots), self.counts[rows], self.values[rows])
-
-
-def event_codes(events: TemporalGraph) -> Array:
-    """One number for each event, which orders them by snapshot, source and target."""
-    nodes = len(events.ids)
-    codes: Array = (events.step.astype(np.int64) * nodes + events.source) * nodes + events.target
-    return codes

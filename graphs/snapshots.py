@@ -128,11 +128,6 @@ def whole_timeline(dataset: Dataset, settings: DataSettings) -> Timeline:
     return timeline
 
 
-def plan_timeline(dataset: Dataset, settings: DataSettings) -> Timeline:
-    """The snapshots that the network steps through: `recent_snapshots` joins the early ones."""
-    return whole_timeline(dataset, settings).recent(settings.recent_snapshots)
-
-
 def _plan(dataset: Dataset, settings: DataSettings, feature_steps: int) -> Timeline:
     times, counts = np.unique(dataset.time, return_counts=True)
     choice, ticks = settings.snapshots, None

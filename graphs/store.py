@@ -1,6 +1,6 @@
 """A temporal graph whose size follows its events, however many snapshots it has."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -124,7 +124,7 @@ class TemporalGraph:
     def with_events(self, ids: tuple[str, ...], source: Array, target: Array, step: Array) -> "TemporalGraph":
         """A graph under the same rules, with these events made distinct and put in one order."""
         nodes = len(ids)
-        codes = _distinct((step.astype(np.int64) * nodes + source) * nodes + target)
+        codes = _distinct(event_codes(replace(self, ids=ids, source=source, target=target, step=step)))
         events = codes // nodes % nodes, codes % nodes
         source, target = (end.astype(np.int32) for end in events)
         step = (codes // nodes // nodes).astype(np.int16)
@@ -134,6 +134,13 @@ class TemporalGraph:
         """The same nodes, less every event that touches one of `hidden`."""
         kept = ~(np.isin(self.source, hidden) | np.isin(self.target, hidden))
         return self.with_events(self.ids, self.source[kept], self.target[kept], self.step[kept])
+
+
+def event_codes(events: TemporalGraph) -> Array:
+    """One number for each event, which orders them by snapshot, source and target."""
+    nodes = len(events.ids)
+    codes: Array = (events.step.astype(np.int64) * nodes + events.source) * nodes + events.target
+    return codes
 
 
 def require_graph_memory(nodes: int, events: int) -> None:

@@ -64,7 +64,7 @@ def prepare(dataset: Dataset, settings: Settings, spill: Path | None = None) -> 
     )
     if settings.teacher != "none":
         graph = task.for_run(description).taught(graph)
-    _announce(graph.record["data"])
+    log_notes_and_warnings(graph.record["data"])
     return graph
 
 
@@ -78,11 +78,11 @@ def _prepare_stream(dataset: Dataset, settings: Settings) -> EventGraph:
     description["split"] = {name: period["events"] for name, period in description["periods"].items()}
     description["column_positions"] = {name: column.position for name, column in dataset.event_columns.items()}
     record = _record(dataset, settings, description) | {"timeline": None}
-    _announce(description)
+    log_notes_and_warnings(description)
     return EventGraph(examples.labels, examples.outputs, examples.split, queries, queries, record)
 
 
-def _announce(description: dict[str, Any]) -> None:
+def log_notes_and_warnings(description: dict[str, Any]) -> None:
     for note in description["notes"]:
         log.info("Note: %s", note)
     for warning in description["warnings"]:

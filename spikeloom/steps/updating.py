@@ -6,7 +6,6 @@ from typing import Any
 
 from spikeloom.base.errors import InputError
 from spikeloom.base.launch import is_one_of_several
-from spikeloom.base.progress import log
 from spikeloom.graphs.graph import Graph
 from spikeloom.graphs.readers.table import counted, examples
 from spikeloom.graphs.updating import updated_graph
@@ -16,6 +15,7 @@ from spikeloom.runs.summary import summarise
 from spikeloom.runs.summary_keys import Summary
 from spikeloom.steps.later_data import known_classes, read_like
 from spikeloom.steps.training import planned_settings, train_and_write
+from spikeloom.training.preparation import log_notes_and_warnings
 from spikeloom.training.settings import Settings
 
 _SHARE_OF_EPOCHS = 0.1
@@ -77,10 +77,7 @@ def update(
             graph = old.task.taught(graph)
         note = f"training went on for {counted(settings.epochs, 'epoch')}, at a rate of {settings.learning_rate:g}"
         graph.record["data"]["notes"].append(note)
-    for note in graph.record["data"]["notes"]:
-        log.info("Note: %s", note)
-    for warning in graph.record["data"]["warnings"]:
-        log.warning("Warning: %s", warning)
+    log_notes_and_warnings(graph.record["data"])
     with staging.staging(folder, occupant) as building:
         if settings is None:
             _write_untrained(old, graph, building, record)

@@ -6,7 +6,7 @@ import pytest
 from spikeloom.graphs.inspection import describe
 from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.graphs.settings import DataSettings
-from spikeloom.graphs.snapshots import plan_timeline
+from spikeloom.graphs.snapshots import whole_timeline
 
 RING = [(node, (node + 1) % 6, node // 2) for node in range(6)]
 LABELS = {node: "xy"[node % 2] for node in range(6)}
@@ -15,7 +15,7 @@ LABELS = {node: "xy"[node % 2] for node in range(6)}
 def inspect(rows=RING, labels=LABELS, features=None, **options):
     frame = pd.DataFrame(rows, columns=["source", "target", "time"])
     dataset = read_dataset(frame, DataSettings(), labels=labels, features=features)
-    return describe(dataset, plan_timeline(dataset, DataSettings(**options)))
+    return describe(dataset, whole_timeline(dataset, DataSettings(**options)))
 
 
 def test_a_sound_graph():

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from spikeloom.base.errors import InputError
 from spikeloom.graphs.dataset import NodeFeatures
 from spikeloom.graphs.settings import DataSettings
-from spikeloom.graphs.snapshots import Timeline, plan_timeline
+from spikeloom.graphs.snapshots import Timeline, whole_timeline
 from tests.graphs.readers.reading import events, labels, read, save
 
 
@@ -20,7 +20,7 @@ def timed(times):
 
 def plan(times, **options):
     dataset = timed(times)
-    timeline = plan_timeline(dataset, DataSettings(**options))
+    timeline = whole_timeline(dataset, DataSettings(**options))
     return timeline, timeline.assign(dataset.time).tolist()
 
 
@@ -92,15 +92,15 @@ def test_refusals(times, snapshots, message):
 
 def test_an_untimed_graph_is_one_snapshot():
     dataset = read(pd.DataFrame({"source": ["a"], "target": ["b"]}))
-    assert plan_timeline(dataset, DataSettings(snapshots=5)).names() == ["all"]
+    assert whole_timeline(dataset, DataSettings(snapshots=5)).names() == ["all"]
 
 
 def test_features_per_step_must_match():
     per_step = NodeFeatures(np.zeros((70, 2, 1)), np.ones(2, dtype=bool), (), "x.npy")
     dataset = replace(timed(range(70)), features=per_step)
-    assert len(plan_timeline(dataset, DataSettings())) == 70
+    assert len(whole_timeline(dataset, DataSettings())) == 70
     with pytest.raises(InputError, match=r"x\.npy: features for 70 steps, but the snapshots number 7"):
-        plan_timeline(dataset, DataSettings(snapshots=7))
+        whole_timeline(dataset, DataSettings(snapshots=7))
 
 
 NODES = st.sampled_from(["a", "B", "u", "v", "7", "007", "10"])
@@ -117,7 +117,7 @@ def test_shuffling_rows_changes_no_snapshot(tmp_path_factory, rows, snapshots, b
         save(folder, "source,target,time\n" * header + "".join(f"{s},{t},{at}\n" for s, t, at in edge_rows))
         save(folder, "node,label\n" + "".join(f"{n},{c}\n" for n, c in label_rows), "labels.csv")
         dataset = read(folder)
-        timeline = plan_timeline(dataset, DataSettings(snapshots=snapshots, snapshot_by=by))
+        timeline = whole_timeline(dataset, DataSettings(snapshots=snapshots, snapshot_by=by))
         assert events(dataset) == list(edge_rows)
         members = sorted(zip(timeline.assign(dataset.time), dataset.source, dataset.target, strict=True))
         return timeline, members, dataset.ids, dataset.classes, labels(dataset)

@@ -6,12 +6,12 @@ import pytest
 
 from spikeloom.base.errors import InputError
 from spikeloom.graphs.settings import DataSettings
-from spikeloom.graphs.snapshots import plan_timeline
+from spikeloom.graphs.snapshots import whole_timeline
 from tests.graphs.readers.reading import events, features, labels, read, save
 
 
 def steps(dataset):
-    return plan_timeline(dataset, DataSettings()).assign(dataset.time).tolist()
+    return whole_timeline(dataset, DataSettings()).assign(dataset.time).tolist()
 
 
 def test_a_folder_is_read_by_file_names_unless_options_replace_them(tmp_path):
