@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import scipy.linalg
@@ -11,7 +11,16 @@ from spikeloom.base.arrays import Array
 from spikeloom.conversion.arithmetic import Arithmetic
 from spikeloom.conversion.checkpoint import FloatPart
 from spikeloom.conversion.encoding import stored
-from spikeloom.conversion.formats import EXPONENT_MIN, ONE, WEIGHT_MAX, as_mantissa, quantize_weights
+from spikeloom.conversion.formats import (
+    EXPONENT_MIN,
+    ONE,
+    SINGLE_SIGN_WEIGHT_MAX,
+    WEIGHT_BITS,
+    WEIGHT_MAX,
+    as_mantissa,
+    largest_weight,
+    quantize_weights,
+)
 from spikeloom.conversion.neuron import Neuron
 from spikeloom.conversion.stages.aggregation import Aggregate
 from spikeloom.conversion.stages.projection import MOST_SHIFT, MULTIPLIER_BITS, Project
@@ -25,10 +34,19 @@ VALUE_UNIT = 1 << 14
 FULL_VALUE = 1 / 4
 # No input can take a potential or a threshold beyond these, which the chip's limit exceeds.
 _MOST_POTENTIAL, _MOST_THRESHOLD = 12_000, 4_096
+_UNCUT_SHARE = 0.95
 
 
 def encoder(layer: int, steps: int, seed: int) -> Encode:
     return Encode(f"layer{layer}.encoded", f"layer{layer}.values", steps, round(FULL_VALUE * VALUE_UNIT), seed)
+
+
+def narrow_theta(theta: Array, mu: float, bits: int) -> tuple[Array, int]:
+    """Whole weights of so few bits, and the whole threshold that goes with them."""
+    most = largest_weight(bits)
+    largest = max(float(np.quantile(np.abs(theta), _UNCUT_SHARE)), 1e-9)
+    threshold = int(np.clip(round(most * mu / largest), 1, SINGLE_SIGN_WEIGHT_MAX))
+    return np.clip(np.rint(theta * (threshold / mu)), -most, most), threshold
 
 
 @stored("float_attention")
@@ -45,6 +63,7 @@ class FloatAttention(FloatPart):
     steps: int
     seed: int
     is_hidden: bool
+    weight_bits: int = field(default=WEIGHT_BITS, metadata={"optional": True})
 
     @property
     def name(self) -> str:
@@ -73,16 +92,24 @@ class FloatAttention(FloatPart):
         multipliers = np.rint(factors * 2.0**shift).astype(np.int64)
         return Project(name, self.source, mantissas, multipliers, shift)
 
-    def _neurons(self, source: str, arithmetic: Arithmetic) -> Population:
+    def _scaled_theta(self) -> tuple[Array, int, float]:
+        """With its threshold and its unit."""
+        if self.weight_bits < WEIGHT_BITS:
+            mantissas, threshold = narrow_theta(self.theta, self.mu, self.weight_bits)
+            return mantissas, threshold, threshold / self.mu
         theta = self.theta.astype(np.float64)
         largest_sum = self.steps * float(np.abs(theta).sum(1).max())
         unit = min(_MOST_POTENTIAL / max(largest_sum, 1e-9), _MOST_THRESHOLD / self.mu)
         mantissa, exponent = as_mantissa(max(int(self.mu * unit), 1))  # the reset is a weight
         threshold = mantissa << exponent
         unit = min(threshold / self.mu, unit * 1.01)
-        weights = scipy.linalg.block_diag(*theta).T * unit
+        return theta * unit, threshold, unit
+
+    def _neurons(self, source: str, arithmetic: Arithmetic) -> Population:
+        theta, threshold, unit = self._scaled_theta()
+        weights = scipy.linalg.block_diag(*theta).T
         neuron: Neuron | StockNeuron = Neuron(leak=ONE, threshold=threshold, decay=ONE, gain=0, subtracts=True)
-        least_exponent = EXPONENT_MIN
+        least_exponent = EXPONENT_MIN if self.weight_bits == WEIGHT_BITS else 0
         if arithmetic == "chip":  # the sum is kept in the LIF's current, which a spike does not clear
             neuron = StockNeuron(LEAST_KEPT, threshold, taps=(threshold,), current_kept=ALL_KEPT - 1)
             least_exponent = 0
@@ -92,6 +119,6 @@ class FloatAttention(FloatPart):
             slots=1,
             neuron=neuron,
             bias=np.zeros(2 * len(theta), np.int32),
-            projections=(Projection(source, *quantize_weights(weights, least_exponent)),),
+            projections=(Projection(source, *quantize_weights(weights, least_exponent), self.weight_bits),),
             unit=max(round(unit), 1),
         )

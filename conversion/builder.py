@@ -9,6 +9,7 @@ import numpy as np
 from spikeloom.base.arrays import Array
 from spikeloom.conversion.checkpoint import FloatPart
 from spikeloom.conversion.float_neuron import FloatNeuron
+from spikeloom.conversion.formats import WEIGHT_BITS
 from spikeloom.conversion.quantizer import FloatChain, FloatPopulation, FloatProjection, Gate, Part
 from spikeloom.conversion.stages.gather import Gather, features_name
 from spikeloom.conversion.stages.trees import TreeGather, neighbours_name
@@ -84,7 +85,7 @@ class Builder:
             hops.append(FloatProjection(children, weights, 1 / values.unit / divisor))
         return Currents(self.fanouts, (Branch(owner, values, tuple(hops), np.zeros(len(weights))),))
 
-    def fire(self, owner: Any, inputs: StandIn, neuron: FloatNeuron) -> Values:
+    def fire(self, owner: Any, inputs: StandIn, neuron: FloatNeuron, weight_bits: int = WEIGHT_BITS) -> Values:
         """The spikes of one population for each hop."""
         currents = require_currents(inputs)
         self.layers.append(SpikingLayer(owner, currents.branches))
@@ -93,8 +94,9 @@ class Builder:
         for hop in range(currents.depth):
             name = f"layer{len(self.layers)}.hop{hop}"
             projections = tuple(branch.hops[hop] for branch in currents.branches)
-            population = FloatPopulation(name, len(self.layers), self._slots(hop), neuron, biases, projections)
-            self._populations[name] = population
+            self._populations[name] = FloatPopulation(
+                name, len(self.layers), self._slots(hop), neuron, biases, projections, weight_bits
+            )
             hops.append((Part(name, 0, currents.channels),))
         return Values(self.fanouts, tuple(hops), currents.channels)
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from spikeloom.base.errors import CheckFailedError
 from spikeloom.conversion.checkpoint import Checkpoint
-from spikeloom.conversion.formats import CURRENT_MAX
+from spikeloom.conversion.formats import CURRENT_MAX, WEIGHT_MAX
 from spikeloom.conversion.network import Network
 from spikeloom.conversion.ranges import Extent
 from spikeloom.conversion.stages.spiking import RangeError
@@ -30,7 +30,10 @@ Measure = Callable[[Network], Mapping[str, Extent]]
 def with_finest_units(checkpoint: Checkpoint, layers: int) -> Checkpoint:
     """Calibration can only lower them."""
     reading_values = _layers_with_whole_weights_on_values(checkpoint)
-    units = (FINEST_UNIT_FOR_VALUES if layer in reading_values else FINEST_UNIT for layer in range(1, layers + 1))
+    units = [FINEST_UNIT_FOR_VALUES if layer in reading_values else FINEST_UNIT for layer in range(1, layers + 1)]
+    for part in checkpoint.parts:
+        for layer, unit in part.units_for_narrow_weights.items():
+            units[layer - 1] = min(unit, units[layer - 1])
     return replace(checkpoint, units=tuple(units))
 
 
@@ -103,7 +106,7 @@ def _check_input_exponents(network: Network) -> None:
         if stage.arithmetic != "chip" or population.unit <= _COARSEST_UNIT_FOR_ONE_LINK:
             continue
         spikes = {signal.name for signal in stage.inputs if not signal.graded}
-        if any(projection.exponent > 0 for projection in population.projections if projection.source in spikes):
+        if any(p.largest << p.exponent > WEIGHT_MAX for p in population.projections if p.source in spikes):
             raise RangeError(population, "its input's weights need an exponent")
 
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from spikeloom.base.arrays import Array
@@ -10,6 +10,7 @@ from spikeloom.base.errors import InputError
 from spikeloom.conversion.arithmetic import Arithmetic
 from spikeloom.conversion.encoding import stored
 from spikeloom.conversion.network import Network
+from spikeloom.conversion.removal import without_unread
 from spikeloom.conversion.stages.stage import Stage
 
 
@@ -20,6 +21,11 @@ class FloatPart(ABC):
     def layers_reading_values(self) -> set[int]:
         """The numbers of its spiking layers that get graded input."""
         return set()
+
+    @property
+    def units_for_narrow_weights(self) -> dict[int, int]:
+        """By the number of each spiking layer whose weights have fewer than 8 bits, the unit that suits them best."""
+        return {}
 
     @abstractmethod
     def quantize(self, units: Sequence[int], arithmetic: Arithmetic) -> tuple[Stage, ...]:
@@ -54,7 +60,8 @@ class StoredModel:
 class Checkpoint:
     """The same model twice: in `parts` for conversion, which needs no PyTorch, and in `model` for training on.
 
-    A model with no integer form has no parts, and a `refusal` that says why.
+    A model with no integer form has no parts, and a `refusal` that says why. With `removes_dead`, the network
+    lacks the neurons and inputs that nothing reads.
     """
 
     parts: tuple[FloatPart, ...]
@@ -62,8 +69,10 @@ class Checkpoint:
     model: StoredModel | None = None
     refusal: str | None = None
     arithmetic: Arithmetic = "chip"
+    removes_dead: bool = field(default=False, metadata={"optional": True})
 
     def quantize(self) -> Network:
         if self.refusal:
             raise InputError(self.refusal)
-        return Network(tuple(stage for part in self.parts for stage in part.quantize(self.units, self.arithmetic)))
+        network = Network(tuple(stage for part in self.parts for stage in part.quantize(self.units, self.arithmetic)))
+        return without_unread(network) if self.removes_dead else network

@@ -1,10 +1,11 @@
 """The real-valued neuron, and its integer form in each arithmetic."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from spikeloom.base.arrays import Array
+from spikeloom.base.errors import InputError
 from spikeloom.conversion.encoding import stored
 from spikeloom.conversion.formats import ONE, PACKED_TAP_BITS, WEIGHT_MAX, as_mantissa
 from spikeloom.conversion.neuron import Neuron
@@ -20,7 +21,10 @@ _USUAL_RATE = 0.4  # of a neuron that is firing
 @stored("float_neuron")
 @dataclass(frozen=True)
 class FloatNeuron:
-    """The real-valued twin of `neuron.Neuron`. The current is scaled by `drive`, which is 1/tau."""
+    """The real-valued twin of `neuron.Neuron`. The current is scaled by `drive`, which is 1/tau.
+
+    If it `subtracts`, the step after a spike takes the first threshold off what the leak has left.
+    """
 
     leak: float
     drive: float
@@ -30,9 +34,16 @@ class FloatNeuron:
     rest: float
     floor: float | None
     strict: bool
+    subtracts: bool = field(default=False, metadata={"optional": True})
 
     def quantize(self, unit: int) -> Neuron:
         """In the simulator's arithmetic."""
+        if self.subtracts:
+            raise InputError("neurons that reset by subtraction need the chip's arithmetic, not the simulator's")
+        return self.in_unit(unit)
+
+    def in_unit(self, unit: int) -> Neuron:
+        """Its constants as whole numbers, whatever its reset."""
         mantissa, exponent = as_mantissa(round(self.gain * unit))
         return Neuron(
             leak=round(self.leak * ONE),
@@ -53,6 +64,8 @@ class FloatNeuron:
         fading = self.decay ** np.arange(steps)
         thresholds = (self.threshold * fading - self.rest) * unit + self.strict
         raises = self.gain * unit * fading[: self._count_taps(fading[:-1])]
+        if self.subtracts:
+            return self._as_subtracting(thresholds, raises, (self.threshold - self.rest) * unit)
         leak = round(self.leak * ONE) / ONE
         if not leak:
             schedule = _schedule(thresholds - MEMORYLESS_THRESHOLD)
@@ -64,6 +77,16 @@ class FloatNeuron:
         return StockNeuron(
             round(leak * ALL_KEPT), typical, schedule, _taps(_less_what_is_kept(raises, leak)[: steps - 1])
         )
+
+    def _as_subtracting(self, thresholds: Array, raises: Array, subtracted: float) -> StockNeuron:
+        """The potential is kept in the LIF's current, which a spike does not clear."""
+        steps = len(thresholds)
+        kept = min(round(self.leak * ALL_KEPT), ALL_KEPT - 1)
+        fixed = max(round(float(thresholds[-1])), MEMORYLESS_THRESHOLD) if kept else MEMORYLESS_THRESHOLD
+        schedule = _less_what_is_kept(thresholds - fixed, kept / ALL_KEPT)[:steps]
+        taps = _less_what_is_kept(raises, kept / ALL_KEPT)
+        taps[0] += subtracted
+        return StockNeuron(LEAST_KEPT, fixed, _schedule(schedule), _taps(taps[: steps - 1]), kept)
 
     def _count_taps(self, fading: Array) -> int:
         from_there_on = self.gain * fading[::-1].cumsum()[::-1]
@@ -91,8 +114,8 @@ def _taps(values: Array) -> tuple[int, ...]:
         return ()
     grain = _grain(np.abs(values).max(), WEIGHT_MAX)
     if len(values) <= _MOST_PACKED_TAPS and values.min() >= 0:
-        field = 2 ** (PACKED_TAP_BITS // len(values))
-        grain = max(grain, _grain(values.sum(), field - len(values)))
+        room = 2 ** (PACKED_TAP_BITS // len(values))
+        grain = max(grain, _grain(values.sum(), room - len(values)))
     return _without_final_zeros(_rounded(values, grain))
 
 

@@ -12,12 +12,14 @@ ONE = 1 << FRACTION_BITS
 CURRENT_MAX = 2**15 - 1
 POTENTIAL_MAX = 2**23 - 1
 VALUE_MAX = 2**23 - 1  # what a graded spike carries; a host stage's result stops here
+WEIGHT_BITS = 8
 WEIGHT_MAX = 127
 SINGLE_SIGN_WEIGHT_MAX = 255
 PACKED_TAP_BITS = 30  # what the kernels have for all that a neuron's spikes will yet take off its input
 
 # The chip holds a mixed-sign weight doubled, so these are its exponents -8 and 7.
 EXPONENT_MIN, EXPONENT_MAX = -7, 8
+_BITS_UP_TO_A_WEIGHT_ON_SPIKES = 6
 
 
 def require_range(what: str, value: int, low: int, high: int) -> None:
@@ -37,6 +39,25 @@ def quantize_weights(weights: Array, least_exponent: int = EXPONENT_MIN) -> tupl
     needed = math.ceil(math.log2(largest / WEIGHT_MAX)) if largest else 0
     exponent = min(max(needed, least_exponent), EXPONENT_MAX)
     return np.clip(np.rint(weights / 2.0**exponent), -WEIGHT_MAX, WEIGHT_MAX).astype(np.int8), exponent
+
+
+def largest_weight(bits: int) -> int:
+    return (1 << bits - 1) - 1
+
+
+def narrow_exponent(bits: int, is_graded: bool) -> int:
+    """That of all weights with fewer than 8 bits, so that a layer's share one Lava process. The unit sets their scale.
+
+    Weights on spikes are spaced out, or the unit would leave too few steps for the threshold.
+    """
+    return 0 if is_graded else max(_BITS_UP_TO_A_WEIGHT_ON_SPIKES - bits, 0)
+
+
+def quantize_narrow(weights: Array, bits: int, is_graded: bool) -> tuple[Array, int]:
+    """`quantize_weights` for fewer than 8 bits. The largest weights are cut off."""
+    exponent = narrow_exponent(bits, is_graded)
+    most = largest_weight(bits)
+    return np.clip(np.rint(weights / 2.0**exponent), -most, most).astype(np.int8), exponent
 
 
 def as_mantissa(magnitude: int) -> tuple[int, int]:

@@ -1,7 +1,7 @@
 """Spiking layers with real-valued weights, and how each part of them is rounded into the integer network."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from spikeloom.conversion.arithmetic import Arithmetic
 from spikeloom.conversion.checkpoint import FloatPart
 from spikeloom.conversion.encoding import stored
 from spikeloom.conversion.float_neuron import FloatNeuron
-from spikeloom.conversion.formats import EXPONENT_MIN, ONE, WEIGHT_MAX, quantize_weights
+from spikeloom.conversion.formats import EXPONENT_MIN, ONE, WEIGHT_BITS, WEIGHT_MAX, quantize_narrow, quantize_weights
 from spikeloom.conversion.neuron import Neuron
 from spikeloom.conversion.stages.gather import Gather
 from spikeloom.conversion.stages.readout import Readout
@@ -19,6 +19,7 @@ from spikeloom.conversion.stages.stage import Stage
 from spikeloom.conversion.stock_neuron import LEAST_KEPT, MEMORYLESS_THRESHOLD, StockNeuron
 
 _INT32_MAX = 2**31 - 1
+_UNITS_TRIED = [1 << power for power in range(2, 13)]
 _GATE = Neuron(leak=0, threshold=1, decay=ONE, gain=0)
 _STOCK_GATE = StockNeuron(LEAST_KEPT, MEMORYLESS_THRESHOLD, schedule=(1 - MEMORYLESS_THRESHOLD,))
 
@@ -42,6 +43,13 @@ def least_exponent(parts: Sequence[Part], arithmetic: Arithmetic) -> int:
     return EXPONENT_MIN if arithmetic == "simulator" and len(parts) == 1 else 0
 
 
+def round_weights(scaled: Array, bits: int, is_graded: bool, finest_exponent: int) -> tuple[Array, int]:
+    """The mantissas and the exponent of weights that count in their neurons' unit."""
+    if bits < WEIGHT_BITS:
+        return quantize_narrow(scaled, bits, is_graded)
+    return quantize_weights(scaled, finest_exponent)
+
+
 def quantize_bias(bias: Array, gain: float) -> Array:
     rounded: Array = np.rint(bias.astype(np.float64) * gain)
     return rounded
@@ -63,10 +71,20 @@ class FloatProjection:
     weights: Array
     scale: float
 
-    def quantize(self, gain: float, arithmetic: Arithmetic) -> list[Projection]:
-        scaled = self.weights.astype(np.float64) * (gain * self.scale)
-        mantissas, exponent = quantize_weights(scaled, least_exponent(self.parts, arithmetic))
-        return [Projection(part.source, mantissas[:, part.columns].copy(), exponent) for part in self.parts]
+    def quantize(self, gain: float, arithmetic: Arithmetic, bits: int, graded: Collection[str]) -> list[Projection]:
+        """`graded` names the signals that are values."""
+        finest = least_exponent(self.parts, arithmetic)
+        mantissas, exponent = round_weights(self._scaled(gain), bits, self.parts[0].source in graded, finest)
+        return [Projection(part.source, mantissas[:, part.columns].copy(), exponent, bits) for part in self.parts]
+
+    def narrowing_error(self, gain: float, bits: int, graded: Collection[str]) -> float:
+        """The summed squares of what rounding to so few bits changes, in the model's own numbers."""
+        scaled = self._scaled(gain)
+        mantissas, exponent = quantize_narrow(scaled, bits, self.parts[0].source in graded)
+        return float(np.square((scaled - mantissas * 2.0**exponent) / (gain * self.scale)).sum())
+
+    def _scaled(self, gain: float) -> Array:
+        return self.weights.astype(np.float64) * (gain * self.scale)
 
 
 @stored("float_population")
@@ -80,14 +98,27 @@ class FloatPopulation:
     neuron: FloatNeuron
     biases: tuple[Array, ...]
     projections: tuple[FloatProjection, ...]
+    weight_bits: int = field(default=WEIGHT_BITS, metadata={"optional": True})
 
     @property
     def sources(self) -> set[str]:
         return {part.source for projection in self.projections for part in projection.parts}
 
-    def quantize(self, unit: int, steps: int, arithmetic: Arithmetic) -> Population:
+    def best_unit(self, graded: Collection[str]) -> int:
+        """For weights of fewer than 8 bits. A finer unit cuts more of them off, and a coarser one rounds more away."""
+
+        def error(unit: int) -> float:
+            return sum(p.narrowing_error(self.neuron.drive * unit, self.weight_bits, graded) for p in self.projections)
+
+        return min(reversed(_UNITS_TRIED), key=error)
+
+    def quantize(self, unit: int, steps: int, arithmetic: Arithmetic, graded: Collection[str]) -> Population:
         gain = self.neuron.drive * unit
-        projections = tuple(rounded for real in self.projections for rounded in real.quantize(gain, arithmetic))
+        projections = tuple(
+            rounded
+            for real in self.projections
+            for rounded in real.quantize(gain, arithmetic, self.weight_bits, graded)
+        )
         neuron = self.neuron.as_stock(unit, steps) if arithmetic == "chip" else self.neuron.quantize(unit)
         total = np.sum([quantize_bias(bias, gain) for bias in self.biases], 0)
         bias = np.clip(total, -_INT32_MAX, _INT32_MAX).astype(np.int32)
@@ -108,7 +139,7 @@ class Gate:
     def sources(self) -> set[str]:
         return {part.source for part in self.parts}
 
-    def quantize(self, unit: int, steps: int, arithmetic: Arithmetic) -> Population:
+    def quantize(self, unit: int, steps: int, arithmetic: Arithmetic, graded: Collection[str]) -> Population:
         channels = max(part.columns.stop for part in self.parts)
         identity = np.eye(channels, dtype=np.int8)
         projections = tuple(Projection(part.source, identity[:, part.columns].copy(), 0) for part in self.parts)
@@ -131,12 +162,23 @@ class FloatChain(FloatPart):
 
     @property
     def layers_reading_values(self) -> set[int]:
-        values = {signal.name for signal in self.inputs if signal.graded}
-        return {population.layer for population in self.populations if population.sources & values}
+        return {population.layer for population in self.populations if population.sources & self._graded}
+
+    @property
+    def units_for_narrow_weights(self) -> dict[int, int]:
+        """A layer's hops share their weights, so the root's decide."""
+        roots = {p.layer: p for p in reversed(self.populations) if isinstance(p, FloatPopulation)}
+        return {layer: root.best_unit(self._graded) for layer, root in roots.items() if root.weight_bits < WEIGHT_BITS}
+
+    @property
+    def _graded(self) -> set[str]:
+        return {signal.name for signal in self.inputs if signal.graded}
 
     def quantize(self, units: Sequence[int], arithmetic: Arithmetic) -> tuple[Stage, ...]:
         steps = self.gather.steps
-        populations = tuple(real.quantize(units[real.layer - 1], steps, arithmetic) for real in self.populations)
+        populations = tuple(
+            real.quantize(units[real.layer - 1], steps, arithmetic, self._graded) for real in self.populations
+        )
         neurons = SpikingStage(steps, self.inputs, populations)
         readout = Readout(self.readout_source, *quantize_readout(self.readout_weights, self.readout_bias))
         return self.gather, neurons, readout

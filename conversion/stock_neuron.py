@@ -73,7 +73,7 @@ class StockNeuron:
     @property
     def leaks(self) -> bool:
         """Whether the model has it multiply what it carries."""
-        return self.potential_kept > LEAST_KEPT
+        return self.potential_kept > LEAST_KEPT or 0 < self.current_kept < ALL_KEPT - 1
 
     def scheduled(self, step: int) -> int:
         return self.schedule[min(step, len(self.schedule) - 1)]

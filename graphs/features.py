@@ -48,14 +48,19 @@ def quantize_features(values: Array) -> Array:
     return quantized
 
 
-def on_off_spikes(features: Array, threshold: int) -> Array:
-    """Twice the channels: the first half fire at `threshold` and above, and the second at `-threshold` and below."""
+def encoded_features(features: Array, threshold: int, removed: tuple[int, ...] = ()) -> Array:
+    """A threshold doubles the channels: the first half fire at `threshold` and above, and the second at `-threshold`
+    and below. Of those channels, the `removed` ones are left out.
+    """
     snapshots, nodes, dimensions = features.shape
-    spikes = allocate_features(snapshots, nodes, 2 * dimensions)
+    encoded = allocate_features(snapshots, nodes, (2 * dimensions if threshold else dimensions) - len(removed))
     for step, first in itertools.product(range(snapshots), range(0, nodes, ROWS_AT_ONCE)):
         rows = step, slice(first, first + ROWS_AT_ONCE)
-        spikes[rows] = np.hstack([features[rows] >= threshold, features[rows] <= -threshold])
-    return spikes
+        values = features[rows]
+        if threshold:
+            values = np.hstack([values >= threshold, values <= -threshold])
+        encoded[rows] = np.delete(values, removed, 1) if removed else values
+    return encoded
 
 
 @dataclass(frozen=True, eq=False)

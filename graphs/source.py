@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from spikeloom.base.arrays import Array, read_only
-from spikeloom.graphs.features import on_off_spikes
+from spikeloom.graphs.features import encoded_features
 from spikeloom.graphs.store import NEVER, TemporalGraph
 
 _ENCODING = threading.Lock()
@@ -46,7 +46,7 @@ class Source:
             self.is_live = np.asarray(features.any(2))
         first_live_step = np.where(self.is_live.any(0), self.is_live.argmax(0), NEVER)
         self.arrival = np.minimum(graph.first_step, first_live_step)
-        self._encoded: dict[int, Source] = {}
+        self._encoded: dict[tuple[int, tuple[int, ...]], Source] = {}
 
     @property
     def ids(self) -> tuple[str, ...]:
@@ -62,11 +62,15 @@ class Source:
         kind = np.min_scalar_type(self.channels)
         return np.stack([np.count_nonzero(table, 1).astype(kind) for table in self.features])
 
-    def encoded(self, threshold: int) -> "Source":
-        """With on and off spikes for features. A threshold of 0 leaves them as they are."""
-        if not threshold:
+    def encoded(self, threshold: int, removed: tuple[int, ...] = ()) -> "Source":
+        """With on and off spikes for features, unless the threshold is 0; and then without the `removed` channels."""
+        if not threshold and not removed:
             return self
         with _ENCODING:
-            if threshold not in self._encoded:
-                self._encoded[threshold] = Source(self.graph, on_off_spikes(self.features, threshold))
-        return self._encoded[threshold]
+            if (threshold, removed) not in self._encoded:
+                # What is removed changes as a network trains, so only the latest choice is kept.
+                self._encoded = {key: kept for key, kept in self._encoded.items() if not (removed and key[1])}
+                self._encoded[threshold, removed] = Source(
+                    self.graph, encoded_features(self.features, threshold, removed)
+                )
+            return self._encoded[threshold, removed]

@@ -14,7 +14,7 @@ from spikeloom.conversion.wiring.limits import Limit, values_of
 from spikeloom.conversion.wiring.lowering import MOST_SYNAPSES, count_synapses, wire
 from spikeloom.conversion.wiring.packing import pack
 from spikeloom.conversion.wiring.parts import INPUT
-from spikeloom.conversion.wiring.placement import most_copies, place_groups, words_on_cores
+from spikeloom.conversion.wiring.placement import most_copies, place_groups, synapse_bits, words_on_cores
 from spikeloom.loihi_runtime.layout import result_reads
 
 _REMEDY = "use smaller --widths or --fanouts, or fewer feature dimensions"
@@ -41,7 +41,7 @@ class _StageFit:
         rows = []
         for link in self._unpacked.wiring.links:
             if link.is_projection and link.weights.nnz:
-                words = int(words_on_cores(link.weights.tocoo(), link.weights.shape[0], self._most)[0])
+                words = int(words_on_cores(synapse_bits(link), link.weights.shape[0], self._most)[0])
                 amounts = {"synapses": int(link.weights.nnz), "words": words}
                 share = {"cores": words / self._most["words_per_core"]}
                 rows.append({"source": link.source, "target": link.target} | amounts | share)

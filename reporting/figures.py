@@ -11,7 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-_BLUE, _ORANGE, _GREY = "#1f6fb2", "#d9730d", "#b8c0c8"
+from spikeloom.reporting.colours import BLUE, GREY, ORANGE
+from spikeloom.reporting.search_plot import draw_search
+
 _MOST_CURVES = 6
 _STYLE: Any = {
     "font.size": 10,
@@ -37,11 +39,14 @@ def draw_figures(details: Mapping[str, Any], metric: str, title: str) -> dict[st
         if curves := [row for row in classes.values() if row.get("curve")]:
             jobs["precision_recall"] = _precision_recall, curves[:_MOST_CURVES]
     with matplotlib.rc_context(_STYLE):
-        return {name: _image(*job) for name, job in jobs.items()}
+        images = {name: _image(*job) for name, job in jobs.items()}
+        if details.get("search"):
+            images["search"] = _image(draw_search, details, metric, title, size=(9.6, 4.2))
+    return images
 
 
-def _image(draw: Any, *arguments: Any) -> str:
-    figure, svg = Figure((4.8, 2.9), layout="constrained"), io.BytesIO()
+def _image(draw: Any, *arguments: Any, size: tuple[float, float] = (4.8, 2.9)) -> str:
+    figure, svg = Figure(size, layout="constrained"), io.BytesIO()
     draw(figure.subplots(), *arguments)
     figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
@@ -57,8 +62,8 @@ def _label(axes: Axes, x: str, y: str) -> None:
 def _curve(axes: Axes, training: Mapping[str, Any], key: str, title: str) -> None:
     values = {number: epoch[key] for number, epoch in enumerate(training["epochs"], 1) if key in epoch}
     best = training["best_epoch"]
-    axes.plot(list(values), list(values.values()), color=_BLUE)
-    axes.plot(best, values[best], "o", color=_ORANGE, label="Epoch kept")
+    axes.plot(list(values), list(values.values()), color=BLUE)
+    axes.plot(best, values[best], "o", color=ORANGE, label="Epoch kept")
     _label(axes, "Epoch", title)
 
 
@@ -83,7 +88,7 @@ def _firing(axes: Axes, layers: Sequence[Mapping[str, Any]]) -> None:
 def _raster(axes: Axes, raster: Mapping[str, Any]) -> None:
     for neuron, steps in enumerate(raster["spike_steps"]):
         axes.plot(
-            steps, [neuron] * len(steps), "s", markersize=2.2, color=_ORANGE if neuron == raster["neuron"] else _BLUE
+            steps, [neuron] * len(steps), "s", markersize=2.2, color=ORANGE if neuron == raster["neuron"] else BLUE
         )
     axes.set_xlim(-1, len(raster["threshold"]))
     axes.yaxis.set_major_locator(MaxNLocator(integer=True))
@@ -92,9 +97,9 @@ def _raster(axes: Axes, raster: Mapping[str, Any]) -> None:
 
 def _threshold(axes: Axes, raster: Mapping[str, Any]) -> None:
     fired = raster["spike_steps"][raster["neuron"]]
-    axes.plot(raster["potential"], color=_BLUE, label="Potential")
+    axes.plot(raster["potential"], color=BLUE, label="Potential")
     axes.plot(raster["threshold"], color="black", linestyle="--", drawstyle="steps-mid", label="Threshold")
-    axes.plot(fired, np.array(raster["potential"])[fired], "o", markersize=4, color=_ORANGE, label="Spike")
+    axes.plot(fired, np.array(raster["potential"])[fired], "o", markersize=4, color=ORANGE, label="Spike")
     axes.set_xlim(-1, len(raster["threshold"]))
     _label(axes, "Step", "Value")
 
@@ -103,12 +108,12 @@ def _ranges(axes: Axes, ranges: Sequence[Mapping[str, Any]], spreads: Mapping[st
     names, limits = [row["population"] for row in ranges], np.array([row["limit"] for row in ranges])
     seen = np.array([(row["low"], row["high"]) for row in ranges]).T / limits
     for (low, high), colour, label in (
-        (seen, _GREY, "All values"),
-        (np.array([spreads[name] for name in names]).T / limits, _BLUE, "Middle 98%"),
+        (seen, GREY, "All values"),
+        (np.array([spreads[name] for name in names]).T / limits, BLUE, "Middle 98%"),
     ):
         axes.barh(names, high - low, 0.5, left=low, color=colour, label=label)
-    axes.axvline(-1, color=_ORANGE, label="Limit")
-    axes.axvline(1, color=_ORANGE)
+    axes.axvline(-1, color=ORANGE, label="Limit")
+    axes.axvline(1, color=ORANGE)
     axes.invert_yaxis()
     _label(axes, "Potential, as a share of its limit", "")
     axes.xaxis.set_major_locator(MaxNLocator(5))

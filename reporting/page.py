@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from spikeloom.base.units import energy_text, example_nouns, percent, plural, seconds_text, size_text
+from spikeloom.base.units import energy_text, example_nouns, import_text, percent, plural, seconds_text, size_text
 from spikeloom.reporting.activity import SATURATED_RATE
 from spikeloom.reporting.energy import TABLES
 from spikeloom.reporting.figures import draw_figures
@@ -24,7 +24,7 @@ def render_page(
         lstrip_blocks=True,
     )
     environment.filters |= {"n": "{:,.0f}".format, "percent": percent, "energy": energy_text, "seconds": seconds_text}
-    environment.filters |= {"score": score_text, "plural": plural, "size": size_text}
+    environment.filters |= {"score": score_text, "plural": plural, "size": size_text, "import_text": import_text}
     environment.globals["table"] = vars(environment.get_template("table.html").module)["table"]
     metric, title = next(iter(metrics.items()))
     noun, nouns = example_nouns(details["data"])
@@ -35,6 +35,7 @@ def render_page(
         saturated_rate=SATURATED_RATE,
         metrics=metrics,
         metric=metric,
+        imported=details["import"],
         noun=noun,
         nouns=nouns,
         is_stream="periods" in details["data"],

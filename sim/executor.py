@@ -11,6 +11,7 @@ from spikeloom.base.arrays import Array, keep_freed_memory
 from spikeloom.base.threads import parallel_map, thread_count
 from spikeloom.conversion.network import Network
 from spikeloom.conversion.ranges import Extent
+from spikeloom.conversion.removal import with_zeros_for
 from spikeloom.conversion.stages.histories import HistoryGather
 from spikeloom.conversion.stages.spiking import Runner, SpikingStage
 from spikeloom.conversion.stages.stage import FEATURES, LOGITS, Batch, SparseProduct
@@ -86,16 +87,20 @@ def classify(network: Network, source: Samples, nodes: Array) -> tuple[Array, di
 
 
 def layer_spikes(network: Network, source: Samples, nodes: Array) -> dict[int, Array]:
-    """By the layer's number: uint8 `[steps, nodes, slots, channels]`, with the slots of all its hops in a row."""
+    """By the layer's number: uint8 `[steps, nodes, slots, channels]`, with the slots of all its hops in a row.
+
+    A neuron that was removed shows as silent.
+    """
     hops = defaultdict(list)
     for _, population in network.populations():
         if not population.is_gate:
-            hops[population.layer].append(population.name)
+            hops[population.layer].append(population)
     samples, places = covering(network, source, nodes)
     batches = defaultdict(list)
     for batch in execute(network, source, samples):
-        for layer, names in hops.items():
-            batches[layer].append(np.concatenate([batch.signals[name] for name in names], 2))
+        for layer, populations in hops.items():
+            spikes = [with_zeros_for(batch.signals[p.name], p.removed) for p in populations]
+            batches[layer].append(np.concatenate(spikes, 2))
     return {layer: np.concatenate(parts, 1)[:, places] for layer, parts in batches.items()}
 
 

@@ -11,9 +11,10 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from spikeloom.base.arrays import Array, aligned_zeros
 from spikeloom.conversion.network import Chain, Network
 from spikeloom.conversion.ranges import Extent
-from spikeloom.conversion.stages.histories import HISTORY_SPIKES
+from spikeloom.conversion.removal import with_zeros_for
+from spikeloom.conversion.stages.histories import HISTORY_SPIKES, HistoryGather
 from spikeloom.conversion.stages.spiking import Population, SpikingStage
-from spikeloom.graphs.events.queries import Queries, dense_spikes
+from spikeloom.graphs.events.queries import Queries
 from spikeloom.kernels.compiling import kernel, specialised, subroutine
 from spikeloom.kernels.lanes import LANES, convert, load, padded, store
 from spikeloom.sim.firing import AFTER, BEFORE, STANDS_FOR, EngineConstants, EngineState, engine_constants, fire
@@ -40,11 +41,16 @@ class HistoryEngine:
 
     def __init__(self, network: Network) -> None:
         assert network.chain
+        assert isinstance(network.chain.gather, HistoryGather)
         self._chain = network.chain
+        self._gather = network.chain.gather
         stage = self._chain.neurons
         self._general = None if _is_stack(self._chain) else Native(stage)
         self._extents = {population.name: Extent() for population in stage.populations}
-        self._layers = tuple(_engine_layer(stage, population) for population in stage.populations)
+        self._layers = tuple(
+            _engine_layer(stage, population, () if depth else self._gather.removed)
+            for depth, population in enumerate(stage.populations)
+        )
         readout = self._chain.readout
         planes = np.broadcast_to(readout.weights, (stage.steps, *readout.weights.shape[1:]))
         places = np.arange(stage.steps, dtype=np.int32).reshape(1, -1, 1)
@@ -55,8 +61,7 @@ class HistoryEngine:
         """int64 `[queries, outputs]`, from spikes as `Histories.advance` gives them."""
         readout = self._chain.readout
         if self._general and len(spikes):
-            dense = dense_spikes(spikes, self._chain.neurons.inputs[0].channels, np.int16)
-            record = self._general.run({HISTORY_SPIKES: dense})
+            record = self._general.run({HISTORY_SPIKES: self._gather.dense(spikes)})
             self._extents = {name: extent + record.extents[name] for name, extent in self._extents.items()}
             return readout.read(record.spikes[readout.source])
         logits = np.empty((len(spikes), len(readout.bias)), np.int64)
@@ -101,11 +106,11 @@ def _visits(steps: int) -> Array:
     return visits
 
 
-def _engine_layer(stage: SpikingStage, population: Population) -> EngineLayer:
+def _engine_layer(stage: SpikingStage, population: Population, removed_inputs: tuple[int, ...]) -> EngineLayer:
     projection = population.projections[0]
     channels = padded(population.channels)
-    weights = aligned_zeros((padded(projection.weights.shape[1]), channels), np.int32)
-    whole = projection.weights.T.astype(np.int32) << max(projection.exponent, 0)
+    whole = with_zeros_for(projection.weights, removed_inputs).T.astype(np.int32) << max(projection.exponent, 0)
+    weights = aligned_zeros((padded(len(whole)), channels), np.int32)
     weights[: len(whole), : population.channels] = whole
     neuron = engine_constants(population.neuron, stage.steps, stage.limit(population), chip_rounding=False)
     state = new_engine_state(0, 1, channels)

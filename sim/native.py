@@ -139,7 +139,7 @@ class NativeTrees(_Engine):
 
     def run(self, source: Source, nodes: Array) -> Record:
         gather = self._gather
-        source = source.encoded(gather.input_threshold)
+        source = gather.read(source)
         read = _UNREAD._replace(
             kind=FEATURES,
             features=source.features,

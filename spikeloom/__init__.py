@@ -26,6 +26,7 @@ __all__ = [
     "deploy",
     "doctor",
     "export_graph",
+    "import_nir",
     "inspect",
     "lava_graph",
     "load",
@@ -34,6 +35,7 @@ __all__ = [
     "read_graph",
     "report",
     "run",
+    "search",
     "simulate",
     "stream",
     "train",
@@ -49,6 +51,7 @@ if TYPE_CHECKING:
     from spikeloom.steps.deployment import deploy
     from spikeloom.steps.diagnosis import doctor
     from spikeloom.steps.exporting import export_graph
+    from spikeloom.steps.importing import import_nir
     from spikeloom.steps.inspection import inspect
     from spikeloom.steps.loading import load
     from spikeloom.steps.own_models import convert_model, convert_stack
@@ -56,6 +59,7 @@ if TYPE_CHECKING:
     from spikeloom.steps.prediction import predict
     from spikeloom.steps.reading import read_graph
     from spikeloom.steps.reporting import report
+    from spikeloom.steps.searching import search
     from spikeloom.steps.simulation import simulate
     from spikeloom.steps.streaming import open_stream, stream
     from spikeloom.steps.training import train
@@ -72,6 +76,7 @@ _STEPS = {
     "deploy": "deployment",
     "doctor": "diagnosis",
     "export_graph": "exporting",
+    "import_nir": "importing",
     "inspect": "inspection",
     "lava_graph": "converting",
     "load": "loading",
@@ -80,6 +85,7 @@ _STEPS = {
     "read_graph": "reading",
     "report": "reporting",
     "run": "pipeline",
+    "search": "searching",
     "simulate": "simulation",
     "stream": "streaming",
     "train": "training",

@@ -1,6 +1,8 @@
-"""Choosing a PyTorch device."""
+"""Choosing a PyTorch device, and drawing on it without changing the caller's random state."""
 
 import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 import torch
 
@@ -21,3 +23,38 @@ def usable_device(name: str) -> torch.device:
     except (RuntimeError, AssertionError, ImportError) as error:
         raise UnavailableError(f"device {name} is not available: {str(error).splitlines()[0]}") from error
     return device
+
+
+def own_random_state(device: torch.device) -> AbstractContextManager[None]:
+    """Afterwards the generators of the CPU and of this device are as they were."""
+    forked: AbstractContextManager[None]
+    if device.type == "cpu":
+        forked = torch.random.fork_rng([])
+    else:
+        forked = torch.random.fork_rng([device], device_type=device.type)
+    return forked
+
+
+def seed_device(device: torch.device, seed: int) -> None:
+    """Only this device. `torch.manual_seed` would seed every GPU, also those that the caller uses."""
+    if device.type == "cpu":
+        torch.default_generator.manual_seed(seed)
+    else:
+        state = torch.Generator(device).manual_seed(seed).get_state()
+        torch.get_device_module(device).set_rng_state(state, device)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """For draws on the CPU, where every model gets its first weights."""
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+@contextmanager
+def within_device_memory(remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise InputError(f"the device is out of memory; {remedy}, or --device cpu") from error

@@ -3,7 +3,7 @@
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ from spikeloom.training.settings import Settings
 from spikeloom.training.tasks.task import Task
 
 _SECONDS_BETWEEN_SAVES = 1
+_PRUNING_SHARE = 0.5  # of the epochs; a network from before their end is not yet as sparse as was asked
 
 
 class Assignment(NamedTuple):
@@ -73,8 +74,13 @@ class TrainingLoop(ABC):
         """Those of a trained model, as its checkpoint has them."""
         restore(self._state, weights)
 
-    def train(self, state_file: Path | None = None) -> History:
-        """Train on from `state_file`, if it exists, and leave the model at its best epoch. Only the lead has one."""
+    def train(self, state_file: Path | None = None, watch: Callable[[History], None] | None = None) -> History:
+        """Train, and leave the model at its best epoch.
+
+        Args:
+            state_file: If it exists, training goes on from it. Only the lead has one.
+            watch: Called after each epoch. It may raise to end the training.
+        """
         settings = self.settings
         stored = self.workers.from_lead(lambda: read_state(state_file))
         history = load_state(stored, self._state, self.optimiser) if stored else self._first_history()
@@ -86,6 +92,8 @@ class TrainingLoop(ABC):
                 if state_file and time.monotonic() - last_saved > _SECONDS_BETWEEN_SAVES:
                     save_state(state_file, self._state, self.optimiser, history)
                     last_saved = time.monotonic()
+                if watch:
+                    watch(history)
                 loss = history.epochs[-1]["loss"]
                 bar.advance(note=f"loss {loss:.3f}, best validation {self._best_score(history):.3f}")
         restore(self._state, history.best)
@@ -99,6 +107,11 @@ class TrainingLoop(ABC):
             if schedule == "cosine":
                 self.optimiser.param_groups[0]["lr"] = settings.learning_rate * (1 + math.cos(math.pi * done)) / 2
             yield batch, done + 1 / (len(batches) * settings.epochs)
+
+    def pruned_share(self, done: float) -> float:
+        """Fast at first, and then ever more gently. A network that was trained before is kept as sparse as it is."""
+        remaining = 0 if self.start else max(1 - done / _PRUNING_SHARE, 0)
+        return self.settings.prune * (1 - remaining**3)
 
     def require_finite(self, epoch: int) -> None:
         if not all(parameter.detach().sum().isfinite() for parameter in self._state.parameters()):
@@ -142,6 +155,17 @@ class ModelTrainer(TrainingLoop):
 
     model: torch.nn.Module
     loader: Loader
+
+    def __init__(
+        self, settings: Settings, assignment: Assignment, state: torch.nn.Module, optimiser: torch.optim.Optimizer
+    ) -> None:
+        super().__init__(settings, assignment, state, optimiser)
+        if settings.prune and not self.start:
+            self.first_epoch_to_keep = max(_PRUNING_SHARE * settings.epochs, 1)
+
+    @abstractmethod
+    def prune(self, share: float) -> None:
+        """Zero this share of each layer's weights."""
 
     @abstractmethod
     def checkpoint(self) -> Checkpoint:

@@ -11,7 +11,8 @@ from typing_extensions import Self
 from spikeloom.base.options import AnyCase, Listed, Section, lower_case
 from spikeloom.conversion.arithmetic import Arithmetic
 from spikeloom.graphs.settings import DataSettings
-from spikeloom.training.layers.settings import Surrogate
+from spikeloom.training.layers.settings import Surrogate, WeightBits
+from spikeloom.training.search_space import SearchSpace
 
 if TYPE_CHECKING:  # `--help` reads this module, and must load nothing heavy
     from spikeloom.training.loop import Assignment, ModelTrainer
@@ -111,9 +112,26 @@ class TrainingSettings(Section):
     dropout: float = Field(
         0.2, ge=0, lt=1, description="Share of spikes dropped between layers; for streamnet, at the input."
     )
+    weight_bits: WeightBits = 8
+    prune: float = Field(0.0, ge=0, le=0.99, description="Share of each layer's weights that training removes.")
+    device: Annotated[str, AnyCase] = Field("cpu", description="PyTorch device; cpu has the fused kernels.")
     float_only: bool = Field(False, description="Train and validate without quantization.")
     arithmetic: Annotated[Arithmetic, AnyCase] = Field(
         "chip", description="chip, in which no synapse rounds, or simulator, which is exact only in Lava's simulator."
+    )
+
+
+class ThriftSettings(Section):
+    """What makes a stack of spiking layers do less, beside `prune`."""
+
+    spike_penalty: float = Field(
+        0.0, ge=0, le=100, description="The loss gains this times the layers' mean firing rate."
+    )
+    operation_penalty: float = Field(
+        0.0, ge=0, le=100, description="The loss gains this times the share of synaptic operations that are left."
+    )
+    remove_dead: bool = Field(
+        False, description="Leave out neurons that never fire, and neurons and inputs that nothing reads."
     )
 
 
@@ -152,8 +170,16 @@ class Settings(TrainingSettings, ExampleSettings, DataSettings):
     def trainer(self, assignment: "Assignment") -> "ModelTrainer":
         """This imports PyTorch."""
 
+    @abstractmethod
+    def search_space(self) -> SearchSpace:
+        """What `search` varies."""
+
     def require_usable(self, workers: int) -> None:
         """Raise if it cannot train here, with so many workers, before any data is read."""
+        if self.device != "cpu":
+            from spikeloom.training.devices import usable_device
+
+            usable_device(self.device)
 
     def conversion_refusal(self) -> str | None:
         """Why the trained model will have no integer form."""

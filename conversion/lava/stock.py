@@ -52,4 +52,10 @@ def _synapses(link: Link, is_graded: bool) -> Any:
     if (link.weights.data % 2).any():  # only weights of one sign can be odd
         sign_mode = SignMode.INHIBITORY if link.weights.data[0] < 0 else SignMode.EXCITATORY
     bits = GRADED_BITS if is_graded else 0
-    return Sparse(weights=link.weights, weight_exp=link.exponent, sign_mode=sign_mode, num_message_bits=bits)
+    return Sparse(
+        weights=link.weights,
+        weight_exp=link.exponent,
+        num_weight_bits=link.bits,
+        sign_mode=sign_mode,
+        num_message_bits=bits,
+    )

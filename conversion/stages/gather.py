@@ -17,11 +17,13 @@ class Gather(Stage):
     """Attributes:
     sample_name: What one copy of the network runs on.
     fanouts: The children of a slot at each hop. With none, a sample has one slot.
+    removed: The channels that it leaves out, as no neuron reads them.
     """
 
     sample_name: ClassVar[str]
     steps: int
     fanouts: tuple[int, ...]
+    removed: tuple[int, ...]
 
     @abstractmethod
     def inputs(self, names: Collection[str], channels: int, graded: bool) -> tuple[Input, ...]:

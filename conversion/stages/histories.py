@@ -1,7 +1,7 @@
 """The stage that turns the recent events around each query into spikes."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -24,6 +24,7 @@ class HistoryGather(Gather):
 
     steps: int
     channels: int
+    removed: tuple[int, ...] = field(default=(), metadata={"optional": True})
 
     sample_name = "query"
     fanouts = ()
@@ -32,7 +33,11 @@ class HistoryGather(Gather):
         return (Input(HISTORY_SPIKES, 1, self.channels, 1, graded=False),)
 
     def signals(self, source: Queries, samples: Array, names: Collection[str]) -> dict[str, Array]:
-        return {HISTORY_SPIKES: dense_spikes(source.spikes(samples), self.channels, np.int16)[:, :, None]}
+        return {HISTORY_SPIKES: self.dense(source.spikes(samples))}
+
+    def dense(self, spikes: Array) -> Array:
+        """What the neurons get, from the lists of channels that `Queries.spikes` gives."""
+        return np.delete(dense_spikes(spikes, self.channels, np.int16), self.removed, 2)[:, :, None]
 
     def as_read(self, takes_max: bool, input_threshold: int) -> "HistoryGather":
         if input_threshold:
@@ -40,7 +45,7 @@ class HistoryGather(Gather):
         return self
 
     def check(self, shapes: dict[str, Shape]) -> None:
-        shapes[HISTORY_SPIKES] = Shape(self.channels, self.steps)
+        shapes[HISTORY_SPIKES] = Shape(self.channels - len(self.removed), self.steps)
 
     def run(self, batch: Batch) -> None:
         batch.signals |= self.signals(batch.source, batch.nodes, ())

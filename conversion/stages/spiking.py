@@ -13,7 +13,15 @@ import numpy as np
 from spikeloom.base.arrays import Array
 from spikeloom.conversion.arithmetic import Arithmetic
 from spikeloom.conversion.encoding import stored
-from spikeloom.conversion.formats import CURRENT_MAX, EXPONENT_MAX, EXPONENT_MIN, freeze, require_range
+from spikeloom.conversion.formats import (
+    CURRENT_MAX,
+    EXPONENT_MAX,
+    EXPONENT_MIN,
+    WEIGHT_BITS,
+    freeze,
+    largest_weight,
+    require_range,
+)
 from spikeloom.conversion.neuron import Neuron
 from spikeloom.conversion.ranges import Extent
 from spikeloom.conversion.stages.stage import Batch, Shape, Stage
@@ -51,15 +59,24 @@ class Projection:
     """Adds `floor(weights · x · 2^exponent)` to a slot's current. `weights` is int8 `[out, in]`.
 
     If the source has k times the slots of its target, x is the sum of k slots in a row.
+    The chip holds each weight in so many `bits`, its sign included.
     """
 
     source: str
     weights: Array
     exponent: int
+    bits: int = field(default=WEIGHT_BITS, metadata={"optional": True})
 
     def __post_init__(self) -> None:
         freeze(self.weights, np.int8, 2, f"weights from {self.source}")
         require_range(f"the exponent of weights from {self.source}", self.exponent, EXPONENT_MIN, EXPONENT_MAX)
+        require_range(f"the bits of weights from {self.source}", self.bits, 2, WEIGHT_BITS)
+        if self.bits < WEIGHT_BITS:
+            require_range(f"the largest weight from {self.source}", self.largest, 0, largest_weight(self.bits))
+
+    @property
+    def largest(self) -> int:
+        return int(np.abs(self.weights.astype(np.int16)).max())
 
 
 @stored("population")
@@ -67,7 +84,8 @@ class Projection:
 class Population:
     """`slots × channels` neurons; slots share weights and bias. `unit` is the integer that stands for 1.0.
 
-    A gate passes on any spike that it gets, and is not one of the model's neurons.
+    A gate passes on any spike that it gets, and is not one of the model's neurons. The model's channels that
+    were `removed` are not among its own.
     """
 
     name: str
@@ -78,6 +96,7 @@ class Population:
     projections: tuple[Projection, ...]
     unit: int
     is_gate: bool = False
+    removed: tuple[int, ...] = field(default=(), metadata={"optional": True})
 
     def __post_init__(self) -> None:
         freeze(self.bias, np.int32, 1, f"the bias of {self.name}")

@@ -51,6 +51,7 @@ class TreeGather(Gather):
     seed: int
     takes_max: bool = False
     input_threshold: int = field(default=0, metadata={"optional": True})
+    removed: tuple[int, ...] = field(default=(), metadata={"optional": True})
 
     sample_name = "tree"
 
@@ -80,6 +81,10 @@ class TreeGather(Gather):
     def signals(self, source: Source, samples: Array, names: Collection[str]) -> dict[str, Array]:
         return self.gather(source, self.sample(source.graph, samples), names)
 
+    def read(self, source: Source) -> Source:
+        """With the channels that the neurons get."""
+        return source.encoded(self.input_threshold, self.removed)
+
     def sample(self, graph: TemporalGraph, nodes: Array) -> Array:
         """The node in each slot, `[steps, nodes, slots]`."""
         return sample_trees(
@@ -104,7 +109,7 @@ class TreeGather(Gather):
 
     def gather(self, source: Source, trees: Array, names: Collection[str]) -> dict[str, Array]:
         """The named signals, as int16."""
-        features = source.encoded(self.input_threshold).features
+        features = self.read(source).features
         trees = np.ascontiguousarray(trees)
         signals = {}
         for name, span in self.layout().items():
@@ -114,7 +119,7 @@ class TreeGather(Gather):
         return signals
 
     def count(self, batch: Batch) -> list[Work]:
-        source = batch.source.encoded(self.input_threshold)
+        source = self.read(batch.source)
         trees = batch.signals[TREES]
         rows = []
         if self.input_threshold:  # one comparison for each channel of each slot, as if no two trees shared a node

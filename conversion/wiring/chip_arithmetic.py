@@ -51,7 +51,8 @@ class _Wirer:
         name = population.name
         steps = self._stage.steps
         wanted = np.tile(population.bias, population.slots) - neuron.whole_schedule(steps)[:, None]
-        bias = wanted[-1].clip(-BIAS_MAX, BIAS_MAX)
+        most = 0 if neuron.current_kept else BIAS_MAX  # a LIF's bias bypasses its current, so the clock must bring it
+        bias = wanted[-1].clip(-most, most)
         self._groups[name] = Group(name, self._dynamics(population, neuron), bias, 0, name, population.channels)
         for projection in population.projections:
             delay = self._ticks[name] - 1 - self._ticks[projection.source]
@@ -59,7 +60,10 @@ class _Wirer:
             self._links.append(projection_link(self._stage, population, projection, source, name))
         self._add_taps(population, neuron.taps[: steps - 1])
         gap = self._silencing_pulses(population, neuron, bias)
-        self._from_clock(name, self._ticks[name] - 1, np.vstack([gap, wanted - bias]))
+        pulses = [gap, *(wanted - bias)]
+        if neuron.current_kept and len(pulses) < self._cycle:  # or it would fire on, and drive the next layer too far
+            pulses.append(gap)
+        self._from_clock(name, self._ticks[name] - 1, np.vstack(pulses))
 
     def _add_taps(self, population: Population, taps: tuple[int, ...]) -> None:
         name = source = population.name

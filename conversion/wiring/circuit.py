@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from spikeloom.base.arrays import Array
+from spikeloom.conversion.formats import WEIGHT_BITS
 from spikeloom.conversion.stages.spiking import Population, Projection, SpikingStage
 from spikeloom.conversion.wiring.parts import CLOCK, Link, Wiring, doubled
 
@@ -88,6 +89,9 @@ def projection_link(
     stage: SpikingStage, population: Population, projection: Projection, source: str, target: str
 ) -> Link:
     """A zero weight has no synapse."""
-    one_slot = scipy.sparse.hstack([doubled(projection.weights)] * stage.fan_in(population, projection))
+    unused_bits = WEIGHT_BITS - projection.bits
+    one_slot = scipy.sparse.hstack([doubled(projection.weights << unused_bits)] * stage.fan_in(population, projection))
     weights = scipy.sparse.block_diag([one_slot] * population.slots, "csr")
-    return Link(source, target, weights, projection.exponent - 1, is_projection=True)
+    return Link(
+        source, target, weights, projection.exponent - 1 - unused_bits, is_projection=True, bits=projection.bits
+    )

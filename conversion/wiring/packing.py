@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from spikeloom.base.arrays import Array
+from spikeloom.conversion.formats import WEIGHT_BITS
 from spikeloom.conversion.wiring.circuit import Circuit, Place
 from spikeloom.conversion.wiring.parts import INPUT, Dynamics, Group, Link, Port, Wiring, embedded, whole_links
 
@@ -69,7 +70,11 @@ def _name(members: Sequence[Group], taken: set[str]) -> str:
 
 
 def _merged_links(links: Sequence[Link], seats: dict[str, _Seat]) -> Iterator[Link]:
-    """A link that rounds stays alone, as the simulator rounds each link's own sum."""
+    """A link that rounds stays alone, as the simulator rounds each link's own sum.
+
+    One of fewer than 8 bits joins only its like.
+    """
+    narrow: list[Link] = []
     totals: dict[tuple[str, str], scipy.sparse.csr_matrix] = {}
     for link in links:
         source = seats[link.source]
@@ -77,9 +82,26 @@ def _merged_links(links: Sequence[Link], seats: dict[str, _Seat]) -> Iterator[Li
         weights = embedded(link.weights, target.rows, source.rows, (target.size, source.size))
         if link.rounds:
             yield Link(source.part, target.part, weights, link.exponent)
+        elif link.bits < WEIGHT_BITS:
+            _join(narrow, Link(source.part, target.part, weights, link.exponent, bits=link.bits))
         else:
             ends = source.part, target.part
             totals[ends] = (weights * 2.0**link.exponent).astype(np.int64) + totals.get(ends, 0)
+    yield from narrow
     for ends, weights in totals.items():
         # Even a link with no synapses stays, as Lava runs only processes that are connected.
         yield from list(whole_links(*ends, weights)) or [Link(*ends, weights.astype(np.int32), 0)]
+
+
+def _join(links: list[Link], new: Link) -> None:
+    for place, link in enumerate(links):
+        is_alike = (link.source, link.target, link.exponent, link.bits) == (
+            new.source,
+            new.target,
+            new.exponent,
+            new.bits,
+        )
+        if is_alike and not link.weights.multiply(new.weights).count_nonzero():
+            links[place] = replace(link, weights=link.weights + new.weights)
+            return
+    links.append(new)

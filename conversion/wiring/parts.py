@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 
 from spikeloom.base.arrays import Array
-from spikeloom.conversion.formats import EXPONENT_MAX, WEIGHT_MAX
+from spikeloom.conversion.formats import EXPONENT_MAX, WEIGHT_BITS, WEIGHT_MAX
 from spikeloom.conversion.stock_neuron import ALL_KEPT, LEAST_KEPT, MEMORYLESS_THRESHOLD
 
 INPUT, CLOCK = "input", "clock"
@@ -66,13 +66,17 @@ class Port(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Link:
-    """Adds `weights · source · 2^exponent` to the target. The weights are in the chip's own format."""
+    """Adds `weights · source · 2^exponent` to the target.
+
+    The weights are in the chip's own format, of which it holds only the highest `bits`.
+    """
 
     source: str
     target: str
     weights: scipy.sparse.csr_matrix
     exponent: int
     is_projection: bool = False
+    bits: int = WEIGHT_BITS
 
     @property
     def rounds(self) -> bool:

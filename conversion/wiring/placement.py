@@ -1,7 +1,7 @@
 """An estimate of the cores that a group takes. Intel's compiler has the last word.
 
 Each group has cores of its own, and each of them gets an equal stretch of its neurons. On a core, each source's
-synapses fill whole words.
+synapses fill whole words. Fewer bits shorten a synapse's weight, and not its address.
 """
 
 import bisect
@@ -13,7 +13,10 @@ import numpy as np
 import scipy.sparse
 
 from spikeloom.base.arrays import Array
-from spikeloom.conversion.wiring.parts import Group, Wiring
+from spikeloom.conversion.formats import WEIGHT_BITS
+from spikeloom.conversion.wiring.parts import Group, Link, Wiring
+
+_ADDRESS_BITS = 8
 
 
 @dataclass(frozen=True)
@@ -51,25 +54,34 @@ def cores_reached(wiring: Wiring, placements: list[Placement], source: str) -> A
         links = [link for link in wiring.links if (link.source, link.target) == (source, placement.group.name)]
         if links:
             synapses = scipy.sparse.coo_matrix(sum(abs(link.weights) for link in links))
-            reached = reached + _synapses_on_cores(synapses, placement.per_core).getnnz(0)
+            reached = reached + _sums_on_cores(synapses, placement.per_core).getnnz(0)
     return reached
 
 
-def words_on_cores(weights: scipy.sparse.coo_matrix, per_core: int, most: Mapping[str, int]) -> Array:
-    counts = _synapses_on_cores(weights, per_core)
-    counts.data = -(-counts.data // most["synapses_per_word"])
-    return np.asarray(counts.sum(1)).ravel()
+def synapse_bits(link: Link) -> scipy.sparse.coo_matrix:
+    """What each of its synapses takes of a core's memory."""
+    sizes = link.weights.tocoo().astype(np.int64)
+    sizes.data = np.full(sizes.nnz, link.bits + _ADDRESS_BITS)
+    return sizes
 
 
-def _synapses_on_cores(weights: scipy.sparse.coo_matrix, per_core: int) -> scipy.sparse.csr_matrix:
+def words_on_cores(sizes: scipy.sparse.coo_matrix, per_core: int, most: Mapping[str, int]) -> Array:
+    """`sizes` are as from `synapse_bits`."""
+    bits_in_a_word = most["synapses_per_word"] * (WEIGHT_BITS + _ADDRESS_BITS)
+    words = _sums_on_cores(sizes, per_core)
+    words.data = -(-words.data // bits_in_a_word)
+    return np.asarray(words.sum(1)).ravel()
+
+
+def _sums_on_cores(weights: scipy.sparse.coo_matrix, per_core: int) -> scipy.sparse.csr_matrix:
     """`[cores, sources]`."""
     shape = math.ceil(weights.shape[0] / per_core), weights.shape[1]
-    return scipy.sparse.csr_matrix((np.ones(weights.nnz, np.int64), (weights.row // per_core, weights.col)), shape)
+    return scipy.sparse.csr_matrix((weights.data, (weights.row // per_core, weights.col)), shape)
 
 
 def _place(wiring: Wiring, group: Group, most: Mapping[str, int]) -> Placement:
-    links = [link.weights for link in wiring.links if link.target == group.name]
-    incoming = scipy.sparse.hstack([scipy.sparse.csr_matrix((group.size, 1)), *links], "coo")
+    links = [synapse_bits(link) for link in wiring.links if link.target == group.name]
+    incoming = scipy.sparse.hstack([scipy.sparse.csr_matrix((group.size, 1), dtype=np.int64), *links], "coo")
     per_core = min(group.size, most["neurons_per_core"])
     while (words := words_on_cores(incoming, per_core, most)).max() > most["words_per_core"] and per_core > 1:
         per_core = max(min(per_core * most["words_per_core"] // int(words.max()), per_core - 1), 1)

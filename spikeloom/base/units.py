@@ -28,6 +28,25 @@ def seconds_text(seconds: float) -> str:
     return _prefixed(seconds, "s")
 
 
+def flags_text(options: Mapping[str, Any]) -> str:
+    """As they are typed. An option that is off has no flag."""
+    words = []
+    for name, value in options.items():
+        if value is not None and value is not False:
+            words.append(f"--{name.replace('_', '-')}")
+            if value is not True:
+                words.append(",".join(map(str, value)) if isinstance(value, list | tuple) else str(value))
+    return " ".join(words)
+
+
+def import_text(found: Mapping[str, Any]) -> str:
+    accuracy = "" if found["accuracy"] is None else f", whose accuracy is {found['accuracy']:.4f}"
+    return (
+        f"the integer outputs are {percent(found['output_error'])} away from those of the file's float network"
+        f"{accuracy}; {found['changed']:,} of {found['samples']:,} answers differ"
+    )
+
+
 def plural(noun: str) -> str:
     return f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
 

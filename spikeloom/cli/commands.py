@@ -151,15 +151,65 @@ def compare(
 
 
 @app.command()
+@with_settings(READING, TRAINING)
+def search(
+    data: Data,
+    out: Out,
+    max_cores: Annotated[int | None, _text("Most cores for one sample (estimated).", "N")] = None,
+    max_operations: Annotated[str | None, _text("Most synaptic operations for one example.", "N")] = None,
+    max_energy: Annotated[
+        str | None, _text("Most energy for one example, by Loihi 1's constants, as in 2uJ or 500nJ.", "ENERGY")
+    ] = None,
+    time_limit: Annotated[float, _text("For all trials. The chosen network is then trained.", "SECONDS")] = 900,
+    trials: Annotated[int | None, _text("Most trials.", "N")] = None,
+    config: Config = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on after an interruption, or with more time.")] = False,
+    overwrite: Overwrite = False,
+    lava_python: LavaPython = None,
+    json: Json = False,
+    **options: Any,
+) -> None:
+    """Find the best network within a budget; with none, the cheapest within a point of the best."""
+    options |= {"max_cores": max_cores, "max_operations": max_operations, "max_energy": max_energy}
+    options |= {"time_limit": time_limit, "trials": trials}
+    options |= {"config": config, "resume": resume, "overwrite": overwrite, "lava_python": lava_python}
+    conclude(json, lambda: spikeloom.search(data, out, **options), if_stopped="--resume goes on with the search.")
+
+
+@app.command()
+def import_nir(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A NIR file, as from snnTorch or Norse.")],
+    samples: Annotated[str, _text("Inputs [steps, samples, ...], or [samples, ...] with --steps.", "X.npy")],
+    out: Out,
+    labels: Annotated[str | None, _text("Each sample's class, counted from 0.", "Y.npy")] = None,
+    steps: Annotated[int | None, _text("Give each sample for so many steps.", "N")] = None,
+    dt: Annotated[
+        float | None, _text("A step, in the unit of the file's tau. Default: snnTorch's 0.0001.", "TIME")
+    ] = None,
+    reset: Annotated[
+        str, _text("zero, or subtract, which is snnTorch's default. NIR does not record it.", "KIND")
+    ] = "zero",
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Make a run of another library's network."""
+    options: dict[str, Any] = {"labels": labels, "steps": steps, "dt": dt, "reset": reset, "overwrite": overwrite}
+    conclude(json, lambda: spikeloom.import_nir(file, samples, out, **options))
+
+
+@app.command()
 def convert(
     run: Run,
     nir: Annotated[str | None, _text("Also export NIR to this file.", "FILE")] = None,
+    nir_form: Annotated[
+        str | None, _text("portable, which snnTorch and Norse load, or stepped, the default.", "FORM")
+    ] = None,
     out: Annotated[str | None, _text("Convert it anew, in the chip's arithmetic, into this new run.", "NEW")] = None,
     overwrite: OverwriteFile = False,
     json: Json = False,
 ) -> None:
     """Write the integer network."""
-    conclude(json, lambda: spikeloom.convert(run, nir=nir, out=out, overwrite=overwrite))
+    conclude(json, lambda: spikeloom.convert(run, nir=nir, nir_form=nir_form, out=out, overwrite=overwrite))
 
 
 @app.command()

@@ -3,7 +3,16 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from spikeloom.base.units import energy_text, example_nouns, percent, plural, seconds_text, size_text
+from spikeloom.base.units import (
+    energy_text,
+    example_nouns,
+    flags_text,
+    import_text,
+    percent,
+    plural,
+    seconds_text,
+    size_text,
+)
 
 _LISTED = 12
 _NOT_SCORES = {
@@ -73,6 +82,12 @@ def summary_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     yield from _deployment_lines(summary.get("deploy", {}), noun)
     if comparison := summary.get("comparison"):
         yield from _comparison_lines(comparison)
+    if search := summary.get("search"):
+        scores = "the chosen one has {validation_score:.4f}, and the best {best_validation_score:.4f}".format(**search)
+        yield _line("Search", f"{search['trials']:,} trials; on validation data {scores}")
+        yield _line("Options", flags_text(search["options"]))
+    if imported := summary.get("import"):
+        yield _line("Import", import_text(imported))
     if "run" in summary:
         yield _line("Report", summary["report"]) if "report" in summary else _line("Run", summary["run"])
 

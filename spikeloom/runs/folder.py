@@ -22,7 +22,7 @@ from spikeloom.graphs.graph import Graph
 from spikeloom.runs import staging
 from spikeloom.runs.graph_files import restore_graph, stored_features, stored_graph
 from spikeloom.runs.outputs import require_writable
-from spikeloom.runs.ownership import is_foreign
+from spikeloom.runs.ownership import is_foreign, is_stored
 from spikeloom.sim.backends import BACKENDS
 from spikeloom.training.tasks import task_of
 from spikeloom.training.tasks.task import Task
@@ -76,6 +76,8 @@ class Run:
                 raise InputError(f"{self.path}: is not a folder; RUN is the folder that --out named")
             staging.settle(self.path)
             if not staging.is_finished(self.path):
+                if is_stored(self.path / staging.SEARCH):
+                    raise InputError(f"{self.path}: its search has not finished; go on with `search --resume`")
                 if staging.unfinished(self.path):
                     raise InputError(f"{self.path}: its training has not finished; go on with `train --resume`")
                 raise InputError(f"{self.path}: is not a run, as it has no {staging.MANIFEST}")

@@ -9,7 +9,7 @@ LOCK = "lock"
 _HEAD_BYTES = 4_096
 _BEGINNINGS = re.compile(
     rb"""
-      \{\s*"kind":\ "(run|start|result)",\s*"version":          # a stored JSON file
+      \{\s*"kind":\ "(run|start|result|search)",\s*"version":          # a stored JSON file
     | .{8}\{"__metadata__":\ ?\{"spikeloom":                    # a stored safetensors file
     | <!DOCTYPE\ html>.*<title>Spikeloom\ report:               # the report's page
     | \{\n\ "name":\ [^\n]*\n\ "data":\ \{\n\ \ "nodes":        # the report's figures

@@ -17,12 +17,12 @@ from spikeloom.runs.ownership import LOCK, is_foreign, is_stored, is_work_folder
 MANIFEST, GRAPH, FEATURES = "run.json", "graph.safetensors", "features.safetensors"
 CHECKPOINT, NETWORK = "checkpoint.safetensors", "network.safetensors"
 REPORT_PAGE, REPORT_DATA, CHIP_PREDICTIONS = "report.html", "report.json", "loihi-predictions.csv"
-STARTED, STATE = "start.json", "state.safetensors"
+STARTED, STATE, SEARCH = "start.json", "state.safetensors", "search.json"
 DEPLOYMENTS = "dry_run", "dry_run_fallback", "loihi"
 
 TRAINED = GRAPH, FEATURES, CHECKPOINT, MANIFEST
 
-_RESULTS = "fit", "simulation", "comparison", "estimate", *DEPLOYMENTS
+_RESULTS = "fit", "simulation", "comparison", "estimate", "search", "import", *DEPLOYMENTS
 _TRAINING, _FINISHED, _SPILL = ".training", ".finished", ".features"
 
 
@@ -43,7 +43,7 @@ def chip_jobs(out: Path) -> list[Path]:
 def derived_files(out: Path) -> list[Path]:
     """What the steps after training may have written."""
     results = [*_RESULTS, *(f"verify-{backend}" for backend in verified_backends(out))]
-    others = NETWORK, REPORT_PAGE, REPORT_DATA, CHIP_PREDICTIONS
+    others = NETWORK, REPORT_PAGE, REPORT_DATA, CHIP_PREDICTIONS, SEARCH
     return [out / name for name in others] + [result_file(out, name) for name in results] + chip_jobs(out)
 
 
@@ -71,7 +71,7 @@ def occupant(out: Path) -> tuple[bytes, ...]:
 
 
 def require_free(
-    out: Path, resume: bool = False, overwrite: bool = False, inputs: Iterable[object] = ()
+    out: Path, resume: bool = False, overwrite: bool = False, inputs: Iterable[object] = (), is_search: bool = False
 ) -> tuple[bytes, ...]:
     """Refuse unless a new run may go in `out`, and return its `occupant`. `inputs` are what the command reads."""
     if resume and overwrite:
@@ -81,12 +81,14 @@ def require_free(
             return ()
         if not out.is_dir():
             raise InputError(f"{out}: is a file; --out names a folder")
-        _require_no_foreign_files(out)
+        _require_no_foreign_files(out, [SEARCH] if is_search else [])
         settle(out)
         if (out / _TRAINING / LOCK).exists():
             with _exclusive(out):
                 pass
-        is_run = any(is_stored(out / name) for name in TRAINED)
+        if is_stored(out / SEARCH) and not (overwrite or (resume and is_search)):
+            raise InputError(f"{out}: holds an unfinished search; go on with `search --resume`, or pass --overwrite")
+        is_run = any(is_stored(out / name) for name in (*TRAINED, SEARCH))
         if not is_run and not unfinished(out) and any(not path.name.startswith(".") for path in out.iterdir()):
             raise InputError(f"{out}: holds files and is not a run; choose a new or empty folder")
         if unfinished(out) and not (resume or overwrite):
@@ -162,9 +164,9 @@ def settle(out: Path) -> None:
             remove_work_folder(finished)
 
 
-def _require_no_foreign_files(out: Path) -> None:
+def _require_no_foreign_files(out: Path, further: Iterable[str]) -> None:
     """Those under the names that a new run needs."""
-    taken = [name for name in (*TRAINED, NETWORK) if is_foreign(out / name)]
+    taken = [name for name in (*TRAINED, NETWORK, *further) if is_foreign(out / name)]
     for name in _TRAINING, _FINISHED, _SPILL:
         if os.path.lexists(out / name) and not is_work_folder(out / name):
             taken.append(name)

@@ -8,7 +8,7 @@ from spikeloom.reporting.energy import estimate_energy
 from spikeloom.reporting.performance import host_fed, whole_chip
 from spikeloom.runs import staging
 from spikeloom.runs.folder import Run
-from spikeloom.runs.summary_keys import DataSummary, EnergySummary, FitSummary, Summary
+from spikeloom.runs.summary_keys import DataSummary, EnergySummary, FitSummary, SearchSummary, Summary
 from spikeloom.training.models import unused_options
 
 _GAP_WORTH_A_WARNING = 0.05
@@ -19,7 +19,9 @@ def details(run: Run) -> dict[str, Any]:
     trained = _pick(run.manifest, "data", "classes", "timeline", "settings", "versions", "training", "float")
     unused = unused_options(trained["settings"].get("model"))
     trained["settings"] = {name: value for name, value in trained["settings"].items() if name not in unused}
-    results = {name: run.result(name) for name in ("simulation", "comparison", "fit", *staging.DEPLOYMENTS)}
+    results = {
+        name: run.result(name) for name in ("simulation", "comparison", "fit", "search", "import", *staging.DEPLOYMENTS)
+    }
     if simulation := results["simulation"]:  # its counts are priced with today's tables, which the report prints
         energy = simulation["energy"] | estimate_energy(simulation["energy"]["stages"])
         results["simulation"] = simulation | {"energy": energy}
@@ -60,6 +62,8 @@ def summarise(run: Run) -> Summary:
     summary["estimate"] = found["estimate"]
     summary["host_fed"] = found["host_fed"]
     summary["comparison"] = found["comparison"]
+    summary["search"] = _pick(found["search"], *SearchSummary.__annotations__)
+    summary["import"] = found["import"]
     summary["verify"] = found["verify"]
     summary["fit"] = _pick(found["fit"], *FitSummary.__annotations__)
     summary["deploy"] = {name: found[name] for name in staging.DEPLOYMENTS if found[name]}

@@ -102,6 +102,26 @@ class ComparisonSummary(TypedDict):
     more_accurate: list[str]
 
 
+class SearchSummary(TypedDict):
+    budget: str | None
+    problem: str | None
+    trials: int
+    seconds: float
+    options: dict[str, Any]
+    validation_score: float
+    best_validation_score: float
+    scored_on_test: int
+
+
+class ImportSummary(TypedDict):
+    samples: int
+    changed: int
+    output_error: float
+    accuracy: float | None
+    dt: float
+    reset: str
+
+
 class CheckSummary(TypedDict):
     nodes: int
     spikes: int
@@ -161,7 +181,7 @@ class DeploySummary(TypedDict):
     loihi: DeploymentSummary
 
 
-Summary = TypedDict(  # noqa: UP013 (in a class, the key `float` would hide the type)
+Summary = TypedDict(
     "Summary",
     {
         "run": str,
@@ -177,6 +197,8 @@ Summary = TypedDict(  # noqa: UP013 (in a class, the key `float` would hide the 
         "energy": EnergySummary,
         "attention": AttentionSummary,
         "comparison": ComparisonSummary,
+        "search": SearchSummary,
+        "import": ImportSummary,
         "verify": dict[str, CheckSummary],
         "arithmetic": str,
         "fit": FitSummary,

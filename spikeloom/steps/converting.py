@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log
 from spikeloom.conversion.calibration import CALIBRATION_NODES, calibrate, with_finest_units
-from spikeloom.conversion.nir_export import export_nir, is_nir_export
+from spikeloom.conversion.nir.files import FORMS, export_nir, is_nir_export
+from spikeloom.conversion.nir.portable import portable_refusal
 from spikeloom.conversion.wiring.limits import LIMITS
 from spikeloom.conversion.wiring.lowering import wire
 from spikeloom.loihi_runtime.fit import assess_fit
@@ -25,23 +26,35 @@ _CHANGES_WORTH_A_WARNING = 0.05
 
 
 def convert(
-    run: PathLike, *, nir: PathLike | None = None, out: PathLike | None = None, overwrite: bool = False
+    run: PathLike,
+    *,
+    nir: PathLike | None = None,
+    nir_form: str | None = None,
+    out: PathLike | None = None,
+    overwrite: bool = False,
 ) -> Summary:
     """Write the run's integer network and estimate its fit.
 
     Args:
         nir: A NIR file to write as well.
+        nir_form: `portable`, which snnTorch and Norse load, or `stepped`, which is the default.
         out: Convert it anew, in the chip's arithmetic, into this new run. `run` stays as it is.
         overwrite: Replace `nir` if it is another file than an earlier export, and the run in `out`.
     """
+    form = "stepped" if nir_form is None else nir_form.strip().lower()
+    if form not in FORMS or (nir_form and nir is None):
+        raise InputError(f"nir_form = {nir_form!r}: give {' or '.join(FORMS)}, together with --nir FILE")
     opened = Run(run)
     opened.require_writable(nir, is_nir_export, overwrite)
     if out is not None:
         opened = _converted_anew(opened, as_path(out), overwrite)
     _convert(opened)
     if nir is not None:
-        export_nir(opened.network, as_path(nir))
+        export_nir(opened.network, as_path(nir), form)
         log.info("Wrote %s", nir)
+        if nir_form is None:
+            advice = portable_refusal(opened.network) or "they load --nir-form portable"
+            log.warning("Note: snnTorch and Norse cannot load this stepped form; %s", advice)
     elif opened.is_read_only:
         raise InputError(f"{opened.path}: is read-only, so the network cannot be written; convert a copy")
     return summarise(opened)

@@ -19,7 +19,7 @@ from spikeloom.sim.availability import EXTENSION_ADVICE, installed
 from spikeloom.sim.backends import BACKENDS
 from spikeloom.sim.backends.backend import Backend
 
-_PACKAGES = {"training": "torch", "deepwalk": "gensim", "nir": "nir", "pyg": "torch_geometric"}
+_PACKAGES = {"training": "torch", "deepwalk": "gensim", "nir": "nir", "pyg": "torch_geometric", "search": "optuna"}
 
 
 def doctor(

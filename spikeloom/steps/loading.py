@@ -8,6 +8,7 @@ from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.conversion.checkpoint import StoredModel
 from spikeloom.conversion.network import Network
+from spikeloom.conversion.nir.portable import portable_inputs
 from spikeloom.graphs.graph import Graph, SplitPart
 from spikeloom.runs.folder import PathLike, Run
 from spikeloom.runs.summary import summarise
@@ -66,10 +67,19 @@ class TrainedRun:
             For `layer1`, `layer2` and so on, uint8 `[steps, nodes, slots, channels]`. The slots are the root's
             and then each hop's, as far as they lead to the logits.
         """
+        fired = layer_spikes(self._network, self.graph.whole, self._positions(ids))
+        return {f"layer{layer}": spikes for layer, spikes in fired.items()}
+
+    def nir_inputs(self, ids: Sequence[object]) -> Array:
+        """float32 `[nodes, values]`: what the portable form of its NIR export takes for these nodes."""
+        if self._network.chain is None:
+            raise InputError(f"{self.path}: has host stages between its spiking ones, so it has no NIR export")
+        return portable_inputs(self._network.chain, self.graph.whole, self._positions(ids))
+
+    def _positions(self, ids: Sequence[object]) -> Array:
         if isinstance(ids, str) or not len(ids):
             raise InputError(f"give a list of node ids, not {ids!r}")
-        fired = layer_spikes(self._network, self.graph.whole, self.graph.positions(ids))
-        return {f"layer{layer}": spikes for layer, spikes in fired.items()}
+        return self.graph.positions(ids)
 
     @cached_property
     def _network(self) -> Network:

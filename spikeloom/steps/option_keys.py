@@ -57,6 +57,8 @@ class TrainOptions(ReadOptions, NeuronOptions, total=False):
     learning_rate: float
     weight_decay: float
     dropout: float
+    prune: float
+    device: str
     float_only: bool
     arithmetic: Literal["chip", "simulator"]
 
@@ -72,8 +74,9 @@ class TrainOptions(ReadOptions, NeuronOptions, total=False):
     pooling: Pooling
     recency: float
     schedule: Literal["cosine", "constant"]
-    prune: float
-    device: str
+    spike_penalty: float
+    operation_penalty: float
+    remove_dead: bool
     precision: Literal["float32", "bfloat16"]
 
     heads: int

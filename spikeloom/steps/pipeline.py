@@ -6,7 +6,7 @@ from typing_extensions import Unpack
 
 from spikeloom.base.errors import CheckFailedError
 from spikeloom.base.launch import is_follower
-from spikeloom.runs.folder import PathLike, as_path
+from spikeloom.runs.folder import PathLike, Run, as_path
 from spikeloom.runs.summary_keys import Summary
 from spikeloom.sim.availability import require_lava
 from spikeloom.steps.configuration import gather_options
@@ -59,9 +59,13 @@ def _run_all(data: Any, out: PathLike, request: Request, python: str | None) -> 
         return trained
     opened = open_converted(out)
     simulate_run(opened)
-    counts = {backend: backend.trees_in_run for backend in usable_backends(opened, python)}
-    problems = verify_run(opened, counts, python)
-    summary = report(out)
+    return verify_and_report(opened, python)
+
+
+def verify_and_report(run: Run, python: str | None) -> Summary:
+    counts = {backend: backend.trees_in_run for backend in usable_backends(run, python)}
+    problems = verify_run(run, counts, python)
+    summary = report(run.path)
     if problems:
         raise CheckFailedError("\n".join(problems), summary)
     return summary

@@ -134,11 +134,6 @@ def _ranges(network: Network, extents: Mapping[str, Extent]) -> list[dict[str, A
     return [
         {"population": population.name, "unit": population.unit, "limit": stage.limit(population)}
         | vars(extents[population.name])
-        | {
-            "largest_weights": [
-                {"mantissa": int(np.abs(p.weights.astype(int)).max()), "exponent": p.exponent}
-                for p in population.projections
-            ]
-        }
+        | {"largest_weights": [{"mantissa": p.largest, "exponent": p.exponent} for p in population.projections]}
         for stage, population in network.populations()
     ]

@@ -4,10 +4,14 @@ import networkx
 import nir
 import numpy as np
 import pytest
+import torch
+from snntorch.import_nir import import_from_nir
 
+import spikeloom
 from spikeloom import InputError
-from spikeloom.conversion.nir_export import export_nir
+from spikeloom.conversion.nir.files import export_nir
 from tests.networks import random_source, run_stage, tree_inputs, tree_network
+from tests.tables import command
 
 RULES = {
     nir.Linear: lambda node, x: x @ node.weight.T,
@@ -55,3 +59,50 @@ def test_a_leak_is_refused_with_the_reason(tmp_path):
     with pytest.raises(InputError, match=r"NIR cannot express layer1\.hop0 exactly.*tau = 1"):
         export_nir(tree_network(random_source(), tau=2), tmp_path / "network.nir")
     assert not list(tmp_path.iterdir())
+
+
+def spikes_in_snntorch(path, network, inputs):
+    """[steps, samples, channels], from snnTorch's own importer."""
+    graph = nir.read(path)
+    assert {type(node) for node in graph.nodes.values()} == {nir.Input, nir.Affine, nir.Linear, nir.LIF, nir.Output}
+    signals = [inputs[name] for name in graph.metadata["inputs"].split(",")]
+    by_step = np.concatenate([signal.reshape(*signal.shape[:2], -1) for signal in signals], 2)
+    spikes, _ = import_from_nir(graph)(torch.tensor(by_step).transpose(0, 1).flatten(1).float())
+    return spikes.unflatten(1, (network.chain.neurons.steps, -1)).transpose(0, 1).detach().numpy()
+
+
+def test_snntorch_loads_a_run_of_the_preset_sparse_and_fires_its_spikes(graph_folder, tmp_path):
+    spikeloom.train(graph_folder, tmp_path / "run", preset="sparse", epochs=2)
+    result = command("convert", tmp_path / "run", "--nir", tmp_path / "stepped.nir")
+    assert "they load --nir-form portable" in result.err
+    command("convert", tmp_path / "run", "--nir", tmp_path / "sparse.nir", "--nir-form", "portable")
+    trained = spikeloom.load(tmp_path / "run")
+    ids = trained.graph.ids[:100]
+    expected = trained.spikes(ids)["layer2"][:, :, 0]
+    spikes, _ = import_from_nir(nir.read(tmp_path / "sparse.nir"))(torch.tensor(trained.nir_inputs(ids)))
+    assert 0.02 < expected.mean() < 0.9
+    assert (spikes.unflatten(1, (2, -1)).transpose(0, 1).detach().numpy() == expected).all()
+
+
+@pytest.mark.parametrize("options", [{}, {"aggregator": "max", "threshold_decay": 0.9}, {"input_threshold": 32}])
+def test_the_portable_form_of_a_longer_network_is_exact_too(tmp_path, options):
+    source = random_source(nodes=400, events=2_000, snapshots=5, dimensions=30)
+    network = tree_network(source, **options)
+    export_nir(network, tmp_path / "network.nir", "portable")
+    inputs = tree_inputs(network, source, np.arange(400))
+    expected = run_stage("reference", network.spiking_stages[0], inputs).spikes[network.chain.readout.source]
+    assert expected.any()
+    assert (spikes_in_snntorch(tmp_path / "network.nir", network, inputs) == expected[:, :, 0]).all()
+
+
+@pytest.mark.parametrize(
+    ("snapshots", "options", "advice"),
+    [
+        (6, {"tau": 2}, "--tau 1"),
+        (6, {"arithmetic": "simulator"}, "--arithmetic chip"),
+        (60, {"widths": (128, 6)}, "--preset sparse"),
+    ],
+)
+def test_a_network_with_no_portable_form_is_told_which_options_give_one(tmp_path, snapshots, options, advice):
+    with pytest.raises(InputError, match=advice):
+        export_nir(tree_network(random_source(snapshots=snapshots), **options), tmp_path / "network.nir", "portable")

@@ -71,14 +71,14 @@ class HistoryPass:
         logits = np.empty((len(spikes), len(self.tensors[1])), np.float32)
 
         def run_part(first: int, last: int) -> list[Array]:
-            layers, readout = self._loaded()
+            layers, readout = self._loaded(len(spikes))
             run_histories(spikes[first:last], of_logits[first:last], layers, readout, logits[first:last])
             return self._gradients(layers, readout) if len(of_logits) else []
 
         parts = in_ranges(run_part, len(spikes), min(-(-len(spikes) // _PARTS), _MOST_IN_A_PART))
         return logits, [torch.from_numpy(np.asarray(sum(terms))) for terms in zip(*parts, strict=True)]
 
-    def _loaded(self) -> tuple[tuple[TileLayer, ...], TileReadout]:
+    def _loaded(self, samples: int) -> tuple[tuple[TileLayer, ...], TileReadout]:
         """This thread's memory, with these weights in place and no gradients yet."""
         layout = self._steps, [weights.matrix.shape for weights in (*self._weights, self._readout)]
         if getattr(_THREADS, "layout", None) != layout:
@@ -91,7 +91,8 @@ class HistoryPass:
         ):
             blank.linear.of_weights.fill(0)
             blank.neurons.sums.fill(0)
-            neurons = blank.neurons._replace(bias=bias, constants=constants, dropout_pool=dropout_pool(0.0, len(bias)))
+            pool = dropout_pool(0.0, len(bias))
+            neurons = blank.neurons._replace(bias=bias, constants=constants.averaged_over(samples), dropout_pool=pool)
             layers.append(TileLayer(blank.linear._replace(weights=weights), neurons))
         readout.linear.of_weights.fill(0)
         readout.of_bias.fill(0)

@@ -58,10 +58,15 @@ class StepConstants(NamedTuple):
     firing_margin: np.float32
     alpha: np.float32
     per_unit: np.float32
+    spike_cost: np.float32
     has_memory: bool
     rounds: bool
     surrogate: int
     stock: StockConstants
+
+    def averaged_over(self, samples: int) -> "StepConstants":
+        """For the gradients of a loss that is the mean over so many samples."""
+        return self._replace(spike_cost=np.float32(self.spike_cost / samples))
 
 
 class SlotHistory(NamedTuple):
@@ -326,7 +331,8 @@ def _backward_slot(neurons: TileNeurons, slot: int, quiet: int) -> None:
         for at in range(0, channels, LANES):
             of_threshold = load(history.threshold, (*spare, at))
             slope = load(history.slope, (whose, step, at))
-            from_above = load(of_out, (group, step, at)) * load(neurons.dropout_pool, (mask + at,))
+            kept_share = load(neurons.dropout_pool, (mask + at,))
+            from_above = multiply_add(load(of_out, (group, step, at)), kept_share, neuron.spike_cost)
             of_spike = multiply_add(of_threshold, neuron.feedback_gain, from_above)
             if neuron.has_memory:
                 of_next = load(history.carry, (*spare, at))

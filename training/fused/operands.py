@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
 from spikeloom.base.arrays import Array, aligned_zeros
 from spikeloom.conversion.formats import PACKED_TAP_BITS
@@ -118,6 +118,10 @@ def _projection(weights: ScaledWeights, reads_features: bool) -> TileWeights:
     return real._replace(is_packed=True, packed=packed, exponent=weights.exponent)
 
 
+def is_fusable(neurons: nn.Module) -> bool:
+    return type(neurons) is Neurons and neurons.settings.reset == "zero"
+
+
 def step_constants(neurons: Neurons, steps: int, has_memory: bool) -> StepConstants:
     neuron = neurons.working_constants()
     return StepConstants(
@@ -131,6 +135,7 @@ def step_constants(neurons: Neurons, steps: int, has_memory: bool) -> StepConsta
         firing_margin=np.finfo(np.float32).tiny if neuron.strict else np.float32(0),
         alpha=np.float32(neurons.settings.alpha),
         per_unit=np.float32(1 / (neurons.unit or 1)),
+        spike_cost=np.float32(neurons.spike_cost),
         has_memory=has_memory,
         rounds=neurons.unit is not None,
         surrogate=list(SLOPES).index(neurons.settings.surrogate),

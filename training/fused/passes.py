@@ -13,7 +13,7 @@ from torch.autograd.function import once_differentiable
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.threads import in_ranges
-from spikeloom.training.fused.operands import Operands
+from spikeloom.training.fused.operands import Operands, is_fusable
 from spikeloom.training.fused.tree_kernel import TreeData, run_trees
 from spikeloom.training.fused.workspace import Workspace
 from spikeloom.training.layers.neurons import Neurons
@@ -38,7 +38,7 @@ def can_fuse(
     if not len(trees) or len(layers) != len(trees.fanouts) or has_hooks(model):
         return False
     for conv, neurons in layers:
-        if type(conv) is not TreeConv or type(neurons) is not Neurons or conv.in_channels != channels:
+        if type(conv) is not TreeConv or not is_fusable(neurons) or conv.in_channels != channels:
             return False
         if conv.aggregator == "max-after" or conv.aggregator != layers[0][0].aggregator:
             return False
@@ -97,7 +97,7 @@ class FusedPass:
         def run_part(first: int, last: int) -> tuple[float, Any]:
             part = slice(first, last)
             workspace = Workspace.of_this_thread(self._operands, self._gather)
-            populations, readout = workspace.loaded(self._operands, self._dropout)
+            populations, readout = workspace.loaded(self._operands, self._dropout, 1 if len(labels) else count)
             filler = populations[:1] * (-len(populations) % _POPULATIONS_COMPILED)
             trees = self._tree_data(self._trees.nodes[part], labels[part], of_logits[part])
             loss = run_trees(trees, populations + filler, len(populations), readout, logits[part])

@@ -64,14 +64,17 @@ class Workspace:
         workspace: Workspace = _THREADS.workspace
         return workspace
 
-    def loaded(self, operands: Operands, dropout: float) -> tuple[tuple[TilePopulation, ...], TileReadout]:
-        """With this batch's weights in place, and no gradients yet."""
+    def loaded(
+        self, operands: Operands, dropout: float, samples: int
+    ) -> tuple[tuple[TilePopulation, ...], TileReadout]:
+        """With this batch's weights in place, and no gradients yet. The loss is divided by `samples`."""
         self.gradients.fill(0)
         populations = []
         for population, weights in zip(self._populations, operands.populations, strict=True):
             is_last = population is self._populations[-1]
             pool = dropout_pool(0.0 if is_last else dropout, len(weights.bias))
-            neurons = population.neurons._replace(bias=weights.bias, constants=weights.constants, dropout_pool=pool)
+            constants = weights.constants.averaged_over(samples)
+            neurons = population.neurons._replace(bias=weights.bias, constants=constants, dropout_pool=pool)
             own = population.own._replace(weights=weights.own)
             neighbours = population.neighbours._replace(weights=weights.neighbours)
             populations.append(population._replace(own=own, neighbours=neighbours, neurons=neurons))

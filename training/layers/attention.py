@@ -10,15 +10,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import hardtanh
 
+from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
-from spikeloom.conversion.attention import FULL_VALUE, VALUE_UNIT, FloatAttention, encoder
+from spikeloom.conversion.attention import FULL_VALUE, VALUE_UNIT, FloatAttention, encoder, narrow_theta
 from spikeloom.conversion.builder import Builder
+from spikeloom.conversion.formats import WEIGHT_BITS
 from spikeloom.conversion.stand_ins import Logits, NodeValues, out_of_place
 from spikeloom.training.layers.layer import Layer, as_array, require_choice, straight_through
 from spikeloom.training.layers.settings import MAX_ATTENTION_STEPS, Surrogate
 from spikeloom.training.layers.sparse_product import drop_entries, sparse_product
 from spikeloom.training.layers.surrogates import SLOPES
 from spikeloom.training.loaders.whole_graph import WholeGraph
+
+_BELOW_ANY_WEIGHT = 1e-3  # off a whole threshold, so that a sum that just reaches it fires in float too
 
 
 class SpikingAttention(Layer):
@@ -45,6 +49,7 @@ class SpikingAttention(Layer):
         surrogate: As for `Neurons`; so is `alpha`.
         seed: Decides the draws of Z.
         depth: The layer's place in its model, from 0, which gives it draws of its own.
+        weight_bits: Those of theta, which is on the chip. Below 8, it is rounded in training too.
 
     Shapes:
         `attention(x, graph)` takes `graph.features` or `[nodes, in_channels]`, and a `WholeGraph`. A hidden layer
@@ -73,11 +78,14 @@ class SpikingAttention(Layer):
         alpha: float = 4.0,
         seed: int = 0,
         depth: int = 0,
+        weight_bits: int = 8,
     ) -> None:
         super().__init__()
         require_choice("surrogate", surrogate, Surrogate)
         if not 1 <= steps <= MAX_ATTENTION_STEPS or not mu > 0:
             raise InputError(f"steps must be from 1 to {MAX_ATTENTION_STEPS} and mu above 0, not {steps} and {mu}")
+        if not 2 <= weight_bits <= WEIGHT_BITS:
+            raise InputError(f"weight_bits = {weight_bits!r}: give a whole number from 2 to {WEIGHT_BITS}")
         self.in_channels = in_channels
         self.out_channels = out_channels
         self.heads = heads
@@ -91,6 +99,7 @@ class SpikingAttention(Layer):
         self.alpha = alpha
         self.seed = seed
         self.depth = depth
+        self.weight_bits = weight_bits
         self.fits_gain = True
         self.weights = nn.Parameter(nn.init.xavier_uniform_(torch.empty(in_channels, heads * out_channels)))
         glorot_bound = (6 / (out_channels + 2)) ** 0.5
@@ -130,6 +139,7 @@ class SpikingAttention(Layer):
             steps=self.steps,
             seed=self._integer_seed,
             is_hidden=self.hidden,
+            weight_bits=self.weight_bits,
         )
         builder.parts.append(part)
         return NodeValues(part.name, len(part.bias)) if self.hidden else Logits(len(part.bias))
@@ -145,22 +155,29 @@ class SpikingAttention(Layer):
     def _spike_counts(self, values: Tensor, graph: WholeGraph, seed: int) -> Tensor:
         """`[nodes, 2 · heads]`."""
         theta = torch.block_diag(*self._theta()) / self.mu
-        currents = self._currents(values, theta, graph, seed)
+        integers = np.rint(as_array(values) * VALUE_UNIT).astype(np.int64)
+        spikes = encoder(self.depth, self.steps, seed).encode(integers, graph.keys)  # as for the integer network
+        currents = _currents(spikes, theta)
         if self.remove_edges and self.fits_gain:
             self.gain = _gain_that_removes(self.remove_edges, currents, graph.some_edges)
         gain = self.gain.repeat_interleave(2)
         expected = hardtanh(values, 0, FULL_VALUE) @ (theta * (gain / FULL_VALUE))  # faster than clamp
-        return count_spikes(currents.mul_(gain), expected, self.surrogate, self.alpha)
+        if self.weight_bits == WEIGHT_BITS:
+            return count_spikes(currents.mul_(gain), expected, self.surrogate, self.alpha)
+        mantissas, threshold = narrow_theta(
+            as_array(self._theta() * self.gain[:, None, None]), self.mu, self.weight_bits
+        )
+        narrow = torch.block_diag(*theta.new_tensor(mantissas / (threshold - _BELOW_ANY_WEIGHT)))
+        return count_spikes(_currents(spikes, narrow), expected, self.surrogate, self.alpha)
 
-    @torch.no_grad()
-    def _currents(self, values: Tensor, theta: Tensor, graph: WholeGraph, seed: int) -> Tensor:
-        """`[steps, nodes, 2 · heads]`. The host draws the spikes, as it does for the integer network."""
-        integers = np.rint(as_array(values) * VALUE_UNIT).astype(np.int64)
-        spikes = encoder(self.depth, self.steps, seed).encode(integers, graph.keys)
-        currents = theta.new_empty(self.steps, len(values), theta.shape[1])
-        for fired, current in zip(spikes[:, :, 0], currents, strict=True):
-            torch.mm(torch.from_numpy(fired.astype(np.float32)).to(theta), theta, out=current)
-        return currents
+
+@torch.no_grad()
+def _currents(spikes: Array, theta: Tensor) -> Tensor:
+    """`[steps, nodes, 2 · heads]`."""
+    currents = theta.new_empty(*spikes.shape[:2], theta.shape[1])
+    for fired, current in zip(spikes[:, :, 0], currents, strict=True):
+        torch.mm(torch.from_numpy(fired.astype(np.float32)).to(theta), theta, out=current)
+    return currents
 
 
 @contextmanager
@@ -226,6 +243,7 @@ def _drop(x: Tensor | scipy.sparse.csr_matrix, share: float, seed: int) -> Tenso
 def _gain_that_removes(share: float, currents: Tensor, edges: Tensor) -> Tensor:
     """Theta is never negative, so a neuron is silent if its currents add up to less than its threshold."""
     totals = currents.sum(0).unflatten(1, (-1, 2))
+    edges = edges.to(totals.device)
     peaks = torch.maximum(totals[edges[0], :, 0], totals[edges[1], :, 1])
     if not len(peaks):
         return currents.new_ones(totals.shape[1])

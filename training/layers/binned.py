@@ -14,7 +14,8 @@ from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.conversion.builder import Builder
 from spikeloom.conversion.stand_ins import Currents
-from spikeloom.training.layers.layer import Layer, as_array
+from spikeloom.training.layers.layer import Layer, as_array, straight_through
+from spikeloom.training.layers.pruning import pruning_bound
 from spikeloom.training.layers.rounding import Rounding
 
 _FIRST_SPREAD = 0.03
@@ -31,17 +32,19 @@ class BinnedLinear(Layer):
     Args:
         groups: The number of channels in each group, as in `loader.groups`. A group of 1 shares nothing.
         out_channels: The number of currents.
+        pruned: The share of the weights, the smallest, that count as zero. They go on learning.
 
     Shapes:
         `[..., sum(groups)]` gives `[..., out_channels]`.
     """
 
-    def __init__(self, groups: Sequence[int], out_channels: int) -> None:
+    def __init__(self, groups: Sequence[int], out_channels: int, *, pruned: float = 0.0) -> None:
         super().__init__()
         if not groups or min(groups) < 1:
             raise InputError(f"groups = {groups!r}: give each group's number of channels")
         self.groups = tuple(groups)
         self.out_channels = out_channels
+        self.pruned = pruned
         self.rounding: Rounding | None = None
         self.bumps = nn.Parameter(_FIRST_SPREAD * torch.randn(sum(groups), out_channels))
         self.bias = nn.Parameter(torch.zeros(out_channels))
@@ -55,7 +58,10 @@ class BinnedLinear(Layer):
             (torch.tensor(_sharing(size)).to(part) @ part.unflatten(0, (count, size))).flatten(0, 1)
             for (size, count), part in zip(runs, parts, strict=True)
         ]
-        return torch.cat(spread).T
+        weight = torch.cat(spread).T
+        if not self.pruned:
+            return weight
+        return straight_through(weight, weight.detach() * (weight.abs() > pruning_bound([weight], self.pruned)))
 
     def forward(self, x: Tensor) -> Tensor:
         linear = self.rounding.linear if self.rounding else functional.linear

@@ -1,5 +1,6 @@
 """The neuron in PyTorch, as frozen constants, explicit state and a pure step function."""
 
+from functools import partial
 from typing import Any, NamedTuple, overload
 
 import torch
@@ -12,8 +13,8 @@ from spikeloom.conversion.formats import ONE
 from spikeloom.conversion.stand_ins import NotConvertibleError, Values
 from spikeloom.conversion.stock_neuron import StockNeuron
 from spikeloom.training.layers.layer import Layer, straight_through
-from spikeloom.training.layers.settings import NeuronKind, NeuronSettings, Surrogate
-from spikeloom.training.layers.stock_step import remembered, stock_potential
+from spikeloom.training.layers.settings import NeuronKind, NeuronSettings, Reset, Surrogate
+from spikeloom.training.layers.stock_step import remembered, stock_potential, subtracting_potential
 from spikeloom.training.layers.surrogates import fire, steepest_slope
 
 # An IF neuron's potential stops here. With no floor, a silent neuron would sink out of any number format.
@@ -26,14 +27,16 @@ class NeuronState(NamedTuple):
     Attributes:
         carry: The potential that is left, measured from `v_reset`.
         threshold: The threshold of the next step.
-        recent: In the chip's arithmetic, bit k is the spike of k + 1 steps ago.
+        recent: In the chip's arithmetic or with reset by subtraction, bit k is the spike of k + 1 steps ago.
         step: The number of steps so far.
+        residue: With reset by subtraction, the chip holds `carry` as a current. This is its own potential.
     """
 
     carry: Tensor
     threshold: Tensor
     recent: Tensor | int = 0
     step: int = 0
+    residue: Tensor = torch.tensor(0.0)
 
 
 class NeuronFormat(NamedTuple):
@@ -60,9 +63,12 @@ class Neurons(Layer):
         threshold_decay: The share of the threshold that is kept each step.
         threshold_gain: What a spike adds to the threshold.
         strict_threshold: Fire on `V > threshold`.
+        reset: `zero`, as above, or `subtract`: V stays, and the next step takes the first threshold off it, after
+            the leak, as in snnTorch. V then has no floor, and only the chip's arithmetic converts it.
         surrogate: The slope that stands in for the firing test's: `sigmoid`, `triangle`, `arctan`, `superspike`
             or `multi-gaussian`.
         alpha: The surrogate's shape parameter.
+        weight_bits: From 2 to 8. Quantized or converted, each weight into these neurons has so many, with its sign.
 
     Shapes:
         Currents `[steps, batch, ...]` give spikes of the same shape. `neurons(currents)` starts at rest.
@@ -70,6 +76,7 @@ class Neurons(Layer):
 
     Attributes:
         format: Once the layer is quantized, its `NeuronFormat`. Until then, None.
+        spike_cost: Training's gradients are as if each spike added this to its sample's loss.
     """
 
     def __init__(
@@ -82,13 +89,16 @@ class Neurons(Layer):
         threshold_decay: float = 0.7,
         threshold_gain: float = 0.2,
         strict_threshold: bool = False,
+        reset: Reset = "zero",
         surrogate: Surrogate = "sigmoid",
         alpha: float = 1.0,
+        weight_bits: int = 8,
     ) -> None:
         super().__init__()
         given = {name: value for name, value in locals().items() if name in NeuronSettings.model_fields}
         self.settings = NeuronSettings.parse(given)
         self.format: NeuronFormat | None = None
+        self.spike_cost = 0.0
         self.drive_logit: torch.nn.Parameter | None = None
         if self.settings.neuron == "plif":
             self.drive_logit = torch.nn.Parameter(torch.tensor(1 / self.settings.tau).logit())
@@ -127,10 +137,14 @@ class Neurons(Layer):
         now = self.initial_state() if state is None else state
         fired = []
         for current in currents:
-            if stock:
+            if constants.subtracts:
+                spikes, now = self._subtracting_step(stock, constants, leak, now, current)
+            elif stock:
                 spikes, now = self._stock_step(stock, constants, leak, now, current)
             else:
                 spikes, now = self._step(constants, leak, now, current)
+            if self.spike_cost and spikes.requires_grad:
+                spikes.register_hook(partial(torch.add, other=self.spike_cost / len(spikes)))
             fired.append(spikes)
         if state is None:
             return torch.stack(fired)
@@ -139,7 +153,7 @@ class Neurons(Layer):
     def wire(self, builder: Builder, currents: Any, state: Any = None) -> Values:
         if state is not None:
             raise NotConvertibleError("is given a state, but a converted network starts every sample at rest")
-        return builder.fire(self, currents, self.constants())
+        return builder.fire(self, currents, self.constants(), self.settings.weight_bits)
 
     def drive(self) -> Tensor:
         """1/tau."""
@@ -176,6 +190,7 @@ class Neurons(Layer):
     def constants(self) -> FloatNeuron:
         settings = self.settings
         integrates = settings.neuron == "if"
+        subtracts = settings.reset == "subtract"
         return FloatNeuron(
             leak=1.0 if integrates else float(1 - self.drive()),
             drive=float(self.drive()),
@@ -183,8 +198,9 @@ class Neurons(Layer):
             decay=settings.threshold_decay,
             gain=settings.threshold_gain,
             rest=settings.v_reset,
-            floor=IF_FLOOR if integrates else None,
+            floor=IF_FLOOR if integrates and not subtracts else None,
             strict=settings.strict_threshold,
+            subtracts=subtracts,
         )
 
     def working_constants(self) -> FloatNeuron:
@@ -192,7 +208,7 @@ class Neurons(Layer):
         real = self.constants()
         if self.format is None:
             return real
-        whole = real.quantize(self.format.unit)
+        whole = real.in_unit(self.format.unit)
         return FloatNeuron(
             leak=whole.leak / ONE,
             drive=real.drive * self.format.unit,
@@ -202,6 +218,7 @@ class Neurons(Layer):
             rest=whole.rest,
             floor=None if self.format.arithmetic == "chip" else whole.floor,
             strict=False,
+            subtracts=real.subtracts,
         )
 
     def stock_neuron(self) -> StockNeuron | None:
@@ -236,6 +253,23 @@ class Neurons(Layer):
         return spikes, NeuronState(
             potential * (1 - spikes), threshold, remembered(state.recent, spikes), state.step + 1
         )
+
+    def _subtracting_step(
+        self, stock: StockNeuron | None, neuron: FloatNeuron, leak: Tensor | None, state: NeuronState, current: Tensor
+    ) -> tuple[Tensor, NeuronState]:
+        """No gradient passes through the subtraction. A stock neuron gives the values, if there is one."""
+        potential = current - (state.recent & 1) * (neuron.threshold - neuron.rest)
+        if leak is not None:
+            potential = potential + leak * state.carry
+        margin = potential + neuron.rest - state.threshold
+        tested = potential
+        if stock:
+            kept, tested = subtracting_potential(stock, state.carry, state.residue, state.recent, state.step, current)
+            potential = straight_through(potential, kept)
+            margin = straight_through(margin, tested.ceil() - stock.threshold)
+        spikes, threshold = self._fire(neuron, margin, state.threshold)
+        residue = (tested * (1 - spikes)).detach()
+        return spikes, NeuronState(potential, threshold, remembered(state.recent, spikes), state.step + 1, residue)
 
     def _fire(self, neuron: FloatNeuron, margin: Tensor, threshold: Tensor) -> tuple[Tensor, Tensor]:
         """The spikes, and the next threshold."""

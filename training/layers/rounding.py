@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from spikeloom.base.arrays import Array
-from spikeloom.conversion.formats import EXPONENT_MIN, quantize_weights
-from spikeloom.conversion.quantizer import quantize_bias, quantize_readout
+from spikeloom.conversion.formats import EXPONENT_MIN
+from spikeloom.conversion.quantizer import quantize_bias, quantize_readout, round_weights
 from spikeloom.training.layers.layer import as_array, straight_through
 from spikeloom.training.layers.neurons import Neurons
 
@@ -47,7 +47,9 @@ class Rounding:
         if self.neurons.unit is None:
             return ScaledWeights(smooth)
         scaled = as_array(weights).astype(np.float64) * (self.neurons.working_constants().drive * scale)
-        mantissas, exponent = quantize_weights(scaled, self.least_exponent)
+        mantissas, exponent = round_weights(
+            scaled, self.neurons.settings.weight_bits, self.is_graded, self.least_exponent
+        )
         return ScaledWeights(_exactly(smooth, mantissas * 2.0**exponent), mantissas, exponent)
 
     def bias(self, bias: Tensor) -> Tensor:

@@ -7,12 +7,15 @@ from typing_extensions import Self, TypedDict
 
 from spikeloom.base.options import AnyCase, Section
 
+MAX_TAU = 256
 MAX_ATTENTION_STEPS = 127  # so that two spike counts fit one 8-bit weight
 
 NeuronKind = Literal["lif", "plif", "if"]
 Surrogate = Literal["sigmoid", "triangle", "arctan", "superspike", "multi-gaussian"]
 Aggregator = Literal["mean", "sum", "max", "max-after"]
 Combine = Literal["add", "concat", "shared"]
+Reset = Literal["zero", "subtract"]
+WeightBits = Annotated[int, Field(ge=2, le=8, description="Bits of each weight on the chip, from 2 to 8.")]
 
 
 class NeuronOptions(TypedDict, total=False):
@@ -25,24 +28,30 @@ class NeuronOptions(TypedDict, total=False):
     threshold_decay: float
     threshold_gain: float
     strict_threshold: bool
+    reset: Reset
     surrogate: Surrogate
     alpha: float
+    weight_bits: int
 
 
 class NeuronSettings(Section):
     """The neuron of a layer, and the surrogate that stands in for its derivative."""
 
     neuron: Annotated[NeuronKind, AnyCase] = Field("lif", description="lif, plif (learnable tau) or if (no leak).")
-    tau: float = Field(1.0, ge=1, le=256, description="Membrane time constant, in steps.")
+    tau: float = Field(1.0, ge=1, le=MAX_TAU, description="Membrane time constant, in steps.")
     v_reset: float = Field(0.0, ge=-2, le=2, description="Potential at rest and after a spike.")
     threshold: float = Field(1.0, gt=0, le=16, description="Threshold at the first step.")
     threshold_decay: float = Field(0.7, ge=0, le=1, description="Share of the threshold kept each step.")
     threshold_gain: float = Field(0.2, ge=0, le=4, description="What a spike adds to the threshold.")
     strict_threshold: bool = Field(False, description="Fire on V > threshold instead of V >= threshold.")
+    reset: Annotated[Reset, AnyCase] = Field(
+        "zero", description="After a spike: zero, or subtract the first threshold."
+    )
     surrogate: Annotated[Surrogate, AnyCase] = Field(
         "sigmoid", description="sigmoid, triangle, arctan, superspike or multi-gaussian."
     )
     alpha: float = Field(1.0, gt=0, description="Shape parameter of the surrogate.")
+    weight_bits: WeightBits = 8
 
     @model_validator(mode="after")
     def _check_neuron(self) -> Self:

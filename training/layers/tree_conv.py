@@ -12,6 +12,7 @@ from spikeloom.conversion import stand_ins
 from spikeloom.conversion.builder import Builder
 from spikeloom.graphs.sampler import hop_starts
 from spikeloom.training.layers.layer import Layer, as_array, require_choice
+from spikeloom.training.layers.pruning import zero_smallest
 from spikeloom.training.layers.rounding import Rounding
 from spikeloom.training.layers.settings import Aggregator, Combine
 
@@ -92,17 +93,13 @@ class TreeConv(Layer):
         """What the sum of so many children is divided by."""
         return fanout if self.aggregator == "mean" else 1
 
-    @torch.no_grad()
+    def matrices(self) -> list[Tensor]:
+        """Its own `[out, in]` weights."""
+        return [self.weight] if self.combine == "shared" else [self.weight, self.neighbour_weight]
+
     def prune(self, share: float) -> None:
         """Zero this share of the weights, the smallest. One that training later pushes far enough comes back."""
-        matrices = [self.weight] if self.combine == "shared" else [self.weight, self.neighbour_weight]
-        sizes = torch.cat(matrices).abs().flatten()
-        count = int(share * len(sizes))
-        if not count:
-            return
-        bound = sizes.kthvalue(count).values
-        for matrix in matrices:
-            matrix.masked_fill_(matrix.abs() <= bound, 0)
+        zero_smallest(self.matrices(), share)
 
     def _from_children(self, children: Tensor, weights: Tensor) -> Tensor:
         """`children` is `[steps, batch, parents, fanout, channels]`."""

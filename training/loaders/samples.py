@@ -109,7 +109,7 @@ def _as_graph(features: Array, labels: Array, is_graded: bool) -> Graph:
     return Graph(labels, (), Split(everyone[:0], everyone[:0], everyone), source, source, record)
 
 
-def _as_numpy(values: Any, name: str) -> Array:
+def as_numbers(values: Any, name: str) -> Array:
     if isinstance(values, Tensor):
         values = values.detach().cpu().double().numpy()
     try:
@@ -119,7 +119,7 @@ def _as_numpy(values: Any, name: str) -> Array:
 
 
 def _checked_samples(samples: Any) -> Array:
-    values = _as_numpy(samples, "samples")
+    values = as_numbers(samples, "samples")
     if values.ndim != 3 or not values.size or len(values) > MAX_SNAPSHOTS:
         raise InputError(
             f"samples must be [steps, samples, channels] with up to {MAX_SNAPSHOTS:,} steps, not {list(values.shape)}"
@@ -132,7 +132,7 @@ def _checked_samples(samples: Any) -> Array:
 def _checked_labels(labels: Any, count: int) -> Array:
     if labels is None:
         return np.zeros(0, np.int32)
-    values = _as_numpy(labels, "labels")
+    values = as_numbers(labels, "labels")
     are_classes = (values >= 0) & (values < 2**31) & (values == np.rint(values))
     if values.shape != (count,) or not are_classes.all():
         raise InputError(f"labels must be {count:,} whole numbers from 0 on, one for each sample")

@@ -18,6 +18,7 @@ from spikeloom.conversion.arithmetic import Arithmetic
 from spikeloom.conversion.builder import Builder, SpikingLayer
 from spikeloom.conversion.calibration import calibrate, unit_to_train_with, with_finest_units
 from spikeloom.conversion.checkpoint import Checkpoint
+from spikeloom.conversion.formats import WEIGHT_BITS
 from spikeloom.conversion.outliers import tamed
 from spikeloom.conversion.quantizer import least_exponent
 from spikeloom.conversion.stand_ins import Logits, NotConvertibleError
@@ -110,12 +111,14 @@ def checkpoint_of(
     arithmetic: Arithmetic = "chip",
     keeps_units: bool = False,
     ceiling: float | None = None,
+    removes_dead: bool = False,
 ) -> Checkpoint:
     """A quantized model takes on the checkpoint's units and arithmetic.
 
     Args:
         keeps_units: They are then no finer than the model has now.
         ceiling: If given, outlying weights are `tamed` with it.
+        removes_dead: As for a `Checkpoint`.
     """
     builder = wire(model, loader)
     if ceiling:
@@ -124,7 +127,7 @@ def checkpoint_of(
     checkpoint = _calibrated(builder, loader, arithmetic, trained, is_trained=keeps_units)
     if is_quantized(model):
         round_as_wired(model, builder, checkpoint)
-    return replace(checkpoint, model=store_model(model, loader, is_quantized(model)))
+    return replace(checkpoint, model=store_model(model, loader, is_quantized(model)), removes_dead=removes_dead)
 
 
 def round_as_wired(model: nn.Module, builder: Builder, checkpoint: Checkpoint) -> None:
@@ -221,6 +224,8 @@ def _roundings(layer: SpikingLayer, name: str, arithmetic: Arithmetic) -> Iterat
             inputs = branch.inputs
             is_graded = bool(inputs.feature_format and inputs.feature_format.graded)
             yield branch.owner, Rounding(neurons, inputs.unit, is_graded, least_exponent(inputs.hops[0], arithmetic))
+        elif neurons.settings.weight_bits < WEIGHT_BITS:
+            raise InputError(f"{name} takes spikes with no weights, which need 8 bits; pass them through a Linear")
         elif neurons.drive_logit is not None or not math.log2(neurons.settings.tau).is_integer():
             raise InputError(
                 f"{name} takes spikes with no weights, which round exactly only if its tau is a fixed power of two; "

@@ -10,6 +10,7 @@ from spikeloom.conversion.arithmetic import Arithmetic
 from spikeloom.conversion.checkpoint import Checkpoint
 from spikeloom.conversion.outliers import CEILINGS
 from spikeloom.sim.executor import classify
+from spikeloom.training.layers.neurons import Neurons
 from spikeloom.training.loaders.loader import Loader
 from spikeloom.training.tasks.task import Task
 from spikeloom.training.tracing.converting import checkpoint_of, model_logits
@@ -30,7 +31,8 @@ class Conversion(NamedTuple):
 def most_faithful(model: nn.Module, loader: Loader, task: Task, arithmetic: Arithmetic | None) -> Conversion:
     """With no `arithmetic` given it is the chip's, unless that loses the model and the simulator's keeps it."""
     conversion, changed = _best(model, loader, task, arithmetic or "chip")
-    if arithmetic or changed <= _TOO_FAR:
+    subtracts = any(isinstance(layer, Neurons) and layer.constants().subtracts for layer in model.modules())
+    if arithmetic or subtracts or changed <= _TOO_FAR:
         return conversion
     finer, changed_by_finer = _best(model, loader, task, "simulator")
     if changed_by_finer > changed / 2:

@@ -23,7 +23,8 @@ class GSAT(Model):
         heads: Heads of each hidden layer.
         attention_steps: The neurons' steps.
         remove_edges: The share of edges that each hidden head removes.
-        mu: As for `SpikingAttention`; so are `dropout`, `edge_dropout`, `surrogate`, `alpha` and `seed`.
+        mu: As for `SpikingAttention`; so are `dropout`, `edge_dropout`, `surrogate`, `alpha`, `seed` and
+            `weight_bits`.
 
     Shapes:
         A `WholeGraph` gives `[batch, out_channels]`. The modules are `layer1`, `layer2` and so on.
@@ -44,6 +45,7 @@ class GSAT(Model):
         surrogate: Surrogate = "sigmoid",
         alpha: float = 4.0,
         seed: int = 0,
+        weight_bits: int = 8,
     ) -> None:
         super().__init__()
         self.in_channels = in_channels
@@ -58,6 +60,7 @@ class GSAT(Model):
         self.surrogate = surrogate
         self.alpha = alpha
         self.seed = seed
+        self.weight_bits = weight_bits
 
         channels = in_channels
         for depth, width in enumerate((*widths, out_channels)):
@@ -76,6 +79,7 @@ class GSAT(Model):
                 alpha=alpha,
                 seed=seed,
                 depth=depth,
+                weight_bits=weight_bits,
             )
             self.add_module(f"layer{depth + 1}", layer)
             channels = heads * width

@@ -8,6 +8,7 @@ from typing_extensions import Self
 
 from spikeloom.base.errors import InputError
 from spikeloom.training.layers.settings import MAX_ATTENTION_STEPS
+from spikeloom.training.search_space import PRUNING, WEIGHT_BITS, SearchSpace
 from spikeloom.training.settings import MAX_WIDTH, Settings
 
 if TYPE_CHECKING:
@@ -25,6 +26,20 @@ _DEFAULTS: dict[str, Any] = {
     "weight_decay": 2e-3,
     "dropout": 0.85,
 }
+_SPACE = SearchSpace(
+    dials={
+        "widths": [(2,), (4,), (8,), (16,)],
+        "heads": [1, 2, 4, 8],
+        "attention_steps": [1, 2, 4, 8],
+        "remove_edges": [0.6, 0.35, 0.0],
+        "feature_size": [16, 32, 80],
+        "weight_bits": WEIGHT_BITS,
+        "prune": PRUNING,
+        "dropout": [0.85, 0.7, 0.5],
+    },
+    starts=[{"attention_steps": 1, "remove_edges": 0.35, "prune": 0.5}, {}, {"heads": 2, "attention_steps": 1}],
+    levers=("prune", "heads", "widths"),
+)
 
 
 class GsatSettings(Settings):
@@ -49,6 +64,9 @@ class GsatSettings(Settings):
     def defaults(cls, options: Mapping[str, Any]) -> Mapping[str, Any]:
         return _DEFAULTS
 
+    def search_space(self) -> SearchSpace:
+        return _SPACE
+
     def trainer(self, assignment: "Assignment") -> "ModelTrainer":
         from spikeloom.training.models.gsat.trainer import GsatTrainer
 
@@ -57,6 +75,7 @@ class GsatSettings(Settings):
     def require_usable(self, workers: int) -> None:
         if workers > 1:
             raise InputError("gsat trains on the whole graph at once, so it takes one worker; run it without torchrun")
+        super().require_usable(workers)
 
     def comparison_refusal(self) -> str:
         return "compare is for SpikeNet; benchmarks/gsat_accuracy.py compares GSAT"

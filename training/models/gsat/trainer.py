@@ -9,6 +9,8 @@ from spikeloom.base.arrays import Array, keep_freed_memory
 from spikeloom.base.memory import require_memory
 from spikeloom.conversion.checkpoint import Checkpoint
 from spikeloom.graphs.graph import SplitPart
+from spikeloom.training.devices import seeded, usable_device, within_device_memory
+from spikeloom.training.layers.pruning import zero_smallest
 from spikeloom.training.loaders.whole_graph import GraphLoader
 from spikeloom.training.loop import Assignment, ModelTrainer
 from spikeloom.training.models.gsat.module import GSAT
@@ -17,7 +19,8 @@ from spikeloom.training.resume import restore
 from spikeloom.training.tracing.converting import checkpoint_of, model_logits
 
 AVERAGE_KEPT = 0.95
-_SHAPE_OPTIONS = {"widths", "heads", "mu", "attention_steps", "remove_edges"}
+_SMALLER = "use fewer --heads, or smaller --widths"
+_SHAPE_OPTIONS = {"widths", "heads", "mu", "attention_steps", "remove_edges", "weight_bits"}
 _TRAINING_OPTIONS = {"dropout", "edge_dropout", "surrogate", "alpha", "seed"}
 
 
@@ -26,17 +29,17 @@ class GsatTrainer(ModelTrainer):
     model: GSAT
     validates_every = 5  # an epoch is one optimiser step, which moves the average little
 
+    @within_device_memory(_SMALLER)
     def __init__(self, settings: GsatSettings, assignment: Assignment) -> None:
         graph = assignment.graph
         channels = settings.heads * sum(settings.widths) + len(graph.classes)
         needed = channels * (len(graph.ids) * (100 + settings.attention_steps) + 24 * graph.channels)
-        require_memory(needed, "training", "use fewer --heads, or smaller --widths")
+        require_memory(needed, "training", _SMALLER)
         keep_freed_memory()
         self.loader = GraphLoader(graph)
         options = settings.model_dump(include=_SHAPE_OPTIONS | _TRAINING_OPTIONS)
-        with torch.random.fork_rng([]):
-            torch.manual_seed(settings.seed)
-            self._trained = GSAT(graph.channels, len(graph.classes), **options)
+        with seeded(settings.seed):
+            self._trained = GSAT(graph.channels, len(graph.classes), **options).to(usable_device(settings.device))
         self._average = AveragedModel(self._trained, multi_avg_fn=get_ema_multi_avg_fn(AVERAGE_KEPT))
         self.model = self._average.module  # type: ignore[assignment]
         layers = self._trained.layers
@@ -51,9 +54,18 @@ class GsatTrainer(ModelTrainer):
         for model in self._trained, self.model:
             restore(model, weights)
 
+    def prune(self, share: float) -> None:
+        """The average keeps the weights that the trained model keeps."""
+        for trained, average in zip(self._trained.layers, self.model.layers, strict=True):
+            zero_smallest([trained.weights], share)
+            if share:
+                average.weights.data.masked_fill_(trained.weights == 0, 0)
+
+    @within_device_memory(_SMALLER)
     def train_epoch(self, epoch: int) -> float:
         nodes = self.loader.nodes
-        loss = self.task.loss(self._trained, self.loader.inputs(nodes, epoch), self.loader.labels(nodes))
+        labels = self.loader.labels(nodes).to(self._trained.layers[0].bias.device)
+        loss = self.task.loss(self._trained, self.loader.inputs(nodes, epoch), labels)
         self.optimiser.zero_grad()
         loss.backward()
         self.optimiser.step()
@@ -61,6 +73,7 @@ class GsatTrainer(ModelTrainer):
             layer.theta.data.clamp_(min=0)  # the layer takes it as zero anyway, and from there it recovers sooner
         self.require_finite(epoch)
         self._average.update_parameters(self._trained)
+        self.prune(self.pruned_share(epoch / self.settings.epochs))
         return float(loss.item())
 
     def checkpoint(self) -> Checkpoint:

@@ -10,7 +10,9 @@ from spikeloom.base.options import AnyCase
 from spikeloom.training.layers.settings import Aggregator, Combine, NeuronSettings
 from spikeloom.training.loaders.settings import TreeSettings
 from spikeloom.training.models.spikenet.presets import PRESETS
-from spikeloom.training.settings import Settings
+from spikeloom.training.models.spikenet.search_space import spikenet_space
+from spikeloom.training.search_space import SearchSpace
+from spikeloom.training.settings import Settings, ThriftSettings
 
 if TYPE_CHECKING:
     from spikeloom.training.loop import Assignment, ModelTrainer
@@ -21,7 +23,7 @@ Preset = Literal["paper", "accurate", "sparse"]
 _SILENT_SHARE_WORTH_A_WARNING = 0.1
 
 
-class SpikeNetSettings(Settings, TreeSettings, NeuronSettings):
+class SpikeNetSettings(Settings, TreeSettings, NeuronSettings, ThriftSettings):
     title = "SpikeNet"
 
     preset: Annotated[Preset, AnyCase] | None = Field(None, description="Other defaults: paper, accurate or sparse.")
@@ -38,8 +40,6 @@ class SpikeNetSettings(Settings, TreeSettings, NeuronSettings):
     recency: float = Field(
         0.5, gt=0, le=1, description="Linear pooling learns each step's weights at this share of the next step's scale."
     )
-    prune: float = Field(0.0, ge=0, le=0.99, description="Share of each spiking layer's weights that training removes.")
-    device: Annotated[str, AnyCase] = Field("cpu", description="PyTorch device; cpu has the fused kernels.")
     precision: Annotated[Literal["float32", "bfloat16"], AnyCase] = Field(
         "float32", description="Has no effect: training is in float32."
     )
@@ -61,11 +61,8 @@ class SpikeNetSettings(Settings, TreeSettings, NeuronSettings):
 
         return SpikeNetTrainer(self, assignment)
 
-    def require_usable(self, workers: int) -> None:
-        if self.device != "cpu":
-            from spikeloom.training.devices import usable_device
-
-            usable_device(self.device)
+    def search_space(self) -> SearchSpace:
+        return spikenet_space(self.fanouts)
 
     def conversion_refusal(self) -> str | None:
         if self.aggregator != "max-after":

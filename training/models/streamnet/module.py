@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from typing_extensions import Unpack
 
 from spikeloom.training.fused.history_pass import ChainLayer, HistoryPass
+from spikeloom.training.fused.operands import is_fusable
 from spikeloom.training.fused.passes import has_hooks
 from spikeloom.training.layers.binned import BinnedLinear
 from spikeloom.training.layers.neurons import Neurons
@@ -36,6 +37,7 @@ class StreamNet(Model):
         out_channels: The number of logits, as in `len(graph.classes)`.
         steps: As in `loader.steps`.
         widths: Channels of each layer.
+        pruned: As for the first layer, a `BinnedLinear`.
         neuron_options: Those of `Neurons`, for every layer. `alpha` is 3 by default.
 
     Shapes:
@@ -49,6 +51,8 @@ class StreamNet(Model):
         out_channels: int,
         steps: int,
         widths: Sequence[int] = (80, 32),
+        *,
+        pruned: float = 0.0,
         **neuron_options: Unpack[NeuronOptions],
     ) -> None:
         super().__init__()
@@ -57,7 +61,7 @@ class StreamNet(Model):
         self.steps = steps
         self.widths = tuple(widths)
         neuron_options.setdefault("alpha", 3.0)
-        first = BinnedLinear(groups, widths[0])
+        first = BinnedLinear(groups, widths[0], pruned=pruned)
         later = [nn.Linear(inputs, outputs) for inputs, outputs in itertools.pairwise(widths)]
         first.bias.data += _FIRST_BIAS
         for linear in later:
@@ -66,6 +70,10 @@ class StreamNet(Model):
         self.synapses: Any = nn.ModuleList([first, *later])
         self.neurons: Any = nn.ModuleList(Neurons(**neuron_options) for _ in widths)
         self.readout = StepReadout(widths[-1], out_channels, steps)
+
+    @property
+    def pruned(self) -> float:
+        return float(getattr(self.synapses[0], "pruned", 0.0))
 
     def arguments(self) -> dict[str, Any]:
         first = self.neurons[0]
@@ -93,7 +101,7 @@ class StreamNet(Model):
         layers = []
         channels = queries.channels
         for synapses, neurons in zip(self.synapses, self.neurons, strict=True):
-            if type(synapses) not in (BinnedLinear, nn.Linear, RoundedLinear) or type(neurons) is not Neurons:
+            if type(synapses) not in (BinnedLinear, nn.Linear, RoundedLinear) or not is_fusable(neurons):
                 return None
             weights = synapses.weight
             if weights.shape[1] != channels or synapses.bias is None:

@@ -15,6 +15,7 @@ from spikeloom.graphs.features import FEATURE_UNIT
 from spikeloom.graphs.graph import SplitPart
 from spikeloom.graphs.sampler import hop_starts
 from spikeloom.graphs.source import Source
+from spikeloom.training.devices import seeded
 from spikeloom.training.layers.readouts import recency_gains
 from spikeloom.training.loop import Assignment, TrainingLoop
 from spikeloom.training.models.spikenet.settings import SpikeNetSettings
@@ -83,8 +84,7 @@ class OrdinaryTrainer(TrainingLoop):
         graph = assignment.graph
         self._loader = tree_loader(settings, assignment)
         self._history_share = settings.history_share if kind == "gru" else 1.0
-        with torch.random.fork_rng([]):
-            torch.manual_seed(settings.seed)
+        with seeded(settings.seed):
             self.model = OrdinaryNetwork(kind, settings, graph.channels, len(graph.classes), self._loader.steps)
         optimiser = torch.optim.AdamW(
             self.model.parameters(), settings.learning_rate, weight_decay=settings.weight_decay
@@ -107,8 +107,7 @@ class OrdinaryTrainer(TrainingLoop):
         weights = class_weights(self.graph.record["data"])
         total = 0.0
         self.model.train()
-        with torch.random.fork_rng([]):
-            torch.manual_seed(seed)
+        with seeded(seed):
             for batch, _ in self.scheduled(self._loader.batches(epoch), epoch, self.settings.schedule):
                 logits = self.model(self._features(self._loader.source, batch, seed))
                 loss = functional.cross_entropy(logits, self._loader.labels(batch), logits.new_tensor(weights))

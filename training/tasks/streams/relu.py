@@ -63,8 +63,10 @@ class _TwinLoop(StreamLoop):
 
 
 def trained_twin(graph: EventGraph, settings: StreamNetSettings) -> ReluTwin:
-    """With the same lessons and optimiser, at its best epoch on the validation events."""
-    loop = _TwinLoop(settings, Assignment(graph, task_of(graph.record["settings"])))
+    """With the same lessons and optimiser, on the CPU, at its best epoch on the validation events."""
+    loop = _TwinLoop(
+        settings.model_copy(update={"device": "cpu"}), Assignment(graph, task_of(graph.record["settings"]))
+    )
     loop.train()
     assert isinstance(loop.model, ReluTwin)
     return loop.model

@@ -1,19 +1,16 @@
-"""A network's spiking stage as a NIR graph that fires the same spikes.
+"""A network's spiking stage as a NIR graph that is stepped as the network is, and fires the same spikes.
 
 NIR computes in real numbers and has neither an adaptive threshold nor rounding. The threshold becomes loops
 through delays of one step. Each floor becomes a ladder of Threshold nodes that takes off one bit after another.
 """
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from spikeloom.base import storage
 from spikeloom.base.arrays import Array
-from spikeloom.base.errors import InputError, UnavailableError
 from spikeloom.conversion.formats import FRACTION_BITS, ONE
-from spikeloom.conversion.network import Network
+from spikeloom.conversion.network import Chain, Network
 from spikeloom.conversion.neuron import Neuron
 from spikeloom.conversion.stages.spiking import Population, Projection, SpikingStage
 from spikeloom.conversion.stock_neuron import ALL_KEPT, DRIVE_MAX, StockNeuron
@@ -23,55 +20,45 @@ MOST_WEIGHTS = 50_000_000
 _NEARLY = 2.0 ** -(FRACTION_BITS + 1)
 
 
-def export_nir(network: Network, path: Path) -> None:
-    if network.chain is None:
-        raise InputError("NIR cannot express the host's work between two spiking stages")
-    _require_expressible(network)
-    nir = _nir()
-    _, stage, readout = network.chain
+def stepped_graph(nir: Any, chain: Chain) -> Any:
+    _, stage, readout = chain
     builder = _NirGraph(nir, stage)
     for population in stage.populations:
         builder.add_population(population)
     metadata = {"dt": 1.0, "steps": stage.steps, "readout_source": f"{readout.source}.out"}
-    metadata |= {"readout_weights": readout.weights, "readout_bias": readout.bias}
-    with storage.replacing(path) as scratch:
-        nir.write(scratch, nir.NIRGraph(builder.nodes, builder.edges, metadata))
+    return nir.NIRGraph(builder.nodes, builder.edges, metadata)
 
 
-def is_nir_export(path: Path) -> bool:
-    """Whether `export_nir` wrote it, and not another library."""
-    _nir()
-    import h5py  # NIR's files are HDF5, and it comes with the nir package
-
-    if not h5py.is_hdf5(path):
-        return False
-    with h5py.File(path) as file:
-        return "node/metadata/readout_source" in file
-
-
-def _nir() -> Any:
-    try:
-        import nir
-    except ImportError as error:
-        raise UnavailableError("the nir package is not installed; add it with: pip install 'nir>=1.0.7'") from error
-    return nir
-
-
-def _require_expressible(network: Network) -> None:
+def stepped_refusal(network: Network) -> str | None:
+    """Why a chain has no such form."""
+    (stage,) = network.spiking_stages
     weights = 0
-    for stage, population in network.populations():
-        if population.neuron.has_memory:
-            raise InputError(
-                f"NIR cannot express {population.name} exactly: it carries a potential from step to step, and NIR "
-                "has no neuron that rounds its leak and is reset by a threshold that adapts. Only lif neurons "
-                "with tau = 1 export"
-            )
+    for population in stage.populations:
         sources = (stage.signals[projection.source] for projection in population.projections)
         weights += population.slots * population.channels * sum(s.slots * s.channels for s in sources)
     if weights > MOST_WEIGHTS:
-        raise InputError(
-            f"NIR has only dense matrices, and these would hold {weights:,} weights, above the limit {MOST_WEIGHTS:,}"
+        return (
+            f"NIR has only dense matrices, and these would hold {weights:,} weights, above the limit "
+            f"{MOST_WEIGHTS:,}; use smaller --widths or --fanouts"
         )
+    return memory_refusal(stage)
+
+
+def memory_refusal(stage: SpikingStage) -> str | None:
+    for population in stage.populations:
+        if population.neuron.has_memory:
+            return (
+                f"NIR cannot express {population.name} exactly: it carries a potential from step to step, and NIR "
+                "has no neuron that rounds its leak and is reset by a threshold that adapts. Only lif neurons "
+                "with tau = 1 export: train with --neuron lif --tau 1"
+            )
+    return None
+
+
+def dense_weights(stage: SpikingStage, population: Population, projection: Projection) -> Array:
+    """From all slots of the source to all of the population's."""
+    one_slot = np.tile(projection.weights * 2.0**projection.exponent, stage.fan_in(population, projection))
+    return np.kron(np.eye(population.slots), one_slot)
 
 
 class _NirGraph:
@@ -87,7 +74,8 @@ class _NirGraph:
         self._size = population.slots * population.channels
         terms, surplus = [], 0
         for number, projection in enumerate(population.projections):
-            current = self._add(f"{name}.weights{number}", self._linear(population, projection), projection.source)
+            linear = self._nir.Linear(dense_weights(self._stage, population, projection))
+            current = self._add(f"{name}.weights{number}", linear, projection.source)
             if projection.exponent < 0:
                 bits = (self._stage.largest_sum(population, projection) >> -projection.exponent).bit_length()
                 current = self._floor(f"{name}.floor{number}", current, -(1 << bits), bits + 1)
@@ -135,10 +123,6 @@ class _NirGraph:
         self._delay(f"{name}.delay", *following)
         bound = -_NEARLY - neuron.rest - bias
         self._add(name, self._nir.Threshold(bound), *terms, self._scale(f"{name}.inhibition", -1, threshold))
-
-    def _linear(self, population: Population, projection: Projection) -> Any:
-        one_slot = np.tile(projection.weights * 2.0**projection.exponent, self._stage.fan_in(population, projection))
-        return self._nir.Linear(np.kron(np.eye(population.slots), one_slot))
 
     def _floor(self, name: str, value: str, lowest: int, bits: int) -> str:
         """A node that gives `floor(value) - lowest`, for values from `lowest` to below `lowest + 2^bits`."""

@@ -1,0 +1,1 @@
+"""NIR, the format in which spiking networks pass between libraries."""

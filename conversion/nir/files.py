@@ -1,0 +1,57 @@
+"""Reading and writing NIR files."""
+
+from pathlib import Path
+from typing import Any
+
+from spikeloom.base import storage
+from spikeloom.base.errors import InputError, UnavailableError
+from spikeloom.conversion.network import Network
+from spikeloom.conversion.nir.portable import portable_graph, portable_refusal
+from spikeloom.conversion.nir.stepped import stepped_graph, stepped_refusal
+
+FORMS = {"stepped": (stepped_refusal, stepped_graph), "portable": (portable_refusal, portable_graph)}
+
+
+def export_nir(network: Network, path: Path, form: str = "stepped") -> None:
+    refusal_of, graph_of = FORMS[form]
+    if network.chain is None:
+        raise InputError("NIR cannot express the host's work between two spiking stages; SpikeNet and StreamNet export")
+    if refusal := refusal_of(network):
+        raise InputError(refusal)
+    nir = _nir()
+    graph = graph_of(nir, network.chain)
+    graph.metadata |= {"readout_weights": network.chain.readout.weights, "readout_bias": network.chain.readout.bias}
+    with storage.replacing(path) as scratch:
+        nir.write(scratch, graph)
+
+
+def is_nir_export(path: Path) -> bool:
+    """Whether `export_nir` wrote it, and not another library."""
+    _nir()
+    import h5py  # NIR's files are HDF5, and it comes with the nir package
+
+    if not h5py.is_hdf5(path):
+        return False
+    with h5py.File(path) as file:
+        return "node/metadata/readout_source" in file
+
+
+def read_nir(path: Path) -> Any:
+    nir = _nir()
+    if not path.is_file():
+        raise InputError(f"{path}: is not a file")
+    try:
+        graph = nir.read(path, type_check=False)  # exporters leave a layer's size open, which the check refuses
+    except Exception as error:  # the reader fails in many ways, assertions among them
+        raise InputError(f"{path}: is not a NIR file that nir {nir.__version__} can read ({error})") from error
+    if not isinstance(graph, nir.NIRGraph):
+        raise InputError(f"{path}: holds a single {type(graph).__name__} node, not a graph")
+    return graph
+
+
+def _nir() -> Any:
+    try:
+        import nir
+    except ImportError as error:
+        raise UnavailableError("the nir package is not installed; add it with: pip install 'nir>=1.0.7'") from error
+    return nir

@@ -1,0 +1,195 @@
+"""Another library's feed-forward NIR graph, as layers of neurons that read weighted spikes.
+
+In a step of `dt`, a LIF's potential moves by `dt / tau · (v_leak - v + r · input)`, and an IF's by `r · input`.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from spikeloom.base.arrays import Array
+from spikeloom.base.errors import InputError
+from spikeloom.conversion.builder import MOST_CHANNELS
+
+_KINDS = "Input", "Linear", "Affine", "Flatten", "LIF", "IF", "LI", "Output"
+_CLOSE = 1e-3  # files hold float32, in which tau = dt may not divide to 1
+
+
+class Weighted(NamedTuple):
+    """`bias + Σ weights[source] · source`, where a source is the input or a layer of neurons."""
+
+    weights: Mapping[str, Array]
+    bias: Array
+
+    def of(self, signals: Mapping[str, Array]) -> Array:
+        total: Array = self.bias + sum(signals[source] @ weights.T for source, weights in self.weights.items())
+        return total
+
+    def scaled(self, factors: Array) -> "Weighted":
+        return Weighted({name: factors[:, None] * w for name, w in self.weights.items()}, factors * self.bias)
+
+
+class NirNeurons(NamedTuple):
+    """`v = leak · v + current`, from `first` on. `v` is counted from the reset value, and the threshold is 1."""
+
+    current: Weighted
+    leak: float
+    first: Array
+
+
+@dataclass(frozen=True)
+class NirLayers:
+    """Attributes:
+    input: The name of the input, which has `channels` values at each step.
+    neurons: By name, in an order in which each reads only earlier ones.
+    output: Its result, before any last leaky integrator. The sum over all steps is the logits.
+    output_leak: That of such an integrator, or 0.
+    """
+
+    input: str
+    channels: int
+    neurons: Mapping[str, NirNeurons]
+    output: Weighted
+    output_leak: float
+
+    def step_shares(self, steps: int) -> Array:
+        """How much each step's `output` adds to the logits."""
+        return np.cumsum(self.output_leak ** np.arange(steps))[::-1]
+
+    def logits(self, samples: Array, subtracts: bool) -> Array:
+        """In float64, for `[steps, samples, channels]`. As in snnTorch, a subtraction comes after the next leak."""
+        potentials = {name: layer.first for name, layer in self.neurons.items()}
+        signals = {name: np.zeros(()) for name in self.neurons}
+        logits = np.zeros(())
+        for values, share in zip(samples, self.step_shares(len(samples)), strict=True):
+            signals[self.input] = values
+            for name, layer in self.neurons.items():
+                kept = layer.leak * potentials[name]
+                kept = kept - signals[name] if subtracts else kept * (1 - signals[name])
+                potentials[name] = kept + layer.current.of(signals)
+                signals[name] = (potentials[name] > 1).astype(np.float64)
+            logits = logits + share * self.output.of(signals)
+        return logits
+
+
+def read_layers(graph: Any, dt: float) -> NirLayers:
+    kinds = {name: type(node).__name__ for name, node in graph.nodes.items()}
+    if others := [f"{name} ({kind})" for name, kind in kinds.items() if kind not in _KINDS]:
+        raise InputError(f"these nodes cannot be imported: {', '.join(others)}; only {', '.join(_KINDS[1:-1])} can")
+    sources = _sources(graph, kinds)
+    first, last = (_only(kind, kinds) for kind in ("Input", "Output"))
+    channels = math.prod(int(size) for size in graph.nodes[first].input_type["input"])
+    results = {first: _signal(first, channels)}
+    neurons = {}
+    output_leak = 0.0
+    for name, its_sources in sources.items():
+        if name == first:
+            continue
+        node = graph.nodes[name]
+        try:
+            given = results[name] = _summed([results[source] for source in its_sources])
+            if kinds[name] in ("Linear", "Affine"):
+                results[name] = _through_weights(node, given)
+            elif kinds[name] in ("LIF", "IF"):
+                neurons[name] = _neurons(node, given, dt)
+                results[name] = _signal(name, len(given.bias))
+            elif kinds[name] == "LI":
+                if sources[last] != [name]:
+                    raise ValueError("it can only be the last node, which alone feeds the Output")
+                output_leak, results[name] = _charging(node, given, dt, np.zeros_like(given.bias))
+        except ValueError as error:
+            raise InputError(f"the node {name} ({kinds[name]}) cannot be imported: {error}") from error
+    if first in results[last].weights:
+        raise InputError("the input reaches the Output through no LIF or IF node, so no spikes would carry it")
+    return NirLayers(first, channels, neurons, results[last], output_leak)
+
+
+def _sources(graph: Any, kinds: Mapping[str, str]) -> dict[str, list[str]]:
+    """By node, each after its sources."""
+    sources: dict[str, list[str]] = {name: [] for name in kinds}
+    for source, target in dict.fromkeys(map(tuple, graph.edges)):
+        if source not in kinds or target not in kinds:
+            raise InputError(f"the edge from {source} to {target} names a node that the graph lacks")
+        sources[target].append(source)
+    try:
+        return {name: sources[name] for name in TopologicalSorter(sources).static_order()}
+    except CycleError as error:
+        raise InputError(
+            f"only a feed-forward graph imports, and this has a loop: {' to '.join(error.args[1])}"
+        ) from None
+
+
+def _only(kind: str, kinds: Mapping[str, str]) -> str:
+    names = [name for name in kinds if kinds[name] == kind]
+    if len(names) != 1:
+        raise InputError(f"the graph must have one {kind} node, and it has {', '.join(names) or 'none'}")
+    return names[0]
+
+
+def _signal(name: str, channels: int) -> Weighted:
+    if channels > MOST_CHANNELS:
+        raise InputError(f"the node {name} has {channels:,} channels, above the limit {MOST_CHANNELS:,}")
+    return Weighted({name: np.eye(channels)}, np.zeros(channels))
+
+
+def _summed(terms: list[Weighted]) -> Weighted:
+    if len({len(term.bias) for term in terms}) != 1:
+        raise ValueError("its inputs differ in size" if terms else "it has no input")
+    weights: dict[str, Array] = {}
+    for term in terms:
+        weights |= {source: matrix + weights.get(source, 0) for source, matrix in term.weights.items()}
+    return Weighted(weights, np.sum([term.bias for term in terms], 0))
+
+
+def _through_weights(node: Any, given: Weighted) -> Weighted:
+    matrix = np.asarray(node.weight, np.float64)
+    if matrix.ndim != 2 or matrix.shape[1] != len(given.bias):
+        raise ValueError(f"its weights are {list(matrix.shape)}, and it is given {len(given.bias):,} values")
+    own_bias = _for_each(node, "bias", len(matrix))
+    if not (np.isfinite(matrix).all() and np.isfinite(own_bias).all()):
+        raise ValueError("it has weights that are not finite")
+    bias = matrix @ given.bias + own_bias
+    return Weighted({source: matrix @ weights for source, weights in given.weights.items()}, bias)
+
+
+def _neurons(node: Any, given: Weighted, dt: float) -> NirNeurons:
+    size = len(given.bias)
+    reset = _for_each(node, "v_reset", size)
+    distance = _for_each(node, "v_threshold", size) - reset
+    if not (distance > 0).all():
+        raise ValueError("a threshold is not above its reset value")
+    leak, current = _charging(node, given, dt, reset)
+    return NirNeurons(current.scaled(1 / distance), leak, (_for_each(node, "v_leak", size) - reset) / distance)
+
+
+def _charging(node: Any, given: Weighted, dt: float, origin: Array) -> tuple[float, Weighted]:
+    """The leak, and what a step adds to a potential that is counted from `origin`."""
+    size = len(given.bias)
+    resistance = _for_each(node, "r", size)
+    if not hasattr(node, "tau"):
+        return 1.0, given.scaled(resistance)
+    taus = _for_each(node, "tau", size)
+    if np.isinf(taus).all():  # snnTorch's way to write beta = 1
+        return 1.0, given
+    if not np.allclose(taus, taus[0], rtol=_CLOSE, atol=0):
+        raise ValueError("its neurons differ in tau, and a layer has only one")
+    if not 0 < dt <= taus[0] * (1 + _CLOSE):
+        raise ValueError(
+            f"its tau, {taus[0]:.3g}, is shorter than a step of {dt:.3g}; give --dt. Norse 1.1 writes each tau times "
+            "its own step, so for its default step give --dt 1e-6"
+        )
+    share = 1.0 if dt > taus[0] * (1 - _CLOSE) else dt / taus[0]
+    current = given.scaled(share * resistance)
+    return 1 - share, current._replace(bias=current.bias + share * (_for_each(node, "v_leak", size) - origin))
+
+
+def _for_each(node: Any, parameter: str, size: int) -> Array:
+    """One that the node lacks is zero."""
+    values = np.asarray(getattr(node, parameter, 0), np.float64).ravel()
+    if len(values) not in (1, size):
+        raise ValueError(f"it has {len(values):,} values of {parameter} for {size:,} channels")
+    return np.broadcast_to(values, size)

@@ -1,0 +1,162 @@
+"""A spiking stage as a NIR graph of only Affine, Linear and LIF nodes, which other libraries load.
+
+Each step has neurons of its own, which keep nothing, so one call runs a whole sample. The threshold's schedule goes
+into each step's bias, and what a spike takes off later steps into weights between them.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from spikeloom.base.arrays import Array
+from spikeloom.conversion.formats import CURRENT_MAX
+from spikeloom.conversion.network import Chain, Network
+from spikeloom.conversion.nir.stepped import MOST_WEIGHTS, dense_weights, memory_refusal
+from spikeloom.conversion.stages.spiking import Population, SpikingStage
+from spikeloom.conversion.stock_neuron import ALL_KEPT, StockNeuron
+
+DT = 1e-4  # snnTorch's importer takes no other
+_INPUT, _OUTPUT = "input", "output"
+_MOST_KEPT = CURRENT_MAX // ALL_KEPT + 1
+
+
+def portable_refusal(network: Network) -> str | None:
+    """Why a chain has no such form, and what would give it one."""
+    (stage,) = network.spiking_stages
+    if refusal := memory_refusal(stage):
+        return refusal
+    if stage.arithmetic != "chip":
+        return (
+            "the portable form cannot round a sum, as the simulator's arithmetic does; "
+            "convert the run anew with --out NEW, or train with --arithmetic chip"
+        )
+    weights = _count_weights(stage)
+    if weights > MOST_WEIGHTS:
+        return (
+            f"the portable form has neurons for each of the {stage.steps} steps, and its dense matrices would hold "
+            f"{weights:,} weights, above the limit {MOST_WEIGHTS:,}; use --preset sparse, or fewer --recent-snapshots "
+            "or --static-steps, or smaller --widths or --fanouts"
+        )
+    return None
+
+
+def portable_graph(nir: Any, chain: Chain) -> Any:
+    """Its input is each step's signals, one after another. Its output is each step's spikes for the readout."""
+    stage = chain.neurons
+    graph = _Unrolled(nir, stage)
+    for step in range(stage.steps):
+        for population in stage.populations:
+            graph.add_neurons(population, step)
+    graph.add_output(chain.readout.source)
+    signals = ",".join(signal.name for signal in stage.inputs)
+    metadata = {"dt": DT, "steps": stage.steps, "inputs": signals, "readout_source": _OUTPUT}
+    return nir.NIRGraph(graph.nodes, graph.edges, metadata)
+
+
+def portable_inputs(chain: Chain, source: Any, samples: Array) -> Array:
+    """float32 `[samples, values]`."""
+    names = [signal.name for signal in chain.neurons.inputs]
+    signals = chain.gather.signals(source, samples, names)
+    by_step = np.concatenate([signals[name].reshape(chain.neurons.steps, len(samples), -1) for name in names], 2)
+    return _real(by_step.swapaxes(0, 1).reshape(len(samples), -1))
+
+
+def _size(stage: SpikingStage, name: str) -> int:
+    return stage.signals[name].slots * stage.signals[name].channels
+
+
+def _count_weights(stage: SpikingStage) -> int:
+    inputs = {signal.name: _size(stage, signal.name) for signal in stage.inputs}
+    count = 0
+    for population in stage.populations:
+        assert isinstance(population.neuron, StockNeuron)
+        sources = {projection.source for projection in population.projections}
+        size = _size(stage, population.name)
+        read = sum(_size(stage, source) for source in sources - inputs.keys())
+        if sources & inputs.keys():
+            read += stage.steps * sum(inputs.values())
+        count += stage.steps * size * (read + size * (len(population.neuron.taps) + 2 * (not stage.is_unrolled)))
+    return count
+
+
+class _Unrolled:
+    """A node's input is the sum of its edges."""
+
+    def __init__(self, nir: Any, stage: SpikingStage) -> None:
+        self._nir = nir
+        self._stage = stage
+        sizes = [_size(stage, signal.name) for signal in stage.inputs]
+        self._step_size = sum(sizes)
+        self._starts = {signal.name: sum(sizes[:place]) for place, signal in enumerate(stage.inputs)}
+        self.nodes = {_INPUT: nir.Input(np.array([stage.steps * self._step_size]))}
+        self.edges: list[tuple[str, str]] = []
+
+    def add_neurons(self, population: Population, step: int) -> None:
+        neuron = population.neuron
+        assert isinstance(neuron, StockNeuron)
+        name = _at(population.name, step)
+        bias = np.tile(population.bias, population.slots) - neuron.scheduled(step)
+        identity = np.eye(len(bias))
+        matrices = self._projections(population, step)
+        for age, tap in enumerate(neuron.taps[:step], 1):
+            matrices[_at(population.name, step - age)] = -tap * identity
+
+        (first, weights), *others = matrices.items()
+        terms = [self._add(f"{name}_from_{first}", self._nir.Affine(_real(weights), _real(bias)), first)]
+        terms += [self._linear(f"{name}_from_{source}", weights, source) for source, weights in others]
+        if step and not self._stage.is_unrolled:
+            terms.append(f"{_at(population.name, step - 1)}_kept")
+        self._lif(name, len(bias), neuron.threshold - 0.5, *terms)
+        if step + 1 < self._stage.steps and not self._stage.is_unrolled:
+            # The chip's LIF keeps one whole unit of each 4,096 by which its potential is below zero.
+            depth = self._linear(f"{name}_depth", -identity, *terms)
+            units = range(1, _MOST_KEPT + 1)
+            levels = [self._lif(f"{name}_below{unit}", len(bias), unit * ALL_KEPT - 0.5, depth) for unit in units]
+            self._linear(f"{name}_kept", -identity, *levels)
+
+    def add_output(self, source: str) -> None:
+        size = _size(self._stage, source)
+        whole = np.eye(self._stage.steps * size)
+        placed = [
+            self._linear(f"place{step}", columns, _at(source, step))
+            for step, columns in enumerate(np.hsplit(whole, self._stage.steps))
+        ]
+        joined = self._lif("joined", len(whole), 0.5, *placed)  # an importer sums no edges into an Output
+        self._add(_OUTPUT, self._nir.Output(np.array([len(whole)])), joined)
+
+    def _projections(self, population: Population, step: int) -> dict[str, Array]:
+        """By the node that each reads."""
+        matrices: dict[str, Array] = {}
+        for projection in population.projections:
+            weights = dense_weights(self._stage, population, projection)
+            source = _at(projection.source, step)
+            if projection.source in self._starts:
+                source = _INPUT
+                first = step * self._step_size + self._starts[projection.source]
+                after = self._stage.steps * self._step_size - first - weights.shape[1]
+                weights = np.pad(weights, ((0, 0), (first, after)))
+            matrices[source] = weights + matrices.get(source, 0)
+        return matrices
+
+    def _linear(self, name: str, weights: Array, *sources: str) -> str:
+        return self._add(name, self._nir.Linear(_real(weights)), *sources)
+
+    def _lif(self, name: str, size: int, threshold: float, *sources: str) -> str:
+        ones = np.ones(size, np.float32)
+        return self._add(
+            name, self._nir.LIF(tau=DT * ones, r=ones, v_leak=0 * ones, v_threshold=threshold * ones), *sources
+        )
+
+    def _add(self, name: str, node: Any, *sources: str) -> str:
+        self.nodes[name] = node
+        self.edges += [(source, name) for source in sources]
+        return name
+
+
+def _at(population: str, step: int) -> str:
+    """Importers make a Python name of it."""
+    return "".join(letter if letter.isalnum() else "_" for letter in f"{population}_step{step}")
+
+
+def _real(values: Array) -> Array:
+    return values.astype(np.float32)

@@ -1,0 +1,62 @@
+"""Leaving out the neurons and inputs that nothing reads. The logits stay exactly as they were."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from spikeloom.base.arrays import Array
+from spikeloom.conversion.network import Chain, Network
+from spikeloom.conversion.stages.spiking import Population, SpikingStage
+
+
+def without_unread(network: Network) -> Network:
+    """For a chain. Every signal keeps at least one channel."""
+    assert network.chain
+    gather, stage, readout = network.chain
+    kept = _channels_read(network.chain)
+    inputs = tuple(replace(signal, channels=int(kept[signal.name].sum())) for signal in stage.inputs)
+    populations = tuple(_narrowed(population, kept) for population in stage.populations)
+    any_gather: Any = gather  # every kind of it is a dataclass
+    return Network(
+        (
+            replace(any_gather, removed=_removed(kept[inputs[0].name])),
+            SpikingStage(stage.steps, inputs, populations),
+            replace(readout, weights=np.ascontiguousarray(readout.weights[:, kept[readout.source]])),
+        )
+    )
+
+
+def with_zeros_for(values: Array, removed: tuple[int, ...]) -> Array:
+    """`values`, with a zero in the place of each removed channel of their last axis."""
+    if not removed:
+        return values
+    return np.insert(values, np.array(removed) - np.arange(len(removed)), 0, -1)
+
+
+def _channels_read(chain: Chain) -> dict[str, Array]:
+    """By signal, whether each channel leads to the logits. The inputs are all made of the same features."""
+    _, stage, readout = chain
+    is_read = {name: np.zeros(signal.channels, bool) for name, signal in stage.signals.items()}
+    is_read[readout.source] |= readout.weights.any((0, 2))
+    for population in reversed(stage.populations):
+        rows = is_read[population.name] = _at_least_one(is_read[population.name])
+        for projection in population.projections:
+            is_read[projection.source] |= projection.weights[rows].any(0)
+    features = _at_least_one(np.any([is_read[signal.name] for signal in stage.inputs], 0))
+    return is_read | {signal.name: features for signal in stage.inputs}
+
+
+def _at_least_one(is_read: Array) -> Array:
+    return is_read if is_read.any() else np.arange(len(is_read)) == 0
+
+
+def _narrowed(population: Population, kept: Mapping[str, Array]) -> Population:
+    rows = kept[population.name]
+    projections = tuple(replace(p, weights=p.weights[np.ix_(rows, kept[p.source])]) for p in population.projections)
+    return replace(population, bias=population.bias[rows], projections=projections, removed=_removed(rows))
+
+
+def _removed(is_kept: Array) -> tuple[int, ...]:
+    return tuple(np.flatnonzero(~is_kept).tolist())

@@ -1,0 +1,46 @@
+"""A search's scores against their cost."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from matplotlib.axes import Axes
+
+from spikeloom.reporting.colours import BLUE, GREY, ORANGE
+
+_RIVAL_MARKERS = "sD^vPX"
+
+
+def draw_search(axes: Axes, details: Mapping[str, Any], metric: str, title: str) -> None:
+    """The features count where they counted in the choice, which is when there was no budget."""
+    search = details["search"]
+    counts_features = not search["budget"]
+
+    def cost(operations: float, for_features: float) -> float:
+        return operations + for_features if counts_features else operations
+
+    trials = search["finished"]
+    for label, colour, shown in (
+        ("Trials, on validation data", BLUE, [trial for trial in trials if trial["is_within_budget"]]),
+        ("Those over the budget", GREY, [trial for trial in trials if not trial["is_within_budget"]]),
+        ("The chosen one", ORANGE, [trial for trial in trials if trial["is_chosen"]]),
+    ):
+        if shown:
+            costs = [cost(trial["operations"], trial["feature_operations"]) for trial in shown]
+            axes.plot(costs, [trial["score"] for trial in shown], "o", color=colour, label=label)
+
+    if simulation := details["simulation"]:
+        own = cost(simulation["energy"]["synaptic_ops_per_node"], simulation["energy"]["feature_ops_per_node"])
+        axes.plot(own, simulation["scores"][metric], "*", color=ORANGE, markersize=13, label="The same, on test data")
+    rivals = list(details["comparison"]["models"].values())[1:] if details["comparison"] else []
+    for number, rival in enumerate(rivals):
+        label = f"{rival['title']}, on test data"
+        if spent := cost(rival["synaptic_ops_per_node"], rival["feature_ops_per_node"]):
+            marker = _RIVAL_MARKERS[number % len(_RIVAL_MARKERS)]
+            axes.plot(spent, rival[metric], marker, color="black", fillstyle="none", label=label)
+        else:  # a logarithmic axis has no place for no cost
+            axes.axhline(rival[metric], color="black", linestyle=":", linewidth=1, label=label)
+    if most := search["journal"]["budget"]["max_operations"]:
+        axes.axvline(most, color=ORANGE, linestyle="--", linewidth=1, label="Budget")
+    features = "those for the features included" if counts_features else "without those for the features"
+    axes.set(xscale="log", xlabel=f"Operations for one example, {features}", ylabel=title)
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))

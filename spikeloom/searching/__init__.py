@@ -1,0 +1,1 @@
+"""Looking for the best network within a budget."""

@@ -1,0 +1,228 @@
+"""`search`."""
+
+import itertools
+import json
+import math
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import Field
+from typing_extensions import Unpack
+
+from spikeloom.base.errors import CheckFailedError, InputError, UnavailableError
+from spikeloom.base.launch import is_one_of_several
+from spikeloom.base.options import Section
+from spikeloom.base.progress import hushed, log
+from spikeloom.graphs.readers.dispatch import read_dataset
+from spikeloom.graphs.settings import KEYWORDS
+from spikeloom.runs import staging
+from spikeloom.runs.folder import PathLike, Run, as_path
+from spikeloom.runs.graph_files import data_checksum
+from spikeloom.runs.summary_keys import Summary
+from spikeloom.searching.budget import Budget, Cost
+from spikeloom.searching.dials import Dials
+from spikeloom.searching.journal import Journal
+from spikeloom.searching.trials import Trial, choose, finished
+from spikeloom.sim.availability import require_lava
+from spikeloom.steps.configuration import gather_options
+from spikeloom.steps.converting import open_converted
+from spikeloom.steps.option_keys import TrainOptions
+from spikeloom.steps.pipeline import verify_and_report
+from spikeloom.steps.simulation import simulate_run
+from spikeloom.steps.training import Request, train_run
+from spikeloom.training.models import EveryOption, parse_settings
+from spikeloom.training.settings import Settings
+
+if TYPE_CHECKING:
+    from spikeloom.searching.trying import Workshop
+
+_MOST_FOR_ONE_TRIAL = 1 / 3  # of the time limit
+
+
+class _Effort(Section):
+    time_limit: float = Field(gt=0)
+    trials: int | None = Field(ge=1)
+
+
+def search(
+    data: Any,
+    out: PathLike,
+    *,
+    max_cores: int | None = None,
+    max_operations: float | str | None = None,
+    max_energy: float | str | None = None,
+    time_limit: float = 900,
+    trials: int | None = None,
+    config: PathLike | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    lava_python: str | None = None,
+    **options: Unpack[TrainOptions],
+) -> Summary:
+    """`run` with the options that score best on the validation data, among those within the budget.
+
+    With no budget, it takes the cheapest network within a point of the best.
+
+    Args:
+        max_cores: Of a Loihi 2, for one sample, as the fit estimates them.
+        max_operations: Synaptic operations for one example, the host's included. Building features is not.
+        max_energy: For one example, by Loihi 1's constants: in pJ, or as text such as `2uJ`.
+        time_limit: The seconds for all trials, earlier ones too. The chosen network is then trained and checked.
+        trials: The most trials, earlier ones too.
+        resume: Go on with the search in `out`. Its budget and these two limits may change.
+        options: As for `train`. An option that is given is not varied.
+
+    Raises:
+        CheckFailedError: No network met the budget. The run is then the nearest one.
+    """
+    folder = as_path(out)
+    effort = _Effort.parse({"time_limit": time_limit, "trials": trials})
+    budget = Budget.parse({"max_cores": max_cores, "max_operations": max_operations, "max_energy": max_energy})
+    given, objects = gather_options(config, options)
+    staging.require_free(folder, resume, overwrite, [data, *map(given.get, KEYWORDS)], is_search=True)
+    journal = _journal(Journal.read(folder) if resume else None, folder, given, budget)
+    settings = parse_settings(journal.given)
+    _require_searchable(settings, lava_python)
+    from spikeloom.searching.trying import Workshop  # PyTorch takes seconds to load
+
+    dataset = read_dataset(data, settings, **objects)
+    dials = Dials(journal.given, idle={"feature_size"} if dataset.features else ())
+    workshop = Workshop(dataset, dials, journal.budget)
+    _require_same_search(journal, folder, dials, workshop)
+    _make_trials(journal, folder, dials, workshop, effort)
+
+    chosen = choose(journal.trials, journal.budget)
+    number = journal.trials.index(chosen) + 1
+    varied = dials.varied(chosen.positions)
+    log.info("Chose trial %d: %s", number, dials.describe(chosen.positions))
+    if journal.scored[-1:] != [number]:
+        train_run(data, folder, Request(varied | journal.given, objects, resume=False, overwrite=True), converts=True)
+        journal.scored.append(number)
+        journal.save(folder)  # a new run clears the folder
+    run = open_converted(folder)
+    simulate_run(run)
+    outcome = _outcome(run, journal, dials, chosen)
+    run.save_result("search", outcome)
+    (folder / staging.SEARCH).unlink(missing_ok=True)
+    summary = verify_and_report(run, lava_python)
+    if outcome["problem"]:
+        raise CheckFailedError(f"{outcome['problem']}, and is in {folder}", summary)
+    return summary
+
+
+def _journal(earlier: Journal | None, out: Path, given: dict[str, Any], budget: Budget) -> Journal:
+    checked = EveryOption.parse(given).model_dump(mode="json", exclude_unset=True)
+    if earlier is None:
+        return Journal(checked, budget)
+    for name, value in checked.items():
+        if name not in KEYWORDS and earlier.given.get(name) != value:
+            before = f"with {name} = {earlier.given[name]!r}" if name in earlier.given else f"without {name}"
+            raise InputError(f"{out}: was started {before}, so it cannot resume with {value!r}")
+    earlier.given |= checked
+    if budget.is_set:
+        earlier.budget = budget
+    return earlier
+
+
+def _require_searchable(settings: Settings, lava_python: str | None) -> None:
+    if is_one_of_several():
+        raise InputError("search takes one worker; run it without torchrun")
+    if refusal := settings.conversion_refusal():
+        raise InputError(refusal)
+    if settings.float_only:
+        raise InputError("search compares integer networks, so it takes no --float-only")
+    settings.require_usable(workers=1)
+    if lava_python:
+        require_lava(lava_python)
+    try:
+        import optuna  # noqa: F401
+    except ImportError as error:
+        raise UnavailableError("search needs Optuna; add it with: pip install 'optuna>=4'") from error
+
+
+def _require_same_search(journal: Journal, out: Path, dials: Dials, workshop: "Workshop") -> None:
+    """Or, for a new one, note what it is."""
+    values = json.loads(json.dumps(dials.values))
+    plain = dials.settings(dials.starts()[0]).model_copy(update={"teacher": "none"})
+    with hushed():  # the chosen network's training gives the notes
+        checksum = data_checksum(workshop.graph(plain))
+    if journal.trials and journal.dials != values:
+        raise InputError(f"{out}: was started with other values to try; begin afresh with --overwrite")
+    if journal.trials and journal.data_checksum != checksum:
+        raise InputError(f"{out}: was started on other data, labels or features; --resume needs the same")
+    journal.dials = values
+    journal.data_checksum = checksum
+
+
+def _make_trials(journal: Journal, out: Path, dials: Dials, workshop: "Workshop", effort: _Effort) -> None:
+    """Until one has finished, there is no limit."""
+    from spikeloom.searching.advice import Advice
+
+    seed = parse_settings(journal.given).seed
+    for number in itertools.count(len(journal.trials) + 1):
+        started = time.monotonic()
+        seconds = math.inf
+        if finished(journal.trials):
+            seconds = min(effort.time_limit - journal.seconds, _MOST_FOR_ONE_TRIAL * effort.time_limit)
+            if seconds <= 0 or number > (effort.trials or math.inf):
+                return
+        advice = Advice(dials, journal.budget, journal.trials, seed)
+        positions = advice.propose()
+        if not finished(journal.trials) and (positions is None or number > len(dials.starts())):
+            raise InputError(f"no trial could be trained: {journal.trials[0].error}")
+        if positions is None:
+            return
+        trial = workshop.make(positions, journal.trials, advice, seconds)
+        journal.trials.append(trial)
+        journal.seconds += time.monotonic() - started
+        if finished(journal.trials):
+            journal.save(out)
+        log.info(
+            "Trial %d, at %.0f s: %s; %s", number, journal.seconds, _trial_text(trial), dials.describe(trial.positions)
+        )
+
+
+def _trial_text(trial: Trial) -> str:
+    if trial.cost:
+        return (
+            f"{trial.score:.4f} on validation data, {trial.cost.operations:,.0f} operations, cores: {trial.cost.cores}"
+        )
+    return f"failed: {trial.error}" if trial.error else trial.outcome
+
+
+def _outcome(run: Run, journal: Journal, dials: Dials, chosen: Trial) -> dict[str, Any]:
+    """The budget is judged by the run's own figures, which are those of the test examples."""
+    simulation = run.result("simulation")
+    fit = run.result("fit")
+    assert simulation
+    assert fit
+    energy = simulation["energy"]
+    cost = Cost(
+        energy["synaptic_ops_per_node"],
+        energy["feature_ops_per_node"],
+        energy["estimated_pj_per_node"]["loihi1"],
+        fit["cores"],
+    )
+    budget = journal.budget
+    problem = None
+    if budget.excess(cost) > 1:
+        problem = f"no network that was found is within {budget.describe()}; the nearest takes {budget.describe(cost)}"
+    return {
+        "budget": budget.describe() or None,
+        "problem": problem,
+        "trials": len(journal.trials),
+        "seconds": journal.seconds,
+        "options": dials.varied(chosen.positions),
+        "validation_score": chosen.score,
+        "best_validation_score": max(trial.score for trial in finished(journal.trials)),
+        "scored_on_test": len(journal.scored),
+        "finished": [
+            {"number": number, "score": trial.score, "flags": dials.describe(trial.positions)}
+            | {"is_chosen": trial is chosen, "is_within_budget": trial.excess(budget) <= 1}
+            | trial.cost._asdict()
+            for number, trial in enumerate(journal.trials, 1)
+            if trial.cost
+        ],
+        "journal": journal.to_json(),
+    }

@@ -1,0 +1,40 @@
+"""What `search` varies in SpikeNet."""
+
+from collections.abc import Sequence
+
+from spikeloom.training.search_space import PRUNING, WEIGHT_BITS, Options, SearchSpace
+
+_DIALS = {
+    "widths": [(8,), (16,), (32,), (64,), (128,), (256,), (512,)],
+    "fanouts": [(1,), (2,), (3,), (5,), (10,), (5, 2)],
+    "recent_snapshots": [1, 2, 4, 8, None],
+    "feature_size": [8, 16, 32, 64, 128, 256],
+    "input_threshold": [1.0, 0.0],
+    "weight_bits": WEIGHT_BITS,
+    "prune": PRUNING,
+    "teacher": ["none", "propagation"],
+    "weight_decay": [0.3, 0.1, 0.01],
+}
+_ONE_STEP = {"fanouts": (3,), "recent_snapshots": 1, "teacher": "propagation"}
+_ON_SPIKES = {"fanouts": (5,), "recent_snapshots": 2, "teacher": "propagation", "input_threshold": 1.0}
+_STARTS: list[Options] = [
+    _ONE_STEP | {"widths": (256,), "prune": 0.7},
+    _ON_SPIKES | {"widths": (128,), "prune": 0.8, "weight_decay": 0.01},
+    _ONE_STEP | {"widths": (32,), "feature_size": 32, "prune": 0.5},
+    {"widths": (128,)},
+]
+
+
+def spikenet_space(hops: Sequence[int]) -> SearchSpace:
+    """`hops` are the fanouts to go by if they are not varied."""
+
+    def completed(chosen: Options) -> Options:
+        options = chosen | {"remove_dead": True}
+        if "widths" in chosen:  # each later layer is half as wide
+            depth = len(chosen.get("fanouts", hops))
+            options["widths"] = tuple(max(chosen["widths"][0] >> layer, 1) for layer in range(depth))
+        if chosen.get("recent_snapshots"):  # a graph of one snapshot takes as many steps
+            options["static_steps"] = chosen["recent_snapshots"]
+        return options
+
+    return SearchSpace(_DIALS, _STARTS, completed=completed)

@@ -1,0 +1,23 @@
+"""What `search` may vary in a model."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+Options = dict[str, Any]
+
+PRUNING = 0.95, 0.9, 0.85, 0.8, 0.7, 0.5, 0.3, 0.0
+WEIGHT_BITS = 2, 3, 4, 6, 8
+
+
+class SearchSpace(NamedTuple):
+    """Attributes:
+    dials: The values that each option may take, from the cheapest to the costliest.
+    starts: What is tried first. A dial that a start leaves out has the model's default, which must be on it.
+    levers: The dials that are turned down, in turn, when a network is a little over the budget.
+    completed: Adds the options that follow from the dials'.
+    """
+
+    dials: Mapping[str, Sequence[Any]]
+    starts: Sequence[Options]
+    levers: Sequence[str] = ("prune", "widths")
+    completed: Callable[[Options], Options] = dict
