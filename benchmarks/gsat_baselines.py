@@ -1,6 +1,7 @@
 """GCN, GAT, top-k GAT and DropEdge from PyTorch Geometric.
 
-Each gets what GSAT gets: its features, 64 hidden channels, its optimiser, its running average and its stopping rule.
+Each gets what GSAT gets: its features, 64 hidden channels, its optimiser, its running average, its stopping rule
+and its pruning.
 """
 
 import numpy as np
@@ -15,7 +16,7 @@ from spikeloom.graphs.graph import SplitPart
 from spikeloom.nn import GraphLoader
 from spikeloom.training.layers.sparse_product import drop_entries
 from spikeloom.training.loop import Assignment, TrainingLoop
-from spikeloom.training.models.gsat.trainer import AVERAGE_KEPT, GsatTrainer
+from spikeloom.training.models.gsat.trainer import AVERAGE_KEPT, GsatTrainer, prune_with_average
 from spikeloom.training.settings import Settings
 
 BASELINES = "gcn", "gat", "top-k gat", "dropedge"
@@ -58,6 +59,7 @@ class Baseline(torch.nn.Module):
 
 class BaselineTrainer(TrainingLoop):
     validates_every = GsatTrainer.validates_every
+    prunes = True
 
     def __init__(self, name: str, settings: Settings, assignment: Assignment, sparse_input: bool = True) -> None:
         torch.manual_seed(settings.seed)
@@ -82,6 +84,9 @@ class BaselineTrainer(TrainingLoop):
         loss.backward()
         self.optimiser.step()
         self.average.update_parameters(self.model)
+        share = self.pruned_share(epoch / self.settings.epochs)
+        for name in "first.lin.weight", "last.lin.weight":
+            prune_with_average(self.model.get_parameter(name), self.average.module.get_parameter(name), share)
         return loss.item()
 
     @torch.no_grad()

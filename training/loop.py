@@ -42,11 +42,11 @@ class TrainingLoop(ABC):
 
     Attributes:
         validates_every: The epochs between two validations.
-        first_epoch_to_keep: A network from before it is kept only until there is a later one.
+        prunes: It follows the option `prune`.
     """
 
     validates_every = 1
-    first_epoch_to_keep: float = 1
+    prunes = False
 
     def __init__(
         self, settings: Settings, assignment: Assignment, state: torch.nn.Module, optimiser: torch.optim.Optimizer
@@ -55,6 +55,9 @@ class TrainingLoop(ABC):
         self.graph, self.task, self.workers, self.start = assignment
         self.optimiser = optimiser
         self._state = state
+        is_pruning = self.prunes and settings.prune and not self.start
+        # A network from before that epoch is kept only until there is a later one.
+        self._first_epoch_to_keep = max(_PRUNING_SHARE * settings.epochs, 1) if is_pruning else 1
 
     @abstractmethod
     def train_epoch(self, epoch: int) -> float:
@@ -133,7 +136,7 @@ class TrainingLoop(ABC):
             figures |= {f"validation_{metric}": scores[metric] for metric in self.task.metrics if metric in scores}
             score = scores[self.task.main_metric]
             # A tie goes to the later epoch: an easy validation set is solved long before training is done.
-            if history.best_epoch < self.first_epoch_to_keep or score >= self._best_score(history):
+            if history.best_epoch < self._first_epoch_to_keep or score >= self._best_score(history):
                 history.best_epoch = epoch
                 history.best = snapshot(self._state)
         history.epochs.append(figures | {"seconds": time.perf_counter() - started})
@@ -143,6 +146,8 @@ class TrainingLoop(ABC):
         epochs = len(history.epochs)
         if epochs >= self.settings.epochs:
             return True
+        if history.best_epoch < self._first_epoch_to_keep:
+            return False
         has_waited = epochs - history.best_epoch >= self.settings.patience
         return has_waited and self.task.validation_key in history.epochs[-1]
 
@@ -155,13 +160,7 @@ class ModelTrainer(TrainingLoop):
 
     model: torch.nn.Module
     loader: Loader
-
-    def __init__(
-        self, settings: Settings, assignment: Assignment, state: torch.nn.Module, optimiser: torch.optim.Optimizer
-    ) -> None:
-        super().__init__(settings, assignment, state, optimiser)
-        if settings.prune and not self.start:
-            self.first_epoch_to_keep = max(_PRUNING_SHARE * settings.epochs, 1)
+    prunes = True
 
     @abstractmethod
     def prune(self, share: float) -> None:

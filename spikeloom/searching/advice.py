@@ -29,8 +29,10 @@ class Advice:
         self._starts = dials.starts()
         sampler = optuna.samplers.TPESampler(n_startup_trials=0, multivariate=True, seed=(seed + len(earlier)) % 2**32)
         pruner = optuna.pruners.MedianPruner(_TRIALS_BEFORE_STOPPING, _TENTHS_BEFORE_STOPPING)
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        verbosity = optuna.logging.get_verbosity()
+        optuna.logging.set_verbosity(optuna.logging.WARNING)  # it would announce each study
         self._study = optuna.create_study(direction="maximize", sampler=sampler, pruner=pruner)
+        optuna.logging.set_verbosity(verbosity)
         self._study.add_trials(map(self._frozen, earlier))
         self._running = self._study.ask()
 

@@ -64,9 +64,8 @@ class Dials:
         return values.index(value) if value in values else len(values) - 1
 
     def _goes_with_given(self, name: str, value: Any) -> bool:
-        usual = {other: values[-1] for other, values in self._space.dials.items() if other not in self._given}
         try:
-            parse_settings(self._space.completed(usual | {name: value}) | self._given)
+            parse_settings(self._space.completed({name: value}) | self._given)
         except InputError:
             return False
         return True

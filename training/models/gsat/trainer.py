@@ -24,6 +24,13 @@ _SHAPE_OPTIONS = {"widths", "heads", "mu", "attention_steps", "remove_edges", "w
 _TRAINING_OPTIONS = {"dropout", "edge_dropout", "surrogate", "alpha", "seed"}
 
 
+def prune_with_average(trained: torch.Tensor, average: torch.Tensor, share: float) -> None:
+    """The average keeps the weights that the trained matrix keeps."""
+    if share:
+        zero_smallest([trained], share)
+        average.data.masked_fill_(trained == 0, 0)
+
+
 class GsatTrainer(ModelTrainer):
     settings: GsatSettings
     model: GSAT
@@ -55,11 +62,8 @@ class GsatTrainer(ModelTrainer):
             restore(model, weights)
 
     def prune(self, share: float) -> None:
-        """The average keeps the weights that the trained model keeps."""
         for trained, average in zip(self._trained.layers, self.model.layers, strict=True):
-            zero_smallest([trained.weights], share)
-            if share:
-                average.weights.data.masked_fill_(trained.weights == 0, 0)
+            prune_with_average(trained.weights, average.weights, share)
 
     @within_device_memory(_SMALLER)
     def train_epoch(self, epoch: int) -> float:

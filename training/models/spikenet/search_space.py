@@ -25,14 +25,13 @@ _STARTS: list[Options] = [
 ]
 
 
-def spikenet_space(hops: Sequence[int]) -> SearchSpace:
-    """`hops` are the fanouts to go by if they are not varied."""
+def spikenet_space(widths: Sequence[int], fanouts: Sequence[int]) -> SearchSpace:
+    """The arguments hold where they are not varied. Each later layer is half as wide as the one before."""
 
     def completed(chosen: Options) -> Options:
-        options = chosen | {"remove_dead": True}
-        if "widths" in chosen:  # each later layer is half as wide
-            depth = len(chosen.get("fanouts", hops))
-            options["widths"] = tuple(max(chosen["widths"][0] >> layer, 1) for layer in range(depth))
+        first = chosen.get("widths", widths)[0]
+        halved = tuple(max(first >> layer, 1) for layer in range(len(chosen.get("fanouts", fanouts))))
+        options = chosen | {"widths": halved, "remove_dead": True}
         if chosen.get("recent_snapshots"):  # a graph of one snapshot takes as many steps
             options["static_steps"] = chosen["recent_snapshots"]
         return options

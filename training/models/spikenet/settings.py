@@ -62,7 +62,7 @@ class SpikeNetSettings(Settings, TreeSettings, NeuronSettings, ThriftSettings):
         return SpikeNetTrainer(self, assignment)
 
     def search_space(self) -> SearchSpace:
-        return spikenet_space(self.fanouts)
+        return spikenet_space(self.widths, self.fanouts)
 
     def conversion_refusal(self) -> str | None:
         if self.aggregator != "max-after":
