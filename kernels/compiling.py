@@ -10,6 +10,10 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from numba import njit, typeof
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
+
+from spikeloom.base.memory import without_collection
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -17,12 +21,42 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
+class _InnerLibrary(JITCodeLibrary):
+    """Numba would optimise each function with all that it calls, and make machine code of it, at every level of calls.
+
+    What only kernels call needs that once, in the kernel.
+    """
+
+    def _optimize_final_module(self) -> None:
+        self._shared_module = _with_linkage(self._final_module.clone(), "linkonce_odr")  # what its callers get
+        _with_linkage(self._final_module, "available_externally")
+
+
+def _with_linkage(module: Any, linkage: str) -> Any:
+    for function in module.functions:
+        if not function.is_declaration:
+            function.linkage = linkage
+    return module
+
+
+class _KernelCompiler(Compiler):
+    def compile_extra(self, function: Any) -> Any:
+        with without_collection():
+            return super().compile_extra(function)
+
+
+class _InnerCompiler(Compiler):
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _InnerLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        return super().compile_extra(function)
+
+
 def kernel(function: _Function) -> _Function:
     """For a function that Python calls. Its machine code is cached on disk."""
     # Numba watches only the kernel's own file, so an upgrade of what it calls would leave stale code in use.
     sources = (Path(str(sys.modules[name].__file__)).read_bytes() for name in _used_modules(function.__module__))
     function.__qualname__ += "_" + hashlib.sha256(b"".join(sources)).hexdigest()[:8]
-    return cast(_Function, njit(cache=True, nogil=True, **_OPTIONS)(function))
+    return cast(_Function, njit(cache=True, nogil=True, pipeline_class=_KernelCompiler, **_OPTIONS)(function))
 
 
 def specialised(function: _Function, *examples: Any) -> _Function:
@@ -32,12 +66,14 @@ def specialised(function: _Function, *examples: Any) -> _Function:
 
 def routine(function: _Function) -> _Function:
     """For a hot loop that only kernels call. Compiled apart, it has the registers to itself."""
-    return cast(_Function, njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(_Function, njit(no_cpython_wrapper=True, pipeline_class=_InnerCompiler, **_OPTIONS)(function))
 
 
 def subroutine(function: _Function) -> _Function:
     """For a function that only kernels call, and that is inlined."""
-    return cast(_Function, njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
+    return cast(
+        _Function, njit(no_cpython_wrapper=True, forceinline=True, pipeline_class=_InnerCompiler, **_OPTIONS)(function)
+    )
 
 
 def _used_modules(name: str) -> list[str]:

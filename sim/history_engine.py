@@ -17,6 +17,7 @@ from spikeloom.conversion.stages.spiking import Population, SpikingStage
 from spikeloom.graphs.events.queries import Queries
 from spikeloom.kernels.compiling import kernel, specialised, subroutine
 from spikeloom.kernels.lanes import LANES, convert, load, padded, store
+from spikeloom.kernels.records import Records, as_records, recall
 from spikeloom.sim.firing import AFTER, BEFORE, STANDS_FOR, EngineConstants, EngineState, engine_constants, fire
 from spikeloom.sim.firing import new_state as new_engine_state
 from spikeloom.sim.native import Native
@@ -54,7 +55,13 @@ class HistoryEngine:
         readout = self._chain.readout
         planes = np.broadcast_to(readout.weights, (stage.steps, *readout.weights.shape[1:]))
         places = np.arange(stage.steps, dtype=np.int32).reshape(1, -1, 1)
-        self._network = self._layers, _visits(stage.steps), places, planes.astype(np.int64, "C"), readout.bias
+        self._network = (
+            as_records(self._layers),
+            _visits(stage.steps),
+            places,
+            planes.astype(np.int64, "C"),
+            readout.bias,
+        )
         self._run = specialised(_run_queries, np.zeros((1, 1, 1), np.int16), *self._network, np.zeros((1, 1), np.int64))
 
     def logits(self, spikes: Array) -> Array:
@@ -129,25 +136,21 @@ def _engine_layer(stage: SpikingStage, population: Population, removed_inputs: t
 
 @kernel
 def _run_queries(
-    spikes: Array,
-    layers: tuple[EngineLayer, ...],
-    visits: Array,
-    places: Array,
-    planes: Array,
-    bias: Array,
-    logits: Array,
+    spikes: Array, layers: Records[EngineLayer], visits: Array, places: Array, planes: Array, bias: Array, logits: Array
 ) -> None:
     for query in range(len(spikes)):
-        for depth in range(len(layers)):
-            layer = layers[depth]
+        bits = layers.first.bits
+        for depth in range(len(layers.memory)):
+            layer = recall(layers, depth)
             for step in range(len(visits)):
                 if depth:
-                    _add_fired_rows(layers[depth - 1].bits[0, step, 0], layer, step)
+                    _add_fired_rows(bits[0, step, 0], layer, step)
                 else:
                     _add_listed_rows(spikes[query, step], layer, step)
             beyond = fire(layer.bias, layer.neuron, visits, layer.currents, places, layer.state, layer.bits)
             layer.violations[0] += beyond
-        _read_out(layers[len(layers) - 1].bits, planes, bias, logits[query])
+            bits = layer.bits
+        _read_out(bits, planes, bias, logits[query])
 
 
 @subroutine

@@ -11,8 +11,9 @@ from spikeloom.conversion.network import Chain
 from spikeloom.conversion.ranges import Extent
 from spikeloom.conversion.stages.spiking import Population, Projection, Record, Runner, SpikingStage
 from spikeloom.conversion.stages.trees import TreeGather
+from spikeloom.graphs.features import FEATURE_PEAK
 from spikeloom.graphs.source import Source
-from spikeloom.kernels.integer_product import HAS_BYTE_PRODUCT, pack_weights, pad_weights
+from spikeloom.kernels.integer_product import pack_weights, pad_weights
 from spikeloom.kernels.lanes import LANES, WIDE
 from spikeloom.sim.firing import EngineState, engine_constants, new_state
 from spikeloom.sim.kernels import plan_visits, run_population, unpack
@@ -36,8 +37,7 @@ def masked_summation_limit(inputs: int, outputs: int, takes_bytes: bool) -> int:
 
     The product of bytes loses only on the widest layers, and at rates far below those of trained networks.
     """
-    least_outputs, one_in = (256, 20) if HAS_BYTE_PRODUCT else (64, 10)
-    return -1 if takes_bytes or outputs < least_outputs else inputs // one_in
+    return -1 if takes_bytes or outputs < 64 else inputs // 10
 
 
 class _Engine:
@@ -96,15 +96,16 @@ class _Engine:
     def _synapses(self, population: Population, projection: Projection, is_read_in_pairs: bool) -> Synapses:
         padded = pad_weights(projection.weights)
         rounds = self._chip_rounding and projection.exponent < 0
-        fits_bytes = is_read_in_pairs or self._stage.peak(population, projection) <= np.iinfo(np.int8).max
-        takes_bytes = HAS_BYTE_PRODUCT and fits_bytes
-        masked_up_to = len(padded) if rounds else masked_summation_limit(len(padded), padded.shape[1], takes_bytes)
+        is_graded = self._stage.is_graded(projection.source)
+        peak = FEATURE_PEAK if is_read_in_pairs else self._stage.peak(population, projection)
+        packed = pack_weights(padded, peak, is_graded)
+        masked_up_to = len(padded) if rounds else masked_summation_limit(*padded.shape, packed.takes_bytes)
         return Synapses(
             padded=padded,
-            packed=pack_weights(padded, takes_bytes and masked_up_to < 0),
+            packed=packed if masked_up_to < 0 else pack_weights(padded),
             exponent=projection.exponent,
             masked_up_to=masked_up_to,
-            is_graded=self._stage.is_graded(projection.source),
+            is_graded=is_graded,
             rounds_each_synapse=rounds,
         )
 

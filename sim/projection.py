@@ -7,7 +7,7 @@ import numpy as np
 from spikeloom.base.arrays import Array, aligned_zeros
 from spikeloom.kernels.compiling import routine, subroutine
 from spikeloom.kernels.gathering import pool, prefetch_rows
-from spikeloom.kernels.integer_product import BYTE_ZERO, NARROW_ROWS, Packed, multiply_integers
+from spikeloom.kernels.integer_product import NARROW_ROWS, Packed, multiply_integers
 from spikeloom.kernels.lanes import LANES, WIDE, Lanes, as_mask, convert, count, load, load_wide, prefetch, store, where
 
 SAMPLE, STEP = 0, 1
@@ -95,7 +95,7 @@ def project(source: Signal, synapses: Synapses, tile: Tile, projection: int, vis
     # Two products of bytes cost no more than one of their sum, and a node that comes again is projected once.
     in_pairs = source.kind == FEATURES and source.group == 2 and packed.takes_bytes and not source.takes_max
     if packed.takes_bytes:
-        rows = _read(source, in_pairs, visits, tile, tile.bytes, BYTE_ZERO, tile.members if in_pairs else places)
+        rows = _read(source, in_pairs, visits, tile, tile.bytes, packed.zero, tile.members if in_pairs else places)
         multiply_integers(tile.bytes, rows, packed, 0 if in_pairs else synapses.exponent, currents)
         return in_pairs
     rows = _read(source, False, visits, tile, tile.words, 0, places)

@@ -1,5 +1,8 @@
 """Refusing a step that cannot fit in memory, before it starts."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -22,3 +25,15 @@ def require_memory(needed_bytes: int, purpose: str, remedy: str) -> None:
             f"{purpose} would need about {needed_bytes / 1e9:,.1f} GB of memory, "
             f"and {available / 1e9:,.1f} GB is available; {remedy}"
         )
+
+
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """For work that makes millions of small objects, such as compiling. Looking for cycles would slow it by a third."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -89,7 +89,9 @@ def test_the_test_labels_change_no_trial(tmp_path, unverified):
     wrong = labels.assign(label=np.where(parts == "test", np.roll(labels["label"], 1), labels["label"]))
     scores = []
     for name, given in ("right", labels), ("wrong", wrong):
-        summary = spikeloom.search(edges, tmp_path / name, labels=given, split=split, epochs=3, recent_snapshots=2, trials=5)
+        summary = spikeloom.search(
+            edges, tmp_path / name, labels=given, split=split, epochs=3, recent_snapshots=2, trials=5
+        )
         scores.append(summary["integer"]["micro_f1"])
     assert scores[0] > 0.8 > 0.2 > scores[1]
     assert journal(tmp_path / "right")["trials"] == journal(tmp_path / "wrong")["trials"]

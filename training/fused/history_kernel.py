@@ -11,12 +11,16 @@ from spikeloom.base.arrays import Array
 from spikeloom.kernels.compiling import kernel, routine
 from spikeloom.kernels.float_product import multiply
 from spikeloom.kernels.lanes import LANES, convert, load, store
+from spikeloom.kernels.records import Records, recall
 from spikeloom.training.fused import neuron_kernel
-from spikeloom.training.fused.tree_kernel import TileLinear, TileReadout, linear_backward
+from spikeloom.training.fused.tiles import TileLinear, TileReadout, linear_backward
 
 
 class TileLayer(NamedTuple):
-    """The first layer has no `linear.inputs`. It adds up the rows of its weights that the spikes name."""
+    """The first layer has no `linear.inputs`. It adds up the rows of its weights that the spikes name.
+
+    Its neurons have one projection, so their second products stay zero.
+    """
 
     linear: TileLinear
     neurons: neuron_kernel.TileNeurons
@@ -24,23 +28,22 @@ class TileLayer(NamedTuple):
 
 @kernel
 def run_histories(
-    spikes: Array, of_logits: Array, layers: tuple[TileLayer, ...], readout: TileReadout, logits: Array
+    spikes: Array, of_logits: Array, layers: Records[TileLayer], readout: TileReadout, logits: Array
 ) -> None:
     """Fill `logits`, and add up gradients unless `of_logits` is empty. `spikes` is as `encode` gives it."""
     steps = spikes.shape[1]
-    for layer in layers:
-        neuron_kernel.run_silent_slot(layer.neurons)
+    for depth in range(len(layers.memory)):
+        neuron_kernel.run_silent_slot(recall(layers, depth).neurons)
     for first in range(0, len(spikes), len(readout.logits)):
         tile = min(len(readout.logits), len(spikes) - first)
         rows = tile * steps
-        for depth in range(len(layers)):
-            linear, neurons = layers[depth]
+        for depth in range(len(layers.memory)):
+            linear, neurons = recall(layers, depth)
             if depth:
-                multiply(linear.inputs[:rows], linear.weights.matrix, neurons.currents[:rows], False)
+                multiply(linear.inputs[:rows], linear.weights.matrix, neurons.products[0, :rows], False)
             else:
-                _add_rows(spikes[first : first + tile], linear.weights.matrix, neurons.currents)
-            _clear(neurons.spare[:rows])  # the neurons would take it for a second projection
-            neuron_kernel.forward(neurons, tile, rows, False)
+                _add_rows(spikes[first : first + tile], linear.weights.matrix, neurons.products[0])
+            neuron_kernel.forward(neurons, tile, False)
         multiply(readout.linear.inputs[:tile], readout.linear.weights.matrix, readout.logits[:tile], False)
         for query in range(tile):
             for output in range(logits.shape[1]):
@@ -50,20 +53,20 @@ def run_histories(
 
 
 @routine
-def _backward(spikes: Array, of_logits: Array, layers: tuple[TileLayer, ...], readout: TileReadout) -> None:
+def _backward(spikes: Array, of_logits: Array, layers: Records[TileLayer], readout: TileReadout) -> None:
     tile, steps, _ = spikes.shape
     for query in range(tile):
         for output in range(of_logits.shape[1]):
             readout.logits[query, output] = of_logits[query, output]
             readout.of_bias[output] += of_logits[query, output]
     linear_backward(readout.linear, readout.logits[:tile], True)
-    for depth in range(len(layers) - 1, -1, -1):
-        linear, neurons = layers[depth]
+    for depth in range(len(layers.memory) - 1, -1, -1):
+        linear, neurons = recall(layers, depth)
         neuron_kernel.backward(neurons, tile)
         if depth:
-            linear_backward(linear, neurons.spare[: tile * steps], True)
+            linear_backward(linear, neurons.margins[: tile * steps], True)
         else:
-            _add_to_rows(spikes, neurons.spare, linear.of_weights)
+            _add_to_rows(spikes, neurons.margins, linear.of_weights)
 
 
 @routine
@@ -89,10 +92,3 @@ def _add_to_rows(spikes: Array, of_currents: Array, of_weights: Array) -> None:
                     break
                 for at in range(0, of_weights.shape[1], LANES):
                     store(of_weights, (channel, at), load(of_weights, (channel, at)) + load(of_currents, (row, at)))
-
-
-@routine
-def _clear(rows: Array) -> None:
-    for row in range(len(rows)):
-        for at in range(0, rows.shape[1], LANES):
-            store(rows, (row, at), convert(0, np.float32))

@@ -11,10 +11,11 @@ from torch.autograd.function import once_differentiable
 
 from spikeloom.base.arrays import Array, aligned_zeros
 from spikeloom.base.threads import in_ranges
+from spikeloom.kernels.records import as_records
 from spikeloom.training.fused.history_kernel import TileLayer, run_histories
 from spikeloom.training.fused.neuron_kernel import new_neurons
 from spikeloom.training.fused.operands import padded_array, step_constants, tile_weights
-from spikeloom.training.fused.tree_kernel import TileReadout
+from spikeloom.training.fused.tiles import TileReadout
 from spikeloom.training.fused.workspace import dropout_pool, new_linear
 from spikeloom.training.layers.neurons import Neurons
 from spikeloom.training.layers.readouts import ReadoutLayer
@@ -72,7 +73,7 @@ class HistoryPass:
 
         def run_part(first: int, last: int) -> list[Array]:
             layers, readout = self._loaded(len(spikes))
-            run_histories(spikes[first:last], of_logits[first:last], layers, readout, logits[first:last])
+            run_histories(spikes[first:last], of_logits[first:last], as_records(layers), readout, logits[first:last])
             return self._gradients(layers, readout) if len(of_logits) else []
 
         parts = in_ranges(run_part, len(spikes), min(-(-len(spikes) // _PARTS), _MOST_IN_A_PART))

@@ -1,7 +1,7 @@
 """The neuron's time loop, forward and backward, compiled. Their plain twin is `Neurons.forward`.
 
-Channels are padded to whole blocks. The forward pass leaves each margin in place of its current. Where the
-backward pass needs more, it replays the slot in the cache.
+Channels are padded to whole blocks. A block runs through all its steps with its state in registers. Until its first
+input a slot is *quiet*, and does what a slot with no input does, which is run once for all.
 """
 
 import math
@@ -34,7 +34,7 @@ _LN_2 = math.log(2)
 _LOG2_E = 1 / _LN_2
 _ROUNDER = 1.5 * 2**23
 _FRACTIONS = 2**STATE_BITS
-_Place = tuple[int, int, int]
+_CARRY, _THRESHOLD, _MARGIN, _POTENTIAL, _SLOPE = range(5)
 
 
 class StockConstants(NamedTuple):
@@ -69,152 +69,166 @@ class StepConstants(NamedTuple):
         return self._replace(spike_cost=np.float32(self.spike_cost / samples))
 
 
-class SlotHistory(NamedTuple):
-    """`[2, steps + 1, channels]`: of the slot at hand, and of a slot with no input, which all start as.
-
-    For a stock neuron, `threshold` has the bits of its taps' word.
-    """
-
-    carry: Array
-    threshold: Array
-    potential: Array
-    margin: Array
-    slope: Array
-
-
 class TileNeurons(NamedTuple):
     """One population over a tile's slots.
 
     Attributes:
-        places: `[slots, steps]`: a row of `currents`, or -1 for no input.
-        spare: Like `currents`. It brings the second projection's, and takes the currents' gradients away.
+        quiet: Each slot's steps before its first input.
+        products: `[2, rows, channels]`: what its two projections give.
+        places: `[slots, steps, 2]`: a row of each of the `products`.
+        margins: `[slots · steps, channels]`. The backward pass leaves the currents' gradients in their place.
+        potentials: The same, kept only for neurons with memory.
         spikes: After dropout, and summed over each `group` slots: `[slots / group, steps, channels]`.
         sums: `[2, channels]`: gradients of the bias and of the leak.
+        silent: `[5, steps + 1, channels]`: the state, margin, potential and slope of a slot with no input.
         seeds: Each slot's, for dropout.
-        every_step: 0, 1, 2 and so on.
+        masks: For each step of the slot at hand, where in `dropout_pool` its mask begins.
     """
 
     constants: StepConstants
     bias: Array
+    quiet: Array
+    products: Array
     places: Array
-    currents: Array
-    spare: Array
+    margins: Array
+    potentials: Array
     group: int
     spikes: Array
     of_spikes: Array
     sums: Array
-    history: SlotHistory
+    silent: Array
     seeds: Array
+    masks: Array
     dropout_pool: Array
-    every_step: Array
-
-
-_SLOT, _SILENT = 0, 1
 
 
 def new_neurons(slots: int, steps: int, group: int, sums: Array) -> TileNeurons:
-    """Its constants, bias and dropout are still to be set."""
+    """Its constants, bias and dropout are still to be set. Each step of each slot has rows of its own."""
     unset: Any = None
     channels = sums.shape[1]
-    places = np.arange(slots * steps, dtype=np.int32).reshape(slots, steps)
-    currents = aligned_zeros((2, slots * steps + NARROW_ROWS, channels), np.float32)
-    spikes = aligned_zeros((2, slots // group, steps, channels), np.float32)
-    history = SlotHistory(*aligned_zeros((5, 2, steps + 1, channels), np.float32))
-    seeds = np.zeros(slots, np.uint64)
-    every_step = np.arange(steps, dtype=np.int32)
+    rows = slots * steps + NARROW_ROWS
+    spikes, of_spikes = aligned_zeros((2, slots // group, steps, channels), np.float32)
     return TileNeurons(
-        unset,
-        unset,
-        places,
-        currents[0],
-        currents[1],
-        group,
-        spikes[0],
-        spikes[1],
-        sums,
-        history,
-        seeds,
-        unset,
-        every_step,
+        constants=unset,
+        bias=unset,
+        quiet=np.zeros(slots, np.int64),
+        products=aligned_zeros((2, rows, channels), np.float32),
+        places=np.arange(slots * steps, dtype=np.uint32).repeat(2).reshape(slots, steps, 2),
+        margins=aligned_zeros((rows, channels), np.float32),
+        potentials=aligned_zeros((rows, channels), np.float32),
+        group=group,
+        spikes=spikes,
+        of_spikes=of_spikes,
+        sums=sums,
+        silent=aligned_zeros((5, steps + 1, channels), np.float32),
+        seeds=np.zeros(slots, np.uint64),
+        masks=np.zeros(steps, np.uint64),
+        dropout_pool=unset,
     )
 
 
 @routine
 def run_silent_slot(neurons: TileNeurons) -> None:
-    first = np.float32(0) if neurons.constants.stock.is_used else neurons.constants.threshold
+    neuron = neurons.constants
+    silent = neurons.silent
     for at in range(0, len(neurons.bias), LANES):
-        store(neurons.history.threshold, (_SILENT, 0, at), convert(first, np.float32))
-    _replay(neurons, -1)
-    _fill_slopes(neurons, neurons.history.margin[_SILENT], neurons.every_step, _SILENT, 0)
+        carry = convert(0, np.float32)
+        threshold = carry if neuron.stock.is_used else convert(neuron.threshold, np.float32)
+        for step in range(silent.shape[1] - 1):
+            store(silent, (_CARRY, step, at), carry)
+            store(silent, (_THRESHOLD, step, at), threshold)
+            margin, potential, carry, threshold = _step(neuron, step, load(neurons.bias, (at,)), carry, threshold)
+            store(silent, (_MARGIN, step, at), margin)
+            store(silent, (_POTENTIAL, step, at), potential)
+            store(silent, (_SLOPE, step, at), _slope(margin, neuron))
 
 
 @routine
-def forward(neurons: TileNeurons, slots: int, rows: int, are_integers: bool) -> None:
-    """Fill the spikes, and clear their gradients. The first `rows` currents are left holding what `backward` needs.
-
-    If they `are_integers`, the currents come as the bits of int32 numbers.
-    """
+def forward(neurons: TileNeurons, slots: int, are_integers: bool) -> None:
+    """Fill the spikes, and clear their gradients. If they `are_integers`, the products are the bits of int32."""
     neuron = neurons.constants
-    bias = neurons.bias
-    currents = neurons.currents
+    products = neurons.products
     out = neurons.spikes
-    for row in range(rows):
-        for at in range(0, len(bias), LANES):
-            own = load(currents, (row, at))
-            pooled = load(neurons.spare, (row, at))
-            if are_integers:
-                both = convert(reinterpret(own, np.int32) + reinterpret(pooled, np.int32), np.float32)
-            else:
-                both = _round_down(own, neuron) + _round_down(pooled, neuron)
-            store(currents, (row, at), both + load(bias, (at,)))
+    steps = out.shape[1]
     for slot in range(slots):
-        quiet = _replay(neurons, slot)
-        keeps_margins = _keeps_margins(neurons, slot, quiet)
+        quiet = neurons.quiet[slot]
+        places = neurons.places[slot]
         group, member = divmod(slot, neurons.group)
-        for step in range(out.shape[1]):
-            mask = _mask_start(neurons, slot, step)
-            whose = _SILENT if step < quiet else _SLOT
-            is_kept = keeps_margins and step >= quiet
-            place = neurons.places[slot, step]
-            for at in range(0, len(bias), LANES):
-                margin = load(neurons.history.margin, (whose, step, at))
-                if is_kept:
-                    store(currents, (place, at), margin)
-                spikes = where(margin >= neuron.firing_margin, load(neurons.dropout_pool, (mask + at,)), 0)
+        _draw_masks(neurons.seeds[slot], len(neurons.dropout_pool) - len(neurons.bias), neurons.masks)
+        for at in range(0, len(neurons.bias), LANES):
+            bias = load(neurons.bias, (at,))
+            carry = load(neurons.silent, (_CARRY, quiet, at))
+            threshold = load(neurons.silent, (_THRESHOLD, quiet, at))
+            kept_shares = neurons.dropout_pool[at:]
+            for step in range(steps):
+                if step < quiet:
+                    margin = load(neurons.silent, (_MARGIN, step, at))
+                else:
+                    own = load(products, (0, places[step, 0], at))
+                    pooled = load(products, (1, places[step, 1], at))
+                    if are_integers:
+                        both = convert(reinterpret(own, np.int32) + reinterpret(pooled, np.int32), np.float32)
+                    else:
+                        both = _round_down(own, neuron) + _round_down(pooled, neuron)
+                    margin, potential, carry, threshold = _step(neuron, step, both + bias, carry, threshold)
+                    store(neurons.margins, (slot * steps + step, at), margin)
+                    if neuron.has_memory:
+                        store(neurons.potentials, (slot * steps + step, at), potential)
+                spikes = where(margin >= neuron.firing_margin, load(kept_shares, (neurons.masks[step],)), 0)
                 store(out, (group, step, at), load(out, (group, step, at)) + spikes if member else spikes)
-            if neurons.group == 1:
-                for at in range(0, len(bias), LANES):
-                    store(neurons.of_spikes, (group, step, at), convert(0, np.float32))
+        if neurons.group == 1:
+            clear(neurons.of_spikes[group])
 
 
 @routine
 def backward(neurons: TileNeurons, slots: int) -> None:
+    neuron = neurons.constants
+    sums = neurons.sums
+    steps = neurons.spikes.shape[1]
     for slot in range(slots):
-        quiet = _quiet_steps(neurons.places, slot)
-        if _keeps_margins(neurons, slot, quiet):
-            _fill_slopes(neurons, neurons.currents, neurons.places[slot], _SLOT, quiet)
-        else:
-            _replay(neurons, slot)
-            _fill_slopes(neurons, neurons.history.margin[_SLOT], neurons.every_step, _SLOT, quiet)
-        _backward_slot(neurons, slot, quiet)
+        quiet = neurons.quiet[slot]
+        of_out = neurons.of_spikes[slot // neurons.group]
+        _draw_masks(neurons.seeds[slot], len(neurons.dropout_pool) - len(neurons.bias), neurons.masks)
+        for at in range(0, len(neurons.bias), LANES):
+            of_threshold = convert(0, np.float32)
+            of_current = of_bias = of_leak = of_threshold
+            kept_shares = neurons.dropout_pool[at:]
+            for step in range(steps - 1, -1, -1):
+                row = slot * steps + step, at
+                if step < quiet:
+                    margin = load(neurons.silent, (_MARGIN, step, at))
+                    slope = load(neurons.silent, (_SLOPE, step, at))
+                else:
+                    margin = load(neurons.margins, row)
+                    slope = _slope(margin, neuron)
+                kept_share = load(kept_shares, (neurons.masks[step],))
+                from_above = multiply_add(load(of_out, (step, at)), kept_share, neuron.spike_cost)
+                of_spike = multiply_add(of_threshold, neuron.feedback_gain, from_above)
+                if neuron.has_memory:
+                    potential = (
+                        load(neurons.silent, (_POTENTIAL, step, at)) if step < quiet else load(neurons.potentials, row)
+                    )
+                    fires = margin >= neuron.firing_margin
+                    kept = maximum(potential, neuron.floor)
+                    of_carry = neuron.leak * of_current
+                    of_leak = of_leak + where(fires, 0, of_current * kept)
+                    of_margin = (of_spike - kept * of_carry) * slope
+                    of_current = of_margin + where(fires, 0, where(potential >= neuron.floor, of_carry, 0))
+                else:
+                    of_current = of_margin = of_spike * slope
+                of_threshold = neuron.decay * of_threshold - of_margin
+                of_bias = of_bias + of_current
+                if step >= quiet:
+                    store(neurons.margins, row, of_current)
+            store(sums, (0, at), load(sums, (0, at)) + of_bias)
+            store(sums, (1, at), load(sums, (1, at)) + of_leak)
 
 
-@subroutine
-def _quiet_steps(places: Array, slot: int) -> int:
-    """Those before its first input."""
-    quiet = 0
-    while quiet < places.shape[1] and places[slot, quiet] < 0:
-        quiet += 1
-    return quiet
-
-
-@subroutine
-def _keeps_margins(neurons: TileNeurons, slot: int, quiet: int) -> bool:
-    """Whether its margins are all that `backward` needs, and each has a row to stay in."""
-    has_rows = True
-    for place in neurons.places[slot, quiet:]:
-        has_rows &= place >= 0
-    return has_rows and not neurons.constants.has_memory
+@routine
+def clear(rows: Array) -> None:
+    for row in range(len(rows)):
+        for at in range(0, rows.shape[1], LANES):
+            store(rows, (row, at), convert(0, np.float32))
 
 
 @subroutine
@@ -222,85 +236,51 @@ def _round_down(values: Lanes, neuron: StepConstants) -> Lanes:
     return floor(values) if neuron.rounds else values
 
 
-@subroutine
-def _mask_start(neurons: TileNeurons, slot: int, step: int) -> int:
-    return below(mix(neurons.seeds[slot], step), len(neurons.dropout_pool) - len(neurons.bias))
-
-
 @routine
-def _fill_slopes(neurons: TileNeurons, margins: Array, rows: Array, whose: int, first: int) -> None:
-    """`rows` has each step's row of `margins`."""
-    slopes = neurons.history.slope
-    for step in range(first, len(rows)):
-        for at in range(0, slopes.shape[2], LANES):
-            store(slopes, (whose, step, at), _slope(load(margins, (rows[step], at)), neurons.constants))
-
-
-@routine
-def _replay(neurons: TileNeurons, row: int) -> int:
-    """Run a slot from its first input on, and return that step. Row -1 is the silent slot."""
-    neuron = neurons.constants
-    bias = neurons.bias
-    currents = neurons.currents
-    places = neurons.places
-    history = neurons.history
-    whose = _SILENT if row < 0 else _SLOT
-    before = _SILENT
-    quiet = _quiet_steps(places, row) if row >= 0 else 0
-    for step in range(quiet, places.shape[1]):
-        place = places[row, step] if row >= 0 else -1
-        inputs = currents[place] if place >= 0 else bias
-        scheduled = neuron.stock.schedule[step]
-        for at in range(0, len(bias), LANES):
-            current = load(inputs, (at,))
-            source = before, step, at
-            now = whose, step, at
-            after = whose, step + 1, at
-            if neuron.stock.is_used:
-                _stock_step(neuron, history, source, now, after, current - scheduled)
-            else:
-                _step(neuron, history, source, now, after, current)
-        before = whose
-    return quiet
+def _draw_masks(seed: np.uint64, choices: int, masks: Array) -> None:
+    for step in range(len(masks)):
+        masks[step] = below(mix(seed, step), choices)
 
 
 @subroutine
 def _step(
-    neuron: StepConstants, history: SlotHistory, before: _Place, now: _Place, after: _Place, current: Lanes
-) -> None:
+    neuron: StepConstants, step: int, current: Lanes, carry: Lanes, threshold: Lanes
+) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    """The margin, the potential, and the next carry and threshold."""
+    if neuron.stock.is_used:
+        return _stock_step(
+            neuron.stock, neuron.has_memory, current - neuron.stock.schedule[np.uint64(step)], carry, threshold
+        )
     potential = current
     if neuron.has_memory:
-        potential = potential + _round_down(neuron.leak * load(history.carry, before), neuron)
-    threshold = load(history.threshold, before)
+        potential = potential + _round_down(neuron.leak * carry, neuron)
     margin = potential + neuron.rest - threshold
     fires = margin >= neuron.firing_margin
     decayed = neuron.decay * _round_down(threshold, neuron)
-    store(history.margin, now, margin)
-    store(history.threshold, after, where(fires, decayed + neuron.gain, decayed))
-    if neuron.has_memory:
-        store(history.potential, now, potential)
-        store(history.carry, after, where(fires, 0, maximum(potential, neuron.floor)))
+    return (
+        margin,
+        potential,
+        where(fires, 0, maximum(potential, neuron.floor)),
+        where(fires, decayed + neuron.gain, decayed),
+    )
 
 
 @subroutine
 def _stock_step(
-    neuron: StepConstants, history: SlotHistory, before: _Place, now: _Place, after: _Place, current: Lanes
-) -> None:
-    stock = neuron.stock
-    recent = reinterpret(load(history.threshold, before), np.int32)
+    stock: StockConstants, has_memory: bool, current: Lanes, carry: Lanes, word: Lanes
+) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    """In place of a threshold, it has the bits of its taps' word."""
+    recent = reinterpret(word, np.int32)
     drive = current - convert(inhibition(recent, stock.taps), np.float32)
-    if neuron.has_memory:
-        potential = _decayed(load(history.carry, before), stock.potential_kept) + drive
-        potential = maximum(potential, -POTENTIAL_MAX / _FRACTIONS)
+    if has_memory:
+        potential = maximum(_decayed(carry, stock.potential_kept) + drive, -POTENTIAL_MAX / _FRACTIONS)
         margin = 0 - floor(0 - potential) - stock.threshold
-        store(history.potential, now, potential)
-        store(history.carry, after, where(margin >= 0, 0, potential))
+        carry = where(margin >= 0, 0, potential)
     else:  # only whole units of the 4096th that it keeps can change a spike, so the carry holds just those
-        potential = drive - load(history.carry, before)
+        potential = drive - carry
         margin = potential - stock.threshold
-        store(history.carry, after, floor(maximum(potential * (-1 / ALL_KEPT), 0)))
-    store(history.margin, now, margin)
-    store(history.threshold, after, reinterpret(remember(recent, margin >= 0, stock.taps), np.float32))
+        carry = floor(maximum(potential * (-1 / ALL_KEPT), 0))
+    return margin, potential, carry, reinterpret(remember(recent, margin >= 0, stock.taps), np.float32)
 
 
 @subroutine
@@ -310,46 +290,6 @@ def _decayed(potential: Lanes, kept: np.float32) -> Lanes:
     high = floor(size * (1 / ALL_KEPT))
     decayed = (high * kept + floor((size - high * ALL_KEPT) * kept * (1 / ALL_KEPT))) * (1 / _FRACTIONS)
     return where(potential >= 0, decayed, 0 - decayed)
-
-
-@routine
-def _backward_slot(neurons: TileNeurons, slot: int, quiet: int) -> None:
-    neuron = neurons.constants
-    history = neurons.history
-    of_out = neurons.of_spikes
-    sums = neurons.sums
-    group = slot // neurons.group
-    channels = sums.shape[1]
-    spare = _SLOT, 0  # no slot's state is kept there
-    for at in range(0, channels, LANES):
-        store(history.carry, (*spare, at), convert(0, np.float32))
-        store(history.threshold, (*spare, at), convert(0, np.float32))
-    for step in range(of_out.shape[1] - 1, -1, -1):
-        mask = _mask_start(neurons, slot, step)
-        place = neurons.places[slot, step]
-        whose = _SILENT if step < quiet else _SLOT
-        for at in range(0, channels, LANES):
-            of_threshold = load(history.threshold, (*spare, at))
-            slope = load(history.slope, (whose, step, at))
-            kept_share = load(neurons.dropout_pool, (mask + at,))
-            from_above = multiply_add(load(of_out, (group, step, at)), kept_share, neuron.spike_cost)
-            of_spike = multiply_add(of_threshold, neuron.feedback_gain, from_above)
-            if neuron.has_memory:
-                of_next = load(history.carry, (*spare, at))
-                potential = load(history.potential, (whose, step, at))
-                fires = load(history.margin, (whose, step, at)) >= neuron.firing_margin
-                kept = maximum(potential, neuron.floor)
-                of_carry = neuron.leak * of_next
-                store(sums, (1, at), load(sums, (1, at)) + where(fires, 0, of_next * kept))
-                of_margin = (of_spike - kept * of_carry) * slope
-                of_current = of_margin + where(fires, 0, where(potential >= neuron.floor, of_carry, 0))
-                store(history.carry, (*spare, at), of_current)
-            else:
-                of_current = of_margin = of_spike * slope
-            store(history.threshold, (*spare, at), neuron.decay * of_threshold - of_margin)
-            store(sums, (0, at), load(sums, (0, at)) + of_current)
-            if place >= 0:
-                store(neurons.spare, (place, at), of_current)
 
 
 @subroutine

@@ -12,18 +12,19 @@ from spikeloom.base.arrays import Array, aligned_zeros
 from spikeloom.conversion.formats import PACKED_TAP_BITS
 from spikeloom.conversion.stages.trees import TreeGather
 from spikeloom.conversion.stock_neuron import LEAST_KEPT, MEMORYLESS_THRESHOLD, StockNeuron
+from spikeloom.graphs.features import FEATURE_PEAK
 from spikeloom.kernels.integer_product import pack_weights, pad_weights
 from spikeloom.kernels.lanes import padded
 from spikeloom.kernels.taps import new_taps
 from spikeloom.training.fused.neuron_kernel import StepConstants, StockConstants
-from spikeloom.training.fused.tree_kernel import TileWeights
+from spikeloom.training.fused.tiles import TileWeights
 from spikeloom.training.layers.neurons import Neurons
 from spikeloom.training.layers.readouts import ReadoutLayer
 from spikeloom.training.layers.rounding import Rounding, ScaledWeights
 from spikeloom.training.layers.surrogates import SLOPES
 from spikeloom.training.layers.tree_conv import TreeConv
 
-_UNPACKED = pack_weights(pad_weights(np.zeros((1, 1), np.int8)), False)
+_UNPACKED = pack_weights(pad_weights(np.zeros((1, 1), np.int8)))
 
 
 class PopulationOperands(NamedTuple):
@@ -84,13 +85,13 @@ class Operands:
         constants = step_constants(rounding.neurons, self._steps, has_memory=leak is not None)
         if leak is None:
             leak = real_bias.new_zeros(())
+        own = rounding.weights(own_matrix)
+        own_operand = _projection(own, rounding, reads_features, summed=1)
+        bias = rounding.bias(real_bias)
         for fanout in fanouts:
-            own = rounding.weights(own_matrix)
             neighbours = rounding.weights(neighbour_matrix, conv.divisor(fanout))
-            bias = rounding.bias(real_bias)
-            population = PopulationOperands(
-                _projection(own, reads_features), _projection(neighbours, reads_features), padded_array(bias), constants
-            )
+            pooled = _projection(neighbours, rounding, reads_features, 1 if conv.aggregator == "max" else fanout)
+            population = PopulationOperands(own_operand, pooled, padded_array(bias), constants)
             self.populations.append(population)
             self.tensors += [own.values, neighbours.values, bias, leak]
             self.shapes += [population.own.matrix.shape, population.neighbours.matrix.shape, (2, len(population.bias))]
@@ -106,16 +107,17 @@ def padded_array(tensor: Tensor, kept_axes: int = 0) -> Array:
 def tile_weights(matrix: Array) -> TileWeights:
     transposed = aligned_zeros(matrix.T.shape, np.float32)
     transposed[:] = matrix.T
-    return TileWeights(matrix, transposed, False, _UNPACKED, 0)
+    return TileWeights(matrix, transposed, False, _UNPACKED, 0, 0)
 
 
-def _projection(weights: ScaledWeights, reads_features: bool) -> TileWeights:
-    """Features are integers, so with rounded weights they take the integer product."""
+def _projection(weights: ScaledWeights, rounding: Rounding, reads_features: bool, summed: int) -> TileWeights:
+    """Features are integers, so with rounded weights they take the integer product. An input sums so many."""
     real = tile_weights(padded_array(weights.values.T))
     if weights.mantissas is None or not reads_features:
         return real
-    packed = pack_weights(pad_weights(weights.mantissas), False)
-    return real._replace(is_packed=True, packed=packed, exponent=weights.exponent)
+    peak = summed * (FEATURE_PEAK if rounding.is_graded else 1)
+    packed = pack_weights(pad_weights(weights.mantissas), peak, rounding.is_graded)
+    return real._replace(is_packed=True, packed=packed, exponent=weights.exponent, peak=peak)
 
 
 def is_fusable(neurons: nn.Module) -> bool:

@@ -22,7 +22,6 @@ from spikeloom.training.layers.tree_conv import TreeConv
 from spikeloom.training.loaders.trees import Trees
 
 _NODES_IN_A_PART = 64
-_POPULATIONS_COMPILED = 3  # the kernel is compiled for multiples of this many
 _HOOKS = "forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks"
 _NO_LABELS = np.zeros(0, np.int64)
 _NO_GRADIENTS = np.zeros((0, 0), np.float32)
@@ -98,9 +97,8 @@ class FusedPass:
             part = slice(first, last)
             workspace = Workspace.of_this_thread(self._operands, self._gather)
             populations, readout = workspace.loaded(self._operands, self._dropout, 1 if len(labels) else count)
-            filler = populations[:1] * (-len(populations) % _POPULATIONS_COMPILED)
             trees = self._tree_data(self._trees.nodes[part], labels[part], of_logits[part])
-            loss = run_trees(trees, populations + filler, len(populations), readout, logits[part])
+            loss = run_trees(trees, populations, readout, logits[part])
             return loss, workspace.gradients.copy() if learns else None
 
         pairs_of_parts = math.ceil(count / (2 * _NODES_IN_A_PART))

@@ -12,47 +12,12 @@ from spikeloom.base.arrays import Array
 from spikeloom.graphs.randomness import mix
 from spikeloom.kernels.compiling import kernel, routine, subroutine
 from spikeloom.kernels.float_product import multiply
-from spikeloom.kernels.gathering import pool, prefetch_rows
-from spikeloom.kernels.integer_product import Packed, multiply_integers
-from spikeloom.kernels.lanes import LANES, WIDE, convert, load, maximum, store, store_clipped, where
+from spikeloom.kernels.gradient_product import add_weight_gradient
+from spikeloom.kernels.lanes import LANES, convert, load, maximum, store, where
+from spikeloom.kernels.records import Records, recall
 from spikeloom.training.fused import neuron_kernel
-
-NO_CHILDREN = -1
-_STEPS_AHEAD = 3
-
-
-class TileWeights(NamedTuple):
-    """`transposed` is a copy of `matrix.T`. If `is_packed`, the matrix is also `packed · 2^exponent`."""
-
-    matrix: Array
-    transposed: Array
-    is_packed: bool
-    packed: Packed
-    exponent: int
-
-
-class TileLinear(NamedTuple):
-    """`inputs @ weights.matrix`. In the first layer, `words` holds the inputs as int16 too."""
-
-    inputs: Array
-    words: Array
-    of_inputs: Array
-    weights: TileWeights
-    of_weights: Array
-
-
-class TileWiring(NamedTuple):
-    """A population's slots are the tree's from `first` on, and each has `fanout` children from `first_child` on.
-
-    Above the first layer, `children` is the population whose spikes are to be pooled, unless it sums them itself.
-    """
-
-    first: int
-    first_child: int
-    fanout: int
-    reads_features: bool
-    takes_max: bool
-    children: int
+from spikeloom.training.fused.feature_rows import FeatureRows, gather, multiply_features, sum_equal_rows
+from spikeloom.training.fused.tiles import NO_CHILDREN, TileLinear, TileReadout, TileWiring, linear_backward
 
 
 class TilePopulation(NamedTuple):
@@ -60,7 +25,7 @@ class TilePopulation(NamedTuple):
     neighbours: TileLinear
     wiring: TileWiring
     neurons: neuron_kernel.TileNeurons
-    rows: Array  # one number: how many rows of the inputs are in use
+    features: FeatureRows
 
 
 class TreeData(NamedTuple):
@@ -77,31 +42,21 @@ class TreeData(NamedTuple):
     of_logits: Array
 
 
-class TileReadout(NamedTuple):
-    """`logits` has a row for each tree of a tile."""
-
-    linear: TileLinear
-    bias: Array
-    of_bias: Array
-    logits: Array
-
-
 @kernel
-def run_trees(
-    trees: TreeData, populations: tuple[TilePopulation, ...], count: int, readout: TileReadout, logits: Array
-) -> float:
-    """Fill `logits`, using the first `count` populations, and add up gradients if the trees say what to learn.
+def run_trees(trees: TreeData, populations: Records[TilePopulation], readout: TileReadout, logits: Array) -> float:
+    """Fill `logits`, and add up gradients if the trees say what to learn.
 
     Returns the summed cross-entropy, if they have labels.
     """
     loss = 0.0
+    count = len(populations.memory)
     for place in range(count):
-        neuron_kernel.run_silent_slot(populations[place].neurons)
+        neuron_kernel.run_silent_slot(recall(populations, place).neurons)
     for first in range(0, len(logits), len(readout.logits)):
         tile = min(len(readout.logits), len(logits) - first)
         for place in range(count):
-            population = populations[place]
-            children = populations[max(population.wiring.children, 0)].neurons.spikes
+            population = recall(populations, place)
+            children = recall(populations, max(population.wiring.children, 0)).neurons.spikes
             _forward(trees, first, tile, population, place, children)
         multiply(readout.linear.inputs[:tile], readout.linear.weights.matrix, readout.logits[:tile], False)
         for tree in range(tile):
@@ -122,91 +77,52 @@ def run_trees(
                 readout.of_bias[output] += of_logits[tree, output]
         linear_backward(readout.linear, of_logits[:tile], True)
         for place in range(count - 1, -1, -1):
-            population = populations[place]
-            below = populations[max(population.wiring.children, 0)].neurons
+            population = recall(populations, place)
+            below = recall(populations, max(population.wiring.children, 0)).neurons
             _backward(tile, population, below.spikes, below.of_spikes)
     return loss
 
 
 @routine
 def _forward(trees: TreeData, first: int, tile: int, population: TilePopulation, place: int, children: Array) -> None:
-    own, neighbours, wiring, neurons, rows = population
+    own, neighbours, wiring, neurons, features = population
     slots = wiring.first_child - wiring.first
     for row in range(tile * slots):
         neurons.seeds[row] = mix(mix(trees.seeds[first + row // slots], place), row % slots)
-    if wiring.reads_features:
-        rows[0] = _gather(trees, first, tile, wiring, own, neighbours, neurons.places)
-    else:
-        rows[0] = tile * slots * trees.nodes.shape[1]
-        if wiring.children != NO_CHILDREN:
-            _pool_children(children, wiring, tile * slots, neighbours.inputs)
-    for linear, out in (own, neurons.currents), (neighbours, neurons.spare):
-        if linear.weights.is_packed:  # the native engine's product, which is twice as fast
-            multiply_integers(linear.words, rows[0], linear.weights.packed, linear.weights.exponent, out)
+        neurons.quiet[row] = trees.arrival[first + row // slots] if wiring.reads_features else 0
+    if wiring.children != NO_CHILDREN:
+        _pool_children(children, wiring, tile * slots, neighbours.inputs)
+    for side, linear in enumerate((own, neighbours)):
+        rows = tile * slots * trees.nodes.shape[1]
+        if wiring.reads_features:
+            nodes = trees.nodes[first : first + tile]
+            rows = gather(trees.features, nodes, wiring, side, neurons.quiet, linear, features, neurons.places)
+        if linear.weights.is_packed:
+            multiply_features(features, side, linear.weights, neurons.products[side])
         else:
-            multiply(linear.inputs[: rows[0]], linear.weights.matrix, out[: rows[0]], False)
-    neuron_kernel.forward(neurons, tile * slots, rows[0], own.weights.is_packed)
+            multiply(linear.inputs[:rows], linear.weights.matrix, neurons.products[side, :rows], False)
+    neuron_kernel.forward(neurons, tile * slots, own.weights.is_packed)
 
 
 @routine
 def _backward(tile: int, population: TilePopulation, children: Array, of_children: Array) -> None:
-    own, neighbours, wiring, neurons, rows = population
-    slots = wiring.first_child - wiring.first
-    neuron_kernel.backward(neurons, tile * slots)
-    of_currents = neurons.spare[: rows[0]]
-    for linear in own, neighbours:
-        linear_backward(linear, of_currents, not wiring.reads_features)
+    own, neighbours, wiring, neurons, features = population
+    slots = tile * (wiring.first_child - wiring.first)
+    neuron_kernel.backward(neurons, slots)
+    for side, linear in enumerate((own, neighbours)):
+        of_products = neurons.margins
+        rows = slots * neurons.places.shape[1]
+        if wiring.reads_features:
+            of_products = neurons.products[side]
+            rows = features.counts[side]
+            sum_equal_rows(neurons.margins, neurons.quiet[:slots], neurons.places, side, of_products[:rows])
+        if not linear.weights.is_packed:
+            linear_backward(linear, of_products[:rows], not wiring.reads_features)
+        elif rows:
+            words = features.words[side]
+            add_weight_gradient(words, linear.weights.peak, of_products, rows, features.scratch, linear.of_weights)
     if wiring.children != NO_CHILDREN:
-        _share_among_children(children, of_children, wiring, tile * slots, neighbours)
-
-
-@routine
-def linear_backward(linear: TileLinear, of_out: Array, reaches_inputs: bool) -> None:
-    multiply(linear.inputs[: len(of_out)].T, of_out, linear.of_weights, True)
-    if reaches_inputs:
-        multiply(of_out, linear.weights.transposed, linear.of_inputs[: len(of_out)], False)
-
-
-@routine
-def _gather(
-    trees: TreeData, first: int, tile: int, wiring: TileWiring, own: TileLinear, pooled: TileLinear, places: Array
-) -> int:
-    """Fill the first layer's inputs from each tree's arrival on, and return their number."""
-    features = trees.features
-    steps = trees.nodes.shape[1]
-    fanout = wiring.fanout
-    slots = wiring.first_child - wiring.first
-    last_child = wiring.first_child + slots * fanout
-    count = 0
-    for tree in range(first, first + tile):
-        arrival = trees.arrival[tree]
-        own_places = places[(tree - first) * slots :]
-        for step in range(steps):
-            if arrival <= step + _STEPS_AHEAD < steps:
-                later = trees.nodes[tree, step + _STEPS_AHEAD]
-                prefetch_rows(features, min(step + _STEPS_AHEAD, len(features) - 1), later[wiring.first : last_child])
-            snapshot = min(step, len(features) - 1)
-            sampled = trees.nodes[tree, step]
-            for slot in range(slots):
-                if step < arrival:
-                    own_places[slot, step] = -1
-                    continue
-                row = count + slot * (steps - arrival) + step - arrival
-                own_places[slot, step] = row
-                node = sampled[wiring.first + slot : wiring.first + slot + 1]
-                children = sampled[wiring.first_child + slot * fanout : wiring.first_child + (slot + 1) * fanout]
-                _read_row(features, snapshot, node, False, own, row)
-                _read_row(features, snapshot, children, wiring.takes_max, pooled, row)
-        count += slots * (steps - arrival)
-    return count
-
-
-@subroutine
-def _read_row(features: Array, snapshot: int, members: Array, takes_max: bool, linear: TileLinear, row: int) -> None:
-    for at in range(0, linear.inputs.shape[1], WIDE):
-        values = pool(features, snapshot, members, at, takes_max)
-        store_clipped(linear.words, (row, at), values)
-        store_clipped(linear.inputs, (row, at), convert(values, np.float32))
+        _share_among_children(children, of_children, wiring, slots, neighbours)
 
 
 @subroutine

@@ -11,10 +11,13 @@ import numpy as np
 from spikeloom.base.arrays import Array, aligned_zeros
 from spikeloom.conversion.stages.trees import TreeGather
 from spikeloom.graphs.sampler import hop_starts
-from spikeloom.kernels.integer_product import NARROW_ROWS
+from spikeloom.kernels.lanes import LANES
+from spikeloom.kernels.records import Records, as_records
+from spikeloom.training.fused.feature_rows import new_feature_rows
 from spikeloom.training.fused.neuron_kernel import new_neurons
 from spikeloom.training.fused.operands import Operands
-from spikeloom.training.fused.tree_kernel import NO_CHILDREN, TileLinear, TilePopulation, TileReadout, TileWiring
+from spikeloom.training.fused.tiles import NO_CHILDREN, TileLinear, TileReadout, TileWiring
+from spikeloom.training.fused.tree_kernel import TilePopulation
 
 _STEPS_IN_A_TILE = 100  # fewer would make the products short, and more would overflow the cache
 _THREADS = threading.local()
@@ -22,7 +25,7 @@ _THREADS = threading.local()
 
 def bytes_per_thread(neurons: int, inputs: int, steps: int) -> int:
     """About what a tile takes, for a tree of so many neurons and first-layer inputs."""
-    return 4 * (6 * neurons + 2 * inputs) * steps * _tile_size(steps)
+    return 4 * (7 * neurons + 3 * inputs) * steps * _tile_size(steps)
 
 
 def _tile_size(steps: int) -> int:
@@ -36,6 +39,7 @@ class Workspace:
         self._gather = gather
         self._tile = _tile_size(gather.steps)
         self._populations: list[TilePopulation] = []
+        self._latest: tuple[Operands, int] | None = None  # which also keeps the arrays that the records point to
         self.gradients = _zeros(sum(map(math.prod, operands.shapes)))
         gradients = operands.split(self.gradients)
         of_planes = next(gradients)
@@ -64,11 +68,17 @@ class Workspace:
         workspace: Workspace = _THREADS.workspace
         return workspace
 
-    def loaded(
-        self, operands: Operands, dropout: float, samples: int
-    ) -> tuple[tuple[TilePopulation, ...], TileReadout]:
+    def loaded(self, operands: Operands, dropout: float, samples: int) -> tuple[Records[TilePopulation], TileReadout]:
         """With this batch's weights in place, and no gradients yet. The loss is divided by `samples`."""
         self.gradients.fill(0)
+        if self._latest != (operands, samples):  # a thread takes several parts of a batch
+            self._loaded = self._with_weights(operands, dropout, samples)
+            self._latest = operands, samples
+        return self._loaded
+
+    def _with_weights(
+        self, operands: Operands, dropout: float, samples: int
+    ) -> tuple[Records[TilePopulation], TileReadout]:
         populations = []
         for population, weights in zip(self._populations, operands.populations, strict=True):
             is_last = population is self._populations[-1]
@@ -79,7 +89,7 @@ class Workspace:
             neighbours = population.neighbours._replace(weights=weights.neighbours)
             populations.append(population._replace(own=own, neighbours=neighbours, neurons=neurons))
         linear = self._readout._replace(weights=operands.readout)
-        return tuple(populations), TileReadout(linear, operands.readout_bias, self._of_readout_bias, self._logits)
+        return as_records(populations), TileReadout(linear, operands.readout_bias, self._of_readout_bias, self._logits)
 
     def _population(
         self, gradients: Iterator[Array], hop: int, hops: int, below: list[TilePopulation], first_below: int
@@ -105,7 +115,9 @@ class Workspace:
             neighbours=new_linear(pooled_inputs[0], pooled_inputs[1], of_neighbours),
             wiring=TileWiring(starts[hop], starts[hop + 1], gather.fanouts[hop], not below, gather.takes_max, children),
             neurons=new_neurons(slots, gather.steps, group, next(gradients)),
-            rows=np.zeros(1, np.int64),
+            features=new_feature_rows(1, LANES, LANES)
+            if below
+            else new_feature_rows(slots * gather.steps, *of_own.shape),
         )
 
 
@@ -118,8 +130,7 @@ def _spikes(population: TilePopulation) -> tuple[Array, Array]:
 
 def new_linear(inputs: Array, of_inputs: Array, of_weights: Array) -> TileLinear:
     unset: Any = None
-    words = aligned_zeros((len(inputs) + NARROW_ROWS, inputs.shape[1]), np.int16)
-    return TileLinear(inputs, words, of_inputs, unset, of_weights)
+    return TileLinear(inputs, of_inputs, unset, of_weights)
 
 
 def _zeros(*shape: int) -> Array:

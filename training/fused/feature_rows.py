@@ -1,0 +1,113 @@
+"""The first layer's inputs. A tree often holds a node twice at a step, and each distinct row is multiplied once.
+
+A population has two *sides*: 0 reads each slot's own features, and 1 its children's, pooled.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from spikeloom.base.arrays import Array, aligned_zeros
+from spikeloom.kernels.compiling import routine
+from spikeloom.kernels.gathering import pool, prefetch_rows
+from spikeloom.kernels.gradient_product import GradientScratch, new_scratch
+from spikeloom.kernels.integer_product import NARROW_ROWS, multiply_integers
+from spikeloom.kernels.lanes import LANES, WIDE, convert, load, store, store_clipped
+from spikeloom.training.fused.neuron_kernel import clear
+from spikeloom.training.fused.tiles import TileLinear, TileWeights, TileWiring
+
+_STEPS_AHEAD = 3
+_SLOTS_LOOKED_BACK = 8
+
+
+class FeatureRows(NamedTuple):
+    """Attributes:
+    words: int16 `[2, rows, channels]`, of which each side uses its `counts`. Only rounded weights read them.
+    bytes: The same for the latest side, if its weights take bytes.
+    keys: For each slot of the tree at hand, what tells its row from others.
+    """
+
+    words: Array
+    bytes: Array
+    counts: Array
+    keys: Array
+    scratch: GradientScratch
+
+
+def new_feature_rows(rows: int, inputs: int, outputs: int) -> FeatureRows:
+    return FeatureRows(
+        words=aligned_zeros((2, rows + NARROW_ROWS, inputs), np.int16),
+        bytes=aligned_zeros((rows + NARROW_ROWS, inputs), np.int8),
+        counts=np.zeros(2, np.int64),
+        keys=np.zeros(rows, np.int64),
+        scratch=new_scratch(rows, inputs, outputs),
+    )
+
+
+@routine
+def gather(
+    features: Array,
+    trees: Array,
+    wiring: TileWiring,
+    side: int,
+    quiet: Array,
+    linear: TileLinear,
+    rows: FeatureRows,
+    places: Array,
+) -> int:
+    """Fill a side's inputs from each tree's arrival on, and its `places`. Returns the number of rows."""
+    steps = trees.shape[1]
+    slots = wiring.first_child - wiring.first
+    first, size = (wiring.first_child, wiring.fanout) if side else (wiring.first, 1)
+    count = 0
+    for tree in range(len(trees)):
+        arrival = quiet[tree * slots]
+        for step in range(arrival - _STEPS_AHEAD, steps):
+            if step + _STEPS_AHEAD < steps:
+                later = trees[tree, step + _STEPS_AHEAD][first : first + slots * size]
+                prefetch_rows(features, min(step + _STEPS_AHEAD, len(features) - 1), later)
+            for slot in range(slots if step >= arrival else 0):
+                members = trees[tree, step][first + slot * size :][:size]
+                ends = np.int64(members[0]), np.int64(members[size - 1])
+                key = rows.keys[slot] = min(ends) << 32 | max(ends) if size <= 2 else -1 - slot
+                row = count
+                for earlier in range(max(slot - _SLOTS_LOOKED_BACK, 0), slot):
+                    known = places[np.uint64(tree * slots + earlier), np.uint64(step), np.uint64(side)]
+                    row = np.int64(known) if rows.keys[np.uint64(earlier)] == key else row
+                places[tree * slots + slot, step, side] = row
+                if row < count:
+                    continue
+                count += 1
+                for at in range(0, linear.inputs.shape[1], WIDE):
+                    values = pool(features, min(step, len(features) - 1), members, at, wiring.takes_max)
+                    if not linear.weights.is_packed:
+                        store_clipped(linear.inputs, (row, at), convert(values, np.float32))
+                        continue
+                    store_clipped(rows.words, (side, row, at), values)
+                    if linear.weights.packed.takes_bytes:
+                        store_clipped(rows.bytes, (row, at), convert(values, np.int8) + linear.weights.packed.zero)
+    rows.counts[side] = count
+    return count
+
+
+@routine
+def multiply_features(rows: FeatureRows, side: int, weights: TileWeights, out: Array) -> None:
+    """For the side that was gathered last. `out` gets the bits of int32."""
+    if weights.packed.takes_bytes:
+        multiply_integers(rows.bytes, rows.counts[side], weights.packed, weights.exponent, out)
+    else:
+        multiply_integers(rows.words[side], rows.counts[side], weights.packed, weights.exponent, out)
+
+
+@routine
+def sum_equal_rows(of_currents: Array, quiet: Array, places: Array, side: int, of_products: Array) -> None:
+    """A product's gradient is the sum of those of the slots that read it."""
+    clear(of_products)
+    steps = places.shape[1]
+    for slot in range(len(quiet)):
+        for step in range(quiet[slot], steps):
+            row = places[slot, step, side]
+            for at in range(0, of_products.shape[1], LANES):
+                store(
+                    of_products, (row, at), load(of_products, (row, at)) + load(of_currents, (slot * steps + step, at))
+                )
