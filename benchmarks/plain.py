@@ -43,10 +43,12 @@ class StepByStep(torch.nn.Module):
         cells = self._cells(trees)
         outputs = []
         for slots, table in zip(self._slots(trees), self._features, strict=True):
-            hops = slots.tensor_split(hop_starts(trees.fanouts)[1:-1], 1)
-            rows = [table.index_select(0, hop.flatten()).float() for hop in hops]
-            outputs.append(self._through_layers(rows, trees.fanouts, cells))
+            hops = [hop.flatten() for hop in slots.tensor_split(hop_starts(trees.fanouts)[1:-1], 1)]
+            outputs.append(self.step(table, hops, trees.fanouts, cells))
         return self.model.readout(torch.stack(outputs))
+
+    def step(self, table: Tensor, hops: list[Tensor], fanouts: Sequence[int], cells: list[list[Cell]]) -> Tensor:
+        return self._through_layers([table.index_select(0, hop).float() for hop in hops], fanouts, cells)
 
     def _slots(self, trees: Trees) -> Tensor:
         return torch.from_numpy(trees.gather.sample(trees.source.graph, trees.nodes))
@@ -69,6 +71,12 @@ class StepByStep(torch.nn.Module):
                 fired.append(cell(own + functional.linear(children, neighbour_weights / (unit * fanouts[hop]))))
             hidden = fired
         return hidden[0]
+
+
+class Compiled(StepByStep):
+    """`torch.compile` of one step, its gathering included. It needs a C++ compiler."""
+
+    step = torch.compile(StepByStep.step, dynamic=False, fullgraph=True)
 
 
 class AllStepsAtOnce(StepByStep):

@@ -1,9 +1,10 @@
-"""Time, memory and disk of train, convert and predict on a generated graph.
+"""Time, memory and disk of train, convert, predict, simulate and report on a generated graph.
 
     python benchmarks/scale.py patent --scales 0.1 1
     python benchmarks/scale.py tmall --snapshots 19
 
-One epoch at a 40% split, widths 512 and 10, and a prediction for every node. Memory is the peak that is not mapped
+One epoch at a 40% split, widths 512 and 10, and a prediction for every node. `seconds` ends there.
+Memory is the peak that is not mapped
 from a file, and disk is the peak growth of the file system; both are sampled 20 times a second.
 """
 
@@ -53,13 +54,14 @@ def measure(size: str, scale: float, snapshots: int, folder: Path) -> dict[str, 
         "convert": watch(folder, used, "convert", "run"),
         "predict": watch(folder, used, "predict", "run", "data", "--out=classes.csv"),
     }
+    later_steps = {step: watch(folder, used, step, "run") for step in ("simulate", "report")}
     graph = storage.load(folder / "run" / "graph.safetensors", "graph").arrays
     manifest = storage.load(folder / "run" / "run.json", "run").content
     table = pd.read_csv(folder / "classes.csv", dtype=str).set_index("node").loc[json.loads(graph["ids"].tobytes())]
     predicted, truth = table["class"].to_numpy()[graph["test"]], graph["labels"][graph["test"]]
     seconds = sum(step["seconds"] for step in steps.values())
     return {key: manifest["data"][key] for key in ("nodes", "events", "snapshots")} | {
-        "steps": steps,
+        "steps": steps | later_steps,
         "epoch_seconds": manifest["training"]["epochs"][0]["seconds"],
         "seconds": seconds,
         "microseconds_per_node": 1e6 * seconds / len(table),

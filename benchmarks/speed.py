@@ -1,6 +1,6 @@
 """Training and inference speed against the plain PyTorch version, side by side.
 
-    python benchmarks/speed.py DATA --json
+    python benchmarks/speed.py DATA --avx2 --libraries --json
 
 The sizes are the SpikeNet authors': widths 128 and 10, fanouts 5 and 2, batches of 1,024, a 40% split.
 The other versions get the same compiled sampler and threads, and are spared the cost of quantization.
@@ -11,20 +11,25 @@ import argparse
 import copy
 import importlib
 import json
+import os
+import sys
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
-from plain import StepByStep
+from plain import Compiled, StepByStep
 from timing import median_seconds
 from torch.nn.functional import cross_entropy
 
 from spikeloom.base.threads import thread_count
 from spikeloom.conversion.network import Network
 from spikeloom.graphs.readers.dispatch import read_dataset
-from spikeloom.kernels.integer_product import HAS_BYTE_PRODUCT
+from spikeloom.graphs.source import Source
+from spikeloom.kernels.integer_product import CPU_FEATURES
 from spikeloom.nn import SpikeNet, TreeLoader, dequantize
 from spikeloom.sim.backends import BACKENDS
 from spikeloom.sim.executor import classify, execute
@@ -36,7 +41,14 @@ from spikeloom.training.tasks import TASKS
 from spikeloom.training.tracing.converting import model_logits
 
 OPTIONS = {"preset": "paper", "train_ratio": 0.4, "features": "diffusion", "strict_threshold": False}
-_MATRIX = 2_048
+_ONLY_AVX2 = {
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+avx2,+avx,+fma,+bmi,+bmi2,+popcnt,+lzcnt,+sse4.2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "OPENBLAS_CORETYPE": "Haswell",
+}
 
 
 def own_epoch(model: torch.nn.Module, loader: TreeLoader) -> None:
@@ -64,24 +76,17 @@ def slow_rates(network: Network, test: TreeLoader) -> dict[str, float]:
         return rates | {"lava": rate(runners)}
 
 
-def product_rate() -> float:
-    """Multiply-adds a second in PyTorch's float32 product of two large matrices."""
-    matrix = torch.randn(_MATRIX, _MATRIX)
-    return _MATRIX**3 / median_seconds({"product": lambda: matrix @ matrix}, 9)["product"]
-
-
-def multiply_adds(model: SpikeNet, loader: TreeLoader) -> int:
-    """Those that an epoch needs: no padding, and none in the first layer before a node exists."""
-    live_steps = int(np.maximum(loader.steps - loader.source.arrival[loader.nodes], 0).sum())
-    first, second = (2 * layer.conv.weight.numel() for layer in model.layers)
-    later = len(loader.nodes) * (loader.steps * second + model.readout.weight.numel())
-    return 2 * live_steps * (1 + loader.fanouts[0]) * first + 3 * later
+def without_skipping(source: Source, job: Callable[[], object]) -> None:
+    """Do the job as if every node were there from the first step. Its results are the same."""
+    with mock.patch.multiple(source, arrival=0 * source.arrival, is_live=np.ones_like(source.is_live)):
+        job()
 
 
 def require_same_model(model: SpikeNet, rivals: dict[str, StepByStep], loader: TreeLoader) -> None:
-    expected = model_logits(model, loader, loader.nodes).argmax(1)
+    nodes = loader.batches()[0]
+    expected = model_logits(model, loader, nodes).argmax(1)
     for name, rival in rivals.items():
-        if np.mean(model_logits(rival, loader, loader.nodes).argmax(1) == expected) < 0.99:
+        if np.mean(model_logits(rival, loader, nodes).argmax(1) == expected) < 0.99:
             raise SystemExit(f"{name} does not compute the same model")
 
 
@@ -94,40 +99,38 @@ def measure(data: str, repeats: int, with_lava: bool, with_libraries: bool) -> d
     loader = trainer.loader
     test = loader.on("test")
 
-    libraries = importlib.import_module("libraries").MODELS if with_libraries else {}
+    libraries = importlib.import_module("libraries").MODELS | {"torch_compile": Compiled} if with_libraries else {}
     in_float = dequantize(copy.deepcopy(trainer.model))
     features = torch.tensor(graph.whole.features)
     builders = {"plain": StepByStep} | libraries
     rivals = {name: build(copy.deepcopy(in_float), features) for name, build in builders.items()}
-    require_same_model(in_float, rivals, loader.on("validation"))
+    require_same_model(in_float, rivals, test)
 
-    own_loops = {"own_loop": copy.deepcopy(trainer.model), "own_loop_in_float": in_float} | rivals
-    jobs = {name: partial(own_epoch, model, loader) for name, model in own_loops.items()}
-    epoch = median_seconds({"built_in": partial(trainer.train_epoch, 1)} | jobs, repeats)
     network = trainer.checkpoint().quantize()
-    jobs = {
-        "native": partial(classify, network, test.source, test.nodes),
-        "plain": partial(model_logits, rivals["plain"], test, test.nodes),
-    }
-    inference = median_seconds(jobs, repeats)
-    rate = product_rate()
-    figures = {
+    own_loops = {"own_loop": copy.deepcopy(trainer.model)} | rivals
+    epochs = {name: partial(own_epoch, model, loader) for name, model in own_loops.items()}
+    passes = {name: partial(model_logits, rival, test, test.nodes) for name, rival in rivals.items()}
+    figures: dict[str, Any] = {
         "threads": {"torch": torch.get_num_threads(), "spikeloom": thread_count()},
         "nodes": {"train": len(loader.nodes), "test": len(test.nodes)},
-        "processor_has": {"int8_product": HAS_BYTE_PRODUCT},
-        "epoch_seconds": epoch,
-        "training_speedup": epoch["plain"] / epoch["built_in"],
-        "own_loop_speedup": epoch["plain"] / epoch["own_loop"],
-        "product_rate": rate,
-        "share_of_product_rate": multiply_adds(trainer.model, loader) / epoch["built_in"] / rate,
-        "inference_seconds": inference,
-        "inference_speedup": inference["plain"] / inference["native"],
-        "nodes_per_second": {"native": len(test.nodes) / inference["native"]},
+        "instructions": {
+            "torch": torch.backends.cpu.get_cpu_capability(),
+            "spikeloom": [name for name in ("avx2", "avx512bw", "avx512vnni") if f"+{name}" in CPU_FEATURES],
+        },
     }
+    for title, own, others in (
+        ("training", partial(trainer.train_epoch, 1), epochs),
+        ("inference", partial(classify, network, test.source, test.nodes), passes),
+    ):
+        jobs = {"spikeloom": own, "without_skipping": partial(without_skipping, graph.whole, own)}
+        seconds = median_seconds(jobs | others, repeats)
+        figures[f"{title}_seconds"] = seconds
+        figures[f"{title}_speedup"] = seconds["plain"] / seconds["spikeloom"]
+        if libraries:
+            fastest = min(seconds[name] for name in libraries)
+            figures[f"{title}_speedup_over_fastest_library"] = fastest / seconds["spikeloom"]
     if with_lava:
-        figures["nodes_per_second"] |= slow_rates(network, test)
-    if libraries:
-        figures["speedup_over_fastest_library"] = min(epoch[name] for name in libraries) / epoch["built_in"]
+        figures["nodes_per_second"] = slow_rates(network, test)
     return figures
 
 
@@ -137,8 +140,12 @@ def main() -> None:
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--no-lava", action="store_true", help="leave out the lava and reference back ends")
-    parser.add_argument("--libraries", action="store_true", help="also time snnTorch and SpikingJelly")
+    parser.add_argument("--libraries", action="store_true", help="also time torch.compile, snnTorch and SpikingJelly")
+    parser.add_argument("--avx2", action="store_true", help="limit Spikeloom and PyTorch alike to AVX2")
     arguments = parser.parse_args()
+    if arguments.avx2 and not _ONLY_AVX2.items() <= os.environ.items():  # the libraries read these as they load
+        os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | _ONLY_AVX2)
+    torch._dynamo.config.recompile_limit = 32  # each size of batch, in training and out of it
     figures = measure(arguments.data, arguments.repeats, not arguments.no_lava, arguments.libraries)
     print(json.dumps(figures) if arguments.json else "\n".join(f"{k}: {v}" for k, v in figures.items()))
 

@@ -13,7 +13,7 @@ from timing import median_seconds
 
 from spikeloom.conversion.neuron import Neuron
 from spikeloom.conversion.stages.spiking import Input, Population, Projection, SpikingStage
-from spikeloom.kernels.integer_product import HAS_BYTE_PRODUCT
+from spikeloom.kernels.integer_product import pack_weights, pad_weights
 from spikeloom.sim import native
 
 SIZES = (128, 16), (128, 64), (128, 128), (512, 16), (512, 128), (512, 512), (2_048, 512)
@@ -37,7 +37,8 @@ def main() -> None:
         jobs = {"product": partial(engine(stage, -1).run, spikes[0.2])}
         jobs |= {str(rate): partial(engine(stage, inputs).run, spikes[rate]) for rate in RATES}
         product, *masked = (seconds * 1e6 / (STEPS * ROWS) for seconds in median_seconds(jobs, 9).values())
-        limit = max(native.masked_summation_limit(inputs, outputs, HAS_BYTE_PRODUCT), 0) / inputs
+        takes_bytes = pack_weights(pad_weights(projection.weights), 1, is_signed=False).takes_bytes
+        limit = max(native.masked_summation_limit(inputs, outputs, takes_bytes), 0) / inputs
         print(f"{inputs:>6} {outputs:>7} {product:>8.3f} |{'':10}", *(f"{t:>6.3f}" for t in masked), f"| {limit:.1%}")
 
 

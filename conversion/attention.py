@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-import scipy.linalg
+import scipy  # which loads a subpackage only when it is used
 
 from spikeloom.base.arrays import Array
 from spikeloom.conversion.arithmetic import Arithmetic

@@ -26,7 +26,7 @@ class EdgeHistory:
     def of_rows(cls, rows: TemporalGraph, values: Array, counts: Array | None = None) -> "EdgeHistory":
         """`rows` may repeat, and come in any order."""
         codes = event_codes(rows)
-        order = np.argsort(codes)
+        order = np.argsort(codes, kind="stable" if counts is not None else None)  # that is quick on sorted stretches
         starts = np.flatnonzero(np.diff(codes[order], prepend=-1))
         kept = order[starts]
         source = rows.source[kept].astype(np.int32)

@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 from numba import njit, typeof
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.registry import cpu_target
 
 from spikeloom.base.memory import without_collection
 
@@ -62,6 +63,11 @@ def kernel(function: _Function) -> _Function:
 def specialised(function: _Function, *examples: Any) -> _Function:
     """A kernel for arguments of just these types, which it no longer checks. That spares a call some microseconds."""
     return cast(_Function, cast(Any, function).compile(tuple(map(typeof, examples))))
+
+
+def start_numba() -> None:
+    """What it does before the first kernel runs, even a cached one. That takes most of a second."""
+    cpu_target.target_context.refresh()
 
 
 def routine(function: _Function) -> _Function:

@@ -15,6 +15,7 @@ from spikeloom.kernels.lanes import LANES, Lanes, convert, load, maximum, minimu
 _INT16_MAX = 2**15 - 1
 _SUM_MAX = 2**31 - 2**24  # with room for float32's own rounding
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest whole number in the lowest bits
+_PAIRS_IN_CACHE = 40
 _TINY = 1e-30
 
 
@@ -58,7 +59,7 @@ def add_weight_gradient(
             even = reinterpret(multiply_add(load(of_out, (2 * pair, at)), scale, _ROUNDER), np.int32)
             odd = reinterpret(multiply_add(load(of_out, (2 * pair + 1, at)), scale, _ROUNDER), np.int32)
             store(scratch.gradients, (at // LANES, pair, 0), _paired(even, odd))
-    gradients = Packed(scratch.gradients[:, :pairs], scratch.zeros, False, 0, pairs)
+    gradients = Packed(scratch.gradients[:, :pairs], scratch.zeros, False, 0, _PAIRS_IN_CACHE)
     multiply_integers(scratch.inputs.T, len(of_weights), gradients, 0, scratch.sums)
     for row in range(len(of_weights)):
         for at in range(0, of_out.shape[1], LANES):

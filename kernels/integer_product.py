@@ -183,10 +183,10 @@ def _integer_block(height: int, blocks: int) -> Any:
         if sums_in_16_bits:
             sums = [[_widened(builder, total) for total in row] for row in sums]
         is_first = builder.icmp_signed("==", first_term, _INDEX(0))
-        is_whole = builder.and_(is_first, builder.icmp_signed("==", exponent, _INDEX(0)))
+        is_unshifted = builder.icmp_signed("==", exponent, _INDEX(0))
         exponent = builder.trunc(exponent, _INT32)
         is_down = builder.icmp_signed("<", exponent, _INT32(0))
-        with builder.if_else(is_whole, likely=True) as branches:
+        with builder.if_else(is_unshifted, likely=True) as branches:
             for branch, is_plain in zip(branches, (True, False), strict=True):
                 with branch:
                     up = repeated(builder, builder.select(is_down, _INT32(0), exponent))
@@ -194,8 +194,7 @@ def _integer_block(height: int, blocks: int) -> Any:
                     for row, row_sums in zip(rows, sums, strict=True):
                         for channel, total in zip(channels, row_sums, strict=True):
                             target = code.at(8, _SUMS, row, channel)
-                            start = code.at(3, _SUMS, channel)
-                            start = start if is_plain else builder.select(is_first, start, target)
+                            start = builder.select(is_first, code.at(3, _SUMS, channel), target)
                             total = builder.add(total, builder.load(start, align=4))
                             total = total if is_plain else builder.ashr(builder.shl(total, up), down)
                             builder.store(total, target, align=4)
@@ -224,15 +223,15 @@ _wide_product, _narrow_product = _integer_block(WIDE_ROWS, WIDE_BLOCKS), _intege
 def multiply_integers(inputs: Array, rows: int, packed: Packed, exponent: int, out: Array) -> None:
     """`out = floor(inputs · weights · 2^exponent)`. Both need NARROW_ROWS to spare after `rows`."""
     weights = packed.weights
-    block = 0
-    while block < len(weights):
-        is_wide = WIDE_BLOCKS > 1 and block + WIDE_BLOCKS <= len(weights)
-        for term in range(0, weights.shape[1], packed.terms_at_once):
-            terms = min(packed.terms_at_once, weights.shape[1] - term)
-            shift = exponent if term + terms == weights.shape[1] else 0
+    for term in range(0, weights.shape[1], packed.terms_at_once):
+        terms = min(packed.terms_at_once, weights.shape[1] - term)
+        shift = exponent if term + terms == weights.shape[1] else 0
+        block = 0
+        while block < len(weights):
+            is_wide = WIDE_BLOCKS > 1 and block + WIDE_BLOCKS <= len(weights)
             for row in range(0, rows, WIDE_ROWS if is_wide else NARROW_ROWS):
                 if is_wide:
                     _wide_product(inputs, row, weights, packed.starts, block, term, terms, shift, out)
                 else:
                     _narrow_product(inputs, row, weights, packed.starts, block, term, terms, shift, out)
-        block += WIDE_BLOCKS if is_wide else 1
+            block += WIDE_BLOCKS if is_wide else 1

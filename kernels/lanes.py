@@ -15,7 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 16
-WIDE = 32  # for narrow integers; such vectors begin with `load_wide` or `as_mask`
+WIDE = 32  # for narrow integers; such vectors begin with `load_wide`, `load_pair` or `as_mask`
 
 Lanes: TypeAlias = Any
 
@@ -188,7 +188,7 @@ def count(_: Any, mask: Any) -> Any:
 
 @_builtin
 def as_bits(_: Any, mask: Any) -> Any:
-    return types.uint16(mask), _same_bits
+    return types.Integer.from_bitwidth(mask.count, signed=False)(mask), _same_bits
 
 
 @_builtin
@@ -202,32 +202,75 @@ def _access(array: Any, place: Any, stored: Any, whole: bool, count: int) -> Any
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         kind, index = context.get_value_type(vector), cgutils.unpack_tuple(builder, arguments[1])
         pointer = address(context, builder, array, arguments[0], index, kind)
-        value = arguments[2] if stored else kind(None)
-        slot = cgutils.alloca_once_value(builder, value)
-        width = builder.extract_value(context.make_array(array)(context, builder, arguments[0]).shape, len(index) - 1)
-        left = cgutils.intp_t(count) if whole else builder.sub(width, index[-1])
-        with builder.if_else(builder.icmp_signed(">=", left, left.type(count)), likely=True) as (full, part):
-            with full:
-                builder.store(value, pointer, align=1) if stored else builder.store(
-                    builder.load(pointer, align=1), slot
-                )
-            with part:
-                numbers = ir.VectorType(cgutils.int32_t, count)(list(range(count)))
-                mask = builder.icmp_signed("<", numbers, repeated(builder, builder.trunc(left, cgutils.int32_t), count))
-                name, one = f"v{count}{kind.element.intrinsic_name}.p0", cgutils.int32_t(1)
-                if stored:
-                    call_llvm(builder, f"llvm.masked.store.{name}", ir.VoidType(), value, pointer, one, mask)
-                else:
-                    builder.store(call_llvm(builder, f"llvm.masked.load.{name}", kind, pointer, one, mask, value), slot)
-        return builder.load(slot)
+        if whole and stored:
+            builder.store(arguments[2], pointer, align=1)
+        elif whole:
+            return builder.load(pointer, align=1)
+        else:
+            fields = context.make_array(array)(context, builder, arguments[0])
+            left = builder.sub(builder.extract_value(fields.shape, len(index) - 1), index[-1])
+            if not stored:
+                return _load_clipped(builder, pointer, left, fields if array.layout == "C" else None)
+            _store_clipped(builder, pointer, left, arguments[2])
+        return arguments[2]
 
     return (vector(array, indices, vector) if stored else vector(array, indices)), emit
+
+
+def _first_lanes(builder: Any, left: Any, count: int) -> Any:
+    numbers = ir.VectorType(cgutils.int8_t, count)(list(range(count)))
+    return builder.icmp_signed("<", numbers, repeated(builder, builder.trunc(left, cgutils.int8_t), count))
+
+
+def _masked(operation: str, kind: Any) -> str:
+    return f"llvm.masked.{operation}.v{kind.count}{kind.element.intrinsic_name}.p0"
+
+
+def _store_clipped(builder: Any, pointer: Any, left: Any, value: Any) -> None:
+    count = value.type.count
+    with builder.if_else(builder.icmp_signed(">=", left, left.type(count)), likely=True) as (full, part):
+        with full:
+            builder.store(value, pointer, align=1)
+        with part:
+            mask = _first_lanes(builder, left, count)
+            call_llvm(builder, _masked("store", value.type), ir.VoidType(), value, pointer, cgutils.int32_t(1), mask)
+
+
+def _load_clipped(builder: Any, pointer: Any, left: Any, contiguous: Any) -> Any:
+    """AVX2 has no masked load of narrow numbers. So in a `contiguous` array it reads on into the next row, if any."""
+    kind = pointer.type.pointee
+    is_full = builder.icmp_signed(">=", left, left.type(kind.count))
+    is_readable = is_full
+    if contiguous is not None:
+        end = builder.ptrtoint(builder.gep(contiguous.data, [contiguous.nitems]), left.type)
+        is_readable = builder.icmp_unsigned(
+            "<=", builder.ptrtoint(builder.gep(pointer, [left.type(1)]), left.type), end
+        )
+    result = cgutils.alloca_once(builder, kind)
+    with builder.if_else(is_readable, likely=True) as (readable, last):
+        with readable:
+            builder.store(builder.load(pointer, align=1), result)
+            with builder.if_then(builder.not_(is_full)):
+                mask = _first_lanes(builder, left, kind.count)
+                builder.store(builder.select(mask, builder.load(result), kind(None)), result)
+        with last:
+            mask = _first_lanes(builder, left, kind.count)
+            builder.store(
+                call_llvm(builder, _masked("load", kind), kind, pointer, cgutils.int32_t(1), mask, kind(None)), result
+            )
+    return builder.load(result)
 
 
 @_builtin
 def load(_: Any, array: Any, place: Any) -> Any:
     """The lanes that start at `place`, a tuple, along the last axis, which is padded to whole blocks."""
     return _access(array, place, stored=False, whole=True, count=LANES)
+
+
+@_builtin
+def load_pair(_: Any, array: Any, place: Any) -> Any:
+    """`load` for WIDE lanes."""
+    return _access(array, place, stored=False, whole=True, count=WIDE)
 
 
 @_builtin

@@ -39,12 +39,15 @@ def _stage(
     peak: int = 1,
     inputs: int = _CHANNELS,
     hidden_exponent: int | None = None,
+    bits: int = 8,
 ) -> SpikingStage:
     """One layer, with weights up to `largest` at each of the `exponents`. With a `hidden_exponent`, one more."""
     random = np.random.default_rng(0)
 
     def projection(source: str, channels: int, largest: int, exponent: int) -> Projection:
-        return Projection(source, random.integers(-largest, largest + 1, (_CHANNELS, channels), np.int8), exponent)
+        return Projection(
+            source, random.integers(-largest, largest + 1, (_CHANNELS, channels), np.int8), exponent, bits
+        )
 
     bias = np.zeros(_CHANNELS, np.int32)
     weights = tuple(projection("x", inputs, largest, exponent) for exponent in exponents)
@@ -78,6 +81,16 @@ PROBES = {
         "LIFReset with du = 0 keeps its current as Lava's model does",
         "GSAT will not run exactly. SpikeNet does not need it",
         lambda: _stage(StockNeuron(LEAST_KEPT, 200, taps=(200,), current_kept=ALL_KEPT - 1), largest=127),
+    ),
+    "decay": Probe(
+        "LIFReset lets its current decay as Lava's model does",
+        "Train or import with --reset zero",
+        lambda: _stage(StockNeuron(LEAST_KEPT, 200, taps=(200,), current_kept=3_584), largest=127),
+    ),
+    "bits": Probe(
+        "A weight with fewer bits keeps its highest ones, and is exact at an exponent below -1",
+        "Train with --weight-bits 8",
+        lambda: _stage(largest=7, bits=4),
     ),
     "fork": Probe(
         "The input adapter can feed several connections",

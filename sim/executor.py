@@ -19,6 +19,7 @@ from spikeloom.conversion.stages.trees import TreeGather
 from spikeloom.graphs.source import Samples
 from spikeloom.sim.history_engine import HistoryEngine
 from spikeloom.sim.native import Native, NativeTrees
+from spikeloom.sim.tables import FeatureTable, is_worthwhile
 
 _BATCH_BYTES = 6_000_000
 _STREAMED_BATCHES = 48
@@ -70,7 +71,7 @@ def execute(
 def stream(network: Network, source: Samples, nodes: Array) -> Iterator[Batch]:
     """Any `nodes` through the native engine, in order. Only the logits, and the last spikes of trees, are kept."""
     if network.chain:
-        score = _CHAIN_SCORERS[type(network.chain.gather)](network, source)
+        score = _CHAIN_SCORERS[type(network.chain.gather)](network, source, nodes)
         keep_freed_memory()
         yield from parallel_map(score, _shrinking_parts(nodes, _batch_size(network, 1)))
         return
@@ -118,13 +119,14 @@ def _joined(batches: Iterator[Batch]) -> tuple[Array, dict[str, Extent]]:
     return np.concatenate(logits), extents
 
 
-def _tree_scorer(network: Network, source: Any) -> Callable[[Array], Batch]:
+def _tree_scorer(network: Network, source: Any, nodes: Array) -> Callable[[Array], Batch]:
     chain = network.chain
     assert chain
     engine = NativeTrees(chain)
+    table = FeatureTable(chain, source) if is_worthwhile(chain, source, nodes) else None
 
     def score(part: Array) -> Batch:
-        record = engine.run(source, part)
+        record = engine.run(source, part, table if table and table.is_exact else None)
         batch = Batch(source, part, signals=record.spikes, extents=record.extents)
         chain.readout.run(batch)
         return batch
@@ -132,7 +134,7 @@ def _tree_scorer(network: Network, source: Any) -> Callable[[Array], Batch]:
     return score
 
 
-def _query_scorer(network: Network, source: Any) -> Callable[[Array], Batch]:
+def _query_scorer(network: Network, source: Any, _nodes: Array) -> Callable[[Array], Batch]:
     def score(part: Array) -> Batch:
         engine = HistoryEngine(network)
         logits = engine.logits(source.spikes(part))

@@ -112,7 +112,7 @@ def fire(
     return beyond
 
 
-@subroutine
+@routine
 def fire_simply(
     bias: Array,
     neuron: EngineConstants,

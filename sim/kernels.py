@@ -9,6 +9,7 @@ import numpy as np
 from spikeloom.base.arrays import Array
 from spikeloom.kernels.compiling import kernel
 from spikeloom.kernels.lanes import LANES, as_mask, convert, store, store_clipped
+from spikeloom.kernels.records import Records, recall
 from spikeloom.sim.firing import AFTER, BEFORE, STANDS_FOR, EngineConstants, EngineState, fire, fire_simply
 from spikeloom.sim.projection import SAMPLE, STEP, Signal, Synapses, Tile, add_pairs, project
 
@@ -39,8 +40,8 @@ def _fill_visits(quiet: Array, still_silent: Array, steps: int, visits: Array) -
 
 @kernel
 def run_population(
-    sources: tuple[Signal, ...],
-    synapses: tuple[Synapses, ...],
+    sources: Records[Signal],
+    synapses: Records[Synapses],
     bias: Array,
     neuron: EngineConstants,
     visits: Array,
@@ -59,21 +60,20 @@ def run_population(
         for at in range(0, len(bias), LANES):
             store(state.adaptation, (0, slot, at), convert(neuron.first_adaptation, np.int32))
     violations, size = 0, tile.places.shape[1]
-    is_simple = len(sources) == 2 and not (neuron.has_memory or neuron.chip_rounding or counts_violations)
+    projections = len(sources.memory)
+    is_simple = projections == 2 and not (neuron.has_memory or neuron.chip_rounding or counts_violations)
     for first in range(0, len(visits), size):
         some, in_pairs, exponent = visits[first : first + size], False, 0
-        for projection in range(len(sources)):
-            in_pairs = project(sources[projection], synapses[projection], tile, projection, some)
-            exponent = synapses[projection].exponent
+        for projection in range(projections):
+            in_pairs = project(recall(sources, projection), recall(synapses, projection), tile, projection, some)
+            exponent = recall(synapses, projection).exponent
             if in_pairs and not (is_simple and projection == 1 and exponent <= 0):
                 add_pairs(tile.members[: len(some)], exponent, tile.currents[projection], tile.places[projection])
                 in_pairs = False
         if not is_simple:
             violations += fire(bias, neuron, some, tile.currents, tile.places, state, bits)
-        elif in_pairs:
-            fire_simply(bias, neuron, some, tile, True, -exponent, state, bits)
         else:
-            fire_simply(bias, neuron, some, tile, False, 0, state, bits)
+            fire_simply(bias, neuron, some, tile, in_pairs, -exponent, state, bits)
     return violations
 
 

@@ -52,6 +52,7 @@ class LavaRunner(Runner):
         self._done += samples
         if self._done == self._samples:
             self._worker.exchange((), 1)
+            self._worker.is_done = True
             self._cleanup.close()
         return Record(
             {
@@ -79,5 +80,6 @@ class LavaSynapses:
         arrays = {"weights": weights.data, "columns": weights.indices, "starts": weights.indptr, "values": values}
         with Worker({"kind": "multiply", "shape": weights.shape}, arrays, self._python).running() as worker:
             (sums,) = worker.exchange((), 1)
+            worker.is_done = True
         self.synapses += weights.nnz
         return np.frombuffer(sums, np.int32).reshape(values.shape)

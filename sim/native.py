@@ -15,9 +15,11 @@ from spikeloom.graphs.features import FEATURE_PEAK
 from spikeloom.graphs.source import Source
 from spikeloom.kernels.integer_product import pack_weights, pad_weights
 from spikeloom.kernels.lanes import LANES, WIDE
+from spikeloom.kernels.records import as_records
 from spikeloom.sim.firing import EngineState, engine_constants, new_state
 from spikeloom.sim.kernels import plan_visits, run_population, unpack
 from spikeloom.sim.projection import BITS, FEATURES, VALUES, Signal, Synapses, Tile, new_tile
+from spikeloom.sim.tables import FeatureTable, FirstSpikes
 
 _UNREAD = Signal(
     kind=VALUES,
@@ -45,24 +47,34 @@ class _Engine:
 
     def __init__(self, stage: SpikingStage, chip_rounding: bool, read_in_pairs: Collection[str] = ()) -> None:
         self._stage, self._chip_rounding, self._threads = stage, chip_rounding, threading.local()
+        self._synapses_of = {
+            population: [self._synapses(population, p, p.source in read_in_pairs) for p in population.projections]
+            for population in stage.populations
+        }
         self._plans = [
             (
                 population,
-                tuple(self._synapses(population, p, p.source in read_in_pairs) for p in population.projections),
+                as_records(self._synapses_of[population]),
                 np.pad(population.bias, (0, -population.channels % LANES)),
                 engine_constants(population.neuron, stage.steps, stage.limit(population), chip_rounding),
             )
             for population in stage.populations
         ]
 
-    def _run(self, signals: dict[str, Signal], quiet: Array, kept: Sequence[Population]) -> Record:
-        """`quiet` gives each sample's number of steps before its first input."""
-        steps, record, fired = self._stage.steps, Record({}), {}
+    def _run(
+        self, signals: dict[str, Signal], quiet: Array, kept: Sequence[Population], ready: Mapping[str, FirstSpikes]
+    ) -> Record:
+        """`quiet` gives each sample's number of steps before its first input. The `ready` populations have fired."""
+        steps = self._stage.steps
+        record = Record({}, {name: first.extent for name, first in ready.items()})
+        signals |= {name: _UNREAD._replace(kind=BITS, bits=first.words) for name, first in ready.items()}
         visits = plan_visits(quiet, steps)
         for (population, synapses, bias, constants), (tile, state) in zip(self._plans, self._memory(), strict=True):
-            sources = tuple(self._pooled(signals[p.source], population, p) for p in population.projections)
+            if population.name in ready:
+                continue
+            sources = as_records([self._pooled(signals[p.source], population, p) for p in population.projections])
             words = np.empty((len(quiet) + 1, steps, population.slots, -(-len(bias) // WIDE)), np.uint32)
-            bits = fired[population.name] = words.view(np.uint16)
+            bits = words.view(np.uint16)
             for counts_violations in False, True:  # they are rare, and counting them is slow
                 beyond = run_population(
                     sources, synapses, bias, constants, visits, counts_violations, tile, state, bits
@@ -74,7 +86,7 @@ class _Engine:
             record.extents[population.name] = Extent(max(low, -POTENTIAL_MAX), min(high, POTENTIAL_MAX), beyond)
         for population in kept:
             spikes = np.empty((steps, len(quiet), population.slots, population.channels), np.uint8)
-            unpack(fired[population.name], quiet, spikes)
+            unpack(signals[population.name].bits.view(np.uint16), quiet, spikes)
             record.spikes[population.name] = spikes
         return record
 
@@ -82,10 +94,15 @@ class _Engine:
         if not hasattr(self._threads, "memory"):
             self._threads.memory = [
                 (
-                    new_tile(len(synapses), population.slots, max(len(s.padded) for s in synapses), len(bias)),
+                    new_tile(
+                        len(population.projections),
+                        population.slots,
+                        max(len(s.padded) for s in self._synapses_of[population]),
+                        len(bias),
+                    ),
                     new_state(self._stage.steps, population.slots, len(bias)),
                 )
-                for population, synapses, bias, _ in self._plans
+                for population, _, bias, _ in self._plans
             ]
         memory: list[tuple[Tile, EngineState]] = self._threads.memory
         return memory
@@ -99,7 +116,9 @@ class _Engine:
         is_graded = self._stage.is_graded(projection.source)
         peak = FEATURE_PEAK if is_read_in_pairs else self._stage.peak(population, projection)
         packed = pack_weights(padded, peak, is_graded)
-        masked_up_to = len(padded) if rounds else masked_summation_limit(*padded.shape, packed.takes_bytes)
+        masked_up_to = (
+            len(padded) if rounds else masked_summation_limit(len(padded), padded.shape[1], packed.takes_bytes)
+        )
         return Synapses(
             padded=padded,
             packed=packed if masked_up_to < 0 else pack_weights(padded),
@@ -124,7 +143,7 @@ class Native(_Engine, Runner):
             shape = self._stage.steps, samples, signal.slots, signal.channels
             values = np.ascontiguousarray(inputs[signal.name], np.int16).reshape(shape)
             signals[signal.name] = _UNREAD._replace(values=read_only(values))
-        return self._run(signals, np.zeros(samples, np.int64), self._stage.populations)
+        return self._run(signals, np.zeros(samples, np.int64), self._stage.populations, {})
 
 
 class NativeTrees(_Engine):
@@ -138,7 +157,8 @@ class NativeTrees(_Engine):
         read_in_pairs = [name for name, span in self._layout.items() if span.group == 2]
         super().__init__(chain.neurons, False, read_in_pairs)
 
-    def run(self, source: Source, nodes: Array) -> Record:
+    def run(self, source: Source, nodes: Array, table: FeatureTable | None = None) -> Record:
+        """A `table` of that source takes the first layer's place."""
         gather = self._gather
         source = gather.read(source)
         read = _UNREAD._replace(
@@ -150,4 +170,4 @@ class NativeTrees(_Engine):
         )
         signals = {name: read._replace(first=span.first, group=span.group) for name, span in self._layout.items()}
         quiet = np.minimum(source.arrival[nodes], gather.steps).astype(np.int64)
-        return self._run(signals, quiet, self._kept)
+        return self._run(signals, quiet, self._kept, table.fire(read.trees, quiet) if table else {})

@@ -15,6 +15,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any
@@ -28,28 +29,67 @@ from spikeloom.sim import worker
 
 _PACKAGES = "spikeloom", "spikeloom.conversion", "spikeloom.sim", "spikeloom.loihi_runtime"
 _SECONDS_TO_END, _LOG_LINES = 3, 15
+_IDLE: ContextVar["dict[str, _Interpreter] | None"] = ContextVar("idle_interpreters", default=None)
+
+
+@contextmanager
+def keeping_lava() -> Iterator[None]:
+    """Within it, an interpreter that has finished a job takes the next, so that Lava is imported once."""
+    idle: dict[str, _Interpreter] = {}
+    token = _IDLE.set(idle)
+    try:
+        yield
+    finally:
+        _IDLE.reset(token)
+        for interpreter in idle.values():
+            interpreter.close()
 
 
 class Worker:
-    """One run of `worker.py`. `job` tells it what to do, with the help of `arrays`."""
+    """One job of `worker.py`. `job` tells it what to do, with the help of `arrays`.
+
+    Attributes:
+        is_done: Set it once the job's last reply is in, if another job may follow in the same interpreter.
+    """
 
     def __init__(self, job: dict[str, Any], arrays: Mapping[str, Array], python: str | None) -> None:
         self._job, self._arrays, self._python = job, arrays, python or sys.executable
+        self.is_done = False
 
     @contextmanager
     def running(self) -> Iterator["Worker"]:
-        with tempfile.TemporaryDirectory(prefix="spikeloom-") as folder:
-            self._folder = Path(folder)
-            self._process = self._start()
-            self._sweeper = threading.Thread(target=self._sweep_after_exit, daemon=True)
-            self._sweeper.start()
-            try:
-                yield self
-            finally:
-                shutil.rmtree(folder, ignore_errors=True)  # now, as nothing would if this process were killed below
-                self._process.kill()
-                self._sweeper.join()
-                self._connection.close()
+        idle = _IDLE.get()
+        self._interpreter = idle.pop(self._python) if idle and self._python in idle else _Interpreter(self._python)
+        try:
+            self._interpreter.begin(self._job, self._arrays)
+            yield self
+        finally:
+            if self.is_done and idle is not None and self._python not in idle:
+                idle[self._python] = self._interpreter
+            else:
+                self._interpreter.close()
+
+    def exchange(self, messages: Iterable[bytes], replies: int) -> list[bytes]:
+        return self._interpreter.exchange(messages, replies)
+
+
+class _Interpreter:
+    def __init__(self, python: str) -> None:
+        self._python = python
+        self._folder = Path(tempfile.mkdtemp(prefix="spikeloom-"))
+        self._is_started = False
+
+    def begin(self, job: dict[str, Any], arrays: Mapping[str, Array]) -> None:
+        np.savez(self._folder / worker.ARRAYS, **arrays)  # type: ignore[arg-type]
+        packages = {name: _package_folder(name) for name in _PACKAGES}
+        (self._folder / worker.JOB).write_text(json.dumps(job | {"packages": packages, "supervisor": os.getpid()}))
+        if self._is_started:
+            self.exchange([b""], 0)
+            return
+        self._process = self._start()
+        self._sweeper = threading.Thread(target=self._sweep_after_exit, daemon=True)
+        self._sweeper.start()
+        self._is_started = True
 
     def exchange(self, messages: Iterable[bytes], replies: int) -> list[bytes]:
         try:
@@ -59,11 +99,15 @@ class Worker:
         except (EOFError, OSError) as error:
             raise self._failure() from error
 
+    def close(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)  # now, as nothing would if this process were killed below
+        if self._is_started:
+            self._process.kill()
+            self._sweeper.join()
+            self._connection.close()
+            shutil.rmtree(self._folder, ignore_errors=True)  # what Lava wrote meanwhile
+
     def _start(self) -> "subprocess.Popen[bytes]":
-        np.savez(self._folder / worker.ARRAYS, **self._arrays)  # type: ignore[arg-type]
-        packages = {name: _package_folder(name) for name in _PACKAGES}
-        job = self._job | {"packages": packages, "supervisor": os.getpid()}
-        (self._folder / worker.JOB).write_text(json.dumps(job))
         # Lava's processes already fill the cores, and a forked thread pool can hang.
         environment = os.environ | {"TMPDIR": str(self._folder), "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         self._connection, theirs = Pipe()

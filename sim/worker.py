@@ -61,7 +61,7 @@ def _watch(folder: Path, supervisor: int, children: list[Any]) -> None:
             has_ended = not child.is_alive()
             if raised := getattr(child, "exception", None):
                 _fail(folder, "BackendError", f"a Lava process raised an exception:\n{raised[1]}")
-            if has_ended and not _is_stopping.is_set():
+            if has_ended and child in children and not _is_stopping.is_set():
                 code = child.exitcode
                 how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"ended with status {code}"
                 _fail(folder, "BackendError", f"a Lava process {how}")
@@ -135,11 +135,16 @@ def main() -> None:
     # Lava's memory manager listens on a socket, whose path may have only about 100 characters.
     os.chdir(folder)
     multiprocessing.util.get_temp_dir = lambda: os.curdir
-    threading.Thread(target=_watch, args=(folder, job["supervisor"], _record_children()), daemon=True).start()
+    children = _record_children()
+    threading.Thread(target=_watch, args=(folder, job["supervisor"], children), daemon=True).start()
+    connection = Connection(int(sys.argv[2]))
     try:
-        {"serve": _serve, "multiply": _multiply, "chip": _run_on_chip}[job["kind"]](
-            folder, job, Connection(int(sys.argv[2]))
-        )
+        while True:
+            {"serve": _serve, "multiply": _multiply, "chip": _run_on_chip}[job["kind"]](folder, job, connection)
+            connection.recv_bytes()  # the next job is in the folder
+            job = json.loads((folder / JOB).read_text())
+            children.clear()
+            _is_stopping.clear()
     except SpikeloomError as error:
         _fail(folder, type(error).__name__, str(error))
     except ImportError as error:

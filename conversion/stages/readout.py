@@ -1,6 +1,7 @@
 """The stage that turns a population's spikes into logits."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -9,7 +10,9 @@ from spikeloom.conversion.encoding import stored
 from spikeloom.conversion.formats import freeze
 from spikeloom.conversion.stages.stage import LOGITS, Batch, LastStage, Shape, Work
 from spikeloom.kernels.compiling import kernel
-from spikeloom.kernels.lanes import LANES, convert, load_clipped, store_clipped
+from spikeloom.kernels.lanes import LANES, convert, load, store
+
+_ROWS_IN_16_BITS = 256
 
 
 @stored("readout")
@@ -38,10 +41,14 @@ class Readout(LastStage):
 
     def read(self, spikes: Array) -> Array:
         """int64 logits `[batch, outputs]`, from spikes `[steps, batch, 1, channels]`."""
-        sums = np.empty((spikes.shape[1], len(self.bias)), np.int32)  # 1,024 steps of 8,192 channels fit
-        _add_fired_rows(np.ascontiguousarray(spikes[:, :, 0]), np.ascontiguousarray(self.weights), sums)
-        logits: Array = sums + self.bias
+        sums = np.zeros((spikes.shape[1], self._padded.shape[2]), np.int32)  # 1,024 steps of 8,192 channels fit
+        _add_fired_rows(np.ascontiguousarray(spikes[:, :, 0]), self._padded, sums)
+        logits: Array = sums[:, : len(self.bias)] + self.bias
         return logits
+
+    @cached_property
+    def _padded(self) -> Array:
+        return np.ascontiguousarray(np.pad(self.weights, ((0, 0), (0, 0), (0, -len(self.bias) % LANES))), np.int16)
 
     def count(self, batch: Batch) -> list[Work]:
         fired = batch.signals[self.source][:, :, 0].sum(1, np.int64)
@@ -51,12 +58,13 @@ class Readout(LastStage):
 
 @kernel
 def _add_fired_rows(spikes: Array, weights: Array, logits: Array) -> None:
-    for node in range(len(logits)):
-        for at in range(0, logits.shape[1], LANES):
-            total = convert(0, np.int32)
-            for step in range(len(spikes)):
-                plane = min(step, len(weights) - 1)
-                for channel in range(spikes.shape[2]):
-                    row = convert(load_clipped(weights, (plane, channel, at)), np.int32)
-                    total = total + row * spikes[step, node, channel]
-            store_clipped(logits, (node, at), total)
+    for step in range(len(spikes)):
+        plane = weights[min(step, len(weights) - 1)]
+        for first in range(0, len(plane), _ROWS_IN_16_BITS):
+            for at in range(0, logits.shape[1], LANES):
+                for node in range(len(logits)):
+                    fired = spikes[step, node, first : first + _ROWS_IN_16_BITS]
+                    total = convert(0, np.int16)
+                    for channel in range(len(fired)):
+                        total = total + load(plane, (first + channel, at)) * fired[channel]
+                    store(logits, (node, at), load(logits, (node, at)) + convert(total, np.int32))

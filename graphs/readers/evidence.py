@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from scipy.special import gammaln
+import scipy  # which loads a subpackage only when it is used
 
 from spikeloom.base.arrays import Array
 from spikeloom.graphs.readers.layout import is_value
@@ -117,8 +117,10 @@ def _range(numbers: Array) -> float:
 def _likelihood(counts: Array, shares: Array) -> float:
     """Of values that occur so often where these shares are expected: Dirichlet-multinomial, which allows for hubs."""
     expected = _CONCENTRATIONS * shares
-    totals = gammaln(_CONCENTRATIONS) - gammaln(_CONCENTRATIONS + counts.sum())
-    return float(((gammaln(expected + counts) - gammaln(expected)).sum(axis=1) + totals[:, 0]).max())
+    totals = scipy.special.gammaln(_CONCENTRATIONS) - scipy.special.gammaln(_CONCENTRATIONS + counts.sum())
+    return float(
+        ((scipy.special.gammaln(expected + counts) - scipy.special.gammaln(expected)).sum(axis=1) + totals[:, 0]).max()
+    )
 
 
 def _loop_weight(source: ColumnProfile, target: ColumnProfile) -> float:

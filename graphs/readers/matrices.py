@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.io
+import scipy  # which loads a subpackage only when it is used
 from scipy import sparse
 
 from spikeloom.base.arrays import Array

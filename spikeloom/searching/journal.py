@@ -41,9 +41,10 @@ class Journal:
             record = result["journal"]
         else:
             raise InputError(f"{out}: holds a run that no search made; choose another folder, or pass --overwrite")
-        return cls(
-            **record | {"budget": Budget(**record["budget"]), "trials": [*map(Trial.from_json, record["trials"])]}
-        )
+        journal = cls(**record)
+        journal.budget = Budget(**record["budget"])
+        journal.trials = [Trial.from_json(trial) for trial in record["trials"]]
+        return journal
 
     def save(self, out: Path) -> None:
         storage.save(out / staging.SEARCH, "search", self.to_json())

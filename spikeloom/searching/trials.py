@@ -25,12 +25,12 @@ class Trial(NamedTuple):
     estimate: Cost | None = None
     cost: Cost | None = None
     score: float = 0.0
-    curve: Sequence[Sequence[Any]] = ()
+    curve: Sequence[tuple[int, float]] = ()
     error: str | None = None
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> "Trial":
-        costs = {name: Cost(**record[name]) for name in ("estimate", "cost") if record[name]}
+        costs: dict[str, Any] = {name: Cost(**record[name]) for name in ("estimate", "cost") if record[name]}
         return cls(**({name: record[name] for name in cls._fields} | costs))
 
     def to_json(self) -> dict[str, Any]:

@@ -59,7 +59,7 @@ class Workshop:
 
     def graph(self, settings: Settings) -> Graph:
         key = settings.model_dump_json(include={*READING_OPTIONS, "teacher"})
-        self._graphs[key] = self._graphs.pop(key, None) or prepare(self._dataset, settings)
+        self._graphs[key] = self._graphs.pop(key) if key in self._graphs else prepare(self._dataset, settings)
         if len(self._graphs) > _GRAPHS_KEPT:
             del self._graphs[next(iter(self._graphs))]
         return self._graphs[key]
@@ -138,6 +138,6 @@ def _cost(trainer: ModelTrainer, examples: int, counts_cores: bool) -> Cost:
     return Cost(
         operations=energy["synaptic_ops_per_node"],
         feature_operations=sum(graph.record["data"].get("feature_ops_by_snapshot", ())),
-        energy_pj=energy["estimated_pj_per_node"]["loihi1"],
+        energy_pj=float(energy["estimated_pj_per_node"]["loihi1"]),
         cores=assess_fit(network, LIMITS)["cores"] if counts_cores else None,
     )

@@ -27,6 +27,7 @@ from spikeloom.runs.summary_keys import Summary
 from spikeloom.sim.availability import require_lava
 from spikeloom.sim.backends.lava import StockLava
 from spikeloom.sim.executor import classify, covering, execute, native_runners, run_batch
+from spikeloom.sim.supervisor import keeping_lava
 from spikeloom.sim.verification import Comparison
 from spikeloom.steps.converting import open_converted
 from spikeloom.steps.simulation import range_problem
@@ -130,6 +131,7 @@ def _warn_of_options(run: Run, fallback: bool, io_delay: int) -> None:
         log.warning("Warning: --fallback has no effect; this network needs no GradedReluVec")
 
 
+@keeping_lava()
 def _run_on_cpu(run: Run, nodes: int | None, python: str | None, result: dict[str, Any]) -> str | None:
     """Complete and store the result. Returns what failed."""
     require_lava(python)

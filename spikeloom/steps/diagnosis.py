@@ -18,6 +18,7 @@ from spikeloom.loihi_runtime.probes import PROBES, run_probes
 from spikeloom.sim.availability import EXTENSION_ADVICE, installed
 from spikeloom.sim.backends import BACKENDS
 from spikeloom.sim.backends.backend import Backend
+from spikeloom.sim.supervisor import keeping_lava
 
 _PACKAGES = {"training": "torch", "deepwalk": "gensim", "nir": "nir", "pyg": "torch_geometric", "search": "optuna"}
 
@@ -45,7 +46,8 @@ def doctor(
     if target != Board() and not chip:
         raise InputError("a board is used only with --chip")
     probed = Chip(target, lava_python) if chip else None
-    backends = {backend.name: _try(backend, lava_python) for backend in BACKENDS}
+    with keeping_lava():
+        backends = {backend.name: _try(backend, lava_python) for backend in BACKENDS}
     backends["loihi"] = _status(installed(lava_python).extension, EXTENSION_ADVICE)
     pip = f"{shlex.quote(sys.executable)} -m pip install"
     extras = {

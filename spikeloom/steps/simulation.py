@@ -20,6 +20,7 @@ from spikeloom.runs.summary_keys import Summary
 from spikeloom.sim.backends import BACKENDS, NATIVE
 from spikeloom.sim.backends.backend import Backend
 from spikeloom.sim.executor import classify, covering, execute, native_runners, run_batch
+from spikeloom.sim.supervisor import keeping_lava
 from spikeloom.sim.verification import Comparison
 from spikeloom.steps.converting import open_converted
 
@@ -48,6 +49,7 @@ def simulate(
     return summarise(opened)
 
 
+@keeping_lava()
 def simulate_run(
     run: Run, backend: Backend = NATIVE, count: int | None = None, python: str | None = None, aggregates: bool = False
 ) -> None:

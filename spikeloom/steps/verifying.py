@@ -13,6 +13,7 @@ from spikeloom.sim.backends import BACKENDS, NATIVE
 from spikeloom.sim.backends.backend import Backend
 from spikeloom.sim.executor import classify, covering, execute, native_runners, run_batch
 from spikeloom.sim.reference import Reference
+from spikeloom.sim.supervisor import keeping_lava
 from spikeloom.sim.verification import Comparison
 from spikeloom.steps.converting import open_converted
 from spikeloom.steps.simulation import range_problem, sparse_product
@@ -63,6 +64,7 @@ def usable_backends(run: Run, python: str | None) -> list[Backend]:
     return usable or [NATIVE]
 
 
+@keeping_lava()
 def verify_run(
     run: Run, counts: Mapping[Backend, int | None], python: str | None, aggregates: bool = False
 ) -> list[str]:

@@ -8,7 +8,7 @@ from spikeloom.conversion.neuron import Neuron
 from spikeloom.conversion.stages.spiking import Input, Population, Projection, SpikingStage
 from spikeloom.conversion.stages.trees import TREES
 from spikeloom.conversion.stock_neuron import StockNeuron
-from spikeloom.kernels.integer_product import HAS_BYTE_PRODUCT
+from spikeloom.kernels.integer_product import HAS_BYTE_PRODUCT, pack_weights
 from spikeloom.sim import native
 from spikeloom.sim.executor import classify, execute
 from spikeloom.sim.native import Native, NativeTrees
@@ -22,7 +22,7 @@ from tests.networks import count_differences, direct_stage, random_source, tree_
 @pytest.mark.parametrize("tau", [1, 2])
 @pytest.mark.parametrize("arithmetic", ["chip", "simulator"])
 def test_masked_summation_and_the_products_agree(monkeypatch, masked_up_to, bytes_, tau, arithmetic):
-    monkeypatch.setattr(native, "HAS_BYTE_PRODUCT", bytes_)
+    monkeypatch.setattr(native, "pack_weights", pack_weights if bytes_ else lambda padded, *_: pack_weights(padded))
     monkeypatch.setattr(native, "masked_summation_limit", lambda *_: masked_up_to)
     source = random_source(dimensions=33)
     network = tree_network(source, widths=(83, 17), tau=tau, arithmetic=arithmetic)

@@ -16,6 +16,7 @@ import pytest
 import spikeloom
 from spikeloom import BackendError, UnavailableError
 from spikeloom.conversion.neuron import Neuron
+from spikeloom.sim import supervisor
 from spikeloom.sim.lava_runner import LavaRunner
 from spikeloom.sim.supervisor import Worker
 from tests.conftest import ROOT
@@ -72,6 +73,14 @@ def test_a_normal_run(watch):
         assert watch.segments
         backend.run(ONE_SAMPLE)
     watch.assert_nothing_is_left()
+
+
+def test_one_interpreter_takes_all_of_a_commands_jobs(watch, run, monkeypatch):
+    started = []
+    start = supervisor._Interpreter._start
+    monkeypatch.setattr(supervisor._Interpreter, "_start", lambda self: started.append(self) or start(self))
+    assert spikeloom.verify(run, nodes=4)["verify"].keys() >= {"lava", "lava-stock"}
+    assert len(started) == 1
 
 
 def test_an_exception_in_a_process(watch, monkeypatch):

@@ -33,6 +33,7 @@ VERSION_1 = FIXTURES / "version1"
 VERSION_2 = FIXTURES / "version2"
 VERSION_3 = FIXTURES / "version3"
 VERSION_4 = FIXTURES / "version4"
+VERSION_5 = FIXTURES / "version5"
 API = json.loads((FIXTURES / "released-api.json").read_text())
 
 
@@ -190,6 +191,22 @@ def test_a_run_of_format_version_4_opens_whole_and_moves_on_as_it_did(tmp_path, 
     spikeloom.update(path, out=tmp_path / "new", epochs=0, **later)
     moved = Run(tmp_path / "new").graph.whole.features[-1, [0, 1, 90]]
     np.testing.assert_allclose(moved, expected["moved_features"], atol=1)  # whitening is in float
+
+
+@pytest.mark.parametrize("name", ["searched", "narrow-gsat", "imported"])
+def test_a_run_of_format_version_5_opens_whole(tmp_path, name):
+    path = shutil.copytree(VERSION_5 / name, tmp_path / "run")
+    expected = json.loads((VERSION_5 / "expected.json").read_text())[name]
+    run = Run(path)
+    assert fingerprint(run.checkpoint.quantize()) == fingerprint(run.network)
+    spikeloom.simulate(path)
+    summary = spikeloom.report(path)
+    assert {key: summary[key] for key in expected} == expected
+    trained = spikeloom.load(path)
+    right = torch.cat([trained.model(inputs).argmax(1) == labels for inputs, labels in trained.loader("test")])
+    assert right.double().mean() == pytest.approx(
+        expected["integer"]["micro_f1"], abs=1e-9 if name == "searched" else 0.11
+    )
 
 
 def test_a_model_loads_in_a_program_that_has_imported_nothing_else():

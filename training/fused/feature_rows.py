@@ -3,7 +3,7 @@
 A population has two *sides*: 0 reads each slot's own features, and 1 its children's, pooled.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from spikeloom.training.fused.tiles import TileLinear, TileWeights, TileWiring
 
 _STEPS_AHEAD = 3
 _SLOTS_LOOKED_BACK = 8
+_signed: Any = np.int64
 
 
 class FeatureRows(NamedTuple):
@@ -35,6 +36,7 @@ class FeatureRows(NamedTuple):
 
 
 def new_feature_rows(rows: int, inputs: int, outputs: int) -> FeatureRows:
+    inputs += -inputs % WIDE
     return FeatureRows(
         words=aligned_zeros((2, rows + NARROW_ROWS, inputs), np.int16),
         bytes=aligned_zeros((rows + NARROW_ROWS, inputs), np.int8),
@@ -73,7 +75,7 @@ def gather(
                 row = count
                 for earlier in range(max(slot - _SLOTS_LOOKED_BACK, 0), slot):
                     known = places[np.uint64(tree * slots + earlier), np.uint64(step), np.uint64(side)]
-                    row = np.int64(known) if rows.keys[np.uint64(earlier)] == key else row
+                    row = _signed(known) if rows.keys[np.uint64(earlier)] == key else row
                 places[tree * slots + slot, step, side] = row
                 if row < count:
                     continue
@@ -83,9 +85,9 @@ def gather(
                     if not linear.weights.is_packed:
                         store_clipped(linear.inputs, (row, at), convert(values, np.float32))
                         continue
-                    store_clipped(rows.words, (side, row, at), values)
+                    store(rows.words, (side, row, at), values)
                     if linear.weights.packed.takes_bytes:
-                        store_clipped(rows.bytes, (row, at), convert(values, np.int8) + linear.weights.packed.zero)
+                        store(rows.bytes, (row, at), convert(values, np.int8) + linear.weights.packed.zero)
     rows.counts[side] = count
     return count
 

@@ -146,7 +146,30 @@ def run_silent_slot(neurons: TileNeurons) -> None:
 @routine
 def forward(neurons: TileNeurons, slots: int, are_integers: bool) -> None:
     """Fill the spikes, and clear their gradients. If they `are_integers`, the products are the bits of int32."""
+    if _is_usual(neurons.constants) and are_integers:
+        _forward(neurons, slots, are_integers, True)
+    else:
+        _forward(neurons, slots, are_integers, False)
+
+
+@routine
+def backward(neurons: TileNeurons, slots: int) -> None:
+    if _is_usual(neurons.constants):
+        _backward(neurons, slots, True)
+    else:
+        _backward(neurons, slots, False)
+
+
+@subroutine
+def _is_usual(neuron: StepConstants) -> bool:
+    """The default neuron. Each pass is inlined twice, and in the copy for it the compiler drops every other branch."""
+    return neuron.stock.is_used and neuron.stock.taps.bits != 0 and not neuron.has_memory and neuron.surrogate == 0
+
+
+@subroutine
+def _forward(neurons: TileNeurons, slots: int, are_integers: bool, is_usual: bool) -> None:
     neuron = neurons.constants
+    has_memory = not is_usual and neuron.has_memory
     products = neurons.products
     out = neurons.spikes
     steps = out.shape[1]
@@ -164,25 +187,26 @@ def forward(neurons: TileNeurons, slots: int, are_integers: bool) -> None:
                 if step < quiet:
                     margin = load(neurons.silent, (_MARGIN, step, at))
                 else:
-                    own = load(products, (0, places[step, 0], at))
-                    pooled = load(products, (1, places[step, 1], at))
+                    own = load(products, (0, places[np.uint64(step), 0], at))
+                    pooled = load(products, (1, places[np.uint64(step), 1], at))
                     if are_integers:
                         both = convert(reinterpret(own, np.int32) + reinterpret(pooled, np.int32), np.float32)
                     else:
                         both = _round_down(own, neuron) + _round_down(pooled, neuron)
                     margin, potential, carry, threshold = _step(neuron, step, both + bias, carry, threshold)
                     store(neurons.margins, (slot * steps + step, at), margin)
-                    if neuron.has_memory:
+                    if has_memory:
                         store(neurons.potentials, (slot * steps + step, at), potential)
-                spikes = where(margin >= neuron.firing_margin, load(kept_shares, (neurons.masks[step],)), 0)
+                spikes = where(margin >= neuron.firing_margin, load(kept_shares, (neurons.masks[np.uint64(step)],)), 0)
                 store(out, (group, step, at), load(out, (group, step, at)) + spikes if member else spikes)
         if neurons.group == 1:
             clear(neurons.of_spikes[group])
 
 
-@routine
-def backward(neurons: TileNeurons, slots: int) -> None:
+@subroutine
+def _backward(neurons: TileNeurons, slots: int, is_usual: bool) -> None:
     neuron = neurons.constants
+    has_memory = not is_usual and neuron.has_memory
     sums = neurons.sums
     steps = neurons.spikes.shape[1]
     for slot in range(slots):
@@ -201,10 +225,10 @@ def backward(neurons: TileNeurons, slots: int) -> None:
                 else:
                     margin = load(neurons.margins, row)
                     slope = _slope(margin, neuron)
-                kept_share = load(kept_shares, (neurons.masks[step],))
+                kept_share = load(kept_shares, (neurons.masks[np.uint64(step)],))
                 from_above = multiply_add(load(of_out, (step, at)), kept_share, neuron.spike_cost)
                 of_spike = multiply_add(of_threshold, neuron.feedback_gain, from_above)
-                if neuron.has_memory:
+                if has_memory:
                     potential = (
                         load(neurons.silent, (_POTENTIAL, step, at)) if step < quiet else load(neurons.potentials, row)
                     )

@@ -1,10 +1,11 @@
 """What `search` varies in SpikeNet."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from spikeloom.training.search_space import PRUNING, WEIGHT_BITS, Options, SearchSpace
 
-_DIALS = {
+_DIALS: dict[str, Sequence[Any]] = {
     "widths": [(8,), (16,), (32,), (64,), (128,), (256,), (512,)],
     "fanouts": [(1,), (2,), (3,), (5,), (10,), (5, 2)],
     "recent_snapshots": [1, 2, 4, 8, None],

@@ -3,8 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import log_softmax, softmax
+import scipy  # which loads a subpackage only when it is used
 
 from spikeloom.base.arrays import Array
 
@@ -14,7 +13,7 @@ _OFFSET_SPREAD = 2.0
 
 
 class ProbabilityScale(NamedTuple):
-    """probabilities = softmax(logits / temperature + offsets)"""
+    """probabilities = scipy.special.softmax(logits / temperature + offsets)"""
 
     temperature: float
     offsets: Array
@@ -33,13 +32,13 @@ class ProbabilityScale(NamedTuple):
 
         def loss_and_slopes(changes: Array) -> tuple[float, Array]:
             scaled = logits * np.exp(-changes[0])
-            logarithms = log_softmax(scaled + expected + changes[1:], 1)
+            logarithms = scipy.special.log_softmax(scaled + expected + changes[1:], 1)
             errors = np.exp(logarithms) - targets
             spreads = np.r_[_LOG_TEMPERATURE_SPREAD, np.full(len(weights), _OFFSET_SPREAD)]
             loss = np.sum(np.square(changes / spreads)) / 2 - np.sum(logarithms * targets)
             return loss, np.r_[-np.sum(errors * scaled), is_weighted * errors.sum(0)] + changes / spreads**2
 
-        best = minimize(loss_and_slopes, np.zeros(1 + len(weights)), jac=True, method="L-BFGS-B").x
+        best = scipy.optimize.minimize(loss_and_slopes, np.zeros(1 + len(weights)), jac=True, method="L-BFGS-B").x
         return cls(float(np.exp(best[0])), expected + best[1:])
 
     @classmethod
@@ -54,5 +53,5 @@ class ProbabilityScale(NamedTuple):
         return scaled
 
     def probabilities(self, logits: Array) -> Array:
-        probabilities: Array = softmax(self.logits(logits), 1)
+        probabilities: Array = scipy.special.softmax(self.logits(logits), 1)
         return probabilities

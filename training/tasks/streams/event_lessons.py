@@ -4,7 +4,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.special import softmax
+import scipy  # which loads a subpackage only when it is used
 
 from spikeloom.base.arrays import Array
 from spikeloom.graphs.dataset import UNLABELLED
@@ -38,7 +38,7 @@ def taught_lessons(teacher: BoostedTrees, graph: EventGraph, most: int, random: 
         asked = asked.followed_by(events.take(chosen)._replace(**{end: getattr(events, end)[lenders]}))
     queries = graph.whole.about(asked)
     log_boosts = _log_boosts(graph)
-    shares = softmax(queries.map(teacher.logits) + log_boosts, 1).astype(np.float32)
+    shares = scipy.special.softmax(queries.map(teacher.logits) + log_boosts, 1).astype(np.float32)
     return Lessons(queries, 1, partial(_loss, shares, log_boosts))
 
 

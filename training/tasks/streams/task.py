@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+import scipy  # which loads a subpackage only when it is used
 
 from spikeloom.base.arrays import Array
 from spikeloom.conversion.network import Network
@@ -117,7 +117,7 @@ class StreamTask(Task):
         return {}
 
     def predictions(self, logits: Array, outputs: Sequence[str]) -> Sequence[Array]:
-        return (expit(log_odds(logits)),)
+        return (scipy.special.expit(log_odds(logits)),)
 
     def answers(self, graph: Graph, logits: Array) -> dict[str, Array]:
         """The columns that `predict` and `stream` write after each event."""

@@ -50,6 +50,10 @@ def _break(process):
         process.dv.init += 256
     if BROKEN == "sum" and kind == "LIFReset" and not process.du.init:
         process.du.init = 1024
+    if BROKEN == "decay" and kind == "LIFReset":
+        process.du.init += 256
+    if BROKEN == "bits" and kind == "Sparse":
+        process.proc_params.overwrite("num_weight_bits", process.proc_params["num_weight_bits"] - 1)
     if BROKEN == "held" and kind == "GradedVec":
         process.vth.init = 64
 
