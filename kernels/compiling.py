@@ -52,10 +52,11 @@ class _InnerCompiler(Compiler):
         return super().compile_extra(function)
 
 
-def kernel(function: _Function) -> _Function:
-    """For a function that Python calls. Its machine code is cached on disk."""
+def kernel(function: _Function, *other_modules: str) -> _Function:
+    """For a function that Python calls. Its machine code is cached on disk, until its or the other modules change."""
     # Numba watches only the kernel's own file, so an upgrade of what it calls would leave stale code in use.
-    sources = (Path(str(sys.modules[name].__file__)).read_bytes() for name in _used_modules(function.__module__))
+    modules = (used for name in (function.__module__, *other_modules) for used in _used_modules(name))
+    sources = (Path(str(sys.modules[name].__file__)).read_bytes() for name in modules)
     function.__qualname__ += "_" + hashlib.sha256(b"".join(sources)).hexdigest()[:8]
     return cast(_Function, njit(cache=True, nogil=True, pipeline_class=_KernelCompiler, **_OPTIONS)(function))
 

@@ -1,7 +1,8 @@
 """Any number of like named tuples for a kernel. A tuple of them would be compiled anew, and slowly, for each length."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -29,7 +30,8 @@ class Records(NamedTuple, Generic[_Value]):
 def as_records(values: Sequence[_Value]) -> Records[_Value]:
     """They only point to the values' arrays, which the caller must keep."""
     memory = np.empty((len(values), _WORDS), np.int64)
-    if len({_hold(value, memory, place) for place, value in enumerate(values)}) > 1:
+    hold = _holder(type(values[0]).__module__)
+    if len({hold(value, memory, place) for place, value in enumerate(values)}) > 1:
         raise TypeError("the records differ in type")
     return Records(values[0], memory)
 
@@ -61,8 +63,12 @@ def _write(_: Any, value: Any, memory: Any, place: Any) -> Any:
     return types.int64(value, memory, types.intp), emit
 
 
-@kernel
-def _hold(value: Any, memory: Array, place: int) -> int:
-    """Returns a checksum of the value's type."""
-    checksum: int = _write(value, memory, place)
-    return checksum
+@cache
+def _holder(module: str) -> Callable[[Any, Array, int], int]:
+    """A kernel for that module's types. Numba cannot read a cache that names a type which an upgrade has removed."""
+
+    def hold(value: Any, memory: Array, place: int) -> int:
+        checksum_of_type: int = _write(value, memory, place)
+        return checksum_of_type
+
+    return kernel(hold, module)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 from spikeloom.reporting.colours import BLUE, GREY, ORANGE
 
@@ -43,4 +44,6 @@ def draw_search(axes: Axes, details: Mapping[str, Any], metric: str, title: str)
         axes.axvline(most, color=ORANGE, linestyle="--", linewidth=1, label="Budget")
     features = "those for the features included" if counts_features else "without those for the features"
     axes.set(xscale="log", xlabel=f"Operations for one example, {features}", ylabel=title)
+    axes.xaxis.set(major_locator=LogLocator(subs=(1, 3)), major_formatter=EngFormatter(sep=""))
+    axes.xaxis.set_minor_formatter(NullFormatter())
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1))

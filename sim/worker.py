@@ -67,6 +67,13 @@ def _watch(folder: Path, supervisor: int, children: list[Any]) -> None:
                 _fail(folder, "BackendError", f"a Lava process {how}")
 
 
+def _receive(connection: Connection) -> bytes:
+    try:
+        return connection.recv_bytes()
+    except OSError as error:  # what an end in the middle of a message raises
+        raise EOFError from error
+
+
 def _driver_class(job: dict[str, Any]) -> Any:
     module, name = job["driver"].split(":")
     return getattr(importlib.import_module(module), name)
@@ -87,7 +94,7 @@ def _serve(folder: Path, job: dict[str, Any], connection: Connection) -> None:
     for first in range(0, job["samples"], job["width"]):
         samples = min(job["width"], job["samples"] - first)
         inputs = {
-            s.name: np.frombuffer(connection.recv_bytes(), np.int16).reshape(stage.steps, samples, s.slots, -1)
+            s.name: np.frombuffer(_receive(connection), np.int16).reshape(stage.steps, samples, s.slots, -1)
             for s in stage.inputs
         }
         spikes = driver.run(inputs, samples)
@@ -141,7 +148,7 @@ def main() -> None:
     try:
         while True:
             {"serve": _serve, "multiply": _multiply, "chip": _run_on_chip}[job["kind"]](folder, job, connection)
-            connection.recv_bytes()  # the next job is in the folder
+            _receive(connection)  # the next job is in the folder
             job = json.loads((folder / JOB).read_text())
             children.clear()
             _is_stopping.clear()

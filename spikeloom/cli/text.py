@@ -126,8 +126,11 @@ def _work_lines(energy: Mapping[str, Any], noun: str) -> Iterator[str]:
 def _fit_text(fit: Mapping[str, Any]) -> str:
     if not fit["fits"]:
         return f"does not fit: {fit['problem']}"
-    text = "{cores:,} cores for one {sample}, {trees_per_chip:,} {samples} on a chip (estimated)"
-    return text.format(**fit, samples=plural(fit["sample"]))
+    sample, on_a_chip = fit["sample"], fit["trees_per_chip"]
+    cores = "1 core" if fit["cores"] == 1 else f"{fit['cores']:,} cores"
+    return (
+        f"{cores} for one {sample}, {on_a_chip:,} {sample if on_a_chip == 1 else plural(sample)} on a chip (estimated)"
+    )
 
 
 def _estimate_lines(estimate: Mapping[str, Any], host_fed: Mapping[str, Any] | None, noun: str) -> Iterator[str]:

@@ -14,7 +14,7 @@ from spikeloom.training.search_space import Options
 
 
 @dataclass
-class Journal:
+class SearchJournal:
     """Attributes:
     given: The user's options.
     dials: The values among which the trials have their positions.
@@ -31,7 +31,7 @@ class Journal:
     scored: list[int] = field(default_factory=list)
 
     @classmethod
-    def read(cls, out: Path) -> "Journal | None":
+    def read(cls, out: Path) -> "SearchJournal | None":
         """None if `out` holds nothing yet."""
         if (out / staging.SEARCH).exists():
             record = storage.load(out / staging.SEARCH, "search").content

@@ -22,7 +22,7 @@ from spikeloom.runs.graph_files import data_checksum
 from spikeloom.runs.summary_keys import Summary
 from spikeloom.searching.budget import Budget, Cost
 from spikeloom.searching.dials import Dials
-from spikeloom.searching.journal import Journal
+from spikeloom.searching.journal import SearchJournal
 from spikeloom.searching.trials import Trial, choose, finished
 from spikeloom.sim.availability import require_lava
 from spikeloom.steps.configuration import gather_options
@@ -81,7 +81,7 @@ def search(
     budget = Budget.parse({"max_cores": max_cores, "max_operations": max_operations, "max_energy": max_energy})
     given, objects = gather_options(config, options)
     staging.require_free(folder, resume, overwrite, [data, *map(given.get, KEYWORDS)], is_search=True)
-    journal = _journal(Journal.read(folder) if resume else None, folder, given, budget)
+    journal = _journal(SearchJournal.read(folder) if resume else None, folder, given, budget)
     settings = parse_settings(journal.given)
     _require_searchable(settings, lava_python)
     from spikeloom.searching.trying import Workshop  # PyTorch takes seconds to load
@@ -111,10 +111,10 @@ def search(
     return summary
 
 
-def _journal(earlier: Journal | None, out: Path, given: dict[str, Any], budget: Budget) -> Journal:
+def _journal(earlier: SearchJournal | None, out: Path, given: dict[str, Any], budget: Budget) -> SearchJournal:
     checked = EveryOption.parse(given).model_dump(mode="json", exclude_unset=True)
     if earlier is None:
-        return Journal(checked, budget)
+        return SearchJournal(checked, budget)
     for name, value in checked.items():
         if name not in KEYWORDS and earlier.given.get(name) != value:
             before = f"with {name} = {earlier.given[name]!r}" if name in earlier.given else f"without {name}"
@@ -141,7 +141,7 @@ def _require_searchable(settings: Settings, lava_python: str | None) -> None:
         raise UnavailableError("search needs Optuna; add it with: pip install 'optuna>=4'") from error
 
 
-def _require_same_search(journal: Journal, out: Path, dials: Dials, workshop: "Workshop") -> None:
+def _require_same_search(journal: SearchJournal, out: Path, dials: Dials, workshop: "Workshop") -> None:
     """Or, for a new one, note what it is."""
     values = json.loads(json.dumps(dials.values))
     plain = dials.settings(dials.starts()[0]).model_copy(update={"teacher": "none"})
@@ -155,7 +155,7 @@ def _require_same_search(journal: Journal, out: Path, dials: Dials, workshop: "W
     journal.data_checksum = checksum
 
 
-def _make_trials(journal: Journal, out: Path, dials: Dials, workshop: "Workshop", effort: _Effort) -> None:
+def _make_trials(journal: SearchJournal, out: Path, dials: Dials, workshop: "Workshop", effort: _Effort) -> None:
     """Until one has finished, there is no limit."""
     from spikeloom.searching.advice import Advice
 
@@ -191,7 +191,7 @@ def _trial_text(trial: Trial) -> str:
     return f"failed: {trial.error}" if trial.error else trial.outcome
 
 
-def _outcome(run: Run, journal: Journal, dials: Dials, chosen: Trial) -> dict[str, Any]:
+def _outcome(run: Run, journal: SearchJournal, dials: Dials, chosen: Trial) -> dict[str, Any]:
     """The budget is judged by the run's own figures, which are those of the test examples."""
     simulation = run.result("simulation")
     fit = run.result("fit")

@@ -8,7 +8,7 @@ from numba import njit
 
 from spikeloom.kernels.gradient_product import add_weight_gradient, new_scratch
 from spikeloom.kernels.integer_product import CPU_FEATURES, multiply_integers, pack_weights, pad_weights
-from spikeloom.kernels.records import as_records
+from spikeloom.kernels.records import Records, as_records
 from tests.conftest import ROOT
 
 
@@ -59,4 +59,15 @@ def test_both_hold_with_only_avx2():
 
 def test_records_of_two_types_are_refused():
     with pytest.raises(TypeError):
-        as_records([(np.zeros(1), 1), (np.zeros((1, 1)), 1)])
+        as_records([Records(1, np.zeros(1)), Records(1, np.zeros((1, 1)))])
+
+
+def test_records_work_after_an_upgrade_renames_their_type(tmp_path):
+    program = "import layers; from spikeloom.kernels.records import as_records; as_records([layers.ONE])"
+    for name in "Before", "Afterwards":
+        (tmp_path / "layers.py").write_text(
+            f"import collections\n{name} = collections.namedtuple('{name}', 'size')\nONE = {name}(1)\n"
+        )
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "kernels")}
+        subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=environment, check=True)
+    assert len(list(tmp_path.rglob("*.nbi"))) == 2

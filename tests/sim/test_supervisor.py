@@ -146,8 +146,22 @@ def be_killed_after_the_last_reply():
         backend.run(ONE_SAMPLE)
 
 
-def test_a_kill_after_the_last_reply(watch):
-    program = f"from tests.sim.test_supervisor import {be_killed_after_the_last_reply.__name__} as main; main()"
+def be_killed_in_the_middle_of_a_message():
+    def begin_and_die(worker, messages, replies):
+        connection = worker._interpreter._connection
+        os.write(connection.fileno(), (100).to_bytes(4, "big") + b"less than 100 bytes")
+        connection.close()
+        time.sleep(4)  # for the worker to reach the message while its supervisor lives
+        signal.raise_signal(signal.SIGKILL)
+
+    Worker.exchange = begin_and_die
+    with LavaRunner(STAGE, BATCHED, 1, 1).running() as backend:
+        backend.run(ONE_SAMPLE)
+
+
+@pytest.mark.parametrize("be_killed", [be_killed_after_the_last_reply, be_killed_in_the_middle_of_a_message])
+def test_a_kill_at_a_bad_moment(watch, be_killed):
+    program = f"from tests.sim.test_supervisor import {be_killed.__name__} as main; main()"
     assert subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=False).returncode == -signal.SIGKILL
     watch.assert_nothing_is_left()
 

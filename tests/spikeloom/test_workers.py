@@ -47,7 +47,8 @@ def test_two_workers_give_the_gradients_of_one(graph_folder, tmp_path):
             assert together.keys() == alone.keys()
             for name, expected in alone.items():
                 assert expected.any()
-                np.testing.assert_allclose(together[name], expected, rtol=0, atol=1e-5 * np.abs(expected).max())
+                share = 1e-5 if expected.ndim else 1e-4  # a leak's is one float32 sum of terms that mostly cancel
+                np.testing.assert_allclose(together[name], expected, rtol=0, atol=share * np.abs(expected).max())
 
 
 def test_two_workers_predict_as_one(run, graph_folder, tmp_path):

@@ -21,7 +21,7 @@ _SLOTS_LOOKED_BACK = 8
 _signed: Any = np.int64
 
 
-class FeatureRows(NamedTuple):
+class DistinctRows(NamedTuple):
     """Attributes:
     words: int16 `[2, rows, channels]`, of which each side uses its `counts`. Only rounded weights read them.
     bytes: The same for the latest side, if its weights take bytes.
@@ -35,9 +35,9 @@ class FeatureRows(NamedTuple):
     scratch: GradientScratch
 
 
-def new_feature_rows(rows: int, inputs: int, outputs: int) -> FeatureRows:
+def new_feature_rows(rows: int, inputs: int, outputs: int) -> DistinctRows:
     inputs += -inputs % WIDE
-    return FeatureRows(
+    return DistinctRows(
         words=aligned_zeros((2, rows + NARROW_ROWS, inputs), np.int16),
         bytes=aligned_zeros((rows + NARROW_ROWS, inputs), np.int8),
         counts=np.zeros(2, np.int64),
@@ -54,7 +54,7 @@ def gather(
     side: int,
     quiet: Array,
     linear: TileLinear,
-    rows: FeatureRows,
+    rows: DistinctRows,
     places: Array,
 ) -> int:
     """Fill a side's inputs from each tree's arrival on, and its `places`. Returns the number of rows."""
@@ -93,7 +93,7 @@ def gather(
 
 
 @routine
-def multiply_features(rows: FeatureRows, side: int, weights: TileWeights, out: Array) -> None:
+def multiply_features(rows: DistinctRows, side: int, weights: TileWeights, out: Array) -> None:
     """For the side that was gathered last. `out` gets the bits of int32."""
     if weights.packed.takes_bytes:
         multiply_integers(rows.bytes, rows.counts[side], weights.packed, weights.exponent, out)

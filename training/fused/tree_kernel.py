@@ -16,7 +16,7 @@ from spikeloom.kernels.gradient_product import add_weight_gradient
 from spikeloom.kernels.lanes import LANES, convert, load, maximum, store, where
 from spikeloom.kernels.records import Records, recall
 from spikeloom.training.fused import neuron_kernel
-from spikeloom.training.fused.feature_rows import FeatureRows, gather, multiply_features, sum_equal_rows
+from spikeloom.training.fused.feature_rows import DistinctRows, gather, multiply_features, sum_equal_rows
 from spikeloom.training.fused.tiles import NO_CHILDREN, TileLinear, TileReadout, TileWiring, linear_backward
 
 
@@ -25,7 +25,7 @@ class TilePopulation(NamedTuple):
     neighbours: TileLinear
     wiring: TileWiring
     neurons: neuron_kernel.TileNeurons
-    features: FeatureRows
+    features: DistinctRows
 
 
 class TreeData(NamedTuple):

@@ -5,13 +5,19 @@ import numpy as np
 from spikeloom.base.arrays import Array
 
 _CURVE_POINTS = 101
+_GAP_DECIMALS = 10
+
+
+def gaps(logits: Array, others: Array) -> Array:
+    """logits - others, rounded so that equal gaps between scaled integers stay a tie."""
+    rounded: Array = np.subtract(logits, others, dtype=np.float64).round(_GAP_DECIMALS)
+    return rounded
 
 
 def log_odds(logits: Array, output: int = 0) -> Array:
     """Against that output. They keep an order that probabilities near 1 would lose."""
     others = logits[:, 1 - output] if logits.shape[1] == 2 else np.logaddexp.reduce(np.delete(logits, output, 1), 1)
-    odds: Array = np.subtract(others, logits[:, output], dtype=np.float64)
-    return odds
+    return gaps(others, logits[:, output])
 
 
 def ranking_scores(is_positive: Array, scores: Array) -> dict[str, float]:

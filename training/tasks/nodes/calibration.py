@@ -6,6 +6,7 @@ import numpy as np
 import scipy  # which loads a subpackage only when it is used
 
 from spikeloom.base.arrays import Array
+from spikeloom.training.tasks.ranking import gaps
 
 # Standard deviations of the priors, which decide where the validation nodes are few or all right.
 _LOG_TEMPERATURE_SPREAD = 0.5
@@ -53,5 +54,5 @@ class ProbabilityScale(NamedTuple):
         return scaled
 
     def probabilities(self, logits: Array) -> Array:
-        probabilities: Array = scipy.special.softmax(self.logits(logits), 1)
+        probabilities: Array = scipy.special.softmax(self.logits(gaps(logits, logits[:, :1])), 1)
         return probabilities

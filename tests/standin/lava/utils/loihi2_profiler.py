@@ -53,7 +53,8 @@ def _break(process):
     if BROKEN == "decay" and kind == "LIFReset":
         process.du.init += 256
     if BROKEN == "bits" and kind == "Sparse":
-        process.proc_params.overwrite("num_weight_bits", process.proc_params["num_weight_bits"] - 1)
+        missing = 8 - process.proc_params["num_weight_bits"]
+        process.proc_params.overwrite("weight_exp", process.proc_params["weight_exp"] - missing)
     if BROKEN == "held" and kind == "GradedVec":
         process.vth.init = 64
 
