@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from llvmlite import binding as llvm
 from numba import njit, typeof
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
@@ -22,7 +23,13 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-class _InnerLibrary(JITCodeLibrary):
+class _Library(JITCodeLibrary):
+    def _optimize_functions(self, module: Any) -> None:
+        """The kernel's own pass does all that this one would."""
+        module.data_layout = self.codegen._data_layout
+
+
+class _InnerLibrary(_Library):
     """Numba would optimise each function with all that it calls, and make machine code of it, at every level of calls.
 
     What only kernels call needs that once, in the kernel.
@@ -40,8 +47,20 @@ def _with_linkage(module: Any, linkage: str) -> Any:
     return module
 
 
+class _KernelLibrary(_Library):
+    """Numba would optimise twice, and unroll loops. Those of `lanes.py` fill the registers already, and would spill."""
+
+    def _optimize_final_module(self) -> None:
+        tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+        tuning.loop_unrolling = False
+        builder = llvm.create_pass_builder(self.codegen._tm, tuning)
+        builder.getModulePassManager().run(self._final_module, builder)
+
+
 class _KernelCompiler(Compiler):
     def compile_extra(self, function: Any) -> Any:
+        self.state.library = _KernelLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
         with without_collection():
             return super().compile_extra(function)
 

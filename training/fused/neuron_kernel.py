@@ -1,7 +1,7 @@
 """The neuron's time loop, forward and backward, compiled. Their plain twin is `Neurons.forward`.
 
-Channels are padded to whole blocks. A block runs through all its steps with its state in registers. Until its first
-input a slot is *quiet*, and does what a slot with no input does, which is run once for all.
+Channels are padded to whole blocks, and are the inner loop, so that no block waits for the one before it. Until its
+first input a slot is *quiet*, and does what a slot with no input does, which is run once for all.
 """
 
 import math
@@ -30,8 +30,8 @@ from spikeloom.kernels.lanes import (
 )
 from spikeloom.kernels.taps import Taps, inhibition, remember
 
-_LN_2 = math.log(2)
-_LOG2_E = 1 / _LN_2
+_LOG2_E = 1 / math.log(2)
+_SERIES = tuple(math.log(2) ** power / math.factorial(power) for power in range(6))  # Taylor's, of 2^x
 _ROUNDER = 1.5 * 2**23
 _FRACTIONS = 2**STATE_BITS
 _CARRY, _THRESHOLD, _MARGIN, _POTENTIAL, _SLOPE = range(5)
@@ -82,7 +82,7 @@ class TileNeurons(NamedTuple):
         sums: `[2, channels]`: gradients of the bias and of the leak.
         silent: `[5, steps + 1, channels]`: the state, margin, potential and slope of a slot with no input.
         seeds: Each slot's, for dropout.
-        masks: For each step of the slot at hand, where in `dropout_pool` its mask begins.
+        state: `[2, channels]`: the carry and threshold of the slot at hand, or their gradients.
     """
 
     constants: StepConstants
@@ -98,7 +98,7 @@ class TileNeurons(NamedTuple):
     sums: Array
     silent: Array
     seeds: Array
-    masks: Array
+    state: Array
     dropout_pool: Array
 
 
@@ -122,7 +122,7 @@ def new_neurons(slots: int, steps: int, group: int, sums: Array) -> TileNeurons:
         sums=sums,
         silent=aligned_zeros((5, steps + 1, channels), np.float32),
         seeds=np.zeros(slots, np.uint64),
-        masks=np.zeros(steps, np.uint64),
+        state=aligned_zeros((2, channels), np.float32),
         dropout_pool=unset,
     )
 
@@ -131,13 +131,14 @@ def new_neurons(slots: int, steps: int, group: int, sums: Array) -> TileNeurons:
 def run_silent_slot(neurons: TileNeurons) -> None:
     neuron = neurons.constants
     silent = neurons.silent
+    state = neurons.state
     for at in range(0, len(neurons.bias), LANES):
-        carry = convert(0, np.float32)
-        threshold = carry if neuron.stock.is_used else convert(neuron.threshold, np.float32)
+        store(state, (_CARRY, at), convert(0, np.float32))
+        store(state, (_THRESHOLD, at), convert(0 if neuron.stock.is_used else neuron.threshold, np.float32))
         for step in range(silent.shape[1] - 1):
-            store(silent, (_CARRY, step, at), carry)
-            store(silent, (_THRESHOLD, step, at), threshold)
-            margin, potential, carry, threshold = _step(neuron, step, load(neurons.bias, (at,)), carry, threshold)
+            store(silent, (_CARRY, step, at), load(state, (_CARRY, at)))
+            store(silent, (_THRESHOLD, step, at), load(state, (_THRESHOLD, at)))
+            margin, potential = _step(neuron, neuron.stock.schedule[step], load(neurons.bias, (at,)), state, at)
             store(silent, (_MARGIN, step, at), margin)
             store(silent, (_POTENTIAL, step, at), potential)
             store(silent, (_SLOPE, step, at), _slope(margin, neuron))
@@ -171,34 +172,37 @@ def _forward(neurons: TileNeurons, slots: int, are_integers: bool, is_usual: boo
     neuron = neurons.constants
     has_memory = not is_usual and neuron.has_memory
     products = neurons.products
+    state = neurons.state
     out = neurons.spikes
     steps = out.shape[1]
     for slot in range(slots):
         quiet = neurons.quiet[slot]
-        places = neurons.places[slot]
-        group, member = divmod(slot, neurons.group)
-        _draw_masks(neurons.seeds[slot], len(neurons.dropout_pool) - len(neurons.bias), neurons.masks)
+        group = slot // neurons.group
+        is_first = slot == group * neurons.group
         for at in range(0, len(neurons.bias), LANES):
-            bias = load(neurons.bias, (at,))
-            carry = load(neurons.silent, (_CARRY, quiet, at))
-            threshold = load(neurons.silent, (_THRESHOLD, quiet, at))
-            kept_shares = neurons.dropout_pool[at:]
-            for step in range(steps):
+            store(state, (_CARRY, at), load(neurons.silent, (_CARRY, quiet, at)))
+            store(state, (_THRESHOLD, at), load(neurons.silent, (_THRESHOLD, quiet, at)))
+        for step in range(steps):
+            mask = _draw_mask(neurons, slot, step)
+            own_row = neurons.places[slot, step, 0]
+            pooled_row = neurons.places[slot, step, 1]
+            scheduled = neuron.stock.schedule[step]
+            for at in range(0, len(neurons.bias), LANES):
                 if step < quiet:
                     margin = load(neurons.silent, (_MARGIN, step, at))
                 else:
-                    own = load(products, (0, places[np.uint64(step), 0], at))
-                    pooled = load(products, (1, places[np.uint64(step), 1], at))
+                    own = load(products, (0, own_row, at))
+                    pooled = load(products, (1, pooled_row, at))
                     if are_integers:
                         both = convert(reinterpret(own, np.int32) + reinterpret(pooled, np.int32), np.float32)
                     else:
                         both = _round_down(own, neuron) + _round_down(pooled, neuron)
-                    margin, potential, carry, threshold = _step(neuron, step, both + bias, carry, threshold)
+                    margin, potential = _step(neuron, scheduled, both + load(neurons.bias, (at,)), state, at)
                     store(neurons.margins, (slot * steps + step, at), margin)
                     if has_memory:
                         store(neurons.potentials, (slot * steps + step, at), potential)
-                spikes = where(margin >= neuron.firing_margin, load(kept_shares, (neurons.masks[np.uint64(step)],)), 0)
-                store(out, (group, step, at), load(out, (group, step, at)) + spikes if member else spikes)
+                spikes = where(margin >= neuron.firing_margin, load(neurons.dropout_pool, (mask + at,)), 0)
+                store(out, (group, step, at), spikes if is_first else load(out, (group, step, at)) + spikes)
         if neurons.group == 1:
             clear(neurons.of_spikes[group])
 
@@ -207,17 +211,16 @@ def _forward(neurons: TileNeurons, slots: int, are_integers: bool, is_usual: boo
 def _backward(neurons: TileNeurons, slots: int, is_usual: bool) -> None:
     neuron = neurons.constants
     has_memory = not is_usual and neuron.has_memory
+    of_state = neurons.state
     sums = neurons.sums
     steps = neurons.spikes.shape[1]
     for slot in range(slots):
         quiet = neurons.quiet[slot]
-        of_out = neurons.of_spikes[slot // neurons.group]
-        _draw_masks(neurons.seeds[slot], len(neurons.dropout_pool) - len(neurons.bias), neurons.masks)
-        for at in range(0, len(neurons.bias), LANES):
-            of_threshold = convert(0, np.float32)
-            of_current = of_bias = of_leak = of_threshold
-            kept_shares = neurons.dropout_pool[at:]
-            for step in range(steps - 1, -1, -1):
+        group = slot // neurons.group
+        clear(of_state)
+        for step in range(steps - 1, -1, -1):
+            mask = _draw_mask(neurons, slot, step)
+            for at in range(0, len(neurons.bias), LANES):
                 row = slot * steps + step, at
                 if step < quiet:
                     margin = load(neurons.silent, (_MARGIN, step, at))
@@ -225,8 +228,9 @@ def _backward(neurons: TileNeurons, slots: int, is_usual: bool) -> None:
                 else:
                     margin = load(neurons.margins, row)
                     slope = _slope(margin, neuron)
-                kept_share = load(kept_shares, (neurons.masks[np.uint64(step)],))
-                from_above = multiply_add(load(of_out, (step, at)), kept_share, neuron.spike_cost)
+                of_threshold = load(of_state, (_THRESHOLD, at))
+                kept_share = load(neurons.dropout_pool, (mask + at,))
+                from_above = multiply_add(load(neurons.of_spikes, (group, step, at)), kept_share, neuron.spike_cost)
                 of_spike = multiply_add(of_threshold, neuron.feedback_gain, from_above)
                 if has_memory:
                     potential = (
@@ -234,18 +238,18 @@ def _backward(neurons: TileNeurons, slots: int, is_usual: bool) -> None:
                     )
                     fires = margin >= neuron.firing_margin
                     kept = maximum(potential, neuron.floor)
-                    of_carry = neuron.leak * of_current
-                    of_leak = of_leak + where(fires, 0, of_current * kept)
+                    of_next = load(of_state, (_CARRY, at))
+                    of_carry = neuron.leak * of_next
+                    store(sums, (1, at), load(sums, (1, at)) + where(fires, 0, of_next * kept))
                     of_margin = (of_spike - kept * of_carry) * slope
                     of_current = of_margin + where(fires, 0, where(potential >= neuron.floor, of_carry, 0))
+                    store(of_state, (_CARRY, at), of_current)
                 else:
                     of_current = of_margin = of_spike * slope
-                of_threshold = neuron.decay * of_threshold - of_margin
-                of_bias = of_bias + of_current
+                store(of_state, (_THRESHOLD, at), neuron.decay * of_threshold - of_margin)
+                store(sums, (0, at), load(sums, (0, at)) + of_current)
                 if step >= quiet:
                     store(neurons.margins, row, of_current)
-            store(sums, (0, at), load(sums, (0, at)) + of_bias)
-            store(sums, (1, at), load(sums, (1, at)) + of_leak)
 
 
 @routine
@@ -260,33 +264,31 @@ def _round_down(values: Lanes, neuron: StepConstants) -> Lanes:
     return floor(values) if neuron.rounds else values
 
 
-@routine
-def _draw_masks(seed: np.uint64, choices: int, masks: Array) -> None:
-    for step in range(len(masks)):
-        masks[step] = below(mix(seed, step), choices)
+@subroutine
+def _draw_mask(neurons: TileNeurons, slot: int, step: int) -> int:
+    """Where in the dropout pool it begins."""
+    return below(mix(neurons.seeds[slot], step), len(neurons.dropout_pool) - len(neurons.bias))
 
 
 @subroutine
-def _step(
-    neuron: StepConstants, step: int, current: Lanes, carry: Lanes, threshold: Lanes
-) -> tuple[Lanes, Lanes, Lanes, Lanes]:
-    """The margin, the potential, and the next carry and threshold."""
+def _step(neuron: StepConstants, scheduled: np.float32, current: Lanes, state: Array, at: int) -> tuple[Lanes, Lanes]:
+    """Move a block of the state on, and return its margin and potential."""
+    carry = load(state, (_CARRY, at))
+    threshold = load(state, (_THRESHOLD, at))
     if neuron.stock.is_used:
-        return _stock_step(
-            neuron.stock, neuron.has_memory, current - neuron.stock.schedule[np.uint64(step)], carry, threshold
+        margin, potential, carry, threshold = _stock_step(
+            neuron.stock, neuron.has_memory, current - scheduled, carry, threshold
         )
-    potential = current
-    if neuron.has_memory:
-        potential = potential + _round_down(neuron.leak * carry, neuron)
-    margin = potential + neuron.rest - threshold
-    fires = margin >= neuron.firing_margin
-    decayed = neuron.decay * _round_down(threshold, neuron)
-    return (
-        margin,
-        potential,
-        where(fires, 0, maximum(potential, neuron.floor)),
-        where(fires, decayed + neuron.gain, decayed),
-    )
+    else:
+        potential = current + _round_down(neuron.leak * carry, neuron) if neuron.has_memory else current
+        margin = potential + neuron.rest - threshold
+        fires = margin >= neuron.firing_margin
+        decayed = neuron.decay * _round_down(threshold, neuron)
+        carry = where(fires, 0, maximum(potential, neuron.floor))
+        threshold = where(fires, decayed + neuron.gain, decayed)
+    store(state, (_CARRY, at), carry)
+    store(state, (_THRESHOLD, at), threshold)
+    return margin, potential
 
 
 @subroutine
@@ -318,14 +320,19 @@ def _decayed(potential: Lanes, kept: np.float32) -> Lanes:
 
 @subroutine
 def _exp(power: Lanes) -> Lanes:
-    """e^power for power >= 0, held at 24."""
-    doublings = minimum(power, 24) * _LOG2_E
+    return _doubled(power * _LOG2_E)
+
+
+@subroutine
+def _doubled(power: Lanes) -> Lanes:
+    """2^power for power >= 0, held at 35."""
+    doublings = minimum(power, 35)
     whole = doublings + _ROUNDER  # which leaves the nearest whole number in its lowest bits
     rest = doublings - (whole - _ROUNDER)
-    value = multiply_add(rest, _LN_2**5 / 120, _LN_2**4 / 24)
-    value = multiply_add(value, rest, _LN_2**3 / 6)
-    value = multiply_add(value, rest, _LN_2**2 / 2)
-    value = multiply_add(value, rest, _LN_2)
+    value = multiply_add(rest, _SERIES[5], _SERIES[4])
+    value = multiply_add(value, rest, _SERIES[3])
+    value = multiply_add(value, rest, _SERIES[2])
+    value = multiply_add(value, rest, _SERIES[1])
     value = multiply_add(value, rest, 1)
     return reinterpret(reinterpret(value, np.int32) + (reinterpret(whole, np.int32) << 23), np.float32)
 
@@ -334,10 +341,11 @@ def _exp(power: Lanes) -> Lanes:
 def _slope(margin: Lanes, neuron: StepConstants) -> Lanes:
     """The surrogates in the order of `surrogates.SLOPES`, with respect to the margin in its own unit."""
     alpha, per_unit = neuron.alpha, neuron.per_unit
-    x = maximum(margin, 0 - margin) * per_unit
+    size = maximum(margin, 0 - margin)
     if neuron.surrogate == 0:
-        odds = _exp(alpha * x)
+        odds = _doubled(size * (alpha * per_unit * _LOG2_E))
         return (alpha * per_unit) * odds / ((1 + odds) * (1 + odds))
+    x = size * per_unit
     if neuron.surrogate == 1:
         return per_unit * maximum(1 - alpha * x, 0)
     if neuron.surrogate == 2:
