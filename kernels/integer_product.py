@@ -77,10 +77,12 @@ def _safe_terms(padded: Array, largest_byte: int) -> int:
     terms = len(halves)
     if _HAS_VNNI:
         return terms
-    by_sign = np.stack([halves.clip(0), (-halves).clip(0)], 1).sum(3, np.int32)
+    signed = np.maximum([halves, -halves], 0)
+    by_sign = np.add(signed[:, :, :, 0], signed[:, :, :, 1], dtype=np.int32)
     for parts in range(1, max(terms // _FEWEST_TERMS_AT_ONCE, 1) + 1):
         size = -(-terms // parts)
-        if np.add.reduceat(by_sign, range(0, terms, size)).max() * largest_byte <= _INT16_MAX:
+        largest = max(by_sign[:, first : first + size].sum(1).max() for first in range(0, terms, size))
+        if largest * largest_byte <= _INT16_MAX:
             return size
     return 0
 

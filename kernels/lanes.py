@@ -177,6 +177,20 @@ def multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
 
 
 @_builtin
+def add_up(_: Any, lanes: Any) -> Any:
+    """The sum of float lanes, half upon half, so that it is the same on every processor."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        total = arguments[0]
+        while (half := total.type.count // 2) > 0:
+            places = (ir.VectorType(cgutils.int32_t, half)(list(range(first, first + half))) for first in (0, half))
+            total = builder.fadd(*(builder.shuffle_vector(total, total, each) for each in places))
+        return builder.extract_element(total, cgutils.int32_t(0))
+
+    return lanes.dtype(lanes), emit
+
+
+@_builtin
 def count(_: Any, mask: Any) -> Any:
     """How many lanes are true."""
 

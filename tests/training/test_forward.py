@@ -137,7 +137,10 @@ def test_nodes_that_never_arrive():
 
 @pytest.mark.parametrize("loss_of", [built_in_loss, own_loss])
 def test_dropout_scales_spikes_and_gradients_alike(monkeypatch, loss_of):
-    monkeypatch.setattr(workspace, "dropout_pool", lambda rate, size: np.full(size + 1, 2 if rate else 1, np.float32))
+    def doubling_pool(rate, size):
+        return np.float32([2 if rate else 1] * (size + 1) + [1] * size)
+
+    monkeypatch.setattr(workspace, "dropout_pool", doubling_pool)
     model, loader = build({"dropout": 0.5})
     monkeypatch.setattr(torch.nn.functional, "dropout", lambda spikes, rate, is_training: 2 * spikes)
     assert_agrees_with_the_layers(model, loader, loss_of)
@@ -162,7 +165,7 @@ def test_a_nodes_dropout_does_not_depend_on_its_batch():
 
 
 def test_the_dropout_pool_keeps_the_mean():
-    pool = workspace.dropout_pool(0.7, 16)
+    pool = workspace.dropout_pool(0.7, 16)[:-16]
     assert (pool.mean(), (pool == 0).mean()) == pytest.approx((1, 0.7), abs=1e-3)
 
 

@@ -15,8 +15,9 @@ from spikeloom.kernels.integer_product import NARROW_ROWS, multiply_integers
 from spikeloom.kernels.lanes import LANES, WIDE, convert, load, store, store_clipped
 from spikeloom.training.fused.neuron_kernel import clear
 from spikeloom.training.fused.tiles import TileLinear, TileWeights, TileWiring
+from spikeloom.training.fused.visits import SAMPLE, STEP
 
-_STEPS_AHEAD = 3
+_VISITS_AHEAD = 3
 _SLOTS_LOOKED_BACK = 8
 _signed: Any = np.int64
 
@@ -50,46 +51,57 @@ def new_feature_rows(rows: int, inputs: int, outputs: int) -> DistinctRows:
 def gather(
     features: Array,
     trees: Array,
+    visits: Array,
     wiring: TileWiring,
     side: int,
-    quiet: Array,
     linear: TileLinear,
     rows: DistinctRows,
     places: Array,
 ) -> int:
-    """Fill a side's inputs from each tree's arrival on, and its `places`. Returns the number of rows."""
-    steps = trees.shape[1]
+    """Fill a side's inputs and its `places`. Returns the number of rows."""
     slots = wiring.first_child - wiring.first
     first, size = (wiring.first_child, wiring.fanout) if side else (wiring.first, 1)
     count = 0
-    for tree in range(len(trees)):
-        arrival = quiet[tree * slots]
-        for step in range(arrival - _STEPS_AHEAD, steps):
-            if step + _STEPS_AHEAD < steps:
-                later = trees[tree, step + _STEPS_AHEAD][first : first + slots * size]
-                prefetch_rows(features, min(step + _STEPS_AHEAD, len(features) - 1), later)
-            for slot in range(slots if step >= arrival else 0):
-                members = trees[tree, step][first + slot * size :][:size]
-                ends = np.int64(members[0]), np.int64(members[size - 1])
-                key = rows.keys[slot] = min(ends) << 32 | max(ends) if size <= 2 else -1 - slot
-                row = count
-                for earlier in range(max(slot - _SLOTS_LOOKED_BACK, 0), slot):
-                    known = places[np.uint64(tree * slots + earlier), np.uint64(step), np.uint64(side)]
-                    row = _signed(known) if rows.keys[np.uint64(earlier)] == key else row
-                places[tree * slots + slot, step, side] = row
-                if row < count:
+    for visit in range(-_VISITS_AHEAD, len(visits)):
+        if visit + _VISITS_AHEAD < len(visits):
+            later = visits[visit + _VISITS_AHEAD]
+            nodes = trees[later[SAMPLE], later[STEP]][first : first + slots * size]
+            prefetch_rows(features, min(_signed(later[STEP]), len(features) - 1), nodes)
+        if visit < 0:
+            continue
+        nodes = trees[visits[visit, SAMPLE], visits[visit, STEP]]
+        snapshot = min(_signed(visits[visit, STEP]), len(features) - 1)
+        for slot in range(slots):
+            members = nodes[first + slot * size :][:size]
+            one = np.int64(members[0])
+            other = np.int64(members[size - 1])
+            key = rows.keys[slot] = min(one, other) << 32 | max(one, other) if size <= 2 else -1 - slot
+            row = count
+            for earlier in range(max(slot - _SLOTS_LOOKED_BACK, 0), slot):
+                known = places[np.uint64(visit * slots + earlier), np.uint64(side)]
+                row = _signed(known) if rows.keys[np.uint64(earlier)] == key else row
+            places[visit * slots + slot, side] = row
+            if row < count:
+                continue
+            count += 1
+            for at in range(0, linear.inputs.shape[1], WIDE):
+                values = pool(features, snapshot, members, at, wiring.takes_max)
+                if not linear.weights.is_packed:
+                    store_clipped(linear.inputs, (row, at), convert(values, np.float32))
                     continue
-                count += 1
-                for at in range(0, linear.inputs.shape[1], WIDE):
-                    values = pool(features, min(step, len(features) - 1), members, at, wiring.takes_max)
-                    if not linear.weights.is_packed:
-                        store_clipped(linear.inputs, (row, at), convert(values, np.float32))
-                        continue
-                    store(rows.words, (side, row, at), values)
-                    if linear.weights.packed.takes_bytes:
-                        store(rows.bytes, (row, at), convert(values, np.int8) + linear.weights.packed.zero)
+                store(rows.words, (side, row, at), values)
+                if linear.weights.packed.takes_bytes:
+                    store(rows.bytes, (row, at), convert(values, np.int8) + linear.weights.packed.zero)
     rows.counts[side] = count
     return count
+
+
+@routine
+def read_nothing(places: Array, side: int, products: Array) -> None:
+    """For the silent tree, whose slots all get a product of zero."""
+    clear(products[:1])
+    for row in range(len(places)):
+        places[row, side] = 0
 
 
 @routine
@@ -102,14 +114,12 @@ def multiply_features(rows: DistinctRows, side: int, weights: TileWeights, out: 
 
 
 @routine
-def sum_equal_rows(of_currents: Array, quiet: Array, places: Array, side: int, of_products: Array) -> None:
-    """A product's gradient is the sum of those of the slots that read it."""
-    clear(of_products)
-    steps = places.shape[1]
-    for slot in range(len(quiet)):
-        for step in range(quiet[slot], steps):
-            row = places[slot, step, side]
-            for at in range(0, of_products.shape[1], LANES):
-                store(
-                    of_products, (row, at), load(of_products, (row, at)) + load(of_currents, (slot * steps + step, at))
-                )
+def sum_equal_rows(of_currents: Array, places: Array, side: int, of_products: Array) -> None:
+    """A product's gradient is the sum of those of the slots that read it. Products are numbered as they first come."""
+    begun = 0
+    for slot in range(len(places)):
+        row = _signed(places[slot, side])
+        for at in range(0, of_products.shape[1], LANES):
+            total = load(of_currents, (slot, at))
+            store(of_products, (row, at), total + load(of_products, (row, at)) if row < begun else total)
+        begun = max(begun, row + 1)

@@ -13,7 +13,7 @@ from spikeloom.kernels.float_product import multiply
 from spikeloom.kernels.lanes import LANES, convert, load, store
 from spikeloom.kernels.records import Records, recall
 from spikeloom.training.fused import neuron_kernel
-from spikeloom.training.fused.tiles import TileLinear, TileReadout, linear_backward
+from spikeloom.training.fused.tiles import TileLinear, linear_backward
 
 
 class TileLayer(NamedTuple):
@@ -26,6 +26,17 @@ class TileLayer(NamedTuple):
     neurons: neuron_kernel.TileNeurons
 
 
+class TileReadout(NamedTuple):
+    """`logits` has a row for each query of a tile, and `visits` has all their steps. Their `seeds` decide nothing."""
+
+    linear: TileLinear
+    bias: Array
+    of_bias: Array
+    logits: Array
+    visits: Array
+    seeds: Array
+
+
 @kernel
 def run_histories(
     spikes: Array, of_logits: Array, layers: Records[TileLayer], readout: TileReadout, logits: Array
@@ -33,7 +44,7 @@ def run_histories(
     """Fill `logits`, and add up gradients unless `of_logits` is empty. `spikes` is as `encode` gives it."""
     steps = spikes.shape[1]
     for depth in range(len(layers.memory)):
-        neuron_kernel.run_silent_slot(recall(layers, depth).neurons)
+        neuron_kernel.begin(recall(layers, depth).neurons)
     for first in range(0, len(spikes), len(readout.logits)):
         tile = min(len(readout.logits), len(spikes) - first)
         rows = tile * steps
@@ -43,7 +54,7 @@ def run_histories(
                 multiply(linear.inputs[:rows], linear.weights.matrix, neurons.products[0, :rows], False)
             else:
                 _add_rows(spikes[first : first + tile], linear.weights.matrix, neurons.products[0])
-            neuron_kernel.forward(neurons, tile, False)
+            neuron_kernel.forward(neurons, readout.visits[:rows], readout.seeds, False, False)
         multiply(readout.linear.inputs[:tile], readout.linear.weights.matrix, readout.logits[:tile], False)
         for query in range(tile):
             for output in range(logits.shape[1]):
@@ -62,7 +73,7 @@ def _backward(spikes: Array, of_logits: Array, layers: Records[TileLayer], reado
     linear_backward(readout.linear, readout.logits[:tile], True)
     for depth in range(len(layers.memory) - 1, -1, -1):
         linear, neurons = recall(layers, depth)
-        neuron_kernel.backward(neurons, tile)
+        neuron_kernel.backward(neurons, readout.visits[: tile * steps], readout.seeds, False)
         if depth:
             linear_backward(linear, neurons.margins[: tile * steps], True)
         else:

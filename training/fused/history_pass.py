@@ -12,10 +12,10 @@ from torch.autograd.function import once_differentiable
 from spikeloom.base.arrays import Array, aligned_zeros
 from spikeloom.base.threads import in_ranges
 from spikeloom.kernels.records import as_records
-from spikeloom.training.fused.history_kernel import TileLayer, run_histories
+from spikeloom.training.fused.history_kernel import TileLayer, TileReadout, run_histories
 from spikeloom.training.fused.neuron_kernel import new_neurons
 from spikeloom.training.fused.operands import padded_array, step_constants, tile_weights
-from spikeloom.training.fused.tiles import TileReadout
+from spikeloom.training.fused.visits import every_step
 from spikeloom.training.fused.workspace import dropout_pool, new_linear
 from spikeloom.training.layers.neurons import Neurons
 from spikeloom.training.layers.readouts import ReadoutLayer
@@ -118,14 +118,15 @@ def _new_memory(steps: int, shapes: Sequence[tuple[int, ...]]) -> tuple[list[Til
     layers = []
     for shape in layer_shapes:
         channels = shape[1]
-        neurons = new_neurons(_TILE, steps, 1, aligned_zeros((2, channels), np.float32))
+        neurons = new_neurons(_TILE * steps, 1, steps, 1, aligned_zeros((2, channels), np.float32))
         layers.append(TileLayer(new_linear(inputs, of_inputs, aligned_zeros(shape, np.float32)), neurons))
-        inputs = neurons.spikes.reshape(-1, channels)
-        of_inputs = neurons.of_spikes.reshape(-1, channels)
+        inputs = neurons.spikes
+        of_inputs = neurons.of_spikes
     of_planes = aligned_zeros(readout_shape, np.float32)
     linear = new_linear(inputs.reshape(_TILE, -1), of_inputs.reshape(_TILE, -1), of_planes)
     of_bias = aligned_zeros(readout_shape[1:], np.float32)
-    return layers, TileReadout(linear, of_bias, of_bias, aligned_zeros((_TILE, len(of_bias)), np.float32))
+    logits = aligned_zeros((_TILE, len(of_bias)), np.float32)
+    return layers, TileReadout(linear, of_bias, of_bias, logits, every_step(_TILE, steps), np.zeros(_TILE, np.uint64))
 
 
 class _HistoryLogits(torch.autograd.Function):

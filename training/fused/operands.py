@@ -1,8 +1,8 @@
 """The layers' weights as the kernel reads them: scaled, rounded if the model is quantized, and padded."""
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from spikeloom.graphs.features import FEATURE_PEAK
 from spikeloom.kernels.integer_product import pack_weights, pad_weights
 from spikeloom.kernels.lanes import padded
 from spikeloom.kernels.taps import new_taps
-from spikeloom.training.fused.neuron_kernel import StepConstants, StockConstants
+from spikeloom.training.fused.neuron_step import StepConstants, StockConstants
 from spikeloom.training.fused.tiles import TileWeights
 from spikeloom.training.layers.neurons import Neurons
 from spikeloom.training.layers.readouts import ReadoutLayer
@@ -24,6 +24,7 @@ from spikeloom.training.layers.rounding import Rounding, ScaledWeights
 from spikeloom.training.layers.surrogates import SLOPES
 from spikeloom.training.layers.tree_conv import TreeConv
 
+_UNREAD = np.zeros((0, 0), np.float32)
 _UNPACKED = pack_weights(pad_weights(np.zeros((1, 1), np.int8)))
 
 
@@ -47,30 +48,34 @@ class Operands:
         self, gather: TreeGather, input_unit: float, layers: Sequence[tuple[TreeConv, Neurons]], readout: ReadoutLayer
     ) -> None:
         planes, bias = readout.terms(gather.steps)
-        planes = planes.expand(gather.steps, -1, -1)
-        padded_planes = padded_array(planes, kept_axes=1)
+        planes = planes.expand(gather.steps, -1, -1).transpose(1, 2)
         self.outputs = len(bias)
         self._steps = gather.steps
-        self.readout = tile_weights(padded_planes.reshape(-1, padded_planes.shape[2]))
-        self.readout_bias = padded_array(bias)
+        self.planes = padded_array(planes, kept_axes=2)
+        self.readout_bias = padded_array(bias, kept_axes=1)
         self.tensors = [planes, bias]
-        self.shapes = [padded_planes.shape, self.readout_bias.shape]
+        self.shapes = [self.planes.shape, self.readout_bias.shape]
         self.populations: list[PopulationOperands] = []
         for depth, (conv, neurons) in enumerate(layers):
             rounding = conv.rounding or Rounding(neurons, 1.0 if depth else input_unit)
             self._add_layer(conv, rounding, gather.fanouts[: len(layers) - depth], reads_features=not depth)
 
+    @property
+    def size(self) -> int:
+        """That of the array of gradients, in which each begins a block."""
+        return sum(padded(math.prod(shape)) for shape in self.shapes)
+
     def split(self, gradients: Array) -> Iterator[Array]:
-        ends = itertools.accumulate(map(math.prod, self.shapes), initial=0)
-        for (start, stop), shape in zip(itertools.pairwise(ends), self.shapes, strict=True):
-            yield gradients[start:stop].reshape(shape)
+        start = 0
+        for shape in self.shapes:
+            yield gradients[start : start + math.prod(shape)].reshape(shape)
+            start += padded(math.prod(shape))
 
     def unpad(self, gradients: Array) -> Iterator[Array]:
         """The gradient of each of `tensors`."""
         parts = self.split(gradients)
-        _, channels, outputs = self.tensors[0].shape
-        yield next(parts)[:, :channels, :outputs]
-        yield next(parts)[:outputs]
+        yield next(parts)[:, :, : self.tensors[0].shape[2]]
+        yield next(parts)
         for own in self.tensors[2::4]:
             outputs, inputs = own.shape
             yield next(parts)[:inputs, :outputs].T
@@ -88,13 +93,13 @@ class Operands:
         own = rounding.weights(own_matrix)
         own_operand = _projection(own, rounding, reads_features, summed=1)
         bias = rounding.bias(real_bias)
+        shape = padded(own_matrix.shape[1]), padded(own_matrix.shape[0])
         for fanout in fanouts:
             neighbours = rounding.weights(neighbour_matrix, conv.divisor(fanout))
             pooled = _projection(neighbours, rounding, reads_features, 1 if conv.aggregator == "max" else fanout)
-            population = PopulationOperands(own_operand, pooled, padded_array(bias), constants)
-            self.populations.append(population)
+            self.populations.append(PopulationOperands(own_operand, pooled, padded_array(bias), constants))
             self.tensors += [own.values, neighbours.values, bias, leak]
-            self.shapes += [population.own.matrix.shape, population.neighbours.matrix.shape, (2, len(population.bias))]
+            self.shapes += [shape, shape, (2, shape[1])]
 
 
 def padded_array(tensor: Tensor, kept_axes: int = 0) -> Array:
@@ -112,12 +117,11 @@ def tile_weights(matrix: Array) -> TileWeights:
 
 def _projection(weights: ScaledWeights, rounding: Rounding, reads_features: bool, summed: int) -> TileWeights:
     """Features are integers, so with rounded weights they take the integer product. An input sums so many."""
-    real = tile_weights(padded_array(weights.values.T))
     if weights.mantissas is None or not reads_features:
-        return real
+        return tile_weights(padded_array(weights.values.T))
     peak = summed * (FEATURE_PEAK if rounding.is_graded else 1)
     packed = pack_weights(pad_weights(weights.mantissas), peak, rounding.is_graded)
-    return real._replace(is_packed=True, packed=packed, exponent=weights.exponent, peak=peak)
+    return TileWeights(_UNREAD, _UNREAD, True, packed, weights.exponent, peak)
 
 
 def is_fusable(neurons: nn.Module) -> bool:
@@ -145,6 +149,7 @@ def step_constants(neurons: Neurons, steps: int, has_memory: bool) -> StepConsta
     )
 
 
+@lru_cache
 def _stock_constants(used: StockNeuron | None, steps: int) -> StockConstants:
     neuron = used or StockNeuron(LEAST_KEPT, MEMORYLESS_THRESHOLD)
     return StockConstants(

@@ -89,16 +89,18 @@ class FusedPass:
 
     def run(self, labels: Array = _NO_LABELS, of_logits: Array = _NO_GRADIENTS) -> tuple[Array, float, list[Tensor]]:
         """The logits and, given either argument, the summed loss and each operand's gradient."""
-        learns = bool(len(labels) or len(of_logits))
         count = len(self._trees)
         logits = np.empty((count, self._operands.outputs), np.float32)
+        if len(labels):
+            of_logits = np.empty_like(logits)
+        learns = bool(len(of_logits))
 
         def run_part(first: int, last: int) -> tuple[float, Any]:
             part = slice(first, last)
             workspace = Workspace.of_this_thread(self._operands, self._gather)
             populations, readout = workspace.loaded(self._operands, self._dropout, 1 if len(labels) else count)
             trees = self._tree_data(self._trees.nodes[part], labels[part], of_logits[part])
-            loss = run_trees(trees, populations, readout, logits[part])
+            loss = run_trees(trees, populations, readout, workspace.visits, logits[part])
             return loss, workspace.gradients.copy() if learns else None
 
         pairs_of_parts = math.ceil(count / (2 * _NODES_IN_A_PART))

@@ -13,7 +13,7 @@ NO_CHILDREN = -1
 class TileWeights(NamedTuple):
     """`transposed` is a copy of `matrix.T`.
 
-    If `is_packed`, the matrix is also `packed · 2^exponent`, and its inputs are integers up to `peak`.
+    If `is_packed`, `packed · 2^exponent` takes the place of both, and the inputs are integers up to `peak`.
     """
 
     matrix: Array
@@ -37,6 +37,7 @@ class TileWiring(NamedTuple):
     """A population's slots are the tree's from `first` on, and each has `fanout` children from `first_child` on.
 
     Above the first layer, `children` is the population whose spikes are to be pooled, unless it sums them itself.
+    If they are the outermost hop, nothing else reads them.
     """
 
     first: int
@@ -45,15 +46,7 @@ class TileWiring(NamedTuple):
     reads_features: bool
     takes_max: bool
     children: int
-
-
-class TileReadout(NamedTuple):
-    """`logits` has a row for each tree of a tile."""
-
-    linear: TileLinear
-    bias: Array
-    of_bias: Array
-    logits: Array
+    children_are_outermost: bool
 
 
 @routine

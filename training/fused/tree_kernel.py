@@ -3,35 +3,43 @@
 Arrays are float32, with channels padded to whole blocks. A name that starts with `of_` is a gradient.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from spikeloom.base.arrays import Array
-from spikeloom.graphs.randomness import mix
-from spikeloom.kernels.compiling import kernel, routine, subroutine
+from spikeloom.kernels.compiling import kernel, routine
 from spikeloom.kernels.float_product import multiply
 from spikeloom.kernels.gradient_product import add_weight_gradient
 from spikeloom.kernels.lanes import LANES, convert, load, maximum, store, where
 from spikeloom.kernels.records import Records, recall
 from spikeloom.training.fused import neuron_kernel
-from spikeloom.training.fused.feature_rows import DistinctRows, gather, multiply_features, sum_equal_rows
-from spikeloom.training.fused.tiles import NO_CHILDREN, TileLinear, TileReadout, TileWiring, linear_backward
+from spikeloom.training.fused.feature_rows import DistinctRows, gather, multiply_features, read_nothing, sum_equal_rows
+from spikeloom.training.fused.neuron_kernel import TileNeurons
+from spikeloom.training.fused.tiles import NO_CHILDREN, TileLinear, TileWiring, linear_backward
+from spikeloom.training.fused.tree_readout import (
+    TreeReadout,
+    cross_entropy,
+    read,
+    read_back,
+    read_silence,
+    read_silence_back,
+)
+from spikeloom.training.fused.visits import plan_silence, plan_tile
 
 
 class TilePopulation(NamedTuple):
     own: TileLinear
     neighbours: TileLinear
     wiring: TileWiring
-    neurons: neuron_kernel.TileNeurons
+    neurons: TileNeurons
     features: DistinctRows
 
 
 class TreeData(NamedTuple):
     """`nodes` is `[trees, steps, slots]`. Each tree has a first step with input, and a seed for dropout.
 
-    To learn, each also has either a class in `labels`, or its logits' gradients in `of_logits`. The other is empty.
+    To learn, the trees need `of_logits`, which the kernel fills itself if it has their classes in `labels`.
     """
 
     features: Array
@@ -43,135 +51,120 @@ class TreeData(NamedTuple):
 
 
 @kernel
-def run_trees(trees: TreeData, populations: Records[TilePopulation], readout: TileReadout, logits: Array) -> float:
-    """Fill `logits`, and add up gradients if the trees say what to learn.
+def run_trees(
+    trees: TreeData, populations: Records[TilePopulation], readout: TreeReadout, visits: Array, logits: Array
+) -> float:
+    """Fill `logits`, and add up gradients if the trees say what to learn. `visits` is working memory.
 
     Returns the summed cross-entropy, if they have labels.
     """
-    loss = 0.0
-    count = len(populations.memory)
-    for place in range(count):
-        neuron_kernel.run_silent_slot(recall(populations, place).neurons)
-    for first in range(0, len(logits), len(readout.logits)):
-        tile = min(len(readout.logits), len(logits) - first)
-        for place in range(count):
-            population = recall(populations, place)
-            children = recall(populations, max(population.wiring.children, 0)).neurons.spikes
-            _forward(trees, first, tile, population, place, children)
-        multiply(readout.linear.inputs[:tile], readout.linear.weights.matrix, readout.logits[:tile], False)
-        for tree in range(tile):
-            for output in range(logits.shape[1]):
-                logits[first + tree, output] = readout.logits[tree, output] + readout.bias[output]
+    steps = trees.nodes.shape[1]
+    for place in range(len(populations.memory)):
+        neuron_kernel.begin(recall(populations, place).neurons)
+    plan_silence(trees.arrival, steps, visits)
+    _forward(trees, populations, visits[:steps], np.bool_(True))
+    read_silence(readout)
 
-        of_logits = readout.logits
-        if len(trees.labels):
-            loss += _cross_entropy(logits[first : first + tile], trees.labels[first:], of_logits)
-        elif len(trees.of_logits):
-            for tree in range(tile):
-                for output in range(logits.shape[1]):
-                    of_logits[tree, output] = trees.of_logits[first + tree, output]
-        else:
-            continue
-        for tree in range(tile):
-            for output in range(logits.shape[1]):
-                readout.of_bias[output] += of_logits[tree, output]
-        linear_backward(readout.linear, of_logits[:tile], True)
-        for place in range(count - 1, -1, -1):
-            population = recall(populations, place)
-            below = recall(populations, max(population.wiring.children, 0)).neurons
-            _backward(tile, population, below.spikes, below.of_spikes)
+    loss = 0.0
+    last = np.int64(0)
+    while last < len(logits):
+        first = last
+        last, count = plan_tile(trees.arrival, first, steps, visits)
+        tile = visits[:count]
+        _forward(trees, populations, tile, np.bool_(False))
+        read(readout, tile, trees.arrival, first, last, logits)
+        for tree in range(first, last if len(trees.labels) else first):
+            loss += cross_entropy(logits[tree], trees.labels[tree], trees.of_logits[tree])
+        if len(trees.of_logits):
+            read_back(readout, tile, trees.arrival, first, last, trees.of_logits)
+            _backward(trees, populations, tile, np.bool_(False))
+
+    if len(trees.of_logits):
+        plan_silence(trees.arrival, steps, visits)
+        _forward(trees, populations, visits[:steps], np.bool_(True))
+        read_silence_back(readout)
+        _backward(trees, populations, visits[:steps], np.bool_(True))
     return loss
 
 
 @routine
-def _forward(trees: TreeData, first: int, tile: int, population: TilePopulation, place: int, children: Array) -> None:
-    own, neighbours, wiring, neurons, features = population
-    slots = wiring.first_child - wiring.first
-    for row in range(tile * slots):
-        neurons.seeds[row] = mix(mix(trees.seeds[first + row // slots], place), row % slots)
-        neurons.quiet[row] = trees.arrival[first + row // slots] if wiring.reads_features else 0
-    if wiring.children != NO_CHILDREN:
-        _pool_children(children, wiring, tile * slots, neighbours.inputs)
-    for side, linear in enumerate((own, neighbours)):
-        rows = tile * slots * trees.nodes.shape[1]
-        if wiring.reads_features:
-            nodes = trees.nodes[first : first + tile]
-            rows = gather(trees.features, nodes, wiring, side, neurons.quiet, linear, features, neurons.places)
-        if linear.weights.is_packed:
-            multiply_features(features, side, linear.weights, neurons.products[side])
-        else:
-            multiply(linear.inputs[:rows], linear.weights.matrix, neurons.products[side, :rows], False)
-    neuron_kernel.forward(neurons, tile * slots, own.weights.is_packed)
+def _forward(trees: TreeData, populations: Records[TilePopulation], visits: Array, is_silent: bool) -> None:
+    for place in range(len(populations.memory)):
+        own, neighbours, wiring, neurons, features = recall(populations, place)
+        slots = len(visits) * (wiring.first_child - wiring.first)
+        if wiring.children != NO_CHILDREN:
+            _pool_children(recall(populations, wiring.children).neurons.spikes, wiring, neighbours.inputs[:slots])
+        for side in range(2):
+            linear = neighbours if side else own
+            products = neurons.products[side]
+            rows = slots
+            if wiring.reads_features and is_silent:
+                read_nothing(neurons.places[:slots], side, products)
+                continue
+            if wiring.reads_features:
+                rows = gather(trees.features, trees.nodes, visits, wiring, side, linear, features, neurons.places)
+            if linear.weights.is_packed:
+                multiply_features(features, side, linear.weights, products)
+            else:
+                multiply(linear.inputs[:rows], linear.weights.matrix, products[:rows], False)
+        neuron_kernel.forward(neurons, visits, trees.seeds, is_silent, own.weights.is_packed)
 
 
 @routine
-def _backward(tile: int, population: TilePopulation, children: Array, of_children: Array) -> None:
-    own, neighbours, wiring, neurons, features = population
-    slots = tile * (wiring.first_child - wiring.first)
-    neuron_kernel.backward(neurons, slots)
-    for side, linear in enumerate((own, neighbours)):
-        of_products = neurons.margins
-        rows = slots * neurons.places.shape[1]
-        if wiring.reads_features:
-            of_products = neurons.products[side]
-            rows = features.counts[side]
-            sum_equal_rows(neurons.margins, neurons.quiet[:slots], neurons.places, side, of_products[:rows])
-        if not linear.weights.is_packed:
-            linear_backward(linear, of_products[:rows], not wiring.reads_features)
-        elif rows:
-            words = features.words[side]
-            add_weight_gradient(words, linear.weights.peak, of_products, rows, features.scratch, linear.of_weights)
-    if wiring.children != NO_CHILDREN:
-        _share_among_children(children, of_children, wiring, slots, neighbours)
+def _backward(trees: TreeData, populations: Records[TilePopulation], visits: Array, is_silent: bool) -> None:
+    for place in range(len(populations.memory) - 1, -1, -1):
+        own, neighbours, wiring, neurons, features = recall(populations, place)
+        slots = len(visits) * (wiring.first_child - wiring.first)
+        neuron_kernel.backward(neurons, visits, trees.seeds, is_silent)
+        if wiring.reads_features and is_silent:
+            continue
+        for side in range(2):
+            linear = neighbours if side else own
+            of_products = neurons.margins
+            rows = slots
+            if wiring.reads_features:
+                of_products = neurons.products[side]
+                rows = features.counts[side]
+                sum_equal_rows(neurons.margins, neurons.places[:slots], side, of_products)
+            if not linear.weights.is_packed:
+                linear_backward(linear, of_products[:rows], not wiring.reads_features)
+            elif rows:
+                words = features.words[side]
+                add_weight_gradient(words, linear.weights.peak, of_products, rows, features.scratch, linear.of_weights)
+        if wiring.children != NO_CHILDREN:
+            below = recall(populations, wiring.children).neurons
+            _share_among_children(below.spikes, below.of_spikes, wiring, neighbours, slots)
 
 
-@subroutine
-def _pool_children(children: Array, wiring: TileWiring, parents: int, pooled: Array) -> None:
-    for parent in range(parents):
-        for step in range(children.shape[1]):
-            for at in range(0, children.shape[2], LANES):
-                total = convert(0, np.float32)
-                for child in range(parent * wiring.fanout, (parent + 1) * wiring.fanout):
-                    spikes = load(children, (child, step, at))
-                    total = maximum(total, spikes) if wiring.takes_max else total + spikes
-                store(pooled, (parent * children.shape[1] + step, at), total)
+@routine
+def _pool_children(children: Array, wiring: TileWiring, pooled: Array) -> None:
+    for parent in range(len(pooled)):
+        for at in range(0, children.shape[1], LANES):
+            total = convert(0, np.float32)
+            for child in range(parent * wiring.fanout, (parent + 1) * wiring.fanout):
+                spikes = load(children, (child, at))
+                total = maximum(total, spikes) if wiring.takes_max else total + spikes
+            store(pooled, (parent, at), total)
 
 
-@subroutine
+@routine
 def _share_among_children(
-    children: Array, of_children: Array, wiring: TileWiring, parents: int, pooled: TileLinear
+    children: Array, of_children: Array, wiring: TileWiring, pooled: TileLinear, parents: int
 ) -> None:
     """Children that tie for a maximum share its gradient."""
     for parent in range(parents):
         family = range(parent * wiring.fanout, (parent + 1) * wiring.fanout)
-        for step in range(children.shape[1]):
-            for at in range(0, children.shape[2], LANES):
-                row = parent * children.shape[1] + step, at
-                share = load(pooled.of_inputs, row)
-                least = convert(0, np.float32)
-                if wiring.takes_max:
-                    least = load(pooled.inputs, row)
-                    ties = convert(0, np.float32)
-                    for child in family:
-                        ties = where(load(children, (child, step, at)) >= least, ties + 1, ties)
-                    share = share / ties
+        for at in range(0, children.shape[1], LANES):
+            share = load(pooled.of_inputs, (parent, at))
+            least = convert(0, np.float32)
+            if wiring.takes_max:
+                least = load(pooled.inputs, (parent, at))
+                ties = convert(0, np.float32)
                 for child in family:
-                    place = child, step, at
-                    own_share = where(load(children, place) >= least, share, 0)
-                    store(of_children, place, load(of_children, place) + own_share)
-
-
-@subroutine
-def _cross_entropy(logits: Array, labels: Array, of_logits: Array) -> float:
-    loss = 0.0
-    for tree in range(len(logits)):
-        largest = logits[tree, 0]
-        total = 0.0
-        for logit in logits[tree]:
-            largest = max(largest, logit)
-        for logit in logits[tree]:
-            total += math.exp(logit - largest)
-        loss += math.log(total) + largest - logits[tree, labels[tree]]
-        for class_, logit in enumerate(logits[tree]):
-            of_logits[tree, class_] = math.exp(logit - largest) / total - (class_ == labels[tree])
-    return loss
+                    ties = where(load(children, (child, at)) >= least, ties + 1, ties)
+                share = share / ties
+            for child in family:
+                own_share = where(load(children, (child, at)) >= least, share, 0)
+                if not wiring.children_are_outermost:  # they have the gradient of their own slot in this layer
+                    own_share = own_share + load(of_children, (child, at))
+                store(of_children, (child, at), own_share)

@@ -1,6 +1,5 @@
 """The memory of `tree_kernel.py`, laid out as it reads it."""
 
-import math
 import threading
 from collections.abc import Iterator
 from functools import cache
@@ -16,20 +15,18 @@ from spikeloom.kernels.records import Records, as_records
 from spikeloom.training.fused.feature_rows import new_feature_rows
 from spikeloom.training.fused.neuron_kernel import new_neurons
 from spikeloom.training.fused.operands import Operands
-from spikeloom.training.fused.tiles import NO_CHILDREN, TileLinear, TileReadout, TileWiring
+from spikeloom.training.fused.tiles import NO_CHILDREN, TileLinear, TileWiring
 from spikeloom.training.fused.tree_kernel import TilePopulation
+from spikeloom.training.fused.tree_readout import TreeReadout
+from spikeloom.training.fused.visits import new_visits
 
-_STEPS_IN_A_TILE = 100  # fewer would make the products short, and more would overflow the cache
+_VISITS_IN_A_TILE = 48  # fewer would make the products short, and more would overflow the cache
 _THREADS = threading.local()
 
 
 def bytes_per_thread(neurons: int, inputs: int, steps: int) -> int:
     """About what a tile takes, for a tree of so many neurons and first-layer inputs."""
-    return 4 * (7 * neurons + 3 * inputs) * steps * _tile_size(steps)
-
-
-def _tile_size(steps: int) -> int:
-    return math.ceil(_STEPS_IN_A_TILE / steps)
+    return 4 * (7 * neurons + 3 * inputs) * max(steps, _VISITS_IN_A_TILE)
 
 
 class Workspace:
@@ -37,12 +34,12 @@ class Workspace:
 
     def __init__(self, operands: Operands, gather: TreeGather) -> None:
         self._gather = gather
-        self._tile = _tile_size(gather.steps)
+        self.visits = new_visits(max(gather.steps, _VISITS_IN_A_TILE))
         self._populations: list[TilePopulation] = []
         self._latest: tuple[Operands, int] | None = None  # which also keeps the arrays that the records point to
-        self.gradients = _zeros(sum(map(math.prod, operands.shapes)))
+        self.gradients = _zeros(operands.size)
         gradients = operands.split(self.gradients)
-        of_planes = next(gradients)
+        self._of_planes = next(gradients)
         self._of_readout_bias = next(gradients)
         for depth in range(len(gather.fanouts)):
             hops = len(gather.fanouts) - depth
@@ -50,13 +47,7 @@ class Workspace:
             first_below = len(self._populations) - len(below)
             for hop in range(hops):
                 self._populations.append(self._population(gradients, hop, hops, below, first_below))
-        last = self._populations[-1].neurons
-        self._readout = new_linear(
-            last.spikes.reshape(self._tile, -1),
-            last.of_spikes.reshape(self._tile, -1),
-            of_planes.reshape(-1, of_planes.shape[2]),
-        )
-        self._logits = _zeros(self._tile, of_planes.shape[2])
+        self._quiet = _zeros(2, gather.steps + 1, len(self._of_readout_bias))
 
     @staticmethod
     def of_this_thread(operands: Operands, gather: TreeGather) -> "Workspace":
@@ -68,7 +59,7 @@ class Workspace:
         workspace: Workspace = _THREADS.workspace
         return workspace
 
-    def loaded(self, operands: Operands, dropout: float, samples: int) -> tuple[Records[TilePopulation], TileReadout]:
+    def loaded(self, operands: Operands, dropout: float, samples: int) -> tuple[Records[TilePopulation], TreeReadout]:
         """With this batch's weights in place, and no gradients yet. The loss is divided by `samples`."""
         self.gradients.fill(0)
         if self._latest != (operands, samples):  # a thread takes several parts of a batch
@@ -78,7 +69,7 @@ class Workspace:
 
     def _with_weights(
         self, operands: Operands, dropout: float, samples: int
-    ) -> tuple[Records[TilePopulation], TileReadout]:
+    ) -> tuple[Records[TilePopulation], TreeReadout]:
         populations = []
         for population, weights in zip(self._populations, operands.populations, strict=True):
             is_last = population is self._populations[-1]
@@ -88,8 +79,17 @@ class Workspace:
             own = population.own._replace(weights=weights.own)
             neighbours = population.neighbours._replace(weights=weights.neighbours)
             populations.append(population._replace(own=own, neighbours=neighbours, neurons=neurons))
-        linear = self._readout._replace(weights=operands.readout)
-        return as_records(populations), TileReadout(linear, operands.readout_bias, self._of_readout_bias, self._logits)
+        last = populations[-1].neurons
+        return as_records(populations), TreeReadout(
+            planes=operands.planes,
+            of_planes=self._of_planes,
+            bias=operands.readout_bias,
+            of_bias=self._of_readout_bias,
+            spikes=last.spikes,
+            of_spikes=last.of_spikes,
+            quiet=self._quiet[0],
+            of_quiet=self._quiet[1],
+        )
 
     def _population(
         self, gradients: Iterator[Array], hop: int, hops: int, below: list[TilePopulation], first_below: int
@@ -97,10 +97,11 @@ class Workspace:
         """One of a layer's `hops`. `below` is the layer that it reads, which begins at the place `first_below`."""
         gather = self._gather
         starts = hop_starts(gather.fanouts)
-        slots = self._tile * (starts[hop + 1] - starts[hop])
+        slots = starts[hop + 1] - starts[hop]
+        rows = len(self.visits) * slots
         of_own = next(gradients)
         of_neighbours = next(gradients)
-        blank_shape = 2, slots * gather.steps, len(of_own)
+        blank_shape = 2, rows, len(of_own)
 
         own_inputs = _spikes(below[hop]) if below else _zeros(*blank_shape)
         children_sum_themselves = bool(below) and below[hop + 1].neurons.group > 1
@@ -108,24 +109,28 @@ class Workspace:
         children = first_below + hop + 1 if below and not children_sum_themselves else NO_CHILDREN
 
         # Only its parents read the outermost hop, so it can sum its spikes without storing each.
-        is_outermost = 0 < hop == hops - 1
-        group = gather.fanouts[hop - 1] if is_outermost and not gather.takes_max else 1
+        is_outermost = hop == hops - 1
+        group = gather.fanouts[hop - 1] if hop and is_outermost and not gather.takes_max else 1
+        wiring = TileWiring(
+            first=starts[hop],
+            first_child=starts[hop + 1],
+            fanout=gather.fanouts[hop],
+            reads_features=not below,
+            takes_max=gather.takes_max,
+            children=children,
+            children_are_outermost=is_outermost,
+        )
         return TilePopulation(
             own=new_linear(own_inputs[0], own_inputs[1], of_own),
             neighbours=new_linear(pooled_inputs[0], pooled_inputs[1], of_neighbours),
-            wiring=TileWiring(starts[hop], starts[hop + 1], gather.fanouts[hop], not below, gather.takes_max, children),
-            neurons=new_neurons(slots, gather.steps, group, next(gradients)),
-            features=new_feature_rows(1, LANES, LANES)
-            if below
-            else new_feature_rows(slots * gather.steps, *of_own.shape),
+            wiring=wiring,
+            neurons=new_neurons(len(self.visits), slots, gather.steps, group, next(gradients), len(self._populations)),
+            features=new_feature_rows(1, LANES, LANES) if below else new_feature_rows(rows, *of_own.shape),
         )
 
 
 def _spikes(population: TilePopulation) -> tuple[Array, Array]:
-    """Its spikes and their gradients, as rows."""
-    neurons = population.neurons
-    channels = neurons.spikes.shape[2]
-    return neurons.spikes.reshape(-1, channels), neurons.of_spikes.reshape(-1, channels)
+    return population.neurons.spikes, population.neurons.of_spikes
 
 
 def new_linear(inputs: Array, of_inputs: Array, of_weights: Array) -> TileLinear:
@@ -139,7 +144,7 @@ def _zeros(*shape: int) -> Array:
 
 @cache
 def dropout_pool(dropout: float, channels: int) -> Array:
-    """Each (row, step) takes its mask from a random place in this pool, far faster than drawing it afresh."""
+    """Each row takes its mask from a random place in this pool, far faster than drawing it afresh. It ends in ones."""
     size = channels + (1 << 15 if dropout else 1)
     is_kept = np.random.default_rng(0).permutation(size) >= dropout * size
-    return (is_kept / (1 - dropout)).astype(np.float32)
+    return np.append(is_kept / (1 - dropout), np.ones(channels)).astype(np.float32)

@@ -1,8 +1,9 @@
 """The neuron in PyTorch, as frozen constants, explicit state and a pure step function."""
 
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, overload
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,6 +20,8 @@ from spikeloom.training.layers.surrogates import fire, steepest_slope
 
 # An IF neuron's potential stops here. With no floor, a silent neuron would sink out of any number format.
 IF_FLOOR = -8.0
+
+_as_stock = lru_cache(FloatNeuron.as_stock)  # every batch asks for it
 
 
 class NeuronState(NamedTuple):
@@ -186,14 +189,14 @@ class Neurons(Layer):
         most = 1 + settings.threshold_decay
         return most / feedback if feedback > most else 1.0
 
-    @torch.no_grad()
     def constants(self) -> FloatNeuron:
         settings = self.settings
+        drive = np.float32(1 / settings.tau if self.drive_logit is None else self.drive().item())
         integrates = settings.neuron == "if"
         subtracts = settings.reset == "subtract"
         return FloatNeuron(
-            leak=1.0 if integrates else float(1 - self.drive()),
-            drive=float(self.drive()),
+            leak=1.0 if integrates else float(1 - drive),
+            drive=float(drive),
             threshold=settings.threshold,
             decay=settings.threshold_decay,
             gain=settings.threshold_gain,
@@ -225,7 +228,7 @@ class Neurons(Layer):
         """Its integer neuron, if it is quantized in the chip's arithmetic."""
         if self.format is None or self.format.arithmetic != "chip":
             return None
-        return self.constants().as_stock(self.format.unit, self.format.steps)
+        return _as_stock(self.constants(), self.format.unit, self.format.steps)
 
     def _step(
         self, neuron: FloatNeuron, leak: Tensor | None, state: NeuronState, current: Tensor

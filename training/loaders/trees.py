@@ -69,6 +69,13 @@ class Trees:
             integers = sampler.features[torch.from_numpy(snapshots), sampler.sample(self.gather, self.nodes)]
         return integers.to(self.dtype).div_(FEATURE_UNIT)
 
+    @property
+    def has_arrived(self) -> Tensor:
+        """bool `[steps, batch]`: whether the root has had an edge or features yet. Until then its tree is all zero."""
+        return torch.from_numpy(np.arange(self.gather.steps)[:, None] >= self.source.arrival[self.nodes]).to(
+            self.device
+        )
+
     def to(self, *target: Any, **options: Any) -> "Trees":
         """As for a tensor. The first batch on a device copies the graph there, which then does the sampling."""
         moved = torch.empty(0, device=self.device, dtype=self.dtype).to(*target, **options)

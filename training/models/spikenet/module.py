@@ -52,7 +52,7 @@ class SpikeNet(Model):
         pooling: `linear` for a `StepReadout`, or `sum` or `mean` for a `CountReadout`.
         recency: As for `StepReadout`.
         input_threshold: Above 0, an `OnOffEncoder` turns the features into spikes.
-        dropout: The share of spikes that training drops between layers.
+        dropout: The share of spikes that training drops between layers, from the step at which a node arrives.
         neuron_options: Those of `Neurons`, for every layer. `alpha` is 3 by default.
 
     Shapes:
@@ -121,7 +121,7 @@ class SpikeNet(Model):
             x = self.encoder(x)
         for depth, layer in enumerate(self.layers):
             if depth:
-                x = nn.functional.dropout(x, self.dropout, self.training)
+                x = self._dropped(x, trees)
             x = layer(x, trees.fanouts)
         logits: Tensor = self.readout(x)
         return logits
@@ -135,6 +135,12 @@ class SpikeNet(Model):
         if self._can_fuse(inputs) and are_classes and 0 <= labels.min() <= labels.max() < len(self.readout.bias):
             return self._fused(inputs, salt=0).cross_entropy(labels)
         return super().cross_entropy(inputs, labels)
+
+    def _dropped(self, spikes: Tensor, trees: Trees) -> Tensor:
+        dropped = nn.functional.dropout(spikes, self.dropout, self.training)
+        if not self.training or not isinstance(trees, Trees):
+            return dropped
+        return torch.where(trees.has_arrived[:, :, None, None], dropped, spikes)
 
     def _can_fuse(self, trees: Trees) -> bool:
         if not isinstance(trees, Trees) or self.dropout >= 1:  # conversion passes a stand-in

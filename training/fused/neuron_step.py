@@ -1,0 +1,146 @@
+"""One step of a block of neurons in training, and its surrogate slope. Their plain twin is `Neurons.forward`."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from spikeloom.base.arrays import Array
+from spikeloom.conversion.formats import POTENTIAL_MAX
+from spikeloom.conversion.stock_neuron import ALL_KEPT, STATE_BITS
+from spikeloom.kernels.compiling import subroutine
+from spikeloom.kernels.lanes import Lanes, convert, floor, maximum, minimum, multiply_add, reinterpret, where
+from spikeloom.kernels.taps import Taps, inhibition, remember
+
+_LOG2_E = 1 / math.log(2)
+_SERIES = 0.99992807, 0.69326099, 0.24261112, 0.05517167  # 2^x within 0.008%, for x from -1/2 to 1/2
+_ROUNDER = 1.5 * 2**23
+_FRACTIONS = 2**STATE_BITS
+
+
+class StockConstants(NamedTuple):
+    """Those of a `StockNeuron`, with its schedule for every step."""
+
+    is_used: bool
+    potential_kept: np.float32
+    threshold: np.float32
+    schedule: Array
+    taps: Taps
+
+
+class StepConstants(NamedTuple):
+    leak: np.float32
+    threshold: np.float32
+    decay: np.float32
+    gain: np.float32
+    feedback_gain: np.float32
+    rest: np.float32
+    floor: np.float32
+    firing_margin: np.float32
+    alpha: np.float32
+    per_unit: np.float32
+    spike_cost: np.float32
+    has_memory: bool
+    rounds: bool
+    surrogate: int
+    stock: StockConstants
+
+    def averaged_over(self, samples: int) -> "StepConstants":
+        """For the gradients of a loss that is the mean over so many samples."""
+        return self._replace(spike_cost=np.float32(self.spike_cost / samples))
+
+
+@subroutine
+def is_usual(neuron: StepConstants) -> bool:
+    """Whether it is the default neuron."""
+    return neuron.stock.is_used and neuron.stock.taps.bits != 0 and not neuron.has_memory and neuron.surrogate == 0
+
+
+@subroutine
+def round_down(values: Lanes, neuron: StepConstants) -> Lanes:
+    return floor(values) if neuron.rounds else values
+
+
+@subroutine
+def advance(
+    neuron: StepConstants, scheduled: np.float32, current: Lanes, carry: Lanes, threshold: Lanes
+) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    """The margin, the potential, and the next carry and threshold."""
+    if neuron.stock.is_used:
+        return _stock_step(neuron.stock, neuron.has_memory, current - scheduled, carry, threshold)
+    potential = current
+    if neuron.has_memory:
+        potential = potential + round_down(neuron.leak * carry, neuron)
+    margin = potential + neuron.rest - threshold
+    fires = margin >= neuron.firing_margin
+    decayed = neuron.decay * round_down(threshold, neuron)
+    return (
+        margin,
+        potential,
+        where(fires, 0, maximum(potential, neuron.floor)),
+        where(fires, decayed + neuron.gain, decayed),
+    )
+
+
+@subroutine
+def _stock_step(
+    stock: StockConstants, has_memory: bool, current: Lanes, carry: Lanes, word: Lanes
+) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    """In place of a threshold, it has the bits of its taps' word."""
+    recent = reinterpret(word, np.int32)
+    drive = current - convert(inhibition(recent, stock.taps), np.float32)
+    if has_memory:
+        potential = maximum(_decayed(carry, stock.potential_kept) + drive, -POTENTIAL_MAX / _FRACTIONS)
+        margin = 0 - floor(0 - potential) - stock.threshold
+        carry = where(margin >= 0, 0, potential)
+    else:  # only whole units of the 4096th that it keeps can change a spike, so the carry holds just those
+        potential = drive - carry
+        margin = potential - stock.threshold
+        carry = floor(maximum(potential * (-1 / ALL_KEPT), 0))
+    return margin, potential, carry, reinterpret(remember(recent, margin >= 0, stock.taps), np.float32)
+
+
+@subroutine
+def _decayed(potential: Lanes, kept: np.float32) -> Lanes:
+    """`potential · kept / 4096`, rounded toward zero to 64ths. In two parts, each exact in float32."""
+    size = maximum(potential, 0 - potential) * _FRACTIONS
+    high = floor(size * (1 / ALL_KEPT))
+    decayed = (high * kept + floor((size - high * ALL_KEPT) * kept * (1 / ALL_KEPT))) * (1 / _FRACTIONS)
+    return where(potential >= 0, decayed, 0 - decayed)
+
+
+@subroutine
+def _exp(power: Lanes) -> Lanes:
+    return _doubled(power * _LOG2_E)
+
+
+@subroutine
+def _doubled(power: Lanes) -> Lanes:
+    """2^power for power >= 0, held at 35."""
+    doublings = minimum(power, 35)
+    whole = doublings + _ROUNDER  # which leaves the nearest whole number in its lowest bits
+    rest = doublings - (whole - _ROUNDER)
+    value = multiply_add(rest, _SERIES[3], _SERIES[2])
+    value = multiply_add(value, rest, _SERIES[1])
+    value = multiply_add(value, rest, _SERIES[0])
+    return reinterpret(reinterpret(value, np.int32) + (reinterpret(whole, np.int32) << 23), np.float32)
+
+
+@subroutine
+def slope(margin: Lanes, neuron: StepConstants) -> Lanes:
+    """The surrogates in the order of `surrogates.SLOPES`, with respect to the margin in its own unit."""
+    alpha, per_unit = neuron.alpha, neuron.per_unit
+    size = maximum(margin, 0 - margin)
+    if neuron.surrogate == 0:
+        odds = _doubled(size * (alpha * per_unit * _LOG2_E))
+        return (alpha * per_unit) * odds / ((1 + odds) * (1 + odds))
+    x = size * per_unit
+    if neuron.surrogate == 1:
+        return per_unit * maximum(1 - alpha * x, 0)
+    if neuron.surrogate == 2:
+        return per_unit / (1 + alpha * x * x)
+    if neuron.surrogate == 3:
+        return per_unit / ((1 + alpha * x) * (1 + alpha * x))
+    z = x / alpha
+    flanks = 1 / _exp((z - 1) * (z - 1) / 72) + 1 / _exp((z + 1) * (z + 1) / 72)
+    return per_unit / (alpha * math.sqrt(2 * math.pi)) * (1.15 / _exp(z * z / 2) - 0.15 / 6 * flanks)

@@ -1,0 +1,104 @@
+"""The readout and the loss of `tree_kernel.py`. Each visit has a share in its tree's logits."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from spikeloom.base.arrays import Array
+from spikeloom.kernels.compiling import routine
+from spikeloom.kernels.lanes import LANES, add_up, convert, load, multiply_add, store
+from spikeloom.training.fused.visits import SAMPLE, STEP
+
+
+class TreeReadout(NamedTuple):
+    """Attributes:
+    planes: `[steps, outputs, channels]`.
+    spikes: The last population's, `[visits, channels]`.
+    quiet: `[steps + 1, outputs]`: the bias and the silent tree's shares before each step.
+    of_quiet: `[steps + 1, outputs]`: the sum of the logits' gradients of the trees that arrive at each step.
+    """
+
+    planes: Array
+    of_planes: Array
+    bias: Array
+    of_bias: Array
+    spikes: Array
+    of_spikes: Array
+    quiet: Array
+    of_quiet: Array
+
+
+@routine
+def read_silence(readout: TreeReadout) -> None:
+    for output in range(len(readout.bias)):
+        readout.quiet[0, output] = readout.bias[output]
+        for step in range(len(readout.planes)):
+            readout.quiet[step + 1, output] = readout.quiet[step, output] + _share(readout, step, step, output)
+        for step in range(len(readout.of_quiet)):
+            readout.of_quiet[step, output] = 0
+
+
+@routine
+def read(readout: TreeReadout, visits: Array, arrival: Array, first: int, last: int, logits: Array) -> None:
+    """Fill the logits of the trees from `first` to below `last`."""
+    for output in range(len(readout.bias)):
+        for tree in range(first, last):
+            logits[tree, output] = readout.quiet[arrival[tree], output]
+        for visit in range(len(visits)):
+            logits[visits[visit, SAMPLE], output] += _share(readout, visit, np.int64(visits[visit, STEP]), output)
+
+
+@routine
+def read_back(readout: TreeReadout, visits: Array, arrival: Array, first: int, last: int, of_logits: Array) -> None:
+    for tree in range(first, last):
+        for output in range(len(readout.bias)):
+            readout.of_quiet[arrival[tree], output] += of_logits[tree, output]
+    for visit in range(len(visits)):
+        _share_back(readout, visit, np.int64(visits[visit, STEP]), of_logits[visits[visit, SAMPLE]])
+
+
+@routine
+def read_silence_back(readout: TreeReadout) -> None:
+    """At each step, `of_bias` has added up the trees that arrive later."""
+    for step in range(len(readout.planes), -1, -1):
+        if step < len(readout.planes):
+            _share_back(readout, step, step, readout.of_bias)
+        for output in range(len(readout.bias)):
+            readout.of_bias[output] += readout.of_quiet[step, output]
+
+
+@routine
+def cross_entropy(logits: Array, label: int, of_logits: Array) -> float:
+    """Of one tree."""
+    largest = logits[0]
+    total = 0.0
+    for output in range(len(logits)):
+        largest = max(largest, logits[output])
+    for output in range(len(logits)):
+        total += math.exp(logits[output] - largest)
+    for output in range(len(logits)):
+        of_logits[output] = math.exp(logits[output] - largest) / total - (output == label)
+    loss: float = math.log(total) + largest - logits[label]
+    return loss
+
+
+@routine
+def _share(readout: TreeReadout, visit: int, step: int, output: int) -> np.float32:
+    total = convert(0, np.float32)
+    for at in range(0, readout.spikes.shape[1], LANES):
+        total = multiply_add(load(readout.spikes, (visit, at)), load(readout.planes, (step, output, at)), total)
+    share: np.float32 = add_up(total)
+    return share
+
+
+@routine
+def _share_back(readout: TreeReadout, visit: int, step: int, of_logits: Array) -> None:
+    for at in range(0, readout.spikes.shape[1], LANES):
+        spikes = load(readout.spikes, (visit, at))
+        of_spikes = convert(0, np.float32)
+        for output in range(len(of_logits)):
+            place = step, output, at
+            of_spikes = multiply_add(load(readout.planes, place), of_logits[output], of_spikes)
+            store(readout.of_planes, place, multiply_add(spikes, of_logits[output], load(readout.of_planes, place)))
+        store(readout.of_spikes, (visit, at), of_spikes)
