@@ -13,9 +13,9 @@ from llvmlite import binding as llvm
 from numba import njit, typeof
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
-from numba.core.registry import cpu_target
 
 from spikeloom.base.memory import without_collection
+from spikeloom.kernels.caching import use_cache
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -77,17 +77,14 @@ def kernel(function: _Function, *other_modules: str) -> _Function:
     modules = (used for name in (function.__module__, *other_modules) for used in _used_modules(name))
     sources = (Path(str(sys.modules[name].__file__)).read_bytes() for name in modules)
     function.__qualname__ += "_" + hashlib.sha256(b"".join(sources)).hexdigest()[:8]
-    return cast(_Function, njit(cache=True, nogil=True, pipeline_class=_KernelCompiler, **_OPTIONS)(function))
+    dispatcher = njit(nogil=True, pipeline_class=_KernelCompiler, **_OPTIONS)(function)
+    use_cache(dispatcher)
+    return cast(_Function, dispatcher)
 
 
 def specialised(function: _Function, *examples: Any) -> _Function:
     """A kernel for arguments of just these types, which it no longer checks. That spares a call some microseconds."""
     return cast(_Function, cast(Any, function).compile(tuple(map(typeof, examples))))
-
-
-def start_numba() -> None:
-    """What it does before the first kernel runs, even a cached one. That takes most of a second."""
-    cpu_target.target_context.refresh()
 
 
 def routine(function: _Function) -> _Function:

@@ -1,39 +1,44 @@
-"""Compiling a kernel in another process while this one reads its data. A thread would not do: Numba holds the GIL."""
+"""Compiling kernels in other processes while this one does other work. A thread would not do: Numba holds the GIL."""
 
 import json
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
 
 from spikeloom.base.progress import log
 from spikeloom.base.threads import thread_count
+from spikeloom.kernels.caching import is_cached
 
 _PROGRAM = """
-import importlib, json, sys
+import gc, importlib, json, sys
+gc.disable()
 sys.path[:] = json.loads(sys.argv[1])
-getattr(importlib.import_module(sys.argv[2]), sys.argv[3])()
+importlib.import_module(sys.argv[2]).exercise()
 """
 
 
+class Exercise(NamedTuple):
+    """The function `exercise` of that module calls the kernel, with the types that real work has."""
+
+    kernel: Any
+    module: str
+
+
 @contextmanager
-def compiling_aside(kernel: Any, exercise: Callable[[], object]) -> Iterator[None]:
-    """Unless the kernel is in the cache, the function `exercise` puts it there by the end of the block.
+def compiling_aside(exercises: Iterable[Exercise]) -> Iterator[None]:
+    """While the block runs, each kernel that the cache lacks is put there.
 
     Should that fail, the kernel compiles when it is first called, as it would have anyway.
     """
-    is_cached = any(Path(kernel.stats.cache_path).glob(f"*{kernel.py_func.__qualname__}*.nbc"))
-    if is_cached or thread_count() == 1:
-        yield
-        return
-    log.info("Compiling the kernels, which is needed only once")
-    line = [sys.executable, "-I", "-c", _PROGRAM, json.dumps(sys.path), exercise.__module__, exercise.__name__]
+    modules = [module for kernel, module in exercises if thread_count() > 1 and not is_cached(kernel)]
+    if modules:
+        log.info("Compiling the kernels, which is needed only once")
     nothing = subprocess.DEVNULL
-    with subprocess.Popen(line, stdin=nothing, stdout=nothing, stderr=nothing) as process:
-        try:
-            yield
-            process.wait()
-        finally:
-            process.kill()
+    with ExitStack() as stack:
+        for module in modules:
+            line = [sys.executable, "-I", "-c", _PROGRAM, json.dumps(sys.path), module]
+            process = stack.enter_context(subprocess.Popen(line, stdin=nothing, stdout=nothing, stderr=nothing))
+            stack.callback(process.kill)
+        yield

@@ -12,16 +12,17 @@ from spikeloom.graphs.source import Source
 from spikeloom.graphs.store import TemporalGraph
 from spikeloom.sim.executor import classify, execute
 
+NODES = np.arange(2)
+_ENDS = NODES.astype(np.int32)
+SOURCE = Source(TemporalGraph(("a", "b"), _ENDS, _ENDS[::-1], _ENDS.astype(np.int16), 2), np.ones((2, 2, 2), np.int8))
+GATHER = TreeGather(steps=2, fanouts=(2,), history_share=0.5, walk=False, seed=0)
 
-def exercise_engine() -> None:
-    nodes = np.arange(2)
-    ends = nodes.astype(np.int32)
-    source = Source(TemporalGraph(("a", "b"), ends, ends[::-1], ends.astype(np.int16), 2), np.ones((2, 2, 2), np.int8))
-    gather = TreeGather(steps=2, fanouts=(2,), history_share=0.5, walk=False, seed=0)
+
+def exercise() -> None:
     projection = Projection(features_name(0), np.ones((2, 2), np.int8), 0)
     neuron = StockNeuron(LEAST_KEPT, MEMORYLESS_THRESHOLD)
     population = Population("y", 1, 1, neuron, np.zeros(2, np.int32), (projection,), 1)
-    stage = SpikingStage(2, gather.inputs([projection.source], 2, graded=True), (population,))
-    network = Network((gather, stage, Readout("y", np.ones((1, 2, 2), np.int8), np.zeros(2, np.int64), 1.0)))
-    classify(network, source, nodes)
-    list(execute(network, source, nodes))
+    stage = SpikingStage(2, GATHER.inputs([projection.source], 2, graded=True), (population,))
+    network = Network((GATHER, stage, Readout("y", np.ones((1, 2, 2), np.int8), np.zeros(2, np.int64), 1.0)))
+    classify(network, SOURCE, NODES)
+    list(execute(network, SOURCE, NODES))

@@ -26,6 +26,7 @@ import psutil
 from spikeloom.base import errors
 from spikeloom.base.arrays import Array
 from spikeloom.sim import worker
+from spikeloom.sim.availability import missing_lava
 
 _PACKAGES = "spikeloom", "spikeloom.conversion", "spikeloom.sim", "spikeloom.loihi_runtime"
 _SECONDS_TO_END, _LOG_LINES = 3, 15
@@ -35,6 +36,9 @@ _IDLE: ContextVar["dict[str, _Interpreter] | None"] = ContextVar("idle_interpret
 @contextmanager
 def keeping_lava() -> Iterator[None]:
     """Within it, an interpreter that has finished a job takes the next, so that Lava is imported once."""
+    if _IDLE.get() is not None:
+        yield
+        return
     idle: dict[str, _Interpreter] = {}
     token = _IDLE.set(idle)
     try:
@@ -43,6 +47,20 @@ def keeping_lava() -> Iterator[None]:
         _IDLE.reset(token)
         for interpreter in idle.values():
             interpreter.close()
+
+
+@contextmanager
+def preloading_lava(python: str | None) -> Iterator[None]:
+    """`keeping_lava`, with Lava imported at once, while this process does other work."""
+    is_missing = missing_lava(python)
+    python = python or sys.executable
+    with keeping_lava():
+        idle = _IDLE.get()
+        if idle is not None and python not in idle and not is_missing:
+            idle[python] = _Interpreter(python)
+            idle[python].begin({"kind": "import"}, {})
+            idle[python].is_importing = True
+        yield
 
 
 class Worker:
@@ -78,8 +96,12 @@ class _Interpreter:
         self._python = python
         self._folder = Path(tempfile.mkdtemp(prefix="spikeloom-"))
         self._is_started = False
+        self.is_importing = False
 
     def begin(self, job: dict[str, Any], arrays: Mapping[str, Array]) -> None:
+        if self.is_importing:
+            self.exchange((), 1)
+            self.is_importing = False
         np.savez(self._folder / worker.ARRAYS, **arrays)  # type: ignore[arg-type]
         packages = {name: _package_folder(name) for name in _PACKAGES}
         (self._folder / worker.JOB).write_text(json.dumps(job | {"packages": packages, "supervisor": os.getpid()}))

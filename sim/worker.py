@@ -79,6 +79,11 @@ def _driver_class(job: dict[str, Any]) -> Any:
     return getattr(importlib.import_module(module), name)
 
 
+def _import_lava(_folder: Path, _job: dict[str, Any], connection: Connection) -> None:
+    importlib.import_module("spikeloom.sim.drivers")
+    connection.send_bytes(b"")
+
+
 def _serve(folder: Path, job: dict[str, Any], connection: Connection) -> None:
     import numpy as np
 
@@ -130,6 +135,9 @@ def _multiply(folder: Path, job: dict[str, Any], connection: Connection) -> None
     connection.send_bytes(sums.astype(np.int32).tobytes())
 
 
+_JOBS = {"import": _import_lava, "serve": _serve, "multiply": _multiply, "chip": _run_on_chip}
+
+
 def main() -> None:
     folder = Path(sys.argv[1])
     job = json.loads((folder / JOB).read_text())
@@ -147,7 +155,7 @@ def main() -> None:
     connection = Connection(int(sys.argv[2]))
     try:
         while True:
-            {"serve": _serve, "multiply": _multiply, "chip": _run_on_chip}[job["kind"]](folder, job, connection)
+            _JOBS[job["kind"]](folder, job, connection)
             _receive(connection)  # the next job is in the folder
             job = json.loads((folder / JOB).read_text())
             children.clear()

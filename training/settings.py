@@ -15,6 +15,7 @@ from spikeloom.training.layers.settings import Surrogate, WeightBits
 from spikeloom.training.search_space import SearchSpace
 
 if TYPE_CHECKING:  # `--help` reads this module, and must load nothing heavy
+    from spikeloom.kernels.warming import Exercise
     from spikeloom.training.loop import Assignment, ModelTrainer
 
 MAX_WIDTH = 4_096
@@ -173,6 +174,13 @@ class Settings(TrainingSettings, ExampleSettings, DataSettings):
     @abstractmethod
     def search_space(self) -> SearchSpace:
         """What `search` varies."""
+
+    def exercises(self) -> list["Exercise"]:
+        """The kernels that take long to compile, and that its training will need."""
+        from spikeloom.kernels.warming import Exercise
+        from spikeloom.sim.kernels import run_population
+
+        return [] if self.reads_events else [Exercise(run_population, "spikeloom.sim.exercise")]
 
     def require_usable(self, workers: int) -> None:
         """Raise if it cannot train here, with so many workers, before any data is read."""

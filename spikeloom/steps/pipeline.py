@@ -9,6 +9,7 @@ from spikeloom.base.launch import is_follower
 from spikeloom.runs.folder import PathLike, Run, as_path
 from spikeloom.runs.summary_keys import Summary
 from spikeloom.sim.availability import require_lava
+from spikeloom.sim.supervisor import preloading_lava
 from spikeloom.steps.configuration import gather_options
 from spikeloom.steps.converting import open_converted
 from spikeloom.steps.option_keys import TrainOptions
@@ -58,8 +59,9 @@ def _run_all(data: Any, out: PathLike, request: Request, python: str | None) -> 
     if is_follower():
         return trained
     opened = open_converted(out)
-    simulate_run(opened)
-    return verify_and_report(opened, python)
+    with preloading_lava(python):
+        simulate_run(opened)
+        return verify_and_report(opened, python)
 
 
 def verify_and_report(run: Run, python: str | None) -> Summary:

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
@@ -20,7 +19,6 @@ from spikeloom.conversion.stages.stage import Batch
 from spikeloom.graphs.dataset import Dataset
 from spikeloom.graphs.extension import extend
 from spikeloom.graphs.source import Source
-from spikeloom.kernels.compiling import start_numba
 from spikeloom.reporting.tables import write_table
 from spikeloom.runs.embeddings import embedding_file, is_embedding_file
 from spikeloom.runs.folder import PathLike, Run, as_path
@@ -78,10 +76,6 @@ def predict(
     with joined() as workers:
         workers.from_lead(lambda: open_converted(run).path)  # only the lead may write the network
         opened = open_converted(run)
-        with ThreadPoolExecutor(1) as pool:  # checking the run's files needs no GIL
-            loading = pool.submit(lambda: opened.graph)
-            start_numba()
-            loading.result()
         reading = {"columns": columns, "date_order": date_order, "encoding": encoding}
         extras = _Extras(labels is not None, probabilities)
         if any(extras) and not opened.task.reads_labels:

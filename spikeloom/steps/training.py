@@ -1,6 +1,5 @@
 """`train`."""
 
-import importlib
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,8 +21,6 @@ from spikeloom.runs.folder import PathLike, Run, as_path, write_run
 from spikeloom.runs.graph_files import data_checksum
 from spikeloom.runs.summary import summarise
 from spikeloom.runs.summary_keys import Summary
-from spikeloom.sim.exercise import exercise_engine
-from spikeloom.sim.kernels import run_population
 from spikeloom.steps.configuration import gather_options
 from spikeloom.steps.option_keys import TrainOptions
 from spikeloom.steps.workers import joined
@@ -87,10 +84,8 @@ def train_run(data: Any, out: Path, request: Request, converts: bool = False) ->
         if refusal and (converts or not settings.float_only):
             raise InputError(refusal)
         settings.require_usable(workers.count)
-        with staging.spilling(out) as spill:
-            with nullcontext() if settings.reads_events else compiling_aside(run_population, exercise_engine):
-                _, graph = read_and_prepare(data, request, settings, plan, spill)
-                importlib.import_module("torch._dynamo")  # every optimiser loads it, which takes seconds too
+        with staging.spilling(out) as spill, compiling_aside(settings.exercises()):
+            _, graph = read_and_prepare(data, request, settings, plan, spill)
             _train(graph, settings, out, plan, workers)
             return workers.from_lead(lambda: summarise(Run(out)))
 

@@ -1,10 +1,11 @@
 """`verify`."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 from spikeloom.base.errors import CheckFailedError
 from spikeloom.base.progress import log, progress
-from spikeloom.conversion.stages.stage import SparseProduct
+from spikeloom.conversion.stages.stage import Batch, SparseProduct
 from spikeloom.runs.folder import PathLike, Run
 from spikeloom.runs.summary import summarise
 from spikeloom.runs.summary_keys import Summary
@@ -94,15 +95,23 @@ def _compare(
     comparisons = {each: Comparison(network, source.ids) for each in checked}
     reference = {stage: Reference(stage) for stage in network.spiking_stages}
     native = native_runners(network)
+
+    def add(batch: Batch) -> None:
+        expected = run_batch(network, source, reference, batch.nodes)
+        for each, comparison in comparisons.items():
+            found = batch if each is backend else run_batch(network, source, native, batch.nodes)
+            streamed = classify(network, source, batch.nodes)[0] if each is NATIVE else None
+            comparison.add(expected, found, streamed)
+
     with (
+        ThreadPoolExecutor(1) as aside,
         backend.open(network, len(nodes), python) as runners,
         progress(f"Verifying on {backend.name}", len(nodes)) as bar,
     ):
+        adding = aside.submit(lambda: None)
         for batch in execute(network, source, nodes, runners, product):
-            expected = run_batch(network, source, reference, batch.nodes)
-            for each, comparison in comparisons.items():
-                found = batch if each is backend else run_batch(network, source, native, batch.nodes)
-                streamed = classify(network, source, batch.nodes)[0] if each is NATIVE else None
-                comparison.add(expected, found, streamed)
+            adding.result()
+            adding = aside.submit(add, batch)  # while the back end runs the next
             bar.advance(len(batch.nodes))
+        adding.result()
     return comparisons

@@ -15,6 +15,7 @@ from spikeloom.training.search_space import SearchSpace
 from spikeloom.training.settings import Settings, ThriftSettings
 
 if TYPE_CHECKING:
+    from spikeloom.kernels.warming import Exercise
     from spikeloom.training.loop import Assignment, ModelTrainer
 
 Pooling = Literal["linear", "sum", "mean"]
@@ -60,6 +61,13 @@ class SpikeNetSettings(Settings, TreeSettings, NeuronSettings, ThriftSettings):
         from spikeloom.training.models.spikenet.trainer import SpikeNetTrainer
 
         return SpikeNetTrainer(self, assignment)
+
+    def exercises(self) -> list["Exercise"]:
+        from spikeloom.kernels.warming import Exercise
+        from spikeloom.training.fused.tree_kernel import run_trees
+
+        own = Exercise(run_trees, "spikeloom.training.models.spikenet.exercise")
+        return super().exercises() + ([own] if self.device == "cpu" else [])
 
     def search_space(self) -> SearchSpace:
         return spikenet_space(self.widths, self.fanouts)

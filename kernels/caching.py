@@ -1,0 +1,40 @@
+"""Numba's cache of machine code, shared among processes and quick to open."""
+
+import fcntl
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from numba.core.caching import FunctionCache
+
+
+class _KernelCache(FunctionCache):
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba would first import all that it can compile. That takes a while, and no cached kernel needs it."""
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
+def use_cache(dispatcher: Any) -> None:
+    """A process that needs the kernel while another compiles it waits, and then reads it from the cache."""
+    dispatcher._cache = _KernelCache(dispatcher.py_func)
+    compile_or_load: Callable[[Any], Any] = dispatcher.compile
+
+    def in_turn(signature: Any) -> Any:
+        with _locked(Path(dispatcher.stats.cache_path) / f"{dispatcher.py_func.__qualname__}.lock"):
+            return compile_or_load(signature)
+
+    dispatcher.compile = in_turn
+
+
+def is_cached(dispatcher: Any) -> bool:
+    return any(Path(dispatcher.stats.cache_path).glob(f"*{dispatcher.py_func.__qualname__}*.nbc"))
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    with ExitStack() as stack:
+        with suppress(OSError):  # where there are no locks, each process compiles for itself
+            fcntl.flock(stack.enter_context(path.open("a")), fcntl.LOCK_EX)
+        yield
