@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from numba.core.caching import FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
 
 
 class _KernelCache(FunctionCache):
@@ -22,7 +23,8 @@ def use_cache(dispatcher: Any) -> None:
     compile_or_load: Callable[[Any], Any] = dispatcher.compile
 
     def in_turn(signature: Any) -> Any:
-        with _locked(Path(dispatcher.stats.cache_path) / f"{dispatcher.py_func.__qualname__}.lock"):
+        lock = Path(dispatcher.stats.cache_path) / f"{dispatcher.py_func.__qualname__}.lock"
+        with global_compiler_lock, _locked(lock):  # in this order, no process waits for another's unrelated kernel
             return compile_or_load(signature)
 
     dispatcher.compile = in_turn

@@ -10,7 +10,7 @@ from numba.extending import intrinsic
 
 from spikeloom.base.arrays import Array
 from spikeloom.kernels.compiling import routine
-from spikeloom.kernels.integer_product import NARROW_ROWS, WIDE_BLOCKS, WIDE_ROWS, Emitter
+from spikeloom.kernels.integer_product import HAS_WIDE_BLOCK, NARROW_ROWS, WIDE_BLOCKS, WIDE_ROWS, Emitter
 from spikeloom.kernels.lanes import LANES, call_llvm, repeated
 
 _TERMS_IN_CACHE = 128
@@ -60,7 +60,7 @@ def multiply(left: Array, right: Array, out: Array, adds: bool) -> None:
         while column < out.shape[1]:
             is_wide = column + WIDE_BLOCKS * LANES <= out.shape[1]
             for row in range(0, len(out), WIDE_ROWS if is_wide else NARROW_ROWS):
-                if is_wide:
+                if HAS_WIDE_BLOCK and is_wide:
                     _wide_product(some_left, row, some_right, column, out, adds or first > 0)
                 else:
                     _narrow_product(some_left, row, some_right, column, out, adds or first > 0)

@@ -26,6 +26,7 @@ _HAS_AVX512, _HAS_VNNI = "+avx512bw" in CPU_FEATURES, "+avx512vnni" in CPU_FEATU
 HAS_BYTE_PRODUCT = "+avx2" in CPU_FEATURES
 # As many rows and blocks of channels as the vector registers hold at once.
 WIDE_ROWS, WIDE_BLOCKS, NARROW_ROWS = (6, 4, 8) if _HAS_AVX512 else (6, 1, 6) if HAS_BYTE_PRODUCT else (4, 1, 4)
+HAS_WIDE_BLOCK = WIDE_BLOCKS > 1  # otherwise both are the same, and Numba drops the branch for the wide one
 
 _FEWEST_TERMS_AT_ONCE = 4  # or widening the sums would cost what the bytes save
 _INT16_MAX = 2**15 - 1
@@ -230,9 +231,9 @@ def multiply_integers(inputs: Array, rows: int, packed: Packed, exponent: int, o
         shift = exponent if term + terms == weights.shape[1] else 0
         block = 0
         while block < len(weights):
-            is_wide = WIDE_BLOCKS > 1 and block + WIDE_BLOCKS <= len(weights)
+            is_wide = block + WIDE_BLOCKS <= len(weights)
             for row in range(0, rows, WIDE_ROWS if is_wide else NARROW_ROWS):
-                if is_wide:
+                if HAS_WIDE_BLOCK and is_wide:
                     _wide_product(inputs, row, weights, packed.starts, block, term, terms, shift, out)
                 else:
                     _narrow_product(inputs, row, weights, packed.starts, block, term, terms, shift, out)

@@ -1,5 +1,6 @@
 """Any number of like named tuples for a kernel. A tuple of them would be compiled anew, and slowly, for each length."""
 
+import weakref
 import zlib
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -7,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import typeof, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 from typing_extensions import NamedTuple
@@ -18,22 +19,26 @@ from spikeloom.kernels.lanes import address
 
 _Value = TypeVar("_Value")
 _WORDS = 512  # for each value
+_KINDS: dict[int, Any] = {}
 
 
 class Records(NamedTuple, Generic[_Value]):
-    """`first` tells the kernel their type. `memory` has a row for each."""
+    """`kind` is their type, as Numba names it. `memory` has a row for each."""
 
-    first: _Value
+    kind: type[_Value]
     memory: Array
 
 
 def as_records(values: Sequence[_Value]) -> Records[_Value]:
-    """They only point to the values' arrays, which the caller must keep."""
     memory = np.empty((len(values), _WORDS), np.int64)
+    weakref.finalize(memory, list.clear, list(values))  # it points to their arrays, so they must live as long
     hold = _holder(type(values[0]).__module__)
-    if len({hold(value, memory, place) for place, value in enumerate(values)}) > 1:
+    checksum, *others = {hold(value, memory, place) for place, value in enumerate(values)}
+    if others:
         raise TypeError("the records differ in type")
-    return Records(values[0], memory)
+    if checksum not in _KINDS:  # `typeof` is slow
+        _KINDS[checksum] = typeof(values[0])
+    return Records(_KINDS[checksum], memory)
 
 
 def _row(context: Any, builder: Any, memory_type: Any, memory: Any, place: Any, value_type: Any) -> Any:
@@ -45,7 +50,8 @@ def _row(context: Any, builder: Any, memory_type: Any, memory: Any, place: Any, 
 @intrinsic  # type: ignore[untyped-decorator]
 def recall(_: Any, records: Any, place: Any) -> Any:
     """In a kernel, the value at that place."""
-    value_type, memory_type = records
+    kind, memory_type = records
+    value_type = kind.instance_type
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         memory = builder.extract_value(arguments[0], 1)

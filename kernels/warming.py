@@ -28,11 +28,11 @@ class Exercise(NamedTuple):
 
 @contextmanager
 def compiling_aside(exercises: Iterable[Exercise]) -> Iterator[None]:
-    """While the block runs, each kernel that the cache lacks is put there.
+    """While the block runs, each spare core puts a kernel in the cache that is not there yet, in this order.
 
-    Should that fail, the kernel compiles when it is first called, as it would have anyway.
+    Any other kernel, or one whose exercise fails, compiles when it is first called.
     """
-    modules = [module for kernel, module in exercises if thread_count() > 1 and not is_cached(kernel)]
+    modules = [module for kernel, module in exercises if not is_cached(kernel)][: thread_count() - 1]
     if modules:
         log.info("Compiling the kernels, which is needed only once")
     nothing = subprocess.DEVNULL

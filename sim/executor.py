@@ -59,13 +59,18 @@ def execute(
     """Run `nodes`, as `covering` gave them, and keep every signal. The runners are native unless given."""
     runners = runners or native_runners(network)
     run = partial(run_batch, network, source, runners, sparse_product=sparse_product)
-    if network.reads_whole_graph:
-        return iter([run(nodes)])
-    size = _batch_size(network, max(runner.width for runner in runners.values()))
-    parts = (nodes[start : start + size] for start in range(0, len(nodes), size))
-    if all(runner.is_thread_safe for runner in runners.values()):
+    parts = in_batches(network, nodes, runners)
+    if len(parts) > 1 and all(runner.is_thread_safe for runner in runners.values()):
         return parallel_map(run, parts)
     return map(run, parts)
+
+
+def in_batches(network: Network, nodes: Array, runners: Mapping[SpikingStage, Runner]) -> list[Array]:
+    """Of a size that suits the runners, and whose signals stay small."""
+    if network.reads_whole_graph:
+        return [nodes]
+    size = _batch_size(network, max(runner.width for runner in runners.values()))
+    return [nodes[start : start + size] for start in range(0, len(nodes), size)]
 
 
 def stream(network: Network, source: Samples, nodes: Array) -> Iterator[Batch]:

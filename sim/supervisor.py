@@ -26,7 +26,6 @@ import psutil
 from spikeloom.base import errors
 from spikeloom.base.arrays import Array
 from spikeloom.sim import worker
-from spikeloom.sim.availability import missing_lava
 
 _PACKAGES = "spikeloom", "spikeloom.conversion", "spikeloom.sim", "spikeloom.loihi_runtime"
 _SECONDS_TO_END, _LOG_LINES = 3, 15
@@ -51,12 +50,14 @@ def keeping_lava() -> Iterator[None]:
 
 @contextmanager
 def preloading_lava(python: str | None) -> Iterator[None]:
-    """`keeping_lava`, with Lava imported at once, while this process does other work."""
-    is_missing = missing_lava(python)
+    """`keeping_lava`, with Lava imported at once, while this process does other work.
+
+    If that fails, only a job that needs Lava hears of it.
+    """
     python = python or sys.executable
     with keeping_lava():
         idle = _IDLE.get()
-        if idle is not None and python not in idle and not is_missing:
+        if idle is not None and python not in idle:
             idle[python] = _Interpreter(python)
             idle[python].begin({"kind": "import"}, {})
             idle[python].is_importing = True

@@ -3,16 +3,18 @@
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
+from threadpoolctl import threadpool_limits
+
 from spikeloom.base.errors import CheckFailedError
 from spikeloom.base.progress import log, progress
-from spikeloom.conversion.stages.stage import Batch, SparseProduct
+from spikeloom.conversion.stages.stage import SparseProduct
 from spikeloom.runs.folder import PathLike, Run
 from spikeloom.runs.summary import summarise
 from spikeloom.runs.summary_keys import Summary
 from spikeloom.sim.availability import require_lava
 from spikeloom.sim.backends import BACKENDS, NATIVE
 from spikeloom.sim.backends.backend import Backend
-from spikeloom.sim.executor import classify, covering, execute, native_runners, run_batch
+from spikeloom.sim.executor import classify, covering, in_batches, native_runners, run_batch
 from spikeloom.sim.reference import Reference
 from spikeloom.sim.supervisor import keeping_lava
 from spikeloom.sim.verification import Comparison
@@ -95,23 +97,18 @@ def _compare(
     comparisons = {each: Comparison(network, source.ids) for each in checked}
     reference = {stage: Reference(stage) for stage in network.spiking_stages}
     native = native_runners(network)
-
-    def add(batch: Batch) -> None:
-        expected = run_batch(network, source, reference, batch.nodes)
-        for each, comparison in comparisons.items():
-            found = batch if each is backend else run_batch(network, source, native, batch.nodes)
-            streamed = classify(network, source, batch.nodes)[0] if each is NATIVE else None
-            comparison.add(expected, found, streamed)
-
     with (
+        threadpool_limits(1, "blas"),  # its idle threads would spin on the cores that the back end uses
         ThreadPoolExecutor(1) as aside,
         backend.open(network, len(nodes), python) as runners,
         progress(f"Verifying on {backend.name}", len(nodes)) as bar,
     ):
-        adding = aside.submit(lambda: None)
-        for batch in execute(network, source, nodes, runners, product):
-            adding.result()
-            adding = aside.submit(add, batch)  # while the back end runs the next
-            bar.advance(len(batch.nodes))
-        adding.result()
+        for part in in_batches(network, nodes, runners):
+            expected = aside.submit(run_batch, network, source, reference, part)
+            batch = run_batch(network, source, runners, part, product)
+            for each, comparison in comparisons.items():
+                found = batch if each is backend else run_batch(network, source, native, part)
+                streamed = classify(network, source, part)[0] if each is NATIVE else None
+                comparison.add(expected.result(), found, streamed)
+            bar.advance(len(part))
     return comparisons

@@ -36,7 +36,7 @@ class Workspace:
         self._gather = gather
         self.visits = new_visits(max(gather.steps, _VISITS_IN_A_TILE))
         self._populations: list[TilePopulation] = []
-        self._latest: tuple[Operands, int] | None = None  # which also keeps the arrays that the records point to
+        self._latest: tuple[Operands, int] | None = None
         self.gradients = _zeros(operands.size)
         gradients = operands.split(self.gradients)
         self._of_planes = next(gradients)

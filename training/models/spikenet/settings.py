@@ -67,7 +67,8 @@ class SpikeNetSettings(Settings, TreeSettings, NeuronSettings, ThriftSettings):
         from spikeloom.training.fused.tree_kernel import run_trees
 
         own = Exercise(run_trees, "spikeloom.training.models.spikenet.exercise")
-        return super().exercises() + ([own] if self.device == "cpu" else [])
+        # With one spare core, the trainer compiles the engine itself, since it needs that first.
+        return ([own] if self.device == "cpu" else []) + super().exercises()
 
     def search_space(self) -> SearchSpace:
         return spikenet_space(self.widths, self.fanouts)

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.progress import hushed
@@ -66,7 +67,7 @@ def _logistic(dataset: None, graph: Graph, settings: None) -> BaselineResult:
         scores = task.score(graph.labels[nodes], logits(model, _last_rows(graph.seen, nodes)), graph.classes)
         return float(scores[task.main_metric])
 
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), threadpool_limits(1):  # on products this small, more threads are slower
         warnings.simplefilter("ignore", ConvergenceWarning)
         best = max((LogisticRegression(C=c).fit(rows, labels, weights) for c in _STRENGTHS), key=validation_score)
     test = _last_rows(graph.whole, graph.split.test)
