@@ -1,28 +1,25 @@
 """Files that hold a whole graph, which NetworkX parses."""
 
-import io
 import re
 import warnings
-from collections.abc import Callable
 from typing import Any
 
-import networkx as nx
-
 from spikeloom.base.errors import InputError
-from spikeloom.graphs.readers.files import parse_json
 from spikeloom.graphs.readers.reading import Reading
-from spikeloom.graphs.readers.unpacking import Unpacked, require_room
+from spikeloom.graphs.readers.unpacking import Unpacked
 
 
 def parse_graph(file: Unpacked, reading: Reading) -> Any:
     """The NetworkX graph, or None if the file is in none of these formats."""
     head = file.data[:10_000].replace(b"\0", b"").decode("ascii", "ignore").replace("\r", "")
-    for title, (suffixes, signature, parse) in _FORMATS.items():
+    for title, (suffixes, signature, parser) in _FORMATS.items():
         if file.suffix in suffixes or re.match(signature, head):
+            from spikeloom.graphs.readers import graph_parsers  # NetworkX is slow to load
+
             try:
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore")  # of attribute types and ports
-                    return parse(file, reading)
+                    return getattr(graph_parsers, parser)(file, reading)
             except InputError:
                 raise
             except Exception as error:  # NetworkX's parsers let any error through
@@ -31,103 +28,16 @@ def parse_graph(file: Unpacked, reading: Reading) -> Any:
     return None
 
 
-def _text(file: Unpacked, reading: Reading) -> str:
-    return file.utf8(reading.settings.encoding).decode()
-
-
-def _xml(file: Unpacked) -> io.BytesIO:
-    """XML names its own encoding."""
-    if b"<!ENTITY" in file.data.replace(b"\0", b""):
-        raise ValueError("it defines XML entities, which can expand without limit")
-    return io.BytesIO(file.data)
-
-
-def _graphml(file: Unpacked, reading: Reading) -> Any:
-    graphs = list(nx.GraphMLReader(force_multigraph=True)(path=_xml(file)))
-    if len(graphs) > 1:
-        raise ValueError(f"it holds {len(graphs)} graphs; keep one")
-    return graphs[0] if graphs else nx.read_graphml(_xml(file))  # which also tries without the namespace
-
-
-def _gexf(file: Unpacked, reading: Reading) -> Any:
-    """NetworkX passes over version 1.3's `timestamp`, which is a `start` with no end."""
-    text = _xml(file).getvalue()
-    if b"<timestamps>" in text:
-        reading.warn(file.origin, "the lists of 'timestamps' are not read; export one edge for each event")
-    return nx.read_gexf(io.BytesIO(re.sub(rb"(<edge [^>]*)\btimestamp=", rb"\1start=", text)))
-
-
-def _gml(file: Unpacked, reading: Reading) -> Any:
-    """Nodes go by their labels if each has its own, and otherwise by their ids."""
-    text = _text(file, reading)
-    if not re.search(r"\bmultigraph\s", text):  # published files repeat edges without saying so
-        text = re.sub(r"\bgraph\s*\[", "graph [ multigraph 1 ", text, count=1)
-    graph = nx.parse_gml(text, label=None)
-    names = dict(graph.nodes(data="label"))
-    if None in names.values() or len(set(names.values())) < len(names):
-        return graph
-    for _, attributes in graph.nodes(data=True):
-        del attributes["label"]
-    return nx.relabel_nodes(graph, names)
-
-
-def _pajek(file: Unpacked, reading: Reading) -> Any:
-    """NetworkX needs a line for each vertex, and would take the title of a further section for an edge."""
-    text = re.sub(r"(?m)^\s*(%.*)?\n", "", _text(file, reading) + "\n")
-    sections = re.findall(r"(?m)^[ \t]*\*(\w+)(.*)\n((?:(?![ \t]*\*).*\n)*)", text)
-    vertices = []
-    arcs = []
-    count = 0
-    for name, title, body in sections:
-        if name.lower() == "vertices":
-            count = int(title.split()[0])
-            require_room(file.origin, 100 * count)
-            listed = {line.split()[0]: line for line in body.splitlines() if len(line.split()) > 1}
-            vertices = [listed.get(str(n), f"{n} {n}") for n in range(1, count + 1)]
-        elif name.lower() in ("edges", "arcs"):
-            arcs += body.splitlines()
-            if name.lower() == "edges" and reading.settings.directed:
-                arcs += [re.sub(r"(\S+)\s+(\S+)", r"\2 \1", line, count=1) for line in body.splitlines()]
-        elif name.lower() != "network":
-            raise ValueError(f"only *Vertices, *Edges and *Arcs are read, not *{name}")
-    graph = nx.parse_pajek([f"*vertices {count}", *vertices, "*arcs", *arcs])
-    if len(graph) != count:
-        raise ValueError(f"it has {count:,} vertices but {len(graph):,} different names")
-    for _, attributes in graph.nodes(data=True):
-        for drawing in ("id", "x", "y", "shape"):
-            attributes.pop(drawing, None)
-    return graph
-
-
-def _adjacency_list(file: Unpacked, reading: Reading) -> Any:
-    text = _text(file, reading)
-    if re.search(r"(?m)^[^#].* \{.*\}$", text):
-        raise ValueError("it is a multiline adjacency list, which is not read; write it with write_edgelist")
-    lines = [re.sub(r"^(\S+):(?=\s|$)", r"\1", line).replace(",", " ") for line in text.split("\n") if line.strip()]
-    return nx.parse_adjlist(lines, create_using=nx.DiGraph if reading.settings.directed else nx.Graph)
-
-
-def _node_link(file: Unpacked, reading: Reading) -> Any:
-    document = parse_json(file.origin, file.utf8(reading.settings.encoding))
-    edges = document.get("edges", document.get("links"))
-    if edges is None:
-        raise ValueError("it has no 'edges' or 'links'")
-    graph = nx.MultiDiGraph() if document.get("directed", True) else nx.MultiGraph()
-    graph.add_nodes_from((node.pop("id", number), node) for number, node in enumerate(document["nodes"]))
-    graph.add_edges_from((edge.pop("source"), edge.pop("target"), edge) for edge in edges)
-    return graph
-
-
-# Each format's suffixes, how its text starts, and its parser.
-_FORMATS: dict[str, tuple[tuple[str, ...], str, Callable[[Unpacked, Reading], Any]]] = {
-    "GraphML": ((".graphml",), r"(?s)\s*(<.*)?<graphml", _graphml),
-    "GEXF": ((".gexf",), r"(?s)\s*(<.*)?<gexf", _gexf),
-    "GML": ((".gml",), r"((#|Creator|Version).*\n|\n)*[ \t]*graph\s*\[", _gml),
-    "Pajek": ((".paj", ".pajek"), r"(?i)(%.*\n|\n)*[ \t]*\*(vertices|network)\b", _pajek),
-    "an adjacency list": ((".adjlist", ".adj"), r"#.*\n# GMT \w{3} \w{3} ", _adjacency_list),
+# Each format's suffixes, how its text starts, and its parser's name.
+_FORMATS: dict[str, tuple[tuple[str, ...], str, str]] = {
+    "GraphML": ((".graphml",), r"(?s)\s*(<.*)?<graphml", "graphml"),
+    "GEXF": ((".gexf",), r"(?s)\s*(<.*)?<gexf", "gexf"),
+    "GML": ((".gml",), r"((#|Creator|Version).*\n|\n)*[ \t]*graph\s*\[", "gml"),
+    "Pajek": ((".paj", ".pajek"), r"(?i)(%.*\n|\n)*[ \t]*\*(vertices|network)\b", "pajek"),
+    "an adjacency list": ((".adjlist", ".adj"), r"#.*\n# GMT \w{3} \w{3} ", "adjacency_list"),
     "node-link JSON": (
         (),
         r'\s*\{\s*"(directed|multigraph|graph|nodes|links)":\s*(\[|\{|\w+,\s*"multigraph)',
-        _node_link,
+        "node_link",
     ),
 }

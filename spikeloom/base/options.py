@@ -28,7 +28,7 @@ Listed = BeforeValidator(as_list)
 class Section(BaseModel):
     """A group of options. Each field is a flag, a key of a configuration file and a keyword argument."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     @field_validator("*", mode="before")
     @classmethod

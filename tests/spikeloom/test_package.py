@@ -76,6 +76,12 @@ def test_help_loads_no_heavy_library():
     assert not loaded_by(program) & {"torch", "lava", "numpy", "numba"}
 
 
+def test_predict_loads_no_reader_or_compiler_that_it_does_not_use(run, graph_folder):
+    program = f"import spikeloom\nspikeloom.predict({str(run)!r}, {str(graph_folder)!r})"
+    loaded_by(program)  # which fills the cache of kernels
+    assert not loaded_by(program) & {"networkx", "sklearn", "matplotlib", "numba.np.arraymath"}
+
+
 def test_the_steps_after_training_load_neither_torch_nor_lava(run, graph_folder):
     steps = "".join(f"spikeloom.{verb}({str(run)!r})\n" for verb in ("convert", "simulate", "report"))
     steps += (

@@ -98,14 +98,14 @@ class Operands:
             neighbours = rounding.weights(neighbour_matrix, conv.divisor(fanout))
             pooled = _projection(neighbours, rounding, reads_features, 1 if conv.aggregator == "max" else fanout)
             self.populations.append(PopulationOperands(own_operand, pooled, padded_array(bias), constants))
-            self.tensors += [own.values, neighbours.values, bias, leak]
+            self.tensors += [own.smooth, neighbours.smooth, bias, leak]
             self.shapes += [shape, shape, (2, shape[1])]
 
 
-def padded_array(tensor: Tensor, kept_axes: int = 0) -> Array:
+def padded_array(tensor: Tensor | Array, kept_axes: int = 0) -> Array:
     shape = (*tensor.shape[:kept_axes], *map(padded, tensor.shape[kept_axes:]))
     array = aligned_zeros(shape, np.float32)
-    array[tuple(map(slice, tensor.shape))] = tensor.detach().numpy()
+    array[tuple(map(slice, tensor.shape))] = tensor.detach().numpy() if isinstance(tensor, Tensor) else tensor
     return array
 
 
@@ -118,7 +118,7 @@ def tile_weights(matrix: Array) -> TileWeights:
 def _projection(weights: ScaledWeights, rounding: Rounding, reads_features: bool, summed: int) -> TileWeights:
     """Features are integers, so with rounded weights they take the integer product. An input sums so many."""
     if weights.mantissas is None or not reads_features:
-        return tile_weights(padded_array(weights.values.T))
+        return tile_weights(padded_array(weights.numbers.T))
     peak = summed * (FEATURE_PEAK if rounding.is_graded else 1)
     packed = pack_weights(pad_weights(weights.mantissas), peak, rounding.is_graded)
     return TileWeights(_UNREAD, _UNREAD, True, packed, weights.exponent, peak)

@@ -18,11 +18,21 @@ from spikeloom.training.layers.neurons import Neurons
 
 
 class ScaledWeights(NamedTuple):
-    """`values` turn integer inputs into potentials. If they were rounded, they are `mantissas · 2^exponent`."""
+    """They turn integer inputs into potentials. If rounded, they are `mantissas · 2^exponent`, and else `smooth`."""
 
-    values: Tensor
+    smooth: Tensor
     mantissas: Array | None = None
     exponent: int = 0
+
+    @property
+    def values(self) -> Tensor:
+        """With the gradient of `smooth`."""
+        return self.smooth if self.mantissas is None else _exactly(self.smooth, self.numbers)
+
+    @property
+    def numbers(self) -> Array:
+        """The same values, with no gradient."""
+        return as_array(self.smooth) if self.mantissas is None else self.mantissas * np.float32(2.0**self.exponent)
 
 
 @dataclass(frozen=True)
@@ -50,7 +60,7 @@ class Rounding:
         mantissas, exponent = round_weights(
             scaled, self.neurons.settings.weight_bits, self.is_graded, self.least_exponent
         )
-        return ScaledWeights(_exactly(smooth, mantissas * 2.0**exponent), mantissas, exponent)
+        return ScaledWeights(smooth, mantissas, exponent)
 
     def bias(self, bias: Tensor) -> Tensor:
         smooth = bias * self.neurons.gain()
