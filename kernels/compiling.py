@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import numpy as np
 from llvmlite import binding as llvm
 from numba import njit, typeof
 from numba.core.codegen import JITCodeLibrary
@@ -21,6 +22,10 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # Reference counts cost more than the short loops between them, so kernels allocate nothing.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+# Numba would compile a routine once more for each constant, or other width of integer, that it is called with.
+as_int: Any = np.int64
+as_bool: Any = np.bool_
 
 
 class _Library(JITCodeLibrary):

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from llvmlite import ir
-from numba import types
+from numba import from_dtype, types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
@@ -24,6 +24,11 @@ class _Vector(types.Type):
     def __init__(self, dtype: Any, count: int) -> None:
         self.dtype, self.count = dtype, count
         super().__init__(f"Lanes({dtype}, {count})")
+
+
+def vector_of(dtype: type, count: int) -> Any:
+    """Numba's type for such lanes."""
+    return _Vector(from_dtype(dtype), count)
 
 
 @register_model(_Vector)
@@ -178,13 +183,14 @@ def multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
 
 @_builtin
 def add_up(_: Any, lanes: Any) -> Any:
-    """The sum of float lanes, half upon half, so that it is the same on every processor."""
+    """The sum of the lanes, half upon half, so that it rounds the same on every processor."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        add = builder.fadd if isinstance(lanes.dtype, types.Float) else builder.add
         total = arguments[0]
         while (half := total.type.count // 2) > 0:
             places = (ir.VectorType(cgutils.int32_t, half)(list(range(first, first + half))) for first in (0, half))
-            total = builder.fadd(*(builder.shuffle_vector(total, total, each) for each in places))
+            total = add(*(builder.shuffle_vector(total, total, each) for each in places))
         return builder.extract_element(total, cgutils.int32_t(0))
 
     return lanes.dtype(lanes), emit

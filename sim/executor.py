@@ -17,9 +17,9 @@ from spikeloom.conversion.stages.spiking import Runner, SpikingStage
 from spikeloom.conversion.stages.stage import FEATURES, LOGITS, Batch, SparseProduct
 from spikeloom.conversion.stages.trees import TreeGather
 from spikeloom.graphs.source import Samples
+from spikeloom.sim.first_layer import FirstLayer, is_worthwhile
 from spikeloom.sim.history_engine import HistoryEngine
 from spikeloom.sim.native import Native, NativeTrees
-from spikeloom.sim.tables import FeatureTable, is_worthwhile
 
 _BATCH_BYTES = 6_000_000
 _STREAMED_BATCHES = 48
@@ -128,10 +128,10 @@ def _tree_scorer(network: Network, source: Any, nodes: Array) -> Callable[[Array
     chain = network.chain
     assert chain
     engine = NativeTrees(chain)
-    table = FeatureTable(chain, source) if is_worthwhile(chain, source, nodes) else None
+    first_layer = FirstLayer(chain, source) if is_worthwhile(chain, source, nodes) else None
 
     def score(part: Array) -> Batch:
-        record = engine.run(source, part, table if table and table.is_exact else None)
+        record = engine.run(source, part, first_layer)
         batch = Batch(source, part, signals=record.spikes, extents=record.extents)
         chain.readout.run(batch)
         return batch

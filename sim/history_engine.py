@@ -139,7 +139,7 @@ def _run_queries(
     spikes: Array, layers: Records[EngineLayer], visits: Array, places: Array, planes: Array, bias: Array, logits: Array
 ) -> None:
     for query in range(len(spikes)):
-        bits = layers.first.bits
+        bits = recall(layers, 0).bits
         for depth in range(len(layers.memory)):
             layer = recall(layers, depth)
             for step in range(len(visits)):

@@ -17,9 +17,9 @@ from spikeloom.kernels.integer_product import pack_weights, pad_weights
 from spikeloom.kernels.lanes import LANES, WIDE
 from spikeloom.kernels.records import as_records
 from spikeloom.sim.firing import EngineState, engine_constants, new_state
+from spikeloom.sim.first_layer import FirstLayer, FirstSpikes
 from spikeloom.sim.kernels import plan_visits, run_population, unpack
 from spikeloom.sim.projection import BITS, FEATURES, VALUES, Signal, Synapses, Tile, new_tile
-from spikeloom.sim.tables import FeatureTable, FirstSpikes
 
 _UNREAD = Signal(
     kind=VALUES,
@@ -157,8 +157,8 @@ class NativeTrees(_Engine):
         read_in_pairs = [name for name, span in self._layout.items() if span.group == 2]
         super().__init__(chain.neurons, False, read_in_pairs)
 
-    def run(self, source: Source, nodes: Array, table: FeatureTable | None = None) -> Record:
-        """A `table` of that source takes the first layer's place."""
+    def run(self, source: Source, nodes: Array, first_layer: FirstLayer | None = None) -> Record:
+        """A `first_layer` for that source fires what it can in the engine's place."""
         gather = self._gather
         source = gather.read(source)
         read = _UNREAD._replace(
@@ -170,4 +170,4 @@ class NativeTrees(_Engine):
         )
         signals = {name: read._replace(first=span.first, group=span.group) for name, span in self._layout.items()}
         quiet = np.minimum(source.arrival[nodes], gather.steps).astype(np.int64)
-        return self._run(signals, quiet, self._kept, table.fire(read.trees, quiet) if table else {})
+        return self._run(signals, quiet, self._kept, first_layer.fire(read.trees, quiet) if first_layer else {})

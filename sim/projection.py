@@ -125,7 +125,7 @@ def _read(source: Signal, by_node: bool, visits: Array, tile: Tile, inputs: Arra
     slots: int = places.shape[1]
     if source.kind == FEATURES and (by_node or source.group == 1):
         rows = _list_rows(source, visits, tile.listed, tile.seen, places, tile.currents.shape[1] - 1)
-        copy_rows(source.rows, tile.listed[:rows], inputs, zero)
+        _copy_rows(source.rows, tile.listed[:rows], inputs, zero)
         return rows
     for visit in range(len(visits)):
         for slot in range(slots):
@@ -160,7 +160,7 @@ def _list_rows(source: Signal, visits: Array, listed: Array, seen: Array, places
 
 
 @routine
-def copy_rows(features: Array, listed: Array, inputs: Array, zero: int) -> None:
+def _copy_rows(features: Array, listed: Array, inputs: Array, zero: int) -> None:
     for row in listed:
         prefetch(features, (row, 0))
         prefetch(features, (row, features.shape[1] - 1))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spikeloom.base.arrays import Array
-from spikeloom.kernels.compiling import kernel, routine
+from spikeloom.kernels.compiling import as_bool, as_int, kernel, routine
 from spikeloom.kernels.float_product import multiply
 from spikeloom.kernels.gradient_product import add_weight_gradient
 from spikeloom.kernels.lanes import LANES, convert, load, maximum, store, where
@@ -62,28 +62,28 @@ def run_trees(
     for place in range(len(populations.memory)):
         neuron_kernel.begin(recall(populations, place).neurons)
     plan_silence(trees.arrival, steps, visits)
-    _forward(trees, populations, visits[:steps], np.bool_(True))
+    _forward(trees, populations, visits[:steps], as_bool(True))
     read_silence(readout)
 
     loss = 0.0
-    last = np.int64(0)
+    last = as_int(0)
     while last < len(logits):
         first = last
         last, count = plan_tile(trees.arrival, first, steps, visits)
         tile = visits[:count]
-        _forward(trees, populations, tile, np.bool_(False))
+        _forward(trees, populations, tile, as_bool(False))
         read(readout, tile, trees.arrival, first, last, logits)
         for tree in range(first, last if len(trees.labels) else first):
             loss += cross_entropy(logits[tree], trees.labels[tree], trees.of_logits[tree])
         if len(trees.of_logits):
             read_back(readout, tile, trees.arrival, first, last, trees.of_logits)
-            _backward(trees, populations, tile, np.bool_(False))
+            _backward(trees, populations, tile, as_bool(False))
 
     if len(trees.of_logits):
         plan_silence(trees.arrival, steps, visits)
-        _forward(trees, populations, visits[:steps], np.bool_(True))
+        _forward(trees, populations, visits[:steps], as_bool(True))
         read_silence_back(readout)
-        _backward(trees, populations, visits[:steps], np.bool_(True))
+        _backward(trees, populations, visits[:steps], as_bool(True))
     return loss
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spikeloom.base.arrays import Array
-from spikeloom.kernels.compiling import routine
+from spikeloom.kernels.compiling import as_int, routine
 from spikeloom.kernels.lanes import LANES, add_up, convert, load, multiply_add, store
 from spikeloom.training.fused.visits import SAMPLE, STEP
 
@@ -46,7 +46,7 @@ def read(readout: TreeReadout, visits: Array, arrival: Array, first: int, last: 
         for tree in range(first, last):
             logits[tree, output] = readout.quiet[arrival[tree], output]
         for visit in range(len(visits)):
-            logits[visits[visit, SAMPLE], output] += _share(readout, visit, np.int64(visits[visit, STEP]), output)
+            logits[visits[visit, SAMPLE], output] += _share(readout, visit, as_int(visits[visit, STEP]), output)
 
 
 @routine
@@ -55,7 +55,7 @@ def read_back(readout: TreeReadout, visits: Array, arrival: Array, first: int, l
         for output in range(len(readout.bias)):
             readout.of_quiet[arrival[tree], output] += of_logits[tree, output]
     for visit in range(len(visits)):
-        _share_back(readout, visit, np.int64(visits[visit, STEP]), of_logits[visits[visit, SAMPLE]])
+        _share_back(readout, visit, as_int(visits[visit, STEP]), of_logits[visits[visit, SAMPLE]])
 
 
 @routine
