@@ -77,7 +77,7 @@ def slow_rates(network: Network, test: TreeLoader) -> dict[str, float]:
 
 
 def without_skipping(source: Source, job: Callable[[], object]) -> None:
-    """Do the job as if every node were there from the first step. Its results are the same."""
+    """Do the job as if every node were there from the first step. Only its dropout then differs."""
     with mock.patch.multiple(source, arrival=0 * source.arrival, is_live=np.ones_like(source.is_live)):
         job()
 

@@ -7,9 +7,9 @@ from llvmlite import ir
 from numba.extending import intrinsic
 
 from spikeloom.base.arrays import Array, aligned_zeros
-from spikeloom.kernels.compiling import routine
+from spikeloom.kernels.compiling import routine, subroutine
 from spikeloom.kernels.integer_product import byte_pairs
-from spikeloom.kernels.lanes import LANES, WIDE, load_pair, maximum, minimum, repeated, store, vector_of
+from spikeloom.kernels.lanes import LANES, WIDE, Lanes, load_pair, maximum, minimum, repeated, store, vector_of
 
 SPARE_ROWS = 6  # as many as it takes at once
 _INT16_MAX = 2**15 - 1
@@ -88,12 +88,17 @@ def multiply_short(inputs: Array, rows: int, weights: ShortWeights, out: Array, 
                 sum_3 = sum_3 + _times(some[3, term], pairs)
                 sum_4 = sum_4 + _times(some[4, term], pairs)
                 sum_5 = sum_5 + _times(some[5, term], pairs)
-            lowest = load_pair(extremes, (0, 0))
-            highest = load_pair(extremes, (1, 0))
-            for offset, total in enumerate((sum_0, sum_1, sum_2, sum_3, sum_4, sum_5)):
-                result = total << weights.exponent
-                store(out, (row + offset, at), result)
-                lowest = minimum(lowest, result)
-                highest = maximum(highest, result)
-            store(extremes, (0, 0), lowest)
-            store(extremes, (1, 0), highest)
+            _keep_three(sum_0, sum_1, sum_2, weights.exponent, out, row, at, extremes)
+            _keep_three(sum_3, sum_4, sum_5, weights.exponent, out, row + 3, at, extremes)
+
+
+@subroutine
+def _keep_three(
+    first: Lanes, second: Lanes, third: Lanes, exponent: int, out: Array, row: int, at: int, extremes: Array
+) -> None:
+    first, second, third = first << exponent, second << exponent, third << exponent
+    store(out, (row, at), first)
+    store(out, (row + 1, at), second)
+    store(out, (row + 2, at), third)
+    store(extremes, (0, 0), minimum(minimum(first, second), minimum(third, load_pair(extremes, (0, 0)))))
+    store(extremes, (1, 0), maximum(maximum(first, second), maximum(third, load_pair(extremes, (1, 0)))))

@@ -56,7 +56,9 @@ def test_the_first_layer_in_int16_fires_as_the_reference(options, snapshots):
         found = NativeTrees(network.chain).run(source, nodes, layer)
         assert (found.spikes[last] == expected.spikes[last]).all()
         assert found.extents == expected.extents
-        assert len(fired_in_int16(network, source, nodes)) == len(options["fanouts"])
+        in_range = {name for name, extent in found.extents.items() if "layer1" in name and not extent.violations}
+        assert fired_in_int16(network, source, nodes).keys() == in_range
+        assert in_range or snapshots == 1  # a network of one step has far less room
 
 
 def with_first_layer(network, change):

@@ -146,6 +146,17 @@ def test_dropout_scales_spikes_and_gradients_alike(monkeypatch, loss_of):
     assert_agrees_with_the_layers(model, loader, loss_of)
 
 
+@pytest.mark.parametrize("twin", [copy.deepcopy, layer_by_layer])
+def test_dropout_begins_when_a_node_arrives(twin):
+    model, loader = build({"dropout": 0.5})
+    model = twin(model)
+    trees = loader.inputs(NODES).to(model.readout.bias.device)
+    is_changed = (model(trees) != model.eval()(trees)).any(1)
+    has_arrived = trees.has_arrived.any(0)
+    assert is_changed[has_arrived].float().mean() > 0.8
+    assert is_changed[~has_arrived].tolist() == [False] * int((~has_arrived).sum()) != []
+
+
 def test_the_backward_pass_repeats_the_forward_passs_dropout():
     model, loader = build({"dropout": 0.5, "pooling": "sum"}, quantized=False)
     model.readout.bias.data.zero_()
