@@ -10,7 +10,7 @@ from torch.nn.functional import cross_entropy
 from spikeloom.conversion.stages.trees import TreeGather
 from spikeloom.nn import SpikeNet, TreeLoader, quantize
 from spikeloom.sim.executor import execute
-from spikeloom.training.fused import passes, workspace
+from spikeloom.training.fused import workspace
 from spikeloom.training.loaders.device_sampler import DeviceSampler
 from spikeloom.training.tracing.converting import checkpoint_of
 from tests.networks import random_graph, random_source
@@ -79,8 +79,8 @@ def assert_agrees_with_the_layers(model, loader, loss_of=built_in_loss, nodes=NO
 @pytest.fixture
 def kernel_calls(monkeypatch):
     calls = []
-    run_trees = passes.run_trees
-    monkeypatch.setattr(passes, "run_trees", lambda *arguments: calls.append(1) or run_trees(*arguments))
+    run = workspace.Workspace.run
+    monkeypatch.setattr(workspace.Workspace, "run", lambda *arguments: calls.append(1) or run(*arguments))
     return calls
 
 

@@ -64,7 +64,7 @@ def new_neurons(visits: int, slots: int, steps: int, group: int, sums: Array, nu
         bias=unset,
         products=aligned_zeros((2, rows + NARROW_ROWS, channels), np.float32),
         places=np.arange(rows, dtype=np.uint32).repeat(2).reshape(rows, 2),
-        margins=aligned_zeros((rows, channels), np.float32),
+        margins=aligned_zeros((rows + 1, channels), np.float32),  # `add_weight_gradient` needs a row to spare
         potentials=aligned_zeros((rows, channels), np.float32),
         group=group,
         spikes=spikes,

@@ -14,7 +14,7 @@ from torch.autograd.function import once_differentiable
 from spikeloom.base.arrays import Array
 from spikeloom.base.threads import in_ranges
 from spikeloom.training.fused.operands import Operands, is_fusable
-from spikeloom.training.fused.tree_kernel import TreeData, run_trees
+from spikeloom.training.fused.tree_kernel import TreeData
 from spikeloom.training.fused.workspace import Workspace
 from spikeloom.training.layers.neurons import Neurons
 from spikeloom.training.layers.readouts import CountReadout, ReadoutLayer, StepReadout
@@ -94,13 +94,18 @@ class FusedPass:
         if len(labels):
             of_logits = np.empty_like(logits)
         learns = bool(len(of_logits))
+        source = self._trees.source
+        nodes = self._trees.nodes
+        arrival = np.minimum(source.arrival[nodes], self._gather.steps).astype(np.int64)
+        seeds = source.graph.keys[nodes] ^ self._seed
 
         def run_part(first: int, last: int) -> tuple[float, Any]:
             part = slice(first, last)
             workspace = Workspace.of_this_thread(self._operands, self._gather)
-            populations, readout = workspace.loaded(self._operands, self._dropout, 1 if len(labels) else count)
-            trees = self._tree_data(self._trees.nodes[part], labels[part], of_logits[part])
-            loss = run_trees(trees, populations, readout, workspace.visits, logits[part])
+            workspace.load(self._operands, self._dropout, 1 if len(labels) else count)
+            sampled = self._gather.sample(source.graph, nodes[part]).swapaxes(0, 1)
+            trees = TreeData(source.features, sampled, arrival[part], seeds[part], labels[part], of_logits[part])
+            loss = workspace.run(trees, logits[part])
             return loss, workspace.gradients.copy() if learns else None
 
         pairs_of_parts = math.ceil(count / (2 * _NODES_IN_A_PART))
@@ -108,17 +113,6 @@ class FusedPass:
         if not learns:
             return logits, 0.0, []
         return logits, sum(losses), list(map(torch.from_numpy, self._operands.unpad(reduce(np.add, gradients))))
-
-    def _tree_data(self, nodes: Array, labels: Array, of_logits: Array) -> TreeData:
-        source = self._trees.source
-        return TreeData(
-            features=source.features,
-            nodes=self._gather.sample(source.graph, nodes).swapaxes(0, 1),
-            arrival=np.minimum(source.arrival[nodes], self._gather.steps).astype(np.int64),
-            seeds=source.graph.keys[nodes] ^ self._seed,
-            labels=labels,
-            of_logits=of_logits,
-        )
 
 
 class _FusedLogits(torch.autograd.Function):

@@ -122,7 +122,7 @@ def _backward(trees: TreeData, populations: Records[TilePopulation], visits: Arr
             linear = neighbours if side else own
             of_products = neurons.margins
             rows = slots
-            if wiring.reads_features:
+            if wiring.reads_features and features.counts[side] < slots:
                 of_products = neurons.products[side]
                 rows = features.counts[side]
                 sum_equal_rows(neurons.margins, neurons.places[:slots], side, of_products)

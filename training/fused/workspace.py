@@ -1,7 +1,7 @@
 """The memory of `tree_kernel.py`, laid out as it reads it."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
@@ -10,18 +10,20 @@ import numpy as np
 from spikeloom.base.arrays import Array, aligned_zeros
 from spikeloom.conversion.stages.trees import TreeGather
 from spikeloom.graphs.sampler import hop_starts
+from spikeloom.kernels.compiling import specialised
 from spikeloom.kernels.lanes import LANES
 from spikeloom.kernels.records import Records, as_records
 from spikeloom.training.fused.feature_rows import new_feature_rows
 from spikeloom.training.fused.neuron_kernel import new_neurons
 from spikeloom.training.fused.operands import Operands
 from spikeloom.training.fused.tiles import NO_CHILDREN, TileLinear, TileWiring
-from spikeloom.training.fused.tree_kernel import TilePopulation
+from spikeloom.training.fused.tree_kernel import TilePopulation, TreeData, run_trees
 from spikeloom.training.fused.tree_readout import TreeReadout
 from spikeloom.training.fused.visits import new_visits
 
 _VISITS_IN_A_TILE = 48  # fewer would make the products short, and more would overflow the cache
 _THREADS = threading.local()
+_SPECIALISED: dict[type, Callable[..., float]] = {}  # checking so many types would take 4% of each call
 
 
 def bytes_per_thread(neurons: int, inputs: int, steps: int) -> int:
@@ -34,7 +36,7 @@ class Workspace:
 
     def __init__(self, operands: Operands, gather: TreeGather) -> None:
         self._gather = gather
-        self.visits = new_visits(max(gather.steps, _VISITS_IN_A_TILE))
+        self._visits = new_visits(max(gather.steps, _VISITS_IN_A_TILE))
         self._populations: list[TilePopulation] = []
         self._latest: tuple[Operands, int] | None = None
         self.gradients = _zeros(operands.size)
@@ -59,13 +61,20 @@ class Workspace:
         workspace: Workspace = _THREADS.workspace
         return workspace
 
-    def loaded(self, operands: Operands, dropout: float, samples: int) -> tuple[Records[TilePopulation], TreeReadout]:
-        """With this batch's weights in place, and no gradients yet. The loss is divided by `samples`."""
+    def load(self, operands: Operands, dropout: float, samples: int) -> None:
+        """Put this batch's weights in place, with no gradients yet. The loss is divided by `samples`."""
         self.gradients.fill(0)
         if self._latest != (operands, samples):  # a thread takes several parts of a batch
             self._loaded = self._with_weights(operands, dropout, samples)
             self._latest = operands, samples
-        return self._loaded
+
+    def run(self, trees: TreeData, logits: Array) -> float:
+        """`run_trees` with what was loaded."""
+        populations, readout = self._loaded
+        arguments = trees, populations, readout, self._visits, logits
+        if populations.kind not in _SPECIALISED:
+            _SPECIALISED[populations.kind] = specialised(run_trees, *arguments)
+        return _SPECIALISED[populations.kind](*arguments)
 
     def _with_weights(
         self, operands: Operands, dropout: float, samples: int
@@ -98,7 +107,7 @@ class Workspace:
         gather = self._gather
         starts = hop_starts(gather.fanouts)
         slots = starts[hop + 1] - starts[hop]
-        rows = len(self.visits) * slots
+        rows = len(self._visits) * slots
         of_own = next(gradients)
         of_neighbours = next(gradients)
         blank_shape = 2, rows, len(of_own)
@@ -124,7 +133,7 @@ class Workspace:
             own=new_linear(own_inputs[0], own_inputs[1], of_own),
             neighbours=new_linear(pooled_inputs[0], pooled_inputs[1], of_neighbours),
             wiring=wiring,
-            neurons=new_neurons(len(self.visits), slots, gather.steps, group, next(gradients), len(self._populations)),
+            neurons=new_neurons(len(self._visits), slots, gather.steps, group, next(gradients), len(self._populations)),
             features=new_feature_rows(1, LANES, LANES) if below else new_feature_rows(rows, *of_own.shape),
         )
 
