@@ -116,6 +116,11 @@ class Conventions:
         """Whether features, class weights and the teacher are chosen for the data."""
         return self.version >= RULES_VERSION
 
+    @property
+    def drops_before_arrival(self) -> bool:
+        """Whether dropout also acts on the steps before a node has an edge or features."""
+        return self.version < RULES_VERSION
+
     def to_json(self) -> dict[str, Any]:
         return {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self).items()}
 

@@ -170,11 +170,11 @@ def test_a_run_and_a_state_of_format_version_3_open_whole(tmp_path, name):
     assert fingerprint(run.checkpoint.quantize()) == fingerprint(run.network)
     assert spikeloom.simulate(run.path)["integer"] == pytest.approx(expected["integer"])
     table = spikeloom.predict(run.path, folder / "later.csv")
-    np.testing.assert_allclose(table["score"], expected["scores"], rtol=1e-12)
+    np.testing.assert_allclose(table["score"], expected["scores"], rtol=1e-9)  # log odds have 10 decimals
 
     # The state has the first 20 events in its snapshot, and the next 20 only in its journal.
     spikeloom.stream(run.path, folder / "later.csv", tmp_path / "rest.csv", state=folder / f"{name}.state")
-    np.testing.assert_allclose(pd.read_csv(tmp_path / "rest.csv")["score"], expected["scores"][40:], rtol=1e-12)
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "rest.csv")["score"], expected["scores"][40:], rtol=1e-9)
     trained = spikeloom.load(run.path)
     loader = trained.loader("test")
     integer = classify(run.network, run.graph.whole, loader.nodes)[0] * run.network.scale

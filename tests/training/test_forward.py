@@ -155,6 +155,8 @@ def test_dropout_begins_when_a_node_arrives(twin):
     has_arrived = trees.has_arrived.any(0)
     assert is_changed[has_arrived].float().mean() > 0.8
     assert is_changed[~has_arrived].tolist() == [False] * int((~has_arrived).sum()) != []
+    model._drops_before_arrival = True
+    assert (model.train()(trees) != model.eval()(trees))[~has_arrived].any()
 
 
 def test_the_backward_pass_repeats_the_forward_passs_dropout():

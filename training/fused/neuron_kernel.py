@@ -31,7 +31,7 @@ class TileNeurons(NamedTuple):
         sums: `[2, channels]`: gradients of the bias and of the leak.
         state: `[slots, 2, channels]`: the carry and threshold of the sample at hand, or their gradients.
         silent: `[steps + 1, 2, channels]`: those of the silent sample before each step.
-        salt: Makes its dropout differ from that of other populations.
+        number: Makes its dropout differ from that of other populations.
         dropout_pool: The shares of a spike that are kept. Its last `channels` are ones, for the silent sample.
     """
 
@@ -48,7 +48,7 @@ class TileNeurons(NamedTuple):
     state: Array
     silent: Array
     of_silent: Array
-    salt: int
+    number: int
     dropout_pool: Array
 
 
@@ -73,7 +73,7 @@ def new_neurons(visits: int, slots: int, steps: int, group: int, sums: Array, nu
         state=aligned_zeros((slots, 2, channels), np.float32),
         silent=silent,
         of_silent=of_silent,
-        salt=number << 48,
+        number=number,
         dropout_pool=unset,
     )
 
@@ -115,11 +115,11 @@ def _forward(neurons: TileNeurons, visits: Array, seeds: Array, is_silent: bool,
     for visit in range(len(visits)):
         step = visits[visit, STEP]
         scheduled = neuron.stock.schedule[step]
-        seed = mix(seeds[visits[visit, SAMPLE]], neurons.salt + step)
+        seed = mix(seeds[visits[visit, SAMPLE]], neurons.number)
         for slot in range(len(state)):
             row = visit * len(state) + slot
             group = np.int64(np.uint32(row) // np.uint32(neurons.group))
-            mask = _draw_mask(neurons, seed, slot, is_silent)
+            mask = _draw_mask(neurons, seed, slot, step, is_silent)
             own_row = neurons.places[row, 0]
             pooled_row = neurons.places[row, 1]
             before = neurons.silent[step] if visits[visit, IS_FIRST] else state[slot]
@@ -156,13 +156,13 @@ def _backward(neurons: TileNeurons, visits: Array, seeds: Array, is_silent: bool
     for visit in range(len(visits) - 1, -1, -1):
         step = visits[visit, STEP]
         spike_cost = neuron.spike_cost * np.float32(visits[visit, STANDS_FOR])
-        seed = mix(seeds[visits[visit, SAMPLE]], neurons.salt + step)
+        seed = mix(seeds[visits[visit, SAMPLE]], neurons.number)
         if is_silent:  # its slots are all alike, so any one may take what comes back to them
             _add(neurons.of_silent[step + 1], of_state[0])
         for slot in range(len(of_state)):
             row = visit * len(of_state) + slot
             group = np.int64(np.uint32(row) // np.uint32(neurons.group))
-            mask = _draw_mask(neurons, seed, slot, is_silent)
+            mask = _draw_mask(neurons, seed, slot, step, is_silent)
             for at in range(0, len(neurons.bias), LANES):
                 margin = load(neurons.margins, (row, at))
                 steepness = slope(margin, neuron)
@@ -191,10 +191,10 @@ def _backward(neurons: TileNeurons, visits: Array, seeds: Array, is_silent: bool
 
 
 @subroutine
-def _draw_mask(neurons: TileNeurons, seed: np.uint64, slot: int, is_silent: bool) -> int:
+def _draw_mask(neurons: TileNeurons, seed: np.uint64, slot: int, step: int, is_silent: bool) -> int:
     """Where in the dropout pool it begins."""
     ones = len(neurons.dropout_pool) - len(neurons.bias)
-    return ones if is_silent else below(mix(seed, slot), ones - len(neurons.bias))
+    return ones if is_silent else below(mix(mix(seed, slot), step), ones - len(neurons.bias))
 
 
 @routine

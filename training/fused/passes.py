@@ -60,6 +60,7 @@ class FusedPass:
     Args:
         input_unit: The integer that stands for 1.0 in the trees' stored features.
         salt: Decides dropout, together with the trees' seed and each root's id.
+        shares_silence: The steps before a node arrives run once for all, and so without dropout.
     """
 
     def __init__(
@@ -70,11 +71,13 @@ class FusedPass:
         readout: ReadoutLayer,
         dropout: float,
         salt: int,
+        shares_silence: bool,
     ) -> None:
         self._trees = trees
         self._gather = replace(trees.gather, takes_max=layers[0][0].aggregator == "max")
         self._operands = Operands(self._gather, input_unit, layers, readout)
         self._dropout = dropout
+        self._latest_arrival = self._gather.steps if shares_silence else 0
         self._seed = np.uint64(trees.gather.seed ^ salt)
 
     def logits(self) -> Tensor:
@@ -96,7 +99,7 @@ class FusedPass:
         learns = bool(len(of_logits))
         source = self._trees.source
         nodes = self._trees.nodes
-        arrival = np.minimum(source.arrival[nodes], self._gather.steps).astype(np.int64)
+        arrival = np.minimum(source.arrival[nodes], self._latest_arrival).astype(np.int64)
         seeds = source.graph.keys[nodes] ^ self._seed
 
         def run_part(first: int, last: int) -> tuple[float, Any]:

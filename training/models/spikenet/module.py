@@ -60,6 +60,8 @@ class SpikeNet(Model):
         `layer2.conv` and so on, and `readout`.
     """
 
+    _drops_before_arrival = False  # as the training of an older run does
+
     def __init__(
         self,
         in_channels: int,
@@ -138,7 +140,7 @@ class SpikeNet(Model):
 
     def _dropped(self, spikes: Tensor, trees: Trees) -> Tensor:
         dropped = nn.functional.dropout(spikes, self.dropout, self.training)
-        if not self.training or not isinstance(trees, Trees):
+        if self._drops_before_arrival or not self.training or not isinstance(trees, Trees):
             return dropped
         return torch.where(trees.has_arrived[:, :, None, None], dropped, spikes)
 
@@ -158,7 +160,8 @@ class SpikeNet(Model):
             trees = replace(trees, source=trees.source.encoded(self.encoder.integer_threshold(FEATURE_UNIT)))
             input_unit = 1 / SPIKE_VALUE
         dropout = self.dropout if self.training else 0.0
-        return FusedPass(trees, input_unit, self._pairs(), self.readout, dropout, salt)
+        shares_silence = not (dropout and self._drops_before_arrival)
+        return FusedPass(trees, input_unit, self._pairs(), self.readout, dropout, salt, shares_silence)
 
     def _pairs(self) -> list[tuple[TreeConv, Neurons]]:
         return [(layer.conv, layer.neurons) for layer in self.layers]

@@ -44,6 +44,7 @@ class SpikeNetTrainer(ModelTrainer):
         options = settings.model_dump(include=_SHAPE_OPTIONS | NeuronSettings.model_fields.keys())
         with seeded(settings.seed):
             self.model = SpikeNet(graph.channels, len(graph.classes), self.loader.steps, **options).to(self._device)
+        self.model._drops_before_arrival = graph.conventions.drops_before_arrival
         optimiser = torch.optim.AdamW(
             self.model.parameters(), settings.learning_rate, weight_decay=settings.weight_decay, fused=True
         )
