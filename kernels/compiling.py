@@ -22,6 +22,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # Reference counts cost more than the short loops between them, so kernels allocate nothing.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_THOROUGH: set[Any] = set()
 
 # Numba would compile a routine once more for each constant, or other width of integer, that it is called with.
 as_int: Any = np.int64
@@ -55,8 +56,10 @@ def _with_linkage(module: Any, linkage: str) -> Any:
 class _KernelLibrary(_Library):
     """Numba would optimise twice, and unroll loops. Those of `lanes.py` fill the registers already, and would spill."""
 
+    level: int
+
     def _optimize_final_module(self) -> None:
-        tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+        tuning = llvm.create_pipeline_tuning_options(speed_level=self.level)
         tuning.loop_unrolling = False
         builder = llvm.create_pass_builder(self.codegen._tm, tuning)
         builder.getModulePassManager().run(self._final_module, builder)
@@ -65,6 +68,7 @@ class _KernelLibrary(_Library):
 class _KernelCompiler(Compiler):
     def compile_extra(self, function: Any) -> Any:
         self.state.library = _KernelLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.level = 3 if function in _THOROUGH else 2
         self.state.library.enable_object_caching()
         with without_collection():
             return super().compile_extra(function)
@@ -85,6 +89,12 @@ def kernel(function: _Function, *other_modules: str) -> _Function:
     dispatcher = njit(nogil=True, pipeline_class=_KernelCompiler, **_OPTIONS)(function)
     use_cache(dispatcher)
     return cast(_Function, dispatcher)
+
+
+def thorough_kernel(function: _Function) -> _Function:
+    """A `kernel` that is slower to compile, as the branches in its loops are moved out of them."""
+    _THOROUGH.add(function)
+    return kernel(function)
 
 
 def specialised(function: _Function, *examples: Any) -> _Function:

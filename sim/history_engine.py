@@ -15,7 +15,7 @@ from spikeloom.conversion.removal import with_zeros_for
 from spikeloom.conversion.stages.histories import HISTORY_SPIKES, HistoryGather
 from spikeloom.conversion.stages.spiking import Population, SpikingStage
 from spikeloom.graphs.events.queries import Queries
-from spikeloom.kernels.compiling import kernel, specialised, subroutine
+from spikeloom.kernels.compiling import specialised, subroutine, thorough_kernel
 from spikeloom.kernels.lanes import LANES, convert, load, padded, store
 from spikeloom.kernels.records import Records, as_records, recall
 from spikeloom.sim.firing import AFTER, BEFORE, STANDS_FOR, EngineConstants, EngineState, engine_constants, fire
@@ -134,7 +134,7 @@ def _engine_layer(stage: SpikingStage, population: Population, removed_inputs: t
     )
 
 
-@kernel
+@thorough_kernel
 def _run_queries(
     spikes: Array, layers: Records[EngineLayer], visits: Array, places: Array, planes: Array, bias: Array, logits: Array
 ) -> None:
