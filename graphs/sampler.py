@@ -12,12 +12,11 @@ from spikeloom.base.arrays import Array
 from spikeloom.base.threads import in_ranges
 from spikeloom.graphs.randomness import below, mix
 from spikeloom.graphs.store import Neighbourhoods, TemporalGraph
-from spikeloom.kernels.compiling import kernel, routine, subroutine
+from spikeloom.kernels.compiling import as_int, kernel, routine, subroutine
 
 _ROOTS_PER_TASK = 1_024
 _BUILDING = threading.Lock()
 _unsigned = np.uint64  # spares an index the check for counting from the end
-_signed: Any = np.int64
 _Moment = tuple[Neighbourhoods, int, int, Array]  # the lists, their snapshots, the one at hand, and scratch
 
 
@@ -81,7 +80,7 @@ def _sample(
     steps = trees.shape[1]
     for position in range(first, last):
         root, history = roots[position], trees[position]
-        born = steps if lists.first_step[root] >= snapshots else _signed(lists.first_step[root])
+        born = steps if lists.first_step[root] >= snapshots else as_int(lists.first_step[root])
         for step in range(steps):
             for slot in range(trees.shape[2] if step < born else 1):
                 history[step, slot] = root
@@ -94,7 +93,7 @@ def _sample(
             for step in range(born, steps):
                 snapshot, tree, bits = min(step, snapshots - 1), history[step], mix(key, step)
                 for parent in range(children - parents):
-                    node, slot = _signed(tree[parents + parent]), children + parent * fanout
+                    node, slot = as_int(tree[parents + parent]), children + parent * fanout
                     at = lists, snapshots, snapshot, scratch
                     _draw(at, window, walk, node, bits, tree, slot, slot + old)
                     _draw(at, 1, walk, node, bits, tree, slot + old, slot + fanout)
@@ -113,7 +112,7 @@ def _draw_pairs(
         for step in range(born, len(trees)):
             snapshot, tree, bits = min(step, snapshots - 1), trees[step], mix(key, step)
             for parent in range(first, last):
-                node, slot = _signed(tree[_unsigned(parent)]), last + 2 * (parent - first)
+                node, slot = as_int(tree[_unsigned(parent)]), last + 2 * (parent - first)
                 old, new, pair = _unsigned(slot), _unsigned(slot + 1), node * snapshots + snapshot
                 if phase == 0:
                     tree[old], tree[new] = _runs_before(runs, node * snapshots), _runs_before(runs, pair)
@@ -130,8 +129,8 @@ def _draw_pairs(
 @subroutine
 def _place(low: int, high: int, bits: np.uint64) -> int:
     """One past a random place from `low` to below `high`, or as likely 0."""
-    choice = below(bits, _signed(high) - _signed(low) + 1)
-    place: int = (_signed(low) + choice) & -choice >> 63
+    choice = below(bits, as_int(high) - as_int(low) + 1)
+    place: int = (as_int(low) + choice) & -choice >> 63
     return place
 
 
@@ -152,7 +151,7 @@ def _draw(at: _Moment, window: int, walk: bool, node: int, bits: np.uint64, tree
     if walk:
         for slot in range(start, stop):
             low, high = _find_neighbours(at, node, window)
-            node = tree[slot] = _signed(listed[low + below(mix(bits, slot), high - low)]) if high > low else node
+            node = tree[slot] = as_int(listed[low + below(mix(bits, slot), high - low)]) if high > low else node
     elif start < stop:
         low, high = _find_neighbours(at, node, window)
         _choose(high - low + 1, bits, tree, start, stop)
@@ -187,7 +186,7 @@ def _find_neighbours(at: _Moment, node: int, window: int) -> tuple[int, int]:
     last = _runs_before(lists.runs, node * snapshots + snapshot + 1)
     start, end = lists.run_start[first, _unsigned(window == 0)], lists.run_start[last, _unsigned(window == 0)]
     if window <= 1:
-        return _signed(start), _signed(end)
+        return as_int(start), as_int(end)
     count = 0
     for event in range(start, end):
         if lists.event_repeat[event] > snapshot:

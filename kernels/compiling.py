@@ -22,7 +22,6 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # Reference counts cost more than the short loops between them, so kernels allocate nothing.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-_THOROUGH: set[Any] = set()
 
 # Numba would compile a routine once more for each constant, or other width of integer, that it is called with.
 as_int: Any = np.int64
@@ -66,12 +65,18 @@ class _KernelLibrary(_Library):
 
 
 class _KernelCompiler(Compiler):
+    level = 2
+
     def compile_extra(self, function: Any) -> Any:
         self.state.library = _KernelLibrary(self.state.targetctx.codegen(), function.__qualname__)
-        self.state.library.level = 3 if function in _THOROUGH else 2
+        self.state.library.level = self.level
         self.state.library.enable_object_caching()
         with without_collection():
             return super().compile_extra(function)
+
+
+class _ThoroughCompiler(_KernelCompiler):
+    level = 3
 
 
 class _InnerCompiler(Compiler):
@@ -80,21 +85,20 @@ class _InnerCompiler(Compiler):
         return super().compile_extra(function)
 
 
-def kernel(function: _Function, *other_modules: str) -> _Function:
+def kernel(function: _Function, *other_modules: str, compiler: type = _KernelCompiler) -> _Function:
     """For a function that Python calls. Its machine code is cached on disk, until its or the other modules change."""
     # Numba watches only the kernel's own file, so an upgrade of what it calls would leave stale code in use.
     modules = (used for name in (function.__module__, *other_modules) for used in _used_modules(name))
     sources = (Path(str(sys.modules[name].__file__)).read_bytes() for name in modules)
     function.__qualname__ += "_" + hashlib.sha256(b"".join(sources)).hexdigest()[:8]
-    dispatcher = njit(nogil=True, pipeline_class=_KernelCompiler, **_OPTIONS)(function)
+    dispatcher = njit(nogil=True, pipeline_class=compiler, **_OPTIONS)(function)
     use_cache(dispatcher)
     return cast(_Function, dispatcher)
 
 
 def thorough_kernel(function: _Function) -> _Function:
     """A `kernel` that is slower to compile, as the branches in its loops are moved out of them."""
-    _THOROUGH.add(function)
-    return kernel(function)
+    return kernel(function, compiler=_ThoroughCompiler)
 
 
 def specialised(function: _Function, *examples: Any) -> _Function:

@@ -1,11 +1,11 @@
 """One projection on a tile of visits, each a sample at one step. It has a row for every slot of every visit."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from spikeloom.base.arrays import Array, aligned_zeros
-from spikeloom.kernels.compiling import routine, subroutine
+from spikeloom.kernels.compiling import as_int, routine, subroutine
 from spikeloom.kernels.gathering import pool, prefetch_rows
 from spikeloom.kernels.integer_product import NARROW_ROWS, Packed, multiply_integers
 from spikeloom.kernels.lanes import LANES, WIDE, Lanes, as_mask, convert, count, load, load_wide, prefetch, store, where
@@ -15,7 +15,6 @@ VALUES, BITS, FEATURES = 0, 1, 2
 
 _TILE_ROWS, _VISITS_AHEAD = 60, 4
 _unsigned = np.uint64  # spares an index the check for counting from the end
-_signed: Any = np.int64
 
 
 class Synapses(NamedTuple):
@@ -149,10 +148,10 @@ def _list_rows(source: Signal, visits: Array, listed: Array, seen: Array, places
             for member in range(len(found)):
                 found[member] = nothing
             continue
-        start, tree = min(_signed(step), snapshots - 1) * nodes, source.trees[sample, step][source.first :]
+        start, tree = min(as_int(step), snapshots - 1) * nodes, source.trees[sample, step][source.first :]
         for member in range(len(found)):
             wanted = listed[_unsigned(rows)] = start + tree[member]
-            row = _signed(seen[_unsigned(wanted & 255)])
+            row = as_int(seen[_unsigned(wanted & 255)])
             is_known = (row - rows & (listed[_unsigned(row)] ^ wanted) - 1) >> 63  # all ones, or zero
             found[member] = seen[_unsigned(wanted & 255)] = rows + (row - rows & is_known)
             rows += 1 + is_known
@@ -176,7 +175,7 @@ def _pool_features(source: Signal, visits: Array, inputs: Array, zero: int, plac
         later = visits[min(visit + _VISITS_AHEAD, len(visits) - 1)]
         if later[SAMPLE] < len(source.trees):
             members = source.trees[later[SAMPLE], later[STEP]][source.first :][: slots * group]
-            prefetch_rows(features, min(_signed(later[STEP]), len(features) - 1), members)
+            prefetch_rows(features, min(as_int(later[STEP]), len(features) - 1), members)
         sample, step = visits[max(visit, 0), SAMPLE], visits[max(visit, 0), STEP]
         for slot in range(slots if visit >= 0 else 0):
             if sample == len(source.trees):
@@ -184,7 +183,7 @@ def _pool_features(source: Signal, visits: Array, inputs: Array, zero: int, plac
                 continue
             members = source.trees[sample, step][source.first + slot * group :][:group]
             for at in range(0, features.shape[2], WIDE):
-                pooled = pool(features, min(_signed(step), len(features) - 1), members, at, source.takes_max)
+                pooled = pool(features, min(as_int(step), len(features) - 1), members, at, source.takes_max)
                 store(inputs, (visit * slots + slot, at), convert(pooled, inputs.dtype) + zero)
 
 

@@ -3,12 +3,12 @@
 A population has two *sides*: 0 reads each slot's own features, and 1 its children's, pooled.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from spikeloom.base.arrays import Array, aligned_zeros
-from spikeloom.kernels.compiling import routine
+from spikeloom.kernels.compiling import as_int, routine
 from spikeloom.kernels.gathering import pool, prefetch_rows
 from spikeloom.kernels.gradient_product import GradientScratch, new_scratch
 from spikeloom.kernels.integer_product import NARROW_ROWS, multiply_integers
@@ -19,7 +19,6 @@ from spikeloom.training.fused.visits import SAMPLE, STEP
 
 _VISITS_AHEAD = 3
 _SLOTS_LOOKED_BACK = 8
-_signed: Any = np.int64
 
 
 class DistinctRows(NamedTuple):
@@ -66,11 +65,11 @@ def gather(
         if visit + _VISITS_AHEAD < len(visits):
             later = visits[visit + _VISITS_AHEAD]
             nodes = trees[later[SAMPLE], later[STEP]][first : first + slots * size]
-            prefetch_rows(features, min(_signed(later[STEP]), len(features) - 1), nodes)
+            prefetch_rows(features, min(as_int(later[STEP]), len(features) - 1), nodes)
         if visit < 0:
             continue
         nodes = trees[visits[visit, SAMPLE], visits[visit, STEP]]
-        snapshot = min(_signed(visits[visit, STEP]), len(features) - 1)
+        snapshot = min(as_int(visits[visit, STEP]), len(features) - 1)
         for slot in range(slots):
             members = nodes[first + slot * size :][:size]
             one = np.int64(members[0])
@@ -79,7 +78,7 @@ def gather(
             row = count
             for earlier in range(max(slot - _SLOTS_LOOKED_BACK, 0), slot):
                 known = places[np.uint64(visit * slots + earlier), np.uint64(side)]
-                row = _signed(known) if rows.keys[np.uint64(earlier)] == key else row
+                row = as_int(known) if rows.keys[np.uint64(earlier)] == key else row
             places[visit * slots + slot, side] = row
             if row < count:
                 continue
@@ -118,7 +117,7 @@ def sum_equal_rows(of_currents: Array, places: Array, side: int, of_products: Ar
     """A product's gradient is the sum of those of the slots that read it. Products are numbered as they first come."""
     begun = 0
     for slot in range(len(places)):
-        row = _signed(places[slot, side])
+        row = as_int(places[slot, side])
         for at in range(0, of_products.shape[1], LANES):
             total = load(of_currents, (slot, at))
             store(of_products, (row, at), total + load(of_products, (row, at)) if row < begun else total)

@@ -101,7 +101,7 @@ def forward(neurons: TileNeurons, visits: Array, seeds: Array, is_silent: bool, 
 @routine
 def backward(neurons: TileNeurons, visits: Array, seeds: Array, is_silent: bool) -> None:
     """The silent sample comes last, as the others add to its gradients."""
-    if is_usual(neurons.constants):
+    if is_usual(neurons.constants):  # twice, as in `forward`
         _backward(neurons, visits, seeds, is_silent)
     else:
         _backward(neurons, visits, seeds, is_silent)
