@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from typer.testing import CliRunner
 
-from spikeloom.cli.commands import app
+from spikeloom.cli.app import app
 
 CLASSES = "red", "<script>alert(1)</script>", "=1+1"
 SMALL = {"widths": (16, 8), "fanouts": (3, 2), "feature_size": 8, "epochs": 8, "batch_size": 32, "dropout": 0.2}

@@ -4,7 +4,7 @@ import gc
 import io
 import sys
 
-from spikeloom.cli.commands import app
+from spikeloom.cli.app import app
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000  # with Python's 700, a fifth of the time for imports goes to finding no garbage
 

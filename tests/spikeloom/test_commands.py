@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import spikeloom
-from spikeloom.cli import commands
+from spikeloom.cli.app import app
 from spikeloom.runs.folder import Run
 from spikeloom.sim.availability import Installed
 from spikeloom.sim.lava_runner import LavaRunner
@@ -162,9 +162,10 @@ def test_a_bad_config_file(graph_folder, tmp_path, text, message):
     assert (result.status, "bad.toml" in result.err, message in result.err) == (2, True, True)
 
 
-@pytest.mark.parametrize("verb", [entry.callback.__name__ for entry in commands.app.registered_commands])
-def test_commands_and_functions_share_their_defaults(verb):
-    flags, arguments = (inspect.signature(getattr(side, verb)).parameters for side in (commands, spikeloom))
+@pytest.mark.parametrize("callback", [entry.callback for entry in app.registered_commands])
+def test_commands_and_functions_share_their_defaults(callback):
+    verb = callback.__name__
+    flags, arguments = (inspect.signature(side).parameters for side in (callback, getattr(spikeloom, verb)))
     shared = [name for name in flags if name in arguments and flags[name].default is not inspect.Parameter.empty]
     assert [flags[name].default for name in shared] == [arguments[name].default for name in shared]
     assert command(verb.replace("_", "-"), "--help").status == 0

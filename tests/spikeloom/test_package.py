@@ -72,7 +72,7 @@ def loaded_by(program):
 
 
 def test_help_loads_no_heavy_library():
-    program = "from spikeloom.cli.commands import app\napp(['run', '--help'], standalone_mode=False)"
+    program = "from spikeloom.cli.app import app\napp(['run', '--help'], standalone_mode=False)"
     assert not loaded_by(program) & {"torch", "lava", "numpy", "numba"}
 
 

@@ -17,7 +17,7 @@ import torch
 import typer
 
 import spikeloom
-from spikeloom.cli.commands import app
+from spikeloom.cli.app import app
 from spikeloom.conversion.files import fingerprint
 from spikeloom.runs.folder import Run
 from spikeloom.runs.summary_keys import Summary
