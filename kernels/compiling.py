@@ -3,10 +3,7 @@
 Numba's own `parallel=True` takes minutes to compile, and its pool would compete with PyTorch's.
 """
 
-import hashlib
-import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -17,6 +14,7 @@ from numba.core.compiler import Compiler
 
 from spikeloom.base.memory import without_collection
 from spikeloom.kernels.caching import use_cache
+from spikeloom.kernels.fingerprint import fingerprint
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -86,11 +84,9 @@ class _InnerCompiler(Compiler):
 
 
 def kernel(function: _Function, *other_modules: str, compiler: type = _KernelCompiler) -> _Function:
-    """For a function that Python calls. Its machine code is cached on disk, until its or the other modules change."""
+    """For a function that Python calls. Its machine code is cached on disk, until its module or an import changes."""
     # Numba watches only the kernel's own file, so an upgrade of what it calls would leave stale code in use.
-    modules = (used for name in (function.__module__, *other_modules) for used in _used_modules(name))
-    sources = (Path(str(sys.modules[name].__file__)).read_bytes() for name in modules)
-    function.__qualname__ += "_" + hashlib.sha256(b"".join(sources)).hexdigest()[:8]
+    function.__qualname__ += "_" + fingerprint(function.__module__, *other_modules)
     dispatcher = njit(nogil=True, pipeline_class=compiler, **_OPTIONS)(function)
     use_cache(dispatcher)
     return cast(_Function, dispatcher)
@@ -116,12 +112,3 @@ def subroutine(function: _Function) -> _Function:
     return cast(
         _Function, njit(no_cpython_wrapper=True, forceinline=True, pipeline_class=_InnerCompiler, **_OPTIONS)(function)
     )
-
-
-def _used_modules(name: str) -> list[str]:
-    """A module, and those of its package from which it has functions, at any remove."""
-    used, package = [name], name.partition(".")[0] + "."
-    for module in used:
-        origins = {str(getattr(value, "__module__", "")) for value in vars(sys.modules[module]).values()}
-        used += sorted(origin for origin in origins if origin.startswith(package) and origin not in used)
-    return used
