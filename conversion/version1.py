@@ -184,6 +184,18 @@ class OldAttentionCheckpoint:
         return Checkpoint(tuple(parts), (), model, arithmetic="simulator")
 
 
-def parameter_name(old: str) -> str:
-    """Today's name for a parameter in the state of an unfinished training."""
+def _parameter_name(old: str) -> str:
     return old.replace(".own.", ".conv.").replace(".neighbours.", ".conv.neighbour_")
+
+
+def upgrade_weights(arrays: dict[str, Array]) -> dict[str, Array]:
+    """Upgrade the weights in an unfinished training's state. Those of a later format pass unchanged.
+
+    SpikeNet had other names and kept its units, and GSAT did not keep its gains. Training computes both anew.
+    """
+    if "layer1.own.weight" in arrays:
+        return {_parameter_name(name): array for name, array in arrays.items() if name != "units"}
+    if any(name.endswith(".gain") for name in arrays):
+        return arrays
+    heads = {name.removesuffix("theta"): len(array) for name, array in arrays.items() if name.endswith(".theta")}
+    return arrays | {f"{layer}gain": np.ones(count, np.float32) for layer, count in heads.items()}

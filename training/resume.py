@@ -1,5 +1,6 @@
 """Training's state between epochs, stored so that a resumed run ends exactly as an unbroken one."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -8,7 +9,8 @@ from torch.nn import Module
 
 from spikeloom.base import storage
 from spikeloom.base.arrays import Array
-from spikeloom.conversion.version1 import parameter_name
+from spikeloom.base.errors import InputError
+from spikeloom.conversion.version1 import upgrade_weights
 from spikeloom.training.layers.layer import as_array
 
 
@@ -25,10 +27,22 @@ def snapshot(model: Module) -> dict[str, Array]:
     return {name: as_array(tensor) for name, tensor in model.state_dict().items()}
 
 
-def restore(model: Module, arrays: dict[str, Array]) -> None:
-    """Format version 1 has other names, and lacks the buffers that each pass computes anew."""
-    stored = {parameter_name(name): torch.from_numpy(array) for name, array in arrays.items()}
-    model.load_state_dict({name: stored.get(name, tensor) for name, tensor in model.state_dict().items()})
+def restore(model: Module, arrays: Mapping[str, Array]) -> None:
+    """Load every weight and buffer. Unless all names and shapes fit, raise `InputError` and change nothing."""
+    _require_fit(model, arrays)
+    model.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
+
+
+def _require_fit(model: Module, arrays: Mapping[str, Array]) -> None:
+    shapes = {name: list(tensor.shape) for name, tensor in model.state_dict().items()}
+    problems = [f"{name} is missing" for name in shapes if name not in arrays]
+    for name, array in arrays.items():
+        if name not in shapes:
+            problems.append(f"the model has no {name}")
+        elif list(array.shape) != shapes[name]:
+            problems.append(f"{name} is {list(array.shape)}, not {shapes[name]}")
+    if problems:
+        raise InputError(f"the stored weights do not fit the model: {'; '.join(problems)}")
 
 
 def save_state(path: Path, model: Module, optimiser: torch.optim.Optimizer, history: History) -> None:
@@ -48,8 +62,9 @@ def load_state(stored: storage.Stored, model: Module, optimiser: torch.optim.Opt
     for key, array in stored.arrays.items():
         group, name = key.split("/")
         groups.setdefault(group, {})[name] = array
-    restore(model, groups.pop("model"))
-    best = groups.pop("best")
+    best = upgrade_weights(groups.pop("best"))
+    _require_fit(model, best)  # now, and not when the last epoch is done
+    restore(model, upgrade_weights(groups.pop("model")))
     moments = {int(place): {name: torch.tensor(a) for name, a in group.items()} for place, group in groups.items()}
     optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})
     return History(stored.content["epochs"], stored.content["best_epoch"], best)

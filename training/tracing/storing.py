@@ -16,6 +16,7 @@ from spikeloom.training.loaders.loader import Loader
 from spikeloom.training.loaders.samples import SampleLoader
 from spikeloom.training.loaders.trees import TreeLoader
 from spikeloom.training.loaders.whole_graph import GraphLoader
+from spikeloom.training.resume import restore
 from spikeloom.training.tracing.operations import OPERATIONS
 from spikeloom.training.tracing.program import Call, Program, trace
 
@@ -73,7 +74,7 @@ def restore_model(stored: StoredModel) -> nn.Module:
     """In float, and out of training mode."""
     with torch.random.fork_rng([]):
         model = _build(stored.structure)
-    model.load_state_dict({name: torch.tensor(array) for name, array in stored.state.items()})
+    restore(model, stored.state)
     return model.eval()
 
 
