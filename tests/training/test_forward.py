@@ -1,6 +1,7 @@
 """The fused kernel against the layers' own `forward`, and both against the integer network."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from spikeloom.conversion.stages.trees import TreeGather
+from spikeloom.graphs.source import Source
 from spikeloom.nn import SpikeNet, TreeLoader, quantize
 from spikeloom.sim.executor import execute
 from spikeloom.training.fused import workspace
@@ -31,9 +33,9 @@ NODES = np.arange(60)
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def build(options, quantized="chip"):
+def build(options, quantized="chip", graph=GRAPH):
     options = {"widths": (20, 6), "fanouts": (3, 2), "sampler": "uniform", "dropout": 0.0} | options
-    loader = TreeLoader(GRAPH, fanouts=options.pop("fanouts"), sampler=options.pop("sampler"))
+    loader = TreeLoader(graph, fanouts=options.pop("fanouts"), sampler=options.pop("sampler"))
     torch.manual_seed(0)
     model = SpikeNet(7, 3, loader.steps, **options)
     for layer in model.layers:
@@ -135,15 +137,27 @@ def test_nodes_that_never_arrive():
     assert_agrees_with_the_layers(*build({}), nodes=np.array([58, 59]))
 
 
+def doubling_pool(rate, size):
+    return np.float32([2 if rate else 1] * (size + 1) + [1] * size)
+
+
 @pytest.mark.parametrize("loss_of", [built_in_loss, own_loss])
 def test_dropout_scales_spikes_and_gradients_alike(monkeypatch, loss_of):
-    def doubling_pool(rate, size):
-        return np.float32([2 if rate else 1] * (size + 1) + [1] * size)
-
     monkeypatch.setattr(workspace, "dropout_pool", doubling_pool)
     model, loader = build({"dropout": 0.5})
     monkeypatch.setattr(torch.nn.functional, "dropout", lambda spikes, rate, is_training: 2 * spikes)
     assert_agrees_with_the_layers(model, loader, loss_of)
+
+
+def test_with_an_input_threshold_dropout_begins_at_the_first_input_spike_in_both(monkeypatch):
+    features = np.where(GRAPH.whole.features == 0, np.int8(5), GRAPH.whole.features)  # too small to fire
+    source = Source(GRAPH.whole.graph, features)
+    assert not source.arrival.any()
+    assert source.encoded(32).arrival.mean() > 2
+    model, loader = build({"dropout": 0.5, "input_threshold": 1}, graph=replace(GRAPH, whole=source, seen=source))
+    monkeypatch.setattr(workspace, "dropout_pool", doubling_pool)
+    monkeypatch.setattr(torch.nn.functional, "dropout", lambda spikes, rate, is_training: 2 * spikes)
+    assert_agrees_with_the_layers(model, loader)
 
 
 @pytest.mark.parametrize("twin", [copy.deepcopy, layer_by_layer])

@@ -142,7 +142,7 @@ class SpikeNet(Model):
         dropped = nn.functional.dropout(spikes, self.dropout, self.training)
         if self._drops_before_arrival or not self.training or not isinstance(trees, Trees):
             return dropped
-        return torch.where(trees.has_arrived[:, :, None, None], dropped, spikes)
+        return torch.where(self._encoded(trees).has_arrived[:, :, None, None], dropped, spikes)
 
     def _can_fuse(self, trees: Trees) -> bool:
         if not isinstance(trees, Trees) or self.dropout >= 1:  # conversion passes a stand-in
@@ -155,13 +155,16 @@ class SpikeNet(Model):
         return can_fuse(self, trees, channels, self._pairs(), self.readout)
 
     def _fused(self, trees: Trees, salt: int) -> FusedPass:
-        input_unit: float = FEATURE_UNIT
-        if self.encoder:
-            trees = replace(trees, source=trees.source.encoded(self.encoder.integer_threshold(FEATURE_UNIT)))
-            input_unit = 1 / SPIKE_VALUE
+        input_unit = 1 / SPIKE_VALUE if self.encoder else FEATURE_UNIT
         dropout = self.dropout if self.training else 0.0
         shares_silence = not (dropout and self._drops_before_arrival)
-        return FusedPass(trees, input_unit, self._pairs(), self.readout, dropout, salt, shares_silence)
+        return FusedPass(self._encoded(trees), input_unit, self._pairs(), self.readout, dropout, salt, shares_silence)
+
+    def _encoded(self, trees: Trees) -> Trees:
+        """Return the trees as the first layer reads them. A node whose features send no spike has not yet arrived."""
+        if type(self.encoder) is not OnOffEncoder:
+            return trees
+        return replace(trees, source=trees.source.encoded(self.encoder.integer_threshold(FEATURE_UNIT)))
 
     def _pairs(self) -> list[tuple[TreeConv, Neurons]]:
         return [(layer.conv, layer.neurons) for layer in self.layers]
