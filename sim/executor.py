@@ -9,7 +9,7 @@ import numpy as np
 
 from spikeloom.base.arrays import Array, keep_freed_memory
 from spikeloom.base.threads import parallel_map, thread_count
-from spikeloom.conversion.network import Network
+from spikeloom.conversion.network import Chain, Network
 from spikeloom.conversion.ranges import Extent
 from spikeloom.conversion.removal import with_zeros_for
 from spikeloom.conversion.stages.histories import HistoryGather
@@ -23,6 +23,8 @@ from spikeloom.sim.native import Native, NativeTrees
 
 _BATCH_BYTES = 6_000_000
 _STREAMED_BATCHES = 48
+
+Scorer = Callable[[Array], Batch]
 
 
 def native_runners(network: Network, chip_rounding: bool = False) -> dict[SpikingStage, Runner]:
@@ -73,22 +75,25 @@ def in_batches(network: Network, nodes: Array, runners: Mapping[SpikingStage, Ru
     return [nodes[start : start + size] for start in range(0, len(nodes), size)]
 
 
-def stream(network: Network, source: Samples, nodes: Array) -> Iterator[Batch]:
-    """Any `nodes` through the native engine, in order. Only the logits, and the last spikes of trees, are kept."""
+def stream(network: Network, source: Samples, nodes: Array, score: Scorer | None = None) -> Iterator[Batch]:
+    """Any `nodes` through the native engine, in order. Only the logits, and the last spikes of trees, are kept.
+
+    A chain takes the fastest scorer for these nodes, unless `score` is given.
+    """
     if network.chain:
-        score = _CHAIN_SCORERS[type(network.chain.gather)](network, source, nodes)
+        score = score or _CHAIN_SCORERS[type(network.chain.gather)](network, source, nodes)
         keep_freed_memory()
         yield from parallel_map(score, _shrinking_parts(nodes, _batch_size(network, 1)))
         return
     samples, places = covering(network, source, nodes)
-    logits, extents = _joined(execute(network, source, samples))
+    logits, extents = joined(execute(network, source, samples))
     yield Batch(source, nodes, signals={LOGITS: logits[places]}, extents=extents)
 
 
 def classify(network: Network, source: Samples, nodes: Array) -> tuple[Array, dict[str, Extent]]:
     """Integer logits and extents from the native engine."""
     distinct, places = np.unique(nodes, return_inverse=True)  # in this order they lie in memory
-    logits, extents = _joined(stream(network, source, distinct))
+    logits, extents = joined(stream(network, source, distinct))
     return logits[places], extents
 
 
@@ -115,7 +120,8 @@ def add_extents(totals: dict[str, Extent], more: Mapping[str, Extent]) -> None:
         totals[name] = totals.get(name, Extent()) + extent
 
 
-def _joined(batches: Iterator[Batch]) -> tuple[Array, dict[str, Extent]]:
+def joined(batches: Iterator[Batch]) -> tuple[Array, dict[str, Extent]]:
+    """Return the logits of all batches, and their summed extents."""
     logits = []
     extents: dict[str, Extent] = {}
     for batch in batches:
@@ -124,14 +130,13 @@ def _joined(batches: Iterator[Batch]) -> tuple[Array, dict[str, Extent]]:
     return np.concatenate(logits), extents
 
 
-def _tree_scorer(network: Network, source: Any, nodes: Array) -> Callable[[Array], Batch]:
-    chain = network.chain
-    assert chain
+def tree_scorer(chain: Chain, source: Any, in_16_bits: bool, keeps_all: bool = False) -> Scorer:
+    """Return a scorer of trees, which runs its first layer `in_16_bits` or not, and `keeps_all` spikes or the last."""
     engine = NativeTrees(chain)
-    first_layer = FirstLayer(chain, source) if is_worthwhile(chain, source, nodes) else None
+    first_layer = FirstLayer(chain, source) if in_16_bits else None
 
     def score(part: Array) -> Batch:
-        record = engine.run(source, part, first_layer)
+        record = engine.run(source, part, first_layer, keeps_all)
         batch = Batch(source, part, signals=record.spikes, extents=record.extents)
         chain.readout.run(batch)
         return batch
@@ -139,7 +144,12 @@ def _tree_scorer(network: Network, source: Any, nodes: Array) -> Callable[[Array
     return score
 
 
-def _query_scorer(network: Network, source: Any, _nodes: Array) -> Callable[[Array], Batch]:
+def _fastest_tree_scorer(network: Network, source: Any, nodes: Array) -> Scorer:
+    assert network.chain
+    return tree_scorer(network.chain, source, is_worthwhile(network.chain, source, nodes))
+
+
+def _query_scorer(network: Network, source: Any, _nodes: Array) -> Scorer:
     def score(part: Array) -> Batch:
         engine = HistoryEngine(network)
         logits = engine.logits(source.spikes(part))
@@ -148,7 +158,7 @@ def _query_scorer(network: Network, source: Any, _nodes: Array) -> Callable[[Arr
     return score
 
 
-_CHAIN_SCORERS = {TreeGather: _tree_scorer, HistoryGather: _query_scorer}
+_CHAIN_SCORERS = {TreeGather: _fastest_tree_scorer, HistoryGather: _query_scorer}
 
 
 def _shrinking_parts(nodes: Array, least: int) -> Iterator[Array]:

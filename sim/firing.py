@@ -6,10 +6,10 @@ import numpy as np
 
 from spikeloom.base.arrays import Array, aligned_zeros
 from spikeloom.conversion.formats import CURRENT_MAX, FRACTION_BITS, ONE, PACKED_TAP_BITS, POTENTIAL_MAX
-from spikeloom.conversion.neuron import Neuron
+from spikeloom.conversion.stages.spiking import Population, SpikingStage
 from spikeloom.conversion.stock_neuron import ALL_KEPT, DECAY_BITS, DRIVE_MAX, STATE_BITS, StockNeuron
 from spikeloom.kernels.compiling import routine, subroutine
-from spikeloom.kernels.lanes import LANES, Lanes, as_bits, count, load, maximum, minimum, store, where
+from spikeloom.kernels.lanes import LANES, Lanes, as_bits, as_mask, count, load, maximum, minimum, store, where
 from spikeloom.kernels.taps import Taps, inhibition, new_taps, remember
 from spikeloom.sim.projection import SAMPLE, STEP, Tile, round_away
 
@@ -26,6 +26,7 @@ class EngineConstants(NamedTuple):
     leak: int
     threshold: int
     limit: int
+    channels: int
     schedule: Array
     taps: Taps
     current_kept: int = 0
@@ -55,18 +56,22 @@ def new_state(steps: int, slots: int, channels: int) -> EngineState:
     return EngineState(*aligned_zeros((3, steps + 2, slots, channels), np.int32), *np.zeros((2, LANES), np.int32))
 
 
-def engine_constants(neuron: Neuron | StockNeuron, steps: int, limit: int, chip_rounding: bool) -> EngineConstants:
+def engine_constants(stage: SpikingStage, population: Population, chip_rounding: bool) -> EngineConstants:
+    neuron = population.neuron
+    steps = stage.steps
+    limit = stage.limit(population)
     if isinstance(neuron, StockNeuron):
         schedule = neuron.whole_schedule(steps).astype(np.int32)
         taps = new_taps(neuron.taps, PACKED_TAP_BITS)
         dynamics = neuron.has_memory, neuron.potential_kept, neuron.threshold
-        return EngineConstants(True, *dynamics, limit, schedule, taps, neuron.current_kept)
+        return EngineConstants(True, *dynamics, limit, population.channels, schedule, taps, neuron.current_kept)
     return EngineConstants(
         is_stock=False,
         has_memory=neuron.has_memory,
         leak=neuron.leak,
         threshold=neuron.threshold,
         limit=limit,
+        channels=population.channels,
         schedule=np.zeros(steps, np.int32),
         taps=new_taps((), PACKED_TAP_BITS),
         first_adaptation=neuron.threshold << FRACTION_BITS,
@@ -104,6 +109,8 @@ def fire(
                 else:
                     fires, bounded = _simulator_step(neuron, state, before, after, current)
                 fired[slot, block] = as_bits(fires)
+                if at + LANES > neuron.channels:  # the padding gets no input, so it can drift out of range
+                    bounded = where(as_mask(np.uint16((1 << neuron.channels - at) - 1)), bounded, 0)
                 lowest = minimum(lowest, bounded)
                 highest = maximum(highest, bounded)
                 beyond += count(maximum(bounded, 0 - bounded) >= neuron.limit + 1) * samples

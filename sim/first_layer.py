@@ -36,11 +36,16 @@ class FirstSpikes(NamedTuple):
 
 
 def is_worthwhile(chain: Chain, source: Source, nodes: Array) -> bool:
-    """Whether the network's first layer has this form, and these nodes are many enough."""
+    """Whether the network can use it, and these nodes are many enough."""
+    visits = int(np.maximum(chain.neurons.steps - source.arrival[nodes].astype(np.int64), 0).sum())
+    return visits >= _FEWEST_VISITS and is_usable(chain)
+
+
+def is_usable(chain: Chain) -> bool:
+    """Whether the network's first layer has this form, and the processor has the instructions."""
     assert isinstance(chain.gather, TreeGather)
     stage = chain.neurons
-    visits = int(np.maximum(stage.steps - source.arrival[nodes].astype(np.int64), 0).sum())
-    if visits < _FEWEST_VISITS or chain.gather.takes_max or not HAS_BYTE_PRODUCT:
+    if chain.gather.takes_max or not HAS_BYTE_PRODUCT:
         return False
     populations = _first_layer(stage)
     slots = max(span.first + span.slots * span.group for span in chain.gather.layout().values())

@@ -119,7 +119,7 @@ def _engine_layer(stage: SpikingStage, population: Population, removed_inputs: t
     whole = with_zeros_for(projection.weights, removed_inputs).T.astype(np.int32) << max(projection.exponent, 0)
     weights = aligned_zeros((padded(len(whole)), channels), np.int32)
     weights[: len(whole), : population.channels] = whole
-    neuron = engine_constants(population.neuron, stage.steps, stage.limit(population), chip_rounding=False)
+    neuron = engine_constants(stage, population, chip_rounding=False)
     state = new_engine_state(0, 1, channels)
     state.adaptation[0] = neuron.first_adaptation
     return EngineLayer(

@@ -56,7 +56,7 @@ class _Engine:
                 population,
                 as_records(self._synapses_of[population]),
                 np.pad(population.bias, (0, -population.channels % LANES)),
-                engine_constants(population.neuron, stage.steps, stage.limit(population), chip_rounding),
+                engine_constants(stage, population, chip_rounding),
             )
             for population in stage.populations
         ]
@@ -157,8 +157,10 @@ class NativeTrees(_Engine):
         read_in_pairs = [name for name, span in self._layout.items() if span.group == 2]
         super().__init__(chain.neurons, False, read_in_pairs)
 
-    def run(self, source: Source, nodes: Array, first_layer: FirstLayer | None = None) -> Record:
-        """A `first_layer` for that source fires what it can in the engine's place."""
+    def run(
+        self, source: Source, nodes: Array, first_layer: FirstLayer | None = None, keeps_all: bool = False
+    ) -> Record:
+        """A `first_layer` for that source fires what it can in the engine's place. `keeps_all` is for verification."""
         gather = self._gather
         source = gather.read(source)
         read = _UNREAD._replace(
@@ -170,4 +172,5 @@ class NativeTrees(_Engine):
         )
         signals = {name: read._replace(first=span.first, group=span.group) for name, span in self._layout.items()}
         quiet = np.minimum(source.arrival[nodes], gather.steps).astype(np.int64)
-        return self._run(signals, quiet, self._kept, first_layer.fire(read.trees, quiet) if first_layer else {})
+        kept = self._stage.populations if keeps_all else self._kept
+        return self._run(signals, quiet, kept, first_layer.fire(read.trees, quiet) if first_layer else {})

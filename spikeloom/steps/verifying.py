@@ -15,6 +15,7 @@ from spikeloom.sim.availability import require_lava
 from spikeloom.sim.backends import BACKENDS, NATIVE
 from spikeloom.sim.backends.backend import Backend
 from spikeloom.sim.executor import classify, covering, in_batches, native_runners, run_batch
+from spikeloom.sim.native_paths import NativePaths
 from spikeloom.sim.reference import Reference
 from spikeloom.sim.supervisor import keeping_lava
 from spikeloom.sim.verification import Comparison
@@ -32,6 +33,8 @@ def verify(
 ) -> Summary:
     """Compare every layer's spikes with the NumPy reference's, on the native engine and on `backend`.
 
+    The native engine is checked on every path that `simulate`, `predict` and a live stream can take.
+
     Args:
         backend: native, lava, lava-stock, or one that was added. Default: each that is installed.
         nodes: How many test nodes. Default: all, or 256 on lava-stock. GSAT always runs on every node.
@@ -39,7 +42,7 @@ def verify(
         lava_python: Another interpreter in which to run Lava.
 
     Raises:
-        CheckFailedError: A spike differs. The message names the first.
+        CheckFailedError: A spike, a logit or a range of currents differs. The message names the first.
     """
     if backend is not None:
         BACKENDS[backend].require_installed(lava_python)
@@ -97,6 +100,8 @@ def _compare(
     comparisons = {each: Comparison(network, source.ids) for each in checked}
     reference = {stage: Reference(stage) for stage in network.spiking_stages}
     native = native_runners(network)
+    paths = NativePaths(network, source, nodes) if NATIVE in checked else None
+    done = 0
     with (
         threadpool_limits(1, "blas"),  # its idle threads would spin on the cores that the back end uses
         ThreadPoolExecutor(1) as aside,
@@ -108,7 +113,10 @@ def _compare(
             batch = run_batch(network, source, runners, part, product)
             for each, comparison in comparisons.items():
                 found = batch if each is backend else run_batch(network, source, native, part)
-                streamed = classify(network, source, part)[0] if each is NATIVE else None
-                comparison.add(expected.result(), found, streamed)
+                others = paths.batches(slice(done, done + len(part))) if paths and each is NATIVE else None
+                comparison.add(expected.result(), found, others)
+            done += len(part)
             bar.advance(len(part))
+    if paths:
+        comparisons[NATIVE].compare_ranges(paths.extents)
     return comparisons

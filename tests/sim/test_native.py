@@ -5,6 +5,7 @@ import pytest
 
 from spikeloom.conversion.network import Network
 from spikeloom.conversion.neuron import Neuron
+from spikeloom.conversion.ranges import Extent
 from spikeloom.conversion.stages.spiking import Input, Population, Projection, SpikingStage
 from spikeloom.conversion.stages.trees import TREES
 from spikeloom.conversion.stock_neuron import StockNeuron
@@ -71,6 +72,13 @@ def test_violations_are_counted(neuron):
     for backend in Native, Reference:
         extent = backend(stage).run({"x": currents}).extents["p0"]
         assert (extent.low, extent.high, extent.violations) == (-32_767, limit + 5, 3)
+
+
+def test_the_lanes_that_pad_a_population_are_in_no_range():
+    """With no input, the schedule would take a kept current far below the limit."""
+    stage = direct_stage([StockNeuron(1, 1000, (900, 500, 300), (1000,), 4095)], steps=90, channels=19)
+    inputs = {"x": np.full((90, 2, 1, 19), 950)}
+    assert Native(stage).run(inputs).extents == Reference(stage).run(inputs).extents == {"p0": Extent(0, 2596, 0)}
 
 
 def test_violations_before_any_input_count_for_every_sample():
