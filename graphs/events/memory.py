@@ -16,6 +16,8 @@ from spikeloom.kernels.lanes import LANES, as_bits, load
 SENT, RECEIVED = 0, 1
 MEAN_BITS = 8  # a mean's fraction bits
 _SLOWEST_MEAN = 5  # in the long run, a value moves its mean by a 32nd
+UNDO_DEPTH = 48  # how many of the latest events can be taken back
+UNDO_ROWS = 4  # what one event can overwrite: the rows of its ends, and two backups
 
 NODE_ROW = np.dtype(
     [
@@ -44,11 +46,15 @@ Row = Any
 
 
 class NodeMemory(NamedTuple):
-    """A row that changes at the clock's time is first copied to `backups`, which queries at that very time read."""
+    """A row that changes at the clock's time is first copied to `backups`, which queries at that very time read.
+
+    `undo` is a ring of what the latest events overwrote. `clock` has the present one first, and then their clocks.
+    """
 
     rows: Array
     backups: Array
     clock: Array
+    undo: Array
 
 
 @subroutine
@@ -93,6 +99,32 @@ def remember(memory: NodeMemory, source: int, target: int, time: float, values: 
             clock.backups += 1
         is_new = _add_to_pair(row, direction, partner, time, values)
         _add_to_node(row, direction, partner, time, values, is_new)
+
+
+@routine
+def save_undo(memory: NodeMemory, source: int, target: int, time: float) -> None:
+    """Copy all that `remember` is about to overwrite for this event."""
+    slot = memory.clock[0].events % UNDO_DEPTH
+    memory.clock[1 + slot] = memory.clock[0]
+    for end, row in enumerate((source, target)):
+        memory.undo[UNDO_ROWS * slot + end] = memory.rows[row]
+        memory.undo[UNDO_ROWS * slot + 2 + end] = memory.backups[_next_backup(memory, time, end)]
+
+
+@routine
+def undo(memory: NodeMemory, source: int, target: int, time: float) -> None:
+    """Take back the latest event, for which `save_undo` was called."""
+    slot = (memory.clock[0].events - 1) % UNDO_DEPTH
+    memory.clock[0] = memory.clock[1 + slot]
+    for end, row in enumerate((source, target)):
+        memory.rows[row] = memory.undo[UNDO_ROWS * slot + end]
+        memory.backups[_next_backup(memory, time, end)] = memory.undo[UNDO_ROWS * slot + 2 + end]
+
+
+@subroutine
+def _next_backup(memory: NodeMemory, time: float, offset: int) -> int:
+    """The place of the first or second backup that an event at this time may write."""
+    return offset if time > memory.clock[0].time else int(memory.clock[0].backups) + offset
 
 
 @subroutine

@@ -1,4 +1,4 @@
-"""The rules for events that come line by line, and the rows that answer them."""
+"""The rows that answer events which come line by line."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -7,32 +7,27 @@ from typing import Any
 import numpy as np
 
 from spikeloom.base.arrays import Array
-from spikeloom.base.progress import log
 from spikeloom.reporting.tables import csv_cell
-from spikeloom.streams.live import LateRule, LiveNetwork, NamedEvents
+from spikeloom.streams.live import LiveNetwork, NamedEvents
 from spikeloom.streams.parsing import Parsed
 
-_FIRST = np.zeros(1, np.int64)
+_NOTES = np.array(["", "late", "ahead"], object)
 
 
 class Answerer:
-    """An event is *late* if its time is before the stream's, and *ahead* if it is further beyond that than the run's
-    events span. One that is ahead is scored, but joins the histories only if the next event confirms the leap.
-    A mistyped year would otherwise make all later events late.
+    """Scores parsed lines and writes their rows.
+
+    The note `ahead` marks an event that is further beyond the one before it than the run's events span.
 
     Attributes:
-        held: The event that is ahead, if the last one was.
         counts: Of the events that were `answered`, `late` and `ahead`.
     """
 
-    def __init__(self, live: LiveNetwork, late: LateRule, top: int, held: NamedEvents | None) -> None:
+    def __init__(self, live: LiveNetwork, top: int) -> None:
         self._live = live
-        self._late = late
         self._top = top
         times = live.graph.log.events.time
         self._span = times[-1] - times[0]
-        self._stored: list[NamedEvents] = []
-        self.held = held
         self.counts = Counter(answered=0, late=0, ahead=0)
 
     def header(self) -> list[str]:
@@ -41,69 +36,42 @@ class Answerer:
         return ["line", "source", "target", "time", *answers, "note", *ranks]
 
     def goes_back(self, parsed: Parsed) -> bool:
-        """Whether one of these events, which are still to be answered, is before an earlier one."""
-        return bool((parsed.events.times < self._times_before(parsed.events.times)).any())
+        """Whether one of these events is before an earlier one, other than one that was just noted as `ahead`."""
+        previous, latest = self._live.timeline.last_times()
+        return bool(
+            (np.diff(np.r_[previous if self._is_ahead(latest, previous) else latest, parsed.events.times]) < 0).any()
+        )
 
-    def answer(self, parsed: Parsed) -> tuple[str, NamedEvents | None]:
-        """The rows as CSV text, and the events that have joined the histories."""
-        self._stored = []
-        times = parsed.events.times
-        if self._top or self.held or self._is_ahead(times, self._times_before(times)).any():
-            rows = [row for place in range(len(times)) for row in self._one(parsed.take(np.array([place])))]
-        else:
-            rows = self._in_step(parsed)
-        self.counts["answered"] += len(rows)
-        return "".join(rows), _joined(self._stored)
-
-    def _times_before(self, times: Array) -> Array:
-        """The stream's time as each event comes."""
-        return np.maximum.accumulate(np.r_[self._live.histories.time, times])[:-1]
+    def answer(self, parsed: Parsed) -> str:
+        """Add the events to the stream, and return their rows as CSV text."""
+        if not self._top:
+            return self._answer(parsed, "")
+        singles = (parsed.take(np.array([place])) for place in range(len(parsed.lines)))
+        return "".join(self._answer(one, self._top_cells(one.events)) for one in singles)
 
     def _is_ahead(self, times: Any, before: Any) -> Any:
         return np.isfinite(before) & (times > before + self._span)
 
-    def _one(self, parsed: Parsed) -> list[str]:
-        time = float(parsed.events.times[0])
-        if self.held:
-            self._settle(self.held, time)
-        now = self._live.histories.time
+    def _top_cells(self, event: NamedEvents) -> str:
+        timeline = self._live.timeline
+        time = float(event.times[0])
         ranked = []
-        if self._top and (time >= now or self._late == "now"):
-            ranked = self._live.top(parsed.events.sources[0], max(time, now), self._top)
+        if time >= timeline.settled_time:
+            ranked = self._live.top(event.sources[0], time, self._top)
+        elif timeline.late == "now":
+            ranked = self._live.top(event.sources[0], timeline.latest_time, self._top)
         cells = [cell for name, score in ranked for cell in (csv_cell(name), repr(score))]
-        ending = "".join(f",{cell}" for cell in cells) + "," * (2 * self._top - len(cells))
-        if not self._is_ahead(time, now):
-            return self._in_step(parsed, ending)
-        self.held = parsed.events
-        self.counts["ahead"] += 1
-        return self._rows(parsed, _FIRST, self._live.score(parsed.events), ["ahead"], ending)
+        return "".join(f",{cell}" for cell in cells) + "," * (2 * self._top - len(cells))
 
-    def _settle(self, held: NamedEvents, next_time: float) -> None:
-        self.held = None
-        if next_time >= held.times[0] - self._span and self._is_ahead(next_time, self._live.histories.time):
-            confirmed = held._replace(times=np.minimum(held.times, next_time))
-            self._live.observe(confirmed)
-            self._stored.append(confirmed)
-        else:
-            time = self._live.graph.log.time_text(held.times[0])
-            log.warning(
-                "Warning: the event at %s was far ahead of those around it, and does not join the history", time
-            )
-
-    def _in_step(self, parsed: Parsed, ending: str = "") -> list[str]:
-        """For events of which none is ahead."""
-        events = parsed.events
-        before = self._times_before(events.times)
-        is_late = events.times < before
-        self.counts["late"] += int(is_late.sum())
-        scored = np.arange(len(is_late))
-        if self._late == "now":
-            events = events._replace(times=np.maximum(events.times, before))
-        elif is_late.any():
-            scored = np.flatnonzero(~is_late)
-            events = events.take(scored)
-        self._stored.append(events)
-        return self._rows(parsed, scored, self._live.process(events), np.where(is_late, "late", "").tolist(), ending)
+    def _answer(self, parsed: Parsed, ending: str) -> str:
+        times = parsed.events.times
+        in_step = np.r_[self._live.timeline.latest_time, times][:-1]
+        logits, before = self._live.process(parsed.events, parsed.lines)
+        before = in_step if before is None else before
+        is_late, is_ahead = times < before, self._is_ahead(times, before)
+        self.counts.update(answered=len(times), late=int(is_late.sum()), ahead=int(is_ahead.sum()))
+        scored = np.flatnonzero(~is_late | (self._live.timeline.late == "now"))
+        return "".join(self._rows(parsed, scored, logits, _NOTES[is_late + 2 * is_ahead].tolist(), ending))
 
     def _rows(self, parsed: Parsed, scored: Array, logits: Array, notes: list[str], ending: str) -> list[str]:
         texts = parsed.events.sources, parsed.events.targets, parsed.time_texts
@@ -113,11 +81,3 @@ class Answerer:
             cells[scored] = list(map(csv_cell if answers.dtype == object else repr, answers.tolist()))
             columns.append(cells)
         return [f"{','.join(row)}{ending}\n" for row in zip(*columns, notes, strict=True)]
-
-
-def _joined(parts: list[NamedEvents]) -> NamedEvents | None:
-    if len(parts) <= 1:
-        return next(iter(parts), None)
-    sources, targets, times, values = zip(*parts, strict=True)
-    ends = [name for some in sources for name in some], [name for some in targets for name in some]
-    return NamedEvents(*ends, np.concatenate(times), np.concatenate(values))

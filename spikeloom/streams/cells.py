@@ -1,5 +1,6 @@
 """Times, attributes and outcomes as a user gives them, in the numbers that a run's histories hold."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -16,8 +17,18 @@ from spikeloom.graphs.readers.reading import Reading
 from spikeloom.graphs.readers.table import Table, as_text, texts
 from spikeloom.graphs.readers.times import parse_times
 from spikeloom.graphs.settings import DataSettings
+from spikeloom.streams.date_screen import could_be_date
 
 _NO_PLACE = ", : "  # what a table with no name puts before the cause of an error
+_SAMPLE_STEP = 61
+
+
+class BadCellsError(InputError):
+    """Names the first of several cells that cannot be read. `causes` has the cause for each one's place."""
+
+    def __init__(self, causes: dict[int, str]) -> None:
+        super().__init__(next(iter(causes.values())))
+        self.causes = causes
 
 
 class CellReader:
@@ -38,11 +49,18 @@ class CellReader:
             return self._dates(cells)
         times = self._numbers(cells)
         if np.count_nonzero(np.isfinite(times)) < len(times):  # for one event, faster than all()
-            wrong = as_text(cells[~np.isfinite(times)][0])
-            raise InputError(
-                f"the time {wrong!r} is not a number, as the run's are" if wrong else "the time is missing"
-            )
+            _refuse_any(cells, ~np.isfinite(times), _time_cause("is not a number, as the run's are"))
         return times
+
+    def screened_times(self, cells: Array) -> Array:
+        """`times` for texts among which many may be bad. Those that are plainly no dates are all refused at once."""
+        if self._time_kind == "number":
+            return self.times(cells)
+        if self._could_be_dates(cells[::_SAMPLE_STEP]).all():  # clean input pays only for a sample
+            with suppress(InputError):
+                return self.times(cells)
+        _refuse_any(cells, ~self._could_be_dates(cells), _time_cause("is not a date; write it as 2020-12-31 23:59:00"))
+        return self.times(cells)
 
     def bins(self, code: ColumnCode, cells: Array) -> Array:
         """uint8, as in `Events.values`."""
@@ -53,9 +71,12 @@ class CellReader:
             return code.encode(words)
         numbers = np.full(len(cells), np.nan)
         numbers[words != ""] = self._numbers(words[words != ""])
-        if (wrong := ~np.isfinite(numbers) & (words != "")).any():
-            raise InputError(f"{code.name} is {words[wrong][0]!r}, which is not a number")
+        wrong = ~np.isfinite(numbers) & (words != "")
+        _refuse_any(words, wrong, lambda text: f"{code.name} is {text!r}, which is not a number")
         return code.encode(numbers)
+
+    def _could_be_dates(self, cells: Array) -> Array:
+        return np.array([could_be_date(cell, self._date_order) for cell in cells], bool)
 
     def _numbers(self, cells: Array) -> Array:
         if cells.dtype.kind in "iuf":
@@ -103,6 +124,15 @@ def as_cells(given: Any, name: str) -> Array:
     if cells.ndim != 1:
         raise InputError(f"{name} must be a flat sequence, not of the shape {list(cells.shape)}")
     return cells
+
+
+def _refuse_any(cells: Array, wrong: Array, cause: Callable[[str], str]) -> None:
+    if wrong.any():
+        raise BadCellsError({place: cause(as_text(cells[place])) for place in np.flatnonzero(wrong).tolist()})
+
+
+def _time_cause(fault: str) -> Callable[[str], str]:
+    return lambda text: f"the time {text!r} {fault}" if text else "the time is missing"
 
 
 def _without_place(error: InputError) -> InputError:

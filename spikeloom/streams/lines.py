@@ -27,21 +27,48 @@ def opened(path: Path) -> Iterator[Any]:
         yield handles.handle
 
 
-def line_batches(file: Any, encoding: str | None, origin: str) -> Iterator[list[str]]:
-    """It never waits for more once a line is whole. A line that is too long is cut, but still too long."""
-    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding or "utf-8")("replace"), True)
-    unfinished = ""
-    has_ended = False
-    while not has_ended:
-        with _reading(origin):
-            data = file.read1(_BYTES_AT_ONCE)
-            has_ended = not data
-            *lines, unfinished = (unfinished + decoder.decode(data, has_ended)).split("\n")
-        unfinished = unfinished[: MOST_LINE_CHARACTERS + 1]
-        if has_ended and unfinished:
-            lines.append(unfinished)
-        if lines:
-            yield [line[: MOST_LINE_CHARACTERS + 1] for line in lines]
+class LineReader:
+    """Gives lines in batches, and never waits for more once one is whole. One that is too long is cut, but stays so.
+
+    Args:
+        may_grow: The file will be read again, so a last line with no line end is held back.
+
+    Attributes:
+        batches: The lines that each read completes.
+        unfinished: Once `batches` has ended, the text that was held back.
+        is_cut_short: The compressed data of a file that may grow has no end yet.
+    """
+
+    def __init__(self, file: Any, encoding: str | None, origin: str, may_grow: bool = False) -> None:
+        self._file = file
+        self._may_grow = may_grow
+        self.unfinished = ""
+        self.is_cut_short = False
+        self.batches = self._batches(encoding or "utf-8", origin)
+
+    def _batches(self, encoding: str, origin: str) -> Iterator[list[str]]:
+        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)("replace"), True)
+        has_ended = False
+        while not has_ended:
+            with _reading(origin):
+                data = self._read()
+                has_ended = not data
+                *lines, rest = (self.unfinished + decoder.decode(data, has_ended)).split("\n")
+            if has_ended and rest and not self._may_grow:
+                lines, rest = [*lines, rest], ""
+            self.unfinished = rest[: MOST_LINE_CHARACTERS + 1]
+            if lines:
+                yield [line[: MOST_LINE_CHARACTERS + 1] for line in lines]
+
+    def _read(self) -> bytes:
+        try:
+            data: bytes = self._file.read1(_BYTES_AT_ONCE)
+        except EOFError:
+            if not self._may_grow:
+                raise
+            self.is_cut_short = True
+            return b""
+        return data
 
 
 def fold_lines(digest: int, lines: list[str]) -> int:

@@ -15,7 +15,7 @@ from spikeloom.base.errors import InputError
 from spikeloom.graphs.readers.layout import SEPARATORS, SPACES, comment_pattern, split_line
 from spikeloom.graphs.readers.table import as_text, counted
 from spikeloom.graphs.readers.times import is_clock
-from spikeloom.streams.cells import CellReader
+from spikeloom.streams.cells import BadCellsError, CellReader
 from spikeloom.streams.header import ColumnFinder, Positions
 from spikeloom.streams.lines import MOST_LINE_CHARACTERS
 from spikeloom.streams.live import LiveNetwork, NamedEvents
@@ -84,7 +84,7 @@ class LineParser:
         values = np.zeros((len(rows), len(self._codes)), np.uint8)
         for place, code in enumerate(self._codes):
             values[:, place] = _each_distinct(partial(self._cells.bins, code), cells[:, 3 + place], causes)
-        times = _each_distinct(self._cells.times, cells[:, 2], causes)
+        times = _each_distinct(self._cells.screened_times, cells[:, 2], causes)
         events = NamedEvents(cells[:, 0].tolist(), cells[:, 1].tolist(), times, values)
         parsed = Parsed(np.array(numbers, np.int64), events, cells[:, 2], faults)
         if causes.any():
@@ -129,7 +129,7 @@ class LineParser:
         positions = self._finder.without_header(len(cells))
         with suppress(InputError, _MalformedError):
             if positions:
-                self._cells.times(np.array(_picked(cells, positions)[2:3], object))
+                self._cells.screened_times(np.array(_picked(cells, positions)[2:3], object))
                 return positions
         return None
 
@@ -176,16 +176,23 @@ def _each_distinct(read: Callable[[Array], Array], cells: Array, causes: Array) 
     """`read(cells)`. A cell that it refuses gives 0, and the reason is put in `causes`."""
     places, distinct = pd.factorize(cells)
     results = np.zeros(len(distinct))
-    spans = [(0, len(distinct))] if len(distinct) else []
-    while spans:
-        first, last = spans.pop()
+    reasons = np.full(len(distinct), "", object)
+    groups = [np.arange(len(distinct))]
+    while groups:
+        group = groups.pop()
+        if not len(group):
+            continue
         try:
-            results[first:last] = read(distinct[first:last])
+            results[group] = read(distinct[group])
+        except BadCellsError as error:
+            reasons[group[list(error.causes)]] = list(error.causes.values())
+            groups.append(np.delete(group, list(error.causes)))
         except InputError as error:
-            if last - first == 1:
-                causes[places == first] = str(error)
+            if len(group) == 1:
+                reasons[group] = str(error)
             else:
-                middle = (first + last) // 2
-                spans += [(middle, last), (first, middle)]
+                groups += [group[len(group) // 2 :], group[: len(group) // 2]]
+    if reasons.any():
+        causes[:] = np.where(reasons[places] == "", causes, reasons[places])
     found: Array = results[places]
     return found

@@ -14,8 +14,9 @@ from spikeloom.graphs.readers.columns import name_key
 from spikeloom.graphs.readers.table import counted
 from spikeloom.runs.folder import PathLike, as_path
 from spikeloom.streams.cells import CellReader, as_cells
-from spikeloom.streams.live import LateRule, LiveNetwork, NamedEvents
-from spikeloom.streams.state import save_state
+from spikeloom.streams.live import LiveNetwork, NamedEvents
+from spikeloom.streams.state import StateOrigin, save_state
+from spikeloom.streams.timeline import earliest
 from spikeloom.training.tasks.streams.events import class_probabilities
 
 
@@ -31,9 +32,10 @@ class Stream:
         thresholds: For each other class, the probability at which the run flags it.
     """
 
-    def __init__(self, live: LiveNetwork, late: LateRule) -> None:
+    def __init__(self, live: LiveNetwork, origin: StateOrigin | None = None) -> None:
         self._live = live
-        self._late = late
+        self._timeline = live.timeline
+        self._origin = origin
         self._log = live.graph.log
         self._cells = CellReader(self._log.time_kind, live.run.manifest["date_order"])
         attributes = len(live.run.manifest["settings"]["attributes"] or ())
@@ -48,12 +50,12 @@ class Stream:
     @property
     def events(self) -> int:
         """How many it has taken in, the run's included."""
-        return self._live.histories.count("events")
+        return self._timeline.histories().count("events")
 
     @property
     def time(self) -> float | pd.Timestamp | None:
         """That of the latest event, if there is one."""
-        time = self._live.histories.time
+        time = self._timeline.histories().time
         if not self.events:
             return None
         return pd.Timestamp(int(time), unit="us") if self._log.time_kind == "date" else time
@@ -66,7 +68,7 @@ class Stream:
             With more than two classes, that of each: `[events, classes]`.
 
         Raises:
-            InputError: A time is before the stream's, and the stream's rule is not `late="now"`.
+            InputError: A time is late, and the stream's rule is not `late="now"`.
         """
         named = self._named(sources, targets, times, {"attributes": attributes}, is_scored=True)
         self._make_askable(named.times)
@@ -75,17 +77,24 @@ class Stream:
     def observe(self, sources: Any, targets: Any, times: Any, attributes: Any = None, outcomes: Any = None) -> None:
         """Add events to the histories. Within one call, they may be in any order."""
         named = self._named(sources, targets, times, {"attributes": attributes, "outcomes": outcomes}, is_scored=False)
-        self._live.observe(self._in_order(named)[0])
+        ordered = _in_order(named)[0]
+        before = self._live.observe(ordered)
+        if before is not None:
+            self._warn_of_late(ordered.times < before)
 
     def process(self, sources: Any, targets: Any, times: Any, attributes: Any = None, outcomes: Any = None) -> Array:
         """`score` and then `observe`, for each event in the order of time. A late one that is skipped gets NaN."""
         named = self._named(sources, targets, times, {"attributes": attributes, "outcomes": outcomes}, is_scored=True)
-        ordered, places = self._in_order(named)
-        found = self._probabilities(self._live.process(ordered))
-        if places is None:
+        ordered, places = _in_order(named)
+        logits, before = self._live.process(ordered)
+        found = self._probabilities(logits)
+        if before is not None:
+            self._warn_of_late(ordered.times < before)
+        elif places is None:
             return found
+        places = np.arange(len(named.times)) if places is None else places
         scores = np.full((len(named.times), *found.shape[1:]), np.nan)
-        scores[places] = found
+        scores[places[len(places) - len(found) :]] = found  # the skipped ones are the earliest
         return scores
 
     def top(self, source: Any, time: Any, k: int = 10) -> list[tuple[str, float]]:
@@ -99,7 +108,8 @@ class Stream:
 
     def save(self, path: PathLike) -> None:
         """Write the state whole or not at all, for `open_stream(run, state=path)` or `spikeloom stream --state`."""
-        save_state(as_path(path), self._live)
+        self._origin = save_state(as_path(path), self._live, self._origin)
+        self._timeline.name_strays()
 
     def _probabilities(self, logits: Array) -> Array:
         if logits.shape[1] > 2:
@@ -108,28 +118,20 @@ class Stream:
 
     def _make_askable(self, times: Array) -> None:
         """In place."""
-        now = self._live.histories.time
-        if self._late == "now":
-            np.maximum(times, now, out=times)
-        elif np.count_nonzero(times < now):
+        if earliest(times) >= self._timeline.settled_time:
+            return
+        now = self._timeline.latest_time
+        if self._timeline.late == "skip":
             raise InputError(
                 f"the stream has seen events up to {self._log.time_text(now)}, so it cannot score one at "
                 f"{self._log.time_text(times.min())}; open it with history='before-test' or 'none', or with late='now'"
             )
+        times[times < self._timeline.settled_time] = now
 
-    def _in_order(self, named: NamedEvents) -> tuple[NamedEvents, Array | None]:
-        """The events that count, and their places, unless they are all as they were."""
-        times = named.times
-        now = self._live.histories.time
-        if not len(times) or (times[0] >= now and (len(times) == 1 or (times[1:] >= times[:-1]).all())):
-            return named, None
-        places = np.argsort(times, kind="stable")
-        if late := int(np.count_nonzero(times < now)):
-            fate = "taken as of that time" if self._late == "now" else "skipped"
-            log.warning("Warning: %s before %s: %s", counted(late, "late event"), self._log.time_text(now), fate)
-        if self._late == "skip":
-            places = places[late:]
-        return named._replace(times=np.maximum(times, now)).take(places), places
+    def _warn_of_late(self, is_late: Array) -> None:
+        if late := int(np.count_nonzero(is_late)):
+            fate = "taken as of the stream's time" if self._timeline.late == "now" else "skipped"
+            log.warning("Warning: %s: %s", counted(late, "late event"), fate)
 
     def _named(self, sources: Any, targets: Any, times: Any, columns: dict[str, Any], is_scored: bool) -> NamedEvents:
         sources = _as_list(sources)
@@ -147,7 +149,7 @@ class Stream:
         """With the bins of the attributes or of the outcomes."""
         codes = self._codes[kind]
         columns = _by_name(given, codes, kind)
-        is_needed = is_scored and kind == "attributes" and self._live.histories.recipe.known_columns
+        is_needed = is_scored and kind == "attributes" and self._live.graph.whole.recipe.known_columns
         for code in codes:
             if name_key(code.name) in columns:
                 cells = as_cells(columns.pop(name_key(code.name)), code.name)
@@ -165,6 +167,15 @@ class Stream:
         if warning not in self._said:
             self._said.add(warning)
             log.warning("Warning: %s", warning)
+
+
+def _in_order(named: NamedEvents) -> tuple[NamedEvents, Array | None]:
+    """The events sorted by time, and their places, unless they are all as they were."""
+    times = named.times
+    if len(times) <= 1 or (times[1:] >= times[:-1]).all():
+        return named, None
+    places = np.argsort(times, kind="stable")
+    return named.take(places), places
 
 
 def _as_list(ids: Any) -> list[Any]:

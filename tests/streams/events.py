@@ -43,6 +43,10 @@ EARLIER = payments()[:TRAINED_ROWS]
 LATER = payments()[TRAINED_ROWS:].reset_index(drop=True)
 
 
+class Killed(BaseException):
+    """Stands for a kill."""
+
+
 def ends(table):
     return table.source, table.target, table.time
 

@@ -1,7 +1,6 @@
 """`spikeloom stream`."""
 
 import gzip
-import json
 import subprocess
 
 import numpy as np
@@ -10,9 +9,9 @@ import pytest
 
 import spikeloom
 from spikeloom import InputError
-from spikeloom.streams import lines, service, state
+from spikeloom.streams import journal, lines, output
 from tests.sim.test_supervisor import wait_until
-from tests.streams.events import EARLIER, LATER, ends, payments, read_answers, streamed
+from tests.streams.events import EARLIER, LATER, Killed, ends, payments, read_answers, streamed
 from tests.tables import command, start_command
 
 NOW = EARLIER.time.max()
@@ -70,28 +69,6 @@ def test_bad_lines_are_named_and_cost_no_other(events_run, tmp_path, caplog):
     assert (result.status, len(read_answers(result.out)), "line 51: 2 values" in result.err) == (2, 49, True)
 
 
-def test_late_events_and_leaps_follow_their_rules(links_run, tmp_path):
-    def answered(times, **options):
-        text = "".join(f"a1,a{number + 8},{time}\n" for number, time in enumerate(times))
-        return streamed(links_run, text, tmp_path, **options)
-
-    answers, counts = answered([NOW + 9, NOW + 3, NOW + 10])
-    assert (answers.note.fillna("").tolist(), answers.score.isna().tolist()) == (["", "late", ""], [0, 1, 0])
-    assert (counts["late"], counts["events"]) == (1, len(EARLIER) + 2)
-    moved = answered([NOW + 9, NOW + 3, NOW + 10], late="now")[0]
-    assert moved.score.tolist() == answered([NOW + 9, NOW + 9, NOW + 10])[0].score.tolist()
-    with pytest.raises(InputError, match="line 2: its time is before"):
-        answered([NOW + 9, NOW + 3], strict=True)
-
-    for strict in False, True:
-        mistyped, counts = answered([NOW + 9, NOW * 1_000, NOW + 10], strict=strict)
-        assert (mistyped.note.fillna("").tolist(), counts["time"]) == (["", "ahead", ""], str(NOW + 10))
-        assert mistyped.score[2] == answers.score[2]
-    after_a_pause = [NOW * 1_000, NOW * 1_000 + 1, NOW * 1_000 + 2]
-    expected = spikeloom.open_stream(links_run).process("a1", ["a8", "a9", "a10"], after_a_pause)
-    assert answered(after_a_pause)[0].score.tolist() == expected.tolist()
-
-
 def test_top_gives_the_targets_before_the_event_and_no_formula(links_run, tmp_path):
     text = f'a3,"=SUM(1,2)",{NOW + 1}\na3,a1,{NOW + 2}\n'
     answers, _ = streamed(links_run, text, tmp_path, top=100)
@@ -122,35 +99,32 @@ def test_a_pipe_is_answered_line_by_line_and_a_kill_loses_nothing(links_run, tmp
     assert stream.process(*ends(LATER[60:])).tolist() == expected[60:]
 
 
-class Killed(BaseException):
-    pass
-
-
 @pytest.mark.parametrize("late", ["skip", "now"])
 def test_a_file_that_is_cut_off_at_every_write_is_answered_once(events_run, tmp_path, monkeypatch, late):
     table = LATER[:150].copy()
     table.loc[[20, 90], "time"] -= 500
+    table.loc[[40, 41, 70], "time"] += [9_000, 10**6, -20]
     table.loc[120:, "time"] += 10**7
     data = tmp_path / "later.csv"
     table.to_csv(data, index=False)
     spikeloom.stream(events_run, data, tmp_path / "unbroken.csv", state=tmp_path / "unbroken", late=late)
     monkeypatch.setattr(lines, "_BYTES_AT_ONCE", 333)
-    monkeypatch.setattr(state.Journal, "is_long", property(lambda _: random.random() < 0.3))
+    monkeypatch.setattr(journal.Journal, "is_long", property(lambda _: random.random() < 0.3))
     random = np.random.default_rng(0)
 
     def part_then_killed(write):
         def maybe(owner, content):
             if random.random() > 0.2:
                 return write(owner, content)
-            whole = content if isinstance(content, str) else json.dumps(content).encode()
-            owner._file.write(whole[: random.integers(len(whole) + 1)])
-            owner._file.flush()
+            whole = content.encode() if isinstance(content, str) else content
+            part = whole[: random.integers(len(whole) + 1)]
+            write(owner, part.decode() if isinstance(content, str) else part)
             raise Killed
 
         return maybe
 
-    monkeypatch.setattr(state.Journal, "_append", part_then_killed(state.Journal._append))
-    monkeypatch.setattr(service.Output, "write", part_then_killed(service.Output.write))
+    monkeypatch.setattr(journal.Journal, "_append", part_then_killed(journal.Journal._append))
+    monkeypatch.setattr(output.FileOutput, "write", part_then_killed(output.FileOutput.write))
     kills = 0
     while True:
         try:
@@ -184,7 +158,7 @@ def test_a_state_follows_a_growing_file_and_then_another(links_run, tmp_path):
     answers = pd.concat(streamed(links_run, text, tmp_path, **options)[0] for text in parts)
     assert answers.score.tolist() == spikeloom.predict(links_run, LATER).score.tolist()
     counts = streamed(links_run, CLEAN, tmp_path, **options)[1]
-    assert counts["late"] + counts["repeated"] == len(LATER)
+    assert (counts["late"] + counts["repeated"], counts["out_of_order"]) == (len(LATER), 0)
 
 
 def test_no_file_of_the_users_is_replaced(links_run, tmp_path):

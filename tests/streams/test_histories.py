@@ -3,6 +3,7 @@ import pytest
 
 from spikeloom.graphs.events.histories import Histories
 from spikeloom.graphs.events.log import Events
+from spikeloom.graphs.events.memory import UNDO_DEPTH
 from spikeloom.graphs.events.past import Occurrences
 from spikeloom.graphs.events.recipe import HistoryRecipe
 from tests.streams.plain_histories import plain_spikes
@@ -66,3 +67,18 @@ def test_occurrences_agree_with_a_search_through_all_events(inclusive):
         for key, time in zip(asked_keys, asked_times, strict=True)
     ]
     assert Occurrences(keys, times).latest(asked_keys, asked_times, inclusive).tolist() == expected
+
+
+def test_events_that_are_taken_back_leave_no_trace():
+    events = random_events(2, 600, 50, 40)
+    recipe = HistoryRecipe.fit(events.time, **COLUMNS)
+    plain, tried = Histories(recipe, 50), Histories(recipe, 50)
+    for place in range(0, 540, 9):
+        some = events.take(slice(place, place + 9))
+        wrong = events.take(np.arange(place, place + UNDO_DEPTH)[::-1])._replace(time=events.time[place:][:UNDO_DEPTH])
+        tried.advance(wrong, tried.nothing, UNDO_DEPTH)
+        for histories in plain, tried:
+            histories.make_room(50 + 3 * place)
+        tried.take_back(wrong)
+        assert [array.tobytes() for array in tried.arrays().values()] == [a.tobytes() for a in plain.arrays().values()]
+        np.testing.assert_array_equal(tried.advance(some, some), plain.advance(some, some))

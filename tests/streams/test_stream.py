@@ -99,12 +99,12 @@ def test_repeated_and_late_events_follow_their_rules(links_run, caplog):
     plain, noisy, lenient = (spikeloom.open_stream(links_run, late=late) for late in ("skip", "skip", "now"))
     plain.observe("a1", "a2", NOW + 5)
     noisy.observe(["a1", "a1"], "a2", NOW + 5)
-    scores = noisy.process(["a1", "a5"], "a2", [NOW + 5, NOW + 4])
+    scores = noisy.process(["a1", "a5"], "a2", [NOW + 5, NOW - 4])
     assert np.isnan(scores).tolist() == [False, True]
     assert "1 late event" in caplog.text
     assert probe(plain) == probe(noisy)
     with pytest.raises(InputError, match="has seen events up to"):
-        plain.score("a1", "a2", NOW)
+        plain.score("a1", "a2", NOW - 1)
 
     lenient.observe("a1", "a2", NOW + 5)
     assert lenient.process("a5", "a2", 0) == plain.process("a5", "a2", NOW + 5)
