@@ -14,7 +14,7 @@ from spikeloom.conversion.wiring.limits import Limit, values_of
 from spikeloom.conversion.wiring.lowering import MOST_SYNAPSES, count_synapses, wire
 from spikeloom.conversion.wiring.packing import pack
 from spikeloom.conversion.wiring.parts import INPUT
-from spikeloom.conversion.wiring.placement import most_copies, place_groups, synapse_bits, words_on_cores
+from spikeloom.conversion.wiring.placement import core_needs, most_copies, place_groups, synapse_bits, words_on_cores
 from spikeloom.loihi_runtime.layout import result_reads
 
 _REMEDY = "use smaller --widths or --fanouts, or fewer feature dimensions"
@@ -59,12 +59,12 @@ class _StageFit:
 
     def _fan_in_problem(self) -> str | None:
         widest = max(self.placements, key=lambda placement: placement.widest_fan_in)
-        if widest.widest_fan_in <= self._most["words_per_core"]:
-            return None
-        return (
-            f"one neuron of {widest.group.name} needs {widest.widest_fan_in:,} words of synapse memory, above a "
-            f"core's limit of {self._most['words_per_core']:,}; {_REMEDY}"
-        )
+        for name, amount in core_needs(1, widest.widest_fan_in, widest.widest_fan_in).items():
+            if amount > self._most[name]:
+                needs = f"{amount:,} {'input axons' if name == 'axons_per_core' else 'words of memory'}"
+                limit = f"the limit {name} = {self._most[name]:,}"
+                return f"one neuron of {widest.group.name} needs {needs}, above {limit}; {_REMEDY}"
+        return None
 
     def _output_problem(self) -> str | None:
         most = self._most

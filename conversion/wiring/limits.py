@@ -1,28 +1,33 @@
 """What one Loihi 2 holds. Intel's own figures are not public, so each names its source."""
 
+import re
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from spikeloom.base.errors import InputError
 
 
 class Limit(NamedTuple):
-    value: int
+    value: float
     source: str
 
 
+_LOG = "inferred from the compiler's log in lava-dl's MNIST notebook"
 LIMITS = {
     "cores": Limit(120, "Lava's compiler constants"),
     "adapters": Limit(3, "inferred from Lava's compiler constants: one for each embedded core"),
     "outputs_per_adapter": Limit(900, "inferred from Lava's compiler constants: an embedded core's counters"),
-    "neurons_per_core": Limit(8_192, "published, in secondary sources"),
+    "neurons_per_core": Limit(4_096, _LOG),
     "synapses": Limit(120_000_000, "published, in secondary sources"),
-    "words_per_core": Limit(12_000, "compiler log in lava-dl's PilotNet benchmark notebook"),
-    "synapses_per_word": Limit(4, "estimated from the dense layers in that log"),
+    "axons_per_core": Limit(16_000, _LOG),
+    "words_per_core": Limit(16_000, _LOG),
+    "total_words_per_core": Limit(20_000, _LOG),
+    "synapses_per_word": Limit(3.1, _LOG),
 }
 
 
-def values_of(limits: Mapping[str, Limit]) -> dict[str, int]:
+def values_of(limits: Mapping[str, Limit]) -> dict[str, Any]:
+    """Return the values by name. All but `synapses_per_word` are whole numbers."""
     return {name: limit.value for name, limit in limits.items()}
 
 
@@ -40,9 +45,10 @@ def chosen_limits(overrides: Mapping[str, int | str] | None = None) -> dict[str,
         name = given.strip().lower().replace("-", "_")
         if name not in LIMITS:
             raise InputError(f"unknown limit '{given}'; the limits are {', '.join(LIMITS)}")
-        if not str(value).strip().isdecimal() or int(value) < 1:
-            raise InputError(
-                f"limit {name} = {value!r}: give a whole number above zero, as in {name}={LIMITS[name].value}"
-            )
-        limits[name] = Limit(int(value), "set by the user")
+        is_ratio = name == "synapses_per_word"
+        text = str(value).strip()
+        if not re.fullmatch(r"\d{1,15}(\.\d+)?" if is_ratio else r"\d{1,15}", text) or float(text) < 1:
+            kind = "a number from 1 up" if is_ratio else "a whole number above zero"
+            raise InputError(f"limit {name} = {value!r}: give {kind}, as in {name}={LIMITS[name].value}")
+        limits[name] = Limit(float(text) if "." in text else int(text), "set by the user")
     return limits

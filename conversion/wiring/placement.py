@@ -1,13 +1,15 @@
 """An estimate of the cores that a group takes. Intel's compiler has the last word.
 
 Each group has cores of its own, and each of them gets an equal stretch of its neurons. On a core, each source's
-synapses fill whole words. Fewer bits shorten a synapse's weight, and not its address.
+synapses take an input axon and fill whole words. Fewer bits shorten a synapse's weight, and not its address.
 """
 
 import bisect
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -17,6 +19,7 @@ from spikeloom.conversion.formats import WEIGHT_BITS
 from spikeloom.conversion.wiring.parts import Group, Link, Wiring
 
 _ADDRESS_BITS = 8
+_NEURON_WORDS = 2  # its state, and its output axon
 
 
 @dataclass(frozen=True)
@@ -67,10 +70,32 @@ def synapse_bits(link: Link) -> scipy.sparse.coo_matrix:
 
 def words_on_cores(sizes: scipy.sparse.coo_matrix, per_core: int, most: Mapping[str, int]) -> Array:
     """`sizes` are as from `synapse_bits`."""
+    return np.asarray(_words_by_source(sizes, per_core, most).sum(1)).ravel()
+
+
+def core_needs(neurons: int, axons: Any, words: Any) -> dict[str, Any]:
+    """Return what a core with so many neurons, input axons and synapse words takes of each of its limits."""
+    total = _NEURON_WORDS * neurons + axons + words
+    return {
+        "neurons_per_core": neurons,
+        "words_per_core": words,
+        "axons_per_core": axons,
+        "total_words_per_core": total,
+    }
+
+
+def _words_by_source(sizes: scipy.sparse.coo_matrix, per_core: int, most: Mapping[str, int]) -> scipy.sparse.csr_matrix:
     bits_in_a_word = most["synapses_per_word"] * (WEIGHT_BITS + _ADDRESS_BITS)
     words = _sums_on_cores(sizes, per_core)
-    words.data = -(-words.data // bits_in_a_word)
-    return np.asarray(words.sum(1)).ravel()
+    words.data = np.ceil(words.data / bits_in_a_word).astype(np.int64)
+    return words
+
+
+def _fullest_share(sizes: scipy.sparse.coo_matrix, per_core: int, most: Mapping[str, int]) -> Fraction:
+    """Return the largest share of any limit that any core takes."""
+    words = _words_by_source(sizes, per_core, most)
+    needs = core_needs(per_core, words.getnnz(1), np.asarray(words.sum(1)).ravel())
+    return max(Fraction(int(np.max(amount)), most[name]) for name, amount in needs.items())
 
 
 def _sums_on_cores(weights: scipy.sparse.coo_matrix, per_core: int) -> scipy.sparse.csr_matrix:
@@ -83,9 +108,9 @@ def _place(wiring: Wiring, group: Group, most: Mapping[str, int]) -> Placement:
     links = [synapse_bits(link) for link in wiring.links if link.target == group.name]
     incoming = scipy.sparse.hstack([scipy.sparse.csr_matrix((group.size, 1), dtype=np.int64), *links], "coo")
     per_core = min(group.size, most["neurons_per_core"])
-    while (words := words_on_cores(incoming, per_core, most)).max() > most["words_per_core"] and per_core > 1:
-        per_core = max(min(per_core * most["words_per_core"] // int(words.max()), per_core - 1), 1)
-    total = int(words.sum())
+    while (share := _fullest_share(incoming, per_core, most)) > 1 and per_core > 1:
+        per_core = max(per_core // share, 1)
+    total = int(words_on_cores(incoming, per_core, most).sum())
     if per_core == group.size:
-        per_core *= max(min(most["neurons_per_core"] // group.size, most["words_per_core"] // max(total, 1)), 1)
+        per_core *= max(1 // share, 1)
     return Placement(group, int(incoming.nnz), total, per_core, int(np.bincount(incoming.row, minlength=1).max()))

@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import io
 import itertools
+import math
 import shlex
 import sys
 from collections.abc import Collection, Iterator, Mapping
@@ -19,12 +20,11 @@ from spikeloom.conversion.stock_neuron import ALL_KEPT
 from spikeloom.conversion.wiring.limits import LIMITS, values_of
 from spikeloom.conversion.wiring.lowering import count_synapses, lower
 from spikeloom.conversion.wiring.parts import INPUT, Wiring
-from spikeloom.conversion.wiring.placement import place_groups
+from spikeloom.conversion.wiring.placement import Placement, place_groups
 from spikeloom.sim.backends.backend import Backend, Estimate
 
-_NEURONS_PER_CORE = 1_024
+_CORES, _NEURONS_PER_CORE = 128, 1_024
 _MOST_SYNAPSES = 2_000_000
-_MOST_NEURONS = 64 * _NEURONS_PER_CORE  # half of the chip, as cores do not fill up
 _SAMPLES_AT_ONCE = 128
 
 
@@ -53,8 +53,9 @@ class SanaFe(Backend):
             if count_synapses(stage) > _MOST_SYNAPSES:
                 return f"it has over {_MOST_SYNAPSES:,} synapses"
             wiring = lower(stage).wiring
-            if wiring.ports[0].size + sum(group.size for group in wiring.groups) > _MOST_NEURONS:
-                return f"it has over {_MOST_NEURONS:,} neurons and inputs"
+            cores = math.ceil(wiring.ports[0].size / _NEURONS_PER_CORE) + sum(p.cores(1) for p in _placements(wiring))
+            if cores > _CORES:
+                return f"its neurons and inputs need {cores:,} cores, and SANA-FE's chip has {_CORES}"
         return None
 
     def start(self, stage: SpikingStage, samples: int, python: str | None) -> AbstractContextManager[Runner]:
@@ -112,7 +113,7 @@ def _build(network: Any, wiring: Wiring, cores: Iterator[Any]) -> Any:
     for row, neuron in enumerate(groups[INPUT]):
         neuron.set_attributes(soma_hw_name=f"loihi_inputs[{row % _NEURONS_PER_CORE}]")
     _map(groups[INPUT], _NEURONS_PER_CORE, cores)
-    for placement in place_groups(wiring, values_of(LIMITS) | {"neurons_per_core": _NEURONS_PER_CORE}):
+    for placement in _placements(wiring):
         group = placement.group
         attributes = {"threshold": group.dynamics.vth, "leak_decay": 1 - group.dynamics.dv / ALL_KEPT}
         groups[group.name] = network.create_neuron_group(
@@ -132,6 +133,10 @@ def _build(network: Any, wiring: Wiring, cores: Iterator[Any]) -> Any:
         weights = (entries.data * 2.0**link.exponent).tolist()
         groups[link.source].connect_neurons_sparse(groups[link.target], {"weight": weights}, pairs)
     return network
+
+
+def _placements(wiring: Wiring) -> list[Placement]:
+    return place_groups(wiring, values_of(LIMITS) | {"neurons_per_core": _NEURONS_PER_CORE})
 
 
 def _map(group: Any, per_core: int, cores: Iterator[Any]) -> None:

@@ -8,26 +8,45 @@ from spikeloom.loihi_runtime.fit import assess_fit
 from tests.networks import as_network, random_source, tree_network
 
 
-def dense_fit(inputs, outputs, **limits):
+def dense_stage(inputs, outputs):
     projection = Projection("x", np.ones((outputs, inputs), np.int8), 0)
     population = Population(
         "p", 1, 1, StockNeuron(1, 2, (1024,), (200,)), np.zeros(outputs, np.int32), (projection,), 1024
     )
-    return assess_fit(as_network(SpikingStage(4, (Input("x", 1, inputs, 1),), (population,))), chosen_limits(limits))
+    return SpikingStage(4, (Input("x", 1, inputs, 1),), (population,))
+
+
+def dense_fit(inputs, outputs, **limits):
+    return assess_fit(as_network(dense_stage(inputs, outputs)), chosen_limits(limits))
 
 
 @pytest.mark.parametrize(("inputs", "outputs", "words"), [(100, 50, 1_300), (50, 10, 150), (10, 1, 10)])
-def test_words_match_the_dense_layers_in_pilotnets_published_log(inputs, outputs, words):
-    assert dense_fit(inputs, outputs)["projections"][0]["words"] == words
+def test_at_four_a_word_words_match_the_dense_layers_in_pilotnets_published_log(inputs, outputs, words):
+    assert dense_fit(inputs, outputs, synapses_per_word=4)["projections"][0]["words"] == words
 
 
 def test_amounts_worked_out_by_hand():
     fit = dense_fit(100, 50, cores=10)
     # Each neuron has 100 inputs and one synapse from itself. It rests in the gap unaided, so there is no clock.
-    assert [(p["neurons"], p["synapses"], p["words"]) for p in fit["populations"]] == [(50, 5_050, 1_350)]
-    # 8 trees share a core, so 80 would fit 10 cores. But one adapter reads only 18.
+    assert [(p["neurons"], p["synapses"], p["words"]) for p in fit["populations"]] == [(50, 5_050, 100 * 17 + 50)]
+    # With 150 axons and 100 words for its neurons, a tree takes 2,000 words in all, but its synapses bind first.
+    # 9 trees share a core, so 90 would fit 10 cores. But one adapter reads only 18.
     assert (fit["cores"], fit["trees_per_chip"], fit["adapters"], fit["outputs"]) == (1, 18, 2, 900)
-    assert dense_fit(100, 50, cores=2)["trees_per_chip"] == 16
+
+
+@pytest.mark.parametrize(
+    ("limits", "trees"),
+    [
+        ({}, 9),
+        ({"axons_per_core": 1_199}, 7),
+        ({"total_words_per_core": 12_000}, 6),
+        ({"neurons_per_core": 250}, 5),
+        ({"words_per_core": 12_000, "synapses_per_word": "4"}, 8),
+        ({"synapses_per_word": "2.5"}, 7),
+    ],
+)
+def test_each_limit_of_a_core_binds(limits, trees):
+    assert dense_fit(100, 50, cores=1, **limits)["trees_per_chip"] == trees
 
 
 def test_two_steps_on_spikes_need_no_helper_and_one_tick():
@@ -47,6 +66,8 @@ def test_the_advice_on_outputs_works():
         ({"neurons_per_core": 10, "cores": 4}, "needs 5 cores, above the limit 4"),
         ({"synapses": 5_000}, "needs 5,050 synapses, above the limit 5,000"),
         ({"words_per_core": 100}, "one neuron of p needs 101 words"),
+        ({"axons_per_core": 100}, "needs 101 input axons, above the limit axons_per_core = 100"),
+        ({"total_words_per_core": 203}, "needs 204 words of memory"),
     ],
 )
 def test_a_refusal_names_the_amount_the_limit_and_what_to_shrink(limits, problem):
