@@ -5,6 +5,7 @@ buffers feed and read it, as in the public runs that had probes.
 """
 
 import importlib
+import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 
 import spikeloom.conversion.lava  # noqa: F401 (it makes Lava importable)
 from spikeloom.base.arrays import Array
-from spikeloom.base.errors import BackendError, UnavailableError
+from spikeloom.base.errors import BackendError
 from spikeloom.conversion.encoding import decode
 from spikeloom.conversion.lava.recording import Recorder, replaying
 from spikeloom.conversion.lava.stock import GRADED_BITS, build_stock
@@ -22,7 +23,7 @@ from spikeloom.sim.drivers import reserve_descriptors
 
 
 class ChipRun:
-    """One job. `order` and `arrays` are as `Chip.run` sent them.
+    """One job. `order` and `arrays` are as `Chip.run` sent them, and the environment names the board.
 
     Attributes:
         processes: Those that must be on the chip's neuron cores.
@@ -30,7 +31,6 @@ class ChipRun:
     """
 
     def __init__(self, order: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
-        _choose_board(**order["board"])
         stage = decode(order["stage"], arrays)
         inputs = {signal.name: arrays[signal.name] for signal in stage.inputs}
         job = Job(**order["job"])
@@ -47,9 +47,8 @@ class ChipRun:
             self._feed(graph.inputs[INPUT], circuit.feed(inputs, job.copies, job.ticks)[INPUT], wiring.is_graded(INPUT))
         self._root = next(iter(self.processes.values()))
 
-    def run(self) -> Array:
-        """What the reads sent, side by side: uint8 `[ticks, outputs]`."""
-        from lava.magma.core.run_conditions import RunSteps
+    def compile(self) -> None:
+        """Compile the graph, which needs no board."""
         from lava.magma.core.run_configs import Loihi2HwCfg
 
         profiler = importlib.import_module("lava.utils.loihi2_profiler")
@@ -59,9 +58,16 @@ class ChipRun:
             profiler.Loihi2Activity(),
         ]
         reserve_descriptors(len(self.processes) + 2 * len(self.adapters))
-        executable = self._root.compile(Loihi2HwCfg(callback_fxs=self._probes, exception_proc_model_map=self._models))
+        self._root._log_config.level = logging.INFO  # as in Intel's notebooks; the driver then logs what it does
+        configuration = Loihi2HwCfg(callback_fxs=self._probes, exception_proc_model_map=self._models)
+        self._executable = self._root.compile(configuration)
         self._require_neurocores()
-        self._root.create_runtime(executable=executable)
+
+    def run(self) -> Array:
+        """Take the board, and return what the reads sent, side by side: uint8 `[ticks, outputs]`."""
+        from lava.magma.core.run_conditions import RunSteps
+
+        self._root.create_runtime(executable=self._executable)
         self._root.run(RunSteps(self._ticks))
         return np.hstack([np.zeros((self._ticks, 0), np.uint8), *(recorder.spikes() for recorder in self._recorders)])
 
@@ -106,20 +112,3 @@ class ChipRun:
 
 def _adapters() -> Any:
     return importlib.import_module("lava.proc.embedded_io.spike")
-
-
-def _choose_board(
-    partition: str | None, board: str | None, host: str | None, host_binary: str | None, generation: str
-) -> None:
-    """With no host named, the extension follows the environment, and nothing is contacted here."""
-    from lava.utils import loihi
-
-    chip = loihi.ChipGeneration(generation)
-    try:
-        if host:
-            binary = {"host_binary_path": host_binary} if host_binary else {}
-            loihi.use_ethernet_host(host_address=host, loihi_gen=chip, **binary)
-        elif partition or board:
-            loihi.use_slurm_host(partition=partition, board=board, loihi_gen=chip)
-    except ValueError as error:
-        raise UnavailableError(str(error)) from error

@@ -1,10 +1,8 @@
 """A Loihi 2 that takes jobs, under the same supervisor as the CPU runs."""
 
 import json
-import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,51 +10,25 @@ import numpy as np
 
 from spikeloom.base import storage
 from spikeloom.base.arrays import Array
-from spikeloom.base.errors import InputError, UnavailableError
+from spikeloom.base.errors import BackendError, InputError, UnavailableError
 from spikeloom.base.progress import log
 from spikeloom.conversion.encoding import encode
 from spikeloom.conversion.stages.spiking import SpikingStage
+from spikeloom.loihi_runtime.board import Board
+from spikeloom.loihi_runtime.deadline import JobClock, TimeLimits
 from spikeloom.loihi_runtime.layout import Job, Read
 from spikeloom.sim.availability import require_extension, require_lava
-from spikeloom.sim.supervisor import Worker
+from spikeloom.sim.supervisor import LOG_LINES, Worker
 
-GENERATIONS = "N3B2", "N3B3", "N3C1", "N3D1"
 _DRIVER = "spikeloom.loihi_runtime.driver:ChipRun"
 
 
-@dataclass(frozen=True)
-class Board:
-    """A SLURM partition or board, or an Ethernet host. With none, the extension follows the environment."""
-
-    partition: str | None = None
-    board: str | None = None
-    host: str | None = None
-    host_binary: str | None = None
-    generation: str = "N3B3"
-
-    def __post_init__(self) -> None:
-        if self.host and (self.partition or self.board):
-            raise InputError("give either --host, or --partition and --board")
-        if self.host_binary and not self.host:
-            raise InputError("--host-binary needs --host")
-        if self.generation not in GENERATIONS:
-            raise InputError(f"unknown generation '{self.generation}'; choose {', '.join(GENERATIONS)}")
-        if any(name and name.startswith("-") for name in (self.partition, self.board, self.host)):
-            raise InputError("the name of a host, partition or board cannot begin with '-'")
-
-    def require_reachable(self) -> None:
-        """Lava looks for a board with a program that may be missing. Nothing is contacted here."""
-        if self.host and not shutil.which("ping"):
-            raise UnavailableError("Lava checks --host with `ping`, which is not on the PATH; install it")
-        if (self.partition or self.board) and not shutil.which("sinfo"):
-            raise UnavailableError(
-                "Lava checks --partition and --board with SLURM's `sinfo`, which is not on the PATH; "
-                "run this on a machine of the cluster, or name an Ethernet --host"
-            )
+class CouldNotRunError(BackendError, UnavailableError):
+    """A job gave no spikes, so nothing is known of whether they differ. It has the exit status of the latter."""
 
 
 class Outcome(NamedTuple):
-    """`spikes` is uint8 `[ticks, outputs]`, read after read. `readings` are those of the probes."""
+    """`spikes` is uint8 `[ticks, outputs]`, read after read. `readings` are the probes', and `board_seconds`."""
 
     spikes: Array
     readings: dict[str, Any]
@@ -72,27 +44,39 @@ class Chip:
     Args:
         python: The interpreter that has Intel's extension.
         folder: Where finished jobs are kept, so that the same job is never run twice.
+        log_file: Where all that Lava and the extension print is appended.
+
+    Attributes:
+        variables: Those that name the board to the extension.
     """
 
-    def __init__(self, board: Board, python: str | None, folder: Path | None = None) -> None:
+    def __init__(
+        self,
+        board: Board,
+        python: str | None,
+        limits: TimeLimits | None = None,
+        folder: Path | None = None,
+        log_file: Path | None = None,
+    ) -> None:
+        self._limits = limits or TimeLimits()
         require_extension(python)
         require_lava(python)
-        board.require_reachable()
-        self._board = board
+        board.require_reachable(self._limits.time_limit)
+        self.variables = board.variables()
+        self.log_file = log_file
+        self._environment = board.environment()
         self._python = python
         self._folder = folder
         self._files: set[Path] = set()
+        log.info("Intel's extension gets %s", " ".join(f"{name}={value}" for name, value in self.variables.items()))
 
-    def run(self, stage: SpikingStage, inputs: Mapping[str, Array], job: Job) -> Outcome:
+    def run(
+        self, stage: SpikingStage, inputs: Mapping[str, Array], job: Job, time_limit: float | None = None
+    ) -> Outcome:
+        """Run a job, or recall it. A `time_limit` replaces the chip's own."""
         content, arrays = encode(stage)
         arrays |= {signal.name: inputs[signal.name].astype(np.int16) for signal in stage.inputs}
-        order = {
-            "kind": "chip",
-            "driver": _DRIVER,
-            "stage": content,
-            "job": job._asdict(),
-            "board": asdict(self._board),
-        }
+        order = {"kind": "chip", "driver": _DRIVER, "stage": content, "job": job._asdict(), "board": self.variables}
         file = self._folder / f"loihi-job-{storage.checksum(order, arrays)[:24]}.safetensors" if self._folder else None
         if file:
             self._files.add(file)
@@ -100,10 +84,10 @@ class Chip:
                 stored = storage.load(file, "result")
                 log.info("A job of %s ticks was done earlier", f"{job.ticks:,}")
                 return Outcome(stored.arrays["spikes"], stored.content)
-        with Worker(order, arrays, self._python).running() as worker:
-            readings, spikes = worker.exchange((), 2)
+        limits = TimeLimits(time_limit or self._limits.time_limit, self._limits.wait_limit)
+        readings, spikes = self._execute(order, arrays, JobClock(limits))
         outputs = sum(read.size for read in job.reads)
-        outcome = Outcome(np.frombuffer(spikes, np.uint8).reshape(job.ticks, outputs), json.loads(readings))
+        outcome = Outcome(np.frombuffer(spikes, np.uint8).reshape(job.ticks, outputs), readings)
         if file:
             storage.save(file, "result", outcome.readings, {"spikes": outcome.spikes})
         return outcome
@@ -112,3 +96,27 @@ class Chip:
         """Delete the files of those that it was given. Another deployment's stay."""
         for file in self._files:
             file.unlink(missing_ok=True)
+
+    def _execute(
+        self, order: dict[str, Any], arrays: Mapping[str, Array], clock: JobClock
+    ) -> tuple[dict[str, Any], bytes]:
+        with Worker(order, arrays, self._python, self._environment, self.log_file).running() as worker:
+            try:
+                worker.receive(clock.advance)
+                clock.is_compiled = True
+                readings, spikes = worker.receive(clock.advance), worker.receive(clock.advance)
+            except BackendError as error:
+                raise self._could_not_run(str(error), worker.output()) from error
+        return json.loads(readings) | {"board_seconds": clock.board_seconds}, spikes
+
+    def _could_not_run(self, failure: str, output: str) -> CouldNotRunError:
+        """Name the cause and the log's last lines. A traceback goes only to the log."""
+        cause = " ".join(line for line in failure.splitlines() if line and not line.startswith((" ", "Traceback")))
+        lines = [f"could not run a job on the chip: {cause}"]
+        if self.log_file:
+            with self.log_file.open("a") as file:
+                print(failure, file=file)
+            last = output.splitlines()[-LOG_LINES:]
+            lines.append(f"Lava's log is {self.log_file}. The job printed {'last:' if last else 'nothing.'}")
+            lines += [f"  {line}" for line in last]
+        return CouldNotRunError("\n".join(lines))

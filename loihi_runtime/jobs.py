@@ -1,26 +1,25 @@
 """A stage's samples as short jobs on a chip: the results, a check of every layer, and the two measurements."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from spikeloom.base.arrays import Array
-from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log
 from spikeloom.conversion.stages.spiking import Record, Runner, SpikingStage
+from spikeloom.conversion.wiring.circuit import Circuit
 from spikeloom.conversion.wiring.lowering import lower
 from spikeloom.conversion.wiring.placement import most_copies, place_groups
+from spikeloom.loihi_runtime.deadline import USUAL_TIME_LIMIT
 from spikeloom.loihi_runtime.hardware import Chip
 from spikeloom.loihi_runtime.layout import MONITOR, Job, holding, monitored, reads_of, result_reads
-from spikeloom.loihi_runtime.published import HOST_FED_TICK_SECONDS
+from spikeloom.loihi_runtime.published import FASTEST_TICK_SECONDS, SLOWEST_TICK_SECONDS, START_SECONDS
 
-USUAL_TIME_LIMIT = 120
 CHECKED_SAMPLES = 8
 HELD_TICKS = 20_000  # some seconds, so that the power probe gets many samples
-START_SECONDS = 20  # for loading the board, as in the published run
-_PLANNED_TICK_SECONDS = 1.5 * HOST_FED_TICK_SECONDS  # a full chip's input can be wider than the published run's
+_PLANNED_SHARE = 0.75  # of the time limit
 _MOST_FED_VALUES = 50_000_000
 
 
@@ -43,12 +42,48 @@ class Measurement(NamedTuple):
     samples: float
 
 
+class Pace:
+    """Sizes each job from the time that the one before it took.
+
+    The first is short enough for the slowest estimate of a tick. A job's whole time is taken to grow with its ticks,
+    though loading the board does not, so the sizes approach the planned time from below.
+    """
+
+    def __init__(self, circuit: Circuit, copies: int, time_limit: float) -> None:
+        self._circuit = circuit
+        self._copies = copies
+        self._seconds = _PLANNED_SHARE * time_limit
+        first_seconds = min(self._seconds, _PLANNED_SHARE * USUAL_TIME_LIMIT)
+        self._samples = self.samples_in((first_seconds - START_SECONDS) / SLOWEST_TICK_SECONDS)
+
+    def samples_in(self, ticks: float) -> int:
+        """Return the samples of as many whole rounds as fit, and of one at least."""
+        circuit = self._circuit
+        rounds = 1 + max(int(ticks - circuit.ticks(1, self._copies)) // circuit.cycle, 0)
+        return rounds * self._copies * circuit.lanes
+
+    def divide(self, samples: int) -> Iterator[tuple[slice, int]]:
+        """Yield each job's samples and ticks. Call `record` between two."""
+        first = 0
+        while first < samples:
+            size = min(self._samples, samples - first)
+            self._is_whole = size == self._samples
+            self._ticks = self._circuit.ticks(size, self._copies)
+            yield slice(first, first + size), self._ticks
+            first += size
+
+    def record(self, board_seconds: float) -> None:
+        """Take the time of the last job. A remainder is mostly loading, so it counts only if it took too long."""
+        if self._is_whole or board_seconds > self._seconds:
+            self._samples = self.samples_in(self._ticks * self._seconds / board_seconds)
+
+
 class JobPlan:
-    """How so many `samples` of a stage divide into jobs.
+    """How so many `samples` of a stage go on the chip.
 
     Attributes:
         time_limit: The most seconds of a job.
-        width: The samples of a job.
+        width: The most samples of a job, however fast the board is.
         checks: The reads of each job that checks every layer. There is none if the results are all its layers.
     """
 
@@ -59,34 +94,34 @@ class JobPlan:
         self.copies = min(max(terms.trees // circuit.lanes, 1), math.ceil(samples / circuit.lanes))
         self._samples = samples
         (port,) = circuit.wiring.ports
-        least = circuit.ticks(1, self.copies)
-        needed = math.ceil(START_SECONDS + least * _PLANNED_TICK_SECONDS)
-        self.time_limit = terms.time_limit or max(USUAL_TIME_LIMIT, needed)
-        if self.time_limit < needed:
-            raise InputError(f"--time-limit {self.time_limit:g} is too short for a single tree; give at least {needed}")
-        ticks_in_time = (self.time_limit - START_SECONDS) / _PLANNED_TICK_SECONDS
-        ticks = min(ticks_in_time, _MOST_FED_VALUES / (self.copies * port.size))
-        rounds = 1 + max(int(ticks - least) // circuit.cycle, 0)
-        self.width = rounds * self.copies * circuit.lanes
-        self.checked = min(CHECKED_SAMPLES, samples, max(rounds - 1, 1) * circuit.lanes)
+        one_round = START_SECONDS + circuit.ticks(1, self.copies) * SLOWEST_TICK_SECONDS
+        self.time_limit = terms.time_limit or max(USUAL_TIME_LIMIT, math.ceil(one_round))
+        ticks = min(self.time_limit / FASTEST_TICK_SECONDS, _MOST_FED_VALUES / (self.copies * port.size))
+        self.width = self.pace().samples_in(ticks)
+        self.checked = min(CHECKED_SAMPLES, samples)
         self.checks = []
         if len(stage.results) < len(stage.populations):
-            reads = reads_of(monitored(circuit).wiring.group(MONITOR), 1, terms.most["outputs_per_adapter"])
+            self.monitored = monitored(circuit)
+            reads = reads_of(self.monitored.wiring.group(MONITOR), 1, terms.most["outputs_per_adapter"])
             at_once = terms.most["adapters"] - 1
             self.checks = [reads[first : first + at_once] for first in range(0, len(reads), at_once)]
 
-    @property
-    def jobs(self) -> int:
-        """The one with held input included."""
-        return math.ceil(self._samples / self.width) + len(self.checks) + 1
+    def pace(self) -> Pace:
+        return Pace(self.circuit, self.copies, self.time_limit)
 
-    @property
-    def seconds(self) -> float:
-        """An estimate for all jobs, without compiling and queueing."""
-        sizes = (min(self.width, self._samples - first) for first in range(0, self._samples, self.width))
-        ticks = sum(self.circuit.ticks(size, self.copies) for size in sizes)
-        ticks += len(self.checks) * self.circuit.ticks(self.checked, 1)
-        return self.jobs * START_SECONDS + ticks * HOST_FED_TICK_SECONDS
+    def estimate(self, tick_seconds: float) -> list[float]:
+        """Return each job's seconds on a board of this speed, without compiling and queueing."""
+        batches = [min(self.width, self._samples - first) for first in range(0, self._samples, self.width)]
+        work = [(self.pace(), batches)]
+        if self.checks:
+            work.append((Pace(self.monitored, 1, self.time_limit), [self.checked] * len(self.checks)))
+        seconds: list[float] = [START_SECONDS]  # the job with held input
+        for pace, sizes in work:
+            for samples in sizes:
+                for _, ticks in pace.divide(samples):
+                    seconds.append(START_SECONDS + ticks * tick_seconds)
+                    pace.record(seconds[-1])
+        return seconds
 
 
 class ChipRunner(Runner):
@@ -100,6 +135,7 @@ class ChipRunner(Runner):
     def __init__(self, chip: Chip, plan: JobPlan) -> None:
         self._chip = chip
         self._plan = plan
+        self._pace = plan.pace()
         self.width = plan.width
         self.host_fed: list[Measurement] = []
         self.held: list[Measurement] = []
@@ -108,24 +144,17 @@ class ChipRunner(Runner):
         inputs = {signal.name: inputs[signal.name] for signal in self._plan.stage.inputs}
         if not self.host_fed:
             self._measure_held(inputs)
-        parts = []
-        for first in range(0, _count(inputs), self.width):
-            parts.append(
-                self._run_job({name: values[:, first : first + self.width] for name, values in inputs.items()})
-            )
-        return Record({name: np.concatenate([part[name] for part in parts], 1) for name in parts[0]})
+        parts = [self._run_job(_cut(inputs, part), ticks) for part, ticks in self._pace.divide(_count(inputs))]
+        return _joined(parts)
 
-    def _run_job(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    def _run_job(self, inputs: Mapping[str, Array], ticks: int) -> dict[str, Array]:
         plan = self._plan
         samples = _count(inputs)
         reads = result_reads(plan.circuit, plan.copies, plan.terms.most["outputs_per_adapter"])
-        job = Job(plan.copies, plan.circuit.ticks(samples, plan.copies), reads, plan.terms.fallback)
-        outcome = self._chip.run(plan.stage, inputs, job)
+        job = Job(plan.copies, ticks, reads, plan.terms.fallback)
+        outcome = self._chip.run(plan.stage, inputs, job, plan.time_limit)
+        self._pace.record(outcome.readings["board_seconds"])
         self.host_fed.append(Measurement(outcome.readings, samples))
-        if outcome.readings["seconds"] + START_SECONDS > plan.time_limit:
-            log.warning(
-                "Warning: a job ran for %.0f s, longer than planned; lower --time-limit", outcome.readings["seconds"]
-            )
         return plan.circuit.collect(outcome.by_group(reads), samples)
 
     def _measure_held(self, inputs: Mapping[str, Array]) -> None:
@@ -139,7 +168,7 @@ class ChipRunner(Runner):
         seats = copies * circuit.lanes
         cycles = math.ceil(HELD_TICKS / circuit.cycle)
         job = Job(copies, cycles * circuit.cycle, (), plan.terms.fallback, is_held=True)
-        outcome = self._chip.run(plan.stage, {name: values[:, :seats] for name, values in inputs.items()}, job)
+        outcome = self._chip.run(plan.stage, _cut(inputs, slice(seats)), job, plan.time_limit)
         self.held.append(Measurement(outcome.readings, cycles * seats))
 
 
@@ -149,15 +178,26 @@ class LayerRunner(Runner):
     def __init__(self, chip: Chip, plan: JobPlan) -> None:
         self._chip = chip
         self._plan = plan
+        self._pace = Pace(plan.monitored, 1, plan.time_limit)
 
     def run(self, inputs: Mapping[str, Array]) -> Record:
         plan = self._plan
-        samples = inputs[plan.stage.inputs[0].name].shape[1]
-        circuit = monitored(plan.circuit)
-        ticks = circuit.ticks(samples, 1)
-        jobs = [Job(1, ticks, reads, plan.terms.fallback, is_monitored=True) for reads in plan.checks]
-        spikes = np.hstack([self._chip.run(plan.stage, inputs, job).spikes for job in jobs])
-        return Record(circuit.collect({MONITOR: spikes}, samples))
+        inputs = {signal.name: inputs[signal.name] for signal in plan.stage.inputs}
+        circuit = plan.monitored
+        samples = _count(inputs)
+        size = circuit.wiring.group(MONITOR).size
+        found = []
+        for reads in plan.checks:
+            parts = []
+            for part, ticks in self._pace.divide(samples):
+                job = Job(1, ticks, reads, plan.terms.fallback, is_monitored=True)
+                outcome = self._chip.run(plan.stage, _cut(inputs, part), job, plan.time_limit)
+                self._pace.record(outcome.readings["board_seconds"])
+                sent = np.pad(outcome.spikes, ((0, 0), (reads[0].first, size - reads[-1].stop)))
+                parts.append(circuit.collect({MONITOR: sent}, part.stop - part.start))
+            found.append(_joined(parts).spikes)
+        # Each check read its own neurons, and left the others silent.
+        return Record({name: np.max([spikes[name] for spikes in found], 0) for name in found[0]})
 
 
 def per_node(stages: Iterable[list[Measurement]]) -> dict[str, Any] | None:
@@ -186,6 +226,14 @@ def _amounts(readings: Mapping[str, Any]) -> dict[str, float]:
         "synaptic_ops": readings["synaptic_ops"],
         "neuron_updates": readings["neuron_updates"],
     }
+
+
+def _cut(inputs: Mapping[str, Array], samples: slice) -> dict[str, Array]:
+    return {name: values[:, samples] for name, values in inputs.items()}
+
+
+def _joined(parts: list[dict[str, Array]]) -> Record:
+    return Record({name: np.concatenate([part[name] for part in parts], 1) for name in parts[0]})
 
 
 def _count(inputs: Mapping[str, Array]) -> int:

@@ -6,19 +6,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spikeloom.base.arrays import Array
-from spikeloom.base.errors import BackendError
 from spikeloom.conversion.stages.spiking import Input, Population, Projection, SpikingStage
 from spikeloom.conversion.stock_neuron import ALL_KEPT, LEAST_KEPT, MEMORYLESS_THRESHOLD, StockNeuron
 from spikeloom.conversion.wiring.limits import LIMITS
 from spikeloom.conversion.wiring.lowering import lower
-from spikeloom.loihi_runtime.hardware import Chip
+from spikeloom.loihi_runtime.hardware import Chip, CouldNotRunError
 from spikeloom.loihi_runtime.layout import Job, result_reads
 from spikeloom.sim.reference import Reference
 
 _STEPS = 7
 _CHANNELS = 24
 _PLAIN = StockNeuron(LEAST_KEPT, MEMORYLESS_THRESHOLD)
-_OUTPUTS = LIMITS["outputs_per_adapter"].value
+_OUTPUTS = int(LIMITS["outputs_per_adapter"].value)
 _TELL_US = "No network will run exactly. Please report it, with the output of `spikeloom doctor --chip --json`"
 
 
@@ -92,11 +91,6 @@ PROBES = {
         "Train with --weight-bits 8",
         lambda: _stage(largest=7, bits=4),
     ),
-    "fork": Probe(
-        "The input adapter can feed several connections",
-        "SpikeNet and GSAT do not need it. In a model of your own, let only the first layer read the features",
-        lambda: _stage(exponents=(0, 4), largest=127),
-    ),
     "width": Probe(
         f"An input adapter takes 86,000 rows, and each of two output adapters {_OUTPUTS} outputs",
         "Lower --trees. With fewer outputs for each adapter, pass --limit outputs_per_adapter=N",
@@ -109,22 +103,31 @@ PROBES = {
         lambda: _stage(peak=127),
         is_held=True,
     ),
+    "fork": Probe(
+        "The input adapter can feed several connections",
+        "SpikeNet and GSAT do not need it. In a model of your own, let only the first layer read the features",
+        lambda: _stage(exponents=(0, 4), largest=127),
+    ),
 }
 
 
 def run_probes(chip: Chip) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield what each probe found. One that cannot be run shows nothing of its assumption, and ends them all."""
+    earlier: list[str] = []
     for name, probe in PROBES.items():
         try:
             differing, spikes = _count_differences(chip, probe)
-            holds = not differing
-            found = f"{differing:,} of {spikes:,} spikes differ"
-        except BackendError as error:
-            holds = False
-            found = str(error).splitlines()[-1]
-        yield (
-            name,
-            {"assumption": probe.assumption, "holds": holds, "found": found, "remedy": None if holds else probe.remedy},
-        )
+        except CouldNotRunError as error:
+            if not earlier:
+                raise
+            raise CouldNotRunError(
+                f"{error}\nThat was the probe `{name}`. Before it: {', '.join(earlier)}.\n"
+                f"If the cause is the probe's own graph, and not the board: {probe.remedy}"
+            ) from error
+        earlier.append(f"{name} {'DOES NOT HOLD' if differing else 'holds'}")
+        finding = {"assumption": probe.assumption, "holds": not differing}
+        finding |= {"found": f"{differing:,} of {spikes:,} spikes differ"}
+        yield name, finding | {"remedy": probe.remedy if differing else None}
 
 
 def _count_differences(chip: Chip, probe: Probe) -> tuple[int, int]:

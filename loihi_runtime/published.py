@@ -1,5 +1,9 @@
-"""What lava-dl's PilotNet notebooks measured on a Loihi 2: the basis of our estimates of time and idle power."""
+"""What lava-dl's notebooks measured on a Loihi 2: the basis of our estimates of time and idle power."""
 
-HELD_STATIC_WATTS = 0.23  # with the input held on the chip
-HOST_FED_WATTS = 0.28  # fed from the host, no dynamic power could be told from it
-HOST_FED_TICK_SECONDS = 0.059
+HELD_STATIC_WATTS = 0.23  # PilotNet, with the input held on the chip
+HOST_FED_WATTS = 0.28  # PilotNet, fed from the host; no dynamic power could be told from it
+START_SECONDS = 20  # PilotNet, to load the board
+
+# The Oxford notebook has our wiring, and took 8 ms a tick for 200 inputs. We send about a hundred times as many.
+FASTEST_TICK_SECONDS, SLOWEST_TICK_SECONDS = 0.008, 0.8
+MIDDLE_TICK_SECONDS = 0.08  # their geometric mean, for where one figure is needed

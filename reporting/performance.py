@@ -3,15 +3,27 @@
 from collections.abc import Mapping
 from typing import Any
 
-from spikeloom.loihi_runtime.published import HELD_STATIC_WATTS, HOST_FED_TICK_SECONDS, HOST_FED_WATTS
+from spikeloom.loihi_runtime.published import (
+    FASTEST_TICK_SECONDS,
+    HELD_STATIC_WATTS,
+    HOST_FED_WATTS,
+    MIDDLE_TICK_SECONDS,
+    SLOWEST_TICK_SECONDS,
+)
 
 
-def host_fed(fit: Mapping[str, Any] | None) -> dict[str, float] | None:
-    """On a Loihi 2 that is full of copies. Format version 1 did not record the ticks."""
+def host_fed(fit: Mapping[str, Any] | None) -> dict[str, Any] | None:
+    """Estimate the range, and its middle, for a Loihi 2 full of copies. Format version 1 did not record the ticks."""
     if not fit or not fit["fits"] or "ticks_per_cycle" not in fit:
         return None
-    seconds = HOST_FED_TICK_SECONDS * fit["ticks_per_cycle"] / fit["trees_per_chip"]
-    return {"nodes_per_second": 1 / seconds, "joules_per_node": HOST_FED_WATTS * seconds}
+    ticks = fit["ticks_per_cycle"] / fit["trees_per_chip"]
+    least, middle, most = (ticks * tick for tick in (FASTEST_TICK_SECONDS, MIDDLE_TICK_SECONDS, SLOWEST_TICK_SECONDS))
+    return {
+        "nodes_per_second": 1 / middle,
+        "joules_per_node": HOST_FED_WATTS * middle,
+        "nodes_per_second_range": [1 / most, 1 / least],
+        "joules_per_node_range": [HOST_FED_WATTS * least, HOST_FED_WATTS * most],
+    }
 
 
 def whole_chip(estimate: Mapping[str, Any] | None, fit: Mapping[str, Any] | None) -> dict[str, Any] | None:

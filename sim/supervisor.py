@@ -13,7 +13,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from multiprocessing import Pipe
@@ -28,7 +28,8 @@ from spikeloom.base.arrays import Array
 from spikeloom.sim import worker
 
 _PACKAGES = "spikeloom", "spikeloom.conversion", "spikeloom.sim", "spikeloom.loihi_runtime"
-_SECONDS_TO_END, _LOG_LINES = 3, 15
+LOG_LINES = 15
+_SECONDS_TO_END, _SECONDS_BETWEEN_LOOKS = 3, 0.2
 _IDLE: ContextVar["dict[str, _Interpreter] | None"] = ContextVar("idle_interpreters", default=None)
 
 
@@ -67,18 +68,33 @@ def preloading_lava(python: str | None) -> Iterator[None]:
 class Worker:
     """One job of `worker.py`. `job` tells it what to do, with the help of `arrays`.
 
+    Args:
+        environment: In place of this process's. The job then gets a fresh interpreter, as with a `log_file`.
+        log_file: Where the job's output is appended, and kept.
+
     Attributes:
         is_done: Set it once the job's last reply is in, if another job may follow in the same interpreter.
     """
 
-    def __init__(self, job: dict[str, Any], arrays: Mapping[str, Array], python: str | None) -> None:
+    def __init__(
+        self,
+        job: dict[str, Any],
+        arrays: Mapping[str, Array],
+        python: str | None,
+        environment: Mapping[str, str] | None = None,
+        log_file: Path | None = None,
+    ) -> None:
         self._job, self._arrays, self._python = job, arrays, python or sys.executable
+        self._environment, self._log_file = environment, log_file
         self.is_done = False
 
     @contextmanager
     def running(self) -> Iterator["Worker"]:
-        idle = _IDLE.get()
-        self._interpreter = idle.pop(self._python) if idle and self._python in idle else _Interpreter(self._python)
+        idle = None if self._environment or self._log_file else _IDLE.get()
+        if idle and self._python in idle:
+            self._interpreter = idle.pop(self._python)
+        else:
+            self._interpreter = _Interpreter(self._python, self._environment, self._log_file)
         try:
             self._interpreter.begin(self._job, self._arrays)
             yield self
@@ -88,14 +104,28 @@ class Worker:
             else:
                 self._interpreter.close()
 
+    def output(self) -> str:
+        """Return what the interpreter and its children have printed so far."""
+        return self._interpreter.output()
+
+    def receive(self, watch: Callable[[str], None]) -> bytes:
+        """Return the next reply. Meanwhile `watch` is given the output again and again, and may raise."""
+        is_ready = False
+        while not is_ready:
+            is_ready = self._interpreter.has_reply(_SECONDS_BETWEEN_LOOKS)
+            watch(self.output())
+        return self.exchange((), 1)[0]
+
     def exchange(self, messages: Iterable[bytes], replies: int) -> list[bytes]:
         return self._interpreter.exchange(messages, replies)
 
 
 class _Interpreter:
-    def __init__(self, python: str) -> None:
+    def __init__(self, python: str, environment: Mapping[str, str] | None = None, log_file: Path | None = None) -> None:
         self._python = python
+        self._environment = dict(environment or os.environ)
         self._folder = Path(tempfile.mkdtemp(prefix="spikeloom-"))
+        self._log_file = log_file or self._folder / "log"
         self._is_started = False
         self.is_importing = False
 
@@ -122,6 +152,14 @@ class _Interpreter:
         except (EOFError, OSError) as error:
             raise self._failure() from error
 
+    def has_reply(self, seconds: float) -> bool:
+        return self._connection.poll(seconds)
+
+    def output(self) -> str:
+        with self._log_file.open("rb") as log:
+            log.seek(self._log_start)
+            return log.read().decode(errors="replace")
+
     def close(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)  # now, as nothing would if this process were killed below
         if self._is_started:
@@ -132,10 +170,12 @@ class _Interpreter:
 
     def _start(self) -> "subprocess.Popen[bytes]":
         # Lava's processes already fill the cores, and a forked thread pool can hang.
-        environment = os.environ | {"TMPDIR": str(self._folder), "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        environment = self._environment | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        environment |= {"TMPDIR": str(self._folder), "PYTHONUNBUFFERED": "1"}  # or a kill would cut the log short
         self._connection, theirs = Pipe()
         try:
-            with theirs, (self._folder / "log").open("wb") as log:
+            with theirs, self._log_file.open("ab") as log:
+                self._log_start = log.tell()
                 return subprocess.Popen(
                     [self._python, worker.__file__, self._folder, str(theirs.fileno())],
                     stdin=subprocess.DEVNULL,
@@ -152,14 +192,29 @@ class _Interpreter:
     def _sweep_after_exit(self) -> None:
         """Lava's processes hold the connection open, so ending them also wakes `exchange`."""
         self._process.wait()
-        group = self._process.pid
         for ending in signal.SIGTERM, signal.SIGKILL:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(group, ending)
-                os.killpg(group, signal.SIGCONT)
+            signalled: set[psutil.Process] = set()
             deadline = time.monotonic() + _SECONDS_TO_END
-            while _has_members(group) and time.monotonic() < deadline:
+            while left := self._descendants():
+                for process in left - signalled:
+                    with suppress(psutil.Error):
+                        process.send_signal(ending)
+                        process.resume()
+                if time.monotonic() > deadline:
+                    break
+                signalled |= left
                 time.sleep(0.02)
+
+    def _descendants(self) -> set[psutil.Process]:
+        """Return those still alive. One that has left the process group is known by the folder that it inherited."""
+        found = set()
+        for process in psutil.process_iter():
+            with suppress(OSError, psutil.Error):
+                is_in_group = os.getpgid(process.pid) == self._process.pid
+                is_ours = is_in_group or process.environ().get("TMPDIR") == str(self._folder)
+                if is_ours and process.status() != psutil.STATUS_ZOMBIE:
+                    found.add(process)
+        return found
 
     def _failure(self) -> errors.SpikeloomError:
         self._sweeper.join(2 * _SECONDS_TO_END)
@@ -169,7 +224,8 @@ class _Interpreter:
             return error
         code = self._process.poll() or 0
         how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"ended with status {code}"
-        log = (self._folder / "log").read_text(errors="replace").splitlines()[-_LOG_LINES:]
+        is_kept = self._log_file.parent != self._folder  # then its owner shows it
+        log = [] if is_kept else self.output().splitlines()[-LOG_LINES:]
         return errors.BackendError("\n".join([f"the Lava worker {how}", *log]))
 
 
@@ -177,11 +233,3 @@ def _package_folder(name: str) -> str:
     specification = importlib.util.find_spec(name)
     assert specification is not None
     return str(Path(str(specification.origin)).parent)
-
-
-def _has_members(group: int) -> bool:
-    for process in psutil.process_iter():
-        with suppress(OSError, psutil.Error):
-            if os.getpgid(process.pid) == group and process.status() != psutil.STATUS_ZOMBIE:
-                return True
-    return False

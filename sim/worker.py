@@ -115,6 +115,8 @@ def _run_on_chip(folder: Path, job: dict[str, Any], connection: Connection) -> N
 
     with np.load(folder / ARRAYS) as arrays:
         run = _driver_class(job)(job, arrays)
+    run.compile()
+    connection.send_bytes(b"")  # from here on, the time limit counts
     spikes = run.run()
     _is_stopping.set()
     connection.send_bytes(json.dumps(run.stop()).encode())
@@ -164,10 +166,10 @@ def main() -> None:
         _fail(folder, type(error).__name__, str(error))
     except ImportError as error:
         _fail(folder, "UnavailableError", f"{sys.executable} cannot run Lava: {error}; see `spikeloom doctor`")
-    except (EOFError, ConnectionError):  # the supervisor is gone
-        pass
-    except Exception:
-        _fail(folder, "BackendError", f"Lava raised an exception:\n{traceback.format_exc()}")
+    except Exception as error:
+        # A lost board raises the same errors as a lost supervisor, but only the latter leaves an end to be read.
+        if not (isinstance(error, EOFError | ConnectionError) and connection.poll()):
+            _fail(folder, "BackendError", f"Lava raised an exception:\n{traceback.format_exc()}")
     # The supervisor ends this process. Should it die first, the watcher must still be here to clear up.
     threading.Event().wait()
 

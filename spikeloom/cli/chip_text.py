@@ -27,10 +27,9 @@ def estimate_lines(estimate: Mapping[str, Any], host_fed: Mapping[str, Any] | No
     source = f"estimated by {estimate['backend']} for {estimate['chip']}"
     yield line("On chip", f"{speed}, {total} per {noun} with idle power and {dynamic} without ({source})")
     if host_fed:
-        energy = energy_text(host_fed["joules_per_node"] * 1e12)
-        yield line(
-            "Host-fed", f"{host_fed['nodes_per_second']:,.0f} {rate}, {energy} per {noun} (estimated for Loihi 2)"
-        )
+        slowest, fastest = host_fed["nodes_per_second_range"]
+        energy = " to ".join(energy_text(joules * 1e12) for joules in host_fed["joules_per_node_range"])
+        yield line("Host-fed", f"{slowest:,.2f} to {fastest:,.0f} {rate}, {energy} per {noun} (estimated for Loihi 2)")
 
 
 def deployment_lines(deployments: Mapping[str, Any], noun: str) -> Iterator[str]:

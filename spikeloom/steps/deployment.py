@@ -1,9 +1,6 @@
 """`deploy`."""
 
-import math
-import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,13 +12,15 @@ from spikeloom.conversion.neuron import Neuron
 from spikeloom.conversion.ranges import Extent
 from spikeloom.conversion.stages.spiking import Runner, SpikingStage
 from spikeloom.conversion.wiring.limits import LIMITS, chosen_limits, named_limits, values_of
+from spikeloom.loihi_runtime.board import Board
+from spikeloom.loihi_runtime.deadline import TimeLimits
 from spikeloom.loihi_runtime.fit import assess_fit, fit_table
-from spikeloom.loihi_runtime.hardware import Board, Chip
+from spikeloom.loihi_runtime.hardware import Chip
 from spikeloom.loihi_runtime.jobs import ChipRunner, JobPlan, LayerRunner, Terms, per_node
-from spikeloom.reporting.tables import write_table
+from spikeloom.loihi_runtime.published import FASTEST_TICK_SECONDS, MIDDLE_TICK_SECONDS, SLOWEST_TICK_SECONDS
 from spikeloom.runs import staging
 from spikeloom.runs.folder import PathLike, Run
-from spikeloom.runs.outputs import has_header
+from spikeloom.runs.measurements import deploying, new_log_file, save_measurement
 from spikeloom.runs.summary import summarise
 from spikeloom.runs.summary_keys import Summary
 from spikeloom.sim.availability import require_lava
@@ -49,8 +48,10 @@ def deploy(
     board: str | None = None,
     host: str | None = None,
     host_binary: str | None = None,
-    generation: str = "N3B3",
+    generation: str | None = None,
     time_limit: float | None = None,
+    wait_limit: float | None = None,
+    overwrite: bool = False,
     io_delay: int = 0,
     lava_python: str | None = None,
 ) -> Summary:
@@ -67,8 +68,10 @@ def deploy(
         trees: The most trees on the chip at once. Default: half of those estimated to fit.
         partition: A SLURM partition; `board` names a SLURM board.
         host: An Ethernet host; `host_binary` is the path of its driver.
-        generation: The chip's stepping.
-        time_limit: The most seconds for which one job may have the board. Default: 120, if a tree can run in that.
+        generation: The chip's stepping. Default: the variable LOIHI_GEN, or N3B3.
+        time_limit: The seconds on the board after which a job is ended. Default: 120, if a tree can run in that.
+        wait_limit: The same for compiling and waiting in SLURM's queue. Default: ten times `time_limit`.
+        overwrite: Replace the run's measurement on a chip, even one on more nodes. Otherwise both are kept.
         io_delay: Has no effect.
         lava_python: The interpreter that has Intel's extension.
     """
@@ -76,10 +79,12 @@ def deploy(
     chosen = chosen_limits({**(limits or {}), **named_limits(limit)})
     if trees is not None and trees < 1:
         raise InputError("--trees must be at least 1")
-    if time_limit is not None and not 0 < time_limit < math.inf:
-        raise InputError("--time-limit must be a number of seconds above 0")
+    seconds = TimeLimits(time_limit, wait_limit)
     opened = open_converted(run)
-    chip = None if dry_run else Chip(target, lava_python, staging.result_file(opened.path, "loihi").parent)
+    jobs_folder = staging.result_file(opened.path, "loihi").parent
+    chip = None if dry_run else Chip(target, lava_python, seconds, jobs_folder, new_log_file(opened))
+    if dry_run and (target != Board() or wait_limit or overwrite):
+        log.warning("Warning: a dry run uses no board, so naming one, --wait-limit and --overwrite have no effect")
     _warn_of_options(opened, fallback, io_delay)
     network = opened.network
     graph = opened.graph
@@ -99,7 +104,8 @@ def deploy(
     rounding = _against_simulator(opened, test, native_runners(network, chip_rounding=True), "Rounding")[0]
     result = {"fallback": fallback, "rounding": rounding.to_json(), "plan": plan}
     if chip:
-        failure = _run_on_chip(opened, chip, plans, test, result)
+        with deploying(opened):
+            failure = _run_on_chip(opened, chip, plans, test, result, overwrite)
     else:
         failure = _run_on_cpu(opened, nodes, lava_python, result)
     if failure:
@@ -107,16 +113,21 @@ def deploy(
     return summarise(opened)
 
 
-def _announce(plans: list[JobPlan], nodes: int) -> dict[str, float]:
-    jobs = sum(plan.jobs for plan in plans)
-    seconds = sum(plan.seconds for plan in plans)
+def _announce(plans: list[JobPlan], nodes: int) -> dict[str, Any]:
+    """Log and return the estimated jobs and seconds: their range, and their values in its middle."""
+    fast, middle, slow = (
+        [seconds for plan in plans for seconds in plan.estimate(tick)]
+        for tick in (FASTEST_TICK_SECONDS, MIDDLE_TICK_SECONDS, SLOWEST_TICK_SECONDS)
+    )
+    jobs = f"{len(fast):,}" if len(fast) == len(slow) else f"{len(fast):,} to {len(slow):,}"
     longest = max(plan.time_limit for plan in plans)
     log.info(
         "%s",
-        f"On a chip, {nodes:,} nodes take about {seconds / 60:,.1f} minutes in {jobs:,} jobs of at most {longest:g} s, "
-        "without compiling and queueing (estimated from a published run)",
+        f"On a chip, {nodes:,} nodes take {sum(fast) / 60:,.1f} to {sum(slow) / 60:,.1f} minutes in {jobs} jobs of "
+        f"at most {longest:g} s, without compiling and queueing (estimated)",
     )
-    return {"jobs": jobs, "seconds": seconds}
+    ranges = {"jobs_range": [len(fast), len(slow)], "seconds_range": [sum(fast), sum(slow)]}
+    return {"jobs": len(middle), "seconds": sum(middle), **ranges}
 
 
 def _warn_of_options(run: Run, fallback: bool, io_delay: int) -> None:
@@ -151,10 +162,13 @@ def _run_on_cpu(run: Run, nodes: int | None, python: str | None, result: dict[st
     return failure
 
 
-def _run_on_chip(run: Run, chip: Chip, plans: list[JobPlan], test: Array, result: dict[str, Any]) -> str | None:
+def _run_on_chip(
+    run: Run, chip: Chip, plans: list[JobPlan], test: Array, result: dict[str, Any], overwrite: bool
+) -> str | None:
     """Complete and store the result. Returns what failed."""
     graph = run.graph
-    table_file = _chip_table_file(run)
+    result["board"] = chip.variables
+    advice = f"{_DOCTOR}. Lava's log is {chip.log_file}"
     must_be_exact = run.network.arithmetic == "chip"
     if all(plan.checks for plan in plans):
         checkers = {plan.stage: LayerRunner(chip, plan) for plan in plans}
@@ -164,29 +178,17 @@ def _run_on_chip(run: Run, chip: Chip, plans: list[JobPlan], test: Array, result
             run.save_result(_FAILED_CHECK, result["layers"], is_failure=True)
         if must_be_exact and layers.problem:  # no more of the chip's time is spent
             chip.forget_jobs()
-            return f"on the chip, {layers.problem}; {_DOCTOR}"
+            return f"on the chip, {layers.problem}; {advice}"
     runners = {plan.stage: ChipRunner(chip, plan) for plan in plans}
     comparison, logits = _against_simulator(run, test, runners, "Loihi 2")
     result |= {"simulator": comparison.to_json(), "nodes": len(test), "scores": run.task.scores(graph, test, logits)}
     result["measured"] = per_node(runner.host_fed for runner in runners.values())
     result["measured_held"] = per_node(runner.held for runner in runners.values())
-    failure = f"on the chip, {comparison.problem}; {_DOCTOR}" if must_be_exact and comparison.problem else None
-    if failure or run.is_largest("loihi", result):
-        ids = [graph.ids[node] for node in test]
-        write_table(table_file, run.task.table(graph, ids, run.task.predictions(logits, graph.classes)))
-    run.save_result("loihi", result, is_failure=bool(failure))
+    failure = f"on the chip, {comparison.problem}; {advice}" if must_be_exact and comparison.problem else None
+    table = run.task.table(graph, [graph.ids[node] for node in test], run.task.predictions(logits, graph.classes))
+    save_measurement(run, result, table, bool(failure), overwrite)
     chip.forget_jobs()
     return failure
-
-
-def _chip_table_file(run: Run) -> Path:
-    """Checked before the run, as time on a chip is scarce."""
-    path = run.path / staging.CHIP_PREDICTIONS
-    if path.exists() and not has_header(run.task.header(run.graph))(path):
-        raise InputError(f"{path}: Spikeloom did not write this file, so it will not replace it; move it away")
-    if not os.access(run.path, os.W_OK):
-        raise InputError(f"{run.path}: is read-only, so the chip's results could not be stored; deploy a copy")
-    return path
 
 
 def _refusal(run: Run, fit: Mapping[str, Any], trees: int | None, extents: Mapping[str, Extent]) -> str | None:

@@ -3,6 +3,8 @@
 import importlib.util
 import shlex
 import sys
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,9 @@ from spikeloom.conversion.network import Network
 from spikeloom.conversion.stages.readout import Readout
 from spikeloom.conversion.stages.spiking import Input, Population, Projection, SpikingStage
 from spikeloom.conversion.stock_neuron import LEAST_KEPT, MEMORYLESS_THRESHOLD, StockNeuron
-from spikeloom.loihi_runtime.hardware import Board, Chip
+from spikeloom.loihi_runtime.board import Board
+from spikeloom.loihi_runtime.deadline import TimeLimits
+from spikeloom.loihi_runtime.hardware import Chip
 from spikeloom.loihi_runtime.probes import PROBES, run_probes
 from spikeloom.sim.availability import EXTENSION_ADVICE, installed
 from spikeloom.sim.backends import BACKENDS
@@ -31,21 +35,26 @@ def doctor(
     board: str | None = None,
     host: str | None = None,
     host_binary: str | None = None,
-    generation: str = "N3B3",
+    generation: str | None = None,
+    time_limit: float | None = None,
+    wait_limit: float | None = None,
 ) -> dict[str, Any]:
     """Which back ends work here, each tried on a tiny network, and what adds each missing one.
 
     Args:
         chip: Also try each of our assumptions on a Loihi 2. Without it no host is contacted.
         partition: With `board`, `host`, `host_binary` and `generation`, it names the chip as for `deploy`.
+        time_limit: With `wait_limit`, it limits each probe's seconds as for `deploy`.
 
     Raises:
-        CheckFailedError: An assumption does not hold.
+        CheckFailedError: A probe's spikes differ, so its assumption does not hold.
+        UnavailableError: A probe could not be run.
     """
     target = Board(partition, board, host, host_binary, generation)
-    if target != Board() and not chip:
-        raise InputError("a board is used only with --chip")
-    probed = Chip(target, lava_python) if chip else None
+    limits = TimeLimits(time_limit, wait_limit)
+    if (target, limits) != (Board(), TimeLimits()) and not chip:
+        raise InputError("a board and the limits on its time are used only with --chip")
+    probed = Chip(target, lava_python, limits) if chip else None
     with keeping_lava():
         backends = {backend.name: _try(backend, lava_python) for backend in BACKENDS}
     backends["loihi"] = _status(installed(lava_python).extension, EXTENSION_ADVICE)
@@ -55,14 +64,23 @@ def doctor(
     }
     found: dict[str, Any] = {"backends": backends, "extras": extras}
     if probed:
-        found["chip"] = {}
-        with progress("Probing the chip", len(PROBES)) as bar:
-            for name, finding in run_probes(probed):
-                found["chip"][name] = finding
-                bar.advance()
-        if failed := [name for name, finding in found["chip"].items() if not finding["holds"]]:
-            raise CheckFailedError(f"these assumptions do not hold on the chip: {', '.join(failed)}", found)
+        _probe(probed, found)
     return found
+
+
+def _probe(chip: Chip, found: dict[str, Any]) -> None:
+    """Add each probe's finding. Lava's log is kept unless all hold."""
+    with tempfile.NamedTemporaryFile(prefix="spikeloom-doctor-", suffix=".log", delete=False) as file:
+        chip.log_file = Path(file.name)
+    found["chip"] = {}
+    with progress("Probing the chip", len(PROBES)) as bar:
+        for name, finding in run_probes(chip):
+            found["chip"][name] = finding
+            bar.advance()
+    if failed := [name for name, finding in found["chip"].items() if not finding["holds"]]:
+        problem = f"spikes differ on the chip, so these assumptions do not hold: {', '.join(failed)}"
+        raise CheckFailedError(f"{problem}. Lava's log is {chip.log_file}", found)
+    chip.log_file.unlink()
 
 
 def _status(available: bool, remedy: str) -> dict[str, Any]:

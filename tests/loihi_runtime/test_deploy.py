@@ -2,15 +2,12 @@
 
 import shutil
 import sys
-from dataclasses import asdict
-from unittest import mock
 
 import pandas as pd
 import pytest
 
 import spikeloom
-from spikeloom.loihi_runtime.driver import _choose_board
-from spikeloom.loihi_runtime.hardware import Board
+from spikeloom.loihi_runtime.hardware import Chip
 from tests.spikeloom.test_released import VERSION_1
 from tests.tables import command, contents
 
@@ -43,7 +40,7 @@ def test_a_missing_program_or_an_older_lava_is_named(run, standin, monkeypatch, 
 
 def test_a_dry_run(run):
     result = command("deploy", run, "--dry-run", "--nodes", 20, "--io-delay", 1, "--json")
-    assert all(text in result.err for text in ("20 nodes take about", "--io-delay has no effect"))
+    assert all(text in result.err for text in ("20 nodes take 1.0 to ", "(estimated)", "--io-delay has no effect"))
     assert result.summary["fit"]["fits"]
     found = result.summary["deploy"]["dry_run"]
     assert (found["simulator"]["nodes"], found["simulator"]["mismatches"], found["rounding"]["mismatches"]) == (
@@ -52,27 +49,36 @@ def test_a_dry_run(run):
         0,
     )
     assert "measured" not in found
+    plan, fed, fit = found["plan"], result.summary["host_fed"], result.summary["fit"]
+    assert plan["seconds_range"][0] < plan["seconds"] < plan["seconds_range"][1]
+    rate = fit["trees_per_chip"] / fit["ticks_per_cycle"]
+    assert [*fed["nodes_per_second_range"], fed["nodes_per_second"]] == pytest.approx(
+        [rate / 0.8, rate / 0.008, rate / 0.08]
+    )
+    assert fed["joules_per_node_range"] == pytest.approx([0.28 * 0.008 / rate, 0.28 * 0.8 / rate])
+    spikeloom.report(run)
+    assert "<td>48 ms to 4.8 s</td>" in (run / "report.html").read_text()
 
 
 def test_a_stored_run_keeps_its_arithmetic_and_its_warning_until_it_is_converted_anew(old_run, tmp_path):
     result = command("deploy", old_run, "--dry-run", "--fallback", "--json")
     assert "`spikeloom convert RUN --out NEW` converts it anew" in result.err
     found = result.summary["deploy"]["dry_run_fallback"]
-    assert 0 < found["rounding"]["mismatches"] < 0.05 * found["rounding"]["spikes"]
-    assert found["simulator"]["mismatches"] < 0.05 * found["simulator"]["spikes"]
+    for check in "rounding", "simulator":
+        assert (found[check]["mismatches"], found[check]["spikes"]) == (1, 10_231)
     old = spikeloom.report(old_run)
     page = (old_run / "report.html").read_text()
     assert all(text in page for text in ("The LIFReset fallback on the CPU", "appears to round differently"))
 
     before = contents(old_run)
-    assert "answers differently on" in command("convert", old_run, "--out", tmp_path / "new").err
+    assert "answers differently on 0 of 96" in command("convert", old_run, "--out", tmp_path / "new").err
     assert command("convert", old_run, "--out", old_run, "--overwrite").status == 2
     assert contents(old_run) == before
     found = spikeloom.deploy(tmp_path / "new", dry_run=True)["deploy"]["dry_run"]
     assert found["rounding"]["mismatches"] == found["simulator"]["mismatches"] == 0
     new = spikeloom.report(tmp_path / "new")
     assert (old["arithmetic"], new["arithmetic"]) == ("simulator", "chip")
-    assert new["integer"]["micro_f1"] == pytest.approx(old["integer"]["micro_f1"], abs=0.1)
+    assert (old["integer"]["micro_f1"], new["integer"]["micro_f1"]) == (1, 1)
     assert "appears to round differently" not in (tmp_path / "new" / "report.html").read_text()
     assert spikeloom.load(tmp_path / "new").model.layer1.neurons.format.arithmetic == "chip"
 
@@ -114,15 +120,57 @@ def test_both_measurements_reach_the_report(run, standin):
 def test_a_deployment_that_is_cut_off_goes_on_after_its_last_job(run, standin, monkeypatch, tmp_path):
     monkeypatch.setenv("STANDIN_GRAPHS", str(tmp_path / "jobs"))
     monkeypatch.setenv("STANDIN_JOBS", "3")
-    line = "deploy", run, "--nodes", 18, "--trees", 3, "--time-limit", 22, "--json"
+    line = "deploy", run, "--nodes", 40, "--trees", 2, "--json"
     result = command(*line)
-    assert (result.status, "in 5 jobs of at most 22 s" in result.err) == (1, True)
+    assert (result.status, "the board was taken away" in result.err) == (3, True)
     monkeypatch.delenv("STANDIN_JOBS")
-    found = command(*line).summary["deploy"]["loihi"]
-    assert (found["nodes"], found["simulator"]["mismatches"]) == (18, 0)
-    assert len((tmp_path / "jobs").read_text().splitlines()) == 5
+    result = command(*line)
+    found = result.summary["deploy"]["loihi"]
+    assert (found["nodes"], found["simulator"]["mismatches"], result.err.count("was done earlier")) == (40, 0, 3)
     assert not list(run.glob("results/loihi-job*"))
-    assert "give at least 22" in command("deploy", run, "--time-limit", 5).err
+
+
+def test_no_measurement_is_lost_without_overwrite(run, standin, monkeypatch):
+    monkeypatch.setattr("spikeloom.loihi_runtime.jobs.ChipRunner._measure_held", lambda *_: None)
+
+    def deployed(**options):
+        spikeloom.deploy(run, **options)
+        return [(run / name).read_bytes() for name in ("results/loihi.json", "loihi-predictions.csv")]
+
+    def archived():
+        folders = sorted(run.glob("loihi/measurement-*"))
+        return [[(f / name).read_bytes() for name in ("loihi.json", "loihi-predictions.csv")] for f in folders]
+
+    few, more = deployed(nodes=2), deployed(nodes=3)
+    assert (archived(), more != few) == ([few], True)
+    assert deployed(nodes=1) == more
+    assert [len(table.splitlines()) - 1 for _, table in archived()] == [2, 1]
+    deployed(nodes=1, overwrite=True)
+    assert (len(archived()), spikeloom.report(run)["deploy"]["loihi"]["nodes"]) == (2, 1)
+
+
+def test_a_second_deployment_of_a_run_is_refused_while_the_first_lasts(run, standin, monkeypatch):
+    def start_another(*_):
+        monkeypatch.setattr(Chip, "run", lambda *_: pytest.fail("the second got a job"))
+        spikeloom.deploy(run, nodes=2)
+
+    monkeypatch.setattr(Chip, "run", start_another)
+    with pytest.raises(spikeloom.InputError, match="another process is deploying it"):
+        spikeloom.deploy(run, nodes=2)
+
+
+def test_spikes_that_differ_only_on_the_test_nodes_spoil_the_verdict(run, standin, monkeypatch):
+    run_job = Chip.run
+
+    def inverted(chip, stage, inputs, job, limit):
+        outcome = run_job(chip, stage, inputs, job, limit)
+        return outcome if job.is_monitored else outcome._replace(spikes=1 - outcome.spikes)
+
+    monkeypatch.setattr(Chip, "run", inverted)
+    result = command("deploy", run, "--nodes", 2)
+    assert (result.status, "spikes differ" in result.err) == (1, True)
+    spikeloom.report(run)
+    assert "Not exact" in (run / "report.html").read_text()
 
 
 def test_a_chip_that_fires_other_spikes_gets_no_more_jobs(run, standin, monkeypatch, tmp_path):
@@ -132,7 +180,7 @@ def test_a_chip_that_fires_other_spikes_gets_no_more_jobs(run, standin, monkeypa
     assert (result.status, "doctor --chip" in result.err) == (1, True)
     assert len((tmp_path / "jobs").read_text().splitlines()) == 1
     spikeloom.report(run)
-    assert "Not exact" in (run / "report.html").read_text()
+    assert all(text in (run / "report.html").read_text() for text in ("Not exact", "It has run on a chip"))
     monkeypatch.delenv("STANDIN_BREAKS")
     assert spikeloom.deploy(run, nodes=2)["verify"]["loihi"]["mismatches"] == 0
 
@@ -140,19 +188,6 @@ def test_a_chip_that_fires_other_spikes_gets_no_more_jobs(run, standin, monkeypa
 def test_a_process_on_the_cpu_fails_the_run_and_the_fallback_avoids_it(old_run, standin, monkeypatch):
     monkeypatch.setenv("STANDIN_LACKS", "GradedReluVec")
     result = command("deploy", old_run, "--nodes", 4)
-    assert result.status == 1
+    assert result.status == 3
     assert "no chip model of GradedReluVec; --fallback" in result.err
     assert command("deploy", old_run, "--nodes", 4, "--fallback").status == 0
-
-
-def test_boards_are_chosen_with_lavas_own_signatures():
-    from lava.utils import loihi
-
-    with (
-        mock.patch.object(loihi, "use_slurm_host", autospec=True) as slurm,
-        mock.patch.object(loihi, "use_ethernet_host", autospec=True) as ethernet,
-    ):
-        for board in Board(), Board(partition="p", generation="N3C1"), Board(host="board.invalid", host_binary="b"):
-            _choose_board(**asdict(board))
-    slurm.assert_called_once_with("p", None, loihi.ChipGeneration.N3C1)
-    ethernet.assert_called_once_with("board.invalid", "b", loihi.ChipGeneration.N3B3)

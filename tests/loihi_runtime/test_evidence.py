@@ -52,7 +52,7 @@ def test_every_job_of_a_deployment(tmp_path, graph_folder, standin, monkeypatch,
     assert found["simulator"]["mismatches"] == found["rounding"]["mismatches"] == 0
     assert found["simulator"]["spikes"] > 0
     jobs = [json.loads(line) for line in (tmp_path / "graphs").read_text().splitlines()]
-    assert len(jobs) == found["plan"]["jobs"]
+    assert 3 <= len(jobs) <= found["plan"]["jobs_range"][1]
     assert max(job["adapters"][0] for job in jobs) == (3 if name in ("default", "sparse") else 2)
     for job in jobs:
         assert {"process", "du", "weights"} < job.keys() <= EVIDENCE.keys()

@@ -2,6 +2,9 @@
 
 import json
 import os
+import subprocess
+import sys
+import time
 from collections import defaultdict
 from pathlib import Path
 
@@ -13,6 +16,8 @@ from lava.magma.core.run_conditions import RunSteps
 from lava.magma.core.run_configs import Loihi2HwCfg
 from lava.proc.embedded_io.spike import ADAPTERS, BROKEN, Adapter, AdapterModel
 from lava.proc.sparse.models import PySparseModelBitAcc
+
+FAULT = os.environ.get("STANDIN_FAULT")
 
 
 class Loihi2Power:
@@ -103,7 +108,36 @@ def _described(start):
     return {kind: sorted(values) for kind, values in found.items()}
 
 
+def _hang():
+    """With a child that has left the process group, as a driver's `srun` may."""
+    subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)", Path.cwd()], start_new_session=True)
+    time.sleep(600)
+
+
+def _compile(process, *arguments):
+    if FAULT == "compiler error":
+        raise RuntimeError("the compiler found no room")
+    if FAULT == "compiler hangs":
+        _hang()
+    return _compile_whole(process, *arguments)
+
+
+def _take_board():
+    names = "SLURM", "NOSLURM", "PARTITION", "BOARD", "NXSDKHOST", "HOST_BINARY", "LOIHI_GEN"
+    print("INFO:DRV:  Connecting with", *(f"{name}={os.environ[name]}" for name in names if name in os.environ))
+    if "STANDIN_QUEUE" in os.environ:
+        print("INFO:HST:  srun: job 7 queued and waiting for resources", file=sys.stderr)
+        time.sleep(float(os.environ["STANDIN_QUEUE"]))
+        print("INFO:HST:  srun: job 7 has been allocated resources", file=sys.stderr)
+    if FAULT == "unreachable":
+        raise ConnectionRefusedError("the board refused the connection")
+    if FAULT == "board hangs":
+        print("INFO:DRV:  Executing")
+        _hang()
+
+
 def _run(process, condition):
+    _take_board()
     if "STANDIN_GRAPHS" in os.environ:
         log = Path(os.environ["STANDIN_GRAPHS"])
         log.touch()
@@ -119,3 +153,5 @@ ProcGroupDiGraphs._find_proc_models = lambda proc: [AdapterModel] if isinstance(
 Loihi2HwCfg.select = _select
 _run_whole = AbstractProcess.run
 AbstractProcess.run = _run
+_compile_whole = AbstractProcess.compile
+AbstractProcess.compile = _compile
