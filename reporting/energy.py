@@ -62,7 +62,8 @@ def estimate_energy(stages: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     priced = [
         {**stage, "pj": {name: price(stage["work"], table) for name, table in TABLES.items()}} for stage in stages
     ]
-    kinds = dict.fromkeys(kind for stage in stages for kind in stage["work"])
+    # A host stage that does no work, such as the readout of a silent layer, has no row.
+    kinds = dict.fromkeys([*(kind for stage in stages for kind in stage["work"]), *SYNAPTIC_KINDS])
     work = {kind: sum(stage["work"].get(kind, 0) for stage in stages) for kind in kinds}
     return {
         "synaptic_ops_per_node": sum(work[kind] for kind in SYNAPTIC_KINDS),

@@ -29,9 +29,10 @@ def details(run: Run) -> dict[str, Any]:
     results["host_fed"] = host_fed(results["fit"])
     trained["arithmetic"] = run.network.arithmetic if run.is_converted else None
     trained["agreement"] = run.manifest.get("agreement")
+    warnings = _silent_layers(results["simulation"], example_nouns(trained["data"]))
     if not trained["agreement"]:  # format version 1 did not measure it
-        warnings = _score_gap(run, trained["float"], results["simulation"]) + trained["data"]["warnings"]
-        trained["data"] = trained["data"] | {"warnings": warnings}
+        warnings += _score_gap(run, trained["float"], results["simulation"])
+    trained["data"] = trained["data"] | {"warnings": warnings + trained["data"]["warnings"]}
     return {"name": run.path.resolve().name} | trained | results | {"verify": run.verifications()}
 
 
@@ -68,6 +69,18 @@ def summarise(run: Run) -> Summary:
     summary["fit"] = _pick(found["fit"], *FitSummary.__annotations__)
     summary["deploy"] = {name: found[name] for name in staging.DEPLOYMENTS if found[name]}
     return cast(Summary, {key: value for key, value in summary.items() if value})
+
+
+def _silent_layers(simulation: Mapping[str, Any] | None, nouns: tuple[str, str]) -> list[str]:
+    if not simulation:
+        return []
+    count = simulation["samples"]
+    return [
+        f"layer {layer['layer']} is silent: none of its neurons fires on the {count:,} simulated {nouns[count != 1]}, "
+        "so it adds nothing to their answers"
+        for layer in simulation["firing"]["layers"]
+        if not layer["rate"]
+    ]
 
 
 def _score_gap(run: Run, real: Mapping[str, Any] | None, simulation: Mapping[str, Any] | None) -> list[str]:
