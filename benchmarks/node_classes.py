@@ -1,17 +1,15 @@
 """SpikeNet's integer network with no option but the labels, on graphs whose classes are not communities, and in time.
 
-    python benchmarks/node_classes.py DATA_FOLDER airports bitcoin update
+    python benchmarks/node_classes.py DATA_FOLDER airports bitcoin update drift
 
-`airports` reads airports/, `bitcoin` streams/bitcoin-otc.csv, and `update` dblp/. `update` times the commands, so
-run nothing beside it.
+`airports` reads airports/, `bitcoin` streams/bitcoin-otc.csv, `update` dblp/, and `drift` brain/ and
+pubmed-temporal/.
 """
 
 import argparse
 import json
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -59,40 +57,59 @@ def bitcoin(folder: Path, run: Path, options: dict[str, Any]) -> Figures:
     return {"average precision": summary["integer"]["average_precision"]} | found | rivals
 
 
-def seconds_for(*arguments: object) -> float:
-    started = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "spikeloom", *map(str, arguments)], check=True, capture_output=True)
-    return time.perf_counter() - started
+def score(run: Path) -> float:
+    return spikeloom.simulate(run)["integer"]["micro_f1"]
 
 
 def update(folder: Path, run: Path, options: dict[str, Any]) -> Figures:
     """Every run has all the labels from the start, and so the same split."""
     events = pd.read_csv(folder / "dblp" / "dblp.txt", sep=" ", names=["source", "target", "time"])
     step = events["time"].rank(method="dense") - 1
-    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
-    flags.append(f"--labels={folder / 'dblp' / 'node2label.txt'}")
+    options = options | {"labels": folder / "dblp" / "node2label.txt"}
+    spikeloom.train(events, run / "afresh", **options)
+    spikeloom.train(events[step <= _LAST_TRAINED_STEP], run / "early", **options)
+    figures = {"afresh": score(run / "afresh")}
+    for title, epochs in ("updated", None), ("updated for 2 epochs", 2):
+        latest = run / "early"
+        for later in range(_LAST_TRAINED_STEP + 1, int(step.max()) + 1):
+            latest = Path(
+                spikeloom.update(latest, events[step == later], run / f"{title} {later}", epochs=epochs)["run"]
+            )
+        figures[title] = score(latest)
+    return figures
 
-    def table(name: str, rows: pd.Series) -> Path:
-        events[rows].to_csv(run / f"{name}.csv", index=False)
-        return run / f"{name}.csv"
 
-    def score(name: str) -> float:
-        return spikeloom.simulate(run / name)["integer"]["micro_f1"]
+def hubs_and_leaves(seed: int) -> tuple[pd.DataFrame, dict[int, str]]:
+    """A quarter of 2,000 nodes are three times as active as the others, in each of 16 snapshots."""
+    random = np.random.default_rng(seed)
+    is_hub = random.random(2_000) < 0.25
+    chances = np.where(is_hub, 3.0, 1.0)
+    source, target = random.choice(len(is_hub), (2, 48_000), p=chances / chances.sum())
+    events = pd.DataFrame({"source": source, "target": target, "time": random.integers(16, size=len(source))})
+    return events, dict(enumerate(np.where(is_hub, "hub", "leaf")))
 
-    fresh_seconds = seconds_for("train", table("all", step >= 0), "--out", run / "fresh", *flags)
-    latest = str(_LAST_TRAINED_STEP)
-    seconds_for("train", table(latest, step <= _LAST_TRAINED_STEP), "--out", run / latest, *flags)
-    seconds = []
-    for later in range(_LAST_TRAINED_STEP + 1, int(step.max()) + 1):
-        seconds.append(seconds_for("update", run / latest, table(str(later), step == later), "--out", run / str(later)))
-        latest = str(later)
-    seconds_for("update", run / str(_LAST_TRAINED_STEP), run / "all.csv", "--out", run / "longer", "--epochs=10")
-    scores = {"afresh": score("fresh"), "updated": score(latest), "updated at once, for 10 epochs": score("longer")}
-    return scores | {"seconds afresh": fresh_seconds, "seconds of the slowest update": max(seconds)}
+
+def drift(folder: Path, run: Path, options: dict[str, Any]) -> Figures:
+    """Train on a graph's early events, update with all the others, and score the same test nodes."""
+    graphs = {"hubs": (*hubs_and_leaves(options["seed"]), 8)}
+    for name, file in ("brain", "edges.csv.gz"), ("pubmed-temporal", "edges.csv"):
+        events = pd.read_csv(folder / name / file).set_axis(["source", "target", "time"], axis=1)
+        cut = 8 if name == "brain" else events["time"].quantile(0.4)
+        graphs[name] = events, dict(pd.read_csv(folder / name / "labels.csv").values), cut
+    figures = {}
+    for name, (events, labels, cut) in graphs.items():
+        past = events[events["time"] < cut]
+        known = {*past["source"], *past["target"]}
+        spikeloom.train(past, run / name, labels={node: labels[node] for node in known & labels.keys()}, **options)
+        figures[name] = score(run / name)
+        for title, epochs in (f"{name}, --epochs 0", 0), (f"{name}, updated", None):
+            spikeloom.update(run / name, events[events["time"] >= cut], run / title, epochs=epochs)
+            figures[title] = score(run / title)
+    return figures
 
 
 EXPERIMENTS: dict[str, Callable[[Path, Path, dict[str, Any]], Figures]] = {
-    experiment.__name__: experiment for experiment in (airports, bitcoin, update)
+    experiment.__name__: experiment for experiment in (airports, bitcoin, update, drift)
 }
 
 

@@ -1,6 +1,6 @@
 """A graph as it was read: events, labels and features under the user's own ids."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
@@ -11,7 +11,7 @@ from spikeloom.base.arrays import Array
 from spikeloom.base.memory import require_memory
 from spikeloom.graphs.kinds import Kinds
 
-RULES_VERSION = 4
+RULES_VERSION = 6
 UNLABELLED = -1
 SMALLEST_CLASS = 3  # one node each to train, validate and test
 
@@ -95,7 +95,7 @@ class Conventions:
     The defaults describe a run of format version 1, which was stored without any.
 
     Attributes:
-        version: That of the format in which the rules last changed: 1, 2 or 4. A run keeps to its own, so that the
+        version: That of the format in which the rules last changed: 1, 2, 4 or 6. A run keeps to its own, so that the
             same files give it the same data, features and training.
         kinds: Those of the sources and of the targets, if the graph is bipartite.
         header: A title for each column of the edge table.
@@ -114,12 +114,22 @@ class Conventions:
     @property
     def chooses_on_validation(self) -> bool:
         """Whether features, class weights and the teacher are chosen for the data."""
-        return self.version >= RULES_VERSION
+        return self.version >= 4
 
     @property
     def drops_before_arrival(self) -> bool:
         """Whether dropout also acts on the steps before a node has an edge or features."""
-        return self.version < RULES_VERSION
+        return self.version < 4
+
+    @property
+    def keeps_rows(self) -> bool:
+        """Whether the run knows the exact rows that it was made from."""
+        return self.version >= 6
+
+    @property
+    def aligns_features(self) -> bool:
+        """Whether each snapshot's rolling features are rotated onto those before."""
+        return self.version >= 6
 
     def to_json(self) -> dict[str, Any]:
         return {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self).items()}
@@ -151,6 +161,7 @@ class Dataset:
         benchmark: Set for the authors' sets that have a binning of their own.
         event_columns: Those that the options name, under those names.
         weights: `[events]` floats, with NaN where an edge has none.
+        locate: Turns an event into words such as "line 7".
     """
 
     origin: str
@@ -170,3 +181,8 @@ class Dataset:
     conventions: Conventions = Conventions()
     event_columns: Mapping[str, EventColumn] = field(default_factory=dict)
     weights: Array | None = None
+    locate: Callable[[int], str] = "event {}".format
+
+    def under_rules(self, version: int) -> "Dataset":
+        """Return the dataset as one that is prepared by the rules of that format version."""
+        return replace(self, conventions=replace(self.conventions, version=version))

@@ -13,9 +13,11 @@ from spikeloom.graphs.dataset import Dataset
 from spikeloom.graphs.features import allocate_features, with_blank_rows
 from spikeloom.graphs.graph import Graph
 from spikeloom.graphs.history import EdgeHistory
+from spikeloom.graphs.known_rows import row_keys
 from spikeloom.graphs.later_snapshots import extend_timeline
 from spikeloom.graphs.lineage import Lineage
 from spikeloom.graphs.own_features import in_trained_order, unused_columns, with_own_rows, write_own_rows
+from spikeloom.graphs.randomness import node_keys
 from spikeloom.graphs.readers.table import counted, examples, positions
 from spikeloom.graphs.rolling.choice import KnownClasses, with_fading_chosen_again
 from spikeloom.graphs.snapshots import Timeline
@@ -26,20 +28,23 @@ from spikeloom.graphs.store import require_graph_memory
 class Extended:
     """`nodes` gives the position of each of the dataset's nodes. `later_events` came after the last trained time.
 
-    `warnings` name what was given and not used. `renewed` counts the last snapshots whose features were computed.
+    `warnings` name what was given and not used. `repeated` counts the rows that the run already had, and `renewed`
+    the last snapshots whose features were computed.
     """
 
     lineage: Lineage
     nodes: Array
     later_events: int
     warnings: tuple[str, ...]
+    repeated: int = 0
     renewed: int = 0
 
 
 def extend(graph: Graph, dataset: Dataset) -> Extended:
     """Known nodes keep their features. Later events, and events with no time, join the last snapshot."""
     lineage = graph.require_lineage()
-    history, nodes, later = _merged(lineage, lineage.timeline, dataset)
+    merged = _merged(lineage, lineage.timeline, dataset)
+    history, nodes = merged.lineage.history, merged.nodes
     dataset, warnings = _with_trained_columns(graph, dataset, ())
     features, kept = _with_new_nodes(graph, history, dataset, nodes)
     if dataset.features and len(kept):
@@ -49,8 +54,7 @@ def extend(graph: Graph, dataset: Dataset) -> Extended:
             f"{dataset.features.origin}: the rows of {counted(len(kept), 'known node')} are not used ({names}); "
             "known nodes keep the features that they were trained with",
         )
-    extended = replace(lineage, history=history, tables=features, past=history.snapshots)
-    return Extended(extended, nodes, later, tuple(warnings))
+    return replace(merged, lineage=replace(merged.lineage, tables=features), warnings=tuple(warnings))
 
 
 def move_on(graph: Graph, dataset: Dataset, known: KnownClasses | None = None) -> Extended:
@@ -62,14 +66,16 @@ def move_on(graph: Graph, dataset: Dataset, known: KnownClasses | None = None) -
     old = lineage.history
     _require_like_times(lineage.timeline, dataset)
     timeline = extend_timeline(lineage.timeline, dataset, np.bincount(old.events.step, old.counts, old.snapshots))
-    history, nodes, later = _merged(lineage, timeline, dataset)
+    merged = _merged(lineage, timeline, dataset)
+    lineage, history, nodes = merged.lineage, merged.lineage.history, merged.nodes
     added = history.snapshots - old.snapshots
     dataset, warnings = _with_trained_columns(graph, dataset, (added, history.snapshots))
     so_far = history.first(old.snapshots)
     features, kept = _with_new_nodes(graph, so_far, dataset, nodes)
     renewed = added + int(so_far.counts.sum() > old.counts.sum())
-    if known and lineage.recipe and renewed:
-        lineage = replace(lineage, recipe=with_fading_chosen_again(lineage.recipe, history, known))
+    if lineage.recipe and renewed:
+        recipe = lineage.recipe.moved_on(old, history)
+        lineage = replace(lineage, recipe=with_fading_chosen_again(recipe, history, known) if known else recipe)
 
     if scipy.sparse.issparse(features) and graph.scaling:
         tables = with_own_rows(features, graph.scaling, dataset.features, kept, nodes) if dataset.features else features
@@ -86,8 +92,9 @@ def move_on(graph: Graph, dataset: Dataset, known: KnownClasses | None = None) -
             tables[-renewed:, :, computed] = following[-len(tables) :]
         if scipy.sparse.issparse(features):
             tables = scipy.sparse.csr_matrix(tables[0])
-    moved = replace(lineage, history=history, timeline=timeline, tables=tables, past=history.snapshots)
-    return Extended(moved, nodes, later, tuple(warnings), renewed)
+    return replace(
+        merged, lineage=replace(lineage, tables=tables), warnings=(*merged.warnings, *warnings), renewed=renewed
+    )
 
 
 def _moved(tables: Array, added: int) -> Array:
@@ -98,8 +105,8 @@ def _moved(tables: Array, added: int) -> Array:
     return moved
 
 
-def _merged(lineage: Lineage, timeline: Timeline, dataset: Dataset) -> tuple[EdgeHistory, Array, int]:
-    """The history on that timeline, the position of each of the dataset's nodes, and the number of later events."""
+def _merged(lineage: Lineage, timeline: Timeline, dataset: Dataset) -> Extended:
+    """Add the dataset's new rows to the history, on that timeline. The features stay as they are."""
     known = lineage.history.events
     nodes = positions(known.ids, dataset.ids)
     is_new = nodes < 0
@@ -108,15 +115,30 @@ def _merged(lineage: Lineage, timeline: Timeline, dataset: Dataset) -> tuple[Edg
     require_graph_memory(len(ids), max(len(known.source), len(dataset.source)))
     _require_like_times(timeline, dataset)
     if "none" in (timeline.kind, dataset.time_kind):
-        step = np.full(len(dataset.source), len(timeline) - 1)
+        time = np.full(len(dataset.source), timeline.last)
         is_later = np.full(len(dataset.source), timeline.kind != "none")
     else:
-        step = timeline.assign(dataset.time)
+        time = dataset.time
         is_later = dataset.time > lineage.timeline.last
     source = nodes[dataset.source]
     target = nodes[dataset.target]
-    rows = replace(known, ids=ids, source=source, target=target, step=step, snapshots=len(timeline))
-    return lineage.history.joined_by(rows, lineage.coding.encode(dataset), is_later), nodes, int(is_later.sum())
+    rows = replace(known, ids=ids, source=source, target=target, step=timeline.assign(time), snapshots=len(timeline))
+    own_keys = node_keys(dataset.ids)
+    keys = row_keys(own_keys[dataset.source], own_keys[dataset.target], time)
+    is_new = is_later | ~lineage.known_rows.has(keys)
+    warnings = []
+    if (until := lineage.known_rows.unknown_until) is not None:
+        is_doubtful = is_new & ~is_later & (time <= until) & lineage.history.has_ends(rows)
+        is_new &= ~is_doubtful
+        if is_doubtful.any():
+            warnings.append(
+                f"{counted(int(is_doubtful.sum()), 'row')} are taken for repeats, as their ends already meet in their "
+                "snapshot and a run from before format version 6 has no exact times; if they are new, train afresh"
+            )
+    history = lineage.history.joined_by(rows, lineage.coding.encode(dataset), is_new)
+    known_rows = lineage.known_rows.with_more(keys[is_new])
+    merged = replace(lineage, history=history, timeline=timeline, past=history.snapshots, known_rows=known_rows)
+    return Extended(merged, nodes, int(is_later.sum()), tuple(warnings), int(np.sum(~is_new)))
 
 
 def _require_like_times(timeline: Timeline, dataset: Dataset) -> None:

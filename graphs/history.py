@@ -72,14 +72,13 @@ class EdgeHistory:
         step = np.maximum(events.step - (self.snapshots - steps), 0)
         return replace(events, snapshots=steps).with_events(events.ids, events.source, events.target, step)
 
-    def joined_by(self, rows: TemporalGraph, values: Array, is_later: Array) -> "EdgeHistory":
-        """With more rows, whose `ids` and `snapshots` begin with ours.
+    def has_ends(self, rows: TemporalGraph) -> Array:
+        """Mark the rows whose two ends have an event in the row's snapshot. Their `ids` begin with ours."""
+        return np.isin(event_codes(rows), event_codes(replace(self.events, ids=rows.ids)))
 
-        A row that is not later than all of ours is left out if we have its ends in its snapshot. So a table may
-        repeat what was given before.
-        """
-        ours = replace(self.events, ids=rows.ids)
-        is_new = is_later | ~np.isin(event_codes(rows), event_codes(ours))
+    def joined_by(self, rows: TemporalGraph, values: Array, is_new: Array) -> "EdgeHistory":
+        """Return the history with the marked rows added. Their `ids` and `snapshots` begin with ours."""
+        ours = self.events
         both = replace(
             rows,
             source=np.concatenate([ours.source, rows.source[is_new]]),

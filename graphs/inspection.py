@@ -1,7 +1,7 @@
 """What was read, and what about it will hurt training."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -63,6 +63,14 @@ def _class_warnings(dataset: Dataset, sizes: Array) -> Iterator[str]:
         )
     if "-1" in dataset.classes and "0" in dataset.classes:
         yield "'-1' is read as a class; leave the label empty if it means unlabelled"
+
+
+def untrained_class_warnings(labels: Array, classes: Sequence[str], train: Array) -> list[str]:
+    """Name the classes that have labelled nodes, but none among those that train."""
+    names = [classes[label] for label in np.setdiff1d(labels[labels != UNLABELLED], labels[train])]
+    if not names:
+        return []
+    return [f"no training node has the class {examples(names)}, so the network cannot learn it; choose another split"]
 
 
 def node_warnings(dataset: Dataset) -> Iterator[str]:

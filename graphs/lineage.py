@@ -5,6 +5,7 @@ from typing import Any
 
 from spikeloom.graphs.edge_coding import EdgeCoding
 from spikeloom.graphs.history import EdgeHistory
+from spikeloom.graphs.known_rows import KnownRows
 from spikeloom.graphs.recipes import FeatureRecipe
 from spikeloom.graphs.snapshots import Timeline
 from spikeloom.graphs.source import Source
@@ -28,6 +29,7 @@ class Lineage:
     tables: Any
     steps: int
     past: int
+    known_rows: KnownRows
 
     @property
     def holds_back(self) -> bool:

@@ -6,8 +6,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
+from threadpoolctl import threadpool_limits
+
 from spikeloom.base.arrays import Array
 from spikeloom.base.storage import StoredFile
+from spikeloom.graphs.alignment import align, alignment_operations
 from spikeloom.graphs.cache import cached_features
 from spikeloom.graphs.diffusion import anchor_features
 from spikeloom.graphs.feature_cost import feature_operations
@@ -41,9 +44,13 @@ class FeatureRecipe(ABC):
     def tables(self, history: EdgeHistory, first: int, spill: Path | None = None) -> tuple[Array, StoredFile | None]:
         """From the snapshot `first` on, and if they are large, their mapped file in the folder `spill`."""
 
+    def moved_on(self, before: EdgeHistory, after: EdgeHistory) -> "FeatureRecipe":
+        """Return the recipe for a history that has grown, so that its tables suit a network trained on this one's."""
+        return self
+
+    @abstractmethod
     def later_tables(self, history: EdgeHistory, first: int, previous: Array) -> Array:
-        """The same, going on from the table `previous`, `[nodes, channels]`."""
-        return self.tables(history, first)[0]
+        """Return the tables from the snapshot `first` on, in the basis of the table `previous`, `[nodes, channels]`."""
 
     @abstractmethod
     def place_newcomers(self, history: EdgeHistory, tables: Array) -> None:
@@ -86,11 +93,21 @@ class RebuiltRecipe(FeatureRecipe):
     def tables(self, history: EdgeHistory, first: int, spill: Path | None = None) -> tuple[Array, StoredFile | None]:
         return cached_features(self.method, history.events, self.dimensions, spill, self.fading, first)
 
+    def later_tables(self, history: EdgeHistory, first: int, previous: Array) -> Array:
+        tables = self.tables(history, first)[0].copy()
+        with threadpool_limits(1, "blas"):  # its sums would vary with its threads
+            for table in tables:
+                align(table, previous, history.events.keys)
+        return tables
+
     def place_newcomers(self, history: EdgeHistory, tables: Array) -> None:
         anchor_features(history.last(len(tables)), tables, self.fading)
 
     def operations(self, history: EdgeHistory, first: int, goes_on: bool = False) -> list[float]:
-        return feature_operations(self.method, history.events, self.dimensions, self.fading, first)
+        nodes = len(history.events.ids)
+        aligning = alignment_operations(nodes, self.dimensions) / nodes if goes_on else 0
+        counts = feature_operations(self.method, history.events, self.dimensions, self.fading, first)
+        return [count + aligning for count in counts]
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -8,6 +8,7 @@ from spikeloom.base.arrays import Array
 from spikeloom.graphs.dataset import UNLABELLED, Dataset
 from spikeloom.graphs.extension import Extended, move_on
 from spikeloom.graphs.graph import Graph
+from spikeloom.graphs.inspection import untrained_class_warnings
 from spikeloom.graphs.lineage import Lineage
 from spikeloom.graphs.readers.table import counted, examples
 from spikeloom.graphs.rolling.choice import KnownClasses
@@ -37,14 +38,17 @@ def updated_graph(graph: Graph, dataset: Dataset, given_labels: Array, will_trai
     data["feature_ops_by_snapshot"] = _feature_operations(graph, moved)
     changed = int(np.sum(labels != earlier)) - len(fresh)
     data["notes"] = [*dataset.notes, _what_is_new(graph, lineage, len(fresh), changed)]
+    if moved.repeated:
+        data["notes"].append(f"it left out {counted(moved.repeated, 'row')} that the run already had")
     recipe = graph.require_lineage().recipe
-    if recipe and lineage.recipe and lineage.recipe != recipe:
+    if recipe and lineage.recipe and lineage.recipe.describe() != recipe.describe():
         data["features"] = data["features"].replace(recipe.describe(), lineage.recipe.describe())
         data["notes"].append(f"the labels now call for another fading, so the new snapshots have {data['features']}")
     if graph.seen is not graph.whole:
         data["notes"].append("the test nodes' edges are no longer hidden from training")
         settings = settings | {"inductive": False, "split": None}
     data["warnings"] = [*dataset.warnings, *moved.warnings, *_warnings(graph, moved, fresh)]
+    data["warnings"] += untrained_class_warnings(labels, graph.classes, split.train)
     timeline = lineage.timeline.recent(lineage.steps).to_json()
     record = graph.record | {"settings": settings, "data": data, "timeline": timeline}
     return Graph(labels, graph.classes, split, whole, whole, record, graph.scaling, lineage=lineage)
@@ -109,7 +113,7 @@ def _what_is_new(graph: Graph, lineage: Lineage, fresh_labels: int, changed_labe
 def _warnings(graph: Graph, moved: Extended, fresh: Array) -> list[str]:
     history = moved.lineage.history
     warnings = []
-    if history.counts.sum() == graph.require_lineage().history.counts.sum():
+    if history.counts.sum() == graph.require_lineage().history.counts.sum() and not moved.warnings:
         warnings.append("the run already has all of these events")
     apart = fresh[history.events.first_step[fresh] == NEVER]
     if len(apart):

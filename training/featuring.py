@@ -20,6 +20,7 @@ from spikeloom.graphs.features import (
     with_blank_rows,
 )
 from spikeloom.graphs.history import EdgeHistory
+from spikeloom.graphs.known_rows import KnownRows, row_keys
 from spikeloom.graphs.lineage import Lineage
 from spikeloom.graphs.recipes import FeatureRecipe, RebuiltRecipe
 from spikeloom.graphs.rolling.choice import KnownClasses, choose_additions, choose_recipe
@@ -96,7 +97,10 @@ def with_features(
         if whole_tables is not seen_tables or settings.reads_sparse_features:
             file = None
 
-    lineage = Lineage(history, window.timeline, coding, recipe, whole_tables, window.steps, window.past)
+    known_rows = KnownRows.unknown(window.timeline.last)
+    if dataset.conventions.keeps_rows:
+        known_rows = KnownRows(np.sort(row_keys(rows.keys[rows.source], rows.keys[rows.target], dataset.time)))
+    lineage = Lineage(history, window.timeline, coding, recipe, whole_tables, window.steps, window.past, known_rows)
     whole = lineage.latest()
     seen = lineage.earlier() if lineage.holds_back else whole
     if settings.inductive:
@@ -121,10 +125,12 @@ def _recipe(
         may_add = chooses and not settings.only_own_features and not settings.reads_sparse_features
         if not (known and may_add) or own.shape[2] > _MOST_CHANNELS_TO_ADD_TO:
             return None
-        return choose_additions(seen, own[: window.steps][-1, known.probed], known)
-    if settings.features in REBUILT_FEATURES or not chooses:
+        recipe = choose_additions(seen, own[: window.steps][-1, known.probed], known)
+    elif settings.features in REBUILT_FEATURES or not chooses:
         return RebuiltRecipe.of_settings(settings.model_dump(), settings.feature_size)
-    return choose_recipe(seen, coding, settings.feature_size, settings.fading, known)
+    else:
+        recipe = choose_recipe(seen, coding, settings.feature_size, settings.fading, known)
+    return replace(recipe, is_aligned=dataset.conventions.aligns_features) if recipe else None
 
 
 def _own_features(

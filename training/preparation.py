@@ -10,7 +10,7 @@ from spikeloom.graphs.events.building import describe_log
 from spikeloom.graphs.events.queries import EventGraph
 from spikeloom.graphs.feature_warnings import feature_warnings
 from spikeloom.graphs.graph import Graph
-from spikeloom.graphs.inspection import describe
+from spikeloom.graphs.inspection import describe, untrained_class_warnings
 from spikeloom.graphs.store import require_graph_memory
 from spikeloom.training.featuring import with_features
 from spikeloom.training.settings import READING_OPTIONS, Settings
@@ -45,6 +45,8 @@ def prepare(dataset: Dataset, settings: Settings, spill: Path | None = None) -> 
     description["notes"] += [*examples.notes, *featured.notes]
     description["warnings"] += featured.warnings
     description["warnings"] += feature_warnings(features, featured.scaling) + settings.feature_warnings(features)
+    if task.reads_labels:
+        description["warnings"] += untrained_class_warnings(examples.labels, examples.outputs, split.train)
     if len(split.validation) < _FEW_VALIDATION_NODES:
         description["warnings"].append(
             f"the best epoch is chosen on only {len(split.validation)} validation nodes, so the choice is mostly "

@@ -1,5 +1,6 @@
 """What one kind of DATA yields, before labels and features are joined to its nodes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,3 +36,4 @@ class Contents:
     conventions: Conventions = field(default_factory=Conventions)
     event_columns: dict[str, EventColumn] = field(default_factory=dict)
     weights: Array | None = None
+    locate: Callable[[int], str] = "event {}".format

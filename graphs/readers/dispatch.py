@@ -102,6 +102,7 @@ def read_dataset(
         conventions=conventions,
         event_columns=graph.event_columns,
         weights=graph.weights,
+        locate=graph.locate,
     )
 
 

@@ -57,7 +57,7 @@ def read_edge_table(table: Table, reading: Reading, *, said_bipartite: bool = Fa
     table, clock = _join_date_and_clock(table)
     named = find_event_columns(table, reading)
     used = find_roles(table, [clock, *named.values()], reading)
-    event_columns = read_event_columns(table, named, used)
+    event_columns = read_event_columns(table, named, used, reading)
     ends = [table.columns[column] for column in used[:2]]
     if ends[0].dtype != ends[1].dtype:
         ends = [end.astype(object) for end in ends]
@@ -74,6 +74,8 @@ def read_edge_table(table: Table, reading: Reading, *, said_bipartite: bool = Fa
     weights, weight_columns = read_weights(table, [*used, clock, *named.values()], reading)
     contents = Contents(table.origin, ids, codes[0], codes[1], times, conventions=conventions)
     contents = replace(contents, event_columns=event_columns, weights=weights)
+    if reading.earlier:  # it holds on to the whole file, and only later data needs it
+        contents = replace(contents, locate=table.locate)
     _warn_of_a_header(table, contents, reading)
 
     names = [table.names[column] for column in used[:2]] if table.names else list(UNNAMED_KINDS)

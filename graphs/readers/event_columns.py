@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.graphs.dataset import EventColumn
 from spikeloom.graphs.readers import columns
 from spikeloom.graphs.readers.numbers import parse_numbers
 from spikeloom.graphs.readers.reading import Reading
-from spikeloom.graphs.readers.table import Table, distinct_text
+from spikeloom.graphs.readers.table import Table, counted, distinct_text
 
 NO_VALUE = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?"})
 
@@ -41,11 +42,30 @@ def _has_column(table: Table, name: str, reading: Reading) -> bool:
     return True
 
 
-def read_event_columns(table: Table, found: dict[str, int], roles: Sequence[int]) -> dict[str, EventColumn]:
-    """`roles` are the positions of the source, the target and the time."""
+def read_event_columns(
+    table: Table, found: dict[str, int], roles: Sequence[int], reading: Reading
+) -> dict[str, EventColumn]:
+    """Read the columns that were `found`. `roles` are the positions of the source, the target and the time."""
     if taken := sorted(set(roles) & set(found.values())):
         raise InputError(f"{table.origin}: {table.titles(taken)} is an end or the time of the events, and no more")
-    return {name: read_event_column(table, position) for name, position in found.items()}
+    read = {name: read_event_column(table, position) for name, position in found.items()}
+    for name, column in read.items():
+        rows = np.flatnonzero(unreadable(column))
+        if len(rows) and name != reading.settings.event_labels:
+            reading.warn(
+                f"{table.origin}, {table.locate(int(rows[0]))}",
+                f"{table.title(column.position)} holds numbers, so {column.texts[rows[0]]!r} counts as missing "
+                f"({counted(len(rows), 'such row')})",
+            )
+    return read
+
+
+def unreadable(column: EventColumn) -> Array:
+    """Mark the cells of a column of numbers that hold something else."""
+    if column.numbers is None:
+        return np.zeros(len(column.texts), bool)
+    is_unreadable: Array = np.isnan(column.numbers) & (column.texts != "")
+    return is_unreadable
 
 
 def read_event_column(table: Table, position: int) -> EventColumn:

@@ -4,7 +4,7 @@ import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.graphs.readers import columns
-from spikeloom.graphs.readers.event_columns import read_event_column
+from spikeloom.graphs.readers.event_columns import read_event_column, unreadable
 from spikeloom.graphs.readers.reading import Reading
 from spikeloom.graphs.readers.table import Table, loose_spelling
 
@@ -37,6 +37,8 @@ def read_weights(table: Table, taken: list[int | None], reading: Reading) -> tup
 def _numbers(table: Table, position: int) -> Array | None:
     column = read_event_column(table, position)
     if column.numbers is not None:
+        cause = f"is not a number, as the rest of {table.title(position)} is; correct it, or leave the cell empty"
+        table.refuse_any(unreadable(column), lambda row: f"{column.texts[row]!r} {cause}")
         return column.numbers
     words = list(map(loose_spelling, column.texts))
     return np.array([_SIGN_WORDS[word] for word in words], float) if set(words) <= _SIGN_WORDS.keys() else None

@@ -8,9 +8,14 @@ from spikeloom.graphs.rolling.snapshot import Snapshot, SnapshotSize
 
 
 class Block(ABC):
-    """A frozen dataclass of plain values, which a run stores. Its rows are int8 `[len(snapshot), channels]`."""
+    """A frozen dataclass of plain values, which a run stores. Its rows are int8 `[len(snapshot), channels]`.
+
+    Attributes:
+        rotates: Its basis drifts from one snapshot to the next, so its rows must be aligned.
+    """
 
     kind: ClassVar[str]
+    rotates: ClassVar[bool] = False
 
     @property
     @abstractmethod
@@ -32,6 +37,10 @@ class Block(ABC):
     @abstractmethod
     def operations(self, size: SnapshotSize, is_first: bool) -> float:
         """The multiply-adds and comparisons that `rows` takes."""
+
+    def moved_on(self, before: Snapshot, after: Snapshot) -> "Block":
+        """Return the block whose rows at `after` mean to a trained network what this one's meant at `before`."""
+        return self
 
     def newcomers(self, snapshot: Snapshot, known: Array, new: Array) -> Array:
         """Rows for the nodes `new`, which suit the `known` rows of all others."""

@@ -80,7 +80,7 @@ def with_fading_chosen_again(recipe: FeatureRecipe, history: EdgeHistory, known:
         return recipe
     power = _chosen_fading(history, known, powers[0])
     blocks = (replace(block, fading=power) if isinstance(block, LongRange) else block for block in recipe.blocks)
-    return RollingRecipe(tuple(blocks))
+    return replace(recipe, blocks=tuple(blocks))
 
 
 def _long_ranges(dimensions: int, powers: Sequence[float], is_weighted: bool) -> list[Block]:

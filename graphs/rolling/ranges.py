@@ -6,6 +6,7 @@ import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.threads import in_ranges
+from spikeloom.graphs.alignment import SAMPLED_ROWS, sampled_rows
 from spikeloom.graphs.features import FEATURE_UNIT, ROWS_AT_ONCE, quantize_features
 from spikeloom.graphs.rolling.averaging import VECTOR_UNIT, Shares, add_signs, averaged
 from spikeloom.graphs.rolling.block import Block
@@ -16,7 +17,6 @@ _FIRST_ROUNDS = 4, 4, 4
 _LATER_ROUNDS = 2, 2
 _ANCHORING_ROUNDS = 16
 _FRESH_SHARE = 0.1  # of a node's own signs at each snapshot, without which small components would take over
-_SAMPLED_ROWS = 32  # for each dimension, to estimate the covariance
 _VARIANCE_FLOOR = 1e-5  # below it is rounding noise, which whitening must not magnify
 _LARGEST = 7 * VECTOR_UNIT
 _FOR_A_WHITENING_MATRIX = 6  # times the cube of the dimensions: its eigenvectors, and one product
@@ -32,6 +32,7 @@ class LongRange(Block):
     """
 
     kind = "long range"
+    rotates = True
 
     dimensions: int
     fading: float = 0
@@ -80,7 +81,7 @@ class LongRange(Block):
     def operations(self, size: SnapshotSize, is_first: bool) -> float:
         rounds = _FIRST_ROUNDS if is_first else _LATER_ROUNDS
         dimensions = self.dimensions
-        sampled = min(size.nodes, _SAMPLED_ROWS * dimensions)
+        sampled = min(size.nodes, SAMPLED_ROWS * dimensions)
         whitening = (size.nodes + sampled) * dimensions * (dimensions + 3) + _FOR_A_WHITENING_MATRIX * dimensions**3
         return _averaging_operations(size, dimensions, sum(rounds)) + (len(rounds) - 1) * whitening
 
@@ -155,10 +156,8 @@ def _of_unit_size(vectors: Array) -> Array:
 
 
 def _whiten(vectors: Array, keys: Array) -> None:
-    """ZCA whitening, in place: of all whitenings it turns the space least, so snapshots stay comparable."""
-    count = _SAMPLED_ROWS * vectors.shape[1]
-    sampled = keys <= np.partition(keys, count)[count] if len(keys) > count else slice(None)
-    sample = _of_unit_size(vectors[sampled])
+    """Apply ZCA whitening in place. Of all whitenings, it rotates the space least."""
+    sample = _of_unit_size(vectors[sampled_rows(keys, vectors.shape[1])])
     mean = sample.mean(0)
     sample -= mean
     variances, axes = np.linalg.eigh((sample.T @ sample).astype(np.float64) / len(sample))

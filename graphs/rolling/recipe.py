@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from spikeloom.base.arrays import Array
 from spikeloom.base.memory import require_memory
 from spikeloom.base.progress import progress
 from spikeloom.base.storage import StoredFile
+from spikeloom.graphs.alignment import align, alignment_operations
 from spikeloom.graphs.cache import cached, event_arrays
 from spikeloom.graphs.features import allocate_features
 from spikeloom.graphs.history import EdgeHistory
@@ -31,19 +32,27 @@ _BLOCKS: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class RollingRecipe(FeatureRecipe):
+    """Computes each snapshot's features from the one before.
+
+    Attributes:
+        is_aligned: Training's tables are each rotated onto the one before. Later tables are aligned in any case.
+    """
+
     is_cumulative = True
 
     blocks: tuple[Block, ...]
+    is_aligned: bool = True
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> "RollingRecipe":
         blocks = []
         for kind, fields in record["blocks"]:
             blocks.append(_BLOCKS[kind](**{name: _frozen(value) for name, value in fields.items()}))
-        return cls(tuple(blocks))
+        return cls(tuple(blocks), record.get("aligned", False))
 
     def to_json(self) -> dict[str, Any]:
-        return {"method": METHOD, "blocks": [[block.kind, vars(block)] for block in self.blocks]}
+        record: dict[str, Any] = {"method": METHOD, "blocks": [[block.kind, vars(block)] for block in self.blocks]}
+        return record | ({"aligned": True} if self.is_aligned else {})
 
     @property
     def channels(self) -> int:
@@ -63,6 +72,10 @@ class RollingRecipe(FeatureRecipe):
         arrays = event_arrays(events) | {"counts": history.counts, "values": history.values}
         return cached(METHOD, about, arrays, self._shape(history, first), partial(self._fill, history, None), spill)
 
+    def moved_on(self, before: EdgeHistory, after: EdgeHistory) -> FeatureRecipe:
+        snapshots = [Snapshot(history, history.snapshots - 1) for history in (before, after)]
+        return replace(self, blocks=tuple(block.moved_on(*snapshots) for block in self.blocks))
+
     def later_tables(self, history: EdgeHistory, first: int, previous: Array) -> Array:
         return self._fill(history, previous, allocate_features(*self._shape(history, first)))
 
@@ -77,8 +90,11 @@ class RollingRecipe(FeatureRecipe):
 
     def operations(self, history: EdgeHistory, first: int, goes_on: bool = False) -> list[float]:
         counts = []
+        aligned_blocks = [block for block in self.blocks if block.rotates and (self.is_aligned or goes_on)]
         for size in snapshot_sizes(history, first):
             total = sum(block.operations(size, is_first=not goes_on) for block in self.blocks) if size.nodes else 0
+            if goes_on:
+                total += sum(alignment_operations(size.nodes, block.channels) for block in aligned_blocks)
             counts.append(total / len(history.events.ids))
             goes_on = goes_on or size.nodes > 0
         return counts
@@ -90,8 +106,10 @@ class RollingRecipe(FeatureRecipe):
         bounds = itertools.pairwise(itertools.accumulate((block.channels for block in self.blocks), initial=0))
         return zip(self.blocks, itertools.starmap(slice, bounds), strict=True)
 
-    def _fill(self, history: EdgeHistory, previous: Array | None, tables: Array) -> Array:
+    def _fill(self, history: EdgeHistory, trained: Array | None, tables: Array) -> Array:
+        """Tables after a `trained` one are all aligned with that, since a chain of alignments would still drift."""
         require_feature_memory(history, self.channels)
+        previous = trained
         # BLAS's sums would vary with its threads.
         with threadpool_limits(1, "blas"), progress("Features", len(tables)) as bar:
             for step, table in enumerate(tables, history.snapshots - len(tables)):
@@ -99,7 +117,12 @@ class RollingRecipe(FeatureRecipe):
                 if len(snapshot):
                     for block, columns in self._columns():
                         before = None if previous is None else previous[snapshot.present, columns]
-                        table[snapshot.present, columns] = block.rows(snapshot, before)
+                        rows = block.rows(snapshot, before)
+                        if block.rotates and trained is not None:
+                            align(rows, trained[snapshot.present, columns], snapshot.keys)
+                        elif block.rotates and before is not None and self.is_aligned:
+                            align(rows, before, snapshot.keys)
+                        table[snapshot.present, columns] = rows
                     previous = table
                 bar.advance()
         return tables

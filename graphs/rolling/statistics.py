@@ -16,6 +16,7 @@ from spikeloom.graphs.rolling.clustering import MOST_PAIRS, clustering
 from spikeloom.graphs.rolling.snapshot import Snapshot, SnapshotSize
 
 _SIZE = 1.5  # of a full channel, which is then above the usual input threshold
+_LEAST_GAP = 1e-6  # between two knots that move onto one value
 _FOR_A_CHANNEL = 3
 
 
@@ -60,7 +61,22 @@ class Statistics(Block):
 
 
 @dataclass(frozen=True)
-class NodeActivity(Statistics):
+class CumulativeStatistics(Statistics):
+    """Statistics that grow with time, even where no node changes its ways."""
+
+    def moved_on(self, before: Snapshot, after: Snapshot) -> Self:
+        """Move each knot so that it keeps its rank among the nodes that were there before."""
+        stayed = np.searchsorted(after.present, before.present)
+        moved = []
+        for knots, old, new in zip(self.knots, self.measure(before), self.measure(after), strict=True):
+            values, firsts, counts = np.unique(np.sort(old), return_index=True, return_counts=True)
+            places = np.interp(knots, values, np.add.reduceat(np.sort(new[stayed]), firsts) / counts)
+            moved.append(tuple((places + _LEAST_GAP * np.arange(len(knots))).tolist()))
+        return type(self)(tuple(moved))
+
+
+@dataclass(frozen=True)
+class NodeActivity(CumulativeStatistics):
     """Logarithms of the numbers of a node's partners and events."""
 
     kind = "activity"
@@ -73,7 +89,7 @@ class NodeActivity(Statistics):
 
 
 @dataclass(frozen=True)
-class Surroundings(Statistics):
+class Surroundings(CumulativeStatistics):
     """The mean and the largest of the partners' log degrees, and the share of their pairs that are partners too."""
 
     kind = "surroundings"

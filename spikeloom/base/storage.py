@@ -1,11 +1,12 @@
 """Stored files: safetensors and JSON that carry a kind, a format version and a checksum."""
 
+import fcntl
 import hashlib
 import json
 import os
 import secrets
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -56,6 +57,17 @@ def replacing(path: Path) -> Iterator[Path]:
             scratch.unlink(missing_ok=True)
     except (OSError, safetensors.SafetensorError) as error:
         raise InputError(f"{path}: cannot be written: {getattr(error, 'strerror', None) or error}") from error
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Make a check and the write that follows it one step, among the processes that write in `folder`."""
+    with ExitStack() as stack:
+        with suppress(OSError):  # some network file systems cannot lock a folder
+            descriptor = os.open(folder, os.O_RDONLY)
+            stack.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
 
 
 def write_text(path: Path, text: str) -> None:

@@ -209,7 +209,9 @@ def update(
     out: Annotated[str, text_option("The folder for the new run.", "NEW")],
     labels: Annotated[str | None, text_option("New or changed labels; found by name in a DATA folder.", "FILE")] = None,
     features: Annotated[str | None, text_option("New or changed features, if the run used your own.", "FILE")] = None,
-    epochs: Annotated[int | None, typer.Option(help="0 trains nothing. Default: a tenth of the run's.")] = None,
+    epochs: Annotated[
+        int | None, typer.Option(help="0 trains nothing. Default: a tenth of the run's, or all if the score moves.")
+    ] = None,
     learning_rate: Annotated[float | None, typer.Option(help="Default: half of the run's.")] = None,
     columns: Columns = None,
     date_order: DateOrder = None,

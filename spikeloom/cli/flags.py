@@ -14,7 +14,7 @@ Config = Annotated[str | None, typer.Option(metavar="FILE", help="A TOML file of
 Resume = Annotated[bool, typer.Option("--resume", help="Go on after an interruption, or with more --epochs.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what --out holds.")]
 OverwriteFile = Annotated[
-    bool, typer.Option("--overwrite", help="Replace a file that is no earlier output. An input is never replaced.")
+    bool, typer.Option("--overwrite", help="Replace what the output holds. An input is never replaced.")
 ]
 Nodes = Annotated[
     int | None, typer.Option(help="How many test nodes. Default: all, or 256 on the chip's graph on the CPU.")

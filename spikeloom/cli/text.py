@@ -25,7 +25,11 @@ _TITLES = {
 def _scores(figures: Mapping[str, Any]) -> dict[str, float]:
     """The task's scores, by title."""
     scores = {key: value for key, value in figures.items() if key not in _NOT_SCORES}
-    return {_TITLES.get(key, key.replace("_f1", "-F1").replace("_", " ")): value for key, value in scores.items()}
+    return {_title(key): value for key, value in scores.items()}
+
+
+def _title(metric: str) -> str:
+    return _TITLES.get(metric, metric.replace("_f1", "-F1").replace("_", " "))
 
 
 def _listed(figures: Mapping[str, Any]) -> str:
@@ -74,6 +78,9 @@ def summary_lines(summary: Mapping[str, Any]) -> Iterator[str]:
         scores = "the chosen one has {validation_score:.4f}, and the best {best_validation_score:.4f}".format(**search)
         yield line("Search", f"{search['trials']:,} trials; on validation data {scores}")
         yield line("Options", flags_text(search["options"]))
+    if update := summary.get("update"):
+        text = "from {before:.4f} to {after:.4f} on the old run's {nodes:,} validation nodes".format(**update)
+        yield line("Update", f"{_title(update['metric'])} went {text}")
     if imported := summary.get("import"):
         yield line("Import", import_text(imported))
     if "run" in summary:

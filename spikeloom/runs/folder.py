@@ -81,7 +81,9 @@ class Run:
                 if staging.unfinished(self.path):
                     raise InputError(f"{self.path}: its training has not finished; go on with `train --resume`")
                 raise InputError(f"{self.path}: is not a run, as it has no {staging.MANIFEST}")
-        self.manifest = storage.load(self.path / staging.MANIFEST, "run").content
+        stored = storage.load(self.path / staging.MANIFEST, "run")
+        self.manifest = stored.content
+        self._checksum = stored.checksum
         self.is_read_only = False
         self.damaged_results: dict[str, str] = {}
         self._fresh_results: dict[str, dict[str, Any]] = {}
@@ -111,7 +113,7 @@ class Run:
         return (self.path / staging.NETWORK).exists() and staging.result_file(self.path, "fit").exists()
 
     def save_network(self, network: Network) -> None:
-        with self._if_writable():
+        with self._if_writable(), self.unchanged():
             save_network(self.own_file(staging.NETWORK), network, self.manifest["files"][staging.CHECKPOINT])
         self.network = network
 
@@ -169,10 +171,18 @@ class Run:
     def save_result(self, name: str, result: dict[str, Any], is_failure: bool = False) -> None:
         """A result on fewer nodes than the stored one is only held, unless it is a failure."""
         self.hold_result(name, result)
-        if is_failure or self.is_largest(name, result):
-            content = {"network": fingerprint(self.network), "result": result}
-            with self._if_writable():
+        content = {"network": fingerprint(self.network), "result": result}
+        with self._if_writable(), self.unchanged():
+            if is_failure or self.is_largest(name, result):
                 storage.save(staging.result_file(self.path, name), "result", content)
+
+    @contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Keep other writers out of the run, and refuse if another run has taken its place since it was opened."""
+        with storage.locked(self.path):
+            if storage.load(self.path / staging.MANIFEST, "run").checksum != self._checksum:
+                raise InputError(f"{self.path}: was replaced by another run meanwhile; run the command again")
+            yield
 
     def _stored_result(self, name: str) -> dict[str, Any] | None:
         path = staging.result_file(self.path, name)

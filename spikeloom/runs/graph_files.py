@@ -16,6 +16,7 @@ from spikeloom.graphs.events.storing import restore_queries, stored_queries
 from spikeloom.graphs.features import FeatureScaling
 from spikeloom.graphs.graph import Graph
 from spikeloom.graphs.history import EdgeHistory
+from spikeloom.graphs.known_rows import KnownRows
 from spikeloom.graphs.lineage import Lineage
 from spikeloom.graphs.recipes import FeatureRecipe, RebuiltRecipe
 from spikeloom.graphs.rolling.recipe import RollingRecipe
@@ -60,6 +61,9 @@ def stored_graph(graph: Graph) -> tuple[dict[str, Any], dict[str, Array]]:
             "past": lineage.past,
         }
         arrays |= {"counts": lineage.history.counts, "sums": lineage.history.values}
+        if len(lineage.known_rows.keys):
+            content["lineage"]["unknown_until"] = lineage.known_rows.unknown_until
+            arrays["row_keys"] = lineage.known_rows.keys
     return content, arrays
 
 
@@ -112,7 +116,7 @@ def restore_graph(stored: storage.Stored, parts: Mapping[str, Array], manifest: 
         samples = Source(events, features)
         return Graph(arrays["labels"], classes, split, samples, samples, record)
     if "lineage" in content:
-        lineage = _restore_lineage(content["lineage"], EdgeHistory(events, arrays["counts"], arrays["sums"]), features)
+        lineage = _restore_lineage(content["lineage"], arrays, events, features)
     else:
         lineage = _older_lineage(manifest, events, features, is_computed=scaling is None)
     whole = lineage.latest()
@@ -122,13 +126,19 @@ def restore_graph(stored: storage.Stored, parts: Mapping[str, Array], manifest: 
     return Graph(arrays["labels"], classes, split, whole, seen, record, scaling, lineage=lineage)
 
 
-def _restore_lineage(record: Mapping[str, Any], history: EdgeHistory, tables: Any) -> Lineage:
+def _restore_lineage(
+    record: Mapping[str, Any], arrays: Mapping[str, Array], events: TemporalGraph, tables: Any
+) -> Lineage:
+    history = EdgeHistory(events, arrays["counts"], arrays["sums"])
     recipe: FeatureRecipe | None = None
     if features := record["features"]:
         recipe = (RebuiltRecipe if features["method"] in REBUILT_FEATURES else RollingRecipe).from_json(features)
     timeline = Timeline.from_json(record["timeline"])
     coding = EdgeCoding.from_json(record["coding"])
-    return Lineage(history, timeline, coding, recipe, tables, record["steps"], record["past"])
+    known_rows = KnownRows.unknown(timeline.last)
+    if "row_keys" in arrays:
+        known_rows = KnownRows(arrays["row_keys"], record["unknown_until"])
+    return Lineage(history, timeline, coding, recipe, tables, record["steps"], record["past"], known_rows)
 
 
 def _older_lineage(manifest: Mapping[str, Any], events: TemporalGraph, tables: Any, is_computed: bool) -> Lineage:
@@ -136,4 +146,5 @@ def _older_lineage(manifest: Mapping[str, Any], events: TemporalGraph, tables: A
     recipe = RebuiltRecipe.of_settings(manifest["settings"], tables.shape[-1]) if is_computed else None
     timeline = Timeline.from_json(manifest["timeline"])
     steps = events.snapshots
-    return Lineage(EdgeHistory.of_distinct(events), timeline, EdgeCoding(), recipe, tables, steps, steps)
+    history = EdgeHistory.of_distinct(events)
+    return Lineage(history, timeline, EdgeCoding(), recipe, tables, steps, steps, KnownRows.unknown(timeline.last))

@@ -1,9 +1,12 @@
 """Guarding the files that a step writes outside its run."""
 
+import filecmp
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from spikeloom.base import storage
 from spikeloom.base.errors import InputError
 from spikeloom.runs.ownership import head
 
@@ -27,7 +30,7 @@ def has_header(columns: Iterable[str]) -> Callable[[Path], bool]:
 def require_writable(
     path: Path, run_files: Iterable[Path], is_earlier: Callable[[Path], bool], overwrite: bool, inputs: Iterable[object]
 ) -> None:
-    """An earlier output may be replaced unasked, and another file with `overwrite`. An input never may.
+    """Refuse, before any work, a file that `writing` would refuse for certain, and an input even with `overwrite`.
 
     Args:
         is_earlier: Whether an existing file is an earlier output of this kind.
@@ -48,3 +51,14 @@ def require_writable(
             raise InputError(f"{path}: is an input of this command, or in a folder that is; choose another name")
     if not is_free and not overwrite:
         raise InputError(f"{path}: exists and is not an earlier output; choose another name, or pass --overwrite")
+
+
+@contextmanager
+def writing(path: Path, overwrite: bool) -> Iterator[Path]:
+    """Yield a scratch path that becomes `path`, unless other contents are there by then and may not be overwritten."""
+    with ExitStack() as until_replaced, storage.replacing(path) as scratch:
+        scratch.touch()
+        yield scratch
+        until_replaced.enter_context(storage.locked(path.parent))
+        if not overwrite and path.exists() and path.stat().st_size and not filecmp.cmp(path, scratch, shallow=False):
+            raise InputError(f"{path}: holds an earlier output that differs; choose another name, or pass --overwrite")

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from spikeloom.base import storage
 from spikeloom.base.errors import InputError
 from spikeloom.runs.outputs import is_same_file
 from spikeloom.runs.ownership import LOCK, is_foreign, is_stored, is_work_folder, remove_work_folder
@@ -23,7 +24,7 @@ DEPLOYMENTS = "dry_run", "dry_run_fallback", "loihi"
 TRAINED = GRAPH, FEATURES, CHECKPOINT, MANIFEST
 
 _RESULTS = "fit", "simulation", "comparison", "estimate", "search", "import", *DEPLOYMENTS
-_TRAINING, _FINISHED, _SPILL = ".training", ".finished", ".features"
+_TRAINING, _FINISHED, _SPILL, _SEARCHING = ".training", ".finished", ".features", ".searching"
 
 
 def result_file(out: Path, name: str) -> Path:
@@ -62,9 +63,9 @@ def unfinished(out: Path) -> Path | None:
 
 
 def occupant(out: Path) -> tuple[bytes, ...]:
-    """What tells one run or training in `out` from another."""
+    """What tells one run, training or search in `out` from another."""
     records = []
-    for path in out / _TRAINING / STARTED, out / _FINISHED / MANIFEST, out / MANIFEST:  # as a run moves
+    for path in out / SEARCH, out / _TRAINING / STARTED, out / _FINISHED / MANIFEST, out / MANIFEST:  # as a run moves
         with suppress(FileNotFoundError, NotADirectoryError):
             records.append(path.read_bytes())
     return tuple(records)
@@ -83,9 +84,8 @@ def require_free(
             raise InputError(f"{out}: is a file; --out names a folder")
         _require_no_foreign_files(out, [SEARCH] if is_search else [])
         settle(out)
-        if (out / _TRAINING / LOCK).exists():
-            with _exclusive(out):
-                pass
+        _require_idle(out / _TRAINING)
+        _require_idle(out / _SEARCHING)
         if is_stored(out / SEARCH) and not (overwrite or (resume and is_search)):
             raise InputError(f"{out}: holds an unfinished search; go on with `search --resume`, or pass --overwrite")
         is_run = any(is_stored(out / name) for name in (*TRAINED, SEARCH))
@@ -102,21 +102,24 @@ def require_free(
 
 
 @contextmanager
-def staging(out: Path, found: tuple[bytes, ...], keep: bool = False) -> Iterator[Path]:
+def staging(out: Path, found: tuple[bytes, ...], keep: bool = False, is_search: bool = False) -> Iterator[Path]:
     """Yield the folder in which to build a run.
 
     Args:
         found: What `require_free` returned. Reading the data takes a while, in which another process may get there.
         keep: Go on with what an earlier training left.
+        is_search: The caller is `searching` in `out`.
     """
     folder = out / _TRAINING
     with as_input_error(out):
         is_new = not out.exists()
         folder.mkdir(parents=True, exist_ok=True)
-    with _exclusive(out):
+    with _exclusive(folder):
         try:
-            if occupant(out) != found:
-                raise InputError(f"{out}: another process has trained there meanwhile; choose another folder")
+            if not is_search:
+                _require_idle(out / _SEARCHING)
+            _require_occupant(out, found)
+            (folder / SEARCH).unlink(missing_ok=True)
             if not keep:
                 for name in STARTED, STATE, *TRAINED:
                     (folder / name).unlink(missing_ok=True)
@@ -132,6 +135,25 @@ def staging(out: Path, found: tuple[bytes, ...], keep: bool = False) -> Iterator
             folder.rename(out / _FINISHED)
     with as_input_error(out):
         settle(out)
+
+
+@contextmanager
+def searching(out: Path, found: tuple[bytes, ...]) -> Iterator[None]:
+    """Keep every other search and training out of `out`. `found` is what `require_free` returned."""
+    folder = out / _SEARCHING
+    with as_input_error(out):
+        is_new = not out.exists()
+        folder.mkdir(parents=True, exist_ok=True)
+    with _exclusive(folder):
+        try:
+            _require_idle(out / _TRAINING)
+            _require_occupant(out, found)
+            yield
+        finally:
+            remove_work_folder(folder)
+            if is_new:
+                with suppress(OSError):
+                    out.rmdir()
 
 
 @contextmanager
@@ -154,20 +176,22 @@ def settle(out: Path) -> None:
     with suppress(FileNotFoundError):
         if not is_work_folder(finished):
             return
-        with (finished / LOCK).open() as lock:
+        with (finished / LOCK).open() as lock, storage.locked(out):
             fcntl.flock(lock, fcntl.LOCK_EX)
             if (finished / MANIFEST).exists():
                 _remove_derived_files(out)
                 for name in TRAINED:
                     if (finished / name).exists():
                         (finished / name).replace(out / name)
+            if (finished / SEARCH).exists():  # the journal of the search that made the run
+                (finished / SEARCH).replace(out / SEARCH)
             remove_work_folder(finished)
 
 
 def _require_no_foreign_files(out: Path, further: Iterable[str]) -> None:
     """Those under the names that a new run needs."""
     taken = [name for name in (*TRAINED, NETWORK, *further) if is_foreign(out / name)]
-    for name in _TRAINING, _FINISHED, _SPILL:
+    for name in _TRAINING, _FINISHED, _SPILL, _SEARCHING:
         if os.path.lexists(out / name) and not is_work_folder(out / name):
             taken.append(name)
     if taken:
@@ -192,10 +216,22 @@ def as_input_error(out: Path) -> Iterator[None]:
         raise InputError(f"{out}: cannot be used as a run's folder: {error.strerror or error}") from error
 
 
+def _require_occupant(out: Path, found: tuple[bytes, ...]) -> None:
+    if occupant(out) != found:
+        raise InputError(f"{out}: another process has trained there meanwhile; choose another folder")
+
+
+def _require_idle(work_folder: Path) -> None:
+    if (work_folder / LOCK).exists():
+        with _exclusive(work_folder):
+            pass
+
+
 @contextmanager
-def _exclusive(out: Path) -> Iterator[None]:
+def _exclusive(work_folder: Path) -> Iterator[None]:
+    out = work_folder.parent
     with as_input_error(out):
-        lock = (out / _TRAINING / LOCK).open("a")
+        lock = (work_folder / LOCK).open("a")
     with lock:
         with as_input_error(out):
             try:

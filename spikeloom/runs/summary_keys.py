@@ -113,6 +113,14 @@ class SearchSummary(TypedDict):
     scored_on_test: int
 
 
+class UpdateSummary(TypedDict):
+    nodes: int
+    metric: str
+    before: float
+    after: float
+    trained: bool
+
+
 class ImportSummary(TypedDict):
     samples: int
     changed: int
@@ -198,6 +206,7 @@ Summary = TypedDict(
         "attention": AttentionSummary,
         "comparison": ComparisonSummary,
         "search": SearchSummary,
+        "update": UpdateSummary,
         "import": ImportSummary,
         "verify": dict[str, CheckSummary],
         "arithmetic": str,

@@ -6,6 +6,7 @@ from typing import Any
 
 from spikeloom.base import storage
 from spikeloom.base.errors import InputError
+from spikeloom.graphs.dataset import RULES_VERSION
 from spikeloom.runs import staging
 from spikeloom.runs.folder import Run
 from spikeloom.searching.budget import Budget
@@ -15,11 +16,14 @@ from spikeloom.training.search_space import Options
 
 @dataclass
 class SearchJournal:
-    """Attributes:
-    given: The user's options.
-    dials: The values among which the trials have their positions.
-    data_checksum: That of the first trial's graph.
-    scored: The number of each trial that became a run, and so was scored on the test examples.
+    """What a search was asked, and what it has tried.
+
+    Attributes:
+        given: The user's options.
+        dials: The values among which the trials have their positions.
+        data_checksum: That of the first trial's graph.
+        scored: The number of each trial that became a run, and so was scored on the test examples.
+        rules: The format version by whose rules its data is prepared.
     """
 
     given: Options
@@ -29,6 +33,7 @@ class SearchJournal:
     seconds: float = 0.0
     trials: list[Trial] = field(default_factory=list)
     scored: list[int] = field(default_factory=list)
+    rules: int = RULES_VERSION
 
     @classmethod
     def read(cls, out: Path) -> "SearchJournal | None":
@@ -41,7 +46,7 @@ class SearchJournal:
             record = result["journal"]
         else:
             raise InputError(f"{out}: holds a run that no search made; choose another folder, or pass --overwrite")
-        journal = cls(**record)
+        journal = cls(**{"rules": 4} | record)
         journal.budget = Budget(**record["budget"])
         journal.trials = [Trial.from_json(trial) for trial in record["trials"]]
         return journal

@@ -33,7 +33,7 @@ def compare(
     """Score the spiking network and models without spikes on one split. The summary's key `comparison` has the table.
 
     Args:
-        out: The run, whose report gains the table. If it holds a run on this data, that is used with its options.
+        out: The run, whose report gains the table. If it holds a run on this data, that is used as it is.
         models: Some of majority, logistic, propagation, tuned-propagation, mlp, graphsage, gru and shuffled; for links
             and events, of edgebank, recency, boosting and relu. Default: all. The quick ones are in every report.
         options: As for `train`.
@@ -45,7 +45,7 @@ def compare(
     if is_one_of_several():
         raise InputError("compare takes one worker; run it without torchrun")
     given, objects = gather_options(config, options)
-    request = Request(given, objects, resume=not overwrite, overwrite=overwrite)
+    request = Request(given, objects, resume=not overwrite, overwrite=overwrite, keeps_finished=True)
     plan = plan_training(data, as_path(out), request)
     settings = planned_settings(as_path(out), plan.earlier, given)
     if refusal := settings.comparison_refusal():

@@ -40,6 +40,8 @@ def _read_config(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: is not UTF-8 text, which TOML requires; save it as UTF-8") from error
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path}: is not valid TOML: {error}") from error
+    except RecursionError as error:
+        raise InputError(f"{path}: is nested too deeply; an option is a value or a flat list") from error
     options: dict[str, Any] = {}
     for key, value in table.items():
         name = key.lower().replace("-", "_")

@@ -14,6 +14,7 @@ from spikeloom.conversion.wiring.lowering import wire
 from spikeloom.loihi_runtime.fit import assess_fit
 from spikeloom.runs import staging
 from spikeloom.runs.folder import PathLike, Run, as_path, write_run
+from spikeloom.runs.outputs import writing
 from spikeloom.runs.summary import summarise
 from spikeloom.runs.summary_keys import Summary
 from spikeloom.sim.availability import require_lava
@@ -39,7 +40,7 @@ def convert(
         nir: A NIR file to write as well.
         nir_form: `portable`, which snnTorch and Norse load, or `stepped`, which is the default.
         out: Convert it anew, in the chip's arithmetic, into this new run. `run` stays as it is.
-        overwrite: Replace `nir` if it is another file than an earlier export, and the run in `out`.
+        overwrite: Replace what `nir` and `out` hold.
     """
     form = "stepped" if nir_form is None else nir_form.strip().lower()
     if form not in FORMS or (nir_form and nir is None):
@@ -50,7 +51,8 @@ def convert(
         opened = _converted_anew(opened, as_path(out), overwrite)
     _convert(opened)
     if nir is not None:
-        export_nir(opened.network, as_path(nir), form)
+        with writing(as_path(nir), overwrite) as scratch:
+            export_nir(opened.network, scratch, form)
         log.info("Wrote %s", nir)
         if nir_form is None:
             advice = portable_refusal(opened.network) or "they load --nir-form portable"

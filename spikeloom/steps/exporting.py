@@ -8,7 +8,7 @@ from spikeloom.base.errors import InputError
 from spikeloom.reporting.attention import attention_stages
 from spikeloom.reporting.tables import write_table
 from spikeloom.runs.folder import PathLike, as_path
-from spikeloom.runs.outputs import has_header
+from spikeloom.runs.outputs import has_header, writing
 from spikeloom.runs.summary import summarise
 from spikeloom.sim.executor import execute
 from spikeloom.steps.converting import open_converted
@@ -22,7 +22,7 @@ def export_graph(
     Args:
         out: A CSV file to write, with the columns source, target, weight and heads.
         layer: Counted from 1.
-        overwrite: Replace `out` if it is another file than an earlier export.
+        overwrite: Replace what `out` holds.
 
     Returns:
         Every node, and no self-loop. An edge's `weight` is its normalised attention, averaged over all heads, and
@@ -44,7 +44,8 @@ def export_graph(
     table = pd.DataFrame({"source": ids[nodes], "target": ids[neighbours], "weight": normalised.mean(1)})
     table = table.assign(heads=np.count_nonzero(weights, 1))[weights.any(1) & (nodes != neighbours)]
     if out is not None:
-        write_table(as_path(out), table, decimals=6)
+        with writing(as_path(out), overwrite) as scratch:
+            write_table(scratch, table, decimals=6)
     graph = networkx.from_pandas_edgelist(table, edge_attr=True, create_using=networkx.DiGraph)
     graph.add_nodes_from(ids)
     graph.graph["summary"] = summarise(opened)

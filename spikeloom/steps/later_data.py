@@ -12,6 +12,7 @@ from spikeloom.graphs.dataset import UNLABELLED, Dataset
 from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.graphs.readers.table import counted, examples, loose_spelling
 from spikeloom.graphs.settings import COMPUTED_FEATURES, DataSettings
+from spikeloom.graphs.source import Source
 from spikeloom.runs.folder import Run
 from spikeloom.steps.configuration import gather_options
 
@@ -56,8 +57,13 @@ def known_classes(classes: Sequence[str], dataset: Dataset) -> tuple[Array, list
     return np.array([*found, UNLABELLED], np.int32)[dataset.labels], unknown
 
 
-def later_scores(run: Run, dataset: Dataset, nodes: Array, logits: Array, warnings: list[str]) -> dict[str, Any]:
-    """On the labelled nodes that the run has not learned from. `warnings` gets the others."""
+def later_scores(
+    run: Run, dataset: Dataset, source: Source, nodes: Array, logits: Array, warnings: list[str]
+) -> dict[str, Any]:
+    """Score the labelled nodes that the run has not learned from, and name the others in `warnings`.
+
+    `nodes` are the dataset's, as positions in `source`.
+    """
     graph = run.graph
     labels, unknown = known_classes(graph.classes, dataset)
     if unknown:
@@ -71,6 +77,8 @@ def later_scores(run: Run, dataset: Dataset, nodes: Array, logits: Array, warnin
     scored = np.flatnonzero((labels != UNLABELLED) & ~is_learned)
     if not len(scored):
         raise InputError(f"{dataset.origin}: --labels leaves nothing to score; {'; '.join(warnings) or 'it is empty'}")
-    scores = run.task.scores(replace(graph, labels=labels), scored, logits[scored])
+    by_position = np.full(len(source.ids), UNLABELLED, np.int32)
+    by_position[nodes] = labels
+    scores = run.task.scores(replace(graph, labels=by_position, whole=source), nodes[scored], logits[scored])
     assert scores
     return {key: scores[key] for key in (*run.task.metrics, "nodes", "interval", "threshold") if key in scores}

@@ -3,7 +3,8 @@
 import itertools
 import math
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ from spikeloom.graphs.source import Source
 from spikeloom.reporting.tables import write_table
 from spikeloom.runs.embeddings import embedding_file, is_embedding_file
 from spikeloom.runs.folder import PathLike, Run, as_path
-from spikeloom.runs.outputs import has_header
+from spikeloom.runs.outputs import has_header, writing
 from spikeloom.runs.summary import summarise
 from spikeloom.sim.executor import add_extents, stream
 from spikeloom.steps.converting import open_converted
@@ -37,6 +38,7 @@ _NODES_IN_A_ROUND = 65_536
 class _Extras(NamedTuple):
     scores: bool
     probabilities: bool
+    embeddings: bool
 
 
 def predict(
@@ -64,8 +66,7 @@ def predict(
         labels: The true classes of some nodes, as for `train`. The summary's `predict` then has their `scores`.
         probabilities: Add a column `p_CLASS` for each class.
         columns: As for `train`. Default: the run's; so are those of `date_order` and `encoding`.
-        overwrite: Replace `out` and `embeddings` if they are other files than an earlier prediction's.
-            An input of this call is never replaced.
+        overwrite: Replace what `out` and `embeddings` hold. An input of this call is never replaced.
 
     Returns:
         The columns node, class and confidence, and kind if the graph is bipartite; for a stream, source, target,
@@ -77,8 +78,8 @@ def predict(
         workers.from_lead(lambda: open_converted(run).path)  # only the lead may write the network
         opened = open_converted(run)
         reading = {"columns": columns, "date_order": date_order, "encoding": encoding}
-        extras = _Extras(labels is not None, probabilities)
-        if any(extras) and not opened.task.reads_labels:
+        extras = _Extras(labels is not None, probabilities, embeddings is not None)
+        if (extras.scores or probabilities) and not opened.task.reads_labels:
             raise InputError(f"{opened.path}: does not give nodes a class, so it takes no labels or probabilities")
         if opened.task.reads_events:
             if embeddings is not None or features is not None:
@@ -88,9 +89,14 @@ def predict(
             raise InputError(f"{opened.path}: holds a stack of layers, which reads samples and not a graph")
         workers.from_lead(lambda: _check_outputs(opened, out, embeddings, overwrite, inputs=(data, features, labels)))
         dataset = read_like(opened, data, reading | {"features": features, "labels": labels})
-        table = _predict(opened, dataset, embeddings, extras, workers)
-        if out is not None and workers.leads:
-            write_table(as_path(out), table)
+        with ExitStack() as outputs:
+            table_file, spikes_file = (
+                outputs.enter_context(writing(as_path(name), overwrite)) if name is not None and workers.leads else None
+                for name in (out, embeddings)
+            )
+            table = _predict(opened, dataset, spikes_file, extras, workers)
+            if table_file:
+                write_table(table_file, table)
         return table
 
 
@@ -100,7 +106,8 @@ def _predict_stream(
     run.require_writable(out, has_header(event_header(run)), overwrite, [data])
     table = predict_events(run, read_like(run, data, reading))
     if out is not None:
-        write_table(as_path(out), table, decimals=None)
+        with writing(as_path(out), overwrite) as scratch:
+            write_table(scratch, table, decimals=None)
     return table
 
 
@@ -117,9 +124,7 @@ def _check_outputs(
     run.require_writable(embeddings, is_embedding_file, overwrite, inputs)
 
 
-def _predict(
-    run: Run, dataset: Dataset, embeddings: PathLike | None, extras: _Extras, workers: Workers
-) -> pd.DataFrame:
+def _predict(run: Run, dataset: Dataset, spikes_file: Path | None, extras: _Extras, workers: Workers) -> pd.DataFrame:
     graph = run.graph
     extended = extend(graph, dataset)
     source = extended.lineage.latest()
@@ -127,8 +132,8 @@ def _predict(
     parts = []
     extents: dict[str, Extent] = {}
     done = 0
-    with _embedding_file(embeddings if workers.leads else None, run.network, len(extended.nodes)) as file:
-        for logits, spikes, seen in _scored(run.network, source, extended.nodes, embeddings is not None, workers):
+    with _embedding_file(spikes_file, run.network, len(extended.nodes)) as file:
+        for logits, spikes, seen in _scored(run.network, source, extended.nodes, extras.embeddings, workers):
             parts.append(logits * run.network.scale)
             add_extents(extents, seen)
             if file is not None:
@@ -145,7 +150,7 @@ def _predict(
     }
     warnings = [*dataset.warnings, *extended.warnings, *_warnings(counts, graph.scaling is None)]
     if extras.scores:
-        counts["scores"] = later_scores(run, dataset, extended.nodes, logits, warnings)
+        counts["scores"] = later_scores(run, dataset, source, extended.nodes, logits, warnings)
     for warning in filter(None, [*warnings, range_problem(run.network, extents)]):
         log.warning("Warning: %s", warning)
     for note in dataset.notes:
@@ -161,12 +166,12 @@ def _probability_columns(run: Run) -> list[str]:
     return [f"p_{name}" for name in run.graph.classes]
 
 
-def _embedding_file(name: PathLike | None, network: Network, nodes: int) -> AbstractContextManager[Array | None]:
-    if name is None or network.chain is None:
+def _embedding_file(path: Path | None, network: Network, nodes: int) -> AbstractContextManager[Array | None]:
+    if path is None or network.chain is None:
         return nullcontext()
     _, neurons, readout = network.chain
     packed_channels = math.ceil(neurons.signals[readout.source].channels / 8)
-    return embedding_file(as_path(name), (neurons.steps, nodes, packed_channels))
+    return embedding_file(path, (neurons.steps, nodes, packed_channels))
 
 
 def _scored(

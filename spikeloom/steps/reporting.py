@@ -42,8 +42,9 @@ def report(run: PathLike) -> Summary:
                 log.warning("Warning: %s is left out: %s", name, error)
         found = details(opened)
     page = render_page(found, task.metrics, task.score_text, task.report_section)
-    storage.write_text(data_file, json.dumps(found, indent=1) + "\n")
-    storage.write_text(page_file, page)
+    with opened.unchanged():
+        storage.write_text(data_file, json.dumps(found, indent=1) + "\n")
+        storage.write_text(page_file, page)
     summary = summarise(opened)
     summary["report"] = str(page_file)
     return summary

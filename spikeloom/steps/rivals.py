@@ -23,14 +23,15 @@ def add_rivals(
     task = run.task
     model = run.manifest["settings"].get("model") if run.manifest["training"] else None
     own = {"title": MODELS[model].title if model else "Your model"} | own_row(run)
-    rows = {model or "own": own}
-    earlier = (run.result("comparison") or {}).get("models", {})
+    fresh = {}
     for name, baseline in task.baselines.items():
         if name in chosen:
             log.info("Comparing with: %s", baseline.title)
-            rows[name] = {"title": baseline.title} | _baseline_row(run, baseline.run(dataset, graph, settings))
-        elif name in earlier:
-            rows[name] = earlier[name]
+            fresh[name] = {"title": baseline.title} | _baseline_row(run, baseline.run(dataset, graph, settings))
+    # Read only now, since another command may have added rows while the baselines ran.
+    tables = run.result("comparison"), Run(run.path).result("comparison")
+    known = {name: row for table in tables if table for name, row in table["models"].items()} | fresh
+    rows = {model or "own": own} | {name: known[name] for name in task.baselines if name in known}
     ahead = [row["title"] for row in rows.values() if row[task.main_metric] > own[task.main_metric]]
     run.save_result("comparison", {"models": rows, "more_accurate": ahead})
 

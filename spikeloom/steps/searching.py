@@ -80,13 +80,24 @@ def search(
     effort = _Effort.parse({"time_limit": time_limit, "trials": trials})
     budget = Budget.parse({"max_cores": max_cores, "max_operations": max_operations, "max_energy": max_energy})
     given, objects = gather_options(config, options)
-    staging.require_free(folder, resume, overwrite, [data, *map(given.get, KEYWORDS)], is_search=True)
+    occupant = staging.require_free(folder, resume, overwrite, [data, *map(given.get, KEYWORDS)], is_search=True)
     journal = _journal(SearchJournal.read(folder) if resume else None, folder, given, budget)
-    settings = parse_settings(journal.given)
-    _require_searchable(settings, lava_python)
+    _require_searchable(parse_settings(journal.given), lava_python)
+    with staging.searching(folder, occupant):
+        run, problem = _search(data, objects, folder, journal, effort)
+    summary = verify_and_report(run, lava_python)
+    if problem:
+        raise CheckFailedError(f"{problem}, and is in {folder}", summary)
+    return summary
+
+
+def _search(
+    data: Any, objects: dict[str, Any], folder: Path, journal: SearchJournal, effort: _Effort
+) -> tuple[Run, str | None]:
+    """Make the trials and the chosen one's run. Also returns why the budget was not met, if it was not."""
     from spikeloom.searching.trying import Workshop  # PyTorch takes seconds to load
 
-    dataset = read_dataset(data, settings, **objects)
+    dataset = read_dataset(data, parse_settings(journal.given), **objects).under_rules(journal.rules)
     dials = Dials(journal.given, idle={"feature_size"} if dataset.features else ())
     workshop = Workshop(dataset, dials, journal.budget)
     _require_same_search(journal, folder, dials, workshop)
@@ -97,18 +108,15 @@ def search(
     varied = dials.varied(chosen.positions)
     log.info("Chose trial %d: %s", number, dials.describe(chosen.positions))
     if journal.scored[-1:] != [number]:
-        train_run(data, folder, Request(varied | journal.given, objects, resume=False, overwrite=True), converts=True)
-        journal.scored.append(number)
-        journal.save(folder)  # a new run clears the folder
+        journal.scored.append(number)  # it is saved with the run, and only then
+        request = Request(varied | journal.given, objects, resume=False, overwrite=True, search=journal)
+        train_run(data, folder, request, converts=True)
     run = open_converted(folder)
     simulate_run(run)
     outcome = _outcome(run, journal, dials, chosen)
     run.save_result("search", outcome)
     (folder / staging.SEARCH).unlink(missing_ok=True)
-    summary = verify_and_report(run, lava_python)
-    if outcome["problem"]:
-        raise CheckFailedError(f"{outcome['problem']}, and is in {folder}", summary)
-    return summary
+    return run, outcome["problem"]
 
 
 def _journal(earlier: SearchJournal | None, out: Path, given: dict[str, Any], budget: Budget) -> SearchJournal:

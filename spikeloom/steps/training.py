@@ -1,7 +1,7 @@
 """`train`."""
 
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,6 +11,7 @@ from spikeloom.base import storage
 from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log
 from spikeloom.base.workers import Workers
+from spikeloom.conversion.checkpoint import Checkpoint
 from spikeloom.graphs.dataset import Conventions, Dataset
 from spikeloom.graphs.graph import Graph
 from spikeloom.graphs.readers.dispatch import read_dataset
@@ -21,6 +22,7 @@ from spikeloom.runs.folder import PathLike, Run, as_path, write_run
 from spikeloom.runs.graph_files import data_checksum
 from spikeloom.runs.summary import summarise
 from spikeloom.runs.summary_keys import Summary
+from spikeloom.searching.journal import SearchJournal
 from spikeloom.steps.configuration import gather_options
 from spikeloom.steps.option_keys import TrainOptions
 from spikeloom.steps.workers import joined
@@ -31,6 +33,7 @@ from spikeloom.training.tasks import TASKS
 
 if TYPE_CHECKING:
     from spikeloom.training.loop import ModelTrainer
+    from spikeloom.training.resume import History
 
 _PATHS = set(KEYWORDS)
 _LENGTHS = {"epochs", "patience"}
@@ -38,12 +41,20 @@ _LENGTHS = {"epochs", "patience"}
 
 @dataclass(frozen=True)
 class Request:
-    """`objects` are labels, features or a split that are not files."""
+    """What a command asks of a training.
+
+    Attributes:
+        objects: Labels, features or a split that are not files.
+        keeps_finished: A finished run is used as it is, and never trained for longer.
+        search: The journal of the search that chose the options. It is installed with the run.
+    """
 
     given: dict[str, Any]
     objects: dict[str, Any]
     resume: bool
     overwrite: bool
+    keeps_finished: bool = False
+    search: SearchJournal | None = None
 
 
 class Plan(NamedTuple):
@@ -80,13 +91,18 @@ def train_run(data: Any, out: Path, request: Request, converts: bool = False) ->
     with joined() as workers:
         plan = workers.from_lead(lambda: plan_training(data, out, request))
         settings = planned_settings(out, plan.earlier, request.given)
+        if request.keeps_finished and plan.earlier and not plan.is_unfinished and _is_longer(settings, plan.earlier):
+            raise InputError(
+                f"{out}: holds a run with fewer epochs or less patience; leave those options out to use it as it is, "
+                "or pass --overwrite to replace it"
+            )
         refusal = settings.conversion_refusal()
         if refusal and (converts or not settings.float_only):
             raise InputError(refusal)
         settings.require_usable(workers.count)
         with staging.spilling(out) as spill, compiling_aside(settings.exercises()):
             _, graph = read_and_prepare(data, request, settings, plan, spill)
-            _train(graph, settings, out, plan, workers)
+            _train(graph, settings, out, plan, workers, request.search)
             return workers.from_lead(lambda: summarise(Run(out)))
 
 
@@ -98,7 +114,9 @@ def read_and_prepare(
     is_version_1 = rules is not None and rules.version == 1
     dataset = read_dataset(data, settings, earlier=rules if is_version_1 else None, **request.objects)
     if rules:
-        dataset = replace(dataset, conventions=replace(dataset.conventions, version=rules.version))
+        dataset = dataset.under_rules(rules.version)
+    elif request.search:
+        dataset = dataset.under_rules(request.search.rules)
     with staging.as_input_error(spill.parent) if spill else nullcontext():
         graph = prepare(dataset, settings, spill)
     if is_version_1:
@@ -107,6 +125,8 @@ def read_and_prepare(
 
 
 def plan_training(data: Any, out: Path, request: Request) -> Plan:
+    if request.search:  # it holds the folder already
+        return Plan(staging.occupant(out))
     inputs = [data, *(request.given.get(name) for name in _PATHS)]
     occupant = staging.require_free(out, request.resume, request.overwrite, inputs)
     if request.resume and (started := staging.unfinished(out)):
@@ -119,7 +139,9 @@ def plan_training(data: Any, out: Path, request: Request) -> Plan:
     return Plan(occupant, manifest)
 
 
-def _train(graph: Graph, settings: Settings, out: Path, plan: Plan, workers: Workers) -> None:
+def _train(
+    graph: Graph, settings: Settings, out: Path, plan: Plan, workers: Workers, search: SearchJournal | None
+) -> None:
     from spikeloom.training.loop import Assignment  # PyTorch takes seconds to load
     from spikeloom.training.resume import History
 
@@ -135,7 +157,7 @@ def _train(graph: Graph, settings: Settings, out: Path, plan: Plan, workers: Wor
         raise InputError(f"{out}: was started on other data, labels or features; --resume needs the same")
     start = None
     if plan.earlier and not plan.is_unfinished:
-        if all(record["settings"][name] == plan.earlier["settings"][name] for name in _LENGTHS):
+        if not _is_longer(settings, plan.earlier):
             log.info("Training had already finished")
             return
         model = workers.from_lead(lambda: Run(out).checkpoint.model)
@@ -148,22 +170,28 @@ def _train(graph: Graph, settings: Settings, out: Path, plan: Plan, workers: Wor
         trainer.train()
         trainer.float_logits("test")
         return
-    with staging.staging(out, plan.occupant, keep=plan.is_unfinished) as folder:
+    with staging.staging(out, plan.occupant, keep=plan.is_unfinished, is_search=search is not None) as folder:
         storage.save(folder / staging.STARTED, "start", record)
-        train_and_write(trainer, folder, record, folder / staging.STATE)
+        checkpoint, outcome = assess_training(trainer, trainer.train(folder / staging.STATE))
+        write_run(folder, record | outcome, graph, checkpoint)
+        if search:
+            search.save(folder)
 
 
-def train_and_write(trainer: "ModelTrainer", folder: Path, record: dict[str, Any], state_file: Path | None) -> None:
-    """`record` is what the run's manifest has beside its graph's record and the outcome."""
+def _is_longer(settings: Settings, earlier: dict[str, Any]) -> bool:
+    return any(getattr(settings, name) != earlier["settings"][name] for name in _LENGTHS)
+
+
+def assess_training(trainer: "ModelTrainer", history: "History") -> tuple[Checkpoint, dict[str, Any]]:
+    """Return a finished training's checkpoint, and the manifest's entries about it."""
     from spikeloom.training.assessment import assess
 
-    history = trainer.train(state_file)
     float_logits = trainer.float_logits("test")
     checkpoint = trainer.checkpoint()
     outcome = assess(trainer.model, trainer.loader, checkpoint, trainer.task, float_logits)
     outcome["training"] = {"epochs": history.epochs, "best_epoch": history.best_epoch}
-    write_run(folder, record | outcome, trainer.graph, checkpoint)
     log.info("Trained %d epochs and kept epoch %d", len(history.epochs), history.best_epoch)
+    return checkpoint, outcome
 
 
 def planned_settings(out: Path, earlier: dict[str, Any] | None, given: dict[str, Any]) -> Settings:

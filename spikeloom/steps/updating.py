@@ -6,15 +6,14 @@ from typing import Any
 
 from spikeloom.base.errors import InputError
 from spikeloom.base.launch import is_one_of_several
-from spikeloom.graphs.graph import Graph
-from spikeloom.graphs.readers.table import counted, examples
+from spikeloom.graphs.readers.table import examples
 from spikeloom.graphs.updating import updated_graph
 from spikeloom.runs import staging
 from spikeloom.runs.folder import PathLike, Run, as_path, write_run
 from spikeloom.runs.summary import summarise
 from spikeloom.runs.summary_keys import Summary
 from spikeloom.steps.later_data import known_classes, read_like
-from spikeloom.steps.training import planned_settings, train_and_write
+from spikeloom.steps.training import planned_settings
 from spikeloom.training.preparation import log_notes_and_warnings
 from spikeloom.training.settings import Settings
 
@@ -39,21 +38,22 @@ def update(
     """Make `out` the run moved forward in time. `run` stays as it is.
 
     Later events become new snapshots, the network's steps move on to them, and the features follow. Training
-    then goes on from the run's weights.
+    then goes on from the run's weights. The summary's key `update` compares the two runs on the validation nodes.
 
     Args:
         data: New events, as for `predict`. It may repeat those that the run has.
         labels: New or changed labels, as for `train`.
         features: New or changed features, if the run was trained on your own.
-        epochs: Default: a tenth of the run's. With 0, the network stays as it is.
-        learning_rate: Default: half of the run's.
+        epochs: Default: a tenth of the run's, or all of them if the validation score then moves. With 0,
+            the network stays as it is.
+        learning_rate: Default: half of the run's for the short training, and the run's own for the long one.
         columns: As for `train`. Default: the run's; so are those of `date_order` and `encoding`.
         overwrite: Replace the run in `out`, once the new one is whole.
     """
     old = Run(run)
     folder = as_path(out)
     _require_movable(old, folder)
-    settings = _training_settings(old, epochs, learning_rate)
+    schedules = _schedules(old, epochs, learning_rate)
     occupant = staging.require_free(folder, overwrite=overwrite, inputs=[data, labels, features])
     reading = {"columns": columns, "date_order": date_order, "encoding": encoding}
     dataset = read_like(old, data, reading | {"labels": labels, "features": features})
@@ -63,26 +63,18 @@ def update(
             f"the labels have classes that the run lacks ({examples(unknown)}); it has an output for each of "
             f"{examples(old.graph.classes)}, so leave those labels out, or train afresh"
         )
-    graph = updated_graph(old.graph, dataset, given_labels, will_train=settings is not None)
+    graph = updated_graph(old.graph, dataset, given_labels, will_train=bool(schedules))
     record = {
         "settings": old.manifest["settings"] | graph.record["settings"],
         "sets_ratio": old.manifest.get("sets_ratio", False),
         "data_checksum": None,
     }
-    if settings is None:
-        graph.record["data"]["notes"].append("the network is unchanged, so the training that is shown came before")
-    else:
-        graph.record["data"].pop("teacher", None)
-        if settings.teacher != "none":
-            graph = old.task.taught(graph)
-        note = f"training went on for {counted(settings.epochs, 'epoch')}, at a rate of {settings.learning_rate:g}"
-        graph.record["data"]["notes"].append(note)
     log_notes_and_warnings(graph.record["data"])
+    from spikeloom.steps.retraining import Retraining  # PyTorch takes seconds to load
+
     with staging.staging(folder, occupant) as building:
-        if settings is None:
-            _write_untrained(old, graph, building, record)
-        else:
-            _train_on(old, graph, settings, building, record)
+        checkpoint, outcome = Retraining(old, graph).run(schedules)
+        write_run(building, record | outcome, graph, checkpoint)
     return summarise(Run(folder))
 
 
@@ -99,12 +91,12 @@ def _require_movable(run: Run, out: Path) -> None:
         raise InputError(f"{out}: is the run that is updated, which stays as it is; choose another folder")
 
 
-def _training_settings(run: Run, epochs: int | None, learning_rate: float | None) -> Settings | None:
-    """None if there is to be no training."""
+def _schedules(run: Run, epochs: int | None, learning_rate: float | None) -> list[Settings]:
+    """Return the trainings to try: by default a short one, and then the run's own."""
     if epochs == 0:
         if learning_rate is not None:
             raise InputError("with epochs = 0 nothing is trained, so it takes no learning_rate")
-        return None
+        return []
     if "epochs" not in run.manifest["settings"]:
         raise InputError(f"{run.path}: holds a model of your own, which only your loop can train; pass --epochs 0")
     trained = planned_settings(run.path, run.manifest, {})
@@ -112,30 +104,8 @@ def _training_settings(run: Run, epochs: int | None, learning_rate: float | None
         "epochs": math.ceil(_SHARE_OF_EPOCHS * trained.epochs) if epochs is None else epochs,
         "learning_rate": _SHARE_OF_RATE * trained.learning_rate if learning_rate is None else learning_rate,
     }
-    settings = trained.parse(trained.model_dump(exclude_unset=True) | changes)
-    settings.require_usable(1)
-    return settings
-
-
-def _train_on(old: Run, graph: Graph, settings: Settings, folder: Path, record: dict[str, Any]) -> None:
-    from spikeloom.training.loop import Assignment  # PyTorch takes seconds to load
-    from spikeloom.training.resume import History
-
-    assert old.checkpoint.model
-    task = old.task.for_run(graph.record["data"])
-    trainer = settings.trainer(Assignment(graph, task, start=History(best=old.checkpoint.model.state)))
-    train_and_write(trainer, folder, record, state_file=None)
-
-
-def _write_untrained(old: Run, graph: Graph, folder: Path, record: dict[str, Any]) -> None:
-    import spikeloom.nn  # noqa: F401 (it has every class that a run can name)
-    from spikeloom.training.assessment import assess
-    from spikeloom.training.tracing.converting import model_logits
-    from spikeloom.training.tracing.storing import restore_loader, restore_model
-
-    assert old.checkpoint.model
-    model = restore_model(old.checkpoint.model)
-    loader = restore_loader(old.checkpoint.model, graph).on("test")
-    task = old.task.for_run(graph.record["data"])
-    outcome = assess(model, loader, old.checkpoint, task, model_logits(model, loader, loader.nodes))
-    write_run(folder, record | outcome | {"training": old.manifest["training"]}, graph, old.checkpoint)
+    short = trained.parse(trained.model_dump(exclude_unset=True) | changes)
+    short.require_usable(1)
+    if epochs is not None or short.epochs == trained.epochs:
+        return [short]
+    return [short, trained.model_copy(update={"learning_rate": learning_rate or trained.learning_rate})]

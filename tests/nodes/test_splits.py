@@ -88,3 +88,15 @@ def test_later_events_change_nothing_that_training_reads(tmp_path, options):
     assert one.manifest["data"]["calibration"] == two.manifest["data"]["calibration"]
     assert np.array_equal(one.graph.seen.features, two.graph.seen.features)
     assert not np.array_equal(one.graph.whole.features, two.graph.whole.features)
+
+
+def test_a_class_with_no_training_node_is_named():
+    parts = PARTS.assign(split=PARTS["split"].mask(LABELS["label"] == "red", "test"))
+    warnings = spikeloom.read_graph(EDGES, labels=LABELS, split=parts).record["data"]["warnings"]
+    assert any("no training node has the class 'red'" in warning for warning in warnings)
+
+
+def test_an_attribute_that_is_no_number_is_named():
+    edges = EDGES.assign(amount=["ca. 5", *range(len(EDGES) - 1)])
+    warnings = spikeloom.read_graph(edges, labels=LABELS, attributes="amount").record["data"]["warnings"]
+    assert any("row 0: 'amount' holds numbers, so 'ca. 5' counts as missing" in warning for warning in warnings)

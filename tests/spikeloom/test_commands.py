@@ -154,6 +154,7 @@ def test_a_config_file(graph_folder, tmp_path):
         ("epochs = ", "not valid TOML"),
         ("[training]", "top level"),
         ("seed = true", "seed"),
+        pytest.param("widths = " + "[" * 5_000 + "]" * 5_000, "nested too deeply", id="deep"),
     ],
 )
 def test_a_bad_config_file(graph_folder, tmp_path, text, message):

@@ -90,3 +90,13 @@ def test_only_an_earlier_prediction_is_replaced_unasked(run, tmp_path):
         with pytest.raises(InputError, match="choose another name"):
             spikeloom.predict(run, LATER, out, overwrite=overwrite)
     assert contents(tmp_path) == before
+
+
+def test_new_nodes_that_are_answered_wrongly_are_scored(run):
+    later = EDGES[:300].assign(source=[f"new{number}" for number in range(300)])
+    labels = pd.Series("red", later["source"])
+    table = spikeloom.predict(run, pd.concat([EDGES, later]), labels=labels)
+    scores = table.attrs["summary"]["predict"]["scores"]
+    right = (table.set_index("node")["class"][labels.index] == "red").mean()
+    assert 0 < right < 1
+    assert (scores["nodes"], scores["micro_f1"]) == (300, pytest.approx(right))

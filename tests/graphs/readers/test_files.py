@@ -104,6 +104,7 @@ def test_a_weight_is_not_a_time(tmp_path):
         (CLEAN + "\n# remark\nx,y\n", "line 7: the row is too short: 2 values where the header has 3"),
         ("1,2\n1,3,5\n2,3,6\n", "line 1: the row is too short"),
         ("source,target,time,weight\na,b,1,1\na,2,1\n", "line 3: the row is too short"),
+        ("source,target,time,weight\na,b,1,1\na,c,1,ca. 5\nb,c,2,3\n", "line 3: 'ca. 5' is not a number"),
         (CLEAN + "x,y,1,2\n", "line 5: the row is too long"),
         (CLEAN + "x,y,1,2,3,4\n", "line 5: the row is too long: 6 values"),
         (CLEAN + 'x,"y,1\nz,w,2\n', "line 5: a quote opens here"),
