@@ -191,3 +191,13 @@ def test_a_process_on_the_cpu_fails_the_run_and_the_fallback_avoids_it(old_run, 
     assert result.status == 3
     assert "no chip model of GradedReluVec; --fallback" in result.err
     assert command("deploy", old_run, "--nodes", 4, "--fallback").status == 0
+
+
+def test_the_check_of_every_layer_is_whole_when_split_by_nodes_and_by_neurons(run, standin, monkeypatch):
+    monkeypatch.setattr("spikeloom.loihi_runtime.jobs.SLOWEST_TICK_SECONDS", 60)  # a first job takes one round
+    monkeypatch.setattr("spikeloom.loihi_runtime.jobs.ChipRunner._measure_held", lambda *_: None)
+    found = spikeloom.deploy(run, nodes=3, limit="outputs_per_adapter=20")["deploy"]["loihi"]["layers"]
+    assert (found["nodes"], found["mismatches"]) == (3, 0)
+    assert [layer["spikes"] > 0 for layer in found["layers"].values()] == [True] * 3
+    # Two jobs for the first neurons, one for the others, and two for the results, as two copies fit.
+    assert next(run.glob("loihi/*.log")).read_text().count("Connecting") == 5
