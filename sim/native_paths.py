@@ -9,6 +9,7 @@ from spikeloom.conversion.stages.histories import HistoryGather
 from spikeloom.conversion.stages.stage import LOGITS, Batch
 from spikeloom.conversion.stages.trees import TreeGather
 from spikeloom.graphs.events.histories import Histories
+from spikeloom.graphs.events.memory import UNDO_DEPTH
 from spikeloom.graphs.events.queries import Queries
 from spikeloom.graphs.source import Samples
 from spikeloom.sim.executor import Scorer, execute, joined, stream, tree_scorer
@@ -68,7 +69,10 @@ def _as_live(network: Network, queries: Queries, chosen: Array) -> tuple[Array, 
     for places in np.array_split(order, min(len(order), _MOST_LIVE_CALLS)):
         asked = queries.asked.take(chosen[places])
         first, last = np.searchsorted(events.time, asked.time[[0, -1]], "right")
-        histories.advance(events.take(slice(stored, first)), histories.nothing)
+        undone = max(stored, first - UNDO_DEPTH)  # as when an earlier event arrives out of order
+        histories.advance(events.take(slice(stored, first)), histories.nothing, int(first - undone))
+        histories.take_back(events.take(slice(undone, first)))
+        histories.advance(events.take(slice(undone, first)), histories.nothing)
         logits.append(engine.logits(histories.advance(events.take(slice(first, last)), asked)))
         stored = last
     return np.concatenate(logits)[np.argsort(order)], engine.extents()

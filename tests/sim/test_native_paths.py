@@ -56,13 +56,11 @@ def test_sound_paths_pass(run, links):
 
 @needs_avx2
 def test_one_wrong_spike_in_the_16_bit_first_layer(run, monkeypatch):
-    def flip(_result, _rows, _nodes, _trees, _quiet, _matrices, _populations, _memory):
-        for neurons in given:
-            neurons.words[0, -1, 0, 0] ^= 1 << 3
+    def flip(fired, *_):
+        for population in fired.values():
+            population.words[0, -1, 0, 0] ^= 1 << 3
 
-    given = []
-    spoil(monkeypatch, first_layer, "as_records", lambda _, values: given.__setitem__(slice(None), values))
-    spoil(monkeypatch, first_layer, "fire_first_layer", flip)
+    spoil(monkeypatch, first_layer.FirstLayer, "fire", flip)
     message = failure(run)
     assert "step 4, layer 1 (layer1.hop0), slot 0, neuron 3" in message
     assert "this shows on the 16-bit first layer" in message
@@ -79,12 +77,12 @@ def test_a_step_that_is_skipped_wrongly(run, monkeypatch):
 
 
 def test_a_fault_only_in_batches_of_predicts_size(run, monkeypatch):
-    def blank_the_last(record, _engine, _source, nodes, *_):
+    def invert_the_last(record, _engine, _source, nodes, *_):
         if len(nodes) > 1:
             record.spikes["layer2.hop0"][:, -1] ^= 1
 
     monkeypatch.setattr(executor, "_BATCH_BYTES", 1)  # so that the reference takes one node at a time
-    spoil(monkeypatch, native.NativeTrees, "run", blank_the_last)
+    spoil(monkeypatch, native.NativeTrees, "run", invert_the_last)
     assert "logits differ; this shows on predict's batches" in failure(run)
 
 
@@ -113,9 +111,14 @@ def test_a_fault_in_the_history_engine(links, monkeypatch, is_hit, path):
 def test_a_live_query_that_sees_the_events_of_its_own_time(links, monkeypatch):
     advance = Histories.advance
 
-    def leaking(self, events, queries):
+    def leaking(self, events, queries, undoable=0):
         times = np.where(queries.time == self.time, np.nextafter(queries.time, np.inf), queries.time)
-        return advance(self, events, queries._replace(time=times))
+        return advance(self, events, queries._replace(time=times), undoable)
 
     monkeypatch.setattr(Histories, "advance", leaking)
+    assert "this shows on a live stream" in failure(links)
+
+
+def test_events_that_a_live_stream_fails_to_take_back(links, monkeypatch):
+    monkeypatch.setattr(Histories, "take_back", lambda *_: None)
     assert "this shows on a live stream" in failure(links)
