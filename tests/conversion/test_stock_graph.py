@@ -71,6 +71,7 @@ def test_the_fallback_is_close_and_clears_between_samples(decay, most_differing)
     network = tree_network(source, aggregator="max", threshold_decay=decay, arithmetic="simulator")
     (stage,), inputs = network.spiking_stages, tree_inputs(network, source, np.r_[0:40, 39:-1:-1])
     expected, found = run_stage("reference", stage, inputs), run_stage("lava-stock", stage, inputs, fallback=True)
+    assert all(0.02 < spikes.mean() < 0.98 for spikes in expected.spikes.values())
     assert count_differences(expected, found) <= most_differing * sum(s.size for s in expected.spikes.values())
     assert all((spikes == spikes[:, ::-1]).all() for spikes in found.spikes.values())
     assert "GradedReluVec" not in {group.dynamics.process for group in lower(stage, fallback=True).wiring.groups}

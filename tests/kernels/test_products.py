@@ -58,7 +58,7 @@ def test_both_hold_with_only_avx2():
 
 
 def test_records_of_two_types_are_refused():
-    with pytest.raises(TypeError):
+    with pytest.raises(TypeError, match="the records differ in type"):
         as_records([Records(1, np.zeros(1)), Records(1, np.zeros((1, 1)))])
 
 

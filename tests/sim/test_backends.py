@@ -149,7 +149,9 @@ def test_two_steps_on_spikes_are_unrolled(check_backend):
     network = tree_network(source, input_threshold=32, aggregator="max")
     (stage,), inputs = network.spiking_stages, tree_inputs(network, source, np.arange(75))
     assert stage.is_unrolled
-    check_backend(stage, inputs, run_stage("reference", stage, inputs))
+    expected = run_stage("reference", stage, inputs)
+    assert all(0.02 < spikes.mean() < 0.98 for spikes in expected.spikes.values())
+    check_backend(stage, inputs, expected)
 
 
 @pytest.mark.parametrize(("neuron", "exponent"), [(Neuron(0, 1024, 179, 205), -7), (STOCK_NEURONS["taps"], 0)], ids=str)

@@ -11,7 +11,7 @@ from spikeloom.sim.executor import classify
 from spikeloom.sim.first_layer import FirstLayer, is_worthwhile
 from spikeloom.sim.native import NativeTrees
 from spikeloom.sim.reference import Reference
-from tests.networks import random_source, tree_checkpoint, tree_inputs, tree_network
+from tests.networks import count_differences, random_source, tree_checkpoint, tree_inputs, tree_network
 
 pytestmark = pytest.mark.skipif(not HAS_BYTE_PRODUCT, reason="the processor has no AVX2")
 EVERYONE = np.arange(60)
@@ -50,11 +50,11 @@ def test_the_first_layer_in_int16_fires_as_the_reference(options, snapshots):
     source = random_source(snapshots=snapshots, dimensions=33)
     network = roomy_network(source, **options)
     layer = FirstLayer(network.chain, source)
-    last = network.chain.readout.source
     for nodes in np.arange(60), np.arange(3), np.array([59]):  # all, early, and never arriving
         expected = Reference(network.chain.neurons).run(tree_inputs(network, source, nodes))
-        found = NativeTrees(network.chain).run(source, nodes, layer)
-        assert (found.spikes[last] == expected.spikes[last]).all()
+        found = NativeTrees(network.chain).run(source, nodes, layer, keeps_all=True)
+        assert count_differences(expected, found) == 0
+        assert 0 < expected.spikes["layer1.hop0"].mean() < 1
         assert found.extents == expected.extents
         in_range = {name for name, extent in found.extents.items() if "layer1" in name and not extent.violations}
         assert fired_in_int16(network, source, nodes).keys() == in_range

@@ -39,8 +39,8 @@ def test_masked_summation_and_the_products_agree(monkeypatch, masked_up_to, byte
 def assert_streams_alike(network, source, nodes):
     (stage,) = network.spiking_stages
     expected = Reference(stage).run(tree_inputs(network, source, nodes))
-    found = NativeTrees(network.chain).run(source, nodes)
-    assert (found.spikes[network.chain.readout.source] == expected.spikes[network.chain.readout.source]).all()
+    found = NativeTrees(network.chain).run(source, nodes, keeps_all=True)
+    assert count_differences(expected, found) == 0
     assert found.extents == expected.extents
     return found.extents
 
@@ -61,7 +61,9 @@ def assert_streams_alike(network, source, nodes):
 @pytest.mark.parametrize("snapshots", [1, 6])
 def test_streamed_trees_fire_as_the_reference(options, snapshots):
     source = random_source(snapshots=snapshots)
-    assert_streams_alike(tree_network(source, **options), source, np.arange(60))
+    network = tree_network(source, **options)
+    assert_streams_alike(network, source, np.arange(60))
+    assert len(np.unique(classify(network, source, np.arange(60))[0], axis=0)) > 1  # so it is not silent
 
 
 @pytest.mark.parametrize("neuron", [Neuron(0, 1024, 179, 205), StockNeuron(1, 2, (1000, 700), (200,))])

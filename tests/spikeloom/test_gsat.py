@@ -103,6 +103,7 @@ def test_deploying(gsat, standin):
     for name, summary in ("dry_run", spikeloom.deploy(gsat, dry_run=True)), ("loihi", spikeloom.deploy(gsat, nodes=9)):
         check = summary["deploy"][name]["simulator"]
         assert (check["nodes"], check["mismatches"]) == (240, 0)
+        assert check["spikes"] > 1_000
     assert len(pd.read_csv(gsat / "loihi-predictions.csv")) == 9
 
 

@@ -8,6 +8,7 @@ import json
 import shutil
 import subprocess
 import sys
+from operator import attrgetter
 from typing import get_args, get_type_hints
 
 import numpy as np
@@ -19,6 +20,7 @@ import typer
 import spikeloom
 from spikeloom.cli.app import app
 from spikeloom.conversion.files import fingerprint
+from spikeloom.graphs.rolling.statistics import CumulativeStatistics
 from spikeloom.runs.folder import Run
 from spikeloom.runs.summary_keys import Summary
 from spikeloom.sim.executor import classify
@@ -35,33 +37,57 @@ VERSION_3 = FIXTURES / "version3"
 VERSION_4 = FIXTURES / "version4"
 VERSION_5 = FIXTURES / "version5"
 API = json.loads((FIXTURES / "released-api.json").read_text())
+RELEASES = {"format 1": API, "format 5": API["format 5"]}
+# What the release of format 5 computes for each stored run's first test nodes.
+RECORDED = json.loads((FIXTURES / "released-logits.json").read_text())
+# Released defaults that were changed on purpose. The changelog gives the upgrade step of each.
+_GENERATION = {"*generation='N3B3'": "*generation=None", "--generation=N3B3": "--generation"}
+_RESET = {"*reset='zero'": "*reset=None", "--reset=zero": "--reset"}
+CHANGED = {"deploy": _GENERATION, "doctor": _GENERATION, "import_nir": _RESET, "import-nir": _RESET}
+
+
+def each_released(part):
+    cases = [(release, name, listed) for release, api in RELEASES.items() for name, listed in api[part].items()]
+    return [
+        pytest.param(name, [CHANGED.get(name, {}).get(word, word) for word in listed.split()], id=f"{release}, {name}")
+        for release, name, listed in cases
+    ]
 
 
 def spelled(parameter):
     """As the list has it: `*name` takes only a keyword, and `**name` takes them all."""
     stars = {parameter.KEYWORD_ONLY: "*", parameter.VAR_KEYWORD: "**"}.get(parameter.kind, "")
-    return stars + parameter.name + ("" if parameter.default is parameter.empty else f"={parameter.default!r}")
+    default = "" if parameter.default is parameter.empty else f"={parameter.default!r}".replace(" ", "")
+    return stars + parameter.name + default
 
 
-def test_every_released_name_exists():
-    assert all(hasattr(spikeloom, name) for name in API["names"])
-    assert all(hasattr(spikeloom.nn, name) for name in API["nn"])
+@pytest.mark.parametrize("release", RELEASES)
+def test_every_released_name_exists(release):
+    for part, module in {"names": spikeloom, "nn": spikeloom.nn, "extend": spikeloom.extend}.items():
+        assert [name for name in RELEASES[release].get(part, ()) if not hasattr(module, name)] == []
 
 
-@pytest.mark.parametrize("name", API["functions"])
-def test_a_function_keeps_its_arguments_and_their_defaults(name):
-    released = API["functions"][name].split()
-    now = list(map(spelled, inspect.signature(getattr(spikeloom, name)).parameters.values()))
+@pytest.mark.parametrize(("name", "released"), each_released("functions"))
+def test_a_function_keeps_its_arguments_and_their_defaults(name, released):
+    now = list(map(spelled, inspect.signature(attrgetter(name)(spikeloom)).parameters.values()))
     positional = [argument for argument in released if not argument.startswith("*")]
     assert now[: len(positional)] == positional
     assert set(released) <= set(now)
     assert all("=" in argument for argument in set(now) - set(released))
 
 
-@pytest.mark.parametrize("name", API["flags"])
-def test_a_command_keeps_its_flags(name):
+@pytest.mark.parametrize(("name", "released"), each_released("flags"))
+def test_a_command_keeps_its_flags_and_their_defaults(name, released):
     parameters = typer.main.get_command(app).commands[name].params
-    assert set(API["flags"][name].split()) <= {flag for parameter in parameters for flag in parameter.opts}
+    now = {word for each in parameters for flag in each.opts for word in (flag, f"{flag}={each.default}")}
+    assert set(released) <= now
+
+
+@pytest.mark.parametrize("given", API["format 5"]["defaults"])
+def test_every_model_task_and_preset_keeps_the_defaults_of_the_last_release(given):
+    released = API["format 5"]["defaults"][given]
+    now = parse_settings(dict(option.split("=") for option in given.split())).model_dump(mode="json")
+    assert {name: now[name] for name in released} == released
 
 
 @pytest.mark.parametrize("model", API["defaults"])
@@ -116,19 +142,23 @@ def test_a_run_of_format_version_1_predicts_as_it_did(tmp_path, model):
 
 
 @pytest.mark.parametrize("name", ["spikenet", "gsat", "concat-max", "shared-spikes", "stack"])
-def test_a_checkpoint_of_version_1_gives_its_network_and_its_model(name):
+def test_a_checkpoint_of_version_1_gives_its_network(name):
     run = Run(VERSION_1 / name)
     assert fingerprint(run.checkpoint.quantize()) == fingerprint(run.network)
-    trained = spikeloom.load(run.path)
-    loader = trained.loader("all")
-    with torch.no_grad():
-        logits = trained.model(loader.inputs(loader.nodes))
-    logits = logits.sum(0) if logits.ndim == 3 else logits
-    integer = classify(run.network, run.graph.whole, loader.nodes)[0] * run.network.scale
+
+
+@pytest.mark.parametrize("name", RECORDED)
+def test_a_stored_runs_model_and_network_give_the_released_logits(name):
+    expected = RECORDED[name]
+    run, trained = Run(FIXTURES / name), spikeloom.load(FIXTURES / name)
+    loader = trained.loader("test")
+    nodes = loader.nodes[:32]
+    logits = trained.model(loader.inputs(nodes)).detach()
+    np.testing.assert_allclose(logits, expected["model"], atol=1e-4)  # float32's rounding; a spike is far more
+    if "integer" in expected:
+        assert classify(run.network, run.graph.whole, nodes)[0].tolist() == expected["integer"]
     if run.checkpoint.model.is_quantized:
-        np.testing.assert_allclose(logits, integer, atol=1e-4)
-    else:
-        assert np.median(np.abs(logits.numpy() - integer)) < 0.02 * np.abs(integer).mean()
+        np.testing.assert_allclose(logits, np.array(expected["integer"]) * run.network.scale, atol=1e-4)
 
 
 def test_a_float_only_run_of_version_1_loads_and_reports(tmp_path):
@@ -143,7 +173,7 @@ def test_a_training_that_version_1_began_ends_as_it_would_have(tmp_path, name):
     run = shutil.copytree(VERSION_1 / name, tmp_path / "run")
     spikeloom.train(VERSION_1 / "graph", run, resume=True)
     expected = json.loads((VERSION_1 / f"{name}-expected.json").read_text())["losses"]
-    assert [epoch["loss"] for epoch in Run(run).manifest["training"]["epochs"]] == pytest.approx(expected, rel=0.02)
+    assert [epoch["loss"] for epoch in Run(run).manifest["training"]["epochs"]] == pytest.approx(expected, rel=1e-4)
 
 
 @pytest.mark.parametrize("name", ["spikenet", "leaky", "unrolled", "gsat", "own-model"])
@@ -157,9 +187,6 @@ def test_a_run_of_format_version_2_opens_whole(tmp_path, name):
     assert (again["integer"], again["firing"]) == (expected["integer"], expected["firing"])
     table = spikeloom.predict(path, VERSION_1 / "later.csv")
     np.testing.assert_allclose(table["confidence"], expected["confidence"], atol=1e-9)
-    trained = spikeloom.load(path)
-    right = torch.cat([trained.model(inputs).argmax(1) == labels for inputs, labels in trained.loader("test")])
-    assert right.double().mean() == pytest.approx(expected["integer"]["micro_f1"], abs=0.05 * (name == "gsat") + 1e-9)
 
 
 @pytest.mark.parametrize("name", ["links", "events"])
@@ -182,15 +209,28 @@ def test_a_run_and_a_state_of_format_version_3_open_whole(tmp_path, name):
 
 
 @pytest.mark.parametrize(("name", "features"), [("all-blocks", None), ("rare-by-time", "later-features.csv")])
-def test_a_run_of_format_version_4_opens_whole_and_moves_on_as_it_did(tmp_path, name, features):
+def test_a_run_of_format_version_4_opens_whole_and_keeps_its_features_as_it_moves_on(tmp_path, name, features):
     path = shutil.copytree(VERSION_4 / name, tmp_path / "run")
     expected = json.loads((VERSION_4 / "expected.json").read_text())[name]
     later = {"data": VERSION_4 / "later.csv", "features": features and VERSION_4 / features}
     assert spikeloom.simulate(path)["integer"] == pytest.approx(expected["integer"])
     np.testing.assert_allclose(spikeloom.predict(path, **later)["confidence"], expected["confidence"], atol=1e-9)
     spikeloom.update(path, out=tmp_path / "new", epochs=0, **later)
-    moved = Run(tmp_path / "new").graph.whole.features[-1, [0, 1, 90]]
-    np.testing.assert_allclose(moved, expected["moved_features"], atol=1)  # whitening is in float
+    old, new = (Run(folder).graph for folder in (path, tmp_path / "new"))
+    kept = len(old.whole.features) - 1
+    assert (new.whole.features[:-1, new.positions(old.ids)] == old.whole.features[-kept:]).all()
+
+    # Format 4 let the new snapshot drift. Its ranges are now rotated back, and its cumulative statistics rescaled.
+    moved, recorded = new.whole.features[-1, [0, 1, 90]].astype(float), np.array(expected["moved_features"])
+    blocks = old.require_lineage().recipe.blocks
+    starts = old.channels - np.cumsum([block.channels for block in blocks[::-1]])[::-1]
+    for block, now, then in zip(
+        (None, *blocks), np.split(moved, starts, 1), np.split(recorded, starts, 1), strict=True
+    ):
+        if block and block.rotates:
+            np.testing.assert_allclose(np.linalg.norm(now, axis=1), np.linalg.norm(then, axis=1), atol=2)
+        elif not isinstance(block, CumulativeStatistics):
+            np.testing.assert_array_equal(now, then)
 
 
 @pytest.mark.parametrize("name", ["searched", "narrow-gsat", "imported"])
@@ -202,11 +242,6 @@ def test_a_run_of_format_version_5_opens_whole(tmp_path, name):
     spikeloom.simulate(path)
     summary = spikeloom.report(path)
     assert {key: summary[key] for key in expected} == expected
-    trained = spikeloom.load(path)
-    right = torch.cat([trained.model(inputs).argmax(1) == labels for inputs, labels in trained.loader("test")])
-    assert right.double().mean() == pytest.approx(
-        expected["integer"]["micro_f1"], abs=1e-9 if name == "searched" else 0.11
-    )
 
 
 def test_a_model_loads_in_a_program_that_has_imported_nothing_else():

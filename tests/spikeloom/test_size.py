@@ -10,6 +10,7 @@ import spikeloom
 from spikeloom import InputError
 from spikeloom.base import mapping, memory, storage
 from spikeloom.graphs import cache, diffusion
+from spikeloom.graphs.rolling import averaging, clustering, ranges, recipe
 from spikeloom.runs import staging
 from spikeloom.runs.folder import Run
 from spikeloom.training.models.spikenet.trainer import SpikeNetTrainer
@@ -22,10 +23,11 @@ def map_features(monkeypatch):
     return lambda: monkeypatch.setattr(mapping, "MOST_BYTES_IN_MEMORY", 2_000)
 
 
-@pytest.mark.parametrize("kind", ["diffusion", "inductive", "own"])
+@pytest.mark.parametrize("kind", ["default", "diffusion", "inductive", "own"])
 def test_mapped_features_give_the_same_run_and_predictions(kind, map_features, tmp_path):
     edges, labels = graph_tables()
     options = SMALL | {"labels": labels, "inductive": kind == "inductive"}
+    options |= {"features": "diffusion"} if kind == "diffusion" else {}
     later, own = edges.assign(source=edges["source"].where(edges.index % 9 > 0, "newcomer")), {}
     if kind == "own":
         table = labels.iloc[:, :1].assign(**{f"x{n}": np.random.default_rng(n).random(len(labels)) for n in range(30)})
@@ -42,18 +44,38 @@ def test_mapped_features_give_the_same_run_and_predictions(kind, map_features, t
     assert (safetensors.numpy.load_file(tmp_path / "mapped" / "features.safetensors")["values"] == features).all()
 
 
-def test_a_resumed_training_does_not_build_large_features_again(map_features, graph_folder, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("module", "options"), [(recipe, {}), (cache, {"features": "diffusion"})])
+def test_a_resumed_training_does_not_build_large_features_again(
+    module, options, map_features, graph_folder, tmp_path, monkeypatch
+):
+    built, cached = [], cache.cached
+
+    def counting(method, about, inputs, shape, compute, spill):
+        return cached(method, about, inputs, shape, lambda out: built.append(method) or compute(out), spill)
+
+    monkeypatch.setattr(module, "cached", counting)
     map_features()
     train_epoch = SpikeNetTrainer.train_epoch
     with monkeypatch.context() as patch:
         patch.setattr(SpikeNetTrainer, "train_epoch", lambda self, epoch: train_epoch(self, epoch) / (epoch != 2))
         with pytest.raises(ZeroDivisionError):
-            spikeloom.train(graph_folder, tmp_path, **SMALL)
-    monkeypatch.setitem(cache.METHODS, "diffusion", lambda *_: pytest.fail("computed again"))
+            spikeloom.train(graph_folder, tmp_path, **SMALL | options)
+    assert len(built) == 1
     assert spikeloom.train(graph_folder, tmp_path, resume=True)["float"]["micro_f1"] > 0.8
+    assert len(built) == 1
 
 
-def test_features_in_blocks_of_rows_differ_only_by_rounding(monkeypatch):
+def test_the_default_features_in_blocks_of_rows_differ_only_by_rounding(graph_folder, tmp_path, monkeypatch):
+    whole = spikeloom.read_graph(graph_folder, feature_size=8).whole.features
+    monkeypatch.setenv("SPIKELOOM_CACHE", str(tmp_path))
+    for module in averaging, clustering, ranges:
+        monkeypatch.setattr(module, "ROWS_AT_ONCE", 8 * 7)
+    in_blocks = spikeloom.read_graph(graph_folder, feature_size=8).whole.features
+    assert list(tmp_path.rglob("rolling-*"))  # so they were computed anew
+    assert np.abs(in_blocks.astype(int) - whole).max() <= 1 < whole.std()
+
+
+def test_diffusion_features_in_blocks_of_rows_differ_only_by_rounding(monkeypatch):
     graph = random_source(nodes=400, events=4_000).graph
     whole = diffusion.diffusion_features(graph, 8)
     monkeypatch.setattr(diffusion, "ROWS_AT_ONCE", 37)

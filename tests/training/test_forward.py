@@ -89,8 +89,11 @@ def kernel_calls(monkeypatch):
 @pytest.mark.parametrize("loss_of", [built_in_loss, own_loss])
 @pytest.mark.parametrize("quantized", [False, "chip", "simulator"])
 @pytest.mark.parametrize("options", [*OPTIONS, {"input_threshold": 1}], ids=str)
-def test_outputs_and_gradients_match_those_of_the_layers(options, quantized, loss_of):
-    logits, gradients = assert_agrees_with_the_layers(*build(options, quantized), loss_of)
+def test_outputs_and_gradients_match_those_of_the_layers(options, quantized, loss_of, kernel_calls):
+    model, loader = build(options, quantized)
+    kernel_calls.clear()
+    logits, gradients = assert_agrees_with_the_layers(model, loader, loss_of)
+    assert kernel_calls  # or the layers were compared with themselves
     assert len(logits.unique(dim=0)) > 30
     assert all(gradient.any() for gradient in gradients)
 

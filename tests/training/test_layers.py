@@ -89,7 +89,8 @@ def test_any_optimiser_trains_a_model_and_it_converts_and_loads(model_and_loader
     score = (logits.argmax(1) == labels).double().mean().item()
     assert score > 0.85
     spikeloom.convert_model(model, loader, tmp_path)
-    assert spikeloom.simulate(tmp_path)["integer"]["micro_f1"] == pytest.approx(score, abs=0.011)
+    one_node = 0.011 if type(model) is nn.GSAT else 0  # it trains in float
+    assert spikeloom.simulate(tmp_path)["integer"]["micro_f1"] == pytest.approx(score, abs=one_node)
     loaded = spikeloom.load(tmp_path).model
     assert type(loaded) is type(model)
     assert loaded(inputs).equal(logits)

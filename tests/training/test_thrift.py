@@ -23,6 +23,7 @@ def assert_model_is_the_network(path, tolerance=1e-4):
     run, trained = Run(path), spikeloom.load(path)
     loader = trained.loader("test")
     integer = classify(run.network, run.graph.whole, loader.nodes)[0] * run.network.scale
+    assert len(np.unique(integer, axis=0)) > 3  # a silent network would agree with anything
     np.testing.assert_allclose(trained.model(loader.inputs(loader.nodes)).detach(), integer, atol=tolerance)
 
 
@@ -115,7 +116,7 @@ def test_removing_the_dead_leaves_a_smaller_network_with_the_same_logits(graph_f
     assert len(spikeloom.predict(tmp_path, graph_folder / "edges.csv")) == len(nodes)
 
 
-def test_a_network_that_reads_nothing_keeps_one_channel_of_each_signal(run):
+def test_a_network_that_reads_nothing_keeps_one_channel_of_its_last_layer(run):
     network = Run(run).network
     gather, stage, readout = network.chain
     deaf = replace(network, stages=(gather, stage, replace(readout, weights=0 * readout.weights)))
