@@ -1,15 +1,20 @@
 """Reading and writing NIR files."""
 
+import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from spikeloom.base import storage
 from spikeloom.base.errors import InputError, UnavailableError
+from spikeloom.conversion.builder import MOST_CHANNELS
 from spikeloom.conversion.network import Network
 from spikeloom.conversion.nir.portable import portable_graph, portable_refusal
 from spikeloom.conversion.nir.stepped import stepped_graph, stepped_refusal
 
 FORMS = {"stepped": (stepped_refusal, stepped_graph), "portable": (portable_refusal, portable_graph)}
+_MAX_ARRAY_VALUES = MOST_CHANNELS**2
+_MAX_FILE_VALUES = 2 * _MAX_ARRAY_VALUES
 
 
 def export_nir(network: Network, path: Path, form: str = "stepped") -> None:
@@ -41,12 +46,37 @@ def read_nir(path: Path) -> Any:
     if not path.is_file():
         raise InputError(f"{path}: is not a file")
     try:
+        _require_small(path)
         graph = nir.read(path, type_check=False)  # exporters leave a layer's size open, which the check refuses
+    except InputError:
+        raise
     except Exception as error:  # the reader fails in many ways, assertions among them
         raise InputError(f"{path}: is not a NIR file that nir {nir.__version__} can read ({error})") from error
     if not isinstance(graph, nir.NIRGraph):
         raise InputError(f"{path}: holds a single {type(graph).__name__} node, not a graph")
     return graph
+
+
+def _require_small(path: Path) -> None:
+    """Go by the declared shapes: arrays are compressed, so a small file can hold more than fits in memory."""
+    import h5py
+
+    def arrays(group: Any) -> Iterator[Any]:
+        for item in group.values():
+            yield from [item] if isinstance(item, h5py.Dataset) else arrays(item)
+
+    total = 0
+    with h5py.File(path) as file:
+        for array in arrays(file["node"]):
+            values = math.prod(array.shape) * math.ceil(array.dtype.itemsize / 8)
+            total += values
+            if values > _MAX_ARRAY_VALUES:
+                raise InputError(
+                    f"{path}: {array.name.removeprefix('/node/nodes/')} is {list(array.shape)}, "
+                    f"above the limit of {_MAX_ARRAY_VALUES:,} values"
+                )
+            if total > _MAX_FILE_VALUES:
+                raise InputError(f"{path}: its arrays hold more than the limit of {_MAX_FILE_VALUES:,} values")
 
 
 def _nir() -> Any:

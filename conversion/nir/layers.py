@@ -4,7 +4,7 @@ In a step of `dt`, a LIF's potential moves by `dt / tau · (v_leak - v + r · in
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
@@ -14,9 +14,12 @@ import numpy as np
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.conversion.builder import MOST_CHANNELS
+from spikeloom.conversion.nir.exporters import USUAL_STEPS_TEXT
 
+INSTANT = 1e-30  # a step that suits any tau, to look at a graph whose step is not known
 _KINDS = "Input", "Linear", "Affine", "Flatten", "LIF", "IF", "LI", "Output"
 _CLOSE = 1e-3  # files hold float32, in which tau = dt may not divide to 1
+_BATCH_VALUES = 2**22
 
 
 class Weighted(NamedTuple):
@@ -26,7 +29,8 @@ class Weighted(NamedTuple):
     bias: Array
 
     def of(self, signals: Mapping[str, Array]) -> Array:
-        total: Array = self.bias + sum(signals[source] @ weights.T for source, weights in self.weights.items())
+        terms = (np.tensordot(signals[source], weights.T, 1) for source, weights in self.weights.items())
+        total: Array = self.bias + sum(terms)
         return total
 
     def scaled(self, factors: Array) -> "Weighted":
@@ -60,20 +64,28 @@ class NirLayers:
         """How much each step's `output` adds to the logits."""
         return np.cumsum(self.output_leak ** np.arange(steps))[::-1]
 
-    def logits(self, samples: Array, subtracts: bool) -> Array:
-        """In float64, for `[steps, samples, channels]`. As in snnTorch, a subtraction comes after the next leak."""
-        potentials = {name: layer.first for name, layer in self.neurons.items()}
-        signals = {name: np.zeros(()) for name in self.neurons}
-        logits = np.zeros(())
-        for values, share in zip(samples, self.step_shares(len(samples)), strict=True):
-            signals[self.input] = values
-            for name, layer in self.neurons.items():
-                kept = layer.leak * potentials[name]
-                kept = kept - signals[name] if subtracts else kept * (1 - signals[name])
-                potentials[name] = kept + layer.current.of(signals)
-                signals[name] = (potentials[name] > 1).astype(np.float64)
-            logits = logits + share * self.output.of(signals)
-        return logits
+    def batches(self, samples: Array) -> Iterator[slice]:
+        """Places among `[steps, samples, channels]`, so few at a time that all their spikes take little memory."""
+        width = self.channels + sum(len(layer.first) for layer in self.neurons.values())
+        size = max(_BATCH_VALUES // (len(samples) * width), 1)
+        return (slice(start, start + size) for start in range(0, samples.shape[1], size))
+
+    def spikes(self, samples: Array, subtracts: bool) -> dict[str, Array]:
+        """Each layer's `[steps, samples, neurons]`, in float64. As in snnTorch, a subtraction follows the next leak."""
+        signals = {self.input: samples.astype(np.float64)}
+        for name, layer in self.neurons.items():
+            currents = layer.current.of(signals)
+            signals[name] = np.empty_like(currents)
+            potential, fired = layer.first, np.zeros(())
+            for step, current in enumerate(currents):
+                kept = layer.leak * potential
+                potential = (kept - fired if subtracts else kept * (1 - fired)) + current
+                fired = signals[name][step] = (potential > 1).astype(np.float64)
+        return {name: signals[name] for name in self.neurons}
+
+    def logits(self, spikes: Mapping[str, Array]) -> Array:
+        outputs = self.output.of(spikes)
+        return np.tensordot(self.step_shares(len(outputs)), outputs, 1)
 
 
 def read_layers(graph: Any, dt: float) -> NirLayers:
@@ -139,6 +151,8 @@ def _signal(name: str, channels: int) -> Weighted:
 def _summed(terms: list[Weighted]) -> Weighted:
     if len({len(term.bias) for term in terms}) != 1:
         raise ValueError("its inputs differ in size" if terms else "it has no input")
+    if len(terms) == 1:
+        return terms[0]
     weights: dict[str, Array] = {}
     for term in terms:
         weights |= {source: matrix + weights.get(source, 0) for source, matrix in term.weights.items()}
@@ -175,13 +189,12 @@ def _charging(node: Any, given: Weighted, dt: float, origin: Array) -> tuple[flo
     taus = _for_each(node, "tau", size)
     if np.isinf(taus).all():  # snnTorch's way to write beta = 1
         return 1.0, given
+    if not (taus > 0).all():
+        raise ValueError("a tau is not above zero")
     if not np.allclose(taus, taus[0], rtol=_CLOSE, atol=0):
         raise ValueError("its neurons differ in tau, and a layer has only one")
-    if not 0 < dt <= taus[0] * (1 + _CLOSE):
-        raise ValueError(
-            f"its tau, {taus[0]:.3g}, is shorter than a step of {dt:.3g}; give --dt. Norse 1.1 writes each tau times "
-            "its own step, so for its default step give --dt 1e-6"
-        )
+    if dt > taus[0] * (1 + _CLOSE):
+        raise ValueError(f"its tau, {taus[0]:.3g}, is shorter than a step of {dt:.3g}; give --dt. {USUAL_STEPS_TEXT}")
     share = 1.0 if dt > taus[0] * (1 - _CLOSE) else dt / taus[0]
     current = given.scaled(share * resistance)
     return 1 - share, current._replace(bias=current.bias + share * (_for_each(node, "v_leak", size) - origin))

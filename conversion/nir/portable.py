@@ -2,8 +2,13 @@
 
 Each step has neurons of its own, which keep nothing, so one call runs a whole sample. The threshold's schedule goes
 into each step's bias, and what a spike takes off later steps into weights between them.
+
+Norse runs the nodes depth first, whether or not their other inputs are ready. So one path leads through all the nodes,
+by weights of zero where need be. Potentials are whole and every threshold is 0.5, so a longer step, such as Norse's
+default, fires the same spikes.
 """
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,11 +16,11 @@ import numpy as np
 from spikeloom.base.arrays import Array
 from spikeloom.conversion.formats import CURRENT_MAX
 from spikeloom.conversion.network import Chain, Network
+from spikeloom.conversion.nir.exporters import SNNTORCH_DT
 from spikeloom.conversion.nir.stepped import MOST_WEIGHTS, dense_weights, memory_refusal
 from spikeloom.conversion.stages.spiking import Population, SpikingStage
 from spikeloom.conversion.stock_neuron import ALL_KEPT, StockNeuron
 
-DT = 1e-4  # snnTorch's importer takes no other
 _INPUT, _OUTPUT = "input", "output"
 _MOST_KEPT = CURRENT_MAX // ALL_KEPT + 1
 
@@ -49,8 +54,14 @@ def portable_graph(nir: Any, chain: Chain) -> Any:
             graph.add_neurons(population, step)
     graph.add_output(chain.readout.source)
     signals = ",".join(signal.name for signal in stage.inputs)
-    metadata = {"dt": DT, "steps": stage.steps, "inputs": signals, "readout_source": _OUTPUT}
-    return nir.NIRGraph(graph.nodes, graph.edges, metadata)
+    metadata = {"dt": SNNTORCH_DT, "steps": stage.steps, "inputs": signals, "readout_source": _OUTPUT}
+    # A file lists its nodes by name, and snnTorch takes very long to load them out of order.
+    names = {name: f"node{place:05}_{name}" for place, name in enumerate(graph.nodes)} | {
+        _INPUT: _INPUT,
+        _OUTPUT: _OUTPUT,
+    }
+    nodes = {names[name]: node for name, node in graph.nodes.items()}
+    return nir.NIRGraph(nodes, [(names[source], names[target]) for source, target in graph.edges], metadata)
 
 
 def portable_inputs(chain: Chain, source: Any, samples: Array) -> Array:
@@ -106,12 +117,12 @@ class _Unrolled:
         terms += [self._linear(f"{name}_from_{source}", weights, source) for source, weights in others]
         if step and not self._stage.is_unrolled:
             terms.append(f"{_at(population.name, step - 1)}_kept")
-        self._lif(name, len(bias), neuron.threshold - 0.5, *terms)
+        self._lif(name, len(bias), neuron.threshold, *terms)
         if step + 1 < self._stage.steps and not self._stage.is_unrolled:
             # The chip's LIF keeps one whole unit of each 4,096 by which its potential is below zero.
             depth = self._linear(f"{name}_depth", -identity, *terms)
             units = range(1, _MOST_KEPT + 1)
-            levels = [self._lif(f"{name}_below{unit}", len(bias), unit * ALL_KEPT - 0.5, depth) for unit in units]
+            levels = [self._lif(f"{name}_below{unit}", len(bias), unit * ALL_KEPT, depth) for unit in units]
             self._linear(f"{name}_kept", -identity, *levels)
 
     def add_output(self, source: str) -> None:
@@ -121,7 +132,7 @@ class _Unrolled:
             self._linear(f"place{step}", columns, _at(source, step))
             for step, columns in enumerate(np.hsplit(whole, self._stage.steps))
         ]
-        joined = self._lif("joined", len(whole), 0.5, *placed)  # an importer sums no edges into an Output
+        joined = self._lif("joined", len(whole), 1, *placed)  # an importer sums no edges into an Output
         self._add(_OUTPUT, self._nir.Output(np.array([len(whole)])), joined)
 
     def _projections(self, population: Population, step: int) -> dict[str, Array]:
@@ -141,13 +152,23 @@ class _Unrolled:
     def _linear(self, name: str, weights: Array, *sources: str) -> str:
         return self._add(name, self._nir.Linear(_real(weights)), *sources)
 
-    def _lif(self, name: str, size: int, threshold: float, *sources: str) -> str:
+    def _lif(self, name: str, size: int, threshold: int, *sources: str) -> str:
+        """Neurons that fire on an input of at least `threshold`."""
         ones = np.ones(size, np.float32)
-        return self._add(
-            name, self._nir.LIF(tau=DT * ones, r=ones, v_leak=0 * ones, v_threshold=threshold * ones), *sources
-        )
+        neurons = self._nir.LIF(tau=SNNTORCH_DT * ones, r=ones, v_leak=0 * ones, v_threshold=ones / 2)
+        return self._add(name, neurons, *sources, offset=1 - threshold)
 
-    def _add(self, name: str, node: Any, *sources: str) -> str:
+    def _add(self, name: str, node: Any, *sources: str, offset: int = 0) -> str:
+        """The latest node's first edge leads to this one, whose input also gets the `offset`."""
+        latest = next(reversed(self.nodes))
+        if offset or latest not in sources:
+            (given,), (taken,) = self.nodes[latest].output_type["output"], node.input_type["input"]
+            link = {
+                f"{name}_order": self._nir.Linear(_real(np.zeros((1, given)))),
+                f"{name}_offset": self._nir.Affine(_real(np.zeros((taken, 1))), _real(np.full(taken, offset))),
+            }
+            self.nodes |= link
+            self.edges += pairwise([latest, *link, name])
         self.nodes[name] = node
         self.edges += [(source, name) for source in sources]
         return name

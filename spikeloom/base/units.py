@@ -40,10 +40,19 @@ def flags_text(options: Mapping[str, Any]) -> str:
 
 
 def import_text(found: Mapping[str, Any]) -> str:
+    """How far an imported network is from its original. Up to format version 5, only the outputs were compared."""
     accuracy = "" if found["accuracy"] is None else f", whose accuracy is {found['accuracy']:.4f}"
+    text = (
+        f"summed over the steps, the integer outputs are {percent(found['output_error'])} away from our own reading "
+        f"of the file in float{accuracy}; {found['changed']:,} of {found['samples']:,} answers differ"
+    )
+    if "spike_error" in found:
+        text += f", and step by step so do {percent(found['spike_error'])} of the spikes"
+    if found.get("library_error") is None:
+        return f"{text}. That cannot show a wrong time step or reset; import-nir --outputs can"
     return (
-        f"the integer outputs are {percent(found['output_error'])} away from those of the file's float network"
-        f"{accuracy}; {found['changed']:,} of {found['samples']:,} answers differ"
+        f"the integer outputs are {percent(found['library_error'])} away from the library's own; "
+        f"{found['library_changed']:,} of {found['samples']:,} answers differ. Also, {text}"
     )
 
 

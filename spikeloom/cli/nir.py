@@ -14,19 +14,22 @@ def import_nir(
     samples: Annotated[str, text_option("Inputs [steps, samples, ...], or [samples, ...] with --steps.", "X.npy")],
     out: Out,
     labels: Annotated[str | None, text_option("Each sample's class, counted from 0.", "Y.npy")] = None,
+    outputs: Annotated[
+        str | None, text_option("The library's own outputs for the samples, to check the import.", "OUT.npy")
+    ] = None,
     steps: Annotated[int | None, text_option("Give each sample for so many steps.", "N")] = None,
     dt: Annotated[
-        float | None, text_option("A step, in the unit of the file's tau. Default: snnTorch's 0.0001.", "TIME")
+        float | None, text_option("A step, in the unit of the file's tau. Needed unless the file shows it.", "TIME")
     ] = None,
     reset: Annotated[
-        str, text_option("zero, or subtract, which is snnTorch's default. NIR does not record it.", "KIND")
-    ] = "zero",
+        str | None, text_option("zero or subtract. A file from snnTorch or Sinabs needs it, or --outputs.", "KIND")
+    ] = None,
     overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
     """Make a run of another library's network."""
-    options: dict[str, Any] = {"labels": labels, "steps": steps, "dt": dt, "reset": reset, "overwrite": overwrite}
-    conclude(json, lambda: spikeloom.import_nir(file, samples, out, **options))
+    options: dict[str, Any] = {"labels": labels, "outputs": outputs, "steps": steps, "dt": dt, "reset": reset}
+    conclude(json, lambda: spikeloom.import_nir(file, samples, out, overwrite=overwrite, **options))
 
 
 def convert(

@@ -12,14 +12,14 @@ from spikeloom.base.errors import InputError
 from spikeloom.base.options import AnyCase, Section
 from spikeloom.base.progress import log
 from spikeloom.conversion.nir.files import read_nir
-from spikeloom.conversion.nir.layers import NirLayers, read_layers
-from spikeloom.conversion.nir.portable import DT
+from spikeloom.conversion.nir.layers import INSTANT, read_layers
+from spikeloom.conversion.nir.reading import Reading, choose_reading, distance
 from spikeloom.graphs.settings import MAX_SNAPSHOTS
 from spikeloom.runs import staging
 from spikeloom.runs.folder import PathLike, Run, as_path
 from spikeloom.runs.summary import summarise
 from spikeloom.runs.summary_keys import Summary
-from spikeloom.sim.executor import classify
+from spikeloom.sim.executor import classify, layer_spikes
 from spikeloom.steps.own_models import convert_model
 from spikeloom.steps.simulation import simulate_run
 from spikeloom.training.devices import seeded
@@ -27,13 +27,11 @@ from spikeloom.training.layers.settings import Reset
 from spikeloom.training.loaders.samples import SampleLoader, as_numbers
 from spikeloom.training.models.imported import ImportedNetwork
 
-_GAIN_WORTH_A_WARNING = 0.01
 
-
-class _Reading(Section):
+class _Options(Section):
     steps: int | None = Field(ge=1, le=MAX_SNAPSHOTS)
     dt: float | None = Field(gt=0)
-    reset: Annotated[Reset, AnyCase]
+    reset: Annotated[Reset | None, AnyCase]
 
 
 def import_nir(
@@ -42,51 +40,55 @@ def import_nir(
     out: PathLike,
     *,
     labels: Any = None,
+    outputs: Any = None,
     steps: int | None = None,
     dt: float | None = None,
-    reset: str = "zero",
+    reset: str | None = None,
     overwrite: bool = False,
 ) -> Summary:
     """Make `out` a converted run of a feed-forward NIR graph. Its logits are the graph's output, summed over the steps.
 
-    The summary's key `import` says how far the integer network is from the file's own, run in float.
+    The summary's key `import` says how far the integer network is from the library's `outputs`, and from our own
+    reading of the file in float. Only the first can show a wrong time step or reset.
 
     Args:
         samples: An array or a .npy file, `[steps, samples, ...]`. They set the number formats, and are scored.
         labels: An array or a .npy file of each sample's class, counted from 0.
+        outputs: An array or a .npy file of what the exporting library gives for the samples:
+            `[steps, samples, outputs]`, or its sum over the steps. The import fails if they show another network.
         steps: For samples `[samples, ...]`: each is given for so many steps.
-        dt: A step's length, in the unit of the file's time constants. Default: the file's `dt`, or snnTorch's 0.0001.
-        reset: `zero`, or `subtract`, which is snnTorch's default. NIR does not record it.
+        dt: A step's length, in the unit of the file's time constants. It is needed unless the file shows it.
+        reset: `zero` or `subtract`, which NIR does not record. By default `outputs` decide. Without them it is `zero`,
+            but a file that may be from snnTorch or Sinabs is refused if the reset changes its spikes.
 
     Raises:
-        InputError: A node cannot be imported. The message names it.
+        InputError: A node cannot be imported, or the time step or the reset is unknown or wrong.
     """
-    reading = _Reading.parse({"steps": steps, "dt": dt, "reset": reset})
-    staging.require_free(as_path(out), overwrite=overwrite, inputs=[file, samples, labels])
+    options = _Options.parse({"steps": steps, "dt": dt, "reset": reset})
+    staging.require_free(as_path(out), overwrite=overwrite, inputs=[file, samples, labels, outputs])
     graph = read_nir(as_path(file))
-    step = reading.dt or _Reading.parse(dict(reading) | {"dt": graph.metadata.get("dt")}).dt or DT
-    layers = read_layers(graph, step)
-    values = _sequences(_array(samples, "samples"), layers.channels, reading.steps)
+    step = options.dt or _Options.parse(dict(options) | {"dt": graph.metadata.get("dt")}).dt
+    values = _sequences(_array(samples, "samples"), read_layers(graph, INSTANT).channels, options.steps)
     loader = SampleLoader(values, None if labels is None else _array(labels, "labels"))
-    log.info("Reading it with --dt %g and --reset %s", step, reading.reset)
+    library = None if outputs is None else _summed_outputs(_array(outputs, "outputs"), values)
+    reading = choose_reading(graph, values, step, options.reset, loader.graph.labels, library)
+    log.info("Reading it with %s, on %d samples of %d steps", reading.options, values.shape[1], len(values))
     with seeded(0):
-        model = ImportedNetwork(layers, len(values), reading.reset)
+        model = ImportedNetwork(reading.layers, len(values), reading.reset)
     convert_model(model, loader, out, overwrite=overwrite)
 
     run = Run(out)
     simulate_run(run)
-    run.save_result(
-        "import", _distance(run, layers, values, reading.reset == "subtract") | {"dt": step, "reset": reading.reset}
-    )
+    run.save_result("import", _differences(run, reading, values, library))
     return summarise(run)
 
 
 def _array(given: Any, name: str) -> Array:
+    """A file is mapped, not read."""
     if not isinstance(given, str | os.PathLike):
         return as_numbers(given, name)
     try:
-        with as_path(given).open("rb") as file:
-            return as_numbers(np.lib.format.read_array(file, allow_pickle=False), name)
+        return as_numbers(np.lib.format.open_memmap(as_path(given), "r"), name)
     except OSError as error:
         raise InputError(f"{given}: cannot be read: {error.strerror}") from error
     except ValueError as error:
@@ -94,9 +96,16 @@ def _array(given: Any, name: str) -> Array:
 
 
 def _sequences(values: Array, channels: int, steps: int | None) -> Array:
-    """`[steps, samples, channels]`."""
+    """`[steps, samples, channels]`. If the second axis is 1, the values fit both as a sequence and as still samples."""
     is_sequence = values.ndim > 2 and math.prod(values.shape[2:]) == channels
     is_still = values.ndim > 1 and math.prod(values.shape[1:]) == channels
+    if is_still and is_sequence and steps == (len(values) if values.ndim == 3 else None):
+        count = len(values)
+        raise InputError(
+            f"the samples are {list(values.shape)}, which may be {count:,} samples or one sample of {count:,} steps. "
+            f"For {count:,} samples, save them as [{count}, {channels}] and give --steps N. "
+            f"For one, save it as [{count}, 1, {channels}] and give no --steps"
+        )
     if is_still and steps:
         return np.broadcast_to(values.reshape(-1, channels), (steps, len(values), channels))
     if is_sequence and steps in (None, len(values)):
@@ -109,22 +118,47 @@ def _sequences(values: Array, channels: int, steps: int | None) -> Array:
     raise InputError(f"the samples are {list(values.shape)}, but {problem}")
 
 
-def _distance(run: Run, layers: NirLayers, values: Array, subtracts: bool) -> dict[str, Any]:
-    """`output_error` is the summed size of the logits' differences, as a share of the logits' own."""
-    real = layers.logits(values, subtracts)
+def _summed_outputs(outputs: Array, values: Array) -> Array:
+    """`[samples, outputs]`."""
+    steps, count, _ = values.shape
+    if outputs.shape[:-1] not in ((count,), (steps, count)):
+        raise InputError(
+            f"the outputs are {list(outputs.shape)}; for these samples give [{steps}, {count}, outputs], "
+            f"or their sum over the steps, [{count}, outputs]"
+        )
+    summed: Array = outputs.sum(0, np.float64) if outputs.ndim == 3 else outputs.astype(np.float64)
+    if not np.isfinite(summed).all():
+        raise InputError("the outputs hold NaN or infinite values")
+    return summed
+
+
+def _differences(run: Run, reading: Reading, values: Array, library: Array | None) -> dict[str, Any]:
+    """Compare the integer network with the file's float network, and with the library's outputs."""
+    real, labels = reading.logits, run.graph.labels
     integer = classify(run.network, run.graph.whole, run.graph.split.test)[0] * run.network.scale
-    labels = run.graph.labels
-    accuracy = None
-    if len(labels):
-        accuracy = float(np.mean(real.argmax(1) == labels))
-        other = float(np.mean(layers.logits(values, not subtracts).argmax(1) == labels))
-        if other > accuracy + _GAIN_WORTH_A_WARNING:
-            advice = f"--reset {'zero' if subtracts else 'subtract'}"
-            log.warning("Warning: with %s its accuracy in float is %.4f; was it trained so?", advice, other)
-    sizes = max(np.abs(real).sum(), np.abs(integer).sum())
     return {
         "samples": len(real),
-        "changed": int(np.count_nonzero(real.argmax(1) != integer.argmax(1))),
-        "output_error": float(np.abs(real - integer).sum() / sizes) if sizes else 0.0,
-        "accuracy": accuracy,
+        "changed": _changed(real, integer),
+        "output_error": distance(real, integer),
+        "spike_error": _spike_error(run, reading, values),
+        "library_changed": None if library is None else _changed(library, integer),
+        "library_error": None if library is None else distance(library, integer),
+        "accuracy": float(np.mean(real.argmax(1) == labels)) if len(labels) else None,
+        "dt": reading.dt,
+        "reset": reading.reset,
     }
+
+
+def _changed(first: Array, second: Array) -> int:
+    return int(np.count_nonzero(first.argmax(1) != second.argmax(1)))
+
+
+def _spike_error(run: Run, reading: Reading, values: Array) -> float:
+    """Of the spikes that either network fires, the share that the other does not fire in the same step."""
+    differing = fired = 0
+    for batch in reading.layers.batches(values):
+        real = list(reading.layers.spikes(values[:, batch], reading.reset == "subtract").values())
+        for layer, spikes in layer_spikes(run.network, run.graph.whole, run.graph.split.test[batch]).items():
+            differing += int(np.count_nonzero(spikes[:, :, 0] != real[layer - 1]))
+            fired += int(np.count_nonzero(spikes[:, :, 0] + real[layer - 1]))
+    return differing / fired if fired else 0.0

@@ -95,12 +95,13 @@ def convert_stack(
 def _as_trained(model: nn.Module, loader: Loader, arithmetic: Arithmetic) -> Conversion:
     trained_units = _units(model)
     checkpoint = checkpoint_of(model, loader, arithmetic, keeps_units=True)
-    if _units(model) != trained_units:
-        log.warning(
-            "Warning: the potentials have outgrown the number formats that the model trained with, "
-            "so it now has coarser ones, and fires slightly other spikes than before"
-        )
-    return Conversion(checkpoint, loader)
+    if _units(model) == trained_units:
+        return Conversion(checkpoint, loader)
+    warning = (
+        "the potentials have outgrown the number formats that the model trained with, "
+        "so it now has coarser ones, and fires slightly other spikes than before"
+    )
+    return Conversion(checkpoint, loader, warnings=(warning,))
 
 
 def _units(model: nn.Module) -> list[int | None]:

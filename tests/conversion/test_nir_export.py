@@ -2,6 +2,7 @@ from graphlib import TopologicalSorter
 
 import networkx
 import nir
+import nirtorch
 import numpy as np
 import pytest
 import torch
@@ -50,6 +51,7 @@ def test_the_graph_that_is_read_back_fires_the_same_spikes(tmp_path, options, ar
     graph, expected = nir.read(tmp_path / "network.nir"), run_stage("reference", network.spiking_stages[0], inputs)
     outputs = step_graph(graph, inputs)
     assert len(outputs) == len(expected.spikes)
+    assert all(spikes.any() and not spikes.all() for spikes in expected.spikes.values())
     for name, spikes in expected.spikes.items():
         assert (outputs[f"{name}.out"] == spikes.reshape(12, 400, -1)).all()
     assert (graph.metadata["readout_weights"] == network.chain.readout.weights).all()
@@ -61,13 +63,37 @@ def test_a_leak_is_refused_with_the_reason(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def spikes_in_snntorch(path, network, inputs):
-    """[steps, samples, channels], from snnTorch's own importer."""
+class OneStepFromRest(torch.nn.Module):
+    def __init__(self, node, dt):
+        super().__init__()
+        self.gain, self.threshold = torch.tensor(dt / node.tau * node.r), torch.tensor(node.v_threshold)
+
+    def forward(self, x):
+        return (self.gain * x > self.threshold).float()
+
+
+def load_as_norse_does(graph):
+    """With the executor that Norse 1.1 uses, and its default step."""
+
+    def module_for(node):
+        if not hasattr(node, "weight"):
+            return OneStepFromRest(node, dt=1e-3) if isinstance(node, nir.LIF) else None
+        linear = torch.nn.Linear(*node.weight.shape[::-1])
+        linear.weight.data = torch.tensor(node.weight)
+        linear.bias.data = torch.tensor(getattr(node, "bias", 0 * node.weight[:, 0]))
+        return linear
+
+    with pytest.warns(DeprecationWarning, match="nirtorch.load"):
+        return nirtorch.load(graph, module_for)
+
+
+def portable_spikes(load, path, network, inputs):
+    """[steps, samples, channels], from another library's importer."""
     graph = nir.read(path)
     assert {type(node) for node in graph.nodes.values()} == {nir.Input, nir.Affine, nir.Linear, nir.LIF, nir.Output}
     signals = [inputs[name] for name in graph.metadata["inputs"].split(",")]
     by_step = np.concatenate([signal.reshape(*signal.shape[:2], -1) for signal in signals], 2)
-    spikes, _ = import_from_nir(graph)(torch.tensor(by_step).transpose(0, 1).flatten(1).float())
+    spikes, _ = load(graph)(torch.tensor(by_step).transpose(0, 1).flatten(1).float())
     return spikes.unflatten(1, (network.chain.neurons.steps, -1)).transpose(0, 1).detach().numpy()
 
 
@@ -85,14 +111,15 @@ def test_snntorch_loads_a_run_of_the_preset_sparse_and_fires_its_spikes(graph_fo
 
 
 @pytest.mark.parametrize("options", [{}, {"aggregator": "max", "threshold_decay": 0.9}, {"input_threshold": 32}])
-def test_the_portable_form_of_a_longer_network_is_exact_too(tmp_path, options):
+def test_the_portable_form_of_a_longer_network_is_exact_in_both_executors(tmp_path, options):
     source = random_source(nodes=400, events=2_000, snapshots=5, dimensions=30)
     network = tree_network(source, **options)
     export_nir(network, tmp_path / "network.nir", "portable")
     inputs = tree_inputs(network, source, np.arange(400))
     expected = run_stage("reference", network.spiking_stages[0], inputs).spikes[network.chain.readout.source]
     assert expected.any()
-    assert (spikes_in_snntorch(tmp_path / "network.nir", network, inputs) == expected[:, :, 0]).all()
+    for load in import_from_nir, load_as_norse_does:
+        assert np.array_equal(portable_spikes(load, tmp_path / "network.nir", network, inputs), expected[:, :, 0])
 
 
 @pytest.mark.parametrize(

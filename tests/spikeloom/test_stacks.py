@@ -1,3 +1,6 @@
+import tracemalloc
+
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -34,6 +37,44 @@ def test_a_model_that_the_chips_arithmetic_would_lose_keeps_the_simulators_and_s
     forced = spikeloom.convert_stack(model, samples, tmp_path / "forced", arithmetic="chip")
     assert (forced["arithmetic"], "answers differently" in forced["data"]["warnings"][0]) == ("chip", True)
     assert forced["agreement"]["changed"] > 2 * kept["agreement"]["changed"]
+
+
+def test_a_loader_holds_only_one_int8_copy_of_long_samples():
+    samples = np.random.default_rng(0).random((40, 4_000, 256), np.float32)
+    tracemalloc.start()
+    try:
+        loader = spikeloom.nn.SampleLoader(samples)
+        for other in loader.other_scales():
+            assert other.graph.whole.features.max() < 127
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < samples.nbytes
+    assert (loader.graph.whole.features[-1] == np.rint(samples[-1] * np.float64(127 / samples.max().item()))).all()
+
+
+def test_expanded_samples_make_the_run_that_repeated_ones_make(tmp_path):
+    torch.manual_seed(0)
+    held = torch.randn(30, 5).expand(6, -1, -1)
+    model = nn.Sequential(Linear(5, 9), Neurons(tau=2, threshold=0.3), Linear(9, 2))
+    runs = []
+    for name, samples in ("held", held), ("repeated", held.contiguous()):
+        spikeloom.convert_stack(model, samples, tmp_path / name)
+        runs.append(spikeloom.load(tmp_path / name))
+    assert [len(run.graph.whole.features) for run in runs] == [1, 6]
+    first, second = (run.spikes(range(30))["layer1"] for run in runs)
+    assert 0 < first.mean() < 1
+    assert np.array_equal(first, second)
+    assert torch.equal(*(next(iter(run.loader("test")))[0] for run in runs))
+    assert [check["mismatches"] for check in spikeloom.verify(tmp_path / "held")["verify"].values()] == [0, 0, 0]
+
+
+def test_formats_that_training_has_outgrown_leave_a_warning_in_the_run(tmp_path):
+    torch.manual_seed(0)
+    loader = spikeloom.nn.SampleLoader(torch.randn(6, 40, 5))
+    model = spikeloom.nn.quantize(nn.Sequential(Linear(5, 9), Neurons(), Linear(9, 2)), loader)
+    model[0].weight.data *= 30
+    assert "outgrown" in spikeloom.convert_model(model, loader, tmp_path)["data"]["warnings"][0]
 
 
 def test_samples_need_no_labels(tmp_path):

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from spikeloom.base.arrays import Array
 from spikeloom.conversion.nir.layers import NirLayers, NirNeurons
 from spikeloom.training.layers.neurons import Neurons
-from spikeloom.training.layers.readouts import StepReadout
+from spikeloom.training.layers.readouts import CountReadout, ReadoutLayer, StepReadout
 from spikeloom.training.layers.settings import MAX_TAU, Reset
 
 
@@ -53,8 +53,13 @@ class ImportedNetwork(nn.Module):
         self.layers = nn.ModuleList(ImportedLayer(layer, reset) for layer in source.neurons.values())
         weights = np.hstack(list(source.output.weights.values()))
         shares = source.step_shares(steps)
-        self.readout = StepReadout(weights.shape[1], len(weights), steps)
-        _set(self.readout, np.kron(shares, weights), shares.sum() * source.output.bias)
+        self.readout: ReadoutLayer
+        if source.output_leak:
+            self.readout = StepReadout(weights.shape[1], len(weights), steps)
+            weights = np.kron(shares, weights)
+        else:
+            self.readout = CountReadout(weights.shape[1], len(weights))
+        _set(self.readout, weights, shares.sum() * source.output.bias)
 
     def forward(self, x: Tensor) -> Tensor:
         signals = {self._input: x}
@@ -64,6 +69,6 @@ class ImportedNetwork(nn.Module):
         return logits
 
 
-def _set(layer: nn.Linear | StepReadout, weights: Array, bias: Array) -> None:
+def _set(layer: nn.Linear | ReadoutLayer, weights: Array, bias: Array) -> None:
     layer.weight.data = torch.tensor(weights, dtype=torch.float32)
     layer.bias.data = torch.tensor(bias, dtype=torch.float32)

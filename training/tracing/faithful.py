@@ -51,7 +51,8 @@ def _best(model: nn.Module, loader: Loader, task: Task, arithmetic: Arithmetic) 
     refusals = []
     nodes = loader.calibration_nodes
     expected = model_logits(model, loader.on("train"), nodes)
-    for candidate, ceiling in itertools.product([loader, *loader.other_scales()], [None, *CEILINGS]):
+    candidates = itertools.chain([loader], loader.other_scales())
+    for candidate, ceiling in ((candidate, ceiling) for candidate in candidates for ceiling in (None, *CEILINGS)):
         try:
             checkpoint = checkpoint_of(model, candidate, arithmetic, ceiling=ceiling)
         except CheckFailedError as error:  # no unit holds its potentials
