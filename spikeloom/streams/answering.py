@@ -1,5 +1,6 @@
 """The rows that answer events which come line by line."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
@@ -12,6 +13,7 @@ from spikeloom.streams.live import LiveNetwork, NamedEvents
 from spikeloom.streams.parsing import Parsed
 
 _NOTES = np.array(["", "late", "ahead"], object)
+_PLAIN_TIMES = re.compile(r"(?:[0-9][-+:./ TZ0-9]*\0)*")  # which need no quotes; one test serves a whole batch
 
 
 class Answerer:
@@ -74,8 +76,10 @@ class Answerer:
         return "".join(self._rows(parsed, scored, logits, _NOTES[is_late + 2 * is_ahead].tolist(), ending))
 
     def _rows(self, parsed: Parsed, scored: Array, logits: Array, notes: list[str], ending: str) -> list[str]:
-        texts = parsed.events.sources, parsed.events.targets, parsed.time_texts
-        columns: list[Iterable[str]] = [map(str, parsed.lines.tolist()), *(map(csv_cell, text) for text in texts)]
+        ends = (map(csv_cell, ids) for ids in (parsed.events.sources, parsed.events.targets))
+        texts = parsed.time_texts.tolist()
+        times = texts if _PLAIN_TIMES.fullmatch("\0".join([*texts, ""])) else map(csv_cell, texts)
+        columns: list[Iterable[str]] = [map(str, parsed.lines.tolist()), *ends, times]
         for answers in self._live.task.answers(self._live.graph, logits).values():
             cells = np.full(len(notes), "", object)
             cells[scored] = list(map(csv_cell if answers.dtype == object else repr, answers.tolist()))

@@ -109,11 +109,11 @@ class Timeline:
         """The settled histories, which are valid until the next call, and the provisional events as plain data."""
         self._apply([])
         self._viewed = None
-        places: dict[Any, int] = {event: place for place, event in enumerate(self._candidates())}
+        candidates = self._candidates()
         order: dict[Any, int] = {event: place for place, event in enumerate([self._root, *self._pending])}
         records = [
             {field: getattr(event, field) for field in _FIELDS}
-            | {"parent": order[event.parent] if event in places else None}
+            | {"parent": order[event.parent] if event in candidates else None}
             for event in self._pending
         ]
         return self._histories.arrays(), records
@@ -141,85 +141,72 @@ class Timeline:
 
         Returns:
             spikes: If it `asks`, those of each event but the late ones that are skipped.
-            before: The time of the event that each follows; a late one's own time is less. None if all were in order.
+            before: The time of the event that each follows, or infinity for a late one. None if all were in order.
         """
         times = events.time
-        count = len(times)
-        if count and (times.item(0) < self._lead.time or (count > 1 and np.count_nonzero(times[1:] < times[:-1]))):
-            return self._add_each(_provisional(events, lines), asks)
+        if len(times) == 1:
+            is_in_order = times.item() >= self._lead.time
+        else:
+            is_in_order = earliest(times) >= self._lead.time and not np.count_nonzero(times[1:] < times[:-1])
+        if is_in_order:
+            return self._add_in_order(events, lines, asks), None
+        numbers = np.zeros(len(times), np.int64) if lines is None else lines
+        spikes = [self._histories.advance(self._histories.nothing, self._histories.nothing)]
+        before = np.full(len(times), np.inf)
+        places = np.flatnonzero((times >= self._root.time) | (self.late == "now"))
+        for run in np.split(places, 1 + np.flatnonzero(np.diff(times[places]) < 0)):
+            rest = run
+            while len(rest):
+                time = times.item(rest[0])
+                if time >= self._lead.time:
+                    part = rest
+                    before[part[0]], before[part[1:]] = self._lead.time, times[part[:-1]]
+                    spikes.append(self._add_in_order(events.take(part), numbers[part], asks))
+                elif time >= self._root.time:
+                    part, parent = rest[:1], self._parent(time)
+                    before[part] = parent.time
+                    spikes.append(self._add_behind(events.take(part), numbers[part], parent, asks))
+                else:
+                    part = rest[times[rest] < self._root.time]
+                    if self.late == "now":
+                        moved = events.take(part)._replace(time=np.full(len(part), self._lead.time))
+                        spikes.append(self._add_in_order(moved, numbers[part], asks))
+                rest = rest[len(part) :]
+        return np.concatenate(spikes), before
+
+    def _add_in_order(self, events: Events, lines: Array | None, asks: bool) -> Array:
+        """Add sorted events at the end of the longest chain."""
         if self._viewed is not self._lead:
             self._view(self._lead)
         spikes = self._histories.advance(events, events if asks else self._histories.nothing, PROVISIONAL_EVENTS)
-        if count > PROVISIONAL_EVENTS + 1:  # all earlier ones settle with the first of these
+        if len(events.time) > PROVISIONAL_EVENTS + 1:  # all earlier ones settle with the first of these
             last = slice(-PROVISIONAL_EVENTS - 1, None)
             events, lines = events.take(last), None if lines is None else lines[last]
-        self._extend(_provisional(events, lines))
-        return spikes, None
-
-    def _extend(self, events: list[Provisional]) -> None:
-        """Put events that the histories have just taken in at the end of the longest chain."""
         lead = self._lead
         if len(self._pending) > lead.depth - self._root.depth:
-            for event in events:
+            for event in _provisional(events, lines):
                 self._attach(event, self._lead)
-                if self._is_due():
-                    self._settle()
-            return
-        for event in events:  # the same, but quicker, where there is no stray
+            return spikes
+        for event in _provisional(events, lines):  # the same, but quicker, where there is no stray
             event.parent = lead
             event.depth = lead.depth + 1
+            self._pending.append(event)
             self._applied.append((event, event.time))
             lead = event
         self._lead = self._viewed = lead
-        self._pending += events
         if len(self._pending) > PROVISIONAL_EVENTS:
             self._root = self._pending[-PROVISIONAL_EVENTS - 1]
             self._root.parent = None
             del self._pending[:-PROVISIONAL_EVENTS], self._applied[:-PROVISIONAL_EVENTS]
+        return spikes
 
-    def _add_each(self, events: list[Provisional], asks: bool) -> tuple[Array, Array]:
-        nothing = self._histories.nothing
-        spikes = [self._histories.advance(nothing, nothing)]
-        queue: list[_Timed] = []  # each follows the one before it, so one call of the kernel adds them all
-        before = []
-
-        def view(tip: Provisional | None) -> None:
-            if queue:
-                queued = _as_events(queue)
-                spikes.append(self._histories.advance(queued, queued if asks else nothing, UNDO_DEPTH))
-                queue.clear()
-            if tip:
-                self._view(tip)
-
-        for event in events:
-            is_late = event.time < self._root.time
-            parent = self._lead if is_late else self._parent(event.time)
-            before.append(parent.time)
-            if is_late and self.late == "skip":
-                continue
-            if is_late:
-                event.time = parent.time
-            if parent is not self._lead:
-                view(parent)
-                spikes.append(self._add_behind(event, parent, asks))
-            else:
-                if parent is not self._viewed:
-                    view(parent)
-                self._attach(event, parent)
-                queue.append((event, event.time))
-            if self._is_due():
-                if self._viewed is not self._lead:
-                    view(self._lead)
-                self._settle()
-        view(None)
-        return np.concatenate(spikes), np.array(before)
-
-    def _add_behind(self, event: Provisional, parent: Provisional, asks: bool) -> Array:
+    def _add_behind(self, single: Events, line: Array, parent: Provisional, asks: bool) -> Array:
         """Add an event that is behind the longest chain, unless it was sent before: it must not count twice."""
+        self._view(parent)
         histories = self._histories
-        single = _as_events([(event, event.time)])
+        (event,) = _provisional(single, line)
         repeats = histories.count("repeats")
-        spikes = histories.advance(single, single if asks else histories.nothing, UNDO_DEPTH)
+        spikes = histories.advance(single, single if asks else histories.nothing, 1)
         known = [(other.source, other.target, other.time) for other in self._chain(self._lead)]
         if histories.count("repeats") > repeats or (event.source, event.target, event.time) in known:
             histories.take_back(single)
@@ -261,7 +248,7 @@ class Timeline:
         return chain
 
     def _attach(self, event: Provisional, parent: Provisional) -> None:
-        """`parent` is in view, and the caller adds the event to the histories."""
+        """Note an event that the histories took in while `parent` was in view."""
         event.parent = parent
         event.depth = parent.depth + 1
         self._pending.append(event)
@@ -269,18 +256,17 @@ class Timeline:
         self._viewed = event
         if event.depth <= self._lead.depth:
             self._has_forked = True
-            return
-        self._lead = event
-        if self._has_forked and self._pending[-2:-1] == [parent]:  # two in a row agree
-            self.name_strays()
-
-    def _is_due(self) -> bool:
-        return self._lead.depth - self._root.depth > PROVISIONAL_EVENTS or len(self._pending) > _MAX_PENDING
+        else:
+            self._lead = event
+            if self._has_forked and self._pending[-2:-1] == [parent]:  # two in a row agree
+                self.name_strays()
+        if self._lead.depth - self._root.depth > PROVISIONAL_EVENTS or len(self._pending) > _MAX_PENDING:
+            self._settle()
 
     def _settle(self) -> None:
-        """Settle the first event of the longest chain, which is in view, and the strays that arrived before it."""
-        has_strays = len(self._pending) > self._lead.depth - self._root.depth
-        first = self._chain(self._lead)[-1] if has_strays else self._pending[0]
+        """Settle the first event of the longest chain, and the strays that arrived before it."""
+        self._view(self._lead)
+        first = self._chain(self._lead)[-1]
         while (stray := self._pending.pop(0)) is not first:
             counts = self._applied[0][0] is stray
             self._name_once(stray, counts)

@@ -184,3 +184,8 @@ def test_a_missing_attribute_ends_it_and_a_missing_outcome_is_named(events_run, 
     answers, _ = streamed(events_run, unrated.to_csv(index=False), tmp_path)
     assert answers.score.tolist() == spikeloom.predict(events_run, unrated).score.tolist()
     assert caplog.text.count("has no rating") == 2
+
+
+def test_a_time_is_given_back_as_it_was_written(links_run, tmp_path):
+    text = f"source;target;time\na1;a2;{NOW + 1}\na1;a3;{NOW + 1},5\n"
+    assert streamed(links_run, text, tmp_path)[0].time.tolist() == [f"{NOW + 1}", f"{NOW + 1},5"]

@@ -73,7 +73,7 @@ def test_the_mrr_is_that_of_tgbs_evaluator_on_the_streams_scores(links_run, tmp_
             given = {"y_pred_pos": scores[targets == target], "y_pred_neg": scores[is_wrong], "eval_metric": ["mrr"]}
             ranks.append(Evaluator("tgbl-wiki").eval(given)["mrr"])
         stream.observe(*ends(now))
-    assert spikeloom.simulate(copy_of(links_run, tmp_path))["integer"]["mrr"] == pytest.approx(np.mean(ranks), abs=1e-3)
+    assert spikeloom.simulate(copy_of(links_run, tmp_path))["integer"]["mrr"] == pytest.approx(np.mean(ranks), abs=1e-6)
 
 
 def test_event_scores_and_the_threshold_are_those_of_the_predictions(events_run, tmp_path):
@@ -81,9 +81,9 @@ def test_event_scores_and_the_threshold_are_those_of_the_predictions(events_run,
     summary = spikeloom.compare(events_run.parent / "earlier.csv", run)
     table = spikeloom.predict(run, EARLIER).assign(fraud=EARLIER.fraud)
     test = table[TEST_START:]
-    assert summary["integer"]["auc"] == pytest.approx(roc_auc_score(test.fraud, test.score), abs=1e-4)
+    assert summary["integer"]["auc"] == pytest.approx(roc_auc_score(test.fraud, test.score), abs=1e-9)
     assert summary["integer"]["average_precision"] == pytest.approx(
-        average_precision_score(test.fraud, test.score), abs=1e-3
+        average_precision_score(test.fraud, test.score), abs=1e-9
     )
     assert summary["integer"]["auc"] > 0.93
     assert summary["comparison"]["models"]["boosting"]["auc"] > 0.93
@@ -212,7 +212,7 @@ def test_a_loaded_run_gives_its_model_its_spikes_and_a_nir_file(links_run, tmp_p
     queries, labels = next(iter(trained.loader("test")))
     logits = trained.model(queries).detach()
     expected = spikeloom.simulate(copy_of(links_run, tmp_path))["integer"]["auc"]
-    assert roc_auc_score(labels, logits[:, 1] - logits[:, 0]) == pytest.approx(expected, abs=1e-3)
+    assert roc_auc_score(labels, logits[:, 1] - logits[:, 0]) == pytest.approx(expected, abs=1e-4)
     assert trained.spikes(trained.graph.split.test[:5])["layer1"].shape == (6, 5, 1, 24)
     assert command("convert", tmp_path / "run", "--nir", tmp_path / "links.nir").status == 0
     assert command("convert", tmp_path / "run", "--out", tmp_path / "anew").status == 0
