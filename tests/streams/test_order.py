@@ -109,7 +109,7 @@ def test_real_pauses_give_the_batch_scores(links_run, tmp_path):
 
 
 def test_top_is_not_moved_by_a_mistyped_time(links_run, tmp_path):
-    table = mistyped({30: MONTH})[:40]
+    table = mistyped({30: DAY})[:40]
     table.loc[30, "target"] = "never seen again"
     found, expected = (streamed(links_run, t.to_csv(index=False), tmp_path, top=90)[0] for t in (table, table.drop(30)))
     pd.testing.assert_frame_equal(found.drop(30).reset_index(drop=True).iloc[:, 1:], expected.iloc[:, 1:])
