@@ -19,7 +19,7 @@ _SAME_NETWORK = 0.01  # a library computes in float32, which moves a rare spike
 _GAIN_WORTH_A_WARNING = 0.01
 
 
-class Reading(NamedTuple):
+class Interpretation(NamedTuple):
     """One way to read a graph, with its float `logits` and its number of `spikes` on the samples."""
 
     layers: NirLayers
@@ -35,7 +35,7 @@ class Reading(NamedTuple):
 
 def choose_reading(
     graph: Any, samples: Array, dt: float | None, reset: Reset | None, labels: Array, outputs: Array | None
-) -> Reading:
+) -> Interpretation:
     """Return the reading that the options, the file and the evidence settle.
 
     Args:
@@ -99,16 +99,16 @@ def distance(first: Array, second: Array) -> float:
     return float(np.abs(first - second).sum() / size) if size else 0.0
 
 
-def _run(layers: NirLayers, samples: Array, dt: float, reset: Reset) -> Reading:
+def _run(layers: NirLayers, samples: Array, dt: float, reset: Reset) -> Interpretation:
     logits, count = [], 0
     for batch in layers.batches(samples):
         spikes = layers.spikes(samples[:, batch], reset == "subtract")
         logits.append(layers.logits(spikes))
         count += sum(int(fired.sum()) for fired in spikes.values())
-    return Reading(layers, dt, reset, np.concatenate(logits), count)
+    return Interpretation(layers, dt, reset, np.concatenate(logits), count)
 
 
-def _mismatch(reading: Reading, outputs: Array, steps: int) -> float:
+def _mismatch(reading: Interpretation, outputs: Array, steps: int) -> float:
     """Leave out the last bias, which all readings have, and which would hide a difference if it is large."""
     bias = reading.layers.step_shares(steps).sum() * reading.layers.output.bias
     if np.allclose(reading.logits, outputs, rtol=1e-5, atol=0):  # all that is left may be float32's rounding
@@ -119,7 +119,7 @@ def _mismatch(reading: Reading, outputs: Array, steps: int) -> float:
 def _matching_options(graph: Any, samples: Array, outputs: Array, *steps: float) -> str | None:
     """Name the options, among these `steps` and the usual ones, that give the library's outputs."""
 
-    def readings() -> Iterator[Reading]:
+    def readings() -> Iterator[Interpretation]:
         for dt in dict.fromkeys([*steps, *exporters.USUAL_STEPS]):
             with suppress(InputError):  # the step is longer than a tau
                 layers = read_layers(graph, dt)

@@ -101,6 +101,15 @@ def require_free(
         return occupant(out)
 
 
+def require_unmeasured(out: Path) -> None:
+    """Refuse to resume into another network if that would discard a measurement, which only a chip can repeat."""
+    if result_file(out, "loihi").exists():
+        raise InputError(
+            f"{out}: its network was measured on a chip, and --resume would replace it; resume a copy of the folder "
+            "without results/loihi.json"
+        )
+
+
 @contextmanager
 def staging(out: Path, found: tuple[bytes, ...], keep: bool = False, is_search: bool = False) -> Iterator[Path]:
     """Yield the folder in which to build a run.

@@ -29,6 +29,7 @@ def details(run: Run) -> dict[str, Any]:
     results["host_fed"] = host_fed(results["fit"])
     trained["arithmetic"] = run.network.arithmetic if run.is_converted else None
     trained["agreement"] = run.manifest.get("agreement")
+    trained["update"] = run.manifest.get("update")
     warnings = _silent_layers(results["simulation"], example_nouns(trained["data"]))
     if not trained["agreement"]:  # format version 1 did not measure it
         warnings += _score_gap(run, trained["float"], results["simulation"])
@@ -64,6 +65,7 @@ def summarise(run: Run) -> Summary:
     summary["host_fed"] = found["host_fed"]
     summary["comparison"] = found["comparison"]
     summary["search"] = _pick(found["search"], *SearchSummary.__annotations__)
+    summary["update"] = found["update"]
     summary["import"] = found["import"]
     summary["verify"] = found["verify"]
     summary["fit"] = _pick(found["fit"], *FitSummary.__annotations__)

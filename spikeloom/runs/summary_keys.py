@@ -125,6 +125,9 @@ class ImportSummary(TypedDict):
     samples: int
     changed: int
     output_error: float
+    spike_error: float
+    library_changed: int | None
+    library_error: float | None
     accuracy: float | None
     dt: float
     reset: str
@@ -169,6 +172,8 @@ class EstimateSummary(TypedDict):
 class HostFedSummary(TypedDict):
     nodes_per_second: float
     joules_per_node: float
+    nodes_per_second_range: list[float]
+    joules_per_node_range: list[float]
 
 
 class DeploymentSummary(TypedDict):
@@ -177,7 +182,8 @@ class DeploymentSummary(TypedDict):
     simulator: CheckSummary
     rounding: CheckSummary
     scores: dict[str, Any] | None
-    plan: dict[str, float]
+    plan: dict[str, Any]
+    board: dict[str, str]
     layers: CheckSummary
     measured: dict[str, Any]
     measured_held: dict[str, Any] | None

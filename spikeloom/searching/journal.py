@@ -46,7 +46,8 @@ class SearchJournal:
             record = result["journal"]
         else:
             raise InputError(f"{out}: holds a run that no search made; choose another folder, or pass --overwrite")
-        journal = cls(**{"rules": 4} | record)
+        record.setdefault("rules", 4)  # format version 5 had no other
+        journal = cls(**record)
         journal.budget = Budget(**record["budget"])
         journal.trials = [Trial.from_json(trial) for trial in record["trials"]]
         return journal

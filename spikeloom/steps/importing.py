@@ -13,7 +13,7 @@ from spikeloom.base.options import AnyCase, Section
 from spikeloom.base.progress import log
 from spikeloom.conversion.nir.files import read_nir
 from spikeloom.conversion.nir.layers import INSTANT, read_layers
-from spikeloom.conversion.nir.reading import Reading, choose_reading, distance
+from spikeloom.conversion.nir.reading import Interpretation, choose_reading, distance
 from spikeloom.graphs.settings import MAX_SNAPSHOTS
 from spikeloom.runs import staging
 from spikeloom.runs.folder import PathLike, Run, as_path
@@ -132,7 +132,7 @@ def _summed_outputs(outputs: Array, values: Array) -> Array:
     return summed
 
 
-def _differences(run: Run, reading: Reading, values: Array, library: Array | None) -> dict[str, Any]:
+def _differences(run: Run, reading: Interpretation, values: Array, library: Array | None) -> dict[str, Any]:
     """Compare the integer network with the file's float network, and with the library's outputs."""
     real, labels = reading.logits, run.graph.labels
     integer = classify(run.network, run.graph.whole, run.graph.split.test)[0] * run.network.scale
@@ -153,7 +153,7 @@ def _changed(first: Array, second: Array) -> int:
     return int(np.count_nonzero(first.argmax(1) != second.argmax(1)))
 
 
-def _spike_error(run: Run, reading: Reading, values: Array) -> float:
+def _spike_error(run: Run, reading: Interpretation, values: Array) -> float:
     """Of the spikes that either network fires, the share that the other does not fire in the same step."""
     differing = fired = 0
     for batch in reading.layers.batches(values):

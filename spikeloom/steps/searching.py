@@ -108,6 +108,8 @@ def _search(
     varied = dials.varied(chosen.positions)
     log.info("Chose trial %d: %s", number, dials.describe(chosen.positions))
     if journal.scored[-1:] != [number]:
+        if journal.scored:
+            staging.require_unmeasured(folder)
         journal.scored.append(number)  # it is saved with the run, and only then
         request = Request(varied | journal.given, objects, resume=False, overwrite=True, search=journal)
         train_run(data, folder, request, converts=True)

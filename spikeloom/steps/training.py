@@ -91,11 +91,13 @@ def train_run(data: Any, out: Path, request: Request, converts: bool = False) ->
     with joined() as workers:
         plan = workers.from_lead(lambda: plan_training(data, out, request))
         settings = planned_settings(out, plan.earlier, request.given)
-        if request.keeps_finished and plan.earlier and not plan.is_unfinished and _is_longer(settings, plan.earlier):
-            raise InputError(
-                f"{out}: holds a run with fewer epochs or less patience; leave those options out to use it as it is, "
-                "or pass --overwrite to replace it"
-            )
+        if plan.earlier and not plan.is_unfinished and _is_longer(settings, plan.earlier):
+            if request.keeps_finished:
+                raise InputError(
+                    f"{out}: holds a run with fewer epochs or less patience; leave those options out to use it as it "
+                    "is, or pass --overwrite to replace it"
+                )
+            staging.require_unmeasured(out)
         refusal = settings.conversion_refusal()
         if refusal and (converts or not settings.float_only):
             raise InputError(refusal)

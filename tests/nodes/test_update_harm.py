@@ -82,7 +82,7 @@ def test_alignment_undoes_a_rotation_and_goes_by_the_rows_that_both_have():
 
 
 def test_training_that_makes_the_network_worse_is_undone(run, tmp_path):
-    summary = spikeloom.update(run, EDGES.assign(time=2020), tmp_path / "new", learning_rate=30)
+    summary = spikeloom.update(run, EDGES.assign(time=2020), tmp_path / "new", epochs=1, learning_rate=2)
     spikeloom.convert(tmp_path / "new")
     assert fingerprint(Run(tmp_path / "new").network) == fingerprint(Run(run).network)
     assert not summary["update"]["trained"]

@@ -40,6 +40,14 @@ def test_compare_never_trains_a_finished_run(run, graph_folder, option):
     assert contents(run) == before
 
 
+def test_more_epochs_do_not_discard_a_measurement_on_a_chip(run, graph_folder):
+    Run(run).save_result("loihi", {"nodes": 1})
+    before = contents(run)
+    with pytest.raises(InputError, match="was measured on a chip"):
+        spikeloom.train(graph_folder, run, resume=True, epochs=11)
+    assert contents(run) == before
+
+
 def test_two_comparisons_keep_each_others_rows(run, graph_folder, monkeypatch):
     meanwhile(monkeypatch, rivals, "_baseline_row", lambda: spikeloom.compare(graph_folder, run, models="mlp"))
     assert "mlp" in spikeloom.compare(graph_folder, run, models="majority")["comparison"]["models"]

@@ -244,6 +244,17 @@ def test_a_run_of_format_version_5_opens_whole(tmp_path, name):
     assert {key: summary[key] for key in expected} == expected
 
 
+def test_a_training_and_a_search_that_version_5_began_go_on(tmp_path):
+    stored = shutil.copytree(FIXTURES / "version5-unfinished", tmp_path / "stored")
+    edges, labels = (VERSION_1 / "graph" / name for name in ("edges.csv", "labels.csv"))
+    spikeloom.train(edges, stored / "training", labels=labels, resume=True)
+    losses = [epoch["loss"] for epoch in Run(stored / "training").manifest["training"]["epochs"]]
+    assert losses == pytest.approx(json.loads((stored / "expected.json").read_text())["losses"], rel=1e-4)
+    first = json.loads((stored / "search" / "search.json").read_text())["content"]["trials"]
+    spikeloom.search(edges, stored / "search", labels=labels, trials=2, resume=True)
+    assert Run(stored / "search").result("search")["journal"]["trials"][:-1] == first
+
+
 def test_a_model_loads_in_a_program_that_has_imported_nothing_else():
     program = "import sys, spikeloom; print(*(type(spikeloom.load(run).model).__name__ for run in sys.argv[1:]))"
     line = [sys.executable, "-c", program, *(VERSION_2 / name for name in ("own-model", "gsat", "spikenet"))]

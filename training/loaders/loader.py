@@ -3,7 +3,7 @@
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -89,7 +89,7 @@ class Loader(ABC):
         labels = torch.from_numpy(known[nodes] if len(known) else np.full(len(nodes), -1))
         return labels.float() if labels.is_floating_point() else labels.long()
 
-    def other_scales(self) -> list[Self]:
+    def other_scales(self) -> Iterable[Self]:
         """Loaders that store the features in another scale, such as one that a few huge values do not decide."""
         return []
 

@@ -50,7 +50,7 @@ class SampleLoader(Loader):
         self._labels = _checked_labels(labels, self._values.shape[1])
         self._store(peak=max(float(np.abs(block).max()) for _, block in self._blocks()))
 
-    def other_scales(self) -> Iterator[Self]:  # type: ignore[override]
+    def other_scales(self) -> Iterator[Self]:
         """Each has its own int8 copy of the samples, so it is made only when it is asked for."""
         sample_peaks = np.concatenate([np.abs(block).max((0, 2)) for _, block in self._blocks()])
         of_usual_samples = sample_peaks[sample_peaks <= _USUAL_PEAKS * typical_size(sample_peaks)].max()
