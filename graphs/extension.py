@@ -22,6 +22,7 @@ from spikeloom.graphs.readers.table import counted, examples, positions
 from spikeloom.graphs.rolling.choice import KnownClasses, with_fading_chosen_again
 from spikeloom.graphs.snapshots import Timeline
 from spikeloom.graphs.store import require_graph_memory
+from spikeloom.graphs.stray_times import check_gaps
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def extend(graph: Graph, dataset: Dataset) -> Extended:
     return replace(merged, lineage=replace(merged.lineage, tables=features), warnings=tuple(warnings))
 
 
-def move_on(graph: Graph, dataset: Dataset, known: KnownClasses | None = None) -> Extended:
+def move_on(graph: Graph, dataset: Dataset, known: KnownClasses | None, will_train: bool) -> Extended:
     """Later events become new snapshots, the window moves on to them, and their features follow from the last.
 
     With `known` classes, it is chosen again whether old events fade.
@@ -65,7 +66,9 @@ def move_on(graph: Graph, dataset: Dataset, known: KnownClasses | None = None) -
     lineage = graph.require_lineage()
     old = lineage.history
     _require_like_times(lineage.timeline, dataset)
-    timeline = extend_timeline(lineage.timeline, dataset, np.bincount(old.events.step, old.counts, old.snapshots))
+    events_by_snapshot = np.bincount(old.events.step, old.counts, old.snapshots)
+    gap_warnings = check_gaps(lineage.timeline, dataset, events_by_snapshot)
+    timeline = extend_timeline(lineage.timeline, dataset, events_by_snapshot)
     merged = _merged(lineage, timeline, dataset)
     lineage, history, nodes = merged.lineage, merged.lineage.history, merged.nodes
     added = history.snapshots - old.snapshots
@@ -89,11 +92,16 @@ def move_on(graph: Graph, dataset: Dataset, known: KnownClasses | None = None) -
         if lineage.recipe and renewed:
             computed = slice(-lineage.recipe.channels, None)
             following = lineage.recipe.later_tables(history, history.snapshots - renewed, before[-1, :, computed])
+            if not will_train:
+                lineage.recipe.steady(history, following, before[-1, :, computed])
             tables[-renewed:, :, computed] = following[-len(tables) :]
         if scipy.sparse.issparse(features):
             tables = scipy.sparse.csr_matrix(tables[0])
     return replace(
-        merged, lineage=replace(lineage, tables=tables), warnings=(*merged.warnings, *warnings), renewed=renewed
+        merged,
+        lineage=replace(lineage, tables=tables),
+        warnings=(*gap_warnings, *merged.warnings, *warnings),
+        renewed=renewed,
     )
 
 

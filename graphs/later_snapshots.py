@@ -7,13 +7,10 @@ import numpy as np
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.graphs.dataset import Dataset
-from spikeloom.graphs.readers.table import counted
 from spikeloom.graphs.settings import MAX_SNAPSHOTS
 from spikeloom.graphs.snapshots import Timeline, calendar_starts, equal_events
 
 _MOST_IN_A_HISTORY = 32_000
-_STRAY_GAP = 3  # times the longest recent distance between two snapshots with events
-_STRAY_SHARE = 0.1  # of a usual snapshot's events
 
 
 def extend_timeline(timeline: Timeline, dataset: Dataset, events_by_snapshot: Array) -> Timeline:
@@ -23,31 +20,9 @@ def extend_timeline(timeline: Timeline, dataset: Dataset, events_by_snapshot: Ar
     times, counts = np.unique(dataset.time[dataset.time > timeline.last], return_counts=True)
     if not len(times):
         return timeline
-    _require_no_stray_time(timeline, dataset, times, counts, events_by_snapshot)
     starts = [] if len(timeline) == 1 else _later_starts(timeline, dataset, times, counts, events_by_snapshot)
     _require_few(dataset, timeline, len(starts))
     return replace(timeline, starts=(*timeline.starts, *starts), last=times[-1].item())
-
-
-def _require_no_stray_time(timeline: Timeline, dataset: Dataset, times: Array, counts: Array, so_far: Array) -> None:
-    """Refuse a few rows far beyond all others: the steps would move on to them, and leave the real events behind."""
-    pauses = np.diff(np.array(timeline.starts, np.float64)[so_far > 0])
-    if not len(pauses):
-        return
-    gaps = np.diff(times.astype(np.float64), prepend=timeline.last)
-    beyond = counts[::-1].cumsum()[::-1]
-    is_few = beyond < max(_STRAY_SHARE * np.median(so_far[so_far > 0]), 2)
-    strays = np.flatnonzero(is_few & (gaps > _STRAY_GAP * pauses[len(pauses) // 2 :].max()))
-    if len(strays):
-        place = strays[0]
-        row = int(np.argmax(dataset.time == times[place]))
-        before = times[place - 1].item() if place else timeline.last
-        earlier, later = replace(timeline, starts=(before, times[place].item())).names()
-        raise InputError(
-            f"{dataset.origin}, {dataset.locate(row)}: the time {later} is far beyond the one before it, {earlier}, "
-            f"and has only {counted(int(beyond[place]), 'row')} from then on. Correct it; or, if it is right, leave "
-            "those rows for an update that has more"
-        )
 
 
 def _later_starts(timeline: Timeline, dataset: Dataset, times: Array, counts: Array, so_far: Array) -> list[float]:

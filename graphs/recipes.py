@@ -52,6 +52,9 @@ class FeatureRecipe(ABC):
     def later_tables(self, history: EdgeHistory, first: int, previous: Array) -> Array:
         """Return the tables from the snapshot `first` on, in the basis of the table `previous`, `[nodes, channels]`."""
 
+    def steady(self, history: EdgeHistory, tables: Array, trained: Array) -> None:  # noqa: B027 (optional)
+        """Keep `later_tables` near the `trained` table, in place, for a network that will not learn from them."""
+
     @abstractmethod
     def place_newcomers(self, history: EdgeHistory, tables: Array) -> None:
         """Give each node that exists but has no row one that suits the others, in place."""

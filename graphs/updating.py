@@ -22,7 +22,7 @@ def updated_graph(graph: Graph, dataset: Dataset, given_labels: Array, will_trai
     known = None
     if will_train and settings.get("fading") is None and "class_weights" in graph.record["data"]:
         known = KnownClasses(graph.labels, graph.split, np.array(graph.record["data"]["class_weights"]))
-    moved = move_on(graph, dataset, known)
+    moved = move_on(graph, dataset, known, will_train)
     lineage = moved.lineage
     whole = lineage.latest()
     earlier = np.full(len(whole.ids), UNLABELLED, np.int32)

@@ -42,6 +42,10 @@ class Block(ABC):
         """Return the block whose rows at `after` mean to a trained network what this one's meant at `before`."""
         return self
 
+    def steadied(self, snapshot: Snapshot, rows: Array, trained: Array, new_snapshots: int) -> Array:
+        """Return `rows`, kept as near to those that a network was `trained` on as the new snapshots allow."""
+        return rows
+
     def newcomers(self, snapshot: Snapshot, known: Array, new: Array) -> Array:
         """Rows for the nodes `new`, which suit the `known` rows of all others."""
         rows: Array = self.rows(snapshot, None)[new]

@@ -68,6 +68,11 @@ class LongRange(Block):
             vectors = averaged(shares, vectors, rounds)
         return _as_rows(vectors)
 
+    def steadied(self, snapshot: Snapshot, rows: Array, trained: Array, new_snapshots: int) -> Array:
+        """Move each node's vector by the share of its links that is new."""
+        shares = snapshot.recent_shares(new_snapshots, self.fading)[:, None]
+        return _as_rows(np.rint(shares * _as_vectors(rows) + (1 - shares) * _as_vectors(trained)))
+
     def newcomers(self, snapshot: Snapshot, known: Array, new: Array) -> Array:
         """The average of their surroundings. Known vectors stay fixed, as whitening would turn them."""
         links = snapshot.links(self.fading, self.is_weighted)[new]

@@ -79,6 +79,13 @@ class RollingRecipe(FeatureRecipe):
     def later_tables(self, history: EdgeHistory, first: int, previous: Array) -> Array:
         return self._fill(history, previous, allocate_features(*self._shape(history, first)))
 
+    def steady(self, history: EdgeHistory, tables: Array, trained: Array) -> None:
+        for count, table in enumerate(tables, 1):
+            snapshot = Snapshot(history, history.snapshots - len(tables) + count - 1)
+            for block, columns in self._columns():
+                rows = snapshot.present, columns
+                table[rows] = block.steadied(snapshot, table[rows], trained[rows], count)
+
     def place_newcomers(self, history: EdgeHistory, tables: Array) -> None:
         for step, table in enumerate(tables, history.snapshots - len(tables)):
             is_new = (history.events.first_step <= step) & ~table.any(1)

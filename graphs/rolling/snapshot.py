@@ -53,15 +53,26 @@ class Snapshot:
         """As `plain_links`, times (1 + age)^-fading, and if it `is_weighted` times the events' mean weight."""
         if not fading and not is_weighted:
             return self.plain_links
-        strengths = self._strengths() * (1 + self.ages).astype(np.float32) ** -fading
+        strengths = self._faded(fading)
         if is_weighted:
             strengths *= self.values[:, WEIGHT] / (VALUE_UNIT * self.counts)
         return self._symmetric(strengths)
+
+    def recent_shares(self, snapshots: int, fading: float) -> Array:
+        """Return the share of each node's links that comes from so many last snapshots; 1 if it has no link."""
+        strengths = self._faded(fading)
+        whole, older = (np.sum(self.totals(part), 0) for part in (strengths, strengths * (self.ages >= snapshots)))
+        shares: Array = (1 - older / np.where(whole, whole, 1)).astype(np.float32)
+        return shares
 
     def totals(self, amounts: Array) -> list[Array]:
         """Each node's sum over its events. A directed graph has two: for those sent, and for those received."""
         sent, received = (np.bincount(end, amounts, len(self)) for end in (self.source, self.target))
         return [sent, received] if self.directed else [sent + received]
+
+    def _faded(self, fading: float) -> Array:
+        strengths: Array = self._strengths() * (1 + self.ages).astype(np.float32) ** -fading
+        return strengths
 
     def _strengths(self) -> Array:
         strengths: Array = np.log2(1 + self.counts, dtype=np.float32)

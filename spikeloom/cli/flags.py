@@ -31,4 +31,4 @@ LavaPython = Annotated[str | None, typer.Option(metavar="PATH", help="Run Lava i
 
 
 def text_option(help_text: str, metavar: str = "NAME") -> Any:
-    return typer.Option(help=help_text, metavar=metavar)
+    return typer.Option(help=help_text.replace("[", r"\["), metavar=metavar)

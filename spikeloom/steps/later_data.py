@@ -13,6 +13,7 @@ from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.graphs.readers.table import counted, examples, loose_spelling
 from spikeloom.graphs.settings import COMPUTED_FEATURES, DataSettings
 from spikeloom.graphs.source import Source
+from spikeloom.graphs.store import NEVER
 from spikeloom.runs.folder import Run
 from spikeloom.steps.configuration import gather_options
 
@@ -74,7 +75,10 @@ def later_scores(
     is_learned = np.isin(nodes, np.concatenate([graph.split.train, graph.split.validation])) & (labels != UNLABELLED)
     if is_learned.any():
         warnings.append(f"the scores leave out {counted(int(is_learned.sum()), 'node')} that the run learned from")
-    scored = np.flatnonzero((labels != UNLABELLED) & ~is_learned)
+    is_absent = (source.arrival[nodes] == NEVER) & (labels != UNLABELLED) & ~is_learned
+    if is_absent.any():
+        warnings.append(f"the scores leave out {counted(int(is_absent.sum()), 'node')} with no edge and no features")
+    scored = np.flatnonzero((labels != UNLABELLED) & ~is_learned & ~is_absent)
     if not len(scored):
         raise InputError(f"{dataset.origin}: --labels leaves nothing to score; {'; '.join(warnings) or 'it is empty'}")
     by_position = np.full(len(source.ids), UNLABELLED, np.int32)

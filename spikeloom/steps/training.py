@@ -138,6 +138,11 @@ def plan_training(data: Any, out: Path, request: Request) -> Plan:
     manifest = Run(out).manifest
     if manifest["training"] is None:
         raise InputError(f"{out}: holds a model of your own, which `train` did not make; choose another folder")
+    if manifest["data_checksum"] is None:
+        raise InputError(
+            f"{out}: was made by `update`, so no table gives its graph. Its report has the quick baselines, and "
+            "`update --epochs N` trains it for longer"
+        )
     return Plan(occupant, manifest)
 
 

@@ -43,7 +43,7 @@ class StreamProgress:
     out: Position | None = None
 
 
-class Record(NamedTuple):
+class JournalEntry(NamedTuple):
     """A batch of events with their lines' numbers, or None for each, and the progress after them."""
 
     progress: StreamProgress
@@ -59,7 +59,7 @@ class JournalContent(NamedTuple):
 
     follows: str = ""
     late: LateRule = "skip"
-    records: tuple[Record, ...] = ()
+    records: tuple[JournalEntry, ...] = ()
     held: NamedEvents | None = None
 
 
@@ -177,7 +177,9 @@ def read_journal(state: Path) -> JournalContent:
                 continue
             progress, held = read_progress(record["progress"])
             events = _events(record["events"]) if "events" in record else None
-            records.append(Record(progress, events, np.array(record["lines"], int) if "lines" in record else None))
+            records.append(
+                JournalEntry(progress, events, np.array(record["lines"], int) if "lines" in record else None)
+            )
             content = content._replace(held=held)
         number += 1
         if torn[-10:-1] == b" %08x" % zlib.crc32(torn[:-10], checksum):

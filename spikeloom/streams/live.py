@@ -14,7 +14,7 @@ from spikeloom.graphs.events.queries import EventGraph
 from spikeloom.runs.folder import Run
 from spikeloom.sim.history_engine import HistoryEngine
 from spikeloom.streams.numbering import SOURCE, TARGET, Numbering
-from spikeloom.streams.timeline import LateRule, Provisional, Timeline
+from spikeloom.streams.timeline import EventOrder, LateRule, Provisional
 from spikeloom.training.tasks.ranking import log_odds
 from spikeloom.training.tasks.streams.task import StreamTask
 
@@ -56,7 +56,7 @@ class LiveNetwork:
     ) -> None:
         self.run = run
         self.graph, self.task = stream_of(run)
-        self.timeline = Timeline(histories, late, self._name, provisional)
+        self.timeline = EventOrder(histories, late, self._name, provisional)
         self.out_of_order = 0
         self._histories = histories
         self.numbering = Numbering(ids, self.graph.conventions.kinds)
@@ -80,7 +80,7 @@ class LiveNetwork:
         return self._score(self._numbered(named, adds=False))
 
     def observe(self, named: NamedEvents, lines: Array | None = None) -> Array | None:
-        """Add the events. Returns what `Timeline.add` does as `before`."""
+        """Add the events. Returns what `EventOrder.add` does as `before`."""
         return self.timeline.add(self._numbered(named, adds=True), lines, asks=False)[1]
 
     def process(self, named: NamedEvents, lines: Array | None = None) -> tuple[Array, Array | None]:

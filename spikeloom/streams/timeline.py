@@ -42,7 +42,7 @@ class Provisional:
 _Timed = tuple[Provisional, float]
 
 
-class Timeline:
+class EventOrder:
     """Adds events to the histories, and takes back those that a query or a later event is not to see.
 
     Args:

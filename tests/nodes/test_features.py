@@ -107,7 +107,9 @@ def test_a_snapshots_features_know_nothing_of_later_events():
     lineage = spikeloom.read_graph(edges, labels=labelled(np.arange(NODES) // 2 % 2), feature_size=8).lineage
     assert len(lineage.recipe.blocks) == 6  # with classes that nothing explains, it keeps all
     assert np.array_equal(lineage.recipe.tables(lineage.history.first(2), 0)[0], lineage.tables[:2])
-    assert np.array_equal(lineage.recipe.later_tables(lineage.history, 2, lineage.tables[1]), lineage.tables[2:])
+    later = [lineage.recipe.later_tables(lineage.history.first(count), 2, lineage.tables[1]) for count in (3, 4)]
+    assert np.array_equal(later[0], later[1][:1])
+    assert np.array_equal(later[0], lineage.tables[2:3])
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -154,5 +154,5 @@ def test_predict_scores_new_data_and_names_what_it_leaves_out(run, tmp_path):
     assert result.summary["predict"]["scores"]["nodes"] == len(test) - 1
     assert "1 node of classes that the run lacks: 'purple'" in result.err
     assert "144 nodes that the run learned from" in result.err
-    assert "labelled nodes" in command(*line).out
+    assert "labelled nodes" in command(*line, "--overwrite").out
     assert command(*line[:-1], tmp_path / "truth.csv", "--overwrite").status == 2

@@ -72,6 +72,15 @@ def test_later_snapshots_are_in_the_basis_that_training_saw(tmp_path, features):
         assert np.abs(rotated.astype(int) - table[:, :16]).max() <= 2
 
 
+def test_with_no_training_a_node_with_no_new_event_keeps_its_vector(tmp_path):
+    edges, labels = dense_communities()
+    spikeloom.train(edges[edges["time"] < 4], tmp_path / "old", labels=labels, **QUICK | {"epochs": 1})
+    later = edges[(edges["time"] >= 4) & (edges["source"] != "n0") & (edges["target"] != "n0")]
+    spikeloom.update(tmp_path / "old", later, tmp_path / "new", epochs=0)
+    old, new = (Run(tmp_path / name).graph.whole.features[-1, :, :16].astype(int) for name in ("old", "new"))
+    assert np.abs(new - old)[0].max() <= 1 < np.abs(new - old)[1].max()
+
+
 def test_alignment_undoes_a_rotation_and_goes_by_the_rows_that_both_have():
     random = np.random.default_rng(0)
     vectors = random.normal(0, 25, (900, 8))
@@ -142,17 +151,25 @@ def test_a_run_with_no_exact_times_names_the_rows_that_it_takes_for_repeats(tmp_
     assert events_after(tmp_path / "a", table, tmp_path / "b") == summary["data"]["events"]
 
 
-@pytest.mark.parametrize("typo", ["2062-06-20", "2026-06-20", "2025-11-20"])
+@pytest.mark.parametrize("typo", ["2062-06-20", "2026-06-20", "2025-11-20", "2015-06-20"])
 @pytest.mark.parametrize("snapshots", ["month", 6])
 def test_one_mistyped_time_is_refused_by_its_line(tmp_path, typo, snapshots):
     spikeloom.train(DATED, tmp_path / "old", labels=LABELS, snapshots=snapshots, **SMALL | {"epochs": 1})
     later = EDGES[:300].assign(time="2025-06-20")
     later.loc[5, "time"] = typo
     later.to_csv(tmp_path / "later.csv", index=False)
-    with pytest.raises(InputError, match=f"later.csv, line 7: the time {typo} is far beyond"):
+    with pytest.raises(InputError, match=f"later.csv, line 7: the time {typo} is far (after|before)"):
         spikeloom.update(tmp_path / "old", tmp_path / "later.csv", tmp_path / "new")
     assert not (tmp_path / "new").exists()
 
 
 def test_many_events_after_a_long_pause_are_taken(monthly, tmp_path):
-    assert events_after(monthly, EDGES[:300].assign(time="2025-11-20"), tmp_path) == len(DATED) + 300
+    data = spikeloom.update(monthly, EDGES[:300].assign(time="2025-11-20"), tmp_path, epochs=0)["data"]
+    assert data["events"] == len(DATED) + 300
+    assert any("with 300 rows beyond that gap" in warning for warning in data["warnings"])
+
+
+def test_an_updated_run_is_not_said_to_have_other_data(monthly, tmp_path):
+    spikeloom.update(monthly, DATED, tmp_path, epochs=0)
+    with pytest.raises(InputError, match="was made by `update`"):
+        spikeloom.compare(DATED, tmp_path, labels=LABELS)

@@ -94,9 +94,9 @@ def test_only_an_earlier_prediction_is_replaced_unasked(run, tmp_path):
 
 def test_new_nodes_that_are_answered_wrongly_are_scored(run):
     later = EDGES[:300].assign(source=[f"new{number}" for number in range(300)])
-    labels = pd.Series("red", later["source"])
+    labels = pd.Series("red", [*later["source"], "in no edge"])
     table = spikeloom.predict(run, pd.concat([EDGES, later]), labels=labels)
     scores = table.attrs["summary"]["predict"]["scores"]
-    right = (table.set_index("node")["class"][labels.index] == "red").mean()
+    right = (table.set_index("node")["class"][later["source"]] == "red").mean()
     assert 0 < right < 1
     assert (scores["nodes"], scores["micro_f1"]) == (300, pytest.approx(right))

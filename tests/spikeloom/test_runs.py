@@ -32,7 +32,7 @@ def test_a_damaged_file_is_refused_with_the_cause(run, name, damage):
     changes = {
         "truncated": data[: len(data) // 2],
         "altered": data.replace(b"false", b"true ", 1) if name.endswith("json") else data[:-1] + bytes([data[-1] ^ 1]),
-        "format version 9": re.sub(rb'(version\\?": )5', rb"\g<1>9", data),
+        "format version 9": re.sub(rb'(version\\?": )\d', rb"\g<1>9", data),
     }
     (run / name).write_bytes(changes[damage])
     result = command("report", run)

@@ -9,7 +9,7 @@ from spikeloom import InputError
 from spikeloom.graphs.events.histories import Histories
 from spikeloom.graphs.events.recipe import HistoryRecipe
 from spikeloom.streams import lines
-from spikeloom.streams.timeline import PROVISIONAL_EVENTS, Timeline
+from spikeloom.streams.timeline import PROVISIONAL_EVENTS, EventOrder
 from tests.streams.events import EARLIER, LATER, ends, streamed
 from tests.streams.test_histories import COLUMNS, random_events
 
@@ -178,7 +178,7 @@ def test_taking_events_back_leaves_no_trace(late, seed):
     events = events.take(order if seed < 5 else np.r_[:300, 599:299:-1])
     recipe = HistoryRecipe.fit(np.sort(events.time), **COLUMNS)
     histories = Histories(recipe, 0)
-    timeline = Timeline(histories, late, lambda *_: None)
+    timeline = EventOrder(histories, late, lambda *_: None)
     for part in np.split(np.arange(600), np.sort(random.integers(600, size=80))):
         some = events.take(part)
         histories.make_room(1 + np.r_[some.source, some.target].max(initial=0))
@@ -186,7 +186,7 @@ def test_taking_events_back_leaves_no_trace(late, seed):
         arrays, provisional = timeline.stored()
         settled = {name: array.tobytes() for name, array in arrays.items()}
         copy = Histories.from_arrays(recipe, arrays)
-        restored = Timeline(copy, late, lambda *_: None, provisional)
+        restored = EventOrder(copy, late, lambda *_: None, provisional)
         asked = some._replace(time=np.maximum(some.time, timeline.settled_time))
         np.testing.assert_array_equal(timeline.encode(asked), restored.encode(asked))
         assert {name: array.tobytes() for name, array in timeline.stored()[0].items()} == settled
