@@ -1,4 +1,4 @@
-"""The lines of a summary that are about the chip."""
+"""Formats the parts of a summary that are about the chip."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from spikeloom.base.units import energy_text, plural, seconds_text
 from spikeloom.cli.lines import differences, line
 
-_DEPLOYMENTS = {"dry_run": "Dry run", "dry_run_fallback": "Fallback", "loihi": "Loihi 2"}
+_DEPLOYMENTS = {"dry_run": "Dry run", "loihi": "Loihi 2"}
 
 
 def fit_text(fit: Mapping[str, Any]) -> str:
@@ -33,13 +33,10 @@ def estimate_lines(estimate: Mapping[str, Any], host_fed: Mapping[str, Any] | No
 
 
 def deployment_lines(deployments: Mapping[str, Any], noun: str) -> Iterator[str]:
-    checks = {_DEPLOYMENTS[name]: found["simulator"] for name, found in deployments.items()}
-    if deployments:
-        checks["Rounding"] = max((found["rounding"] for found in deployments.values()), key=lambda c: c["nodes"])
-    for title, check in checks.items():
-        emulated = " (the chip's apparent rule, emulated)" if title == "Rounding" else ""
-        changed = f"changed predictions: {check['changed_predictions']:,}"
-        yield line(title, f"{differences(check, noun)}; {changed}{emulated}")
+    for name, title in _DEPLOYMENTS.items():
+        if name in deployments:
+            check = deployments[name]["simulator"]
+            yield line(title, f"{differences(check, noun)}; changed predictions: {check['changed_predictions']:,}")
     on_chip = deployments.get("loihi", {})
     if layers := on_chip.get("layers"):
         yield line("Layers", f"{differences(layers, noun)}, with every layer read from the chip")

@@ -1,236 +1,118 @@
-"""The commands that train, score and report."""
+"""The table of commands. Each calls the public function of its name."""
 
-from typing import Annotated, Any
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
 
-import typer
+from pydantic.fields import FieldInfo
 
 import spikeloom
-from spikeloom.cli.flags import (
-    AggregateOnLava,
-    Columns,
-    Config,
-    Data,
-    DateOrder,
-    Encoding,
-    Json,
-    LavaPython,
-    Nodes,
-    Out,
-    Overwrite,
-    OverwriteFile,
-    Resume,
-    Run,
-    text_option,
-)
-from spikeloom.cli.options import READING, SPLITTING, TRAINING, with_settings
+from spikeloom.cli.chip_text import doctor_lines
 from spikeloom.cli.outcome import conclude
-from spikeloom.cli.text import data_lines, prediction_lines
+from spikeloom.cli.text import data_lines, prediction_lines, stream_lines, summary_lines
+from spikeloom.graphs.settings import RATIOS, DataSettings
+from spikeloom.training.models import MODELS
+from spikeloom.training.settings import ExampleSettings, TrainingSettings
+
+Panels = Mapping[str, Mapping[str, FieldInfo]]
+
+_READING: Panels = {"Data": DataSettings.model_fields}
+_SPLITTING: Panels = {
+    "Task and split": {name: ExampleSettings.model_fields[name] for name in ("task", *sorted(RATIOS))}
+}
+_TRAINING: Panels = {
+    "Task, split and features": ExampleSettings.model_fields,
+    "Model and training": TrainingSettings.model_fields,
+} | {model.title: model.own_fields() for model in MODELS.values()}
 
 
-@with_settings(TRAINING)
-def demo(
-    out: Out = "runs/demo",
-    config: Config = None,
-    resume: Resume = False,
-    overwrite: Overwrite = False,
-    lava_python: LavaPython = None,
-    json: Json = False,
-    **options: Any,
-) -> None:
-    """Do `run` on the built-in PubMed citation graph, or with --task links on CollegeMsg."""
-    conclude(
-        json,
-        lambda: spikeloom.demo(
-            out, config=config, resume=resume, overwrite=overwrite, lava_python=lava_python, **options
-        ),
-    )
+@dataclass(frozen=True)
+class Command:
+    """A command, and how it prints its function's result.
+
+    Attributes:
+        settings: The options that the function takes as `**options`, by the panel of the help that lists them.
+        summary_of: Finds the summary in the function's result.
+        lines: Formats the summary. With `prints_failure`, it also does so after a failed check.
+        if_stopped: The advice after an interruption.
+    """
+
+    name: str
+    help: str
+    settings: tuple[Panels, ...] = ()
+    summary_of: Callable[[Any], Mapping[str, Any]] = dict
+    lines: Callable[[Mapping[str, Any]], Iterable[str]] = summary_lines
+    prints_failure: bool = False
+    if_stopped: str = "Finished steps are kept, and --resume goes on with a training."
+
+    def run(self, json: bool, **arguments: Any) -> None:
+        """Call the function and print its summary."""
+        conclude(lambda: self._call(arguments), json, self.lines, self.if_stopped, prints_failure=self.prints_failure)
+
+    def _call(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+        return self.summary_of(getattr(spikeloom, self.name)(**arguments))
 
 
-@with_settings(READING, TRAINING)
-def run(
-    data: Data,
-    out: Out,
-    config: Config = None,
-    resume: Resume = False,
-    overwrite: Overwrite = False,
-    lava_python: LavaPython = None,
-    json: Json = False,
-    **options: Any,
-) -> None:
-    """Train, convert, simulate, verify and report."""
-    options |= {"config": config, "resume": resume, "overwrite": overwrite, "lava_python": lava_python}
-    conclude(json, lambda: spikeloom.run(data, out, **options))
+class StreamCommand(Command):
+    """The `stream` command, which prints its summary to standard error if its answers go to standard output."""
+
+    def run(self, json: bool, **arguments: Any) -> None:
+        uses_stdout = arguments["out"] in (None, "-")
+        if uses_stdout:
+            arguments["out"] = sys.stdout
+        again = "Without --overwrite, the" if arguments["overwrite"] else "The"
+        if_stopped = f"{again} same command goes on from the state." if arguments["state"] else self.if_stopped
+        conclude(lambda: self._call(arguments), json, self.lines, if_stopped, to_stderr=uses_stdout)
 
 
-@with_settings(READING, SPLITTING)
-def inspect(data: Data, config: Config = None, json: Json = False, **options: Any) -> None:
-    """Show what was read: nodes, events, snapshots, classes and warnings."""
-    conclude(json, lambda: spikeloom.inspect(data, config=config, **options), data_lines)
-
-
-@with_settings(READING, TRAINING)
-def train(
-    data: Data,
-    out: Out,
-    config: Config = None,
-    resume: Resume = False,
-    overwrite: Overwrite = False,
-    json: Json = False,
-    **options: Any,
-) -> None:
-    """Train a network."""
-    conclude(json, lambda: spikeloom.train(data, out, config=config, resume=resume, overwrite=overwrite, **options))
-
-
-@with_settings(READING, TRAINING)
-def compare(
-    data: Data,
-    out: Annotated[
-        str | None, text_option("A run on DATA, or where to train one. Its report gains the table.", "RUN")
-    ] = None,
-    models: Annotated[
-        str | None,
-        text_option(
-            "Some of majority,logistic,propagation,tuned-propagation,mlp,graphsage,gru,shuffled; for links and "
-            "events, of edgebank,recency,boosting,relu. Default: all.",
-            "NAMES",
-        ),
-    ] = None,
-    config: Config = None,
-    overwrite: Overwrite = False,
-    json: Json = False,
-    **options: Any,
-) -> None:
-    """Score the spiking network beside models without spikes."""
-    conclude(json, lambda: spikeloom.compare(data, out, models=models, config=config, overwrite=overwrite, **options))
-
-
-@with_settings(READING, TRAINING)
-def search(
-    data: Data,
-    out: Out,
-    max_cores: Annotated[int | None, text_option("Most cores for one sample (estimated).", "N")] = None,
-    max_operations: Annotated[str | None, text_option("Most synaptic operations for one example.", "N")] = None,
-    max_energy: Annotated[
-        str | None, text_option("Most energy for one example, by Loihi 1's constants, as in 2uJ or 500nJ.", "ENERGY")
-    ] = None,
-    time_limit: Annotated[float, text_option("For all trials. The chosen network is then trained.", "SECONDS")] = 900,
-    trials: Annotated[int | None, text_option("Most trials.", "N")] = None,
-    config: Config = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Go on after an interruption, or with more time.")] = False,
-    overwrite: Overwrite = False,
-    lava_python: LavaPython = None,
-    json: Json = False,
-    **options: Any,
-) -> None:
-    """Find the best network within a budget; with none, the cheapest within a point of the best."""
-    options |= {"max_cores": max_cores, "max_operations": max_operations, "max_energy": max_energy}
-    options |= {"time_limit": time_limit, "trials": trials}
-    options |= {"config": config, "resume": resume, "overwrite": overwrite, "lava_python": lava_python}
-    conclude(json, lambda: spikeloom.search(data, out, **options), if_stopped="--resume goes on with the search.")
-
-
-def simulate(
-    run: Run,
-    backend: Annotated[str, text_option("native, lava, lava-stock, sana-fe, or one that was added.")] = "native",
-    nodes: Nodes = None,
-    aggregate_on_lava: AggregateOnLava = False,
-    lava_python: LavaPython = None,
-    json: Json = False,
-) -> None:
-    """Score the test nodes with the integer network."""
-    conclude(
-        json,
-        lambda: spikeloom.simulate(
-            run, backend=backend, nodes=nodes, aggregate_on_lava=aggregate_on_lava, lava_python=lava_python
-        ),
-    )
-
-
-def verify(
-    run: Run,
-    backend: Annotated[
-        str | None,
-        text_option("native, lava, lava-stock, sana-fe, or one that was added. Default: each that is installed."),
-    ] = None,
-    nodes: Nodes = None,
-    aggregate_on_lava: AggregateOnLava = False,
-    lava_python: LavaPython = None,
-    json: Json = False,
-) -> None:
-    """Compare every layer's spikes across back ends."""
-    conclude(
-        json,
-        lambda: spikeloom.verify(
-            run, backend=backend, nodes=nodes, aggregate_on_lava=aggregate_on_lava, lava_python=lava_python
-        ),
-    )
-
-
-def report(run: Run, json: Json = False) -> None:
-    """Write RUN/report.html and RUN/report.json."""
-    conclude(json, lambda: spikeloom.report(run))
-
-
-def predict(
-    run: Run,
-    data: Data,
-    out: Annotated[str, text_option("The CSV file to write.", "FILE")],
-    embeddings: Annotated[str | None, text_option("Also write bit-packed spikes to this .npy file.", "FILE")] = None,
-    features: Annotated[str | None, text_option("Features of new nodes, if the run used your own.", "FILE")] = None,
-    labels: Annotated[str | None, text_option("True classes, to score the answers by.", "FILE")] = None,
-    probabilities: Annotated[bool, typer.Option("--probabilities", help="Add a column for each class.")] = False,
-    columns: Columns = None,
-    date_order: DateOrder = None,
-    encoding: Encoding = None,
-    overwrite: OverwriteFile = False,
-    json: Json = False,
-) -> None:
-    """Give the class of every node in DATA, new ones too; for links and events, the score of every row."""
-    options: dict[str, Any] = {
-        "embeddings": embeddings,
-        "features": features,
-        "labels": labels,
-        "probabilities": probabilities,
-        "columns": columns,
-        "date_order": date_order,
-        "encoding": encoding,
-    }
-    conclude(
-        json,
-        lambda: spikeloom.predict(run, data, out, overwrite=overwrite, **options).attrs["summary"],
-        prediction_lines,
-    )
-
-
-def update(
-    run: Run,
-    data: Data,
-    out: Annotated[str, text_option("The folder for the new run.", "NEW")],
-    labels: Annotated[str | None, text_option("New or changed labels; found by name in a DATA folder.", "FILE")] = None,
-    features: Annotated[str | None, text_option("New or changed features, if the run used your own.", "FILE")] = None,
-    epochs: Annotated[
-        int | None, typer.Option(help="0 trains nothing. Default: a tenth of the run's, or all if the score moves.")
-    ] = None,
-    learning_rate: Annotated[float | None, typer.Option(help="Default: half of the run's.")] = None,
-    columns: Columns = None,
-    date_order: DateOrder = None,
-    encoding: Encoding = None,
-    overwrite: Overwrite = False,
-    json: Json = False,
-) -> None:
-    """Move a run forward in time with DATA's events, and train on from its weights."""
-    options: dict[str, Any] = {"labels": labels, "features": features, "epochs": epochs, "learning_rate": learning_rate}
-    options |= {"columns": columns, "date_order": date_order, "encoding": encoding}
-    conclude(json, lambda: spikeloom.update(run, data, out, overwrite=overwrite, **options))
-
-
-def export_graph(
-    run: Run,
-    out: Annotated[str, text_option("The CSV file to write.", "FILE")],
-    layer: Annotated[int, typer.Option(help="Whose attention, counted from 1.")] = 1,
-    overwrite: OverwriteFile = False,
-    json: Json = False,
-) -> None:
-    """Write the edges that GSAT's attention keeps."""
-    conclude(json, lambda: spikeloom.export_graph(run, out, layer=layer, overwrite=overwrite).graph["summary"])
+# In the order of the help.
+COMMANDS = (
+    Command(
+        "demo", "Do `run` on the built-in PubMed citation graph, or with --task links on CollegeMsg.", (_TRAINING,)
+    ),
+    Command("run", "Train, convert, simulate, verify and report.", (_READING, _TRAINING)),
+    Command(
+        "inspect",
+        "Show what was read: nodes, events, snapshots, classes and warnings.",
+        (_READING, _SPLITTING),
+        lines=data_lines,
+    ),
+    Command("train", "Train a network.", (_READING, _TRAINING)),
+    Command("compare", "Score the spiking network beside models without spikes.", (_READING, _TRAINING)),
+    Command(
+        "search",
+        "Find the best network within a budget; with none, the cheapest within a point of the best.",
+        (_READING, _TRAINING),
+        if_stopped="--resume goes on with the search.",
+    ),
+    Command("import_nir", "Make a run of another library's network."),
+    Command("convert", "Write the integer network."),
+    Command("simulate", "Score the test nodes with the integer network."),
+    Command("verify", "Compare every layer's spikes across back ends."),
+    Command(
+        "deploy",
+        "Run on Loihi 2, and measure time and energy.",
+        if_stopped="The same command goes on after the last job.",
+    ),
+    Command("report", "Write RUN/report.html and RUN/report.json."),
+    Command(
+        "predict",
+        "Give the class of every node in DATA, new ones too; for links and events, the score of every row.",
+        summary_of=lambda table: table.attrs["summary"],
+        lines=prediction_lines,
+    ),
+    Command("update", "Move a run forward in time with DATA's events, and train on from its weights."),
+    StreamCommand(
+        "stream",
+        "Score live events, each as soon as it arrives.",
+        lines=stream_lines,
+        if_stopped="Without --state, no history is kept.",
+    ),
+    Command(
+        "export_graph", "Write the edges that GSAT's attention keeps.", summary_of=lambda kept: kept.graph["summary"]
+    ),
+    Command(
+        "doctor", "Show which back ends work here, and how to add the others.", lines=doctor_lines, prints_failure=True
+    ),
+)

@@ -1,34 +1,135 @@
-"""The arguments and flags that several commands share."""
+"""The help text of every argument and flag. Names, types and defaults come from the Python functions."""
 
-from typing import Annotated, Any
-
-import typer
-
-Data = Annotated[
-    str, typer.Argument(metavar="DATA", help="An edge table, a folder, a .npz file, or a benchmark's name.")
-]
-Run = Annotated[str, typer.Argument(metavar="RUN", help="The folder that --out named.")]
-Out = Annotated[str, typer.Option("--out", metavar="RUN", help="The folder to write the run to.")]
-Json = Annotated[bool, typer.Option("--json", help="Print the summary as one JSON object.")]
-Config = Annotated[str | None, typer.Option(metavar="FILE", help="A TOML file of options; flags override it.")]
-Resume = Annotated[bool, typer.Option("--resume", help="Go on after an interruption, or with more --epochs.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what --out holds.")]
-OverwriteFile = Annotated[
-    bool, typer.Option("--overwrite", help="Replace what the output holds. An input is never replaced.")
-]
-Nodes = Annotated[
-    int | None, typer.Option(help="How many test nodes. Default: all, or 256 on the chip's graph on the CPU.")
-]
-AggregateOnLava = Annotated[
-    bool, typer.Option("--aggregate-on-lava", help="GSAT: aggregate in Lava too, through sparse synapses.")
-]
-Columns = Annotated[str | None, typer.Option(help="SOURCE,TARGET,TIME. Default: the run's.", metavar="NAMES")]
-DateOrder = Annotated[str | None, typer.Option(help="dmy or mdy. Default: the run's.", metavar="ORDER")]
-Encoding = Annotated[
-    str | None, typer.Option(help="That of text files, such as cp1252. Default: the run's.", metavar="NAME")
-]
-LavaPython = Annotated[str | None, typer.Option(metavar="PATH", help="Run Lava in this interpreter.")]
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 
-def text_option(help_text: str, metavar: str = "NAME") -> Any:
-    return typer.Option(help=help_text.replace("[", r"\["), metavar=metavar)
+class Flag(NamedTuple):
+    """How a function's parameter appears on the command line.
+
+    Attributes:
+        is_required: Whether the command needs it although the function has a default.
+        parsed_as: Its type, where the function's annotation does not give it.
+        case: Converts its text to the letter case that the function takes.
+    """
+
+    help: str
+    metavar: str | None = None
+    is_required: bool = False
+    parsed_as: Any = None
+    case: Callable[[str], str] | None = None
+
+    def normalize(self, value: Any) -> Any:
+        return self.case(value) if self.case and value else value
+
+
+ARGUMENTS = "data", "run", "file"  # given by position
+
+_BACKENDS = "native, lava, lava-stock, sana-fe, or one that was added."
+_OUTPUT_FILE = Flag("The CSV file to write.", "FILE", is_required=True)
+_OVERWRITE_FILE = Flag("Replace what the output holds. An input is never replaced.")
+
+SHARED_FLAGS = {
+    "data": Flag("An edge table, a folder, a .npz file, or a benchmark's name.", "DATA"),
+    "run": Flag("The folder that --out named.", "RUN"),
+    "out": Flag("The folder to write the run to.", "RUN"),
+    "config": Flag("A TOML file of options; flags override it.", "FILE"),
+    "resume": Flag("Go on after an interruption, or with more --epochs."),
+    "overwrite": Flag("Replace what --out holds."),
+    "json": Flag("Print the summary as one JSON object."),
+    "nodes": Flag("How many test nodes. Default: all, or 256 on the chip's graph on the CPU."),
+    "aggregate_on_lava": Flag("GSAT: aggregate in Lava too, through sparse synapses."),
+    "lava_python": Flag("Run Lava in this interpreter.", "PATH"),
+    "columns": Flag("SOURCE,TARGET,TIME. Default: the run's.", "NAMES"),
+    "date_order": Flag("dmy or mdy. Default: the run's.", "ORDER"),
+    "encoding": Flag("The encoding of text files, such as cp1252. Default: the run's.", "NAME"),
+    "partition": Flag("A SLURM partition.", "NAME"),
+    "board": Flag("A SLURM board.", "NAME"),
+    "host": Flag("An Ethernet host.", "ADDRESS"),
+    "host_binary": Flag("The driver on the Ethernet host.", "PATH"),
+    "generation": Flag(
+        "The chip's stepping: N3B2, N3B3, N3C1 or N3D1. Default: $LOIHI_GEN, or N3B3.", "NAME", case=str.upper
+    ),
+    "time_limit": Flag("End a job that has had the board this long. Default: 120.", "SECONDS"),
+    "wait_limit": Flag("End a job that has compiled and queued this long. Default: 10 time limits.", "SECONDS"),
+}
+
+# By command. These override the shared ones.
+OWN_FLAGS = {
+    "compare": {
+        "out": Flag("A run on DATA, or where to train one. Its report gains the table.", "RUN"),
+        "models": Flag(
+            "Some of majority,logistic,propagation,tuned-propagation,mlp,graphsage,gru,shuffled; for links and "
+            "events, of edgebank,recency,boosting,relu. Default: all.",
+            "NAMES",
+        ),
+    },
+    "search": {
+        "max_cores": Flag("Most cores for one sample (estimated).", "N"),
+        "max_operations": Flag("Most synaptic operations for one example.", "N"),
+        "max_energy": Flag("Most energy for one example, by Loihi 1's constants, as in 2uJ or 500nJ.", "ENERGY"),
+        "time_limit": Flag("For all trials. The chosen network is then trained.", "SECONDS"),
+        "trials": Flag("Most trials.", "N"),
+        "resume": Flag("Go on after an interruption, or with more time."),
+    },
+    "import_nir": {
+        "file": Flag("A NIR file, as from snnTorch or Norse.", "FILE"),
+        "samples": Flag("Inputs [steps, samples, ...], or [samples, ...] with --steps.", "X.npy"),
+        "labels": Flag("Each sample's class, counted from 0.", "Y.npy"),
+        "outputs": Flag("The library's own outputs for the samples, to check the import.", "OUT.npy"),
+        "steps": Flag("Give each sample for so many steps.", "N"),
+        "dt": Flag("A step, in the unit of the file's tau. Needed unless the file shows it.", "TIME"),
+        "reset": Flag("zero or subtract. A file from snnTorch or Sinabs needs it, or --outputs.", "KIND"),
+    },
+    "convert": {
+        "nir": Flag("Also export NIR to this file.", "FILE"),
+        "nir_form": Flag("portable, which snnTorch and Norse load, or stepped, the default.", "FORM"),
+        "out": Flag("Convert it anew, in the chip's arithmetic, into this new run.", "NEW"),
+        "overwrite": _OVERWRITE_FILE,
+    },
+    "simulate": {"backend": Flag(_BACKENDS, "NAME")},
+    "verify": {"backend": Flag(f"{_BACKENDS} Default: each that is installed.", "NAME")},
+    "deploy": {
+        "dry_run": Flag("Check the fit and run the chip's graph on the CPU."),
+        "limit": Flag("Try another chip limit, as in cores=60. May be repeated.", "NAME=N", parsed_as=list[str]),
+        "trees": Flag("Most trees on the chip at once. Default: half of those that fit."),
+        "overwrite": Flag("Replace the run's measurement on a chip. Otherwise both are kept."),
+    },
+    "predict": {
+        "out": _OUTPUT_FILE,
+        "embeddings": Flag("Also write bit-packed spikes to this .npy file.", "FILE"),
+        "features": Flag("Features of new nodes, if the run used your own.", "FILE"),
+        "labels": Flag("True classes, to score the answers by.", "FILE"),
+        "probabilities": Flag("Add a column for each class."),
+        "overwrite": _OVERWRITE_FILE,
+    },
+    "update": {
+        "out": Flag("The folder for the new run.", "NEW"),
+        "labels": Flag("New or changed labels; found by name in a DATA folder.", "FILE"),
+        "features": Flag("New or changed features, if the run used your own.", "FILE"),
+        "epochs": Flag("0 trains nothing. Default: a tenth of the run's, or all if the score moves."),
+        "learning_rate": Flag("Default: half of the run's."),
+    },
+    "stream": {
+        "data": Flag("Delimited text or JSON lines. Default: standard input.", "[DATA]"),
+        "out": Flag("The CSV file that the answers are added to. Default: standard output.", "FILE"),
+        "state": Flag("Keep the histories in this file, and go on from it.", "FILE"),
+        "top": Flag("Also give each source's K likeliest targets.", "K"),
+        "history": Flag(
+            "The run's events that a new stream has seen: all, before-test or none.", "NAME", case=str.lower
+        ),
+        "late": Flag(
+            "For an event that comes too late to be put in order: skip it, or take it as of now.",
+            "RULE",
+            case=str.lower,
+        ),
+        "strict": Flag("End at the first malformed or late line."),
+        "overwrite": Flag("Start --out afresh, whatever it holds."),
+    },
+    "export_graph": {
+        "out": _OUTPUT_FILE,
+        "layer": Flag("The attention layer, counted from 1."),
+        "overwrite": _OVERWRITE_FILE,
+    },
+    "doctor": {"chip": Flag("Also try each of our assumptions on a Loihi 2.")},
+}

@@ -1,4 +1,4 @@
-"""How a command ends: its summary on standard output, or a message and an exit status."""
+"""Ends a command, by printing its summary or with a message and an exit status."""
 
 import json
 import logging
@@ -13,7 +13,6 @@ import typer
 
 from spikeloom.base.errors import CheckFailedError, InputError, SpikeloomError, UnavailableError
 from spikeloom.base.launch import is_follower
-from spikeloom.cli.text import summary_lines
 
 _Summary = Mapping[str, Any]
 
@@ -28,14 +27,15 @@ class _Messages(logging.Handler):
 
 
 def conclude(
-    as_json: bool,
     step: Callable[[], _Summary],
-    lines: Callable[[_Summary], Iterable[str]] = summary_lines,
-    lines_on_failure: bool = False,
-    if_stopped: str = "Finished steps are kept, and --resume goes on with a training.",
-    keeps_stdout_free: bool = False,
+    as_json: bool,
+    lines: Callable[[_Summary], Iterable[str]],
+    if_stopped: str,
+    *,
+    prints_failure: bool = False,
+    to_stderr: bool = False,
 ) -> None:
-    """With `keeps_stdout_free`, the step has standard output to itself, and the summary goes to standard error."""
+    """Run `step` and print its summary. An error or a signal becomes a message and an exit status."""
     log = logging.getLogger("spikeloom")
     log.handlers, log.propagate = [_Messages()], False
     log.setLevel(logging.ERROR if is_follower() else logging.INFO)
@@ -46,7 +46,7 @@ def conclude(
     except SpikeloomError as error:
         if as_json and isinstance(error, CheckFailedError) and error.summary:
             print(json.dumps(error.summary))
-        elif lines_on_failure and isinstance(error, CheckFailedError) and error.summary:
+        elif prints_failure and isinstance(error, CheckFailedError) and error.summary:
             _say("\n".join(lines(error.summary)), sys.stdout)
         _fail(f"Error: {error}", error.exit_status)
     except MemoryError:
@@ -65,10 +65,7 @@ def conclude(
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would complain as it ends
         _fail(f"The output was closed. {if_stopped}", 128 + signal.SIGPIPE)
     if not is_follower():
-        _say(
-            json.dumps(summary) if as_json else "\n".join(lines(summary)),
-            sys.stderr if keeps_stdout_free else sys.stdout,
-        )
+        _say(json.dumps(summary) if as_json else "\n".join(lines(summary)), sys.stderr if to_stderr else sys.stdout)
 
 
 def _terminate(*_: object) -> NoReturn:
@@ -81,5 +78,5 @@ def _fail(message: str, status: int) -> NoReturn:
 
 
 def _say(text: str, stream: Any) -> None:
-    """Users' text may hold a terminal's control codes."""
+    """Print text with its control codes escaped, as users' text may hold some."""
     print("".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text), file=stream)

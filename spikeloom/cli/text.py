@@ -1,4 +1,4 @@
-"""Summaries as lines of text."""
+"""Formats summaries as lines of text."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -23,7 +23,7 @@ _TITLES = {
 
 
 def _scores(figures: Mapping[str, Any]) -> dict[str, float]:
-    """The task's scores, by title."""
+    """Return the task's scores, by title."""
     scores = {key: value for key, value in figures.items() if key not in _NOT_SCORES}
     return {_title(key): value for key, value in scores.items()}
 
@@ -36,7 +36,7 @@ def _listed(figures: Mapping[str, Any]) -> str:
     return ", ".join(f"{title} {value:.4f}" for title, value in _scores(figures).items())
 
 
-def _trust_lines(found: Mapping[str, Any]) -> Iterator[str]:
+def _interval_and_threshold_lines(found: Mapping[str, Any]) -> Iterator[str]:
     if interval := found.get("interval"):
         yield line("Interval", "the first score lies between {:.4f} and {:.4f} (95%)".format(*interval))
     if threshold := found.get("threshold"):
@@ -47,13 +47,14 @@ def _trust_lines(found: Mapping[str, Any]) -> Iterator[str]:
 
 
 def summary_lines(summary: Mapping[str, Any]) -> Iterator[str]:
+    """Format a run's summary, with a line for each result that it has."""
     noun, nouns = example_nouns(summary["data"])
     yield from (line("Warning", warning) for warning in summary["data"].get("warnings", ()))
     yield line("Data", size_text(summary["data"]))
     for kind in "float", "integer":
         if _scores(summary.get(kind, {})):
             yield line(kind.title(), f"{_listed(summary[kind])} on {summary[kind]['nodes']:,} test {nouns}")
-    yield from _trust_lines(summary)
+    yield from _interval_and_threshold_lines(summary)
     if agreement := summary.get("agreement"):
         text = "float and integer answer differently on {changed:,} of {nodes:,} {nouns}"
         yield line("Agreement", text.format(**agreement, nouns=nouns))
@@ -88,7 +89,7 @@ def summary_lines(summary: Mapping[str, Any]) -> Iterator[str]:
 
 
 def prediction_lines(summary: Mapping[str, Any]) -> Iterator[str]:
-    """The rest of the summary is about the run's own graph, and says nothing of this one."""
+    """Format the result of `predict`, leaving out the run's scores on its own data."""
     yield from (line("Warning", f"about the run: {warning}") for warning in summary["data"]["warnings"])
     counts = summary["predict"]
     events = f"{counts['events']:,} events among " if "events" in counts else ""
@@ -96,8 +97,19 @@ def prediction_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     yield line("Predicted", events + text.format(**counts))
     if scores := counts.get("scores"):
         yield line("Scores", f"{_listed(scores)} on {scores['nodes']:,} labelled nodes")
-        yield from _trust_lines(scores)
+        yield from _interval_and_threshold_lines(scores)
     yield line("Run", summary["run"])
+
+
+def stream_lines(summary: Mapping[str, Any]) -> Iterator[str]:
+    """Format the counts that `stream` returns."""
+    counts = summary["stream"]
+    text = "{answered:,} events: {repeated:,} repeated, {late:,} late, {out_of_order:,} out of order; "
+    yield line("Answered", (text + "{malformed:,} malformed lines").format(**counts))
+    if counts["waiting"]:
+        yield line("Waiting", "1 unfinished line, which the next call answers once it has its line end")
+    yield line("Range", "{range_violations:,} currents out of range".format(**counts))
+    yield line("State", "{nodes:,} nodes after {events:,} events, up to {time}".format(**counts))
 
 
 def _work_lines(energy: Mapping[str, Any], noun: str) -> Iterator[str]:
@@ -128,19 +140,20 @@ def _comparison_lines(comparison: Mapping[str, Any]) -> Iterator[str]:
 
 
 def data_lines(summary: Mapping[str, Any]) -> Iterator[str]:
+    """Format what `inspect` found."""
     data = summary["data"]
     yield line("Data", size_text(data))
     if "snapshots" in data:
         yield line("Snapshots", data["snapshot_rule"])
-        yield line("Events", _some(dict(zip(data["snapshot_names"], data["events_by_snapshot"], strict=True))))
+        yield line("Events", _abridged(dict(zip(data["snapshot_names"], data["events_by_snapshot"], strict=True))))
     for name, period in data.get("periods", {}).items():
         yield line(name.title(), "{events:,} events, from {first} to {last}".format(**period))
-    yield line("Classes", _some(data["class_sizes"]) or "none")
+    yield line("Classes", _abridged(data["class_sizes"]) or "none")
     yield line("Features", data["features"] or "none given, so they will be computed")
     yield from (line("Note", note) for note in data["notes"])
     yield from (line("Warning", warning) for warning in data["warnings"])
 
 
-def _some(counts: Mapping[str, int]) -> str:
+def _abridged(counts: Mapping[str, int]) -> str:
     items = [f"{name} ({count:,})" for name, count in counts.items()]
     return ", ".join(items if len(items) <= _LISTED else [*items[: _LISTED // 2], "...", *items[-_LISTED // 2 :]])

@@ -163,13 +163,32 @@ def test_a_bad_config_file(graph_folder, tmp_path, text, message):
     assert (result.status, "bad.toml" in result.err, message in result.err) == (2, True, True)
 
 
-@pytest.mark.parametrize("callback", [entry.callback for entry in app.registered_commands])
-def test_commands_and_functions_share_their_defaults(callback):
-    verb = callback.__name__
-    flags, arguments = (inspect.signature(side).parameters for side in (callback, getattr(spikeloom, verb)))
-    shared = [name for name in flags if name in arguments and flags[name].default is not inspect.Parameter.empty]
-    assert [flags[name].default for name in shared] == [arguments[name].default for name in shared]
-    assert command(verb.replace("_", "-"), "--help").status == 0
+@pytest.mark.parametrize("entry", app.registered_commands, ids=lambda entry: entry.name)
+def test_a_command_has_each_parameter_of_its_function_with_its_default(entry):
+    function = getattr(spikeloom, entry.name.replace("-", "_"))
+    flags, arguments = (inspect.signature(side).parameters for side in (entry.callback, function))
+    named = [name for name, argument in arguments.items() if argument.kind is not argument.VAR_KEYWORD]
+    assert [name for name in named if name not in flags] == []
+    optional = [name for name in named if flags[name].default is not inspect.Parameter.empty]
+    assert [flags[name].default for name in optional] == [arguments[name].default for name in optional]
+    assert command(entry.name, "--help").status == 0
+
+
+def test_flags_reach_the_function_in_its_types_and_letter_case(monkeypatch):
+    calls = []
+    monkeypatch.setattr(spikeloom, "deploy", lambda **arguments: calls.append(arguments) or {}, raising=False)
+    flags = "--limit=cores=60", "--limit=neurons=9", "--generation=n3c1", "--time-limit=1.5", "--nodes=3", "--dry-run"
+    assert command("deploy", "folder", *flags, "--json").status == 0
+    given = {name: value for name, value in calls[0].items() if value}
+    assert given == {
+        "run": "folder",
+        "limit": ["cores=60", "neurons=9"],
+        "generation": "N3C1",
+        "time_limit": 1.5,
+        "nodes": 3,
+        "dry_run": True,
+    }
+    assert command("deploy", "folder", "--nodes=many").status == command("predict", "folder", "data").status == 2
 
 
 def test_a_terminal_that_lacks_a_letter(tmp_path):
