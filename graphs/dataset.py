@@ -117,11 +117,6 @@ class Conventions:
         return self.version >= 4
 
     @property
-    def drops_before_arrival(self) -> bool:
-        """Whether dropout also acts on the steps before a node has an edge or features."""
-        return self.version < 4
-
-    @property
     def keeps_rows(self) -> bool:
         """Whether the run knows the exact rows that it was made from."""
         return self.version >= 6

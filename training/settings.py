@@ -9,7 +9,6 @@ from pydantic.fields import FieldInfo
 from typing_extensions import Self
 
 from spikeloom.base.options import AnyCase, Listed, Section, lower_case
-from spikeloom.conversion.arithmetic import Arithmetic
 from spikeloom.graphs.settings import DataSettings
 from spikeloom.training.layers.settings import Surrogate, WeightBits
 from spikeloom.training.search_space import SearchSpace
@@ -117,9 +116,6 @@ class TrainingSettings(Section):
     prune: float = Field(0.0, ge=0, le=0.99, description="Share of each layer's weights that training removes.")
     device: Annotated[str, AnyCase] = Field("cpu", description="PyTorch device; cpu has the fused kernels.")
     float_only: bool = Field(False, description="Train and validate without quantization.")
-    arithmetic: Annotated[Arithmetic, AnyCase] = Field(
-        "chip", description="chip, in which no synapse rounds, or simulator, which is exact only in Lava's simulator."
-    )
 
 
 class ThriftSettings(Section):

@@ -19,7 +19,7 @@ MANIFEST, GRAPH, FEATURES = "run.json", "graph.safetensors", "features.safetenso
 CHECKPOINT, NETWORK = "checkpoint.safetensors", "network.safetensors"
 REPORT_PAGE, REPORT_DATA, CHIP_PREDICTIONS = "report.html", "report.json", "loihi-predictions.csv"
 STARTED, STATE, SEARCH = "start.json", "state.safetensors", "search.json"
-DEPLOYMENTS = "dry_run", "dry_run_fallback", "loihi"
+DEPLOYMENTS = "dry_run", "loihi"
 
 TRAINED = GRAPH, FEATURES, CHECKPOINT, MANIFEST
 

@@ -178,9 +178,7 @@ class HostFedSummary(TypedDict):
 
 class DeploymentSummary(TypedDict):
     nodes: int
-    fallback: bool
     simulator: CheckSummary
-    rounding: CheckSummary
     scores: dict[str, Any] | None
     plan: dict[str, Any]
     board: dict[str, str]
@@ -191,7 +189,6 @@ class DeploymentSummary(TypedDict):
 
 class DeploySummary(TypedDict):
     dry_run: DeploymentSummary
-    dry_run_fallback: DeploymentSummary
     loihi: DeploymentSummary
 
 

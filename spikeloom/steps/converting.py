@@ -70,7 +70,7 @@ def open_converted(run: PathLike) -> Run:
     return opened
 
 
-def lava_graph(run: PathLike, *, copies: int = 1, fallback: bool = False) -> "LavaGraph":
+def lava_graph(run: PathLike, *, copies: int = 1) -> "LavaGraph":
     """The chip's graph as Lava processes, to wire into a program of your own. This imports Lava."""
     if copies < 1:
         raise InputError(f"copies = {copies}: give at least 1")
@@ -81,7 +81,7 @@ def lava_graph(run: PathLike, *, copies: int = 1, fallback: bool = False) -> "La
     chain = opened.network.chain
     if chain is None:
         raise InputError(f"{opened.path}: has host stages between its spiking ones, so it is not one Lava graph")
-    return LavaGraph(opened, chain, wire(chain.neurons, fallback, overlaps=False), copies)
+    return LavaGraph(opened, chain, wire(chain.neurons, overlaps=False), copies)
 
 
 def _converted_anew(run: Run, out: Path, overwrite: bool) -> Run:
@@ -104,9 +104,8 @@ def _converted_anew(run: Run, out: Path, overwrite: bool) -> Run:
     else:
         data["notes"] = [*data["notes"], f"{finding.capitalize()}."]
     log.info("%s", finding.capitalize())
-    settings = run.manifest["settings"] | {"arithmetic": "chip"}
     with staging.staging(out, occupant) as folder:
-        write_run(folder, run.manifest | {"data": data, "settings": settings, "agreement": None}, graph, checkpoint)
+        write_run(folder, run.manifest | {"data": data, "agreement": None}, graph, checkpoint)
     return Run(out)
 
 

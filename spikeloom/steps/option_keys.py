@@ -60,7 +60,6 @@ class TrainOptions(ReadOptions, NeuronOptions, total=False):
     prune: float
     device: str
     float_only: bool
-    arithmetic: Literal["chip", "simulator"]
 
     preset: Preset | None
     fanouts: Sizes
@@ -77,7 +76,6 @@ class TrainOptions(ReadOptions, NeuronOptions, total=False):
     spike_penalty: float
     operation_penalty: float
     remove_dead: bool
-    precision: Literal["float32", "bfloat16"]
 
     heads: int
     mu: float

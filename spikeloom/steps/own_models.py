@@ -7,7 +7,6 @@ from torch import nn
 
 from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log
-from spikeloom.conversion.arithmetic import Arithmetic
 from spikeloom.graphs.graph import Graph
 from spikeloom.runs import staging
 from spikeloom.runs.folder import PathLike, as_path, write_run
@@ -15,19 +14,16 @@ from spikeloom.runs.summary_keys import Summary
 from spikeloom.steps.converting import convert
 from spikeloom.training.assessment import assess
 from spikeloom.training.layers.attention import fixed_gains
-from spikeloom.training.layers.layer import require_choice
 from spikeloom.training.layers.neurons import Neurons
 from spikeloom.training.loaders.loader import Loader
 from spikeloom.training.loaders.samples import SampleLoader
 from spikeloom.training.tasks import task_of
-from spikeloom.training.tracing.converting import checkpoint_of, in_float, model_logits, trained_arithmetic, wire
+from spikeloom.training.tracing.converting import checkpoint_of, in_float, is_quantized, model_logits, wire
 from spikeloom.training.tracing.faithful import Conversion, most_faithful
 from spikeloom.training.tracing.program import require_no_hooks
 
 
-def convert_model(
-    model: nn.Module, loader: Loader, out: PathLike, *, arithmetic: Arithmetic | None = None, overwrite: bool = False
-) -> Summary:
+def convert_model(model: nn.Module, loader: Loader, out: PathLike, *, overwrite: bool = False) -> Summary:
     """Make `out` a converted run, which `simulate`, `verify`, `deploy`, `report`, `predict` and `load` then take.
 
     A model that went through `spikeloom.nn.quantize` fires the same spikes afterwards. Any other is rounded now.
@@ -36,8 +32,6 @@ def convert_model(
     Args:
         model: A composition of the layers of `spikeloom.nn`. Its `forward` takes one of the loader's batches.
         loader: The one that fed it. The run keeps its graph, its split and its way of sampling.
-        arithmetic: `chip` or `simulator`. By default a quantized model keeps its own. Any other gets the chip's,
-            unless that changes over a tenth of its answers and the simulator's does far better; a warning says so.
         overwrite: Replace the run in `out`, once the new one is whole.
 
     Raises:
@@ -49,14 +43,7 @@ def convert_model(
     require_no_hooks(model)
     wire(model, loader)  # its refusals say more than the errors of a forward pass
     task = task_of(loader.graph.record["settings"]).for_run(loader.graph.record["data"])
-    if arithmetic is not None:
-        require_choice("arithmetic", arithmetic, Arithmetic)
-    if trained := trained_arithmetic(model):
-        if arithmetic not in (None, trained):
-            raise InputError(f"the model is quantized with arithmetic={trained!r}; quantize it anew to change that")
-        conversion = _as_trained(model, loader, trained)
-    else:
-        conversion = most_faithful(model, loader, task, arithmetic)
+    conversion = _as_trained(model, loader) if is_quantized(model) else most_faithful(model, loader, task)
     checkpoint, loader, notes, warnings = conversion
     test = loader.on("test")
     with in_float(model), fixed_gains(model):
@@ -72,29 +59,20 @@ def convert_model(
     return convert(out)
 
 
-def convert_stack(
-    model: Any,
-    samples: Any,
-    out: PathLike,
-    *,
-    labels: Any = None,
-    arithmetic: Arithmetic | None = None,
-    overwrite: bool = False,
-) -> Summary:
+def convert_stack(model: Any, samples: Any, out: PathLike, *, labels: Any = None, overwrite: bool = False) -> Summary:
     """`convert_model` for a network that reads sequences and no graph. Its output is summed over the steps.
 
     Args:
         model: For instance, a `torch.nn.Sequential` of `spikeloom.nn.Linear` and `spikeloom.nn.Neurons`.
         samples: `[steps, samples, channels]`. They set the number formats, and stand in for the test nodes.
         labels: Each sample's class, counted from 0.
-        arithmetic: As for `convert_model`.
     """
-    return convert_model(model, SampleLoader(samples, labels), out, arithmetic=arithmetic, overwrite=overwrite)
+    return convert_model(model, SampleLoader(samples, labels), out, overwrite=overwrite)
 
 
-def _as_trained(model: nn.Module, loader: Loader, arithmetic: Arithmetic) -> Conversion:
+def _as_trained(model: nn.Module, loader: Loader) -> Conversion:
     trained_units = _units(model)
-    checkpoint = checkpoint_of(model, loader, arithmetic, keeps_units=True)
+    checkpoint = checkpoint_of(model, loader, keeps_units=True)
     if _units(model) == trained_units:
         return Conversion(checkpoint, loader)
     warning = (

@@ -205,10 +205,10 @@ def planned_settings(out: Path, earlier: dict[str, Any] | None, given: dict[str,
     """An `earlier` training's can only last longer. Its files may have moved, since the data itself is compared."""
     if earlier is None:
         return parse_settings(given)
-    saved = {"arithmetic": "simulator"} | earlier["settings"]  # format version 1 had no other
+    saved = earlier["settings"]
     unused = unused_options(saved["model"])
     left_out = unused | (set() if earlier["sets_ratio"] else RATIOS)
-    kept = {name: value for name, value in saved.items() if name not in left_out}
+    kept = {name: value for name, value in saved.items() if name not in {*left_out, "arithmetic", "precision"}}
     settings = parse_settings(kept | given)
     for name, value in settings.model_dump(mode="json", exclude=_PATHS).items():
         is_longer = name in _LENGTHS and value > saved[name]

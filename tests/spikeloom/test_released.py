@@ -28,7 +28,6 @@ from spikeloom.steps.option_keys import ReadOptions, TrainOptions
 from spikeloom.training.models import EveryOption, parse_settings
 from spikeloom.training.settings import READING_OPTIONS
 from tests.conftest import ROOT
-from tests.tables import SMALL_FLAGS, command
 
 FIXTURES = ROOT / "tests" / "fixtures"
 VERSION_1 = FIXTURES / "version1"
@@ -96,12 +95,6 @@ def test_every_released_option_is_taken_and_keeps_its_default_unless_it_was_retu
     retuned = {"fading", "dropout", "learning_rate", "weight_decay", "recency"} if model == "spikenet" else set()
     then, now = (parse_settings(options).model_dump() for options in (released, {"model": model}))
     assert {name for name in now if now[name] != then[name]} == retuned
-
-
-def test_bfloat16_is_accepted_and_changes_nothing(run, graph_folder, tmp_path):
-    result = command("train", graph_folder, "--out", tmp_path / "other", *SMALL_FLAGS, "--precision=bfloat16")
-    assert "--precision has no effect" in result.err
-    assert Run(tmp_path / "other").manifest["files"] == Run(run).manifest["files"]
 
 
 def test_editors_are_told_every_option():

@@ -26,17 +26,14 @@ def test_a_stack_converts_verifies_and_deploys(tmp_path, standin, is_binary):
     assert (summary["energy"]["work_per_node"]["graded"] == 0) == is_binary
 
 
-def test_a_model_that_the_chips_arithmetic_would_lose_keeps_the_simulators_and_says_so(tmp_path):
+def test_a_model_that_the_chips_arithmetic_would_lose_gets_it_all_the_same_with_a_warning(tmp_path):
     torch.manual_seed(0)
     samples = (torch.rand(8, 200, 12) < 0.4).float()
     model = nn.Sequential(
         Linear(12, 20), Neurons(tau=4, threshold=0.1, threshold_gain=0.3), Linear(20, 5, bias=False)
     ).eval()
-    kept = spikeloom.convert_stack(model, samples, tmp_path / "kept")
-    assert (kept["arithmetic"], "is not exact on a chip" in kept["data"]["warnings"][0]) == ("simulator", True)
-    forced = spikeloom.convert_stack(model, samples, tmp_path / "forced", arithmetic="chip")
+    forced = spikeloom.convert_stack(model, samples, tmp_path)
     assert (forced["arithmetic"], "answers differently" in forced["data"]["warnings"][0]) == ("chip", True)
-    assert forced["agreement"]["changed"] > 2 * kept["agreement"]["changed"]
 
 
 def test_a_loader_holds_only_one_int8_copy_of_long_samples():

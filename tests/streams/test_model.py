@@ -40,12 +40,12 @@ def logits_and_gradients(model, queries):
     return [logits.detach(), *(parameter.grad.clone() for parameter in model.parameters())]
 
 
-@pytest.mark.parametrize("arithmetic", [None, "chip", "simulator"])
+@pytest.mark.parametrize("is_quantized", [False, True])
 @pytest.mark.parametrize("options", OPTIONS)
-def test_the_fused_kernel_does_what_the_layers_do(loader, options, arithmetic):
+def test_the_fused_kernel_does_what_the_layers_do(loader, options, is_quantized):
     model = build(loader, options)
-    if arithmetic:
-        nn.quantize(model, loader, arithmetic=arithmetic)
+    if is_quantized:
+        nn.quantize(model, loader)
     queries = loader.inputs(loader.nodes[:101])
     fused = logits_and_gradients(model, queries)
     calls = []
@@ -56,11 +56,10 @@ def test_the_fused_kernel_does_what_the_layers_do(loader, options, arithmetic):
     assert calls == [1]
 
 
-@pytest.mark.parametrize("arithmetic", ["chip", "simulator"])
 @pytest.mark.parametrize("options", OPTIONS)
-def test_the_quantized_model_and_both_engines_give_the_references_logits(loader, options, arithmetic):
-    model = nn.quantize(build(loader, options), loader, arithmetic=arithmetic)
-    network = checkpoint_of(model, loader, arithmetic).quantize()
+def test_the_quantized_model_and_both_engines_give_the_references_logits(loader, options):
+    model = nn.quantize(build(loader, options), loader)
+    network = checkpoint_of(model, loader).quantize()
     nodes = loader.nodes[:150]
     reference = run_batch(network, loader.source, {stage: Reference(stage) for stage in network.spiking_stages}, nodes)
     logits, extents = classify(network, loader.source, nodes)

@@ -143,12 +143,8 @@ def test_reset_by_subtraction_trains_and_is_exact_on_the_chips_graph(graph_folde
     assert_model_is_the_network(tmp_path)
 
 
-def test_a_subtraction_comes_after_the_leak_and_needs_the_chips_arithmetic():
+def test_a_subtraction_comes_after_the_leak():
     neurons = nn.Neurons(tau=2, threshold_decay=1, threshold_gain=0, reset="subtract")
     spikes, state = neurons(torch.tensor([[5.0], [1.0], [1.5]]), neurons.initial_state())
     assert spikes.ravel().tolist() == [1, 0, 1]  # 2.5, then 1.25 - 1 + 0.5, then 0.375 + 0.75
     assert state.carry.item() == 1.125
-    with pytest.raises(InputError, match="need the chip's arithmetic"):
-        nn.quantize(
-            torch.nn.Sequential(nn.Linear(2, 2), neurons), nn.SampleLoader(np.ones((2, 2, 2))), arithmetic="simulator"
-        )

@@ -13,7 +13,6 @@ from spikeloom.training.models.streamnet.settings import StreamNetSettings
 from spikeloom.training.settings import CLASS_OPTIONS, EVENT_OPTIONS, Settings
 
 MODELS: dict[str, type[Settings]] = {"spikenet": SpikeNetSettings, "gsat": GsatSettings, "streamnet": StreamNetSettings}
-_EARLIER_DEFAULTS = {"recency": 0.7}  # a released program may pass one to a model that has no use for it
 
 
 def _every_field() -> dict[str, Any]:
@@ -50,7 +49,7 @@ def parse_settings(options: Mapping[str, Any]) -> Settings:
             raise InputError(f"{name} = {checked[name]!r} is about the classes of nodes, not the task {task.name}")
     for name in sorted(unused_options(given.model) & checked.keys()):
         default = defaults.get(name, EveryOption.model_fields[name].default)
-        if checked.pop(name) not in (default, _EARLIER_DEFAULTS.get(name, default)):
+        if checked.pop(name) != default:
             advice = "; it needs --task links or --task events" if name in EVENT_OPTIONS else ""
             raise InputError(f"{name} is not an option of the model {given.model}{advice}")
     return model.parse({**defaults, **checked})

@@ -6,17 +6,14 @@ from typing import NamedTuple
 from torch import nn
 
 from spikeloom.base.errors import CheckFailedError
-from spikeloom.conversion.arithmetic import Arithmetic
 from spikeloom.conversion.checkpoint import Checkpoint
 from spikeloom.conversion.outliers import CEILINGS
 from spikeloom.sim.executor import classify
-from spikeloom.training.layers.neurons import Neurons
 from spikeloom.training.loaders.loader import Loader
 from spikeloom.training.tasks.task import Task
 from spikeloom.training.tracing.converting import checkpoint_of, model_logits
 
 _CLOSE_ENOUGH = 0.01
-_TOO_FAR = 0.1
 
 
 class Conversion(NamedTuple):
@@ -28,24 +25,8 @@ class Conversion(NamedTuple):
     warnings: tuple[str, ...] = ()
 
 
-def most_faithful(model: nn.Module, loader: Loader, task: Task, arithmetic: Arithmetic | None) -> Conversion:
-    """With no `arithmetic` given it is the chip's, unless that loses the model and the simulator's keeps it."""
-    conversion, changed = _best(model, loader, task, arithmetic or "chip")
-    subtracts = any(isinstance(layer, Neurons) and layer.constants().subtracts for layer in model.modules())
-    if arithmetic or subtracts or changed <= _TOO_FAR:
-        return conversion
-    finer, changed_by_finer = _best(model, loader, task, "simulator")
-    if changed_by_finer > changed / 2:
-        return conversion
-    warning = (
-        f"the chip's arithmetic would change {changed:.0%} of this model's answers, so it has the simulator's, which "
-        "is not exact on a chip; call spikeloom.nn.quantize and train on, or pass arithmetic='chip'"
-    )
-    return finer._replace(warnings=(warning,))
-
-
-def _best(model: nn.Module, loader: Loader, task: Task, arithmetic: Arithmetic) -> tuple[Conversion, float]:
-    """The plain conversion, unless another agrees better on the calibration nodes; and the share of changed answers."""
+def most_faithful(model: nn.Module, loader: Loader, task: Task) -> Conversion:
+    """The plain conversion, unless another agrees better on the calibration nodes."""
     best = None
     fewest_changed = 2.0
     refusals = []
@@ -54,7 +35,7 @@ def _best(model: nn.Module, loader: Loader, task: Task, arithmetic: Arithmetic) 
     candidates = itertools.chain([loader], loader.other_scales())
     for candidate, ceiling in ((candidate, ceiling) for candidate in candidates for ceiling in (None, *CEILINGS)):
         try:
-            checkpoint = checkpoint_of(model, candidate, arithmetic, ceiling=ceiling)
+            checkpoint = checkpoint_of(model, candidate, ceiling=ceiling)
         except CheckFailedError as error:  # no unit holds its potentials
             refusals.append(error)
             continue
@@ -68,7 +49,7 @@ def _best(model: nn.Module, loader: Loader, task: Task, arithmetic: Arithmetic) 
             break
     if best is None:
         raise refusals[0]
-    return best, fewest_changed
+    return best
 
 
 def _notes(ceiling: float | None) -> tuple[str, ...]:

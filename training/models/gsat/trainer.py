@@ -82,7 +82,7 @@ class GsatTrainer(ModelTrainer):
 
     def checkpoint(self) -> Checkpoint:
         self._fit_gains()
-        return checkpoint_of(self.model, self.loader, self.settings.arithmetic)
+        return checkpoint_of(self.model, self.loader)
 
     def float_logits(self, part: SplitPart) -> Array:
         self._fit_gains()

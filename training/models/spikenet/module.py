@@ -60,8 +60,6 @@ class SpikeNet(Model):
         `layer2.conv` and so on, and `readout`.
     """
 
-    _drops_before_arrival = False  # as the training of an older run does
-
     def __init__(
         self,
         in_channels: int,
@@ -140,7 +138,7 @@ class SpikeNet(Model):
 
     def _dropped(self, spikes: Tensor, trees: Trees) -> Tensor:
         dropped = nn.functional.dropout(spikes, self.dropout, self.training)
-        if self._drops_before_arrival or not self.training or not isinstance(trees, Trees):
+        if not self.training or not isinstance(trees, Trees):
             return dropped
         return torch.where(self._encoded(trees).has_arrived[:, :, None, None], dropped, spikes)
 
@@ -157,8 +155,7 @@ class SpikeNet(Model):
     def _fused(self, trees: Trees, salt: int) -> FusedPass:
         input_unit = 1 / SPIKE_VALUE if self.encoder else FEATURE_UNIT
         dropout = self.dropout if self.training else 0.0
-        shares_silence = not (dropout and self._drops_before_arrival)
-        return FusedPass(self._encoded(trees), input_unit, self._pairs(), self.readout, dropout, salt, shares_silence)
+        return FusedPass(self._encoded(trees), input_unit, self._pairs(), self.readout, dropout, salt, True)
 
     def _encoded(self, trees: Trees) -> Trees:
         """Return the trees as the first layer reads them. A node whose features send no spike has not yet arrived."""

@@ -41,9 +41,6 @@ class SpikeNetSettings(Settings, TreeSettings, NeuronSettings, ThriftSettings):
     recency: float = Field(
         0.5, gt=0, le=1, description="Linear pooling learns each step's weights at this share of the next step's scale."
     )
-    precision: Annotated[Literal["float32", "bfloat16"], AnyCase] = Field(
-        "float32", description="Has no effect: training is in float32."
-    )
 
     @model_validator(mode="after")
     def _check_depth(self) -> Self:

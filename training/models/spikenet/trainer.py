@@ -6,7 +6,6 @@ from torch import Tensor
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.memory import require_memory
-from spikeloom.base.progress import log
 from spikeloom.base.threads import thread_count
 from spikeloom.conversion.checkpoint import Checkpoint
 from spikeloom.graphs.graph import SplitPart
@@ -35,8 +34,6 @@ class SpikeNetTrainer(ModelTrainer):
 
     @within_device_memory(_SMALLER)
     def __init__(self, settings: SpikeNetSettings, assignment: Assignment) -> None:
-        if settings.precision != "float32":
-            log.warning("Warning: --precision has no effect; training is in float32")
         graph = assignment.graph
         self._device = usable_device(settings.device)
         self._is_fused = self._device.type == "cpu" and settings.aggregator != "max-after" and settings.reset == "zero"
@@ -44,7 +41,6 @@ class SpikeNetTrainer(ModelTrainer):
         options = settings.model_dump(include=_SHAPE_OPTIONS | NeuronSettings.model_fields.keys())
         with seeded(settings.seed):
             self.model = SpikeNet(graph.channels, len(graph.classes), self.loader.steps, **options).to(self._device)
-        self.model._drops_before_arrival = graph.conventions.drops_before_arrival
         optimiser = torch.optim.AdamW(
             self.model.parameters(), settings.learning_rate, weight_decay=settings.weight_decay, fused=True
         )
@@ -56,13 +52,13 @@ class SpikeNetTrainer(ModelTrainer):
 
     def begin(self) -> None:
         if not self.settings.float_only:
-            quantize(self.model, self.loader, arithmetic=self.settings.arithmetic)
+            quantize(self.model, self.loader)
             self.checkpoint()  # the units that an unbroken training would have now
 
     def checkpoint(self) -> Checkpoint:
         if refusal := self.settings.conversion_refusal():
             return Checkpoint((), (), store_model(self.model, self.loader, is_quantized=False), refusal)
-        return checkpoint_of(self.model, self.loader, self.settings.arithmetic, removes_dead=self.settings.remove_dead)
+        return checkpoint_of(self.model, self.loader, removes_dead=self.settings.remove_dead)
 
     def prune(self, share: float) -> None:
         self._thrift.prune(share)

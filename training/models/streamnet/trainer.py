@@ -105,11 +105,11 @@ class StreamNetTrainer(StreamLoop, ModelTrainer):
 
     def begin(self) -> None:
         if not self.settings.float_only:
-            quantize(self.model, self.loader, arithmetic=self.settings.arithmetic)
+            quantize(self.model, self.loader)
             self.checkpoint()  # the units that an unbroken training would have now
 
     def checkpoint(self) -> Checkpoint:
-        return checkpoint_of(self.model, self.loader, self.settings.arithmetic, removes_dead=self.settings.remove_dead)
+        return checkpoint_of(self.model, self.loader, removes_dead=self.settings.remove_dead)
 
     def prune(self, share: float) -> None:
         self._thrift.prune(share)

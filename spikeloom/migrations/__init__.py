@@ -1,0 +1,1 @@
+"""Turns what earlier versions stored into today's form, in memory. No other code knows an old format."""
