@@ -20,11 +20,12 @@ _FIRST_DAY = 1700_01_01
 _LAST_DAY = 2200_12_31
 _MICROSECOND = timedelta(microseconds=1)
 _NUMBER = re.compile(r"(?!\d\d?\.\d\d?\.\d{2,4}$|\d{4}\.\d\d?\.\d\d?$)[-+−]?[\d.,\s'\u2019]+([eE][-+]?\d+)?")
-_CLOCK = re.compile(
+TIME_OF_DAY = re.compile(
     r"T?(?<!\d)(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d+))?)?\s*(?:([ap])\.?m\.?)?"
     r"\s*(?:Z|UTC|GMT)?\s*(?:([-+])(\d\d):?(\d\d)?)?",
     re.IGNORECASE,
 )
+_WORD = re.compile(r"[^\W\d_]+|\d+")
 _FILLER = re.compile(r"st|nd|rd|th|of|at|(mon|tue|wed|thu|fri|sat|sun)[a-z]*")
 _CLEAR_FORMATS = ("%Y %m %d", "%Y %m", "%m %Y", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%b %Y", "%d %b %y")
 _FORMATS: dict[DateOrder, tuple[str, ...]] = {
@@ -64,14 +65,19 @@ def parse_times(table: Table, column: int, reading: Reading) -> Times:
 
 
 def is_clock(cell: object) -> bool:
-    return _CLOCK.fullmatch(as_text(cell)) is not None
+    return TIME_OF_DAY.fullmatch(as_text(cell)) is not None
 
 
 def is_date(text: str) -> bool:
     if _NUMBER.fullmatch(text):
         return False
-    day = _CLOCK.sub(" ", text, count=1)
+    day = TIME_OF_DAY.sub(" ", text, count=1)
     return any(_parse_day(day, formats) != _MISSING for formats in _FORMATS.values())
+
+
+def date_words(text: str) -> list[str]:
+    """Split a date into lower-case words and numbers, leaving out weekdays and fillers such as `th`."""
+    return [word for word in _WORD.findall(text.lower()) if not _FILLER.fullmatch(word)]
 
 
 def with_possible_days(table: Table, column: int, reading: Reading) -> Table:
@@ -151,7 +157,7 @@ def _parse_dates(table: Table, column: int, order: DateOrder | None) -> Times:
 
     # Days and times of day repeat even where whole times do not, so each is parsed once.
     codes, spellings = distinct_text(cells)
-    clock_texts = [sys.intern(found[0]) if found else "" for found in map(_CLOCK.search, spellings)]
+    clock_texts = [sys.intern(found[0]) if found else "" for found in map(TIME_OF_DAY.search, spellings)]
     day_texts = [
         sys.intern(text.replace(clock, " ", bool(clock))) for text, clock in zip(spellings, clock_texts, strict=True)
     ]
@@ -196,8 +202,7 @@ def _infer_order(table: Table, column: int, readings: dict[DateOrder, Array], di
 
 
 def _parse_day(text: str, formats: tuple[str, ...]) -> int:
-    words = [word for word in re.findall(r"[^\W\d_]+|\d+", text.lower()) if not _FILLER.fullmatch(word)]
-    spelling = " ".join(word if word.isdigit() else word[:3] for word in words)
+    spelling = " ".join(word if word.isdigit() else word[:3] for word in date_words(text))
     for pattern in formats:
         try:
             return (datetime.strptime(spelling, pattern) - datetime(1970, 1, 1)) // _MICROSECOND
@@ -208,7 +213,7 @@ def _parse_day(text: str, formats: tuple[str, ...]) -> int:
 
 def _parse_clock(text: str) -> int:
     """Microseconds from midnight UTC."""
-    found = _CLOCK.match(text)
+    found = TIME_OF_DAY.match(text)
     if not found:
         return 0
     hour, minute, second, zone_hours, zone_minutes = (int(found[n] or 0) for n in (1, 2, 3, 7, 8))

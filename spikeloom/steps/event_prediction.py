@@ -15,8 +15,8 @@ from spikeloom.graphs.kinds import node_columns
 from spikeloom.graphs.readers.table import examples
 from spikeloom.runs.folder import Run
 from spikeloom.runs.summary import summarise
+from spikeloom.serving.stream import stream_of
 from spikeloom.sim.history_engine import HistoryEngine
-from spikeloom.streams.live import stream_of
 
 _EVENT = "source", "target", "time"
 

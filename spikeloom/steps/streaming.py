@@ -1,46 +1,38 @@
-"""`open_stream` and `stream`."""
+"""The public functions for live streams: `open_stream` and `stream`."""
 
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any, TextIO, get_args
 
 from spikeloom.base.errors import InputError
-from spikeloom.base.progress import log
-from spikeloom.graphs.readers.table import counted
 from spikeloom.graphs.settings import DataSettings
 from spikeloom.runs.folder import PathLike, Run, as_path
+from spikeloom.serving.answering import Answerer
+from spikeloom.serving.header import ColumnFinder
+from spikeloom.serving.journal import StreamProgress, journal_path
+from spikeloom.serving.order import LateRule
+from spikeloom.serving.output import open_output
+from spikeloom.serving.service import Service
+from spikeloom.serving.splitting import LineSplitter
+from spikeloom.serving.state import has_state, locked_journal
+from spikeloom.serving.stream import Start, Stream, stream_of
 from spikeloom.steps.converting import open_converted
-from spikeloom.streams.answering import Answerer
-from spikeloom.streams.cells import CellReader
-from spikeloom.streams.header import ColumnFinder
-from spikeloom.streams.journal import StreamProgress, journal_path
-from spikeloom.streams.live import LiveNetwork, Start, stream_of
-from spikeloom.streams.output import open_output
-from spikeloom.streams.parsing import LineParser
-from spikeloom.streams.service import Service
-from spikeloom.streams.state import StateOrigin, has_state, keeping, load_state
-from spikeloom.streams.stream import Stream
-from spikeloom.streams.timeline import LateRule
 
-MOST_TOP_TARGETS = 100
+MAX_TOP_TARGETS = 100
 
 
 def open_stream(
     run: PathLike, *, state: PathLike | None = None, history: Start = "all", late: LateRule = "skip"
 ) -> Stream:
-    """A stream that has seen the run's events, to `score`, `observe`, `process` and rank with `top`.
+    """Open a stream that has seen the run's events, to `score`, `observe`, `process` and rank with `top`.
 
     Args:
         state: Go on from this file, which `save` or `spikeloom stream --state` wrote.
         history: Which of the run's events a new stream has seen: `all`, those `before-test`, or `none`.
         late: What happens to an event that comes too late to be put in order: `skip` it, or take it as happening `now`.
     """
-    opened = _stream_run(run, history, late)
-    if state is None:
-        return Stream(LiveNetwork.starting(opened, history, late))
-    return Stream(*_resumed(as_path(state), opened, history, late))
+    return Stream(_stream_run(run, history, late), None if state is None else as_path(state), history, late)
 
 
 def stream(
@@ -80,25 +72,21 @@ def stream(
     origin = str(path or "standard input")
     state_path = None if state is None else as_path(state)
     with ExitStack() as stack:
-        journal = stack.enter_context(keeping(state_path)) if state_path else None
-        if state_path and has_state(state_path):
-            live, stored = _resumed(state_path, opened, history, late)
-            progress = stored.progress
-        else:
-            live, progress = LiveNetwork.starting(opened, history, late), StreamProgress()
+        journal = stack.enter_context(locked_journal(state_path)) if state_path else None
+        live = Stream(opened, state_path if state_path and has_state(state_path) else None, history, late)
         if top is not None:
             live.require_ranking(top)
-            if top > MOST_TOP_TARGETS:
-                raise InputError(f"top = {top:,} is above the limit of {MOST_TOP_TARGETS}")
+            if top > MAX_TOP_TARGETS:
+                raise InputError(f"top = {top:,} is above the limit of {MAX_TOP_TARGETS}")
         if path and (not path.exists() or path.is_dir()):
             raise InputError(f"{path}: no such file")
-        cells = CellReader(live.graph.log.time_kind, reading.date_order or opened.manifest["date_order"])
-        parser = LineParser(live, cells, ColumnFinder(live.graph, reading.columns, origin))
+        live.parser.date_order = reading.date_order or live.parser.date_order
+        splitter = LineSplitter(live.parser, ColumnFinder(live.graph, reading.columns, origin))
         answerer = Answerer(live, top or 0)
         inputs = [path, *([state_path, journal_path(state_path)] if state_path else [])]
         output = stack.enter_context(open_output(opened, out, answerer.header(), overwrite, inputs))
-        service = Service(live, parser, answerer, output, journal, progress, origin, strict)
-        repeats = live.timeline.repeats
+        progress = live.origin.progress if live.origin else StreamProgress()
+        service = Service(live, splitter, answerer, output, journal, progress, origin, strict)
         service.begin()
         chosen_encoding = reading.encoding or opened.manifest["settings"]["encoding"]
         if path:
@@ -106,7 +94,7 @@ def stream(
         else:
             service.follow(sys.stdin.buffer, chosen_encoding)
         service.end()
-    return {"run": str(opened.path), "stream": _counts(service, max(live.timeline.repeats - repeats, 0))}
+    return {"run": str(opened.path), "stream": service.summarise()}
 
 
 def _stream_run(run: PathLike, history: str, late: str) -> Run:
@@ -116,36 +104,3 @@ def _stream_run(run: PathLike, history: str, late: str) -> Run:
     opened = open_converted(run)
     stream_of(opened)
     return opened
-
-
-def _resumed(state: Path, run: Run, history: Start, late: LateRule) -> tuple[LiveNetwork, StateOrigin]:
-    loaded = load_state(state, run, late)
-    if history != "all":
-        log.info("Note: unused: history, as %s has its own", state)
-    return loaded
-
-
-def _counts(service: Service, repeated: int) -> dict[str, Any]:
-    live = service.live
-    counts = service.answerer.counts
-    if counts["late"] and live.timeline.late == "skip":
-        log.warning(
-            "Warning: %s got no score, as the stream had seen later ones. `spikeloom predict` scores events in any "
-            "order, --late now takes them as they come, and --history none starts without the run's events",
-            counted(counts["late"], "late event"),
-        )
-    if service.is_waiting:
-        log.warning("Warning: the last line of %s is unfinished, so it waits for its line end", service.origin)
-    histories = live.timeline.histories()
-    events = histories.count("events")
-    return {
-        **counts,
-        "out_of_order": live.out_of_order,
-        "repeated": repeated,
-        "malformed": service.malformed,
-        "waiting": int(service.is_waiting),
-        "range_violations": live.engine.violations,
-        "events": events,
-        "nodes": len(live.numbering.ids),
-        "time": live.graph.log.time_text(histories.time) if events else None,
-    }

@@ -1,4 +1,4 @@
-"""The rows that answer events which come line by line."""
+"""Scores parsed lines, and formats the answers as CSV rows."""
 
 import re
 from collections import Counter
@@ -9,8 +9,9 @@ import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.reporting.tables import csv_cell
-from spikeloom.streams.live import LiveNetwork, NamedEvents
-from spikeloom.streams.parsing import Parsed
+from spikeloom.serving.parsing import NamedEvents
+from spikeloom.serving.splitting import Parsed
+from spikeloom.serving.stream import Stream
 
 _NOTES = np.array(["", "late", "ahead"], object)
 _PLAIN_TIMES = re.compile(r"(?:[0-9][-+:./ TZ0-9]*\0)*")  # which need no quotes; one test serves a whole batch
@@ -22,24 +23,25 @@ class Answerer:
     The note `ahead` marks an event that is further beyond the one before it than the run's events span.
 
     Attributes:
-        counts: Of the events that were `answered`, `late` and `ahead`.
+        counts: How many events were `answered`, `late` and `ahead`.
     """
 
-    def __init__(self, live: LiveNetwork, top: int) -> None:
-        self._live = live
+    def __init__(self, stream: Stream, top: int) -> None:
+        self._stream = stream
         self._top = top
-        times = live.graph.log.events.time
+        times = stream.graph.log.events.time
         self._span = times[-1] - times[0]
         self.counts = Counter(answered=0, late=0, ahead=0)
 
     def header(self) -> list[str]:
-        answers = self._live.task.answers(self._live.graph, np.zeros((0, len(self._live.graph.classes))))
+        """Return the names of the output's columns."""
+        answers = self._stream.task.answers(self._stream.graph, np.zeros((0, len(self._stream.graph.classes))))
         ranks = (f"{title}{rank}" for rank in range(1, self._top + 1) for title in ("top", "score"))
         return ["line", "source", "target", "time", *answers, "note", *ranks]
 
     def goes_back(self, parsed: Parsed) -> bool:
-        """Whether one of these events is before an earlier one, other than one that was just noted as `ahead`."""
-        previous, latest = self._live.timeline.last_times()
+        """Return whether an event precedes an earlier arrival, other than one that was just noted as `ahead`."""
+        previous, latest = self._stream.order.last_times()
         return bool(
             (np.diff(np.r_[previous if self._is_ahead(latest, previous) else latest, parsed.events.times]) < 0).any()
         )
@@ -55,24 +57,24 @@ class Answerer:
         return np.isfinite(before) & (times > before + self._span)
 
     def _top_cells(self, event: NamedEvents) -> str:
-        timeline = self._live.timeline
+        order = self._stream.order
         time = float(event.times[0])
         ranked = []
-        if time >= timeline.settled_time:
-            ranked = self._live.top(event.sources[0], time, self._top)
-        elif timeline.late == "now":
-            ranked = self._live.top(event.sources[0], timeline.latest_time, self._top)
+        if time >= order.settled_time:
+            ranked = self._stream.top_parsed(event.sources[0], time, self._top)
+        elif order.late == "now":
+            ranked = self._stream.top_parsed(event.sources[0], order.latest_time, self._top)
         cells = [cell for name, score in ranked for cell in (csv_cell(name), repr(score))]
         return "".join(f",{cell}" for cell in cells) + "," * (2 * self._top - len(cells))
 
     def _answer(self, parsed: Parsed, ending: str) -> str:
         times = parsed.events.times
-        in_step = np.r_[self._live.timeline.latest_time, times][:-1]
-        logits, before = self._live.process(parsed.events, parsed.lines)
-        before = in_step if before is None else before
+        if_in_order = np.r_[self._stream.order.latest_time, times][:-1]
+        logits, before = self._stream.process_parsed(parsed.events, parsed.lines)
+        before = if_in_order if before is None else before
         is_late, is_ahead = times < before, self._is_ahead(times, before)
         self.counts.update(answered=len(times), late=int(is_late.sum()), ahead=int(is_ahead.sum()))
-        scored = np.flatnonzero(~is_late | (self._live.timeline.late == "now"))
+        scored = np.flatnonzero(~is_late | (self._stream.order.late == "now"))
         return "".join(self._rows(parsed, scored, logits, _NOTES[is_late + 2 * is_ahead].tolist(), ending))
 
     def _rows(self, parsed: Parsed, scored: Array, logits: Array, notes: list[str], ending: str) -> list[str]:
@@ -80,7 +82,7 @@ class Answerer:
         texts = parsed.time_texts.tolist()
         times = texts if _PLAIN_TIMES.fullmatch("\0".join([*texts, ""])) else map(csv_cell, texts)
         columns: list[Iterable[str]] = [map(str, parsed.lines.tolist()), *ends, times]
-        for answers in self._live.task.answers(self._live.graph, logits).values():
+        for answers in self._stream.task.answers(self._stream.graph, logits).values():
             cells = np.full(len(notes), "", object)
             cells[scored] = list(map(csv_cell if answers.dtype == object else repr, answers.tolist()))
             columns.append(cells)

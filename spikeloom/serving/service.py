@@ -8,25 +8,27 @@ from typing import Any
 
 from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log
-from spikeloom.streams.answering import Answerer
-from spikeloom.streams.journal import Journal, StreamProgress
-from spikeloom.streams.lines import LineReader, fold_lines, opened
-from spikeloom.streams.live import MAX_WARNINGS, LiveNetwork
-from spikeloom.streams.output import Output
-from spikeloom.streams.parsing import LineParser, Parsed
-from spikeloom.streams.state import save_snapshot
+from spikeloom.graphs.readers.table import counted
+from spikeloom.serving.answering import Answerer
+from spikeloom.serving.journal import Journal, StreamProgress
+from spikeloom.serving.lines import LineReader, fold_lines, opened
+from spikeloom.serving.output import Output
+from spikeloom.serving.splitting import LineSplitter, Parsed
+from spikeloom.serving.state import save_snapshot
+from spikeloom.serving.stream import MAX_WARNINGS, Stream
 
 
 @dataclass
 class Service:
-    """With `strict`, a malformed or late line ends the stream, after all lines before it have been answered.
+    """Feeds lines of text to a stream, and writes its answers.
 
     Attributes:
+        strict: A malformed or late line ends the stream, after all lines before it have been answered.
         is_waiting: The file ended in an unfinished line, which is left for the next call.
     """
 
-    live: LiveNetwork
-    parser: LineParser
+    stream: Stream
+    splitter: LineSplitter
     answerer: Answerer
     output: Output
     journal: Journal | None
@@ -36,8 +38,11 @@ class Service:
     malformed: int = 0
     is_waiting: bool = False
     _last_fault: str = ""
+    _earlier_repeats: int = 0
 
     def begin(self) -> None:
+        """Write the header, and any answers that the last call may not have written."""
+        self._earlier_repeats = self.stream.order.repeats
         self.output.begin(",".join(self.answerer.header()) + "\n", self.progress.out)
         self.progress = replace(self.progress, out=self.output.position)
         self._save()
@@ -46,13 +51,38 @@ class Service:
             self.journal.record(self.progress)
 
     def end(self) -> None:
-        self._require_an_event(most_malformed=0)
-        self.live.timeline.name_strays()
+        """Report the last strays, and save the state."""
+        self._require_an_event(max_malformed=0)
+        self.stream.order.report_strays()
         self._save()
 
-    def _require_an_event(self, most_malformed: int) -> None:
-        """Input of a wholly wrong kind is refused, and not skipped line by line."""
-        if self.malformed > most_malformed and not self.answerer.counts["answered"]:
+    def summarise(self) -> dict[str, Any]:
+        """Warn of what got no answer, and return the counts."""
+        stream = self.stream
+        counts = self.answerer.counts
+        if counts["late"] and stream.order.late == "skip":
+            log.warning(
+                "Warning: %s got no score, as the stream had seen later ones. `spikeloom predict` scores events in any "
+                "order, --late now takes them as they come, and --history none starts without the run's events",
+                counted(counts["late"], "late event"),
+            )
+        if self.is_waiting:
+            log.warning("Warning: the last line of %s is unfinished, so it waits for its line end", self.origin)
+        return {
+            **counts,
+            "out_of_order": stream.out_of_order,
+            "repeated": max(stream.order.repeats - self._earlier_repeats, 0),
+            "malformed": self.malformed,
+            "waiting": int(self.is_waiting),
+            "range_violations": stream.engine.violations,
+            "events": stream.events,
+            "nodes": len(stream.numbering.ids),
+            "time": stream.graph.log.time_text(stream.order.histories().time) if stream.events else None,
+        }
+
+    def _require_an_event(self, max_malformed: int) -> None:
+        """Refuse input of a wholly wrong kind, rather than skip it line by line."""
+        if self.malformed > max_malformed and not self.answerer.counts["answered"]:
             raise InputError(
                 f"{self.origin}: no line could be read as an event ({self._last_fault}). A stream reads delimited "
                 "text or JSON lines, and `spikeloom predict` any table"
@@ -60,10 +90,12 @@ class Service:
 
     def _save(self) -> None:
         if self.journal:
-            self.journal.restart(save_snapshot(self.journal.state, self.live, self.progress), self.live.timeline.late)
+            stream = self.stream
+            saved = save_snapshot(self.journal.state, stream.run, stream.order, stream.numbering.ids, self.progress)
+            self.journal.restart(saved, stream.order.late)
 
     def follow_file(self, path: Path, encoding: str | None) -> None:
-        """If it begins with the lines that the state has taken in, go on after them."""
+        """Answer a file. If it begins with the lines that the state has taken in, go on after them."""
         may_grow = self.journal is not None and path.is_file()
         taken = self.progress.lines
         if taken and may_grow:
@@ -75,12 +107,12 @@ class Service:
                     self._take_all(chain([rest], reader.batches), reader)
                     return
             log.info("Note: %s does not begin with the lines that the state has, so all of it is read", self.origin)
-            self.parser.forget_the_columns()
+            self.splitter.forget_columns()
         with opened(path) as file:
             self.follow(file, encoding, may_grow)
 
     def follow(self, file: Any, encoding: str | None, may_grow: bool = False) -> None:
-        """From its first line. Until there is one, the state keeps its place in the last input."""
+        """Answer an input from its first line. Until there is one, the state keeps its place in the last input."""
         reader = LineReader(file, encoding, self.origin, may_grow)
         first = list(islice(reader.batches, 1))
         if first:
@@ -88,13 +120,13 @@ class Service:
         self._take_all(chain(first, reader.batches), reader)
 
     def _after_the_taken_lines(self, reader: LineReader) -> list[str] | None:
-        """The rest of the batch in which they end, or None if the file has others."""
+        """Skip the lines that the state has, and return the rest of their last batch; or None if the lines differ."""
         left = self.progress.lines
         digest = 0
         for lines in reader.batches:
             known = lines[:left]
-            if not self.parser.knows_the_columns:
-                self.parser.parse(known, 1)
+            if not self.splitter.knows_columns:
+                self.splitter.parse(known, 1)
             digest = fold_lines(digest, known)
             left -= len(known)
             if not left:
@@ -111,7 +143,7 @@ class Service:
 
     def _take(self, lines: list[str]) -> None:
         number = self.progress.lines + 1
-        parsed = self.parser.parse(lines, number)
+        parsed = self.splitter.parse(lines, number)
         if not self.strict or not (parsed.faults or self.answerer.goes_back(parsed)):
             self._warn(parsed.faults)
             if not len(parsed.lines):

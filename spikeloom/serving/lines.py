@@ -1,4 +1,4 @@
-"""Lines of text from a file or a pipe, as soon as they are there."""
+"""Reads lines of text from a file or a pipe as soon as they arrive."""
 
 import codecs
 import io
@@ -14,13 +14,13 @@ from pandas.io.common import get_handle
 
 from spikeloom.graphs.readers.unpacking import unreadable
 
-MOST_LINE_CHARACTERS = 100_000
+MAX_LINE_CHARACTERS = 100_000
 _BYTES_AT_ONCE = 65_536
 
 
 @contextmanager
 def opened(path: Path) -> Iterator[Any]:
-    """Its bytes, out of the compression that its name ends with."""
+    """Open a file for reading bytes, decompressing it as its suffix says."""
     with _reading(path):
         handles = get_handle(path.absolute(), "rb", compression="infer", is_text=False)
     with handles:
@@ -28,7 +28,7 @@ def opened(path: Path) -> Iterator[Any]:
 
 
 class LineReader:
-    """Gives lines in batches, and never waits for more once one is whole. One that is too long is cut, but stays so.
+    """Reads lines in batches, and never waits for more once one is complete. Long lines are cut just past the limit.
 
     Args:
         may_grow: The file will be read again, so a last line with no line end is held back.
@@ -56,9 +56,9 @@ class LineReader:
                 *lines, rest = (self.unfinished + decoder.decode(data, has_ended)).split("\n")
             if has_ended and rest and not self._may_grow:
                 lines, rest = [*lines, rest], ""
-            self.unfinished = rest[: MOST_LINE_CHARACTERS + 1]
+            self.unfinished = rest[: MAX_LINE_CHARACTERS + 1]
             if lines:
-                yield [line[: MOST_LINE_CHARACTERS + 1] for line in lines]
+                yield [line[: MAX_LINE_CHARACTERS + 1] for line in lines]
 
     def _read(self) -> bytes:
         try:
@@ -72,7 +72,7 @@ class LineReader:
 
 
 def fold_lines(digest: int, lines: list[str]) -> int:
-    """The checksum of all lines so far, however they came in batches."""
+    """Extend the checksum of all lines so far. It does not depend on how they were batched."""
     return zlib.crc32("\n".join([*lines, ""]).encode(errors="replace"), digest)
 
 

@@ -1,4 +1,4 @@
-"""Which cell of a streamed line is what. A stream cannot look ahead, so one line must tell."""
+"""Finds the role of each column of a stream from one line, as a stream cannot look ahead."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,7 +15,7 @@ _USUAL_ROLES = columns.SOURCE, columns.TARGET, columns.TIME
 
 
 class Positions(NamedTuple):
-    """`roles` are those of the source, the target and the time. Of the run's columns, an outcome may be absent."""
+    """The positions of a line's source, target and time (`roles`) and of the run's columns, or None if absent."""
 
     width: int
     roles: tuple[int, ...]
@@ -23,7 +23,7 @@ class Positions(NamedTuple):
 
 
 class ColumnFinder:
-    """`chosen` is what `--columns` gave."""
+    """Matches a stream's columns to those of the run's table. `chosen` is the value of `--columns`."""
 
     def __init__(self, graph: EventGraph, chosen: Sequence[str] | None, origin: str) -> None:
         if chosen is not None and len(chosen) != 3:
@@ -36,7 +36,7 @@ class ColumnFinder:
         self._needed = graph.whole.recipe.known_columns
 
     def in_header(self, cells: Sequence[str]) -> Positions | None:
-        """None if these are not the names of columns."""
+        """Find the columns by name. Returns None if the cells are not a header."""
         roles = self._named_roles(cells)
         if roles is None:
             return None
@@ -51,7 +51,7 @@ class ColumnFinder:
         return Positions(len(cells), roles, tuple(values))
 
     def without_header(self, width: int) -> Positions | None:
-        """As in the run's table; or else the source, the target, the time, the attributes and any outcomes."""
+        """Find the columns by position: as in the run's table, or as source, target, time, attributes and outcomes."""
         roles: tuple[int, ...] = (0, 1, 2)
         values: tuple[int | None, ...] = tuple(n if n < width else None for n in range(3, 3 + len(self._names)))
         if width == len(self._trained.header) and len(self._trained.columns) == 3:
@@ -66,7 +66,7 @@ class ColumnFinder:
         return Positions(width, roles, values)
 
     def announce(self, positions: Positions, names: Sequence[str] = ()) -> None:
-        """Name what is absent, and what is not used."""
+        """Log the columns that are absent or unused."""
         for name, position in zip(self._names, positions.values, strict=True):
             if position is None:
                 log.warning("Warning: %s has no %s, which the run was trained with", self._origin, name)
@@ -79,11 +79,11 @@ class ColumnFinder:
             return None
         if self._chosen:
             found = [int(name) - 1 if name.isdecimal() else _first(cells, name) for name in self._chosen]
-            return _if_whole(found, len(cells))
+            return _if_complete(found, len(cells))
         as_trained = [_first(cells, self._trained.header[position]) for position in self._trained.columns]
         usual = [next(iter(columns.matches(cells, role)), None) for role in _USUAL_ROLES]
         either = [own if own is not None else other for own, other in zip(as_trained, usual, strict=False)]
-        return _if_whole(either, len(cells)) or _if_whole(usual, len(cells))
+        return _if_complete(either, len(cells)) or _if_complete(usual, len(cells))
 
 
 def _first(cells: Sequence[str], name: str) -> int | None:
@@ -92,6 +92,6 @@ def _first(cells: Sequence[str], name: str) -> int | None:
     return None
 
 
-def _if_whole(found: Sequence[int | None], width: int) -> tuple[int, ...] | None:
+def _if_complete(found: Sequence[int | None], width: int) -> tuple[int, ...] | None:
     roles = tuple(position for position in found if position is not None and 0 <= position < width)
     return roles if len(set(roles)) == 3 else None

@@ -14,7 +14,7 @@ import pytest
 
 import spikeloom
 from spikeloom import InputError
-from spikeloom.streams import journal, lines, output, service
+from spikeloom.serving import journal, lines, output, service
 from tests.sim.test_supervisor import wait_until
 from tests.streams.events import EARLIER, LATER, Killed, ends, read_answers, streamed
 from tests.tables import command, contents, start_command

@@ -1,6 +1,7 @@
-"""Node ids as numbers, in the order in which a stream meets them."""
+"""Maps a stream's node ids to numbers."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -13,41 +14,46 @@ from spikeloom.graphs.kinds import Kinds, kind_prefix
 from spikeloom.graphs.readers.table import as_text
 
 SOURCE, TARGET = 0, 1
+_UNKNOWN_BYTES = np.int32(UNKNOWN_NODE).tobytes()
 
 
 class Numbering:
-    """Attributes:
-    ids: As in `Dataset.ids`: in a bipartite graph, each starts with its kind.
+    """Numbers node ids in the order in which they first appear.
+
+    Args:
+        ids: The ids so far, as in `Dataset.ids`: in a bipartite graph, each starts with its kind.
+        make_room: Is called with the new number of nodes whenever that grows.
     """
 
-    def __init__(self, ids: Iterable[str], kinds: Kinds | None) -> None:
+    def __init__(self, ids: Iterable[str], kinds: Kinds | None, make_room: Callable[[int], None]) -> None:
+        self._make_room = make_room
         self.ids = list(ids)
         self._prefixes = tuple(map(kind_prefix, kinds)) if kinds else ("", "")
         self._numbers = {name: number for number, name in enumerate(self.ids)}
-        self._as_given: tuple[dict[Any, int], dict[Any, int]] = {}, {}  # spares each call the spelling rules
+        self._cached: tuple[dict[Any, int], dict[Any, int]] = {}, {}  # by id as given, before it is normalised
 
     def own_id(self, number: int, end: int) -> str:
-        """As the user writes it."""
+        """Return a node's id as the user writes it."""
         return self.ids[number].removeprefix(self._prefixes[end])
 
     def numbers(self, given: Sequence[Any], end: int, adds: bool) -> Array:
-        """Of sources or of targets. Unless it `adds` them, new ones are `UNKNOWN_NODE`."""
-        known = self._as_given[end]
+        """Return the numbers of sources or of targets. A new id is `UNKNOWN_NODE`, unless it `adds` them."""
+        cached = self._cached[end]
         try:
-            numbers = list(map(known.get, given))
+            numbers = np.fromiter(map(cached.get, given, repeat(UNKNOWN_NODE)), np.int32, len(given))
         except TypeError as error:
             raise InputError(f"a node's id is a text or a number: {error}") from None
-        if None in numbers:
-            missed = [place for place, number in enumerate(numbers) if number is None]
+        if _UNKNOWN_BYTES in numbers.tobytes():  # faster than any NumPy test
+            missed = np.flatnonzero(numbers == UNKNOWN_NODE).tolist()
             texts = [self._prefixes[end] + _checked_text(given[place]) for place in missed]  # before any is added
             for place, text in zip(missed, texts, strict=True):
                 if adds and text not in self._numbers:
+                    self._make_room(len(self.ids) + 1)
                     self._numbers[text] = len(self.ids)
                     self.ids.append(text)
-                numbers[place] = self._numbers.get(text, UNKNOWN_NODE)
                 if text in self._numbers:
-                    known[given[place]] = self._numbers[text]
-        return np.array(numbers, np.int32)
+                    numbers[place] = cached[given[place]] = self._numbers[text]
+        return numbers
 
 
 def _checked_text(name: Any) -> str:

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 from spikeloom import InputError
-from spikeloom.streams import cells
-from spikeloom.streams.date_screen import could_be_date
-from spikeloom.streams.parsing import _each_distinct
+from spikeloom.serving.date_screen import could_be_date
+from spikeloom.serving.parsing import EventParser, _parse_distinct
 
 DATES = (
     "2024-02-29T23:59:60.5+01:00",
@@ -33,7 +32,7 @@ def test_the_screen_rules_out_no_date_that_the_reader_takes(order):
     assert len(refused) > 100
     for text in refused:
         with pytest.raises(InputError):
-            cells.CellReader("date", order).times(np.array([text], object))
+            EventParser("date", order).times(np.array([text], object))
 
 
 @pytest.mark.parametrize(
@@ -48,13 +47,13 @@ def test_the_screen_rules_out_no_date_that_the_reader_takes(order):
     ],
 )
 def test_bad_times_do_not_each_cost_a_call_of_the_reader(monkeypatch, kind, good, bad):
-    reader = cells.CellReader(kind, "dmy")
+    reader = EventParser(kind, "dmy")
     texts = np.array([form.format(number) for number in range(60) for form in (good, bad)], object)
     expected = reader.times(texts[::2])
     calls = []
     table = reader._table
     monkeypatch.setattr(reader, "_table", lambda column: calls.append(1) or table(column))
     causes = np.full(len(texts), "", object)
-    np.testing.assert_array_equal(_each_distinct(reader.screened_times, texts, causes)[::2], expected)
+    np.testing.assert_array_equal(_parse_distinct(reader.screened_times, texts, causes)[::2], expected)
     assert [repr(text) in cause for text, cause in zip(texts, causes, strict=True)] == [False, True] * 60
     assert len(calls) <= 2

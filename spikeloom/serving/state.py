@@ -5,17 +5,19 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from spikeloom.base import storage
 from spikeloom.base.errors import InputError
 from spikeloom.graphs.events.histories import Histories
+from spikeloom.graphs.events.recipe import HistoryRecipe
+from spikeloom.migrations.streams import upgrade_snapshot
 from spikeloom.runs import staging
 from spikeloom.runs.folder import Run
 from spikeloom.runs.ownership import head
-from spikeloom.streams.journal import (
+from spikeloom.serving.journal import (
     JOURNAL_MARK,
     Journal,
     JournalContent,
@@ -24,10 +26,9 @@ from spikeloom.streams.journal import (
     journal_path,
     open_journal,
     read_journal,
-    read_progress,
+    read_record,
 )
-from spikeloom.streams.live import LiveNetwork, stream_of
-from spikeloom.streams.timeline import LateRule
+from spikeloom.serving.order import EventOrder
 
 _KIND = "stream state"
 _SNAPSHOT_MARK = rb"{\"kind\": \"stream state\""
@@ -41,8 +42,18 @@ class StateOrigin(NamedTuple):
     progress: StreamProgress
 
 
+class SavedStream(NamedTuple):
+    """A loaded state: the snapshot's histories, ids and provisional events, and the journal to replay on them."""
+
+    histories: Histories
+    ids: list[str]
+    provisional: list[dict[str, Any]]
+    journal: JournalContent
+    origin: StateOrigin
+
+
 def has_state(path: Path) -> bool:
-    """Raises if the file is empty, or if it is missing while its journal has events."""
+    """Return whether the state exists. Raises if it is empty, or missing while its journal has events."""
     if not _exists(path):
         _require_no_orphan(path)
         return False
@@ -52,8 +63,8 @@ def has_state(path: Path) -> bool:
 
 
 @contextmanager
-def keeping(path: Path) -> Iterator[Journal]:
-    """The state's journal, which no other command or `save_state` can have meanwhile."""
+def locked_journal(path: Path) -> Iterator[Journal]:
+    """Open the state's journal, so that no other command or `save_state` can write the state meanwhile."""
     _exists(path)
     with open_journal(path) as journal:
         for scratch in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.partial"):  # left by a kill
@@ -61,54 +72,55 @@ def keeping(path: Path) -> Iterator[Journal]:
         yield journal
 
 
-def save_state(path: Path, live: LiveNetwork, origin: StateOrigin | None) -> StateOrigin | None:
+def save_state(
+    path: Path, run: Run, order: EventOrder, ids: list[str], origin: StateOrigin | None
+) -> StateOrigin | None:
     """Save a stream that has no journal, with its origin's place in a file. Returns the origin from now on."""
     is_origin = origin is not None and origin.path == path.resolve()
     progress = origin.progress if origin else StreamProgress()
-    with keeping(path) as journal:
+    with locked_journal(path) as journal:
         if _exists(path) and path.stat().st_size:
-            snapshot = _load_snapshot(path, live.run)
+            snapshot = _load_snapshot(path, run)
             if origin and is_origin and origin.revision != _revision(snapshot, _journal_after(path, snapshot)):
                 raise InputError(f"{path}: has changed since this stream was opened from it; choose another name")
         else:
             _require_no_orphan(path)
-        checksum = save_snapshot(path, live, progress)
+        checksum = save_snapshot(path, run, order, ids, progress)
         journal.clear()
     return StateOrigin(path.resolve(), (checksum, 0), progress) if is_origin else origin
 
 
-def load_state(path: Path, run: Run, late: LateRule) -> tuple[LiveNetwork, StateOrigin]:
-    """The stream after its journal's last whole record."""
+def load_state(path: Path, run: Run, recipe: HistoryRecipe) -> SavedStream:
+    """Load a snapshot, and the complete records of its journal."""
     if not has_state(path):
         raise InputError(f"{path}: is missing")
     snapshot = _load_snapshot(path, run)
     journal = _journal_after(path, snapshot)
-    histories = Histories.from_arrays(stream_of(run)[0].whole.recipe, snapshot.arrays)
-    ids = json.loads(snapshot.arrays["ids"].tobytes())
-    live = LiveNetwork(run, histories, ids, journal.late, snapshot.content.get("provisional", ()))
-    progress, held = read_progress(snapshot.content["progress"])
-    for record in journal.records:
-        if record.events:
-            live.observe(record.events, record.lines)
-        progress, held = record.progress, journal.held
-    if held:
-        live.observe(held)
-    live.timeline.set_late_rule(late)
-    return live, StateOrigin(path.resolve(), _revision(snapshot, journal), progress)
+    revision = _revision(snapshot, journal)
+    content, implied = upgrade_snapshot(snapshot.content)
+    records = journal.records or tuple(map(read_record, implied))
+    progress = records[-1].progress if records else StreamProgress(**content["progress"])
+    return SavedStream(
+        Histories.from_arrays(recipe, snapshot.arrays),
+        json.loads(snapshot.arrays["ids"].tobytes()),
+        content["provisional"],
+        journal._replace(records=records),
+        StateOrigin(path.resolve(), revision, progress),
+    )
 
 
-def save_snapshot(path: Path, live: LiveNetwork, progress: StreamProgress) -> str:
-    """Returns its checksum."""
-    if any(path.resolve() == file.resolve() for file in staging.run_files(live.run.path)):
+def save_snapshot(path: Path, run: Run, order: EventOrder, ids: list[str], progress: StreamProgress) -> str:
+    """Replace the snapshot atomically, and return its checksum."""
+    if any(path.resolve() == file.resolve() for file in staging.run_files(run.path)):
         raise InputError(f"{path}: is one of the run's own files; choose another name")
-    arrays, provisional = live.timeline.stored()
-    arrays["ids"] = np.frombuffer(json.dumps(live.numbering.ids).encode(), np.uint8)
-    content = {"run": _identity(live.run), "progress": vars(progress), "provisional": provisional}
+    arrays, provisional = order.stored()
+    arrays["ids"] = np.frombuffer(json.dumps(ids).encode(), np.uint8)
+    content = {"run": _identity(run), "progress": vars(progress), "provisional": provisional}
     return storage.save(path, _KIND, content, arrays)
 
 
 def _exists(path: Path) -> bool:
-    """Raises if the file, or the one beside it for the journal, is something else than a stream's."""
+    """Return whether the file exists. Raises if it, or the file at its journal's path, is not a stream's."""
     if path.suffix == ".json":
         raise InputError(f"{path}: a stream's state is not JSON; choose another ending, such as .state")
     try:
@@ -154,6 +166,6 @@ def _revision(snapshot: storage.Stored, journal: JournalContent) -> tuple[str, i
 
 
 def _identity(run: Run) -> str:
-    """Histories hold no weight, so they serve every run that was prepared from the same events in the same way."""
+    """Return the checksum of the run's data. Histories hold no weight, so they serve every run on the same data."""
     checksum: str = run.manifest["files"][staging.GRAPH]
     return checksum

@@ -1,4 +1,4 @@
-"""Where a stream's answers go. A file of them is only ever added to, unless the user asks to overwrite it."""
+"""Writes a stream's answers. A file of them is only ever appended to, unless the user asks to overwrite it."""
 
 import fcntl
 import os
@@ -30,7 +30,7 @@ class Output:
         return None
 
     def begin(self, header: str, last: Position | None) -> None:
-        """`last` is the position that the state has."""
+        """Write the header. `last` is the position that the stream's state recorded."""
         self.write(header)
 
     def write(self, text: str) -> None:
@@ -39,7 +39,7 @@ class Output:
             self._file.flush()
 
     def sync(self) -> None:
-        """Once it returns, a power cut cannot lose what was written."""
+        """Flush what was written to the disk, so that a power cut cannot lose it."""
 
 
 class FileOutput(Output):
@@ -88,7 +88,7 @@ class FileOutput(Output):
             os.fsync(self._file.fileno())
 
     def _size(self) -> int:
-        """If the file was cut meanwhile, the next row belongs at its end."""
+        """Return the file's size. If it was truncated meanwhile, the next row moves to its end."""
         status = os.fstat(self._file.fileno())
         if not status.st_nlink:
             raise InputError(f"{self._name}: was deleted or replaced while the stream was writing to it")
@@ -113,7 +113,7 @@ class FileOutput(Output):
 
 @contextmanager
 def open_output(run: Run, out: Any, header: list[str], overwrite: bool, inputs: list[Path | None]) -> Iterator[Output]:
-    """`out` is a path, a text stream, or None for standard output."""
+    """Open `out`, which is a path, a text stream, or None for standard output."""
     if out is None or hasattr(out, "write"):
         stream: TextIO = out or sys.stdout
         yield Output(stream, "the output")

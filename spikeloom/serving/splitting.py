@@ -1,24 +1,22 @@
-"""Streamed lines as events. Each line stands alone, so a bad one costs no other."""
+"""Splits streamed lines into cells for the event parser. A malformed line does not affect the others."""
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.graphs.readers.layout import SEPARATORS, SPACES, comment_pattern, split_line
 from spikeloom.graphs.readers.table import as_text, counted
 from spikeloom.graphs.readers.times import is_clock
-from spikeloom.streams.cells import BadCellsError, CellReader
-from spikeloom.streams.header import ColumnFinder, Positions
-from spikeloom.streams.lines import MOST_LINE_CHARACTERS
-from spikeloom.streams.live import LiveNetwork, NamedEvents
+from spikeloom.serving.header import ColumnFinder, Positions
+from spikeloom.serving.lines import MAX_LINE_CHARACTERS
+from spikeloom.serving.parsing import EventParser, NamedEvents
 
 _NOT_TEXT = re.compile("[\0\ufffd]")
 _COMMENT = re.compile(comment_pattern(SPACES))
@@ -48,12 +46,11 @@ class _MalformedError(Exception):
     pass
 
 
-class LineParser:
-    """For delimited text and JSON objects. Blank lines, comments and repeated headers are skipped."""
+class LineSplitter:
+    """Splits delimited text and JSON objects. Blank lines, comments and repeated headers are skipped."""
 
-    def __init__(self, live: LiveNetwork, cells: CellReader, finder: ColumnFinder) -> None:
-        self._codes = live.graph.log.codes
-        self._cells = cells
+    def __init__(self, parser: EventParser, finder: ColumnFinder) -> None:
+        self._parser = parser
         self._finder = finder
         self._separator = ","
         self._header: list[str] = []
@@ -61,14 +58,14 @@ class LineParser:
         self._key_positions = lru_cache(64)(self._find_key_positions)
 
     @property
-    def knows_the_columns(self) -> bool:
+    def knows_columns(self) -> bool:
         return self._positions is not None
 
-    def forget_the_columns(self) -> None:
+    def forget_columns(self) -> None:
         self._positions = None
 
     def parse(self, lines: Sequence[str], first: int) -> Parsed:
-        """`first` is the number of the first line."""
+        """Return the events on these lines, of which the first has the number `first`."""
         rows = []
         numbers = []
         faults: dict[int, str] = {}
@@ -79,23 +76,17 @@ class LineParser:
                     numbers.append(number)
             except _MalformedError as error:
                 faults[number] = str(error)
-        cells = np.array(rows, object).reshape(len(rows), 3 + len(self._codes))
-        causes = np.full(len(rows), "", object)
-        values = np.zeros((len(rows), len(self._codes)), np.uint8)
-        for place, code in enumerate(self._codes):
-            values[:, place] = _each_distinct(partial(self._cells.bins, code), cells[:, 3 + place], causes)
-        times = _each_distinct(self._cells.screened_times, cells[:, 2], causes)
-        events = NamedEvents(cells[:, 0].tolist(), cells[:, 1].tolist(), times, values)
-        parsed = Parsed(np.array(numbers, np.int64), events, cells[:, 2], faults)
+        events, causes = self._parser.parse_rows(rows)
+        parsed = Parsed(np.array(numbers, np.int64), events, np.array([row[2] for row in rows], object), faults)
         if causes.any():
             faults |= {numbers[place]: causes[place] for place in np.flatnonzero(causes)}
             parsed = parsed.take(np.flatnonzero(causes == ""))
         return parsed._replace(faults=dict(sorted(faults.items())))
 
     def _row(self, line: str) -> list[str] | None:
-        """The source, the target, the time and the run's columns."""
-        if len(line) > MOST_LINE_CHARACTERS:
-            raise _MalformedError(f"longer than the limit of {MOST_LINE_CHARACTERS:,} characters")
+        """Return a line's source, target and time and the run's columns, or None if it holds no event."""
+        if len(line) > MAX_LINE_CHARACTERS:
+            raise _MalformedError(f"longer than the limit of {MAX_LINE_CHARACTERS:,} characters")
         bare = line.strip(' \t,;|"')
         if not bare or (bare[0] in "#%/`" and _COMMENT.fullmatch(line)):
             return None
@@ -115,7 +106,7 @@ class LineParser:
     def _find_columns(self, line: str) -> None:
         splits = {separator: split_line(line, separator) for separator in SEPARATORS}
         for separator, cells in splits.items():
-            self._cells.semicolons = separator == ";"
+            self._parser.semicolons = separator == ";"
             positions = self._finder.in_header(cells)
             self._header = cells if positions else []
             if positions := positions or self._headerless(cells):
@@ -129,7 +120,7 @@ class LineParser:
         positions = self._finder.without_header(len(cells))
         with suppress(InputError, _MalformedError):
             if positions:
-                self._cells.screened_times(np.array(_picked(cells, positions)[2:3], object))
+                self._parser.screened_times(np.array(_picked(cells, positions)[2:3], object))
                 return positions
         return None
 
@@ -170,29 +161,3 @@ def _picked(cells: list[str], positions: Positions) -> list[str]:
     for position in values:
         row.append("" if position is None else cells[position])
     return row
-
-
-def _each_distinct(read: Callable[[Array], Array], cells: Array, causes: Array) -> Array:
-    """`read(cells)`. A cell that it refuses gives 0, and the reason is put in `causes`."""
-    places, distinct = pd.factorize(cells)
-    results = np.zeros(len(distinct))
-    reasons = np.full(len(distinct), "", object)
-    groups = [np.arange(len(distinct))]
-    while groups:
-        group = groups.pop()
-        if not len(group):
-            continue
-        try:
-            results[group] = read(distinct[group])
-        except BadCellsError as error:
-            reasons[group[list(error.causes)]] = list(error.causes.values())
-            groups.append(np.delete(group, list(error.causes)))
-        except InputError as error:
-            if len(group) == 1:
-                reasons[group] = str(error)
-            else:
-                groups += [group[len(group) // 2 :], group[: len(group) // 2]]
-    if reasons.any():
-        causes[:] = np.where(reasons[places] == "", causes, reasons[places])
-    found: Array = results[places]
-    return found

@@ -9,7 +9,7 @@ import pytest
 
 import spikeloom
 from spikeloom import InputError
-from spikeloom.streams import journal, lines, output
+from spikeloom.serving import journal, lines, output
 from tests.sim.test_supervisor import wait_until
 from tests.streams.events import EARLIER, LATER, Killed, ends, payments, read_answers, streamed
 from tests.tables import command, start_command

@@ -1,0 +1,271 @@
+"""The live stream: a run's integer network, and the histories of the events so far."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from spikeloom.base.arrays import Array
+from spikeloom.base.errors import InputError
+from spikeloom.base.progress import log
+from spikeloom.graphs.events.histories import Histories
+from spikeloom.graphs.events.log import Events
+from spikeloom.graphs.events.queries import EventGraph
+from spikeloom.graphs.readers.table import counted
+from spikeloom.runs.folder import PathLike, Run, as_path
+from spikeloom.serving.numbering import SOURCE, TARGET, Numbering
+from spikeloom.serving.order import EventOrder, LateRule, Provisional, earliest
+from spikeloom.serving.parsing import EventParser, NamedEvents, as_cells
+from spikeloom.serving.state import StateOrigin, load_state, save_state
+from spikeloom.sim.history_engine import HistoryEngine
+from spikeloom.training.tasks.ranking import log_odds
+from spikeloom.training.tasks.streams.events import class_probabilities
+from spikeloom.training.tasks.streams.task import StreamTask
+
+Start = Literal["all", "before-test", "none"]
+
+MAX_WARNINGS = 100
+_QUERIES_AT_ONCE = 4_096  # whose spikes stay in the cache
+
+
+class Stream:
+    """A run's integer network, and a bounded history for each node. It is for one thread at a time.
+
+    `sources`, `targets` and `times` are sequences of one length; a single value stands for all. Ids and times are
+    as in the run's table. `attributes` and `outcomes` are a mapping or a frame with the run's columns, or, where
+    it has only one, that column itself. A call that raises changes no score.
+
+    Attributes:
+        classes: For event classes, their names. The first is the usual one.
+        thresholds: For each other class, the probability at which the run flags it.
+        out_of_order: How many events have been reported as out of order.
+        origin: The state that it was opened from, if any.
+    """
+
+    def __init__(self, run: Run, state: Path | None, history: Start, late: LateRule) -> None:
+        self.run = run
+        self.graph, self.task = stream_of(run)
+        self._log = self.graph.log
+        self.classes = self._log.classes
+        self.thresholds: dict[str, float] = dict(self.graph.record["data"].get("thresholds", {}))
+        self.out_of_order = 0
+        self.origin: StateOrigin | None = None
+        self.engine = HistoryEngine(run.network)
+        self.parser = EventParser(
+            self._log.time_kind,
+            run.manifest["date_order"],
+            self._log.codes,
+            attributes=len(run.manifest["settings"]["attributes"] or ()),
+            needs_attributes=bool(self.graph.whole.recipe.known_columns),
+        )
+        self._scale = run.network.scale
+        self._has_warned_of_range = False
+        if state:
+            self._resume(state, history, late)
+        else:
+            self._start(history, late)
+
+    def __repr__(self) -> str:
+        return f"Stream({str(self.run.path)!r}, events={self.events}, time={self.time})"
+
+    @property
+    def events(self) -> int:
+        """How many events it has taken in, the run's included."""
+        return self.order.histories().count("events")
+
+    @property
+    def time(self) -> float | pd.Timestamp | None:
+        """The time of the latest event, if there is one."""
+        time = self.order.histories().time
+        if not self.events:
+            return None
+        return pd.Timestamp(int(time), unit="us") if self._log.time_kind == "date" else time
+
+    def score(self, sources: Any, targets: Any, times: Any, attributes: Any = None) -> Array:
+        """Score each event from the observed events strictly before its time. The stream does not change.
+
+        Returns:
+            The probability of a link against one random target, or that of the unusual class: float64 `[events]`.
+            With more than two classes, that of each: `[events, classes]`.
+
+        Raises:
+            InputError: A time is late, and the stream's rule is not `late="now"`.
+        """
+        named = self.parser.parse(sources, targets, times, attributes, None, is_stored=False)
+        self._apply_late_rule(named.times)
+        return self._probabilities(self._score(self._numbered(named, adds=False)))
+
+    def observe(self, sources: Any, targets: Any, times: Any, attributes: Any = None, outcomes: Any = None) -> None:
+        """Add events to the histories. Within one call, they may be in any order."""
+        ordered = _in_order(self.parser.parse(sources, targets, times, attributes, outcomes, is_scored=False))[0]
+        before = self.order.add(self._numbered(ordered, adds=True), None, encodes=False)[1]
+        if before is not None:
+            self._warn_of_late(ordered.times < before)
+
+    def process(self, sources: Any, targets: Any, times: Any, attributes: Any = None, outcomes: Any = None) -> Array:
+        """Score and then observe each event, in the order of time. A late one that is skipped gets NaN."""
+        ordered, places = _in_order(self.parser.parse(sources, targets, times, attributes, outcomes))
+        logits, before = self.process_parsed(ordered)
+        found = self._probabilities(logits)
+        if before is not None:
+            self._warn_of_late(ordered.times < before)
+        elif places is None:
+            return found
+        places = np.arange(len(ordered.times)) if places is None else places
+        scores = np.full((len(places), *found.shape[1:]), np.nan)
+        scores[places[len(places) - len(found) :]] = found  # the skipped ones are the earliest
+        return scores
+
+    def top(self, source: Any, time: Any, k: int = 10) -> list[tuple[str, float]]:
+        """Return the ids and scores of the source's `k` likeliest targets, among all nodes that have been a target."""
+        self.require_ranking(k)
+        times = self.parser.times(as_cells(time, "time"))
+        self._apply_late_rule(times)
+        if len(times) != 1:
+            raise InputError("top takes one source and one time")
+        return self.top_parsed(source, float(times[0]), k)
+
+    def save(self, path: PathLike) -> None:
+        """Write the state whole or not at all, for `open_stream(run, state=path)` or `spikeloom stream --state`."""
+        self.origin = save_state(as_path(path), self.run, self.order, self.numbering.ids, self.origin)
+        self.order.report_strays()
+
+    def process_parsed(self, named: NamedEvents, lines: Array | None = None) -> tuple[Array, Array | None]:
+        """Score and add events in the order of their arrival.
+
+        Returns:
+            The logits of the events that are not skipped, and `before` as `EventOrder.add` returns it.
+        """
+        events = self._numbered(named, adds=True)
+        if len(named.times) <= _QUERIES_AT_ONCE:
+            spikes, before = self.order.add(events, lines, encodes=True)
+            return self._logits(spikes), before
+        logits, befores = [], []
+        for part in _parts(events):
+            start = self.order.latest_time
+            spikes, before = self.order.add(events.take(part), None if lines is None else lines[part], encodes=True)
+            logits.append(self._logits(spikes))
+            befores.append(np.r_[start, events.time[part][:-1]] if before is None else before)
+        return np.concatenate(logits), np.concatenate(befores)
+
+    def top_parsed(self, source: Any, time: float, count: int) -> list[tuple[str, float]]:
+        """Rank targets as `top` does, at a parsed time that is not late. Ties go by id."""
+        targets = self.order.histories(time).targets()
+        number = self.numbering.numbers([source], SOURCE, adds=False)
+        query = Events(number, number, np.array([time]), np.zeros((1, 0), np.uint8))
+        logits = self._score(query.with_targets(targets[None]))
+        odds = log_odds(logits)
+        least = np.sort(odds)[-count:].min(initial=np.inf)
+        best = {place: self.numbering.own_id(targets[place], TARGET) for place in np.flatnonzero(odds >= least)}
+        ranked = sorted(best, key=lambda place: (-odds[place], best[place]))[:count]
+        scores = self._probabilities(logits[ranked])
+        return [(best[place], float(score)) for place, score in zip(ranked, scores, strict=True)]
+
+    def require_ranking(self, count: int) -> None:
+        """Raise unless the run can rank `count` targets."""
+        if not self.task.ranks_targets:
+            raise InputError(f"{self.run.path}: gives events their classes; only a run of --task links ranks targets")
+        if count < 1:
+            raise InputError(f"the number of top targets is {count}; give at least 1")
+
+    def _start(self, history: Start, late: LateRule) -> None:
+        """Begin with all of the run's events, with those before its test events, or with none."""
+        count = {"all": self._log.events.size, "before-test": self._log.test_start, "none": 0}[history]
+        ids = self._log.ids if count else ()
+        histories = Histories(self.graph.whole.recipe, len(ids))
+        histories.advance(self._log.events.take(slice(count)), histories.nothing)
+        self._set_histories(histories, ids, late, ())
+
+    def _resume(self, state: Path, history: Start, late: LateRule) -> None:
+        """Load the snapshot, and replay its journal under the late rule that it was written with."""
+        saved = load_state(state, self.run, self.graph.whole.recipe)
+        self._set_histories(saved.histories, saved.ids, saved.journal.late, saved.provisional)
+        for record in saved.journal.records:
+            if record.events:
+                self.order.add(self._numbered(record.events, adds=True), record.lines, encodes=False)
+        self.order.set_late_rule(late)
+        self.origin = saved.origin
+        if history != "all":
+            log.info("Note: unused: history, as %s has its own", state)
+
+    def _set_histories(
+        self, histories: Histories, ids: Sequence[str], late: LateRule, provisional: Sequence[Mapping[str, Any]]
+    ) -> None:
+        self.numbering = Numbering(ids, self.graph.conventions.kinds, histories.make_room)
+        self.order = EventOrder(histories, late, self._warn_of_stray, provisional)
+
+    def _numbered(self, named: NamedEvents, adds: bool) -> Events:
+        sources, targets, times, values = named
+        numbers = self.numbering.numbers
+        return Events(numbers(sources, SOURCE, adds), numbers(targets, TARGET, adds), times, values)
+
+    def _score(self, queries: Events) -> Array:
+        """Return float logits `[queries, outputs]`. The times may be in any order, but none is late."""
+        if queries.size > _QUERIES_AT_ONCE:
+            return np.concatenate([self._score(queries.take(part)) for part in _parts(queries)])
+        return self._logits(self.order.encode(queries))
+
+    def _logits(self, spikes: Array) -> Array:
+        logits = self.engine.logits(spikes)
+        if not self._has_warned_of_range and self.engine.violations:
+            self._has_warned_of_range = True
+            log.warning("Warning: a current is outside the chip's range, so a chip would fire other spikes")
+        return logits * self._scale
+
+    def _probabilities(self, logits: Array) -> Array:
+        if logits.shape[1] > 2:
+            return class_probabilities(logits)
+        return self.task.predictions(logits, self.classes)[0]
+
+    def _apply_late_rule(self, times: Array) -> None:
+        """Refuse late queries, or move their times to the stream's time in place."""
+        if earliest(times) >= self.order.settled_time:
+            return
+        now = self.order.latest_time
+        if self.order.late == "skip":
+            raise InputError(
+                f"the stream has seen events up to {self._log.time_text(now)}, so it cannot score one at "
+                f"{self._log.time_text(times.min())}; open it with history='before-test' or 'none', or with late='now'"
+            )
+        times[times < self.order.settled_time] = now
+
+    def _warn_of_late(self, is_late: Array) -> None:
+        if late := int(np.count_nonzero(is_late)):
+            fate = "taken as of the stream's time" if self.order.late == "now" else "skipped"
+            log.warning("Warning: %s: %s", counted(late, "late event"), fate)
+
+    def _warn_of_stray(self, event: Provisional, fate: str) -> None:
+        self.out_of_order += 1
+        if self.out_of_order <= MAX_WARNINGS:
+            log.warning(
+                "Warning: %sthe event from %s to %s at %s is out of order with those around it, so it %s%s",
+                f"line {event.line}: " if event.line else "",
+                self.numbering.own_id(event.source, SOURCE),
+                self.numbering.own_id(event.target, TARGET),
+                self._log.time_text(event.time),
+                fate,
+                "; later ones are only counted" if self.out_of_order == MAX_WARNINGS else "",
+            )
+
+
+def stream_of(run: Run) -> tuple[EventGraph, StreamTask]:
+    """Return a run's events and its task, or raise if it was not trained on a stream."""
+    task = run.task
+    if not isinstance(task, StreamTask) or not isinstance(run.graph, EventGraph):
+        raise InputError(f"{run.path}: has the task {task.name}; a stream needs a run of --task links or --task events")
+    return run.graph, task
+
+
+def _in_order(named: NamedEvents) -> tuple[NamedEvents, Array | None]:
+    """Sort events by time. Also returns their former places, or None if they were in order."""
+    times = named.times
+    if len(times) <= 1 or not np.count_nonzero(times[1:] < times[:-1]):
+        return named, None
+    places = np.argsort(times, kind="stable")
+    return named.take(places), places
+
+
+def _parts(events: Events) -> list[slice]:
+    return [slice(first, first + _QUERIES_AT_ONCE) for first in range(0, events.size, _QUERIES_AT_ONCE)]
