@@ -10,6 +10,7 @@ import scipy.sparse
 from spikeloom.base.arrays import Array
 from spikeloom.base.memory import require_memory
 from spikeloom.graphs.kinds import Kinds
+from spikeloom.graphs.reading_rules import ReadingRules
 
 RULES_VERSION = 6
 UNLABELLED = -1
@@ -110,6 +111,7 @@ class Conventions:
     columns: tuple[int, ...] = ()
     feature_count: int = 0
     left_out: tuple[str, ...] = ()
+    reading: ReadingRules = field(default_factory=ReadingRules)
 
     @property
     def chooses_on_validation(self) -> bool:
@@ -127,7 +129,8 @@ class Conventions:
         return self.version >= 6
 
     def to_json(self) -> dict[str, Any]:
-        return {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self).items()}
+        stored = {name: value for name, value in asdict(self).items() if name != "reading"}  # it follows from `version`
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in stored.items()}
 
     @classmethod
     def from_json(cls, record: dict[str, Any] | None) -> "Conventions":

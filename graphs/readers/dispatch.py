@@ -56,7 +56,7 @@ def read_dataset(
         settings = settings.model_copy(update={"labels": "the labels argument"})
     reading = Reading(settings, earlier)
     # DATA's reader offers labels only if the settings name no others.
-    if _is_same_file(data, settings.labels) and not reading.is_version_1:
+    if _is_same_file(data, settings.labels):
         reading = replace(reading, settings=settings.model_copy(update={"labels": None}))
     graph = _read_contents(data, reading)
     if not len(graph.source):
@@ -82,6 +82,7 @@ def read_dataset(
         if giver.origin != givers[0].origin:
             reading.note_unused(giver.origin, ["its split"])
     conventions = replace(graph.conventions, version=RULES_VERSION)
+    conventions = replace(conventions, reading=reading.rules)
     if rows:
         conventions = replace(conventions, feature_count=rows.count, left_out=rows.left_out)
     return Dataset(

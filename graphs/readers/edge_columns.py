@@ -39,7 +39,7 @@ def find_roles(table: Table, reserved: Sequence[int | None], reading: Reading) -
 
     taken = [*reserved, *weights, *columns.matches(table.names, columns.WEIGHT)]
     times = columns.matches(table.names, columns.TIME, taken)
-    if not times and not reading.is_version_1:  # Gephi writes its column even for a static graph
+    if not times and reading.rules.detects_dialects:  # Gephi writes its column even for a static graph
         times = [n for n in columns.matches(table.names, _GEPHI_TIME, taken) if any(texts(table.columns[n]))]
     free = columns.other_columns(table, *times, *taken)
     source, target = _named_ends(table, free, reading)
@@ -92,7 +92,7 @@ def _named_labels(table: Table, end: int, role: columns.Role, letters: str) -> l
 def _named_ends(table: Table, free: list[int], reading: Reading) -> tuple[int | None, int | None]:
     source = columns.find_column(table, columns.SOURCE, "source", _ADVICE)
     target = columns.find_column(table, columns.TARGET, "target", _ADVICE)
-    if reading.is_version_1:
+    if reading.rules.columns_by_position:
         return source, target
     keys = [columns.name_key(name) for name in table.names]
     if source is None and "i" in keys and "j" in keys:  # beside u, i is the item
@@ -118,7 +118,7 @@ def _weighed_ends(
     usual = next((pair for pair in weights if pair == stored), next(iter(weights)))
     pairs = sorted(weights, key=weights.__getitem__, reverse=True)
     ends = pairs[0]
-    if reading.is_version_1:  # it went by position
+    if reading.rules.columns_by_position:
         undated = [profile.position for profile in profiles if profile.position in unnamed and not profile.holds_dates]
         first, second = sorted((known + undated)[:2])
         ends = usual = (first, second)

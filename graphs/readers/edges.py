@@ -33,7 +33,7 @@ _IF_RAGGED = ". If this is an adjacency list, end its name with .adjlist"
 def read_edge_file(file: Unpacked, reading: Reading) -> Contents:
     settings = reading.settings
     roles = columns.header_roles(settings.columns, *_ROLES)
-    konect = None if reading.is_version_1 else _KONECT.match(file.data)
+    konect = _KONECT.match(file.data) if reading.rules.detects_dialects else None
     if konect:  # its files mix tabs and spaces
         file = replace(file, data=file.data.replace(b"\t", b" "))
     table = read_table(file, roles, reading, _IF_RAGGED)
@@ -42,7 +42,7 @@ def read_edge_file(file: Unpacked, reading: Reading) -> Contents:
             reading.warn(file.origin, "KONECT's rows with the weight -1 remove an edge, but are read as events")
         return read_edge_table(_with_konect_names(table), reading, said_bipartite=konect[1] == b"bip")
     if file.name in _AUTHORS_FILES and not table.names and len(table.columns) > 2 and not settings.weight_column:
-        if file.name == "patent_edges.json" and not settings.columns and not reading.is_version_1:
+        if file.name == "patent_edges.json" and not settings.columns and reading.rules.detects_dialects:
             table = with_possible_days(table, 2, reading)
         settings = settings.model_copy(update={"columns": settings.columns or ("1", "2", "3")})
     return read_edge_table(table, replace(reading, settings=settings))

@@ -102,7 +102,7 @@ def array_features(array: Any, origin: str, graph: Contents, labels: Labels, rea
             raise InputError(f"{origin}, {place}: the feature is {matrix[wrong]}, not a finite float32")
     if sparse.issparse(values):
         values = values.astype(_precision(values[:, values.getnnz(axis=0) == rows].toarray(), reading))
-    elif reading.is_version_1 and values.dtype.kind in "iu" and values.itemsize > 2:
+    elif reading.rules.float32_features and values.dtype.kind in "iu" and values.itemsize > 2:
         values = values.astype(np.float32)
     return FeatureRows(origin, values, ids, count, left_out, kept=kept)
 
@@ -199,7 +199,7 @@ def _require_finite(table: Table, used: list[int], matrix: Array) -> None:
 
 def _precision(matrix: Array, reading: Reading) -> type:
     """float32, unless a column varies too little for its size, as Unix times do."""
-    if reading.is_version_1:
+    if reading.rules.float32_features:
         return np.float32
     high = matrix.max(axis=0).astype(np.float64)
     spread = high - matrix.min(axis=0)

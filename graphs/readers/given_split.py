@@ -65,7 +65,7 @@ def array_split(
     get: Callable[[str], Array | None], usual_form: str, ids: Array, origin: str, reading: Reading
 ) -> tuple[dict[str, Array], list[str]]:
     """The ids in each part, from arrays such as `train_mask` or `val_idx`; and the names of those arrays."""
-    if reading.is_version_1:  # it took one whole split in the usual form, or none
+    if not reading.rules.reads_partial_splits:
         parts = [get(f"{word}_{usual_form}") for word in ("train", "val", "test")]
         if any(part is None or (usual_form == "mask" and part.ndim != 1) for part in parts):
             return {}, []

@@ -12,6 +12,7 @@ from spikeloom.base.errors import InputError
 from spikeloom.graphs.readers import columns
 from spikeloom.graphs.readers.bipartite import kind_column, node_column, read_ids
 from spikeloom.graphs.readers.contents import Contents
+from spikeloom.graphs.readers.event_columns import NO_VALUE
 from spikeloom.graphs.readers.files import read_table
 from spikeloom.graphs.readers.given_split import split_columns, table_split
 from spikeloom.graphs.readers.layout import is_value
@@ -21,8 +22,7 @@ from spikeloom.graphs.readers.unpacking import unpack
 
 _ADVICE = "pass --label-columns NODE,LABEL (names, or positions from 1)"
 _ONE_LABEL = "a node takes one label"
-_NO_LABEL_IN_VERSION_1 = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?", "-"}
-_NO_LABEL = _NO_LABEL_IN_VERSION_1 | {"n.a", "nil", "none", "--", "-1", "-1.0"}
+_NO_LABEL = NO_VALUE | {"\\n", "-", "n.a", "nil", "none", "--", "-1", "-1.0"}
 _NO_LABEL |= {"unknown", "unk", "unlabeled", "unlabelled", "no label", "missing", "undefined", "not available"}
 
 
@@ -142,8 +142,8 @@ def _find_columns(table: Table, graph: Contents, taken: list[int | None]) -> lis
 
 def _no_label_marks(spellings: list[str], reading: Reading) -> list[str]:
     marks = {name for name in spellings if loose_spelling(name) in _NO_LABEL}
-    if reading.is_version_1:
-        marks = {name for name in marks if name.casefold() in _NO_LABEL_IN_VERSION_1}
+    if reading.rules.no_label_words is not None:
+        marks = {name for name in marks if name.casefold() in reading.rules.no_label_words}
     real = [name for name in spellings if name not in marks]
     if real and all(re.fullmatch("[A-Z]{2}", name) for name in real):  # beside EU and AS, NA is a continent
         marks.discard("NA")

@@ -65,7 +65,7 @@ def read_matrix(
 
 def is_matrix_market(file: Unpacked, reading: Reading) -> bool:
     """Some collections leave the banner out. The size line then still counts the rows below it."""
-    if reading.is_version_1:
+    if not reading.rules.detects_dialects:
         return file.data.startswith(b"%%MatrixMarket")
     if _BANNER.match(file.data):
         return True

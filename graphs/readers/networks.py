@@ -50,7 +50,7 @@ def _read_times(edges: Table, count: int, used: list[int], reading: Reading) -> 
         time = next(iter(columns.chosen_columns(edges, chosen[2:], "--columns")), None)
     else:
         weights = [n for n, name in enumerate(edges.names) if name == reading.settings.weight_column]
-        role = columns.TIME if reading.is_version_1 else _TIME
+        role = _TIME if reading.rules.detects_dialects else columns.TIME
         time = columns.find_column(edges, role, "time", "name it last in --columns", weights)
     unused = [column for column in range(len(edges.columns)) if column not in (time, *used)]
     reading.note_unused(edges.origin, [f"the edge attribute {edges.title(column)}" for column in unused])

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from spikeloom.graphs.dataset import Conventions
 from spikeloom.graphs.readers.table import listed
+from spikeloom.graphs.reading_rules import ReadingRules
 from spikeloom.graphs.settings import DataSettings
 
 
@@ -24,8 +25,8 @@ class Reading:
     warnings: list[str] = field(default_factory=list)
 
     @property
-    def is_version_1(self) -> bool:
-        return self.earlier is not None and self.earlier.version == 1
+    def rules(self) -> ReadingRules:
+        return self.earlier.reading if self.earlier else ReadingRules()
 
     def note(self, origin: str, text: str) -> None:
         self.notes.append(f"{origin}: {text}")

@@ -14,6 +14,7 @@ from spikeloom.graphs.readers.table import counted, examples, loose_spelling
 from spikeloom.graphs.settings import COMPUTED_FEATURES, DataSettings
 from spikeloom.graphs.source import Source
 from spikeloom.graphs.store import NEVER
+from spikeloom.migrations.reading import reading_rules
 from spikeloom.runs.folder import Run
 from spikeloom.steps.configuration import gather_options
 
@@ -47,7 +48,8 @@ def read_like(run: Run, data: Any, options: Mapping[str, Any]) -> Dataset:
         chosen["weight_column"] = trained.get("weight_column")
     given, objects = gather_options(None, chosen)
     settings = (DataSettings if coding and coding.has_weights else _Unweighted).parse(given)
-    return read_dataset(data, settings, earlier=graph.conventions, **objects)
+    earlier = replace(graph.conventions, reading=reading_rules(graph.conventions.version))
+    return read_dataset(data, settings, earlier=earlier, **objects)
 
 
 def known_classes(classes: Sequence[str], dataset: Dataset) -> tuple[Array, list[str]]:

@@ -1,7 +1,7 @@
 """`train`."""
 
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -17,6 +17,7 @@ from spikeloom.graphs.graph import Graph
 from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.graphs.settings import KEYWORDS, RATIOS
 from spikeloom.kernels.warming import compiling_aside
+from spikeloom.migrations.reading import reading_rules
 from spikeloom.runs import staging
 from spikeloom.runs.folder import PathLike, Run, as_path, write_run
 from spikeloom.runs.graph_files import data_checksum
@@ -114,7 +115,9 @@ def read_and_prepare(
     """A training goes on with its data as it was read and prepared by the rules of its own format version."""
     rules = Conventions.from_json(plan.earlier.get("conventions")) if plan.earlier else None
     is_version_1 = rules is not None and rules.version == 1
-    dataset = read_dataset(data, settings, earlier=rules if is_version_1 else None, **request.objects)
+    stored = rules and replace(rules, reading=reading_rules(rules.version))
+    earlier = None if stored is None or stored.reading.infers_schema else stored
+    dataset = read_dataset(data, settings, earlier=earlier, **request.objects)
     if rules:
         dataset = dataset.under_rules(rules.version)
     elif request.search:

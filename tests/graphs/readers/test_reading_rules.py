@@ -1,5 +1,6 @@
 """A run of format version 1 has a checksum of its data, so its files must give what they gave then."""
 
+import json
 from types import SimpleNamespace
 
 import networkx as nx
@@ -10,7 +11,9 @@ from scipy import sparse
 
 from spikeloom.graphs.dataset import Conventions
 from spikeloom.graphs.readers.dispatch import read_dataset
+from spikeloom.graphs.reading_rules import ReadingRules
 from spikeloom.graphs.settings import DataSettings
+from spikeloom.migrations.reading import reading_rules
 from tests.graphs.readers.reading import events, features, labels, read, save
 
 EDGES = pd.DataFrame({"source": range(11), "target": range(1, 12)})
@@ -19,7 +22,18 @@ UNIX_TIMES = 1_700_000_000 + np.arange(12)[:, None]
 
 
 def read_as_stored(data, labels=None, features=None, **options):
-    return read_dataset(data, DataSettings(**options), labels=labels, features=features, earlier=Conventions())
+    earlier = Conventions(reading=reading_rules(1))
+    return read_dataset(data, DataSettings(**options), labels=labels, features=features, earlier=earlier)
+
+
+@pytest.mark.parametrize("version", [1, 5])
+def test_rules_survive_being_stored(version):
+    rules = reading_rules(version)
+    assert ReadingRules.from_json(json.loads(json.dumps(rules.to_json()))) == rules
+
+
+def test_a_dataset_keeps_the_rules_that_it_was_read_by():
+    assert read_as_stored(EDGES).conventions.reading == reading_rules(1) != ReadingRules()
 
 
 @pytest.mark.parametrize("mark", ["-1", "none", "unknown"])
