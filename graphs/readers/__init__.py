@@ -1,1 +1,1 @@
-"""Files and Python objects into a `Dataset`."""
+"""Reads files and Python objects into a `Dataset`."""

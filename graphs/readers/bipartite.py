@@ -1,4 +1,4 @@
-"""Keeping two kinds of node apart, in the edges and wherever else an id is given."""
+"""Keeps the two kinds of node in a bipartite graph apart, in the edges and wherever else an id is given."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,12 +15,12 @@ from spikeloom.graphs.readers.reading import Reading
 from spikeloom.graphs.readers.table import Table, counted, distinct_text, positions, texts
 
 
-def with_kinds(contents: Contents, names: Sequence[str], reading: Reading, *, said: bool) -> Contents:
+def with_kinds(contents: Contents, names: Sequence[str], reading: Reading, *, declared: bool) -> Contents:
     """Give sources and targets ids of their own, if the graph is bipartite.
 
     Args:
         names: What the source and the target are called.
-        said: The header or the format says that they are of two kinds.
+        declared: Whether the header or the format says that they are of two kinds.
     """
     settings, earlier = reading.settings, reading.earlier
     kinds = (columns.kind_name(names[0]), columns.kind_name(names[1]))
@@ -28,7 +28,7 @@ def with_kinds(contents: Contents, names: Sequence[str], reading: Reading, *, sa
         kinds = UNNAMED_KINDS
     if earlier and earlier.kinds:
         return _kept_apart(contents, kinds if kinds[::-1] == earlier.kinds else earlier.kinds, earlier.kinds)
-    if settings.one_kind or not (said or settings.bipartite):
+    if settings.one_kind or not (declared or settings.bipartite):
         return contents
     shared = len(np.intersect1d(contents.source, contents.target))
     if earlier:
@@ -43,13 +43,13 @@ def with_kinds(contents: Contents, names: Sequence[str], reading: Reading, *, sa
 
 
 def refuse_kinds(origin: str, reading: Reading) -> None:
-    """For a graph that lists its nodes, where one id cannot mean two of them."""
+    """Refuse to read a graph that lists its nodes as bipartite, since one id cannot mean two of them."""
     if reading.settings.bipartite or (reading.earlier and reading.earlier.kinds):
         raise InputError(f"{origin}: lists each node once, so it cannot be read as --bipartite; give an edge table")
 
 
 def read_ids(table: Table, column: int, graph: Contents) -> tuple[Array, Array]:
-    """A code for each row of a label or feature table, and the distinct ids as the graph spells them."""
+    """Return a code for each row of a label or feature table, and the distinct ids as the graph spells them."""
     codes, ids = distinct_text(table.columns[column])
     table.refuse_any((ids == "")[codes], lambda _: "the node id is missing")
     kinds = graph.conventions.kinds
@@ -71,14 +71,14 @@ def kind_column(table: Table, graph: Contents) -> int | None:
 
 
 def node_column(table: Table, graph: Contents, advice: str) -> int | None:
-    """The column that is named for nodes, or for one kind of them."""
+    """Find the column that is named for nodes, or for one kind of them."""
     found = columns.find_column(table, columns.NODE, "node", advice)
     named = [n for n, name in enumerate(table.names) if columns.kind_name(name) in (graph.conventions.kinds or ())]
     return named[0] if found is None and named else found
 
 
 def spell_ids(ids: Array, graph: Contents, origin: str, kind: str | None = None) -> Array:
-    """Ids with their kind before them: the one they have, or `kind`, or the only one that the graph has them in."""
+    """Prefix each id that has no kind with `kind`, or else with the only kind that the graph has it in."""
     if graph.conventions.kinds is None:
         return ids
     first, second = prefixes = tuple(map(kind_prefix, graph.conventions.kinds))

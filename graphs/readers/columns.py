@@ -1,4 +1,4 @@
-"""Which column plays which role: by the user's word, by a usual name, or by position."""
+"""Finds columns by the user's choice, by a usual name, or by position."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -11,6 +11,7 @@ Role = tuple[frozenset[str], ...]
 
 
 def name_tiers(*tiers: str, endings: Sequence[str] = ("",)) -> Role:
+    """Build a role from tiers of space-separated names, each combined with every ending."""
     return tuple(frozenset(name + end for name in tier.split() for end in endings) for tier in tiers)
 
 
@@ -44,17 +45,17 @@ _PEOPLE, _THINGS = name_tiers(
 
 
 def name_key(name: str) -> str:
-    """A column name without letter case, punctuation or a unit in brackets."""
+    """Normalise a column name by dropping letter case, punctuation and any unit in brackets."""
     return re.sub(r"\(.*\)|\[.*\]|[\W_]", "", name.casefold()) or name.strip()
 
 
 def kind_name(name: str) -> str:
-    """The kind of node that a column is named for: `user` for `User_ID`."""
+    """Return the kind of node that a column is named for: `user` for `User_ID`."""
     return re.sub(r"(?<=..)(ids?|idx|name|address|key)$", "", name_key(name)).replace(":", "")
 
 
 def two_kinds(names: Sequence[str]) -> list[int]:
-    """The two columns that are named for different kinds of node, if there are just two."""
+    """Find the two columns that are named for different kinds of node, if there are exactly two."""
     kinds = [kind_name(name) for name in names]
     found = [column for column, kind in enumerate(kinds) if kind in _PEOPLE or kind in _THINGS]
     distinct = {kinds[column] for column in found}
@@ -62,7 +63,7 @@ def two_kinds(names: Sequence[str]) -> list[int]:
 
 
 def matches(names: Sequence[str], role: Role, without: Collection[int | None] = ()) -> list[int]:
-    """The columns that carry the role's best name."""
+    """Find the columns whose names are in the role's best matching tier."""
     keys = [name_key(name) for name in names]
     for tier in role:
         found = [column for column, key in enumerate(keys) if key in tier and column not in without]
@@ -74,15 +75,16 @@ def matches(names: Sequence[str], role: Role, without: Collection[int | None] = 
 def find_column(
     table: Table, role: Role, meaning: str, advice: str, without: Collection[int | None] = ()
 ) -> int | None:
+    """Find the one column that is named for a role, or None. Raises if there are several."""
     found = matches(table.names, role, without)
     if len(found) > 1:
-        rivals = " and ".join(map(table.title, found))
-        raise InputError(f"{table.origin}: {rivals} could each be the {meaning}; {advice}")
+        candidates = " and ".join(map(table.title, found))
+        raise InputError(f"{table.origin}: {candidates} could each be the {meaning}; {advice}")
     return found[0] if found else None
 
 
 def chosen_columns(table: Table, chosen: Sequence[str], option: str) -> list[int]:
-    """The columns that the user named, or counted from 1."""
+    """Return the positions of the columns that the user named, or counted from 1."""
     columns = []
     for name in chosen:
         found = [column for column, own in enumerate(table.names) if own == name] or [
@@ -100,7 +102,7 @@ def chosen_columns(table: Table, chosen: Sequence[str], option: str) -> list[int
 
 
 def other_columns(table: Table, *taken: int | None) -> list[int]:
-    """Columns still free, less the nameless row numbers that pandas and R write first."""
+    """Return the columns that are not taken, except the nameless row numbers that pandas and R write first."""
     is_numbered = len(table.columns) > 2 and table.names[:1] in (("",), ("#",), ("Unnamed: 0",))
     first = 1 if is_numbered else 0
     return [column for column in range(first, len(table.columns)) if column not in taken]
@@ -113,6 +115,6 @@ def list_columns(table: Table) -> str:
 
 
 def header_roles(chosen: Sequence[str] | None, *usual: Role) -> list[Role]:
-    """The names by which to know a header: the usual ones, and any that the user gave."""
+    """Return the names by which a header is recognised: the usual ones, and any that the user gave."""
     named = dict.fromkeys(name_key(name) for name in chosen or () if not name.isdecimal())
     return [*usual, *((frozenset([key]),) for key in named if not any(matches([key], role) for role in usual))]

@@ -1,4 +1,4 @@
-"""What one kind of DATA yields, before labels and features are joined to its nodes."""
+"""The result that all graph readers share, before labels and features are joined to the nodes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from spikeloom.graphs.readers.times import Times
 
 @dataclass(frozen=True)
 class Contents:
-    """DATA's events, and its own labels and features, unread because the user may replace them.
+    """A graph's events, with its own labels and features still unread, because the user may replace them.
 
     Attributes:
         ids: Distinct, and in no particular order. `source` and `target` are positions in it.

@@ -1,4 +1,4 @@
-"""A table from delimited text. Arrow reads regular rows; any others are read one by one, which gives the same."""
+"""Reads a table from delimited text: with Arrow if all rows are regular, and otherwise row by row."""
 
 import csv
 import io
@@ -23,13 +23,13 @@ from spikeloom.graphs.readers.table import Table, counted, examples
 MAX_COLUMNS = 100_000
 
 _BATCH_CELLS = 200_000  # few enough to stay in the processor's cache
-_LEAST_BATCH_ROWS = 2_000
-_MOST_BATCH_BYTES = 2**26
+_MIN_BATCH_ROWS = 2_000
+_MAX_BATCH_BYTES = 2**26
 _END = "\uffff"  # a last line, which only an open quote swallows
 
 
 def read_delimited(origin: str, data: bytes, roles: Sequence[Role], reading: Reading, if_ragged: str = "") -> Table:
-    """Every row of `data`.
+    """Read all rows of delimited text.
 
     Args:
         roles: The names by which to know a header.
@@ -50,8 +50,8 @@ def read_delimited(origin: str, data: bytes, roles: Sequence[Role], reading: Rea
     def rows() -> Iterator[tuple[int, list[str]]]:
         return _whole_rows(origin, data, layout, reading, if_ragged)
 
-    batch_rows = max(_BATCH_CELLS // layout.width, _LEAST_BATCH_ROWS)
-    batch_bytes = min(batch_rows * max(len(head[-1]), 2 * layout.width), _MOST_BATCH_BYTES)
+    batch_rows = max(_BATCH_CELLS // layout.width, _MIN_BATCH_ROWS)
+    batch_bytes = min(batch_rows * max(len(head[-1]), 2 * layout.width), _MAX_BATCH_BYTES)
     batches = _regular_batches(data, layout, batch_bytes) or _batches((row for _, row in rows()), batch_rows)
     if not batches:
         raise InputError(f"{origin}: the file has a header but no rows")
@@ -69,7 +69,7 @@ def read_delimited(origin: str, data: bytes, roles: Sequence[Role], reading: Rea
 
 
 def _tidied(origin: str, data: bytes, layout: Layout, reading: Reading) -> bytes:
-    """With comment lines emptied, single spaces between cells, and without any list that ends each row."""
+    """Empty the comment lines, collapse runs of spaces, and cut off any list that ends each row."""
     if any(mark in data for mark in (b"#", b"%", b"`", b"//")):
         data, comments = re.subn(comment_pattern(layout.separator).encode(), b"", data)
         if comments:
@@ -88,7 +88,7 @@ def _tidied(origin: str, data: bytes, layout: Layout, reading: Reading) -> bytes
 
 
 def _regular_batches(data: bytes, layout: Layout, batch_bytes: int) -> list[list[Array]] | None:
-    """The columns of each batch of rows, if each row is a whole line that is neither blank nor the header again."""
+    """Read batches of columns with Arrow. Returns None if a row is blank, repeats the header or spans lines."""
     has_quotes = b'"' in data
     names = [str(column) for column in range(layout.width)]
     batches = []
@@ -116,7 +116,7 @@ def _regular_batches(data: bytes, layout: Layout, batch_bytes: int) -> list[list
 def _whole_rows(
     origin: str, data: bytes, layout: Layout, reading: Reading, if_ragged: str
 ) -> Iterator[tuple[int, list[str]]]:
-    """The line and the cells of each row that is neither blank nor the header again."""
+    """Yield the line number and the cells of each row that is neither blank nor a repeated header."""
     width = layout.width
     needed = max((n + 1 for n, name in enumerate(layout.names) if name), default=width)
     header = list(layout.names[:needed])
@@ -139,7 +139,7 @@ def _whole_rows(
 
 
 def _records(origin: str, data: bytes, layout: Layout, reading: Reading) -> Iterator[tuple[int, list[str]]]:
-    """Each record, with the line on which it starts."""
+    """Yield each record, with the line on which it starts."""
     lines = itertools.chain(map(bytes.decode, io.BytesIO(data)), [_END])
     reader = csv.reader(lines, delimiter=layout.separator, skipinitialspace=True)
     line = layout.start + 1
@@ -165,7 +165,7 @@ def _batches(rows: Iterator[list[str]], size: int) -> list[list[Array]]:
 
 
 def _compact(cells: Any) -> Array:
-    """Plain digits as integers, and each distinct text once. `007` stays text, so nothing is lost."""
+    """Store plain digits as integers, and each distinct text once. `007` stays text, so nothing is lost."""
     cells = compute.ascii_ltrim(cells, " ")
     if not compute.ascii_is_decimal(cells).false_count:
         has_leading_zero = compute.starts_with(cells, "0").true_count > compute.equal(cells, "0").true_count

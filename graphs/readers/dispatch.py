@@ -1,4 +1,4 @@
-"""Any DATA, with its labels and features, as one dataset."""
+"""Picks the reader for a graph, and joins its labels, features and split into one dataset."""
 
 import os
 from dataclasses import replace
@@ -76,11 +76,11 @@ def read_dataset(
     node_labels[position[len(graph.ids) :]] = labelled.codes
     node_features = rows.for_nodes(ids, reading) if rows else None
     named = _read_split(split, graph, ids, node_labels, reading)
-    givers = [giver for giver in (named, labelled, rows, graph) if giver and giver.split]
-    parts = whole_split(givers[0].split, ids, node_labels, givers[0].origin, reading) if givers else None
-    for giver in givers[1:]:
-        if giver.origin != givers[0].origin:
-            reading.note_unused(giver.origin, ["its split"])
+    candidates = [candidate for candidate in (named, labelled, rows, graph) if candidate and candidate.split]
+    parts = whole_split(candidates[0].split, ids, node_labels, candidates[0].origin, reading) if candidates else None
+    for candidate in candidates[1:]:
+        if candidate.origin != candidates[0].origin:
+            reading.note_unused(candidate.origin, ["its split"])
     conventions = replace(graph.conventions, version=RULES_VERSION)
     conventions = replace(conventions, reading=reading.rules)
     if rows:
@@ -138,14 +138,14 @@ def _read_contents(data: Any, reading: Reading) -> Contents:
 
 
 def _id_order(ids: Array) -> Array:
-    """Shorter ids first, then by text: numbered nodes come out in the order of an array's rows."""
+    """Order ids by length and then by text, so that numbered nodes come out in the order of an array's rows."""
     texts = ids.tolist()
     by_text = np.array(sorted(range(len(texts)), key=texts.__getitem__))
     return by_text[np.argsort(np.fromiter(map(len, texts), np.int32)[by_text], kind="stable")]
 
 
 def _first_given(argument: Any, option: str | None, own: Any, name: str, origin: str) -> tuple[Any, str]:
-    """The labels or features to read, and what to call them in messages."""
+    """Return the labels or features to read, and what to call them in messages."""
     value = argument if argument is not None else option or own
     path = _as_path(value)
     if path:

@@ -1,4 +1,4 @@
-"""The roles of an edge table's columns: by the user's word, by name, or by the evidence of their values."""
+"""Finds an edge table's source, target and time columns: by the user's choice, by name, or by their values."""
 
 import math
 from collections.abc import Sequence
@@ -12,19 +12,19 @@ from spikeloom.graphs.readers.reading import Reading
 from spikeloom.graphs.readers.table import Table, texts
 
 _ADVICE = "pass --columns SOURCE,TARGET,TIME (names, or positions from 1)"
-_MOST_WEIGHED = 12  # columns
-# The leads in weight of evidence by which a pair of columns is taken for the ends.
-_LEAD_TO_WARN = 1
-_LEAD_TO_TRUST = 4
-_LEAD_TO_REORDER = 5
-_LEAD_TO_REORDER_WITH_LOOPS = 7  # items and small times can look just like such a graph
+_MAX_WEIGHED = 12  # columns
+# The margins in weight of evidence by which a pair of columns is taken for the ends.
+_MARGIN_TO_WARN = 1
+_MARGIN_TO_TRUST = 4
+_MARGIN_TO_REORDER = 5
+_MARGIN_TO_REORDER_WITH_LOOPS = 7  # items and small times can look just like such a graph
 _NEVER_TIMES = columns.name_tiers("id idx index edgeid key label statelabel sign")
 _GEPHI_TIME = columns.name_tiers("timeset")
 _LABEL_WORDS = ("label", "class", "group", "category", "community", "role", "status")
 
 
 def find_roles(table: Table, reserved: Sequence[int | None], reading: Reading) -> list[int]:
-    """The source, the target and any time. The `reserved` columns have another use."""
+    """Find the columns of the source, the target and any time, passing over the `reserved` ones."""
     settings = reading.settings
     weights = []
     if settings.weight_column:
@@ -43,7 +43,7 @@ def find_roles(table: Table, reserved: Sequence[int | None], reading: Reading) -
         times = [n for n in columns.matches(table.names, _GEPHI_TIME, taken) if any(texts(table.columns[n]))]
     free = columns.other_columns(table, *times, *taken)
     source, target = _named_ends(table, free, reading)
-    unnamed = [column for column in free if column not in (source, target)][:_MOST_WEIGHED]
+    unnamed = [column for column in free if column not in (source, target)][:_MAX_WEIGHED]
     time = times[0] if times else None
     if source is None or target is None:
         source, target = _weighed_ends(table, source, target, unnamed, time, reading)
@@ -51,7 +51,7 @@ def find_roles(table: Table, reserved: Sequence[int | None], reading: Reading) -
     if stored[:2] == (source, target):
         return list(stored)
     if len(times) > 1:
-        raise _rival_times(table, (source, target), times)
+        raise _ambiguous_times(table, (source, target), times)
     if time is None:
         rest = [ColumnProfile(n, table.columns[n]) for n in unnamed if n not in (source, target)]
         time = _weighed_time(table, (source, target), rest, reading)
@@ -63,9 +63,9 @@ def header_of(table: Table) -> tuple[str, ...]:
 
 
 def find_end_labels(table: Table, used: Sequence[int]) -> tuple[int, ...]:
-    """The source, its label, the target and its label; or nothing, unless just one pair of columns can be that."""
+    """Find the columns of the source, its label, the target and its label; or none, unless exactly one pair fits."""
     source, target = used[:2]
-    rest = columns.other_columns(table, *used)[:_MOST_WEIGHED]
+    rest = columns.other_columns(table, *used)[:_MAX_WEIGHED]
     if table.names:
         firsts = _named_labels(table, source, columns.SOURCE, "i1a")
         seconds = _named_labels(table, target, columns.TARGET, "j2b")
@@ -83,7 +83,7 @@ def _stored_roles(table: Table, reading: Reading) -> tuple[int, ...]:
 
 
 def _named_labels(table: Table, end: int, role: columns.Role, letters: str) -> list[int]:
-    """Columns such as `source_label`, `class1` or SocioPatterns' `Ci`."""
+    """Find columns such as `source_label`, `class1` or SocioPatterns' `Ci`."""
     marks = {*role[0], *letters, columns.kind_name(table.names[end])}
     names = {name for mark in marks for word in _LABEL_WORDS for name in (mark + word, word + mark)}
     return columns.matches(table.names, (frozenset({*names, "c" + letters[0]}),))
@@ -107,7 +107,7 @@ def _named_ends(table: Table, free: list[int], reading: Reading) -> tuple[int | 
 def _weighed_ends(
     table: Table, source: int | None, target: int | None, unnamed: list[int], time: int | None, reading: Reading
 ) -> tuple[int, int]:
-    """The usual pair needs less evidence than another. It is the run's, or the first that could be the ends."""
+    """Choose the source and target by their values. The run's pair, or else the first, needs less evidence."""
     known = [end for end in (source, target) if end is not None]
     profiles = [ColumnProfile(n, table.columns[n]) for n in sorted(known + unnamed)]
     weights = weigh_pairs(profiles, next(iter(known), None))
@@ -122,14 +122,14 @@ def _weighed_ends(
         undated = [profile.position for profile in profiles if profile.position in unnamed and not profile.holds_dates]
         first, second = sorted((known + undated)[:2])
         ends = usual = (first, second)
-    lead = weights.get(ends, -math.inf) - max((weights[pair] for pair in pairs if pair != ends), default=-math.inf)
+    margin = weights.get(ends, -math.inf) - max((weights[pair] for pair in pairs if pair != ends), default=-math.inf)
     has_loops = np.equal(*(profile.sample for profile in profiles if profile.position in ends)).any()
-    to_reorder = _LEAD_TO_REORDER_WITH_LOOPS if has_loops else _LEAD_TO_REORDER
-    if lead < (_LEAD_TO_TRUST if ends == usual else to_reorder):
+    to_reorder = _MARGIN_TO_REORDER_WITH_LOOPS if has_loops else _MARGIN_TO_REORDER
+    if margin < (_MARGIN_TO_TRUST if ends == usual else to_reorder):
         advice = "pass " + " or ".join(_choice(table, pair, time, profiles) for pair in pairs[:4])
         is_scant = len(table) < FEW_ROWS or sum(len(profile.counts) > 2 for profile in profiles) < 2
         says_too_little = is_scant and (len(profiles) == 3 or not table.names)
-        if not (says_too_little or reading.earlier or (ends == usual and lead >= _LEAD_TO_WARN)):
+        if not (says_too_little or reading.earlier or (ends == usual and margin >= _MARGIN_TO_WARN)):
             raise InputError(f"{refusal}; {advice}")
         ends = usual
         if ends != stored:
@@ -139,7 +139,7 @@ def _weighed_ends(
 
 
 def _choice(table: Table, ends: Sequence[int], time: int | None, profiles: Sequence[ColumnProfile] = ()) -> str:
-    """A `--columns` option. With no `time`, it takes the last other column that could be one."""
+    """Spell a `--columns` option. With no `time`, it takes the last other column that could be one."""
     times = [profile.position for profile in profiles if profile.holds_values and profile.position not in ends]
     chosen = [*ends, *times[-1:]] if time is None else [*ends, time]
     return "--columns " + ",".join(_spelling(table, column) for column in chosen)
@@ -150,7 +150,7 @@ def _spelling(table: Table, column: int) -> str:
 
 
 def _weighed_time(table: Table, ends: tuple[int, int], rest: list[ColumnProfile], reading: Reading) -> int | None:
-    """The time among columns whose names do not say."""
+    """Choose the time column by its values, where no name identifies it."""
     excluded = columns.matches(table.names, _NEVER_TIMES) + list(find_end_labels(table, ends))
     possible = [profile for profile in rest if profile.holds_values and profile.position not in excluded]
     dated = [profile for profile in possible if profile.holds_dates]
@@ -167,7 +167,7 @@ def _weighed_time(table: Table, ends: tuple[int, int], rest: list[ColumnProfile]
     possible = [profile for profile in possible if profile.holds_unix_times] or possible
     possible = [profile for profile in possible if len(profile.counts) > 1] or possible
     if len(possible) > 1:
-        raise _rival_times(table, ends, [profile.position for profile in possible])
+        raise _ambiguous_times(table, ends, [profile.position for profile in possible])
     time = possible[0].position
     if _could_be_weights(possible[0], ends):
         reading.warn(
@@ -178,11 +178,11 @@ def _weighed_time(table: Table, ends: tuple[int, int], rest: list[ColumnProfile]
     return time
 
 
-def _rival_times(table: Table, ends: tuple[int, int], times: list[int]) -> InputError:
-    rivals = " and ".join(map(table.title, times[:4]))
+def _ambiguous_times(table: Table, ends: tuple[int, int], times: list[int]) -> InputError:
+    candidates = " and ".join(map(table.title, times[:4]))
     choices = " or ".join(_choice(table, ends, time) for time in times[:4])
     static = f"{_choice(table, ends, None)} for a static graph"
-    return InputError(f"{table.origin}: {rivals} could each be the time; pass {choices}, or {static}")
+    return InputError(f"{table.origin}: {candidates} could each be the time; pass {choices}, or {static}")
 
 
 def _could_be_weights(profile: ColumnProfile, ends: tuple[int, int]) -> bool:

@@ -1,4 +1,4 @@
-"""Events from a table."""
+"""Reads a graph's events from an edge table."""
 
 import re
 from dataclasses import replace
@@ -31,6 +31,7 @@ _IF_RAGGED = ". If this is an adjacency list, end its name with .adjlist"
 
 
 def read_edge_file(file: Unpacked, reading: Reading) -> Contents:
+    """Read a file that holds an edge table, allowing for KONECT's header and the SpikeNet benchmarks' files."""
     settings = reading.settings
     roles = columns.header_roles(settings.columns, *_ROLES)
     konect = _KONECT.match(file.data) if reading.rules.detects_dialects else None
@@ -40,7 +41,7 @@ def read_edge_file(file: Unpacked, reading: Reading) -> Contents:
     if konect and not table.names:
         if konect[2] == b"dynamic":
             reading.warn(file.origin, "KONECT's rows with the weight -1 remove an edge, but are read as events")
-        return read_edge_table(_with_konect_names(table), reading, said_bipartite=konect[1] == b"bip")
+        return read_edge_table(_with_konect_names(table), reading, declared_bipartite=konect[1] == b"bip")
     if file.name in _AUTHORS_FILES and not table.names and len(table.columns) > 2 and not settings.weight_column:
         if file.name == "patent_edges.json" and not settings.columns and reading.rules.detects_dialects:
             table = with_possible_days(table, 2, reading)
@@ -48,8 +49,8 @@ def read_edge_file(file: Unpacked, reading: Reading) -> Contents:
     return read_edge_table(table, replace(reading, settings=settings))
 
 
-def read_edge_table(table: Table, reading: Reading, *, said_bipartite: bool = False) -> Contents:
-    """`said_bipartite` is for a format that says so in another way than by its header."""
+def read_edge_table(table: Table, reading: Reading, *, declared_bipartite: bool = False) -> Contents:
+    """Read the events of a table. `declared_bipartite` is set if the file's format declares it bipartite."""
     if not len(table):
         raise InputError(f"{table.origin}: there are no edges")
     if len(table.columns) < 2:
@@ -79,7 +80,7 @@ def read_edge_table(table: Table, reading: Reading, *, said_bipartite: bool = Fa
     _warn_of_a_header(table, contents, reading)
 
     names = [table.names[column] for column in used[:2]] if table.names else list(UNNAMED_KINDS)
-    contents = with_kinds(contents, names, reading, said=said_bipartite or bool(columns.two_kinds(names)))
+    contents = with_kinds(contents, names, reading, declared=declared_bipartite or bool(columns.two_kinds(names)))
     _warn_of_two_numberings(table, used, contents, reading)
     _note_roles(table, used, reading)
     if clock is not None and clock - 1 in used:
@@ -88,7 +89,7 @@ def read_edge_table(table: Table, reading: Reading, *, said_bipartite: bool = Fa
 
 
 def _note_roles(table: Table, used: list[int], reading: Reading) -> None:
-    """Unless the header says as much."""
+    """Note which column has which role, unless the header makes that obvious."""
     roles = list(zip(("source", "target", "time"), used, _ROLES, strict=False))
     if len(used) < len(table.columns) or any(columns.matches(table.names, usual) != [n] for _, n, usual in roles):
         reading.note(table.origin, ", ".join(f"{role} is {table.title(n)}" for role, n, _ in roles))
@@ -102,7 +103,7 @@ def _with_konect_names(table: Table) -> Table:
 
 
 def _join_date_and_clock(table: Table) -> tuple[Table, int | None]:
-    """A date in one column and the time of day in the next are one time. Also returns the second's position."""
+    """Join a date column to a time of day in the next one. Also returns the position of the latter."""
     for clock in range(1, len(table.columns)):
         day = table.cell(0, clock - 1)
         if is_clock(table.cell(0, clock)) and is_date(day) and ":" not in day:
@@ -112,7 +113,7 @@ def _join_date_and_clock(table: Table) -> tuple[Table, int | None]:
 
 
 def _warn_of_a_header(table: Table, contents: Contents, reading: Reading) -> None:
-    """Unusual names above ids that are words look like an edge, but like one that touches no other."""
+    """Warn if the first row may be an unusual header: it alone joins two nodes that have no other edge."""
     first = contents.ids[[contents.source[0], contents.target[0]]]
     if table.names or len(table) < FEW_ROWS or any(map(is_value, first)):
         return
@@ -124,7 +125,7 @@ def _warn_of_a_header(table: Table, contents: Contents, reading: Reading) -> Non
 
 
 def _warn_of_two_numberings(table: Table, used: list[int], contents: Contents, reading: Reading) -> None:
-    """Users and items are often each numbered without gaps from the same start, up to different ends."""
+    """Warn if sources and targets seem separately numbered: without gaps from one start, up to different ends."""
     ends = [table.columns[column] for column in used[:2]]
     is_settled = contents.conventions.kinds or reading.settings.one_kind or reading.earlier
     if is_settled or any(end.dtype.kind != "i" for end in ends) or ends[0].min() != ends[1].min():
@@ -136,7 +137,7 @@ def _warn_of_two_numberings(table: Table, used: list[int], contents: Contents, r
 
 
 def _with_own_labels(contents: Contents, table: Table, used: list[int], reading: Reading) -> Contents:
-    """Offer the table as the source of labels if it holds some. Names the columns that are left."""
+    """Offer the table as the source of labels if it holds some, and note the unused columns."""
     settings = reading.settings
     label_columns: tuple[int, ...] = ()
     if settings.labels is None:

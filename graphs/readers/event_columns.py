@@ -1,4 +1,4 @@
-"""The columns of an edge table that `--attributes`, `--outcomes` and `--event-labels` name."""
+"""Reads the columns of an edge table that `--attributes`, `--outcomes` and `--event-labels` name."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ NO_VALUE = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?"})
 
 
 def find_event_columns(table: Table, reading: Reading) -> dict[str, int]:
-    """The position of each, under the name that the user gave."""
+    """Return each event column's position, by the name that the user gave."""
     found: dict[str, int] = {}
     for option, names in reading.settings.event_columns.items():
         if reading.earlier and option == "--outcomes":  # those of new events may not be known yet
@@ -69,7 +69,7 @@ def unreadable(column: EventColumn) -> Array:
 
 
 def read_event_column(table: Table, position: int) -> EventColumn:
-    """It holds numbers if most of its values are."""
+    """Read a column as text, and also as numbers if most of its values are numbers."""
     places, distinct = distinct_text(table.columns[position])
     is_blank = pd.Series(distinct, dtype=object).str.lower().isin(NO_VALUE).to_numpy()
     texts = np.where(is_blank, "", distinct)[places]

@@ -1,6 +1,6 @@
-"""Which two columns hold the nodes, where no name says: two node columns share their values, and a time does not.
+"""Infers from their values which two columns hold the nodes: these share values, and a time does not.
 
-Each sign is weighed as the natural logarithm of a likelihood ratio, so that the weights add up. The constants were
+Each clue is weighed as the natural logarithm of a likelihood ratio, so that the weights add up. The constants were
 fitted to generated tables.
 """
 
@@ -25,7 +25,7 @@ _CONCENTRATIONS = 4.0 ** np.arange(-1, 12)[:, None]
 
 
 class ColumnProfile:
-    """What one column looks like, from evenly spaced rows."""
+    """Statistics of one column, from evenly spaced rows."""
 
     def __init__(self, position: int, cells: Array) -> None:
         self.position = position
@@ -44,7 +44,7 @@ class ColumnProfile:
 
 
 def weigh_pairs(profiles: Sequence[ColumnProfile], named: int | None) -> dict[tuple[int, int], float]:
-    """How much speaks for each pair of columns as the ends. `named` is a column that is known to be one."""
+    """Weigh the evidence that each pair of columns is the source and target. `named` is known to be one of them."""
     undated = [profile for profile in profiles if profile.position == named or not profile.holds_dates]
     pairs = [pair for pair in itertools.combinations(undated, 2) if named in (None, *_positions(pair))]
     if len(pairs) == 1:
@@ -58,7 +58,7 @@ def weigh_pairs(profiles: Sequence[ColumnProfile], named: int | None) -> dict[tu
 def label_pairs(
     ends: Sequence[ColumnProfile], profiles: Sequence[ColumnProfile], errors: float = 0
 ) -> list[tuple[int, int]]:
-    """The pairs of columns that give each node one value, which several nodes have, such as its class.
+    """Find the pairs of columns that give each node one value which other nodes share, such as its class.
 
     `errors` is the share of the recurring nodes that may have a second value.
     """
@@ -88,7 +88,7 @@ def _weight(source: ColumnProfile, target: ColumnProfile) -> float:
     weight = float(np.logaddexp(one_kind, two_kinds)) + _loop_weight(source, target)
     if source.holds_values and target.holds_values:  # ids are about as long as each other
         weight -= min(1.7 * abs(math.log(source.size / target.size)), 4)
-    signs = [
+    clues = [
         (not source.holds_values and not target.holds_values, 6),
         (source.is_ascending, -0.5),  # edges are often sorted by their source, too
         (target.is_ascending, -5),
@@ -96,11 +96,11 @@ def _weight(source: ColumnProfile, target: ColumnProfile) -> float:
         (source.holds_unix_times or target.holds_unix_times, -2.5),  # or long ids, unless they are sorted
         (any(end.holds_unix_times and end.is_ascending for end in (source, target)), -6),
     ]
-    return weight + sum(value for is_seen, value in signs if is_seen)
+    return weight + sum(value for is_seen, value in clues if is_seen)
 
 
 def _sharing(column: ColumnProfile, other: ColumnProfile) -> float:
-    """How much likelier the column's values are as draws from the other's values and range than from its own range."""
+    """Return the log-likelihood ratio of the column's values as draws from the other column or from its own range."""
     counts = column.counts.to_numpy()
     shares = other.counts.reindex(column.counts.index, fill_value=0).to_numpy() / len(other.sample)
     anywhere = 1 / _range(np.concatenate([column.numbers, other.numbers]))
@@ -109,13 +109,13 @@ def _sharing(column: ColumnProfile, other: ColumnProfile) -> float:
 
 
 def _range(numbers: Array) -> float:
-    """How many ids there could be."""
+    """Estimate how many ids there could be."""
     are_integers = (np.abs(numbers) < 2**63).all() and (numbers == np.rint(numbers)).all()
     return float(np.ptp(numbers)) + 1 if are_integers else _POSSIBLE_TEXTS
 
 
 def _likelihood(counts: Array, shares: Array) -> float:
-    """Of values that occur so often where these shares are expected: Dirichlet-multinomial, which allows for hubs."""
+    """Return the Dirichlet-multinomial log-likelihood of the counts under these shares, which allows for hubs."""
     expected = _CONCENTRATIONS * shares
     totals = scipy.special.gammaln(_CONCENTRATIONS) - scipy.special.gammaln(_CONCENTRATIONS + counts.sum())
     return float(
@@ -124,7 +124,7 @@ def _likelihood(counts: Array, shares: Array) -> float:
 
 
 def _loop_weight(source: ColumnProfile, target: ColumnProfile) -> float:
-    """Unrelated columns are equal in some rows by chance, and the ends of most graphs never are."""
+    """Weigh the self-loops: unrelated columns are equal in some rows by chance, but most graphs have none."""
     loops = int((source.sample == target.sample).sum())
     by_chance = float(source.counts.mul(target.counts).sum()) / len(source.sample)
     if loops > 0.9 * len(source.sample):  # one is a copy of the other

@@ -1,4 +1,4 @@
-"""The user's features, from a table keyed by id or an array whose rows are numbered nodes."""
+"""Reads the user's features, from a table keyed by id or an array whose rows are numbered nodes."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -74,7 +74,7 @@ def load_array(path: Path) -> Array:
 
 
 def array_features(array: Any, origin: str, graph: Contents, labels: Labels, reading: Reading) -> FeatureRows:
-    """Row i belongs to `graph.row_ids[i]`, or to the id "i"."""
+    """Read features from an array, in which row i belongs to `graph.row_ids[i]`, or to the id "i"."""
     if array.ndim not in (2, 3) or not np.prod(array.shape) or array.dtype.kind not in "biuf":
         raise InputError(
             f"{origin}: features must be numbers of shape [nodes, dimensions] or [steps, nodes, dimensions], "
@@ -108,6 +108,7 @@ def array_features(array: Any, origin: str, graph: Contents, labels: Labels, rea
 
 
 def table_features(table: Table, graph: Contents, labels: Labels, reading: Reading) -> FeatureRows:
+    """Read features from a table with a row for each node, leaving out text, labels and split columns."""
     if len(table.columns) < 2 or not len(table):
         raise InputError(f"{table.origin}: features need a column of node ids and at least one of numbers")
     node = node_column(table, graph, "keep one")
@@ -157,7 +158,7 @@ def table_features(table: Table, graph: Contents, labels: Labels, reading: Readi
 def _copies(
     origin: str, steps: Iterable[Any], titles: list[str], ids: Array, count: int, labels: Labels, reading: Reading
 ) -> list[int]:
-    """The columns that hold the labels. For a stored run, those that did when it was trained."""
+    """Find the columns that hold the labels. For a stored run, these are the ones that did when it was trained."""
     found: set[int] = set()
     if reading.earlier is None:
         rows = positions(ids, labels.ids)
@@ -198,7 +199,7 @@ def _require_finite(table: Table, used: list[int], matrix: Array) -> None:
 
 
 def _precision(matrix: Array, reading: Reading) -> type:
-    """float32, unless a column varies too little for its size, as Unix times do."""
+    """Choose float32, or float64 if a column varies too little for its magnitude, as Unix times do."""
     if reading.rules.float32_features:
         return np.float32
     high = matrix.max(axis=0).astype(np.float64)

@@ -1,4 +1,4 @@
-"""A table from a file of any format."""
+"""Reads a table from a file of any supported format."""
 
 import io
 import json
@@ -27,7 +27,7 @@ _DICT_ITEM = re.compile(r"""'([^']*)': (?:[\w.]+\('?([^()]*?)'?\)|'([^']*)'|"([^
 
 
 def read_table(file: Unpacked, roles: Sequence[Role], reading: Reading, if_ragged: str = "") -> Table:
-    """Every row of the file. The arguments are those of `read_delimited`."""
+    """Read all rows of a file. The arguments are those of `read_delimited`."""
     if file.suffix in (".parquet", ".pq") or file.data[:4] == file.data[-4:] == b"PAR1":
         return _read_parquet(file)
     if file.data.startswith(b"PK\x03\x04") and file.suffix == ".xlsx":
@@ -82,7 +82,7 @@ def _read_parquet(file: Unpacked) -> Table:
 
 
 def _sheet_as_text(file: Unpacked, reading: Reading) -> bytes:
-    """The first sheet, so that its titles and header are found as in any other table."""
+    """Convert the first sheet to text, so that its titles and header are found as in any other table."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of styles that openpyxl does not know
@@ -99,7 +99,7 @@ def _sheet_as_text(file: Unpacked, reading: Reading) -> bytes:
 
 
 def _read_json_records(origin: str, data: bytes) -> Table:
-    """pandas' own JSON reader would turn large ids into floats, and name no line."""
+    """Read JSON objects as rows. pandas' own reader would turn large ids into floats, and name no line."""
     if data.lstrip().startswith(b"["):
         records = {f"item {n}": item for n, item in enumerate(parse_json(origin, data), 1)}
     else:

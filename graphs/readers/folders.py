@@ -1,4 +1,4 @@
-"""A file of any format, and folders that hold one beside labels and features."""
+"""Reads a graph from a file of any format, or from a folder that holds one beside labels and features."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -87,7 +87,7 @@ def _plain_name(path: Path) -> Path:
 
 
 def _find(files: list[Path], *stems: str) -> Path | None:
-    """The one file with the first of these names that any file has."""
+    """Find the one file with the first of these names that any file has."""
     for suffixes in _SUFFIX_GROUPS:
         for stem in stems:
             found = [path for path in files if _plain_name(path).name in [stem + suffix for suffix in suffixes]]
@@ -101,7 +101,7 @@ def _find(files: list[Path], *stems: str) -> Path | None:
 
 
 def _tmall_rows(folder: Path, graph: Contents) -> Array:
-    """The ids of tmall.npy's rows: labelled nodes in the label file's order, then the rest by number."""
+    """Return the ids of tmall.npy's rows: labelled nodes in the label file's order, then the rest by number."""
     quiet = Reading(DataSettings.parse({}))
     labelled = read_label_table(read_label_file(folder / "node2label.txt", graph, quiet), None, graph, quiet).ids
     try:

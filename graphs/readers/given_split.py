@@ -1,4 +1,4 @@
-"""A split that comes with the data: in a column, in masks, or as lists of nodes."""
+"""Reads a split that comes with the data: in a column, in masks, or as lists of nodes."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -28,7 +28,7 @@ _VALIDATION_SHARE = 0.2
 
 
 def split_columns(table: Table, among: Sequence[int]) -> list[int]:
-    """The columns that hold a split, by their names or their words."""
+    """Find the columns that hold a split, by their names or their words."""
     keys = {column: columns.name_key(table.names[column]) if table.names else "" for column in among}
     masks = [column for column in among if keys[column] in _MASKS]
     if len(masks) == 1 and keys[masks[0]] in _PARTS:  # a lone `train` or `valid` may mean anything
@@ -44,7 +44,7 @@ def split_columns(table: Table, among: Sequence[int]) -> list[int]:
 
 
 def table_split(table: Table, found: Sequence[int], row_ids: Array) -> dict[str, Array]:
-    """The ids in each part. `found` is what `split_columns` gave."""
+    """Return the ids in each part of the split, from the columns that `split_columns` found."""
     split = {}
     for column in found:
         codes, spellings = distinct_text(table.columns[column])
@@ -64,7 +64,7 @@ def table_split(table: Table, found: Sequence[int], row_ids: Array) -> dict[str,
 def array_split(
     get: Callable[[str], Array | None], usual_form: str, ids: Array, origin: str, reading: Reading
 ) -> tuple[dict[str, Array], list[str]]:
-    """The ids in each part, from arrays such as `train_mask` or `val_idx`; and the names of those arrays."""
+    """Return the ids in each part, from arrays such as `train_mask` or `val_idx`, and those arrays' names."""
     if not reading.rules.reads_partial_splits:
         parts = [get(f"{word}_{usual_form}") for word in ("train", "val", "test")]
         if any(part is None or (usual_form == "mask" and part.ndim != 1) for part in parts):
@@ -89,7 +89,7 @@ def array_split(
 
 
 def whole_split(given: dict[str, Array], ids: Array, labels: Array, origin: str, reading: Reading) -> Any:
-    """Training, validation and test nodes as positions in `ids`, or None. A part that is not given is made up."""
+    """Return the training, validation and test nodes as positions in `ids`, or None. Missing parts are filled in."""
     parts = {}
     for part in PART_WORDS:
         nodes = positions(ids, list(dict.fromkeys(given.get(part, ())))).astype(np.int32)

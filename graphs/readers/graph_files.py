@@ -1,4 +1,4 @@
-"""Files that hold a whole graph, which NetworkX parses."""
+"""Detects file formats that hold a whole graph, and parses them with NetworkX."""
 
 import re
 import warnings
@@ -10,7 +10,7 @@ from spikeloom.graphs.readers.unpacking import Unpacked
 
 
 def parse_graph(file: Unpacked, reading: Reading) -> Any:
-    """The NetworkX graph, or None if the file is in none of these formats."""
+    """Parse the file as a NetworkX graph, or return None if it is in none of these formats."""
     head = file.data[:10_000].replace(b"\0", b"").decode("ascii", "ignore").replace("\r", "")
     for title, (suffixes, signature, parser) in _FORMATS.items():
         if file.suffix in suffixes or re.match(signature, head):

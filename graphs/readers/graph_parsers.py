@@ -1,4 +1,4 @@
-"""Parsers of the formats that `graph_files.py` tells apart. Each gives a NetworkX graph."""
+"""Parses the formats that `graph_files.py` detects. Each function returns a NetworkX graph."""
 
 import io
 import re
@@ -16,7 +16,7 @@ def _text(file: Unpacked, reading: Reading) -> str:
 
 
 def _xml(file: Unpacked) -> io.BytesIO:
-    """XML names its own encoding."""
+    """Return the undecoded bytes, as XML names its own encoding. Entity definitions are refused."""
     if b"<!ENTITY" in file.data.replace(b"\0", b""):
         raise ValueError("it defines XML entities, which can expand without limit")
     return io.BytesIO(file.data)
@@ -30,7 +30,7 @@ def graphml(file: Unpacked, reading: Reading) -> Any:
 
 
 def gexf(file: Unpacked, reading: Reading) -> Any:
-    """NetworkX passes over version 1.3's `timestamp`, which is a `start` with no end."""
+    """Parse GEXF. NetworkX ignores GEXF 1.3's `timestamp`, so it is rewritten as a `start` with no end."""
     text = _xml(file).getvalue()
     if b"<timestamps>" in text:
         reading.warn(file.origin, "the lists of 'timestamps' are not read; export one edge for each event")
@@ -38,7 +38,7 @@ def gexf(file: Unpacked, reading: Reading) -> Any:
 
 
 def gml(file: Unpacked, reading: Reading) -> Any:
-    """Nodes go by their labels if each has its own, and otherwise by their ids."""
+    """Parse GML. Nodes are identified by their labels if these are distinct, and otherwise by their ids."""
     text = _text(file, reading)
     if not re.search(r"\bmultigraph\s", text):  # published files repeat edges without saying so
         text = re.sub(r"\bgraph\s*\[", "graph [ multigraph 1 ", text, count=1)
@@ -52,7 +52,7 @@ def gml(file: Unpacked, reading: Reading) -> Any:
 
 
 def pajek(file: Unpacked, reading: Reading) -> Any:
-    """NetworkX needs a line for each vertex, and would take the title of a further section for an edge."""
+    """Parse Pajek. NetworkX needs a line for each vertex, and would take a further section's title for an edge."""
     text = re.sub(r"(?m)^\s*(%.*)?\n", "", _text(file, reading) + "\n")
     sections = re.findall(r"(?m)^[ \t]*\*(\w+)(.*)\n((?:(?![ \t]*\*).*\n)*)", text)
     vertices = []

@@ -1,4 +1,4 @@
-"""One class per node, from a table."""
+"""Reads one class for each node from a table."""
 
 import re
 from collections import Counter
@@ -28,7 +28,7 @@ _NO_LABEL |= {"unknown", "unk", "unlabeled", "unlabelled", "no label", "missing"
 
 @dataclass(frozen=True)
 class Labels:
-    """Distinct `ids` in the order of their rows, and the position of each one's class in `classes`.
+    """The labelled nodes: their distinct `ids` in the order of their rows, and `codes` into `classes`.
 
     Attributes:
         origin: The table, with the position of its `node_column` and the `title` of its label column.
@@ -48,6 +48,7 @@ NO_LABELS = Labels(np.empty(0, dtype=object), np.empty(0, dtype=np.int32), ())
 
 
 def read_label_file(path: Path, graph: Contents, reading: Reading) -> Table:
+    """Read a label file as a table, recognising a header with unusual names too."""
     roles = columns.header_roles(reading.settings.label_columns, columns.NODE, columns.LABEL)
     table = read_table(unpack(path), roles, reading, f". Note that {_ONE_LABEL}")
     # A header such as `person,team` looks like a row, but names no node and a class that no other row has.
@@ -63,7 +64,7 @@ def read_label_file(path: Path, graph: Contents, reading: Reading) -> Table:
 
 
 def read_label_table(table: Table, chosen: tuple[str, ...] | None, graph: Contents, reading: Reading) -> Labels:
-    """The labels and any split of a table about nodes. `chosen` is the user's choice of columns."""
+    """Read the labels and any split from a table of nodes. `chosen` is the user's choice of columns."""
     if not len(table):
         return NO_LABELS
     if len(table.columns) < 2:
@@ -78,7 +79,7 @@ def read_label_table(table: Table, chosen: tuple[str, ...] | None, graph: Conten
 
 
 def read_labels(table: Table, pairs: list[int], graph: Contents, reading: Reading, splits: list[int]) -> Labels:
-    """`pairs` are the columns of a node and its label, or of two such pairs. `splits` hold a split."""
+    """Read labels from `pairs`, the columns of a node and its label or of two such pairs. `splits` hold a split."""
     if len(pairs) not in (2, 4):
         raise InputError(f"{table.origin}: --label-columns takes NODE,LABEL or SOURCE,LABEL,TARGET,LABEL")
     if len(table.columns) > 2:
@@ -114,7 +115,7 @@ def read_labels(table: Table, pairs: list[int], graph: Contents, reading: Readin
 
 
 def find_label_column(table: Table, taken: list[int | None], advice: str) -> int | None:
-    """By name. In Gephi and its formats `Label` is each node's caption, so that no two nodes have the same."""
+    """Find the label column by name, passing over Gephi's `Label`, which is a distinct caption for each node."""
     captions = [
         column
         for column in columns.matches(table.names, columns.LABEL[:1])
@@ -157,7 +158,7 @@ def _no_label_marks(spellings: list[str], reading: Reading) -> list[str]:
 
 
 def _class_names(spellings: list[str], sizes: Array, origin: str, reading: Reading) -> list[str]:
-    """The class that each spelling means, or the empty text for none."""
+    """Return the class that each spelling means, or the empty text for no label."""
     marks = _no_label_marks(spellings, reading)
     if marks:
         reading.warn(origin, f"{examples(marks)} is read as no label; rename it if it is a class")

@@ -1,4 +1,4 @@
-"""From the first lines of a text table: its separator, its header, and where its rows start."""
+"""Infers a text table's separator, its header and where its rows start, from its first lines."""
 
 import csv
 import io
@@ -14,7 +14,7 @@ SEPARATORS = ("\t", ";", "|", ",", SPACES)
 
 _SAMPLE_LINES = 200
 _SAMPLE_BYTES = 10**6
-_MOST_TITLE_LINES = 30
+_MAX_TITLE_LINES = 30
 _LIST_NAME = re.compile(r"list|feat|msg|vector|embedding|\.\.\.", re.IGNORECASE)
 _SPACED_NUMBERS = re.compile(r"(?!\d{1,3}( \d{3})+\t)\d+( \d+)+\t")  # but not 1 500
 _VALUE = re.compile(r"[-+−]?[.,]?\d[\d\s.,:/+\-eETZ]*|.*\d:\d\d.*|(\d+\W)?[A-Za-z]{3,9}\W[\d\s,]*\d\d")
@@ -22,7 +22,7 @@ _VALUE = re.compile(r"[-+−]?[.,]?\d[\d\s.,:/+\-eETZ]*|.*\d:\d\d.*|(\d+\W)?[A-Z
 
 @dataclass(frozen=True)
 class Layout:
-    """`start` counts the lines above the first row; `titles` are those of them that were passed over.
+    """The layout of a text table. `start` counts the lines above the first row, and `titles` are the skipped ones.
 
     With `ends_in_list`, the header's last name stands for all further cells of a row, as in JODIE's files.
     """
@@ -36,13 +36,13 @@ class Layout:
 
 
 def comment_pattern(separator: str) -> str:
-    """A mark and a space, or a mark on a line of one cell. So `#python,#rust,3` stays a row."""
+    """Return a regex for comments: a mark and a space, or a mark on a line of one cell. `#python,#rust,3` is a row."""
     breaks = r" \t" if separator == SPACES else re.escape(separator)
     return rf"(?m)^ *(?:[#%]+|//)(?: .*|[^{breaks}\n]*)$|^```\w*$"
 
 
 def is_value(cell: str) -> bool:
-    """Whether a cell looks like a number or a date, and so not like a name."""
+    """Return whether a cell looks like a number or a date, and so not like a name."""
     return _VALUE.fullmatch(cell) is not None
 
 
@@ -69,7 +69,7 @@ def first_lines(data: bytes) -> list[str]:
 
 
 def find_layout(lines: Sequence[str], roles: Sequence[Role]) -> Layout | None:
-    """The layout, or None if no line holds anything. `roles` are the names that a header may have."""
+    """Infer the layout, or return None if no line holds anything. `roles` are the names that a header may have."""
     comment = re.compile(comment_pattern(SPACES))
     numbers = [n for n, line in enumerate(lines) if line.strip(' \t,;|"') and not comment.match(line)]
     if not numbers:
@@ -92,7 +92,7 @@ def find_layout(lines: Sequence[str], roles: Sequence[Role]) -> Layout | None:
 
 
 def _find_separator(lines: Sequence[str]) -> tuple[str, int]:
-    """The separator that cuts most lines into one number of cells, and that number."""
+    """Return the separator that cuts most lines into the same number of cells, and that number."""
     votes = {}
     for separator in SEPARATORS:
         widths = Counter(len(split_line(line, separator)) for line in lines)
@@ -116,7 +116,7 @@ def _ends_in_list(cells: Sequence[str], roles: Sequence[Role]) -> bool:
 
 
 def _find_first_row(rows: list[list[str]], width: int, roles: Sequence[Role]) -> tuple[int, bool]:
-    """The first row that is no title, and whether it is a header."""
+    """Return the index of the first row that is not a title, and whether it is a header."""
     full = [row for row in rows if len(row) == width]
     valued = [2 * sum(is_value(row[column]) for row in full) >= len(full) for column in range(width)]
 
@@ -130,7 +130,7 @@ def _find_first_row(rows: list[list[str]], width: int, roles: Sequence[Role]) ->
         starts_with_number = is_value(row[0]) and not row[0][0].isalpha()  # `Contacts 2020` looks like a date
         return (len(row) != width or len(filled) < 2) and not recurs and not starts_with_number
 
-    for index, row in enumerate(rows[:_MOST_TITLE_LINES]):
+    for index, row in enumerate(rows[:_MAX_TITLE_LINES]):
         is_wide_enough = len(row) >= max(width - 1, 2) or _ends_in_list(row, roles)
         if is_wide_enough and _is_named(row, roles):
             if index == 0 or sum(map(bool, row)) > 1:

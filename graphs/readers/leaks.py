@@ -1,4 +1,4 @@
-"""Finding feature columns that are the labels in another form."""
+"""Finds feature columns that are the labels in another form."""
 
 import math
 from collections.abc import Collection
@@ -13,7 +13,7 @@ _ROWS_AT_ONCE = 256
 
 
 def label_copies(matrix: Any, rows: Array, classes: Array, suspects: Collection[int] = ()) -> set[int]:
-    """The columns whose value follows from a node's class: the labels themselves, recoded, or one-hot.
+    """Find the columns whose value follows from a node's class: the labels themselves, recoded, or one-hot.
 
     Args:
         matrix: Dense or sparse, `[rows, columns]`.

@@ -1,4 +1,4 @@
-"""Graphs whose nodes are numbered: SciPy and Matrix Market matrices, archives, and PyTorch Geometric objects."""
+"""Reads graphs with numbered nodes: SciPy and Matrix Market matrices, archives, and PyTorch Geometric objects."""
 
 import io
 import re
@@ -31,7 +31,7 @@ _STORED_PARTS = ("data", "indices", "indptr", "shape")
 
 
 def as_array(value: Any) -> Array:
-    """A tensor's values, without importing torch."""
+    """Convert a tensor or a sequence to an array, without importing torch."""
     if hasattr(value, "detach"):
         value = value.detach().cpu().to_dense()
         value = (value.float() if "bfloat" in str(value.dtype) else value).numpy()
@@ -40,10 +40,10 @@ def as_array(value: Any) -> Array:
 
 
 def read_matrix(
-    matrix: Any, origin: str, reading: Reading, first_id: int = 0, said_bipartite: bool = False
+    matrix: Any, origin: str, reading: Reading, first_id: int = 0, declared_bipartite: bool = False
 ) -> Contents:
-    """One untimed event per entry that is not zero."""
-    may_be_bipartite = said_bipartite or reading.settings.bipartite or (reading.earlier and reading.earlier.kinds)
+    """Read an adjacency matrix, as one untimed event for each entry that is not zero."""
+    may_be_bipartite = declared_bipartite or reading.settings.bipartite or (reading.earlier and reading.earlier.kinds)
     if matrix.ndim != 2 or (matrix.shape[0] != matrix.shape[1] and not may_be_bipartite):
         cause = f"an adjacency matrix must be square, not of shape {list(matrix.shape)}, unless it is --bipartite"
         raise InputError(f"{origin}: {cause}")
@@ -60,11 +60,11 @@ def read_matrix(
             reading.note_unused(origin, ["the entries' values"])
     source = entries.row[is_edge]
     contents = Contents(origin, ids, source, entries.col[is_edge], untimed(len(source)), row_ids=ids, weights=weights)
-    return with_kinds(contents, UNNAMED_KINDS, reading, said=said_bipartite)
+    return with_kinds(contents, UNNAMED_KINDS, reading, declared=declared_bipartite)
 
 
 def is_matrix_market(file: Unpacked, reading: Reading) -> bool:
-    """Some collections leave the banner out. The size line then still counts the rows below it."""
+    """Detect a Matrix Market file: by its banner, or else by a size line that counts the rows below it."""
     if not reading.rules.detects_dialects:
         return file.data.startswith(b"%%MatrixMarket")
     if _BANNER.match(file.data):
@@ -78,7 +78,7 @@ def is_matrix_market(file: Unpacked, reading: Reading) -> bool:
 
 
 def read_matrix_market(file: Unpacked, reading: Reading) -> Contents:
-    """Nodes keep the file's own numbers, from 1."""
+    """Read a Matrix Market file. Nodes keep the file's own numbers, from 1."""
     data = file.utf8(reading.settings.encoding).lstrip()
     banner = _BANNER.match(data)
     layout, field, symmetry = (word.lower() for word in banner.groups()) if banner else (b"coordinate", b"pattern", b"")
@@ -93,11 +93,11 @@ def read_matrix_market(file: Unpacked, reading: Reading) -> Contents:
         matrix = sparse.coo_matrix(scipy.io.mmread(io.BytesIO(data)))
     except (ValueError, OverflowError, IndexError, RuntimeError) as error:
         raise InputError(f"{file.origin}: not a whole Matrix Market file: {error}") from None
-    return read_matrix(matrix, file.origin, reading, first_id=1, said_bipartite=matrix.shape[0] != matrix.shape[1])
+    return read_matrix(matrix, file.origin, reading, first_id=1, declared_bipartite=matrix.shape[0] != matrix.shape[1])
 
 
 def read_archive(path: Path, reading: Reading) -> Contents:
-    """A .npz file with the gnn-benchmark keys."""
+    """Read a .npz file with the gnn-benchmark keys."""
     origin = str(path)
     refuse_kinds(origin, reading)
     try:
@@ -120,7 +120,7 @@ def read_archive(path: Path, reading: Reading) -> Contents:
 def read_geometric(
     data: Any, reading: Reading, name: str | None = None, time_keys: Sequence[str] = ("edge_time", "t", "time")
 ) -> Contents:
-    """`Data` or `TemporalData`, or any object with their attributes."""
+    """Read PyTorch Geometric's `Data` or `TemporalData`, or any object with their attributes."""
     origin = name or f"the {type(data).__name__} object"
     per_event = hasattr(data, "src")
     ends = [as_array(end) for end in ((data.src, data.dst) if per_event else data.edge_index)]
@@ -158,7 +158,7 @@ def read_geometric(
         numbers, codes = np.unique(np.concatenate(ends), return_inverse=True)
         source, target = codes.reshape(2, -1)
         contents = Contents(origin, numbers.astype(str).astype(object), source, target, times)
-        contents = with_kinds(contents, UNNAMED_KINDS, reading, said=False)
+        contents = with_kinds(contents, UNNAMED_KINDS, reading, declared=False)
     else:
         refuse_kinds(origin, reading)
         require_room(origin, _BYTES_PER_ID * count)
@@ -172,7 +172,7 @@ def read_geometric(
 
 
 def _event_times(values: Array | None, key: str, ends: list[Array], nodes: int, origin: str, reading: Reading) -> Times:
-    """From one time for each edge, or for each node."""
+    """Parse the events' times from one time for each edge, or for each node."""
     events = len(ends[0])
     if values is None:
         return untimed(events)

@@ -1,4 +1,4 @@
-"""Benchmark graphs by name, which PyTorch Geometric downloads once into the cache."""
+"""Loads benchmark graphs by name. PyTorch Geometric downloads each once into the cache."""
 
 import urllib.error
 from typing import Any
@@ -17,7 +17,7 @@ NAMED = {
 
 
 def load_named(name: str) -> Any:
-    """Its PyTorch Geometric `Data`."""
+    """Load a benchmark as PyTorch Geometric `Data`."""
     try:
         from torch_geometric import datasets
     except ImportError as error:

@@ -1,4 +1,4 @@
-"""NetworkX graphs, with times, labels, features and a split in their attributes."""
+"""Reads NetworkX graphs, with times, labels, features and a split in their attributes."""
 
 from dataclasses import replace
 from typing import Any
@@ -81,6 +81,6 @@ def _with_node_attributes(contents: Contents, nodes: Table, reading: Reading) ->
 
 
 def _vectors(ids: Array, cells: Array) -> dict[str, Any] | None:
-    """A lone number called x is a coordinate for drawing, not a feature vector."""
+    """Collect the nodes' feature vectors. A lone number called x is a coordinate for drawing, and is left out."""
     vectors = zip(ids, cells, strict=True)
     return {node: vector for node, vector in vectors if isinstance(vector, list) or np.ndim(vector)} or None

@@ -1,4 +1,4 @@
-"""Labels or features that are given in memory, as a table keyed by node or as an array."""
+"""Converts labels or features that are given in memory to a table keyed by node, or to an array."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,7 +15,7 @@ from spikeloom.graphs.readers.table import Table, frame_table, numbered_ids
 
 
 def label_table(labels: Any, origin: str, row_ids: Array | None, named: bool) -> Table:
-    """`named` says that the user chose a frame's columns. In an array, a negative number is no label."""
+    """Convert labels to a table. A negative number in an array is no label. `named` says the user chose columns."""
     if isinstance(labels, Mapping):
         keys = pd.Index(list(labels), dtype=object, tupleize_cols=False)
         labels = pd.Series(list(labels.values()), index=keys, dtype=object)
@@ -41,7 +41,7 @@ def label_table(labels: Any, origin: str, row_ids: Array | None, named: bool) ->
 
 
 def feature_rows(features: Any, origin: str) -> Any:
-    """A table where the features are keyed by node; otherwise a dense or sparse array."""
+    """Convert features to a table if they are keyed by node, and otherwise to a dense or sparse array."""
     if isinstance(features, Mapping):
         vectors = [np.ravel(_array(vector, origin)) for vector in features.values()]
         keys = pd.Index(list(features), dtype=object, tupleize_cols=False)

@@ -1,4 +1,4 @@
-"""Numbers as people write them: with a decimal point or comma, and with or without grouped thousands."""
+"""Parses numbers as people write them: with a decimal point or comma, and with or without grouped thousands."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,7 +16,7 @@ _COMMA_STYLE = r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+(?:,\d*)?|[^.,]*,?[^.,]*"
 
 
 def parse_numbers(table: Table, columns: Sequence[int]) -> list[Array]:
-    """Each column as int64 or float64, with NaN for a cell that is no number."""
+    """Parse each column as int64 or float64, with NaN for a cell that is not a number."""
     plain = [numbers for column in columns if (numbers := _plain(table.columns[column])) is not None]
     if len(plain) == len(columns) and not (table.semicolons and all(map(_could_be_thousands, plain))):
         return plain
@@ -50,7 +50,7 @@ def _plain(cells: Array) -> Array | None:
 
 
 def _could_be_thousands(numbers: Array) -> bool:
-    """False as soon as one value, such as 0.5, shows that a point is the decimal mark."""
+    """Return whether the points could group thousands. One value such as 0.5 shows that they do not."""
     fractions = np.abs(numbers[numbers != np.rint(numbers)])
     return bool(((fractions > 1) & (fractions < 1_000) & (fractions.round(3) == fractions)).all())
 
@@ -64,7 +64,7 @@ def _spelling(cells: Array) -> tuple[Array, pd.Series]:
 
 
 def _has_decimal_comma(table: Table, spelled: dict[int, tuple[Array, pd.Series]]) -> bool:
-    """One convention holds for the whole table: the one that more values allow."""
+    """Decide the decimal mark for the whole table, as the one that more values allow."""
     only_point = only_comma = 0
     either = None
     for codes, texts in spelled.values():

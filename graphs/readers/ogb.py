@@ -1,4 +1,4 @@
-"""The raw folder of an Open Graph Benchmark data set, whose files have no headers and no ids."""
+"""Reads the raw folder of an Open Graph Benchmark data set, whose files have no headers and no ids."""
 
 import io
 from pathlib import Path
@@ -45,7 +45,7 @@ def _tables(folder: Path) -> dict[str, Path]:
 
 
 def _load(path: Path) -> Array:
-    """An empty line is a missing value, since a row's place is its id."""
+    """Load a CSV file as an array. An empty line is a missing value, since a row's place is its id."""
     try:
         values: Array = pd.read_csv(io.BytesIO(unpack(path).data), header=None, skip_blank_lines=False).to_numpy()
     except ValueError as error:
@@ -54,7 +54,7 @@ def _load(path: Path) -> Array:
 
 
 def _split(raw: Path, reading: Reading) -> dict[str, Array]:
-    """From split/NAME/, which lies beside raw/."""
+    """Load the split from split/NAME/, which lies beside raw/."""
     root = raw.resolve().parent if raw.resolve().name == "raw" else raw
     folders = sorted(path for path in root.glob("split/*") if path.is_dir())
     files = _tables(folders[0]) if folders else {}

@@ -1,4 +1,4 @@
-"""What every reader is told, and what it reports."""
+"""The options that every reader gets, and the messages that it collects."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -11,12 +11,12 @@ from spikeloom.graphs.settings import DataSettings
 
 @dataclass(frozen=True)
 class Reading:
-    """One call of `read_dataset`.
+    """The options and the messages of one call of `read_dataset`.
 
     Attributes:
         earlier: How a stored run's data was read, if this is to be read the same way.
-        notes: What was decided.
-        warnings: What will hurt.
+        notes: Messages about what was decided.
+        warnings: Messages about what may harm the result.
     """
 
     settings: DataSettings

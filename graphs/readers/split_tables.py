@@ -1,4 +1,4 @@
-"""The table that `--split` names."""
+"""Reads the table that `--split` names."""
 
 from typing import NamedTuple
 
@@ -19,14 +19,14 @@ _FORM = "a split is a table of each node and its part: train, validation or test
 
 
 class NamedSplit(NamedTuple):
-    """`split` has the ids in each part."""
+    """A split from a table: the ids in each part, and the table's name for messages."""
 
     split: dict[str, Array]
     origin: str
 
 
 def read_split_table(table: Table, graph: Contents, ids: Array, labels: Array, reading: Reading) -> NamedSplit:
-    """`ids` and `labels` are those of all nodes."""
+    """Read a table of nodes and their parts. `ids` and `labels` are those of all nodes in the graph."""
     if not len(table) or len(table.columns) < 2:
         raise InputError(f"{table.origin}: {_FORM}")
     node = node_column(table, graph, "keep one")

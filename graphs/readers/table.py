@@ -1,4 +1,4 @@
-"""Rows and columns from any source, with what is needed to point at one row in a message."""
+"""A table from any source that can name its rows in messages, and functions on columns of text."""
 
 import unicodedata
 from collections.abc import Callable, Iterable
@@ -55,7 +55,7 @@ class Table:
 
 
 def frame_table(frame: Any, origin: str, locate: Callable[[int], str] = "row {}".format) -> Table:
-    """A pandas frame as a table. Rows count from 0, as `iloc` does."""
+    """Convert a pandas frame to a table. Rows count from 0, as `iloc` does."""
     columns = []
     for _, series in frame.items():
         if isinstance(series.dtype, pd.DatetimeTZDtype):
@@ -67,7 +67,7 @@ def frame_table(frame: Any, origin: str, locate: Callable[[int], str] = "row {}"
 
 
 def as_text(value: object) -> str:
-    """The text that an id or a label goes by. A whole float is its integer, as after a pandas join."""
+    """Convert an id or a label to text. A whole float becomes its integer, as ids turn to floats in a pandas join."""
     if isinstance(value, str):
         return unicodedata.normalize("NFC", value.strip())
     if isinstance(value, float | np.floating) and float(value).is_integer():
@@ -76,12 +76,12 @@ def as_text(value: object) -> str:
 
 
 def loose_spelling(text: str) -> str:
-    """What is left of a name without letter case, letter width and a closing full stop."""
+    """Normalise a name by dropping letter case, letter width and a closing full stop."""
     return unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
 
 
 def distinct_text(column: Array) -> tuple[Array, Array]:
-    """A code per row, and the distinct texts that codes point at. A missing value is the empty text."""
+    """Return a code for each row, and the distinct texts that they index. A missing value is the empty text."""
     try:
         codes, values = _factorize_runs(column) if column.dtype == object else pd.factorize(column)
     except (TypeError, ValueError):  # lists and the like cannot be hashed
@@ -96,7 +96,7 @@ def distinct_text(column: Array) -> tuple[Array, Array]:
 
 
 def _factorize_runs(column: Array) -> tuple[Array, Array]:
-    """Events come in bursts, and comparing a cell with the one above is ten times faster than hashing it."""
+    """Factorize only the first of each run of equal cells. Comparing neighbours is ten times faster than hashing."""
     starts = np.ones(len(column), dtype=bool)
     with suppress(TypeError):  # pandas' NA has no truth value
         starts[1:] = column[1:] != column[:-1]
@@ -111,7 +111,7 @@ def texts(column: Array) -> Array:
 
 
 def positions(ids: Any, wanted: Any) -> Array:
-    """Where each of `wanted` is among the distinct `ids`, or -1."""
+    """Return the position of each of `wanted` among the distinct `ids`, or -1."""
     return np.asarray(pd.Index(ids, dtype=object).get_indexer(pd.Index(wanted, dtype=object)))
 
 

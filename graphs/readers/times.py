@@ -1,4 +1,4 @@
-"""A column of numbers or dates as comparable times."""
+"""Parses a column of numbers or dates as comparable times."""
 
 import re
 import sys
@@ -46,6 +46,7 @@ def untimed(count: int) -> Times:
 
 
 def parse_times(table: Table, column: int, reading: Reading) -> Times:
+    """Parse a column as numbers, or as dates in microseconds since 1970 (UTC)."""
     if table.columns[column].dtype.kind == "m":
         table = table.with_column(column, table.columns[column] / np.timedelta64(1, "s"))
     elif table.cell(0, column).startswith("<["):
@@ -81,7 +82,7 @@ def date_words(text: str) -> list[str]:
 
 
 def with_possible_days(table: Table, column: int, reading: Reading) -> Table:
-    """For yyyymmdd numbers of which only the year counts: an impossible day becomes the first of its year."""
+    """Replace each impossible yyyymmdd date by the first day of its year, for data in which only the year counts."""
     (values,) = parse_numbers(table, [column])
     _refuse_any(table, column, ~((values >= _FIRST_DAY) & (values <= _LAST_DAY)), "is not a yyyymmdd date")
     values = values.astype(np.int64)
@@ -189,7 +190,7 @@ def _could_start_with_year(day: str) -> bool:
 
 
 def _is_uniform_iso(cells: Array) -> bool:
-    """pandas lends one row's offset to the next row that has none, so it gets only rows of one length."""
+    """Return whether all cells are texts of one length. pandas would lend a row's offset to the next that has none."""
     return bool(pd.api.types.infer_dtype(cells, skipna=False) == "string") and len(set(map(len, cells))) == 1
 
 
@@ -212,7 +213,7 @@ def _parse_day(text: str, formats: tuple[str, ...]) -> int:
 
 
 def _parse_clock(text: str) -> int:
-    """Microseconds from midnight UTC."""
+    """Parse a time of day as microseconds from midnight UTC."""
     found = TIME_OF_DAY.match(text)
     if not found:
         return 0

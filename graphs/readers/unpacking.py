@@ -1,4 +1,4 @@
-"""A file's bytes, out of any compression and within limits."""
+"""Reads a file's bytes, undoing any compression within limits on size."""
 
 import bz2
 import gzip
@@ -20,12 +20,12 @@ from spikeloom.graphs.readers.table import examples
 MAX_EXPANDED_BYTES = 4 * 10**9
 COMPRESSED_SUFFIX = re.compile(r"\.(gz|bz2|xz|zip)$")
 
-_STRETCH_BYTES = 2**24
-_SIP_BYTES = 4_096
+_CHUNK_BYTES = 2**24
+_SMALL_READ_BYTES = 4_096
 _USUAL_EXPANSION = 50
 _MEMORY_PER_BYTE = 10
 _STREAMS: dict[bytes, Callable[..., Any]] = {rb"\x1f\x8b": gzip.open, rb"BZh\d1AY": bz2.open, rb"\xfd7zXZ": lzma.open}
-_BESIDE_THE_DATA = re.compile(r"(^|/)(__macosx/|\.|readme|licen[cs]e)|/$", re.IGNORECASE)
+_AUXILIARY_FILE = re.compile(r"(^|/)(__macosx/|\.|readme|licen[cs]e)|/$", re.IGNORECASE)
 _SIGNATURES_NOT_READ = {
     rb"\x93NUMPY": "a NumPy array, which can only hold labels or features",
     rb"\x80[\x02-\x05]": "a Python pickle, which could run code",
@@ -53,7 +53,7 @@ _SIGNATURES_NOT_READ = {
 
 @dataclass(frozen=True)
 class Unpacked:
-    """`name` is in lower case, and is that of the file inside any compression."""
+    """A decompressed file. `name` is in lower case, and is that of the file inside any compression."""
 
     origin: str
     name: str
@@ -64,7 +64,7 @@ class Unpacked:
         return PurePosixPath(self.name).suffix
 
     def utf8(self, encoding: str | None) -> bytes:
-        """The text as checked UTF-8, with plain line ends."""
+        """Return the text as checked UTF-8, with plain line ends."""
         data = self.data
         if encoding or not data.isascii():
             try:
@@ -79,11 +79,11 @@ class Unpacked:
         return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
 
 
-class _Sips(io.BytesIO):
-    """Gives few bytes at a time, so that its position shows how far a decompressor has come."""
+class _SmallReads(io.BytesIO):
+    """Returns few bytes at a time, so that its position shows how far a decompressor has come."""
 
     def read(self, size: int | None = -1) -> bytes:
-        return super().read(min(size or 0, _SIP_BYTES))
+        return super().read(min(size or 0, _SMALL_READ_BYTES))
 
 
 def unpack(path: Path) -> Unpacked:
@@ -132,7 +132,7 @@ def check_expanded(origin: str, size: float) -> None:
 
 
 def _stated_xz_size(data: bytes) -> int:
-    """Of the last stream. Its index has a count, then each block's packed and expanded size, seven bits a byte."""
+    """Read the last xz stream's size from its index: a count, then each block's two sizes, seven bits a byte."""
     if not data.endswith(b"YZ"):
         return 0
     index_bytes = 4 * int.from_bytes(data[-8:-4], "little")
@@ -141,16 +141,16 @@ def _stated_xz_size(data: bytes) -> int:
 
 
 def _expand(origin: str, data: bytes, opener: Callable[..., Any]) -> bytes:
-    """No stated size covers all streams, so it is foretold from how much each stretch expands."""
-    packed = _Sips(data)
+    """Decompress in chunks. No stated size covers all streams, so the total is predicted from each chunk."""
+    packed = _SmallReads(data)
     expanded = io.BytesIO()
     with opener(packed) as stream:
         while True:
             before = packed.tell()
-            if expanded.write(stream.read(_STRETCH_BYTES)) < _STRETCH_BYTES:
+            if expanded.write(stream.read(_CHUNK_BYTES)) < _CHUNK_BYTES:
                 return expanded.getvalue()
-            expansion = _STRETCH_BYTES / max(packed.tell() - before, 1)
-            to_come = expansion * (len(data) - packed.tell() + _SIP_BYTES) if expansion > _USUAL_EXPANSION else 0
+            expansion = _CHUNK_BYTES / max(packed.tell() - before, 1)
+            to_come = expansion * (len(data) - packed.tell() + _SMALL_READ_BYTES) if expansion > _USUAL_EXPANSION else 0
             check_expanded(origin, expanded.tell() + to_come)
             require_room(origin, expanded.tell())
 
@@ -162,7 +162,7 @@ def _unzip(origin: str, data: bytes) -> tuple[str, bytes]:
         require_room(origin, size)
         if "xl/workbook.xml" in archive.namelist():
             return "workbook.xlsx", data
-        names = [name for name in archive.namelist() if not _BESIDE_THE_DATA.search(name)]
+        names = [name for name in archive.namelist() if not _AUXILIARY_FILE.search(name)]
         if len(names) != 1:
             raise InputError(f"{origin}: holds {len(names)} files ({examples(names)}); unpack it and give one of them")
         expanded = io.BytesIO()

@@ -1,4 +1,4 @@
-"""The edges' weights and signs, from the columns that say so."""
+"""Reads the edges' weights and signs from the columns that are named for them."""
 
 import numpy as np
 
@@ -15,7 +15,7 @@ _SIGN_WORDS = {"": np.nan, "+": 1, "pos": 1, "positive": 1, "-": -1, "neg": -1, 
 
 
 def read_weights(table: Table, taken: list[int | None], reading: Reading) -> tuple[Array | None, list[int]]:
-    """Each row's weight times its sign, or NaN if it has neither; and the columns that they came from."""
+    """Return each row's weight times its sign, or NaN if it has neither, and the columns that they came from."""
     settings = reading.settings
     if not (settings.reads_weights and reading.rules.reads_weights):
         return None, []

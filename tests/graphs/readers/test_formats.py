@@ -149,7 +149,7 @@ def test_a_zip_may_also_hold_a_readme(tmp_path):
 @pytest.mark.parametrize("pack", [gzip.compress, bz2.compress, lzma.compress, zipped])
 def test_the_limit_on_expanded_size(tmp_path, monkeypatch, pack):
     monkeypatch.setattr(unpacking, "MAX_EXPANDED_BYTES", 10**6)
-    monkeypatch.setattr(unpacking, "_STRETCH_BYTES", 10**5)
+    monkeypatch.setattr(unpacking, "_CHUNK_BYTES", 10**5)
     with pytest.raises(InputError, match=r"would expand beyond the limit of 0\.001 GB"):
         read(save(tmp_path, pack(b"1,2\n" * 300_000)))
 
