@@ -1,6 +1,6 @@
 """The rules that the readers follow. A run stores its own, so that the same files always give it the same data."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 
@@ -35,4 +35,4 @@ class ReadingRules:
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> "ReadingRules":
         words = record["no_label_words"]
-        return cls(**record | {"no_label_words": words and tuple(words)})
+        return replace(cls(**record), no_label_words=words and tuple(words))
