@@ -20,7 +20,7 @@ from spikeloom.graphs.events.memory import (
     undo,
 )
 from spikeloom.graphs.events.recipe import ChannelLayout, HistoryRecipe
-from spikeloom.kernels.compiling import kernel
+from spikeloom.kernels.compiling import kernel, specialised
 
 _GROWTH = 1.5
 
@@ -40,6 +40,7 @@ class Histories:
         self._memory = NodeMemory(rows, backups, np.zeros(1 + UNDO_DEPTH, CLOCK), overwritten)
         self._memory.clock["time"] = -np.inf
         self._time = self._memory.clock["time"]
+        self._advance = _advance
         self.make_room(nodes)
 
     @property
@@ -75,8 +76,13 @@ class Histories:
         """
         recipe = self.recipe
         spikes = np.empty((queries.size, recipe.steps, recipe.most_spikes), np.int16)
-        _advance(self._memory, events, queries, recipe.layout, spikes, undoable)
+        self._advance(self._memory, events, queries, recipe.layout, spikes, undoable)
         return spikes
+
+    def skip_type_checks(self) -> None:
+        """Make `advance` microseconds faster, for a caller whose arrays are contiguous and typed as `Events` says."""
+        spikes = np.zeros((0, 0, 0), np.int16)
+        self._advance = specialised(_advance, self._memory, self.nothing, self.nothing, self.recipe.layout, spikes, 0)
 
     def take_back(self, events: Events) -> None:
         """Undo the latest events, given in the order in which they were added. They must be `undoable`."""

@@ -193,6 +193,7 @@ class Stream:
     def _set_histories(
         self, histories: Histories, ids: Sequence[str], late: LateRule, provisional: Sequence[Mapping[str, Any]]
     ) -> None:
+        histories.skip_type_checks()  # all events come from the parser or the journal
         self.numbering = Numbering(ids, self.graph.conventions.kinds, histories.make_room)
         self.order = EventOrder(histories, late, self._warn_of_stray, provisional)
 
