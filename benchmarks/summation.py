@@ -11,8 +11,8 @@ from unittest import mock
 import numpy as np
 from timing import median_seconds
 
-from spikeloom.conversion.neuron import Neuron
 from spikeloom.conversion.stages.spiking import Input, Population, Projection, SpikingStage
+from spikeloom.conversion.stock_neuron import StockNeuron
 from spikeloom.kernels.integer_product import pack_weights, pad_weights
 from spikeloom.sim import native
 
@@ -31,7 +31,7 @@ def main() -> None:
     print("inputs outputs  product | masked at", *(f"{rate:>6.1%}" for rate in RATES), "| used up to")
     for inputs, outputs in SIZES:
         projection = Projection("x", random.integers(-127, 128, (outputs, inputs), np.int8), 0)
-        population = Population("y", 1, 1, Neuron(0, 1024, 179, 205), np.zeros(outputs, np.int32), (projection,), 1024)
+        population = Population("y", 1, 1, StockNeuron(1, 2), np.zeros(outputs, np.int32), (projection,), 1024)
         stage = SpikingStage(STEPS, (Input("x", 1, inputs, 1, graded=False),), (population,))
         spikes = {rate: {"x": (random.random((STEPS, ROWS, 1, inputs)) < rate).view(np.uint8)} for rate in RATES}
         jobs = {"product": partial(engine(stage, -1).run, spikes[0.2])}

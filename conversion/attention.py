@@ -8,12 +8,9 @@ import numpy as np
 import scipy  # which loads a subpackage only when it is used
 
 from spikeloom.base.arrays import Array
-from spikeloom.conversion.arithmetic import Arithmetic
 from spikeloom.conversion.checkpoint import FloatPart
 from spikeloom.conversion.encoding import stored
 from spikeloom.conversion.formats import (
-    EXPONENT_MIN,
-    ONE,
     SINGLE_SIGN_WEIGHT_MAX,
     WEIGHT_BITS,
     WEIGHT_MAX,
@@ -21,7 +18,6 @@ from spikeloom.conversion.formats import (
     largest_weight,
     quantize_weights,
 )
-from spikeloom.conversion.neuron import Neuron
 from spikeloom.conversion.stages.aggregation import Aggregate
 from spikeloom.conversion.stages.projection import MOST_SHIFT, MULTIPLIER_BITS, Project
 from spikeloom.conversion.stages.rate_code import Encode
@@ -69,9 +65,12 @@ class FloatAttention(FloatPart):
     def name(self) -> str:
         return f"layer{self.layer}.out"
 
-    def quantize(self, units: Sequence[int], arithmetic: Arithmetic) -> tuple[Stage, ...]:
-        encode = encoder(self.layer, self.steps, self.seed)
-        population = self._neurons(encode.name, arithmetic)
+    def quantize(self, units: Sequence[int]) -> tuple[Stage, ...]:
+        return self.stages(self.population())
+
+    def stages(self, population: Population) -> tuple[Stage, ...]:
+        """Return the layer's stages around its attention neurons."""
+        encode = self._encoder
         spikes = Input(encode.name, slots=1, channels=self.weights.shape[1], peak=1, graded=False)
         heads = len(self.theta)
         unit = VALUE_UNIT if self.is_hidden else VALUE_UNIT * heads  # a sum of heads stands for their mean
@@ -83,6 +82,10 @@ class FloatAttention(FloatPart):
             Aggregate(self.name, encode.source, population.name, heads, bias, self.is_hidden, 1 / unit),
         )
 
+    @property
+    def _encoder(self) -> Encode:
+        return encoder(self.layer, self.steps, self.seed)
+
     def _project(self, name: str) -> Project:
         """Each output channel has a scale of its own."""
         scales = np.maximum(np.abs(self.weights).max(0).astype(np.float64), 1e-9) / WEIGHT_MAX
@@ -92,7 +95,7 @@ class FloatAttention(FloatPart):
         multipliers = np.rint(factors * 2.0**shift).astype(np.int64)
         return Project(name, self.source, mantissas, multipliers, shift)
 
-    def _scaled_theta(self) -> tuple[Array, int, float]:
+    def scaled_theta(self) -> tuple[Array, int, float]:
         """With its threshold and its unit."""
         if self.weight_bits < WEIGHT_BITS:
             mantissas, threshold = narrow_theta(self.theta, self.mu, self.weight_bits)
@@ -105,20 +108,16 @@ class FloatAttention(FloatPart):
         unit = min(threshold / self.mu, unit * 1.01)
         return theta * unit, threshold, unit
 
-    def _neurons(self, source: str, arithmetic: Arithmetic) -> Population:
-        theta, threshold, unit = self._scaled_theta()
+    def population(self, min_exponent: int = 0) -> Population:
+        """Return the attention neurons. They integrate in the LIF's current, which a spike does not clear."""
+        theta, threshold, unit = self.scaled_theta()
         weights = scipy.linalg.block_diag(*theta).T
-        neuron: Neuron | StockNeuron = Neuron(leak=ONE, threshold=threshold, decay=ONE, gain=0, subtracts=True)
-        least_exponent = EXPONENT_MIN if self.weight_bits == WEIGHT_BITS else 0
-        if arithmetic == "chip":  # the sum is kept in the LIF's current, which a spike does not clear
-            neuron = StockNeuron(LEAST_KEPT, threshold, taps=(threshold,), current_kept=ALL_KEPT - 1)
-            least_exponent = 0
         return Population(
             name=f"layer{self.layer}.attention",
             layer=self.layer,
             slots=1,
-            neuron=neuron,
+            neuron=StockNeuron(LEAST_KEPT, threshold, taps=(threshold,), current_kept=ALL_KEPT - 1),
             bias=np.zeros(2 * len(theta), np.int32),
-            projections=(Projection(source, *quantize_weights(weights, least_exponent), self.weight_bits),),
+            projections=(Projection(self._encoder.name, *quantize_weights(weights, min_exponent), self.weight_bits),),
             unit=max(round(unit), 1),
         )

@@ -29,12 +29,12 @@ Measure = Callable[[Network], Mapping[str, Extent]]
 
 def with_finest_units(checkpoint: Checkpoint, layers: int) -> Checkpoint:
     """Calibration can only lower them."""
-    reading_values = _layers_with_whole_weights_on_values(checkpoint)
+    reading_values = _layers_with_graded_input(checkpoint)
     units = [FINEST_UNIT_FOR_VALUES if layer in reading_values else FINEST_UNIT for layer in range(1, layers + 1)]
     for part in checkpoint.parts:
         for layer, unit in part.units_for_narrow_weights.items():
             units[layer - 1] = min(unit, units[layer - 1])
-    return replace(checkpoint, units=tuple(units))
+    return Checkpoint(checkpoint.parts, tuple(units), checkpoint.model, checkpoint.refusal, checkpoint.removes_dead)
 
 
 def unit_to_train_with(input_unit: float, is_graded: bool, drive: float) -> int:
@@ -50,7 +50,7 @@ def calibrate(checkpoint: Checkpoint, measure: Measure, is_trained: bool = False
     If it `is_trained` with these units, a change would cost it spikes, so they are kept for longer.
     """
     margin = _MARGIN_FOR_VALUES_ONCE_TRAINED if is_trained else MARGIN_FOR_VALUES
-    margins = dict.fromkeys(_layers_with_whole_weights_on_values(checkpoint), margin)
+    margins = dict.fromkeys(_layers_with_graded_input(checkpoint), margin)
     if is_trained or not margins:
         return _lowered(checkpoint, measure, margins, is_trained)[0]
     # The finest units are seldom possible, and a run that passes its limits is slow. So start below, and scale up.
@@ -87,9 +87,7 @@ def _lowered(
     return checkpoint, {}
 
 
-def _layers_with_whole_weights_on_values(checkpoint: Checkpoint) -> set[int]:
-    if checkpoint.arithmetic != "chip":
-        return set()
+def _layers_with_graded_input(checkpoint: Checkpoint) -> set[int]:
     return {layer for part in checkpoint.parts for layer in part.layers_reading_values}
 
 
@@ -103,7 +101,7 @@ def _in_few_bits(most: float) -> int:
 def _check_input_exponents(network: Network) -> None:
     """Weights that share an exponent share a Lava process, and the chip's input adapter then feeds only one."""
     for stage, population in network.populations():
-        if stage.arithmetic != "chip" or population.unit <= _COARSEST_UNIT_FOR_ONE_LINK:
+        if population.unit <= _COARSEST_UNIT_FOR_ONE_LINK:
             continue
         spikes = {signal.name for signal in stage.inputs if not signal.graded}
         if any(p.largest << p.exponent > WEIGHT_MAX for p in population.projections if p.source in spikes):

@@ -7,7 +7,6 @@ from typing import Any
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
-from spikeloom.conversion.arithmetic import Arithmetic
 from spikeloom.conversion.encoding import stored
 from spikeloom.conversion.network import Network
 from spikeloom.conversion.removal import without_unread
@@ -28,7 +27,7 @@ class FloatPart(ABC):
         return {}
 
     @abstractmethod
-    def quantize(self, units: Sequence[int], arithmetic: Arithmetic) -> tuple[Stage, ...]:
+    def quantize(self, units: Sequence[int]) -> tuple[Stage, ...]:
         """`units` has each spiking layer's unit: the integer that stands for 1.0."""
 
 
@@ -68,11 +67,13 @@ class Checkpoint:
     units: tuple[int, ...] = ()
     model: StoredModel | None = None
     refusal: str | None = None
-    arithmetic: Arithmetic = "chip"
     removes_dead: bool = field(default=False, metadata={"optional": True})
 
     def quantize(self) -> Network:
         if self.refusal:
             raise InputError(self.refusal)
-        network = Network(tuple(stage for part in self.parts for stage in part.quantize(self.units, self.arithmetic)))
+        network = Network(tuple(stage for part in self.parts for stage in self.quantize_part(part)))
         return without_unread(network) if self.removes_dead else network
+
+    def quantize_part(self, part: FloatPart) -> tuple[Stage, ...]:
+        return part.quantize(self.units)

@@ -1,17 +1,18 @@
 """The network file and the checkpoint file."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from spikeloom.base import storage
+from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
-from spikeloom.conversion import version1  # noqa: F401 (it and `histories` bring every class that a file can hold)
+from spikeloom.conversion import attention, quantizer  # noqa: F401 (with the stages below, every class that a file can hold)
 from spikeloom.conversion.checkpoint import Checkpoint
 from spikeloom.conversion.encoding import decode, encode
 from spikeloom.conversion.network import Network
-from spikeloom.conversion.stages import histories  # noqa: F401
+from spikeloom.conversion.stages import histories, trees  # noqa: F401
 
 
 def save_checkpoint(path: Path, checkpoint: Checkpoint) -> str:
@@ -21,13 +22,11 @@ def save_checkpoint(path: Path, checkpoint: Checkpoint) -> str:
     return storage.checksum(content, arrays)
 
 
-def load_checkpoint(path: Path, settings: Mapping[str, Any]) -> tuple[Checkpoint, str]:
-    """The checkpoint, and its fingerprint as it was stored. The run's `settings` complete one of version 1."""
+def load_checkpoint(path: Path, decoder: Callable[[Any, Mapping[str, Array]], Checkpoint]) -> tuple[Checkpoint, str]:
+    """Return the checkpoint that `decoder` makes of the file, and its fingerprint as it was stored."""
     file = storage.load(path, "checkpoint")
     with _decoding(path, "checkpoint"):
-        checkpoint = decode(file.content["model"], file.arrays)
-        if not isinstance(checkpoint, Checkpoint):
-            checkpoint = checkpoint.upgrade(settings)
+        checkpoint = decoder(file.content["model"], file.arrays)
     return checkpoint, storage.checksum(file.content["model"], file.arrays)
 
 

@@ -5,10 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from spikeloom.base.arrays import Array
-from spikeloom.base.errors import InputError
 from spikeloom.conversion.encoding import stored
 from spikeloom.conversion.formats import ONE, PACKED_TAP_BITS, WEIGHT_MAX, as_mantissa
-from spikeloom.conversion.neuron import Neuron
 from spikeloom.conversion.stock_neuron import ALL_KEPT, LEAST_KEPT, MEMORYLESS_THRESHOLD, MOST_TAPS, StockNeuron
 
 # Each tap but the first costs a relay for each neuron. Taps end once all later ones add up to less than this
@@ -36,22 +34,19 @@ class FloatNeuron:
     strict: bool
     subtracts: bool = field(default=False, metadata={"optional": True})
 
-    def quantize(self, unit: int) -> Neuron:
-        """In the simulator's arithmetic."""
-        if self.subtracts:
-            raise InputError("neurons that reset by subtraction need the chip's arithmetic, not the simulator's")
-        return self.in_unit(unit)
-
-    def in_unit(self, unit: int) -> Neuron:
-        """Its constants as whole numbers, whatever its reset."""
+    def in_fixed_point(self, unit: int) -> "FloatNeuron":
+        """Return its constants rounded at the scale `unit`, as quantization-aware training uses them for gradients."""
         mantissa, exponent = as_mantissa(round(self.gain * unit))
-        return Neuron(
-            leak=round(self.leak * ONE),
+        return FloatNeuron(
+            leak=round(self.leak * ONE) / ONE,
+            drive=self.drive * unit,
             threshold=max(round(self.threshold * unit), 1),
-            decay=round(self.decay * ONE),
+            decay=round(self.decay * ONE) / ONE,
             gain=mantissa << exponent,
             rest=round(self.rest * unit) - self.strict,
-            floor=None if self.floor is None else round(self.floor * unit),
+            floor=None,
+            strict=False,
+            subtracts=self.subtracts,
         )
 
     def as_stock(self, unit: int, steps: int) -> StockNeuron:

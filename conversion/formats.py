@@ -17,8 +17,7 @@ WEIGHT_MAX = 127
 SINGLE_SIGN_WEIGHT_MAX = 255
 PACKED_TAP_BITS = 30  # what the kernels have for all that a neuron's spikes will yet take off its input
 
-# The chip holds a mixed-sign weight doubled, so these are its exponents -8 and 7.
-EXPONENT_MIN, EXPONENT_MAX = -7, 8
+EXPONENT_MAX = 8  # the chip holds a mixed-sign weight doubled, so this is its exponent 7
 _BITS_UP_TO_A_WEIGHT_ON_SPIKES = 6
 
 
@@ -33,11 +32,11 @@ def freeze(array: Array, dtype: type, dimensions: int, what: str) -> None:
     array.setflags(write=False)
 
 
-def quantize_weights(weights: Array, least_exponent: int = EXPONENT_MIN) -> tuple[Array, int]:
+def quantize_weights(weights: Array, min_exponent: int = 0) -> tuple[Array, int]:
     """int8 mantissas and the finest exponent at which `mantissas · 2^exponent` holds the largest weight."""
     largest = float(np.abs(weights).max())
     needed = math.ceil(math.log2(largest / WEIGHT_MAX)) if largest else 0
-    exponent = min(max(needed, least_exponent), EXPONENT_MAX)
+    exponent = min(max(needed, min_exponent), EXPONENT_MAX)
     return np.clip(np.rint(weights / 2.0**exponent), -WEIGHT_MAX, WEIGHT_MAX).astype(np.int8), exponent
 
 

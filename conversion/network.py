@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from spikeloom.conversion.arithmetic import Arithmetic
 from spikeloom.conversion.encoding import stored
 from spikeloom.conversion.stages.gather import Gather
 from spikeloom.conversion.stages.readout import Readout
@@ -39,8 +38,13 @@ class Network:
         return tuple(stage for stage in self.stages if isinstance(stage, SpikingStage))
 
     @property
-    def arithmetic(self) -> Arithmetic:
-        return "chip" if all(stage.arithmetic == "chip" for stage in self.spiking_stages) else "simulator"
+    def arithmetic(self) -> str:
+        return next((population.neuron.arithmetic for _, population in self.populations()), "chip")
+
+    @property
+    def chip_refusal(self) -> str | None:
+        """Why it has no graph for the chip, or None if it has one."""
+        return next(filter(None, (stage.chip_refusal for stage in self.spiking_stages)), None)
 
     @property
     def scale(self) -> float:

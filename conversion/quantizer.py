@@ -6,12 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from spikeloom.base.arrays import Array
-from spikeloom.conversion.arithmetic import Arithmetic
 from spikeloom.conversion.checkpoint import FloatPart
 from spikeloom.conversion.encoding import stored
 from spikeloom.conversion.float_neuron import FloatNeuron
-from spikeloom.conversion.formats import EXPONENT_MIN, ONE, WEIGHT_BITS, WEIGHT_MAX, quantize_narrow, quantize_weights
-from spikeloom.conversion.neuron import Neuron
+from spikeloom.conversion.formats import WEIGHT_BITS, WEIGHT_MAX, quantize_narrow, quantize_weights
 from spikeloom.conversion.stages.gather import Gather
 from spikeloom.conversion.stages.readout import Readout
 from spikeloom.conversion.stages.spiking import Input, Population, Projection, SpikingStage
@@ -20,8 +18,7 @@ from spikeloom.conversion.stock_neuron import LEAST_KEPT, MEMORYLESS_THRESHOLD, 
 
 _INT32_MAX = 2**31 - 1
 _UNITS_TRIED = [1 << power for power in range(2, 13)]
-_GATE = Neuron(leak=0, threshold=1, decay=ONE, gain=0)
-_STOCK_GATE = StockNeuron(LEAST_KEPT, MEMORYLESS_THRESHOLD, schedule=(1 - MEMORYLESS_THRESHOLD,))
+_GATE = StockNeuron(LEAST_KEPT, MEMORYLESS_THRESHOLD, schedule=(1 - MEMORYLESS_THRESHOLD,))
 
 
 @stored("part")
@@ -38,16 +35,11 @@ class Part:
         return slice(self.first, self.first + self.channels)
 
 
-def least_exponent(parts: Sequence[Part], arithmetic: Arithmetic) -> int:
-    """Below 0, a projection rounds its own sum. Several parts act as one input only if none does."""
-    return EXPONENT_MIN if arithmetic == "simulator" and len(parts) == 1 else 0
-
-
-def round_weights(scaled: Array, bits: int, is_graded: bool, finest_exponent: int) -> tuple[Array, int]:
+def round_weights(scaled: Array, bits: int, is_graded: bool) -> tuple[Array, int]:
     """The mantissas and the exponent of weights that count in their neurons' unit."""
     if bits < WEIGHT_BITS:
         return quantize_narrow(scaled, bits, is_graded)
-    return quantize_weights(scaled, finest_exponent)
+    return quantize_weights(scaled)
 
 
 def quantize_bias(bias: Array, gain: float) -> Array:
@@ -71,19 +63,18 @@ class FloatProjection:
     weights: Array
     scale: float
 
-    def quantize(self, gain: float, arithmetic: Arithmetic, bits: int, graded: Collection[str]) -> list[Projection]:
+    def quantize(self, gain: float, bits: int, graded: Collection[str]) -> list[Projection]:
         """`graded` names the signals that are values."""
-        finest = least_exponent(self.parts, arithmetic)
-        mantissas, exponent = round_weights(self._scaled(gain), bits, self.parts[0].source in graded, finest)
+        mantissas, exponent = round_weights(self.scaled(gain), bits, self.parts[0].source in graded)
         return [Projection(part.source, mantissas[:, part.columns].copy(), exponent, bits) for part in self.parts]
 
     def narrowing_error(self, gain: float, bits: int, graded: Collection[str]) -> float:
         """The summed squares of what rounding to so few bits changes, in the model's own numbers."""
-        scaled = self._scaled(gain)
+        scaled = self.scaled(gain)
         mantissas, exponent = quantize_narrow(scaled, bits, self.parts[0].source in graded)
         return float(np.square((scaled - mantissas * 2.0**exponent) / (gain * self.scale)).sum())
 
-    def _scaled(self, gain: float) -> Array:
+    def scaled(self, gain: float) -> Array:
         return self.weights.astype(np.float64) * (gain * self.scale)
 
 
@@ -112,14 +103,12 @@ class FloatPopulation:
 
         return min(reversed(_UNITS_TRIED), key=error)
 
-    def quantize(self, unit: int, steps: int, arithmetic: Arithmetic, graded: Collection[str]) -> Population:
+    def quantize(self, unit: int, steps: int, graded: Collection[str]) -> Population:
         gain = self.neuron.drive * unit
         projections = tuple(
-            rounded
-            for real in self.projections
-            for rounded in real.quantize(gain, arithmetic, self.weight_bits, graded)
+            rounded for real in self.projections for rounded in real.quantize(gain, self.weight_bits, graded)
         )
-        neuron = self.neuron.as_stock(unit, steps) if arithmetic == "chip" else self.neuron.quantize(unit)
+        neuron = self.neuron.as_stock(unit, steps)
         total = np.sum([quantize_bias(bias, gain) for bias in self.biases], 0)
         bias = np.clip(total, -_INT32_MAX, _INT32_MAX).astype(np.int32)
         return Population(self.name, self.layer, self.slots, neuron, bias, projections, unit)
@@ -139,13 +128,12 @@ class Gate:
     def sources(self) -> set[str]:
         return {part.source for part in self.parts}
 
-    def quantize(self, unit: int, steps: int, arithmetic: Arithmetic, graded: Collection[str]) -> Population:
+    def quantize(self, unit: int, steps: int, graded: Collection[str]) -> Population:
         channels = max(part.columns.stop for part in self.parts)
         identity = np.eye(channels, dtype=np.int8)
         projections = tuple(Projection(part.source, identity[:, part.columns].copy(), 0) for part in self.parts)
-        neuron = _STOCK_GATE if arithmetic == "chip" else _GATE
         bias = np.zeros(channels, np.int32)
-        return Population(self.name, self.layer, self.slots, neuron, bias, projections, unit=1, is_gate=True)
+        return Population(self.name, self.layer, self.slots, _GATE, bias, projections, unit=1, is_gate=True)
 
 
 @stored("float_chain")
@@ -162,23 +150,24 @@ class FloatChain(FloatPart):
 
     @property
     def layers_reading_values(self) -> set[int]:
-        return {population.layer for population in self.populations if population.sources & self._graded}
+        return {population.layer for population in self.populations if population.sources & self.graded}
 
     @property
     def units_for_narrow_weights(self) -> dict[int, int]:
         """A layer's hops share their weights, so the root's decide."""
         roots = {p.layer: p for p in reversed(self.populations) if isinstance(p, FloatPopulation)}
-        return {layer: root.best_unit(self._graded) for layer, root in roots.items() if root.weight_bits < WEIGHT_BITS}
+        return {layer: root.best_unit(self.graded) for layer, root in roots.items() if root.weight_bits < WEIGHT_BITS}
 
     @property
-    def _graded(self) -> set[str]:
+    def graded(self) -> set[str]:
         return {signal.name for signal in self.inputs if signal.graded}
 
-    def quantize(self, units: Sequence[int], arithmetic: Arithmetic) -> tuple[Stage, ...]:
+    def quantize(self, units: Sequence[int]) -> tuple[Stage, ...]:
         steps = self.gather.steps
-        populations = tuple(
-            real.quantize(units[real.layer - 1], steps, arithmetic, self._graded) for real in self.populations
-        )
-        neurons = SpikingStage(steps, self.inputs, populations)
+        return self.stages(tuple(real.quantize(units[real.layer - 1], steps, self.graded) for real in self.populations))
+
+    def stages(self, populations: tuple[Population, ...]) -> tuple[Stage, ...]:
+        """Return the chain's stages around its quantized `populations`."""
+        neurons = SpikingStage(self.gather.steps, self.inputs, populations)
         readout = Readout(self.readout_source, *quantize_readout(self.readout_weights, self.readout_bias))
         return self.gather, neurons, readout

@@ -11,7 +11,7 @@ import numpy as np
 from spikeloom.base.arrays import Array
 from spikeloom.conversion.encoding import stored
 from spikeloom.conversion.formats import CURRENT_MAX, POTENTIAL_MAX, require_range
-from spikeloom.conversion.neuron import Step
+from spikeloom.conversion.neuron import IntegerNeuron, Step
 
 STATE_BITS = 6  # the fraction bits of a LIF's current and potential
 DECAY_BITS = 12
@@ -38,7 +38,7 @@ class StockState(NamedTuple):
 
 @stored("stock_neuron")
 @dataclass(frozen=True)
-class StockNeuron:
+class StockNeuron(IntegerNeuron):
     """Constants of a population, in its unit. An adaptive threshold is the `schedule` and the `taps` together.
 
     Attributes:
@@ -67,12 +67,10 @@ class StockNeuron:
 
     @property
     def has_memory(self) -> bool:
-        """Whether it must be reset between samples."""
         return self.potential_kept > LEAST_KEPT or self.current_kept > 0
 
     @property
     def leaks(self) -> bool:
-        """Whether the model has it multiply what it carries."""
         return self.potential_kept > LEAST_KEPT or 0 < self.current_kept < ALL_KEPT - 1
 
     def scheduled(self, step: int) -> int:

@@ -189,18 +189,16 @@ def _integer_block(height: int, blocks: int) -> Any:
         is_first = builder.icmp_signed("==", first_term, _INDEX(0))
         is_unshifted = builder.icmp_signed("==", exponent, _INDEX(0))
         exponent = builder.trunc(exponent, _INT32)
-        is_down = builder.icmp_signed("<", exponent, _INT32(0))
         with builder.if_else(is_unshifted, likely=True) as branches:
             for branch, is_plain in zip(branches, (True, False), strict=True):
                 with branch:
-                    up = repeated(builder, builder.select(is_down, _INT32(0), exponent))
-                    down = repeated(builder, builder.select(is_down, builder.neg(exponent), _INT32(0)))
+                    up = repeated(builder, exponent)
                     for row, row_sums in zip(rows, sums, strict=True):
                         for channel, total in zip(channels, row_sums, strict=True):
                             target = code.at(8, _SUMS, row, channel)
                             start = builder.select(is_first, code.at(3, _SUMS, channel), target)
                             total = builder.add(total, builder.load(start, align=4))
-                            total = total if is_plain else builder.ashr(builder.shl(total, up), down)
+                            total = total if is_plain else builder.shl(total, up)
                             builder.store(total, target, align=4)
 
     def product(
@@ -225,7 +223,7 @@ _wide_product, _narrow_product = _integer_block(WIDE_ROWS, WIDE_BLOCKS), _intege
 
 @routine
 def multiply_integers(inputs: Array, rows: int, packed: Packed, exponent: int, out: Array) -> None:
-    """`out = floor(inputs · weights · 2^exponent)`. Both need NARROW_ROWS to spare after `rows`."""
+    """`out = inputs · weights · 2^exponent`. Both need NARROW_ROWS to spare after `rows`."""
     weights = packed.weights
     for term in range(0, weights.shape[1], packed.terms_at_once):
         terms = min(packed.terms_at_once, weights.shape[1] - term)

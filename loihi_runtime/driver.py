@@ -103,10 +103,9 @@ class ChipRun:
         strays = {name: p for name, p in self.processes.items() if not issubclass(p.model_class, neurocore_model)}
         if strays:
             kinds = sorted({type(process).__name__ for process in strays.values()})
-            advice = "; --fallback wires the network without it" if kinds == ["GradedReluVec"] else ""
             raise BackendError(
                 f"Lava placed {len(strays)} processes on the CPU, the first being {next(iter(strays))}: "
-                f"this installation has no chip model of {' or '.join(kinds)}{advice}"
+                f"this installation has no chip model of {' or '.join(kinds)}"
             )
 
 

@@ -22,9 +22,9 @@ _MOSTLY_HELPERS = 0.9
 
 
 class _StageFit:
-    def __init__(self, stage: SpikingStage, most: Mapping[str, int], fallback: bool) -> None:
+    def __init__(self, stage: SpikingStage, most: Mapping[str, int]) -> None:
         self._most = most
-        self._unpacked = wire(stage, fallback)
+        self._unpacked = wire(stage)
         self.circuit = pack(self._unpacked)
         self.placements = place_groups(self.circuit.wiring, most)
         self.cores = sum(placement.cores(1) for placement in self.placements)
@@ -97,18 +97,20 @@ class _StageFit:
         return f"{found}; {_REMEDY}"
 
 
-def assess_fit(network: Network, limits: Mapping[str, Limit], fallback: bool = False) -> dict[str, Any]:
+def assess_fit(network: Network, limits: Mapping[str, Limit]) -> dict[str, Any]:
     """`adapters` and `outputs` are for a full chip, and other amounts for one copy. `problem` is None if it fits."""
     most = values_of(limits)
-    shared: dict[str, Any] = {"limits": {name: limit._asdict() for name, limit in limits.items()}, "fallback": fallback}
+    shared: dict[str, Any] = {"limits": {name: limit._asdict() for name, limit in limits.items()}}
     shared["sample"] = network.sample_name
+    if network.chip_refusal:
+        return shared | {"fits": False, "cores": 0, "trees_per_chip": 0, "problem": network.chip_refusal}
     synapses = max(map(count_synapses, network.spiking_stages))
     if synapses > MOST_SYNAPSES:
         cores = math.ceil(synapses / most["synapses_per_word"] / most["words_per_core"])
         problem = f"one tree has {synapses:,} synapses, above the limit {MOST_SYNAPSES:,}, and needs {cores:,} cores"
         return shared | {"fits": False, "cores": cores, "trees_per_chip": 0, "problem": f"{problem}; {_REMEDY}"}
 
-    stages = [_StageFit(stage, most, fallback) for stage in network.spiking_stages]
+    stages = [_StageFit(stage, most) for stage in network.spiking_stages]
     circuits = [stage.circuit for stage in stages]
     placements = [placement for stage in stages for placement in stage.placements]
     problems = [stage.problem for stage in stages if stage.problem]
@@ -122,7 +124,7 @@ def assess_fit(network: Network, limits: Mapping[str, Limit], fallback: bool = F
         "synapses": sum(placement.synapses for placement in placements),
         "words": sum(placement.words for placement in placements),
         "copies": copies,
-        "trees_per_chip": copies * min(circuit.lanes for circuit in circuits),
+        "trees_per_chip": copies,
         "ticks_per_cycle": sum(circuit.cycle for circuit in circuits),
         "adapters": max(stage.adapters(max(copies, 1)) for stage in stages),
         "outputs": max(stage.outputs(max(copies, 1)) for stage in stages),

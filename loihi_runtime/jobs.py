@@ -8,7 +8,8 @@ import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.progress import log
-from spikeloom.conversion.stages.spiking import Record, Runner, SpikingStage
+from spikeloom.conversion.stages.spiking import SpikingStage
+from spikeloom.conversion.stages.stage import Record, Runner
 from spikeloom.conversion.wiring.circuit import Circuit
 from spikeloom.conversion.wiring.lowering import lower
 from spikeloom.conversion.wiring.placement import most_copies, place_groups
@@ -32,7 +33,6 @@ class Terms(NamedTuple):
     trees: int
     time_limit: float | None
     most: Mapping[str, int]
-    fallback: bool = False
 
 
 class Measurement(NamedTuple):
@@ -60,7 +60,7 @@ class Pace:
         """Return the samples of as many whole rounds as fit, and of one at least."""
         circuit = self._circuit
         rounds = 1 + max(int(ticks - circuit.ticks(1, self._copies)) // circuit.cycle, 0)
-        return rounds * self._copies * circuit.lanes
+        return rounds * self._copies
 
     def divide(self, samples: int) -> Iterator[tuple[slice, int]]:
         """Yield each job's samples and ticks. Call `record` between two."""
@@ -90,8 +90,8 @@ class JobPlan:
     def __init__(self, stage: SpikingStage, samples: int, terms: Terms) -> None:
         self.stage = stage
         self.terms = terms
-        self.circuit = circuit = lower(stage, terms.fallback)
-        self.copies = min(max(terms.trees // circuit.lanes, 1), math.ceil(samples / circuit.lanes))
+        self.circuit = circuit = lower(stage)
+        self.copies = min(terms.trees, samples)
         self._samples = samples
         (port,) = circuit.wiring.ports
         one_round = START_SECONDS + circuit.ticks(1, self.copies) * SLOWEST_TICK_SECONDS
@@ -151,7 +151,7 @@ class ChipRunner(Runner):
         plan = self._plan
         samples = _count(inputs)
         reads = result_reads(plan.circuit, plan.copies, plan.terms.most["outputs_per_adapter"])
-        job = Job(plan.copies, ticks, reads, plan.terms.fallback)
+        job = Job(plan.copies, ticks, reads)
         outcome = self._chip.run(plan.stage, inputs, job, plan.time_limit)
         self._pace.record(outcome.readings["board_seconds"])
         self.host_fed.append(Measurement(outcome.readings, samples))
@@ -164,12 +164,11 @@ class ChipRunner(Runner):
         if not fitting:
             log.warning("Warning: the chip has no room to hold the input, so only the host-fed run is measured")
             return
-        copies = max(min(plan.copies, fitting // 2, _count(inputs) // circuit.lanes), 1)
-        seats = copies * circuit.lanes
+        copies = max(min(plan.copies, fitting // 2, _count(inputs)), 1)
         cycles = math.ceil(HELD_TICKS / circuit.cycle)
-        job = Job(copies, cycles * circuit.cycle, (), plan.terms.fallback, is_held=True)
-        outcome = self._chip.run(plan.stage, _cut(inputs, slice(seats)), job, plan.time_limit)
-        self.held.append(Measurement(outcome.readings, cycles * seats))
+        job = Job(copies, cycles * circuit.cycle, (), is_held=True)
+        outcome = self._chip.run(plan.stage, _cut(inputs, slice(copies)), job, plan.time_limit)
+        self.held.append(Measurement(outcome.readings, cycles * copies))
 
 
 class LayerRunner(Runner):
@@ -190,7 +189,7 @@ class LayerRunner(Runner):
         for reads in plan.checks:
             parts = []
             for part, ticks in self._pace.divide(samples):
-                job = Job(1, ticks, reads, plan.terms.fallback, is_monitored=True)
+                job = Job(1, ticks, reads, is_monitored=True)
                 outcome = self._chip.run(plan.stage, _cut(inputs, part), job, plan.time_limit)
                 self._pace.record(outcome.readings["board_seconds"])
                 sent = np.pad(outcome.spikes, ((0, 0), (reads[0].first, size - reads[-1].stop)))

@@ -47,12 +47,11 @@ class Job(NamedTuple):
     copies: int
     ticks: int
     reads: Sequence[Read]
-    fallback: bool = False
     is_monitored: bool = False
     is_held: bool = False
 
     def circuit(self, stage: SpikingStage) -> Circuit:
-        circuit = lower(stage, self.fallback)
+        circuit = lower(stage)
         return monitored(circuit) if self.is_monitored else circuit
 
 
@@ -99,7 +98,7 @@ def holding(circuit: Circuit, inputs: Mapping[str, Array], copies: int) -> Wirin
     """The copies with neurons in place of the host, which send the same first samples in every cycle."""
     wiring = circuit.wiring.side_by_side(copies)
     (port,) = wiring.ports
-    first = {name: values[:, : copies * circuit.lanes] for name, values in inputs.items()}
+    first = {name: values[:, :copies] for name, values in inputs.items()}
     fed = circuit.feed(first, copies, circuit.ticks(1, copies))[INPUT]
     each_cycle = fed.reshape(-1, wiring.cycle, port.size).sum(0)
     weights = np.roll(each_cycle, -1, 0).T  # the ring's spike takes a tick to arrive

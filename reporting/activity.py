@@ -102,8 +102,6 @@ class Activity:
         work["updates"] = stage.steps * population.slots * population.channels
         work["leaky_updates"] = work["updates"] if population.neuron.leaks else 0
         work["helper_updates"], work["helper_ops"] = helpers
-        if population.neuron.leaks and stage.arithmetic == "simulator":  # the potential's helper gets every input too
-            work["helper_ops"] += work["graded"] + work["binary"]
         return Work(f"layer {population.layer}", "chip", work)
 
 

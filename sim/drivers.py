@@ -55,8 +55,8 @@ class BatchedDriver(Driver):
 class StockDriver(Driver):
     """So many `copies` of the chip's graph, with every population read."""
 
-    def __init__(self, stage: SpikingStage, samples: int, width: int, copies: int, fallback: bool = False) -> None:
-        self._circuit = lower(stage, fallback)
+    def __init__(self, stage: SpikingStage, samples: int, width: int, copies: int) -> None:
+        self._circuit = lower(stage)
         self._copies = copies
         self._ticks_at_once = self._circuit.ticks(width, copies)
         graph = build_stock(self._circuit.wiring.side_by_side(copies), {place.part for place in self._circuit.outputs})

@@ -13,13 +13,13 @@ from spikeloom.conversion.network import Chain, Network
 from spikeloom.conversion.ranges import Extent
 from spikeloom.conversion.removal import with_zeros_for
 from spikeloom.conversion.stages.histories import HistoryGather
-from spikeloom.conversion.stages.spiking import Runner, SpikingStage
-from spikeloom.conversion.stages.stage import FEATURES, LOGITS, Batch, SparseProduct
+from spikeloom.conversion.stages.spiking import SpikingStage
+from spikeloom.conversion.stages.stage import FEATURES, LOGITS, Batch, Runner, SparseProduct
 from spikeloom.conversion.stages.trees import TreeGather
 from spikeloom.graphs.source import Samples
 from spikeloom.sim.first_layer import FirstLayer, is_worthwhile
 from spikeloom.sim.history_engine import HistoryEngine
-from spikeloom.sim.native import Native, NativeTrees
+from spikeloom.sim.native import NativeTrees, native_runner
 
 _BATCH_BYTES = 6_000_000
 _STREAMED_BATCHES = 48
@@ -27,8 +27,8 @@ _STREAMED_BATCHES = 48
 Scorer = Callable[[Array], Batch]
 
 
-def native_runners(network: Network, chip_rounding: bool = False) -> dict[SpikingStage, Runner]:
-    return {stage: Native(stage, chip_rounding) for stage in network.spiking_stages}
+def native_runners(network: Network) -> dict[SpikingStage, Runner]:
+    return {stage: native_runner(stage) for stage in network.spiking_stages}
 
 
 def covering(network: Network, source: Samples, nodes: Array) -> tuple[Array, Array]:
@@ -80,6 +80,9 @@ def stream(network: Network, source: Samples, nodes: Array, score: Scorer | None
 
     A chain takes the fastest scorer for these nodes, unless `score` is given.
     """
+    if network.chain and not network.chain.neurons.is_stock:
+        yield from execute(network, source, nodes)
+        return
     if network.chain:
         score = score or _CHAIN_SCORERS[type(network.chain.gather)](network, source, nodes)
         keep_freed_memory()

@@ -169,9 +169,7 @@ def _is_usual(stage: SpikingStage, population: Population) -> bool:
     inputs = {signal.name for signal in stage.inputs}
     is_graded = stage.inputs[0].graded
     return population.largest_bias <= stage.limit(population) and all(
-        each.source in inputs
-        and each.exponent >= 0
-        and can_pack(each.weights, FEATURE_PEAK if is_graded else 1, is_graded)
+        each.source in inputs and can_pack(each.weights, FEATURE_PEAK if is_graded else 1, is_graded)
         for each in population.projections
     )
 

@@ -18,9 +18,17 @@ from spikeloom.graphs.events.queries import Queries
 from spikeloom.kernels.compiling import specialised, subroutine, thorough_kernel
 from spikeloom.kernels.lanes import LANES, convert, load, padded, store
 from spikeloom.kernels.records import Records, as_records, recall
-from spikeloom.sim.firing import AFTER, BEFORE, STANDS_FOR, EngineConstants, EngineState, engine_constants, fire
-from spikeloom.sim.firing import new_state as new_engine_state
-from spikeloom.sim.native import Native
+from spikeloom.sim.firing import (
+    AFTER,
+    BEFORE,
+    STANDS_FOR,
+    EngineConstants,
+    EngineState,
+    engine_constants,
+    fire,
+    new_state,
+)
+from spikeloom.sim.native import native_runner
 from spikeloom.sim.projection import STEP
 
 
@@ -28,7 +36,6 @@ class EngineLayer(NamedTuple):
     """`weights` is int32 `[in, out]`, and its sums are shifted `down`. `bits` takes one query's spikes."""
 
     weights: Array
-    down: int
     bias: Array
     neuron: EngineConstants
     state: EngineState
@@ -46,8 +53,12 @@ class HistoryEngine:
         self._chain = network.chain
         self._gather = network.chain.gather
         stage = self._chain.neurons
-        self._general = None if _is_stack(self._chain) else Native(stage)
+        self._general = None if stage.is_stock and _is_stack(self._chain) else native_runner(stage)
         self._extents = {population.name: Extent() for population in stage.populations}
+        if not self._general:
+            self._prepare_kernel(stage)
+
+    def _prepare_kernel(self, stage: SpikingStage) -> None:
         self._layers = tuple(
             _engine_layer(stage, population, () if depth else self._gather.removed)
             for depth, population in enumerate(stage.populations)
@@ -67,21 +78,24 @@ class HistoryEngine:
     def logits(self, spikes: Array) -> Array:
         """int64 `[queries, outputs]`, from spikes as `Histories.advance` gives them."""
         readout = self._chain.readout
-        if self._general and len(spikes):
+        logits = np.empty((len(spikes), len(readout.bias)), np.int64)
+        if not self._general:
+            self._run(np.ascontiguousarray(spikes, np.int16), *self._network, logits)
+        elif len(spikes):
             record = self._general.run({HISTORY_SPIKES: self._gather.dense(spikes)})
             self._extents = {name: extent + record.extents[name] for name, extent in self._extents.items()}
-            return readout.read(record.spikes[readout.source])
-        logits = np.empty((len(spikes), len(readout.bias)), np.int64)
-        self._run(np.ascontiguousarray(spikes, np.int16), *self._network, logits)
+            logits = readout.read(record.spikes[readout.source])
         return logits
 
     @property
     def violations(self) -> int:
         """How many currents so far were out of range."""
+        if self._general:
+            return sum(extent.violations for extent in self._extents.values())
         total = 0
         for layer in self._layers:
             total += layer.violations.item()
-        return sum(extent.violations for extent in self._extents.values()) if self._general else total
+        return total
 
     def extents(self) -> dict[str, Extent]:
         """Of all queries so far."""
@@ -116,18 +130,14 @@ def _visits(steps: int) -> Array:
 def _engine_layer(stage: SpikingStage, population: Population, removed_inputs: tuple[int, ...]) -> EngineLayer:
     projection = population.projections[0]
     channels = padded(population.channels)
-    whole = with_zeros_for(projection.weights, removed_inputs).T.astype(np.int32) << max(projection.exponent, 0)
+    whole = with_zeros_for(projection.weights, removed_inputs).T.astype(np.int32) << projection.exponent
     weights = aligned_zeros((padded(len(whole)), channels), np.int32)
     weights[: len(whole), : population.channels] = whole
-    neuron = engine_constants(stage, population, chip_rounding=False)
-    state = new_engine_state(0, 1, channels)
-    state.adaptation[0] = neuron.first_adaptation
     return EngineLayer(
         weights=weights,
-        down=max(-projection.exponent, 0),
         bias=np.pad(population.bias, (0, channels - population.channels)),
-        neuron=neuron,
-        state=state,
+        neuron=engine_constants(stage, population),
+        state=new_state(0, 1, channels),
         currents=aligned_zeros((1, stage.steps, channels), np.int32),
         bits=np.zeros((1, stage.steps, 1, channels // LANES), np.uint16),
         violations=np.zeros(1, np.int64),
@@ -166,8 +176,8 @@ def _add_listed_rows(channels: Array, layer: EngineLayer, step: int) -> None:
                 break
             total = total + load(layer.weights, (channel, at))
             second_total = second_total + load(layer.weights, (channel, second))
-        store(layer.currents, (0, step, at), total >> layer.down)
-        store(layer.currents, (0, step, second), second_total >> layer.down)
+        store(layer.currents, (0, step, at), total)
+        store(layer.currents, (0, step, second), second_total)
 
 
 @subroutine
@@ -184,8 +194,8 @@ def _add_fired_rows(fired: Array, layer: EngineLayer, step: int) -> None:
                 total = total + load(layer.weights, (channel, at))
                 second_total = second_total + load(layer.weights, (channel, second))
                 word &= word - 1
-        store(layer.currents, (0, step, at), total >> layer.down)
-        store(layer.currents, (0, step, second), second_total >> layer.down)
+        store(layer.currents, (0, step, at), total)
+        store(layer.currents, (0, step, second), second_total)
 
 
 @subroutine

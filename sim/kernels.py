@@ -56,24 +56,21 @@ def run_population(
     """
     store(state.lowest, (0,), convert(0, np.int32))
     store(state.highest, (0,), convert(0, np.int32))
-    for slot in range(bits.shape[2]):
-        for at in range(0, len(bias), LANES):
-            store(state.adaptation, (0, slot, at), convert(neuron.first_adaptation, np.int32))
     violations, size = 0, tile.places.shape[1]
     projections = len(sources.memory)
-    is_simple = projections == 2 and not (neuron.has_memory or neuron.chip_rounding or counts_violations)
+    is_simple = projections == 2 and not (neuron.has_memory or counts_violations)
     for first in range(0, len(visits), size):
         some, in_pairs, exponent = visits[first : first + size], False, 0
         for projection in range(projections):
             in_pairs = project(recall(sources, projection), recall(synapses, projection), tile, projection, some)
             exponent = recall(synapses, projection).exponent
-            if in_pairs and not (is_simple and projection == 1 and exponent <= 0):
+            if in_pairs and not (is_simple and projection == 1 and exponent == 0):
                 add_pairs(tile.members[: len(some)], exponent, tile.currents[projection], tile.places[projection])
                 in_pairs = False
         if not is_simple:
             violations += fire(bias, neuron, some, tile.currents, tile.places, state, bits)
         else:
-            fire_simply(bias, neuron, some, tile, in_pairs, -exponent, state, bits)
+            fire_simply(bias, neuron, some, tile, in_pairs, state, bits)
     return violations
 
 

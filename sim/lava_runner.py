@@ -11,7 +11,8 @@ from spikeloom.base.arrays import Array
 from spikeloom.base.errors import CheckFailedError, InputError
 from spikeloom.conversion.encoding import encode
 from spikeloom.conversion.formats import VALUE_MAX
-from spikeloom.conversion.stages.spiking import Record, Runner, SpikingStage
+from spikeloom.conversion.stages.spiking import SpikingStage
+from spikeloom.conversion.stages.stage import Record, Runner
 from spikeloom.sim.supervisor import Worker
 
 MOST_EDGE_SYNAPSES = 2_000_000
@@ -32,7 +33,8 @@ class LavaRunner(Runner):
         self._done = 0
         content, arrays = encode(stage)
         job = {"stage": content, "driver": driver, "samples": samples, "width": width, "options": options}
-        self._worker = Worker(job | {"kind": "serve"}, arrays, python)
+        modules = sorted({type(population.neuron).__module__ for population in stage.populations})
+        self._worker = Worker(job | {"kind": "serve", "modules": modules}, arrays, python)
 
     @contextmanager
     def running(self) -> Iterator["LavaRunner"]:

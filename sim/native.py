@@ -9,7 +9,8 @@ from spikeloom.base.arrays import Array, read_only
 from spikeloom.conversion.formats import POTENTIAL_MAX
 from spikeloom.conversion.network import Chain
 from spikeloom.conversion.ranges import Extent
-from spikeloom.conversion.stages.spiking import Population, Projection, Record, Runner, SpikingStage
+from spikeloom.conversion.stages.spiking import Population, Projection, SpikingStage
+from spikeloom.conversion.stages.stage import Record, Runner
 from spikeloom.conversion.stages.trees import TreeGather
 from spikeloom.graphs.features import FEATURE_PEAK
 from spikeloom.graphs.source import Source
@@ -20,6 +21,7 @@ from spikeloom.sim.firing import EngineState, engine_constants, new_state
 from spikeloom.sim.first_layer import FirstLayer, FirstSpikes
 from spikeloom.sim.kernels import plan_visits, run_population, unpack
 from spikeloom.sim.projection import BITS, FEATURES, VALUES, Signal, Synapses, Tile, new_tile
+from spikeloom.sim.reference import Reference
 
 _UNREAD = Signal(
     kind=VALUES,
@@ -45,8 +47,9 @@ def masked_summation_limit(inputs: int, outputs: int, takes_bytes: bool) -> int:
 class _Engine:
     """Threads may run it at once, which is how it uses all cores. Each keeps its working memory."""
 
-    def __init__(self, stage: SpikingStage, chip_rounding: bool, read_in_pairs: Collection[str] = ()) -> None:
-        self._stage, self._chip_rounding, self._threads = stage, chip_rounding, threading.local()
+    def __init__(self, stage: SpikingStage, read_in_pairs: Collection[str] = ()) -> None:
+        self._stage = stage
+        self._threads = threading.local()
         self._synapses_of = {
             population: [self._synapses(population, p, p.source in read_in_pairs) for p in population.projections]
             for population in stage.populations
@@ -56,7 +59,7 @@ class _Engine:
                 population,
                 as_records(self._synapses_of[population]),
                 np.pad(population.bias, (0, -population.channels % LANES)),
-                engine_constants(stage, population, chip_rounding),
+                engine_constants(stage, population),
             )
             for population in stage.populations
         ]
@@ -112,30 +115,22 @@ class _Engine:
 
     def _synapses(self, population: Population, projection: Projection, is_read_in_pairs: bool) -> Synapses:
         padded = pad_weights(projection.weights)
-        rounds = self._chip_rounding and projection.exponent < 0
         is_graded = self._stage.is_graded(projection.source)
         peak = FEATURE_PEAK if is_read_in_pairs else self._stage.peak(population, projection)
         packed = pack_weights(padded, peak, is_graded)
-        masked_up_to = (
-            len(padded) if rounds else masked_summation_limit(len(padded), padded.shape[1], packed.takes_bytes)
-        )
+        masked_up_to = masked_summation_limit(len(padded), padded.shape[1], packed.takes_bytes)
         return Synapses(
             padded=padded,
             packed=packed if masked_up_to < 0 else pack_weights(padded),
             exponent=projection.exponent,
             masked_up_to=masked_up_to,
-            is_graded=is_graded,
-            rounds_each_synapse=rounds,
         )
 
 
 class Native(_Engine, Runner):
-    """With `chip_rounding`, each synapse's product is rounded half away from zero, as Loihi 2 appears to."""
+    """Runs a stage of stock neurons on dense inputs, and keeps every population's spikes."""
 
     is_thread_safe = True
-
-    def __init__(self, stage: SpikingStage, chip_rounding: bool = False) -> None:
-        super().__init__(stage, chip_rounding)
 
     def run(self, inputs: Mapping[str, Array]) -> Record:
         signals, samples = {}, inputs[self._stage.inputs[0].name].shape[1]
@@ -144,6 +139,11 @@ class Native(_Engine, Runner):
             values = np.ascontiguousarray(inputs[signal.name], np.int16).reshape(shape)
             signals[signal.name] = _UNREAD._replace(values=read_only(values))
         return self._run(signals, np.zeros(samples, np.int64), self._stage.populations, {})
+
+
+def native_runner(stage: SpikingStage) -> Runner:
+    """Return the compiled runner, or the NumPy one for neurons that have no kernel."""
+    return Native(stage) if stage.is_stock else Reference(stage)
 
 
 class NativeTrees(_Engine):
@@ -155,7 +155,7 @@ class NativeTrees(_Engine):
         self._layout = chain.gather.layout()
         self._kept = [population for population in chain.neurons.populations if population.name == chain.readout.source]
         read_in_pairs = [name for name, span in self._layout.items() if span.group == 2]
-        super().__init__(chain.neurons, False, read_in_pairs)
+        super().__init__(chain.neurons, read_in_pairs)
 
     def run(
         self, source: Source, nodes: Array, first_layer: FirstLayer | None = None, keeps_all: bool = False

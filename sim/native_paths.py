@@ -37,7 +37,7 @@ class NativePaths:
             "predict's batches": joined(stream(network, source, nodes)),
         }
         chain = network.chain
-        if chain and isinstance(chain.gather, TreeGather):
+        if chain and chain.neurons.is_stock and isinstance(chain.gather, TreeGather):
             for in_16_bits in (False, True) if is_usable(chain) else (False,):
                 name = "the 16-bit first layer" if in_16_bits else "the tree engine"
                 self._spike_keepers[name] = tree_scorer(chain, source, in_16_bits, keeps_all=True)

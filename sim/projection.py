@@ -8,7 +8,7 @@ from spikeloom.base.arrays import Array, aligned_zeros
 from spikeloom.kernels.compiling import as_int, routine, subroutine
 from spikeloom.kernels.gathering import pool, prefetch_rows
 from spikeloom.kernels.integer_product import NARROW_ROWS, Packed, multiply_integers
-from spikeloom.kernels.lanes import LANES, WIDE, Lanes, as_mask, convert, count, load, load_wide, prefetch, store, where
+from spikeloom.kernels.lanes import LANES, WIDE, as_mask, convert, count, load, load_wide, prefetch, store, where
 
 SAMPLE, STEP = 0, 1
 VALUES, BITS, FEATURES = 0, 1, 2
@@ -24,8 +24,6 @@ class Synapses(NamedTuple):
     packed: Packed
     exponent: int
     masked_up_to: int
-    is_graded: bool
-    rounds_each_synapse: bool
 
 
 class Signal(NamedTuple):
@@ -109,13 +107,12 @@ def project(source: Signal, synapses: Synapses, tile: Tile, projection: int, vis
 
 @routine
 def add_pairs(members: Array, exponent: int, currents: Array, places: Array) -> None:
-    up, down = max(exponent, 0), max(-exponent, 0)
     for visit in range(len(members)):
         for slot in range(places.shape[1]):
             row = places[visit, slot] = len(currents) // 2 + visit * places.shape[1] + slot
             one, other = currents[members[visit, 2 * slot]], currents[members[visit, 2 * slot + 1]]
             for at in range(0, len(one), LANES):
-                store(currents, (row, at), load(one, (at,)) + load(other, (at,)) << up >> down)
+                store(currents, (row, at), load(one, (at,)) + load(other, (at,)) << exponent)
 
 
 @subroutine
@@ -242,21 +239,9 @@ def _masked_sum(synapses: Synapses, values: Array, active: Array, current: Array
     for channel in range(len(synapses.padded)):
         active[fired] = channel
         fired += values[channel] != 0
-    up, down = max(synapses.exponent, 0), max(-synapses.exponent, 0)
     for at in range(0, len(current), LANES):
         total = convert(0, np.int32)
         for channel in active[:fired]:
             value, weights = (values[_unsigned(channel)], convert(load(synapses.padded, (channel, at)), np.int32))
-            if not synapses.rounds_each_synapse:
-                total = total + weights * value
-            elif synapses.is_graded:
-                total = total + round_away(weights * value, down)
-            else:  # each of the pooled spikes has a synapse of its own
-                total = total + round_away(weights, down) * value
-        store(current, (at,), total if synapses.rounds_each_synapse else total << up >> down)
-
-
-@subroutine
-def round_away(products: Lanes, bits: int) -> Lanes:
-    """`products / 2^bits`, with halves rounded away from zero."""
-    return (products + (1 << (bits - 1)) + (products >> 31)) >> bits
+            total = total + weights * value
+        store(current, (at,), total << synapses.exponent)

@@ -9,7 +9,8 @@ from spikeloom.base.arrays import Array
 from spikeloom.conversion.formats import shift
 from spikeloom.conversion.neuron import Step
 from spikeloom.conversion.ranges import Extent
-from spikeloom.conversion.stages.spiking import Population, Record, Runner, SpikingStage
+from spikeloom.conversion.stages.spiking import Population, SpikingStage
+from spikeloom.conversion.stages.stage import Record, Runner
 
 
 class Moment(NamedTuple):

@@ -92,6 +92,8 @@ def _serve(folder: Path, job: dict[str, Any], connection: Connection) -> None:
 
     keep_freed_memory()
     driver_class = _driver_class(job)  # first, as it imports the stage's classes
+    for module in job["modules"]:  # those of its neurons
+        importlib.import_module(module)
     with np.load(folder / ARRAYS) as arrays:
         stage = decode(job["stage"], arrays)
     driver = driver_class(stage, job["samples"], job["width"], **job["options"])

@@ -1,6 +1,6 @@
 """What another package needs to add a task or a back end."""
 
-from spikeloom.conversion.stages.spiking import Record, Runner
+from spikeloom.conversion.stages.stage import Record, Runner
 from spikeloom.sim.backends import BACKENDS
 from spikeloom.sim.backends.backend import Backend, Estimate
 from spikeloom.training.tasks import TASKS

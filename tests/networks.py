@@ -16,7 +16,6 @@ from spikeloom.graphs.splits import Split
 from spikeloom.graphs.store import edgeless_graph
 from spikeloom.nn import Neurons
 from spikeloom.sim.backends import BACKENDS
-from spikeloom.sim.backends.lava import StockLava
 from spikeloom.sim.executor import classify
 from spikeloom.sim.reference import Reference
 
@@ -39,9 +38,7 @@ def random_graph(**options):
     return Graph(everyone % 3, ("a", "b", "c"), Split(everyone, everyone, everyone), source, source, {"settings": {}})
 
 
-def tree_checkpoint(
-    source, layers, readout, fanouts, aggregator="mean", seed=0, input_threshold=0, arithmetic="chip", **neuron_options
-):
+def tree_checkpoint(source, layers, readout, fanouts, aggregator="mean", seed=0, input_threshold=0, **neuron_options):
     """Each of `layers` is a node's weights, its neighbours' and the bias."""
     builder = Builder(TreeGather(source.graph.snapshots, fanouts, 0.5, False, seed))
     if input_threshold:
@@ -53,7 +50,7 @@ def tree_checkpoint(
         currents = stand_ins.add(builder.weigh(None, values, own, bias).first_hops(pooled.depth), pooled)
         values = builder.fire(None, currents, Neurons(**neuron_options).constants())
     builder.read_out(None, values, *readout)
-    return with_finest_units(Checkpoint(tuple(builder.parts), arithmetic=arithmetic), len(layers))
+    return with_finest_units(Checkpoint(tuple(builder.parts)), len(layers))
 
 
 def tree_network(source, widths=(20, 6), fanouts=(3, 2), seed=0, **options):
@@ -86,11 +83,11 @@ def as_network(stage):
     return Network((stage, Readout(last.name, np.ones((1, last.channels, 2), np.int8), np.zeros(2, np.int64), 1.0)))
 
 
-def run_stage(backend, stage, inputs, fallback=False):
+def run_stage(backend, stage, inputs):
     if backend == "reference":
         return Reference(stage).run(inputs)
     samples = next(iter(inputs.values())).shape[1]
-    with (StockLava(fallback) if fallback else BACKENDS[backend]).start(stage, samples, None) as runner:
+    with BACKENDS[backend].start(stage, samples, None) as runner:
         return runner.run(inputs)
 
 

@@ -10,7 +10,7 @@ from torch.nn import Module
 from spikeloom.base import storage
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
-from spikeloom.conversion.version1 import upgrade_weights
+from spikeloom.migrations.checkpoints import upgrade_weights
 from spikeloom.training.layers.layer import as_array
 
 

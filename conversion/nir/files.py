@@ -21,6 +21,8 @@ def export_nir(network: Network, path: Path, form: str = "stepped") -> None:
     refusal_of, graph_of = FORMS[form]
     if network.chain is None:
         raise InputError("NIR cannot express the host's work between two spiking stages; SpikeNet and StreamNet export")
+    if network.chip_refusal:
+        raise InputError(f"the network cannot be exported: {network.chip_refusal}")
     if refusal := refusal_of(network):
         raise InputError(refusal)
     nir = _nir()

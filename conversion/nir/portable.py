@@ -30,11 +30,6 @@ def portable_refusal(network: Network) -> str | None:
     (stage,) = network.spiking_stages
     if refusal := memory_refusal(stage):
         return refusal
-    if stage.arithmetic != "chip":
-        return (
-            "the portable form cannot round a sum, as the simulator's arithmetic does; "
-            "convert the run anew with --out NEW, or train with --arithmetic chip"
-        )
     weights = _count_weights(stage)
     if weights > MOST_WEIGHTS:
         return (

@@ -1,7 +1,6 @@
 """A network's spiking stage as a NIR graph that is stepped as the network is, and fires the same spikes.
 
-NIR computes in real numbers and has neither an adaptive threshold nor rounding. The threshold becomes loops
-through delays of one step. Each floor becomes a ladder of Threshold nodes that takes off one bit after another.
+NIR computes in real numbers, and has no adaptive threshold. The threshold becomes loops through delays of one step.
 """
 
 from typing import Any
@@ -9,15 +8,11 @@ from typing import Any
 import numpy as np
 
 from spikeloom.base.arrays import Array
-from spikeloom.conversion.formats import FRACTION_BITS, ONE
 from spikeloom.conversion.network import Chain, Network
-from spikeloom.conversion.neuron import Neuron
 from spikeloom.conversion.stages.spiking import Population, Projection, SpikingStage
 from spikeloom.conversion.stock_neuron import ALL_KEPT, DRIVE_MAX, StockNeuron
 
 MOST_WEIGHTS = 50_000_000
-# Values are multiples of 2^-8, so `x > bound - _NEARLY` means `x >= bound`.
-_NEARLY = 2.0 ** -(FRACTION_BITS + 1)
 
 
 def stepped_graph(nir: Any, chain: Chain) -> Any:
@@ -72,24 +67,17 @@ class _NirGraph:
     def add_population(self, population: Population) -> None:
         name = population.name
         self._size = population.slots * population.channels
-        terms, surplus = [], 0
+        terms = []
         for number, projection in enumerate(population.projections):
             linear = self._nir.Linear(dense_weights(self._stage, population, projection))
-            current = self._add(f"{name}.weights{number}", linear, projection.source)
-            if projection.exponent < 0:
-                bits = (self._stage.largest_sum(population, projection) >> -projection.exponent).bit_length()
-                current = self._floor(f"{name}.floor{number}", current, -(1 << bits), bits + 1)
-                surplus += 1 << bits
-            terms.append(current)
-        bias = np.tile(population.bias.astype(np.float64), population.slots) - surplus
+            terms.append(self._add(f"{name}.weights{number}", linear, projection.source))
+        bias = np.tile(population.bias.astype(np.float64), population.slots)
         always = self._add(f"{name}.always", self._nir.Threshold(self._full(-(2.0**32))), terms[0])
-        if isinstance(population.neuron, StockNeuron):
-            self._add_stock_neurons(name, population.neuron, terms, bias, always)
-        else:
-            self._add_neurons(name, population.neuron, terms, bias, always)
+        assert isinstance(population.neuron, StockNeuron)
+        self._add_neurons(name, population.neuron, terms, bias, always)
         self._add(f"{name}.out", self._nir.Output(np.array([self._size])), name)
 
-    def _add_stock_neurons(self, name: str, neuron: StockNeuron, terms: list[str], bias: Array, always: str) -> None:
+    def _add_neurons(self, name: str, neuron: StockNeuron, terms: list[str], bias: Array, always: str) -> None:
         """`always` is 1 at every step, so after k delays it is 1 from step k on."""
         terms = [*terms, self._add(f"{name}.bias", self._nir.Scale(bias - neuron.schedule[0]), always)]
         since = always
@@ -109,30 +97,6 @@ class _NirGraph:
         ]
         self._delay(f"{name}.kept", self._scale(f"{name}.to_keep", -1, *units))
         self._add(name, self._nir.Threshold(self._full(neuron.threshold - 0.5)), potential)
-
-    def _add_neurons(self, name: str, neuron: Neuron, terms: list[str], bias: Array, always: str) -> None:
-        """NIR has no initial state, so the first threshold is a constant less its own delayed copy."""
-        first = self._scale(f"{name}.first_threshold", neuron.threshold, always)
-        threshold = self._scale(f"{name}.threshold", 1, first, f"{name}.delay")
-        whole = self._floor(f"{name}.floor", threshold, 0, neuron.highest_threshold(self._stage.steps).bit_length())
-        following = (
-            self._scale(f"{name}.decay", neuron.decay / ONE, whole),
-            self._scale(f"{name}.gain", neuron.gain, name),
-            self._scale(f"{name}.only_once", -1, first),
-        )
-        self._delay(f"{name}.delay", *following)
-        bound = -_NEARLY - neuron.rest - bias
-        self._add(name, self._nir.Threshold(bound), *terms, self._scale(f"{name}.inhibition", -1, threshold))
-
-    def _floor(self, name: str, value: str, lowest: int, bits: int) -> str:
-        """A node that gives `floor(value) - lowest`, for values from `lowest` to below `lowest + 2^bits`."""
-        rest, taken = value, []
-        for bit in reversed(range(bits)):
-            is_set = self._add(f"{name}.bit{bit}", self._nir.Threshold(self._full(lowest + 2**bit - _NEARLY)), rest)
-            taken.append(self._scale(f"{name}.take{bit}", -(2**bit), is_set))
-            if bit:
-                rest = self._scale(f"{name}.rest{bit}", 1, rest, taken[-1])
-        return self._scale(name, -1, *taken)
 
     def _scale(self, name: str, factor: float, *sources: str) -> str:
         return self._add(name, self._nir.Scale(self._full(factor)), *sources)

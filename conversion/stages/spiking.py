@@ -3,27 +3,15 @@
 Every signal is `[steps, batch, slots, channels]`.
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from spikeloom.base.arrays import Array
-from spikeloom.conversion.arithmetic import Arithmetic
 from spikeloom.conversion.encoding import stored
-from spikeloom.conversion.formats import (
-    CURRENT_MAX,
-    EXPONENT_MAX,
-    EXPONENT_MIN,
-    WEIGHT_BITS,
-    freeze,
-    largest_weight,
-    require_range,
-)
-from spikeloom.conversion.neuron import Neuron
-from spikeloom.conversion.ranges import Extent
+from spikeloom.conversion.formats import CURRENT_MAX, EXPONENT_MAX, WEIGHT_BITS, freeze, largest_weight, require_range
+from spikeloom.conversion.neuron import IntegerNeuron
 from spikeloom.conversion.stages.stage import Batch, Shape, Stage
 from spikeloom.conversion.stock_neuron import StockNeuron
 
@@ -69,7 +57,6 @@ class Projection:
 
     def __post_init__(self) -> None:
         freeze(self.weights, np.int8, 2, f"weights from {self.source}")
-        require_range(f"the exponent of weights from {self.source}", self.exponent, EXPONENT_MIN, EXPONENT_MAX)
         require_range(f"the bits of weights from {self.source}", self.bits, 2, WEIGHT_BITS)
         if self.bits < WEIGHT_BITS:
             require_range(f"the largest weight from {self.source}", self.largest, 0, largest_weight(self.bits))
@@ -91,7 +78,7 @@ class Population:
     name: str
     layer: int
     slots: int
-    neuron: Neuron | StockNeuron
+    neuron: IntegerNeuron
     bias: Array
     projections: tuple[Projection, ...]
     unit: int
@@ -154,8 +141,14 @@ class SpikingStage(Stage):
         return tuple(population.name for population in self.populations if population.name not in read)
 
     @property
-    def arithmetic(self) -> Arithmetic:
-        return _arithmetic_of(self.populations[0])
+    def is_stock(self) -> bool:
+        """Whether all its neurons are `StockNeuron`s, for which the native engine has kernels."""
+        return all(isinstance(population.neuron, StockNeuron) for population in self.populations)
+
+    @property
+    def chip_refusal(self) -> str | None:
+        """Why it has no graph for the chip, or None if it has one."""
+        return next(filter(None, (population.neuron.chip_refusal for population in self.populations)), None)
 
     @cached_property
     def is_unrolled(self) -> bool:
@@ -163,7 +156,7 @@ class SpikingStage(Stage):
 
         They must keep nothing at all, which leaves too small a range for weights on values.
         """
-        if self.arithmetic != "chip" or self.steps > _MOST_UNROLLED_STEPS or any(s.graded for s in self.inputs):
+        if not self.is_stock or self.steps > _MOST_UNROLLED_STEPS or any(s.graded for s in self.inputs):
             return False
         return not any(population.neuron.has_memory for population in self.populations)
 
@@ -193,11 +186,9 @@ class SpikingStage(Stage):
     def _check_wiring(self, population: Population, earlier: set[str]) -> None:
         if not population.projections:
             raise ValueError(f"{population.name} has no input")
-        if _arithmetic_of(population) != self.arithmetic:
-            raise ValueError(f"{population.name} has another arithmetic than the populations before it")
         for projection in population.projections:
-            if self.arithmetic == "chip" and projection.exponent < 0:
-                raise ValueError(f"the synapses from {projection.source} would round")
+            what = f"the exponent of weights from {projection.source}"
+            require_range(what, projection.exponent, population.neuron.min_exponent, EXPONENT_MAX)
             if projection.source not in earlier:
                 raise ValueError(f"{population.name} reads {projection.source}, which does not come before it")
             source = self.signals[projection.source]
@@ -219,36 +210,3 @@ class SpikingStage(Stage):
         worst = sum(self.largest_sum(population, p) << max(p.exponent, 0) for p in population.projections)
         if worst > WORST_CURRENT:
             raise RangeError(population, f"the current could reach {worst:,}, above {WORST_CURRENT:,}")
-
-
-def _arithmetic_of(population: Population) -> Arithmetic:
-    return "chip" if isinstance(population.neuron, StockNeuron) else "simulator"
-
-
-@dataclass(frozen=True)
-class Record:
-    """What a runner returns.
-
-    Attributes:
-        spikes: For each population's name, uint8 `[steps, batch, slots, channels]`.
-        extents: For each population's name, the range of its potentials. Empty if they cannot be seen.
-    """
-
-    spikes: dict[str, Array]
-    extents: dict[str, Extent] = field(default_factory=dict)
-
-
-class Runner(ABC):
-    """Runs one spiking stage for a back end.
-
-    Attributes:
-        width: Every batch but the last is a multiple of this many samples.
-        is_thread_safe: Several batches may run at once.
-    """
-
-    width = 1
-    is_thread_safe = False
-
-    @abstractmethod
-    def run(self, inputs: Mapping[str, Array]) -> Record:
-        """`inputs` has integers `[steps, batch, slots, channels]` under the name of each of the stage's inputs."""

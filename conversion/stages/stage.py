@@ -3,15 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import scipy.sparse
 
 from spikeloom.base.arrays import Array
 from spikeloom.conversion.ranges import Extent
-
-if TYPE_CHECKING:  # Lava's interpreter imports this module, and need not have Numba
-    from spikeloom.conversion.stages.spiking import Runner, SpikingStage
 
 FEATURES, LOGITS = "features", "logits"
 
@@ -40,6 +37,35 @@ class Work(NamedTuple):
     amounts: Mapping[str, float]
 
 
+@dataclass(frozen=True)
+class Record:
+    """What a runner returns.
+
+    Attributes:
+        spikes: For each population's name, uint8 `[steps, batch, slots, channels]`.
+        extents: For each population's name, the range of its potentials. Empty if they cannot be seen.
+    """
+
+    spikes: dict[str, Array]
+    extents: dict[str, Extent] = field(default_factory=dict)
+
+
+class Runner(ABC):
+    """Runs one spiking stage for a back end.
+
+    Attributes:
+        width: Every batch but the last is a multiple of this many samples.
+        is_thread_safe: Several batches may run at once.
+    """
+
+    width = 1
+    is_thread_safe = False
+
+    @abstractmethod
+    def run(self, inputs: Mapping[str, Array]) -> Record:
+        """`inputs` has integers `[steps, batch, slots, channels]` under the name of each of the stage's inputs."""
+
+
 @dataclass
 class Batch:
     """Some nodes on their way through a network.
@@ -55,7 +81,7 @@ class Batch:
 
     source: Any
     nodes: Array
-    runners: Mapping["SpikingStage", "Runner"] = field(default_factory=dict)
+    runners: Mapping[Any, Runner] = field(default_factory=dict)
     sparse_product: SparseProduct | None = None
     signals: dict[str, Any] = field(default_factory=dict)
     extents: dict[str, Extent] = field(default_factory=dict)

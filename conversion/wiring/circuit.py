@@ -11,7 +11,7 @@ import scipy.sparse
 from spikeloom.base.arrays import Array
 from spikeloom.conversion.formats import WEIGHT_BITS
 from spikeloom.conversion.stages.spiking import Population, Projection, SpikingStage
-from spikeloom.conversion.wiring.parts import CLOCK, Link, Wiring, doubled
+from spikeloom.conversion.wiring.parts import Link, Wiring, doubled
 
 
 class Place(NamedTuple):
@@ -28,18 +28,12 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Circuit:
-    """One copy of a stage's graph. Each cycle carries `lanes` samples, which take turns, and leaves no trace of them.
-
-    Attributes:
-        clock: `[cycle, rows]` that the host sends as the signal `clock`, if the graph keeps no time itself.
-    """
+    """One copy of a stage's graph. Each cycle of ticks runs one sample, and leaves the neurons at rest."""
 
     stage: SpikingStage
     wiring: Wiring
     inputs: tuple[Place, ...]
     outputs: tuple[Place, ...]
-    lanes: int = 1
-    clock: Array | None = None
 
     @property
     def cycle(self) -> int:
@@ -48,20 +42,17 @@ class Circuit:
     @property
     def latency(self) -> int:
         """The ticks from the start until the first samples' last spikes. The next cycle may begin before."""
-        return max(place.tick for place in self.outputs) + self.lanes * self.stage.steps
+        return max(place.tick for place in self.outputs) + self.stage.steps
 
     def ticks(self, samples: int, copies: int) -> int:
         """The whole cycles that so many samples take, in ticks."""
-        rounds = math.ceil(samples / (copies * self.lanes))
+        rounds = math.ceil(samples / copies)
         return self.cycle * (rounds - 1 + math.ceil(self.latency / self.cycle))
 
     def feed(self, inputs: Mapping[str, Array], copies: int, ticks: int) -> dict[str, Array]:
         """Signals `[steps, samples, slots, channels]`, as int32 `[ticks, values]` for each port of all the copies."""
         fed = {port.name: np.zeros((ticks, copies, port.size), np.int32) for port in self.wiring.ports}
         for place in self.inputs:
-            if self.clock is not None and place.signal == CLOCK:
-                fed[place.part][:, :, place.rows] = np.tile(self.clock, (ticks // self.cycle, 1))[:, None]
-                continue
             values = inputs[place.signal]
             fed[place.part][self._index(place, values.shape[1], copies)] = values.reshape(*values.shape[:2], -1)
         return {name: values.reshape(ticks, -1) for name, values in fed.items()}
@@ -79,9 +70,8 @@ class Circuit:
 
     def _index(self, place: Place, samples: int, copies: int) -> tuple[Array, Array, Array]:
         """What picks `[steps, samples, values]` from `[ticks, copies, rows]`."""
-        rounds, seats = np.divmod(np.arange(samples), copies * self.lanes)
-        copy, lane = np.divmod(seats, self.lanes)
-        ticks = place.tick + self.lanes * np.arange(self.stage.steps)[:, None] + rounds * self.cycle + lane
+        rounds, copy = np.divmod(np.arange(samples), copies)
+        ticks = place.tick + np.arange(self.stage.steps)[:, None] + rounds * self.cycle
         return ticks[:, :, None], copy[:, None], place.rows[..., None, :]
 
 

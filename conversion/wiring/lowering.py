@@ -8,7 +8,7 @@ import numpy as np
 
 from spikeloom.base.errors import InputError
 from spikeloom.conversion.stages.spiking import Population, SpikingStage
-from spikeloom.conversion.wiring import chip_arithmetic, simulator_arithmetic
+from spikeloom.conversion.wiring import clocked
 from spikeloom.conversion.wiring.circuit import Circuit
 from spikeloom.conversion.wiring.packing import pack
 from spikeloom.conversion.wiring.unrolled import unroll
@@ -23,21 +23,21 @@ class HelperWork(NamedTuple):
     operations: float
 
 
-def lower(stage: SpikingStage, fallback: bool = False) -> Circuit:
+def lower(stage: SpikingStage) -> Circuit:
     """The circuit that is deployed. `fallback` is as for `simulator_arithmetic.wire`; the chip's has no need of it."""
-    return pack(wire(stage, fallback))
+    return pack(wire(stage))
 
 
-def wire(stage: SpikingStage, fallback: bool = False, overlaps: bool = True) -> Circuit:
+def wire(stage: SpikingStage, overlaps: bool = True) -> Circuit:
     """With a port for each input and a group for each population. Unless cycles overlap, each ends its samples."""
+    if stage.chip_refusal:
+        raise InputError(f"the network has no graph for the chip: {stage.chip_refusal}")
     if (synapses := count_synapses(stage)) > MOST_SYNAPSES:
         raise InputError(
             f"the chip's graph would have {synapses:,} synapses, above the limit {MOST_SYNAPSES:,}; "
             "use smaller --widths or --fanouts"
         )
-    if stage.arithmetic == "simulator":
-        return simulator_arithmetic.wire(stage, fallback)
-    circuit = chip_arithmetic.wire(stage, overlaps)
+    circuit = clocked.wire(stage, overlaps)
     return unroll(circuit) if overlaps and stage.is_unrolled else circuit
 
 
@@ -52,17 +52,19 @@ def count_synapses(stage: SpikingStage) -> int:
 
 def helper_work(stage: SpikingStage, spikes: Mapping[str, float]) -> dict[str, HelperWork]:
     """By population, given each one's `spikes` in a sample. The clock's own work goes to the first."""
+    if stage.chip_refusal:
+        return {population.name: HelperWork(0, 0) for population in stage.populations}
     # Helpers do not depend on the weights, and without them even a network too large to build can be wired.
     circuit = wire(replace(stage, populations=tuple(map(_unweighted, stage.populations))))
     groups = {group.name: group for group in circuit.wiring.groups}
     owners = {name: group.owner or stage.populations[0].name for name, group in groups.items()}
     updates = {p.name: -stage.steps * p.slots * p.channels for p in stage.populations}
     for name, group in groups.items():
-        updates[owners[name]] += -(-circuit.cycle // circuit.lanes) * group.size
+        updates[owners[name]] += circuit.cycle * group.size
     operations = dict.fromkeys(updates, 0.0)
     for link in circuit.wiring.links:
         uses: float = stage.steps + 1
-        if stage.arithmetic == "chip" and link.source in groups:
+        if link.source in groups:
             source = groups[link.source]  # a relay fires at most as often as its owner, and the clock once
             uses = spikes[source.owner] / source.size if source.owner else 1
         operations[owners[link.target]] += uses * link.weights.nnz

@@ -70,19 +70,14 @@ def _name(members: Sequence[Group], taken: set[str]) -> str:
 
 
 def _merged_links(links: Sequence[Link], seats: dict[str, _Seat]) -> Iterator[Link]:
-    """A link that rounds stays alone, as the simulator rounds each link's own sum.
-
-    One of fewer than 8 bits joins only its like.
-    """
+    """Yield the links between the merged groups. One of fewer than 8 bits joins only others like it."""
     narrow: list[Link] = []
     totals: dict[tuple[str, str], scipy.sparse.csr_matrix] = {}
     for link in links:
         source = seats[link.source]
         target = seats[link.target]
         weights = embedded(link.weights, target.rows, source.rows, (target.size, source.size))
-        if link.rounds:
-            yield Link(source.part, target.part, weights, link.exponent)
-        elif link.bits < WEIGHT_BITS:
+        if link.bits < WEIGHT_BITS:
             _join(narrow, Link(source.part, target.part, weights, link.exponent, bits=link.bits))
         else:
             ends = source.part, target.part
@@ -95,12 +90,7 @@ def _merged_links(links: Sequence[Link], seats: dict[str, _Seat]) -> Iterator[Li
 
 def _join(links: list[Link], new: Link) -> None:
     for place, link in enumerate(links):
-        is_alike = (link.source, link.target, link.exponent, link.bits) == (
-            new.source,
-            new.target,
-            new.exponent,
-            new.bits,
-        )
+        is_alike = all(getattr(link, name) == getattr(new, name) for name in ("source", "target", "exponent", "bits"))
         if is_alike and not link.weights.multiply(new.weights).count_nonzero():
             links[place] = replace(link, weights=link.weights + new.weights)
             return

@@ -17,7 +17,7 @@ INPUT, CLOCK = "input", "clock"
 class Dynamics(NamedTuple):
     """A Lava process and its parameters. A LIFReset starts afresh at `first_tick` of each cycle."""
 
-    process: Literal["LIF", "LIFReset", "GradedVec", "GradedReluVec"]
+    process: Literal["LIF", "LIFReset", "GradedVec"]
     du: int = 0
     dv: int = 0
     vth: int = 0
@@ -25,7 +25,7 @@ class Dynamics(NamedTuple):
 
     @property
     def is_graded(self) -> bool:
-        return self.process.startswith("Graded")
+        return self.process == "GradedVec"
 
 
 # It fires at each tick at which its input and bias reach MEMORYLESS_THRESHOLD. Lava adds 1 to du.
@@ -77,11 +77,6 @@ class Link:
     exponent: int
     is_projection: bool = False
     bits: int = WEIGHT_BITS
-
-    @property
-    def rounds(self) -> bool:
-        """If so, the chip and Lava's simulator can differ."""
-        return self.exponent < 0 and bool((self.weights.data % (1 << -self.exponent)).any())
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from spikeloom.base.errors import InputError, UnavailableError
 from spikeloom.conversion.network import Network
-from spikeloom.conversion.stages.spiking import Runner, SpikingStage
-from spikeloom.conversion.stages.stage import SparseProduct
+from spikeloom.conversion.stages.spiking import SpikingStage
+from spikeloom.conversion.stages.stage import Runner, SparseProduct
 
 
 class Estimate(NamedTuple):

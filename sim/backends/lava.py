@@ -4,7 +4,8 @@ import math
 from contextlib import AbstractContextManager
 
 from spikeloom.conversion.network import Network
-from spikeloom.conversion.stages.spiking import Runner, SpikingStage
+from spikeloom.conversion.stages.spiking import SpikingStage
+from spikeloom.conversion.stages.stage import Runner
 from spikeloom.conversion.wiring.lowering import MOST_SYNAPSES, count_synapses, lower
 from spikeloom.sim.availability import missing_lava
 from spikeloom.sim.backends.backend import Backend
@@ -36,31 +37,29 @@ class BatchedLava(LavaBackend):
 
 
 class StockLava(LavaBackend):
-    """The chip's graph, in which only Lava's own processes compute. `fallback` is as for `lower`."""
+    """The chip's graph, in which only Lava's own processes compute."""
 
     name = "lava-stock"
     default_trees = 256  # all of them would take minutes
     trees_in_run = 48
 
-    def __init__(self, fallback: bool = False) -> None:
-        self._fallback = fallback
-
     def refusal(self, network: Network) -> str | None:
+        if network.chip_refusal:
+            return network.chip_refusal
         synapses = max(map(count_synapses, network.spiking_stages))
         if synapses > MOST_SYNAPSES:
             return f"it has {synapses:,} synapses, above the limit {MOST_SYNAPSES:,}; use smaller --widths or --fanouts"
         return None
 
     def start(self, stage: SpikingStage, samples: int, python: str | None) -> AbstractContextManager[Runner]:
-        circuit = lower(stage, self._fallback)
+        circuit = lower(stage)
         synapses = sum(link.weights.nnz for link in circuit.wiring.links)
         most_copies = min(max(_SYNAPSES_AT_ONCE // synapses, 1), _trees_at_once(stage, samples))
-        copies = even_share(math.ceil(samples / circuit.lanes), most_copies)
-        seats = copies * circuit.lanes
-        most_rounds = max(min(_TICKS_AT_ONCE // circuit.cycle, _trees_at_once(stage, samples) // seats), 1)
-        width = seats * even_share(math.ceil(samples / seats), most_rounds)
+        copies = even_share(samples, most_copies)
+        most_rounds = max(min(_TICKS_AT_ONCE // circuit.cycle, _trees_at_once(stage, samples) // copies), 1)
+        width = copies * even_share(math.ceil(samples / copies), most_rounds)
         driver = "spikeloom.sim.drivers:StockDriver"
-        return LavaRunner(stage, driver, samples, width, python, copies=copies, fallback=self._fallback).running()
+        return LavaRunner(stage, driver, samples, width, python, copies=copies).running()
 
 
 def even_share(count: int, most: int) -> int:

@@ -15,7 +15,8 @@ import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.conversion.network import Network
-from spikeloom.conversion.stages.spiking import Record, Runner, SpikingStage
+from spikeloom.conversion.stages.spiking import SpikingStage
+from spikeloom.conversion.stages.stage import Record, Runner
 from spikeloom.conversion.stock_neuron import ALL_KEPT
 from spikeloom.conversion.wiring.limits import LIMITS, values_of
 from spikeloom.conversion.wiring.lowering import count_synapses, lower
@@ -40,8 +41,8 @@ class SanaFe(Backend):
         return f"SANA-FE is not installed; add it with: {shlex.quote(sys.executable)} -m pip install 'sanafe>=2.2.13'"
 
     def refusal(self, network: Network) -> str | None:
-        if network.arithmetic != "chip":
-            return "it has the simulator's arithmetic; `spikeloom convert RUN --out NEW` converts it anew"
+        if network.chip_refusal:
+            return network.chip_refusal
         for stage, population in network.populations():
             if any(signal.graded for signal in stage.inputs):
                 return (

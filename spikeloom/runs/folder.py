@@ -6,7 +6,7 @@ import os
 import platform
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from spikeloom.conversion.checkpoint import Checkpoint
 from spikeloom.conversion.files import fingerprint, load_checkpoint, load_network, save_checkpoint, save_network
 from spikeloom.conversion.network import Network
 from spikeloom.graphs.graph import Graph
+from spikeloom.migrations.checkpoints import decode_checkpoint
 from spikeloom.runs import staging
 from spikeloom.runs.graph_files import restore_graph, stored_features, stored_graph
 from spikeloom.runs.outputs import require_writable
@@ -100,7 +101,8 @@ class Run:
 
     @cached_property
     def checkpoint(self) -> Checkpoint:
-        checkpoint, checksum = load_checkpoint(self.path / staging.CHECKPOINT, self.manifest["settings"])
+        decoder = partial(decode_checkpoint, settings=self.manifest["settings"])
+        checkpoint, checksum = load_checkpoint(self.path / staging.CHECKPOINT, decoder)
         self._require_own(staging.CHECKPOINT, checksum)
         return checkpoint
 

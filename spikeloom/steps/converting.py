@@ -1,6 +1,5 @@
 """`convert`, and the network as a Lava graph."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -90,7 +89,7 @@ def _converted_anew(run: Run, out: Path, overwrite: bool) -> Run:
     graph = run.graph
     before = run.checkpoint.quantize()
     nodes = (graph.split.train if len(graph.split.train) else graph.split.test)[:CALIBRATION_NODES]
-    checkpoint = with_finest_units(replace(run.checkpoint, arithmetic="chip"), len(run.checkpoint.units))
+    checkpoint = with_finest_units(run.checkpoint, len(run.checkpoint.units))
     checkpoint = calibrate(checkpoint, lambda network: classify(network, graph.seen, nodes)[1])
     test = graph.split.test
     old, new = (classify(network, graph.whole, test)[0] * network.scale for network in (before, checkpoint.quantize()))

@@ -8,9 +8,9 @@ import numpy as np
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import CheckFailedError, InputError
 from spikeloom.base.progress import log, progress
-from spikeloom.conversion.neuron import Neuron
 from spikeloom.conversion.ranges import Extent
-from spikeloom.conversion.stages.spiking import Runner, SpikingStage
+from spikeloom.conversion.stages.spiking import SpikingStage
+from spikeloom.conversion.stages.stage import Runner
 from spikeloom.conversion.wiring.limits import LIMITS, chosen_limits, named_limits, values_of
 from spikeloom.loihi_runtime.board import Board
 from spikeloom.loihi_runtime.deadline import TimeLimits
@@ -40,8 +40,6 @@ def deploy(
     *,
     dry_run: bool = False,
     nodes: int | None = None,
-    fallback: bool = False,
-    limits: Mapping[str, int | str] | None = None,
     limit: Mapping[str, int | str] | Sequence[str] | str | None = None,
     trees: int | None = None,
     partition: str | None = None,
@@ -52,7 +50,6 @@ def deploy(
     time_limit: float | None = None,
     wait_limit: float | None = None,
     overwrite: bool = False,
-    io_delay: int = 0,
     lava_python: str | None = None,
 ) -> Summary:
     """Run the test nodes on Loihi 2, compare the spikes with the simulator's, and measure time and energy.
@@ -62,9 +59,7 @@ def deploy(
     Args:
         dry_run: Check the fit and run the chip's graph on the CPU instead.
         nodes: How many test nodes. Default: all, or 256 in a dry run.
-        fallback: In the simulator's arithmetic, hold thresholds in LIFReset, not GradedReluVec. This is not exact.
-        limits: Chip limits to override for this call, as in `{"cores": 60}`. The report keeps the usual ones.
-        limit: The same under the flag's name. It also takes the flag's text, as in `"cores=60"`.
+        limit: Other chip limits for this call, as `{"cores": 60}` or `"cores=60"`. The report keeps the usual ones.
         trees: The most trees on the chip at once. Default: half of those estimated to fit.
         partition: A SLURM partition; `board` names a SLURM board.
         host: An Ethernet host; `host_binary` is the path of its driver.
@@ -72,24 +67,24 @@ def deploy(
         time_limit: The seconds on the board after which a job is ended. Default: 120, if a tree can run in that.
         wait_limit: The same for compiling and waiting in SLURM's queue. Default: ten times `time_limit`.
         overwrite: Replace the run's measurement on a chip, even one on more nodes. Otherwise both are kept.
-        io_delay: Has no effect.
         lava_python: The interpreter that has Intel's extension.
     """
     target = Board(partition, board, host, host_binary, generation)
-    chosen = chosen_limits({**(limits or {}), **named_limits(limit)})
+    chosen = chosen_limits(named_limits(limit))
     if trees is not None and trees < 1:
         raise InputError("--trees must be at least 1")
     seconds = TimeLimits(time_limit, wait_limit)
     opened = open_converted(run)
+    if opened.network.chip_refusal:
+        raise InputError(f"{opened.path}: cannot be deployed: {opened.network.chip_refusal}")
     jobs_folder = staging.result_file(opened.path, "loihi").parent
     chip = None if dry_run else Chip(target, lava_python, seconds, jobs_folder, new_log_file(opened))
     if dry_run and (target != Board() or wait_limit or overwrite):
         log.warning("Warning: a dry run uses no board, so naming one, --wait-limit and --overwrite have no effect")
-    _warn_of_options(opened, fallback, io_delay)
     network = opened.network
     graph = opened.graph
-    fit = assess_fit(network, chosen, fallback)
-    if fallback or chosen != LIMITS:
+    fit = assess_fit(network, chosen)
+    if chosen != LIMITS:
         opened.hold_result("fit", fit)
     else:
         opened.save_result("fit", fit)
@@ -98,11 +93,9 @@ def deploy(
         raise CheckFailedError(problem, summarise(opened))
 
     test = opened.test_nodes(nodes)
-    terms = Terms(trees or max(fit["trees_per_chip"] // 2, 1), time_limit, values_of(chosen), fallback)
+    terms = Terms(trees or max(fit["trees_per_chip"] // 2, 1), time_limit, values_of(chosen))
     plans = [JobPlan(stage, len(covering(network, graph.whole, test)[0]), terms) for stage in network.spiking_stages]
-    plan = _announce(plans, len(test))
-    rounding = _against_simulator(opened, test, native_runners(network, chip_rounding=True), "Rounding")[0]
-    result = {"fallback": fallback, "rounding": rounding.to_json(), "plan": plan}
+    result = {"plan": _announce(plans, len(test))}
     if chip:
         with deploying(opened):
             failure = _run_on_chip(opened, chip, plans, test, result, overwrite)
@@ -130,24 +123,11 @@ def _announce(plans: list[JobPlan], nodes: int) -> dict[str, Any]:
     return {"jobs": len(middle), "seconds": sum(middle), **ranges}
 
 
-def _warn_of_options(run: Run, fallback: bool, io_delay: int) -> None:
-    if io_delay:
-        log.warning("Warning: --io-delay has no effect; the chip's adapters add no time step")
-    if run.network.arithmetic == "simulator":
-        log.warning(
-            "Warning: this network has the simulator's arithmetic, so a chip will fire some other spikes; "
-            "`spikeloom convert RUN --out NEW` converts it anew"
-        )
-    elif fallback:
-        log.warning("Warning: --fallback has no effect; this network needs no GradedReluVec")
-
-
 @keeping_lava()
 def _run_on_cpu(run: Run, nodes: int | None, python: str | None, result: dict[str, Any]) -> str | None:
     """Complete and store the result. Returns what failed."""
     require_lava(python)
-    fallback = result["fallback"]
-    simulator = StockLava(fallback)
+    simulator = StockLava()
     test = run.test_nodes(simulator.default_nodes(run.network) if nodes is None else nodes)
     samples = len(covering(run.network, run.graph.whole, test)[0])
     with simulator.open(run.network, samples, python) as runners:
@@ -157,9 +137,8 @@ def _run_on_cpu(run: Run, nodes: int | None, python: str | None, result: dict[st
         "nodes": len(test),
         "scores": run.task.scores(run.graph, test, logits),
     }
-    failure = None if fallback and run.network.arithmetic == "simulator" else comparison.problem
-    run.save_result("dry_run_fallback" if fallback else "dry_run", result, is_failure=bool(failure))
-    return failure
+    run.save_result("dry_run", result, is_failure=bool(comparison.problem))
+    return comparison.problem
 
 
 def _run_on_chip(
@@ -169,14 +148,13 @@ def _run_on_chip(
     graph = run.graph
     result["board"] = chip.variables
     advice = f"{_DOCTOR}. Lava's log is {chip.log_file}"
-    must_be_exact = run.network.arithmetic == "chip"
     if all(plan.checks for plan in plans):
         checkers = {plan.stage: LayerRunner(chip, plan) for plan in plans}
         layers = _against_simulator(run, test[: plans[0].checked], checkers, "Every layer on Loihi 2")[0]
         result["layers"] = layers.to_json()
-        if must_be_exact and (layers.problem or run.result(_FAILED_CHECK)):  # the report shows it until one passes
+        if layers.problem or run.result(_FAILED_CHECK):  # the report shows it until one passes
             run.save_result(_FAILED_CHECK, result["layers"], is_failure=True)
-        if must_be_exact and layers.problem:  # no more of the chip's time is spent
+        if layers.problem:  # no more of the chip's time is spent
             chip.forget_jobs()
             return f"on the chip, {layers.problem}; {advice}"
     runners = {plan.stage: ChipRunner(chip, plan) for plan in plans}
@@ -184,7 +162,7 @@ def _run_on_chip(
     result |= {"simulator": comparison.to_json(), "nodes": len(test), "scores": run.task.scores(graph, test, logits)}
     result["measured"] = per_node(runner.host_fed for runner in runners.values())
     result["measured_held"] = per_node(runner.held for runner in runners.values())
-    failure = f"on the chip, {comparison.problem}; {advice}" if must_be_exact and comparison.problem else None
+    failure = f"on the chip, {comparison.problem}; {advice}" if comparison.problem else None
     table = run.task.table(graph, [graph.ids[node] for node in test], run.task.predictions(logits, graph.classes))
     save_measurement(run, result, table, bool(failure), overwrite)
     chip.forget_jobs()
@@ -196,13 +174,6 @@ def _refusal(run: Run, fit: Mapping[str, Any], trees: int | None, extents: Mappi
         return f"the network does not fit: {fit['problem']}"
     if trees and trees > fit["trees_per_chip"]:
         return f"--trees {trees:,} is more than the {fit['trees_per_chip']:,} that fit a chip"
-    for stage, population in run.network.populations() if fit["fallback"] else ():
-        peak, limit = extents[population.name].peak, stage.limit(population)
-        if isinstance(population.neuron, Neuron) and limit >= peak > limit * 256 // (256 + population.neuron.decay):
-            return (
-                f"{population.name} reaches {peak:,}. The fallback adds a current to the one before it, and the "
-                f"sum could pass the limit {limit:,}; train with more --weight-decay"
-            )
     return range_problem(run.network, extents)
 
 

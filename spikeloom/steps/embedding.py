@@ -30,7 +30,7 @@ class LavaGraph:
         self.inputs: dict[str, list[Any]] = graph.inputs
         self.outputs: dict[str, Any] = graph.outputs
         self.cycle = circuit.cycle
-        self.nodes_per_cycle = copies * circuit.lanes
+        self.nodes_per_cycle = copies
 
     def encode(self, nodes: Sequence[str]) -> dict[str, Array]:
         """For each input, what to send in one cycle for these node ids: int32 `[cycle, values]`."""

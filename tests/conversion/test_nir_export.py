@@ -42,10 +42,9 @@ def step_graph(graph, inputs):
 @pytest.mark.parametrize(
     "options", [{}, {"aggregator": "max", "threshold_decay": 0.9, "v_reset": 0.3}, {"input_threshold": 32}]
 )
-@pytest.mark.parametrize("arithmetic", ["chip", "simulator"])
-def test_the_graph_that_is_read_back_fires_the_same_spikes(tmp_path, options, arithmetic):
+def test_the_graph_that_is_read_back_fires_the_same_spikes(tmp_path, options):
     source = random_source(nodes=400, events=2_000, snapshots=12, dimensions=30)
-    network = tree_network(source, arithmetic=arithmetic, **options)
+    network = tree_network(source, **options)
     export_nir(network, tmp_path / "network.nir")
     inputs = tree_inputs(network, source, np.arange(400))
     graph, expected = nir.read(tmp_path / "network.nir"), run_stage("reference", network.spiking_stages[0], inputs)
@@ -123,12 +122,7 @@ def test_the_portable_form_of_a_longer_network_is_exact_in_both_executors(tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("snapshots", "options", "advice"),
-    [
-        (6, {"tau": 2}, "--tau 1"),
-        (6, {"arithmetic": "simulator"}, "--arithmetic chip"),
-        (60, {"widths": (128, 6)}, "--preset sparse"),
-    ],
+    ("snapshots", "options", "advice"), [(6, {"tau": 2}, "--tau 1"), (60, {"widths": (128, 6)}, "--preset sparse")]
 )
 def test_a_network_with_no_portable_form_is_told_which_options_give_one(tmp_path, snapshots, options, advice):
     with pytest.raises(InputError, match=advice):

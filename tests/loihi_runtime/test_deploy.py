@@ -1,6 +1,5 @@
 """The hardware path, against the stand-in. No test names a real host."""
 
-import shutil
 import sys
 
 import pandas as pd
@@ -8,7 +7,6 @@ import pytest
 
 import spikeloom
 from spikeloom.loihi_runtime.hardware import Chip
-from tests.spikeloom.test_released import VERSION_1
 from tests.tables import command, contents
 
 
@@ -18,11 +16,6 @@ def test_without_the_extension_nothing_runs(run, monkeypatch):
     assert result.status == 3
     assert all(text in result.err for text in ("no Loihi 2 extension", "Research Community", "--lava-python"))
     assert contents(run) == before
-
-
-@pytest.fixture
-def old_run(tmp_path):
-    return shutil.copytree(VERSION_1 / "spikenet", tmp_path / "old")
 
 
 def test_a_missing_program_or_an_older_lava_is_named(run, standin, monkeypatch, tmp_path):
@@ -39,15 +32,11 @@ def test_a_missing_program_or_an_older_lava_is_named(run, standin, monkeypatch, 
 
 
 def test_a_dry_run(run):
-    result = command("deploy", run, "--dry-run", "--nodes", 20, "--io-delay", 1, "--json")
-    assert all(text in result.err for text in ("20 nodes take 1.0 to ", "(estimated)", "--io-delay has no effect"))
+    result = command("deploy", run, "--dry-run", "--nodes", 20, "--json")
+    assert all(text in result.err for text in ("20 nodes take 1.0 to ", "(estimated)"))
     assert result.summary["fit"]["fits"]
     found = result.summary["deploy"]["dry_run"]
-    assert (found["simulator"]["nodes"], found["simulator"]["mismatches"], found["rounding"]["mismatches"]) == (
-        20,
-        0,
-        0,
-    )
+    assert (found["simulator"]["nodes"], found["simulator"]["mismatches"]) == (20, 0)
     assert "measured" not in found
     plan, fed, fit = found["plan"], result.summary["host_fed"], result.summary["fit"]
     assert plan["seconds_range"][0] < plan["seconds"] < plan["seconds_range"][1]
@@ -58,29 +47,6 @@ def test_a_dry_run(run):
     assert fed["joules_per_node_range"] == pytest.approx([0.28 * 0.008 / rate, 0.28 * 0.8 / rate])
     spikeloom.report(run)
     assert "<td>48 ms to 4.8 s</td>" in (run / "report.html").read_text()
-
-
-def test_a_stored_run_keeps_its_arithmetic_and_its_warning_until_it_is_converted_anew(old_run, tmp_path):
-    result = command("deploy", old_run, "--dry-run", "--fallback", "--json")
-    assert "`spikeloom convert RUN --out NEW` converts it anew" in result.err
-    found = result.summary["deploy"]["dry_run_fallback"]
-    for check in "rounding", "simulator":
-        assert (found[check]["mismatches"], found[check]["spikes"]) == (1, 10_231)
-    old = spikeloom.report(old_run)
-    page = (old_run / "report.html").read_text()
-    assert all(text in page for text in ("The LIFReset fallback on the CPU", "appears to round differently"))
-
-    before = contents(old_run)
-    assert "answers differently on 0 of 96" in command("convert", old_run, "--out", tmp_path / "new").err
-    assert command("convert", old_run, "--out", old_run, "--overwrite").status == 2
-    assert contents(old_run) == before
-    found = spikeloom.deploy(tmp_path / "new", dry_run=True)["deploy"]["dry_run"]
-    assert found["rounding"]["mismatches"] == found["simulator"]["mismatches"] == 0
-    new = spikeloom.report(tmp_path / "new")
-    assert (old["arithmetic"], new["arithmetic"]) == ("simulator", "chip")
-    assert (old["integer"]["micro_f1"], new["integer"]["micro_f1"]) == (1, 1)
-    assert "appears to round differently" not in (tmp_path / "new" / "report.html").read_text()
-    assert spikeloom.load(tmp_path / "new").model.layer1.neurons.format.arithmetic == "chip"
 
 
 def test_a_network_that_does_not_fit_is_refused_before_any_run(run, monkeypatch):
@@ -185,12 +151,10 @@ def test_a_chip_that_fires_other_spikes_gets_no_more_jobs(run, standin, monkeypa
     assert spikeloom.deploy(run, nodes=2)["verify"]["loihi"]["mismatches"] == 0
 
 
-def test_a_process_on_the_cpu_fails_the_run_and_the_fallback_avoids_it(old_run, standin, monkeypatch):
-    monkeypatch.setenv("STANDIN_LACKS", "GradedReluVec")
-    result = command("deploy", old_run, "--nodes", 4)
-    assert result.status == 3
-    assert "no chip model of GradedReluVec; --fallback" in result.err
-    assert command("deploy", old_run, "--nodes", 4, "--fallback").status == 0
+def test_a_process_on_the_cpu_fails_the_run(run, standin, monkeypatch):
+    monkeypatch.setenv("STANDIN_LACKS", "LIF")
+    result = command("deploy", run, "--nodes", 4)
+    assert (result.status, "no chip model of LIF" in result.err) == (3, True)
 
 
 def test_the_check_of_every_layer_is_whole_when_split_by_nodes_and_by_neurons(run, standin, monkeypatch):

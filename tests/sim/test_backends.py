@@ -3,13 +3,11 @@
 import numpy as np
 import pytest
 
-from spikeloom.conversion.neuron import Neuron
 from spikeloom.conversion.stages.spiking import Input, Population, Projection, SpikingStage
 from spikeloom.conversion.stock_neuron import StockNeuron
 from spikeloom.conversion.wiring.limits import LIMITS, values_of
 from spikeloom.loihi_runtime.hardware import Board, Chip
 from spikeloom.loihi_runtime.jobs import ChipRunner, JobPlan, LayerRunner, Terms
-from spikeloom.sim.native import Native
 from tests.networks import count_differences, direct_stage, random_source, run_stage, tree_inputs, tree_network
 
 SHAPES = {
@@ -19,8 +17,6 @@ SHAPES = {
     "spikes in": {"input_threshold": 32},
     "three layers, max": {"widths": (70, 5, 3), "fanouts": (2, 2, 1), "aggregator": "max", "strict_threshold": True},
     "if": {"neuron": "if", "threshold_decay": 1.0, "threshold_gain": 0.1, "v_reset": -0.5},
-    "the simulator's arithmetic": {"arithmetic": "simulator", "aggregator": "max", "input_threshold": 32},
-    "the simulator's, tau 5": {"arithmetic": "simulator", "tau": 5, "v_reset": 0.25, "widths": (9,), "fanouts": (4,)},
 }
 
 
@@ -48,8 +44,6 @@ def check_backend(request):
             found = run_stage(backend, stage, inputs)
         else:
             found = run_on_chip(stage, inputs, chip_python)
-            if stage.arithmetic == "simulator":  # which a chip rounds otherwise
-                expected = Native(stage, chip_rounding=True).run(inputs)
         assert count_differences(expected, found) == 0
         return found
 
@@ -64,42 +58,6 @@ def test_generated_networks(check_backend, shape):
     expected = run_stage("reference", stage, inputs)
     assert all(0.02 < spikes.mean() < 0.98 for spikes in expected.spikes.values())
     check_backend(stage, inputs, expected)
-
-
-def currents_within_range(stage, samples, seed):
-    """Ties with the threshold, zeros, and potentials exactly at the limit on either side."""
-    random, (population,) = np.random.default_rng(seed), stage.populations
-    neuron, limit = population.neuron, stage.limit(population)
-    carry = np.zeros((samples, 1, population.channels), np.int64)
-    threshold, currents = carry + (neuron.threshold << 8), []
-    for _ in range(stage.steps):
-        tie = -(-threshold >> 8) - neuron.rest
-        goals = [tie, tie - 1, tie * 0, tie * 0 + limit, tie * 0 - limit, random.integers(-limit, limit, tie.shape)]
-        potential = np.choose(random.integers(len(goals), size=tie.shape), goals).clip(-limit, limit)
-        currents.append(potential - (carry * neuron.leak >> 8))
-        fires = potential >= tie
-        left = potential - neuron.threshold if neuron.subtracts else 0
-        carry = np.where(fires, left, potential if neuron.floor is None else potential.clip(neuron.floor))
-        threshold = (threshold >> 8) * neuron.decay + fires * (neuron.gain << 8)
-    return np.stack(currents).astype(np.int16)
-
-
-@pytest.mark.parametrize(
-    "neuron",
-    [
-        Neuron(leak=0, threshold=1024, decay=154, gain=0),
-        Neuron(leak=0, threshold=1024, decay=256, gain=410),
-        Neuron(leak=128, threshold=1024, decay=230, gain=410, rest=300),
-        Neuron(leak=205, threshold=1024, decay=256, gain=0, rest=-1),
-        Neuron(leak=256, threshold=512, decay=179, gain=103, floor=-4096),
-        Neuron(leak=256, threshold=1000, decay=256, gain=0, subtracts=True),
-    ],
-    ids=lambda neuron: f"leak {neuron.leak}, decay {neuron.decay}, gain {neuron.gain}",
-)
-@pytest.mark.parametrize("check_backend", ["native", "lava", "lava-stock"], indirect=True)
-def test_ties_and_the_edge_of_the_range_in_the_simulators_arithmetic(check_backend, neuron):
-    stage = direct_stage([neuron], steps=9)
-    check_in_two_orders(check_backend, stage, currents_within_range(stage, samples=70, seed=1))
 
 
 def check_in_two_orders(check_backend, stage, currents):
@@ -154,12 +112,12 @@ def test_two_steps_on_spikes_are_unrolled(check_backend):
     check_backend(stage, inputs, expected)
 
 
-@pytest.mark.parametrize(("neuron", "exponent"), [(Neuron(0, 1024, 179, 205), -7), (STOCK_NEURONS["taps"], 0)], ids=str)
-def test_extreme_and_pruned_weights(check_backend, neuron, exponent):
+def test_extreme_and_pruned_weights(check_backend):
+    neuron = STOCK_NEURONS["taps"]
     random = np.random.default_rng(3)
-    peak = 2_000 >> 7 + exponent
+    peak = 15
     weights = random.choice(np.array([-128, -127, -1, 0, 0, 1, 127], np.int8), (3, 5, 11))
-    graded = Projection("x", weights[0], exponent), Projection("x", weights[1] * 0, 8)
+    graded = Projection("x", weights[0], 0), Projection("x", weights[1] * 0, 8)
     first = Population("first", 1, 2, neuron, np.arange(-2, 3, dtype=np.int32) * 900, graded, 1024)
     # The input skips a layer, so the chip's graph has to delay it.
     mixed = Projection("first", weights[1, :, :5].copy(), 4), Projection("spikes", weights[2], 3)

@@ -4,9 +4,7 @@ import numpy as np
 import pytest
 
 from spikeloom.conversion.network import Network
-from spikeloom.conversion.neuron import Neuron
 from spikeloom.conversion.ranges import Extent
-from spikeloom.conversion.stages.spiking import Input, Population, Projection, SpikingStage
 from spikeloom.conversion.stages.trees import TREES
 from spikeloom.conversion.stock_neuron import StockNeuron
 from spikeloom.kernels.integer_product import HAS_BYTE_PRODUCT, pack_weights
@@ -21,12 +19,11 @@ from tests.networks import count_differences, direct_stage, random_source, tree_
     ("masked_up_to", "bytes_"), [(-1, HAS_BYTE_PRODUCT), (-1, False), (0, False), (10, False), (10_000, False)]
 )
 @pytest.mark.parametrize("tau", [1, 2])
-@pytest.mark.parametrize("arithmetic", ["chip", "simulator"])
-def test_masked_summation_and_the_products_agree(monkeypatch, masked_up_to, bytes_, tau, arithmetic):
+def test_masked_summation_and_the_products_agree(monkeypatch, masked_up_to, bytes_, tau):
     monkeypatch.setattr(native, "pack_weights", pack_weights if bytes_ else lambda padded, *_: pack_weights(padded))
     monkeypatch.setattr(native, "masked_summation_limit", lambda *_: masked_up_to)
     source = random_source(dimensions=33)
-    network = tree_network(source, widths=(83, 17), tau=tau, arithmetic=arithmetic)
+    network = tree_network(source, widths=(83, 17), tau=tau)
     (stage,) = network.spiking_stages
     for nodes in np.arange(60), np.arange(45, 60), np.array([59]):  # early, late, and never arriving
         inputs = tree_inputs(network, source, nodes)
@@ -66,7 +63,7 @@ def test_streamed_trees_fire_as_the_reference(options, snapshots):
     assert len(np.unique(classify(network, source, np.arange(60))[0], axis=0)) > 1  # so it is not silent
 
 
-@pytest.mark.parametrize("neuron", [Neuron(0, 1024, 179, 205), StockNeuron(1, 2, (1000, 700), (200,))])
+@pytest.mark.parametrize("neuron", [StockNeuron(2048, 400), StockNeuron(1, 2, (1000, 700), (200,))])
 def test_violations_are_counted(neuron):
     stage = direct_stage([neuron], steps=3, channels=2)
     limit = stage.limit(stage.populations[0])
@@ -85,19 +82,11 @@ def test_the_lanes_that_pad_a_population_are_in_no_range():
 
 def test_violations_before_any_input_count_for_every_sample():
     source = random_source()
-    tree, stage, readout = tree_network(source, tau=50, arithmetic="simulator").stages
-    sinking = [replace(p, bias=np.full_like(p.bias, -9_000)) for p in stage.populations]
+    tree, stage, readout = tree_network(source, tau=50).stages
+    integrator = StockNeuron(1, 1_000, current_kept=4_095)
+    sinking = [replace(p, neuron=integrator, bias=np.full_like(p.bias, -9_000)) for p in stage.populations]
     network = Network((tree, replace(stage, populations=tuple(sinking)), readout))
     assert assert_streams_alike(network, source, np.arange(60))["layer1.hop1"].violations == 5 * 60 * 3 * 20
-
-
-@pytest.mark.parametrize(("values", "floored", "rounded"), [((1, 1), 1, 2), ((-1, -1), -1, -2), ((3, -2), 0, 1)])
-def test_chip_rounding_takes_each_product_half_away_from_zero(values, floored, rounded):
-    halves = Projection("x", np.ones((1, 2), np.int8), -1)
-    population = Population("p", 1, 1, Neuron(0, 100, 256, 0), np.array([10], np.int32), (halves,), 1)
-    stage, inputs = SpikingStage(1, (Input("x", 1, 2, 9),), (population,)), {"x": np.reshape(values, (1, 1, 1, 2))}
-    assert Native(stage).run(inputs).extents["p"].high == 10 + floored
-    assert Native(stage, chip_rounding=True).run(inputs).extents["p"].high == 10 + rounded
 
 
 @pytest.mark.parametrize("aggregator", ["mean", "max"])

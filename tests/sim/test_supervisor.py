@@ -15,7 +15,7 @@ import pytest
 
 import spikeloom
 from spikeloom import BackendError, UnavailableError
-from spikeloom.conversion.neuron import Neuron
+from spikeloom.conversion.stock_neuron import StockNeuron
 from spikeloom.sim import supervisor
 from spikeloom.sim.lava_runner import LavaRunner
 from spikeloom.sim.supervisor import Worker
@@ -23,7 +23,7 @@ from tests.conftest import ROOT
 from tests.networks import direct_stage
 from tests.tables import SMALL, start_command
 
-STAGE = direct_stage([Neuron(0, 1024, 179, 205)], steps=4)
+STAGE = direct_stage([StockNeuron(1, 2, (1_022, 718), (208,))], steps=4)
 ONE_SAMPLE = {"x": np.zeros((4, 1, 1, 8), np.int16)}
 BATCHED = "spikeloom.sim.drivers:BatchedDriver"
 PATIENCE = 60  # only so that a hang fails

@@ -33,7 +33,7 @@ NODES = np.arange(60)
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def build(options, quantized="chip", graph=GRAPH):
+def build(options, quantized=True, graph=GRAPH):
     options = {"widths": (20, 6), "fanouts": (3, 2), "sampler": "uniform", "dropout": 0.0} | options
     loader = TreeLoader(graph, fanouts=options.pop("fanouts"), sampler=options.pop("sampler"))
     torch.manual_seed(0)
@@ -41,7 +41,7 @@ def build(options, quantized="chip", graph=GRAPH):
     for layer in model.layers:
         layer.conv.weight.data *= 2
         layer.conv.bias.data += 0.4
-    return quantize(model, loader, arithmetic=quantized) if quantized else model, loader
+    return quantize(model, loader) if quantized else model, loader
 
 
 def layer_by_layer(model):
@@ -87,7 +87,7 @@ def kernel_calls(monkeypatch):
 
 
 @pytest.mark.parametrize("loss_of", [built_in_loss, own_loss])
-@pytest.mark.parametrize("quantized", [False, "chip", "simulator"])
+@pytest.mark.parametrize("quantized", [False, True])
 @pytest.mark.parametrize("options", [*OPTIONS, {"input_threshold": 1}], ids=str)
 def test_outputs_and_gradients_match_those_of_the_layers(options, quantized, loss_of, kernel_calls):
     model, loader = build(options, quantized)
@@ -172,8 +172,6 @@ def test_dropout_begins_when_a_node_arrives(twin):
     has_arrived = trees.has_arrived.any(0)
     assert is_changed[has_arrived].float().mean() > 0.8
     assert is_changed[~has_arrived].tolist() == [False] * int((~has_arrived).sum()) != []
-    model._drops_before_arrival = True
-    assert (model.train()(trees) != model.eval()(trees))[~has_arrived].any()
 
 
 def test_the_backward_pass_repeats_the_forward_passs_dropout():
@@ -202,10 +200,9 @@ def test_the_dropout_pool_keeps_the_mean():
 @pytest.mark.parametrize(
     "options", [*OPTIONS, {"input_threshold": 1}, {"input_threshold": 0.5, "aggregator": "max"}], ids=str
 )
-@pytest.mark.parametrize("arithmetic", ["chip", "simulator"])
-def test_quantized_training_fires_the_integer_networks_spikes(options, arithmetic):
-    model, loader = build(options, arithmetic)
-    network = checkpoint_of(model, loader, arithmetic).quantize()
+def test_quantized_training_fires_the_integer_networks_spikes(options):
+    model, loader = build(options)
+    network = checkpoint_of(model, loader).quantize()
     (batch,) = execute(network, GRAPH.whole, NODES)
     np.testing.assert_allclose(model(loader.inputs(NODES)).detach(), batch.logits * network.scale, atol=1e-4)
     fired = []

@@ -41,7 +41,6 @@ class StepConstants(NamedTuple):
     per_unit: np.float32
     spike_cost: np.float32
     has_memory: bool
-    rounds: bool
     surrogate: int
     stock: StockConstants
 
@@ -58,7 +57,7 @@ def is_usual(neuron: StepConstants) -> bool:
 
 @subroutine
 def round_down(values: Lanes, neuron: StepConstants) -> Lanes:
-    return floor(values) if neuron.rounds else values
+    return floor(values) if neuron.stock.is_used else values
 
 
 @subroutine
@@ -70,10 +69,10 @@ def advance(
         return _stock_step(neuron.stock, neuron.has_memory, current - scheduled, carry, threshold)
     potential = current
     if neuron.has_memory:
-        potential = potential + round_down(neuron.leak * carry, neuron)
+        potential = potential + neuron.leak * carry
     margin = potential + neuron.rest - threshold
     fires = margin >= neuron.firing_margin
-    decayed = neuron.decay * round_down(threshold, neuron)
+    decayed = neuron.decay * threshold
     return (
         margin,
         potential,

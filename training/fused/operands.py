@@ -143,7 +143,6 @@ def step_constants(neurons: Neurons, steps: int, has_memory: bool) -> StepConsta
         per_unit=np.float32(1 / (neurons.unit or 1)),
         spike_cost=np.float32(neurons.spike_cost),
         has_memory=has_memory,
-        rounds=neurons.unit is not None,
         surrogate=list(SLOPES).index(neurons.settings.surrogate),
         stock=_stock_constants(neurons.stock_neuron(), steps),
     )

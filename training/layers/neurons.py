@@ -7,10 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spikeloom.conversion.arithmetic import Arithmetic
 from spikeloom.conversion.builder import Builder
 from spikeloom.conversion.float_neuron import FloatNeuron
-from spikeloom.conversion.formats import ONE
 from spikeloom.conversion.stand_ins import NotConvertibleError, Values
 from spikeloom.conversion.stock_neuron import StockNeuron
 from spikeloom.training.layers.layer import Layer, straight_through
@@ -30,7 +28,7 @@ class NeuronState(NamedTuple):
     Attributes:
         carry: The potential that is left, measured from `v_reset`.
         threshold: The threshold of the next step.
-        recent: In the chip's arithmetic or with reset by subtraction, bit k is the spike of k + 1 steps ago.
+        recent: In a quantized layer or with reset by subtraction, bit k is the spike of k + 1 steps ago.
         step: The number of steps so far.
         residue: With reset by subtraction, the chip holds `carry` as a current. This is its own potential.
     """
@@ -47,7 +45,6 @@ class NeuronFormat(NamedTuple):
 
     unit: int
     steps: int
-    arithmetic: Arithmetic
 
 
 class Neurons(Layer):
@@ -67,7 +64,7 @@ class Neurons(Layer):
         threshold_gain: What a spike adds to the threshold.
         strict_threshold: Fire on `V > threshold`.
         reset: `zero`, as above, or `subtract`: V stays, and the next step takes the first threshold off it, after
-            the leak, as in snnTorch. V then has no floor, and only the chip's arithmetic converts it.
+            the leak, as in snnTorch. V then has no floor.
         surrogate: The slope that stands in for the firing test's: `sigmoid`, `triangle`, `arctan`, `superspike`
             or `multi-gaussian`.
         alpha: The surrogate's shape parameter.
@@ -209,24 +206,11 @@ class Neurons(Layer):
     def working_constants(self) -> FloatNeuron:
         """Those that a step computes with. In a quantized layer they count in its unit."""
         real = self.constants()
-        if self.format is None:
-            return real
-        whole = real.in_unit(self.format.unit)
-        return FloatNeuron(
-            leak=whole.leak / ONE,
-            drive=real.drive * self.format.unit,
-            threshold=whole.threshold,
-            decay=whole.decay / ONE,
-            gain=whole.gain,
-            rest=whole.rest,
-            floor=None if self.format.arithmetic == "chip" else whole.floor,
-            strict=False,
-            subtracts=real.subtracts,
-        )
+        return real.in_fixed_point(self.format.unit) if self.format else real
 
     def stock_neuron(self) -> StockNeuron | None:
         """Its integer neuron, if it is quantized in the chip's arithmetic."""
-        if self.format is None or self.format.arithmetic != "chip":
+        if self.format is None:
             return None
         return _as_stock(self.constants(), self.format.unit, self.format.steps)
 
@@ -235,7 +219,7 @@ class Neurons(Layer):
     ) -> tuple[Tensor, NeuronState]:
         potential = current
         if leak is not None:
-            potential = current + self._round_down(leak * state.carry)
+            potential = current + leak * state.carry
         margin = potential + neuron.rest if neuron.rest else potential
         spikes, threshold = self._fire(neuron, margin - state.threshold, state.threshold)
         carry = state.carry
@@ -281,9 +265,4 @@ class Neurons(Layer):
         spikes = fire(margin, neuron.strict, self.settings.surrogate, self.settings.alpha)
         share = self.feedback_share()
         feedback = spikes if share == 1 else straight_through(share * spikes, spikes.detach())
-        return spikes, torch.add(neuron.decay * self._round_down(threshold), feedback, alpha=neuron.gain)
-
-    def _round_down(self, values: Tensor) -> Tensor:
-        if self.unit is None:
-            return values
-        return straight_through(values, values.detach().floor())
+        return spikes, torch.add(neuron.decay * threshold, feedback, alpha=neuron.gain)

@@ -11,7 +11,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from spikeloom.base.arrays import Array
-from spikeloom.conversion.formats import EXPONENT_MIN
 from spikeloom.conversion.quantizer import quantize_bias, quantize_readout, round_weights
 from spikeloom.training.layers.layer import as_array, straight_through
 from spikeloom.training.layers.neurons import Neurons
@@ -43,13 +42,11 @@ class Rounding:
         neurons: Those that take the currents. While they have no unit, weights are scaled and not rounded.
         input_unit: The integer that stands for 1.0 in the layer's input.
         is_graded: That input is features, which the network gets as integers.
-        least_exponent: The finest exponent that the weights may have.
     """
 
     neurons: Neurons
     input_unit: float = 1.0
     is_graded: bool = False
-    least_exponent: int = EXPONENT_MIN
 
     def weights(self, weights: Tensor, divisor: int = 1) -> ScaledWeights:
         scale = 1 / self.input_unit / divisor
@@ -57,9 +54,7 @@ class Rounding:
         if self.neurons.unit is None:
             return ScaledWeights(smooth)
         scaled = as_array(weights).astype(np.float64) * (self.neurons.working_constants().drive * scale)
-        mantissas, exponent = round_weights(
-            scaled, self.neurons.settings.weight_bits, self.is_graded, self.least_exponent
-        )
+        mantissas, exponent = round_weights(scaled, self.neurons.settings.weight_bits, self.is_graded)
         return ScaledWeights(smooth, mantissas, exponent)
 
     def bias(self, bias: Tensor) -> Tensor:
@@ -74,7 +69,7 @@ class Rounding:
         if self.is_graded:
             integers = straight_through(integers, integers.detach().round())
         currents = functional.linear(integers, self.weights(weights, divisor).values)
-        currents = straight_through(currents, currents.detach().floor())
+        currents = straight_through(currents, currents.detach().floor())  # dropout's scaling leaves fractions
         if bias is not None:
             currents = currents + self.bias(bias)
         return currents / self.neurons.gain()

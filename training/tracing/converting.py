@@ -14,16 +14,13 @@ from torch import nn
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
-from spikeloom.conversion.arithmetic import Arithmetic
 from spikeloom.conversion.builder import Builder, SpikingLayer
 from spikeloom.conversion.calibration import calibrate, unit_to_train_with, with_finest_units
 from spikeloom.conversion.checkpoint import Checkpoint
 from spikeloom.conversion.formats import WEIGHT_BITS
 from spikeloom.conversion.outliers import tamed
-from spikeloom.conversion.quantizer import least_exponent
 from spikeloom.conversion.stand_ins import Logits, NotConvertibleError
 from spikeloom.sim.executor import classify
-from spikeloom.training.layers.layer import require_choice
 from spikeloom.training.layers.neurons import NeuronFormat, Neurons
 from spikeloom.training.layers.rounding import ReadoutRounding, Rounding
 from spikeloom.training.layers.stock import RoundedLinear, rule_for
@@ -35,7 +32,7 @@ from spikeloom.training.tracing.storing import store_model
 _Model = TypeVar("_Model", bound=nn.Module)
 
 
-def quantize(model: _Model, loader: Loader, *, arithmetic: Arithmetic = "chip") -> _Model:
+def quantize(model: _Model, loader: Loader) -> _Model:
     """Make a model compute with its integer network's weights and rounding, so that it trains for them.
 
     It then fires the spikes that the converted network will fire. Its parameters stay real, with the same names,
@@ -45,19 +42,18 @@ def quantize(model: _Model, loader: Loader, *, arithmetic: Arithmetic = "chip") 
     Args:
         model: A composition of the layers of `spikeloom.nn`. It is changed in place, and returned.
         loader: The one that feeds it. Its training nodes decide the number formats.
-        arithmetic: `chip`, which is exact on Loihi 2 too, or `simulator`, which is exact only in Lava's simulator.
+
 
     Raises:
         InputError: A part of the model cannot be converted. The message names it.
     """
-    require_choice("arithmetic", arithmetic, Arithmetic)
     builder = wire(model, loader)
     if not builder.layers:
         raise InputError(
             "the model has no Neurons to quantize; SpikingAttention trains in float, and converts as it is"
         )
-    roomy = [_roomy_unit(layer) for layer in builder.layers] if arithmetic == "chip" else []
-    round_as_wired(model, builder, _calibrated(builder, loader, arithmetic, roomy))
+    roomy = [_roomy_unit(layer) for layer in builder.layers]
+    round_as_wired(model, builder, _calibrated(builder, loader, roomy))
     return model
 
 
@@ -74,13 +70,7 @@ def dequantize(model: _Model) -> _Model:
 
 
 def is_quantized(model: nn.Module) -> bool:
-    return trained_arithmetic(model) is not None
-
-
-def trained_arithmetic(model: nn.Module) -> Arithmetic | None:
-    """None unless it is quantized."""
-    formats = (module.format for module in model.modules() if isinstance(module, Neurons))
-    return next((number_format.arithmetic for number_format in formats if number_format), None)
+    return any(module.format for module in model.modules() if isinstance(module, Neurons))
 
 
 @contextmanager
@@ -108,7 +98,6 @@ def wire(model: nn.Module, loader: Loader) -> Builder:
 def checkpoint_of(
     model: nn.Module,
     loader: Loader,
-    arithmetic: Arithmetic = "chip",
     keeps_units: bool = False,
     ceiling: float | None = None,
     removes_dead: bool = False,
@@ -124,7 +113,7 @@ def checkpoint_of(
     if ceiling:
         builder.parts = [tamed(part, ceiling) for part in builder.parts]
     trained = [layer.owner.unit for layer in builder.layers] if keeps_units else []
-    checkpoint = _calibrated(builder, loader, arithmetic, trained, is_trained=keeps_units)
+    checkpoint = _calibrated(builder, loader, trained, is_trained=keeps_units)
     if is_quantized(model):
         round_as_wired(model, builder, checkpoint)
     return replace(checkpoint, model=store_model(model, loader, is_quantized(model)), removes_dead=removes_dead)
@@ -135,7 +124,7 @@ def round_as_wired(model: nn.Module, builder: Builder, checkpoint: Checkpoint) -
     names = {module: python_name(path) for path, module in model.named_modules()}
     wanted: list[tuple[nn.Module, Rounding | ReadoutRounding]] = []
     for layer in builder.layers:
-        wanted += _roundings(layer, names[layer.owner], checkpoint.arithmetic)
+        wanted += _roundings(layer, names[layer.owner])
     if builder.readout_owner:
         wanted.append((builder.readout_owner, ReadoutRounding(builder.steps)))
     roundings = dict(wanted)
@@ -146,7 +135,7 @@ def round_as_wired(model: nn.Module, builder: Builder, checkpoint: Checkpoint) -
                 "give each place a layer of its own, or convert the model without quantizing it"
             )
     formats = {
-        layer.owner: NeuronFormat(unit, builder.steps, checkpoint.arithmetic)
+        layer.owner: NeuronFormat(unit, builder.steps)
         for layer, unit in zip(builder.layers, checkpoint.units, strict=True)
     }
     _set_rounding(formats, roundings)
@@ -201,13 +190,11 @@ def _roomy_unit(layer: SpikingLayer) -> int | None:
     return None
 
 
-def _calibrated(
-    builder: Builder, loader: Loader, arithmetic: Arithmetic, most: Sequence[int | None], is_trained: bool = False
-) -> Checkpoint:
+def _calibrated(builder: Builder, loader: Loader, most: Sequence[int | None], is_trained: bool = False) -> Checkpoint:
     """No layer's unit is above its entry in `most`, if it has one."""
     source = loader.graph.seen
     nodes = loader.calibration_nodes
-    checkpoint = with_finest_units(Checkpoint(tuple(builder.parts), arithmetic=arithmetic), len(builder.layers))
+    checkpoint = with_finest_units(Checkpoint(tuple(builder.parts)), len(builder.layers))
     units = (min(finest, own or finest) for finest, own in zip_longest(checkpoint.units, most))
     checkpoint = replace(checkpoint, units=tuple(units))
     checkpoint = calibrate(checkpoint, lambda network: classify(network, source, nodes)[1], is_trained)
@@ -217,13 +204,13 @@ def _calibrated(
     return replace(checkpoint, units=tuple(coarsest[layer.owner] for layer in builder.layers))
 
 
-def _roundings(layer: SpikingLayer, name: str, arithmetic: Arithmetic) -> Iterator[tuple[nn.Module, Rounding]]:
+def _roundings(layer: SpikingLayer, name: str) -> Iterator[tuple[nn.Module, Rounding]]:
     neurons: Neurons = layer.owner
     for branch in layer.branches:
         if branch.owner is not None:
             inputs = branch.inputs
             is_graded = bool(inputs.feature_format and inputs.feature_format.graded)
-            yield branch.owner, Rounding(neurons, inputs.unit, is_graded, least_exponent(inputs.hops[0], arithmetic))
+            yield branch.owner, Rounding(neurons, inputs.unit, is_graded)
         elif neurons.settings.weight_bits < WEIGHT_BITS:
             raise InputError(f"{name} takes spikes with no weights, which need 8 bits; pass them through a Linear")
         elif neurons.drive_logit is not None or not math.log2(neurons.settings.tau).is_integer():

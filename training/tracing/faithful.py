@@ -26,7 +26,7 @@ class Conversion(NamedTuple):
 
 
 def most_faithful(model: nn.Module, loader: Loader, task: Task) -> Conversion:
-    """The plain conversion, unless another agrees better on the calibration nodes."""
+    """The plain conversion, unless another agrees better on the calibration nodes; and the share of changed answers."""
     best = None
     fewest_changed = 2.0
     refusals = []

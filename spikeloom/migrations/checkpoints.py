@@ -1,7 +1,7 @@
-"""Checkpoints of format version 1, and their upgrade. The upgraded one gives the same integer network, bit for bit."""
+"""Migrating the checkpoints and training states of formats 1 to 5. Each gives its integer network, bit for bit."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,11 @@ from spikeloom.conversion import stand_ins
 from spikeloom.conversion.attention import FloatAttention
 from spikeloom.conversion.builder import Builder
 from spikeloom.conversion.checkpoint import Checkpoint, StoredModel
-from spikeloom.conversion.encoding import stored
+from spikeloom.conversion.encoding import decode, stored
 from spikeloom.conversion.float_neuron import FloatNeuron
 from spikeloom.conversion.stages.stage import FEATURES
 from spikeloom.conversion.stages.trees import TreeGather
+from spikeloom.migrations.networks import SimulatorCheckpoint
 
 _NEURON_OPTIONS = "neuron", "tau", "v_reset", "threshold", "threshold_decay", "threshold_gain", "strict_threshold"
 _SPIKENET_OPTIONS = "widths", "aggregator", "combine", "pooling", "recency", "input_threshold", "dropout"
@@ -24,10 +25,28 @@ _LEAST_RECENCY_GAIN = 0.01
 _MAX_AFTER = "the max-after aggregator is float only; use --aggregator max"
 
 
+def decode_checkpoint(
+    content: Mapping[str, Any], arrays: Mapping[str, Array], settings: Mapping[str, Any]
+) -> Checkpoint:
+    """Decode a checkpoint of any format. The run's `settings` complete one of format 1.
+
+    A model that was trained in the simulator's arithmetic is marked as not quantized, so it loads in float.
+    """
+    checkpoint: Checkpoint | OldTreeCheckpoint | OldAttentionCheckpoint = decode(
+        {name: value for name, value in content.items() if name != "arithmetic"}, arrays
+    )
+    if not isinstance(checkpoint, Checkpoint):
+        return checkpoint.upgrade(settings)
+    if content.get("arithmetic") != "simulator":
+        return checkpoint
+    model = checkpoint.model and replace(checkpoint.model, is_quantized=False)
+    return SimulatorCheckpoint(checkpoint.parts, checkpoint.units, model, checkpoint.refusal, checkpoint.removes_dead)
+
+
 @stored("float_layer")
 @dataclass(frozen=True, eq=False)
 class OldLayer:
-    """`weights` holds the `[out, in]` matrix for a node itself and, in a graph network, its neighbours'."""
+    """A layer of format 1. `weights` has the `[out, in]` matrix for a node, and in a GNN that for its neighbours."""
 
     weights: tuple[Array, ...]
     bias: Array
@@ -38,7 +57,7 @@ class OldLayer:
 @stored("checkpoint")
 @dataclass(frozen=True, eq=False)
 class OldTreeCheckpoint:
-    """SpikeNet, or with a tree of no hops a stack."""
+    """A checkpoint of format 1 for SpikeNet or, if its tree has no hops, for a stack of layers."""
 
     tree: TreeGather
     aggregator: str
@@ -61,16 +80,14 @@ class OldTreeCheckpoint:
                 currents = stand_ins.add(currents.first_hops(pooled.depth), pooled)
             values = builder.fire(None, currents, layer.neuron)
         builder.read_out(None, values, self.readout_weights, self.readout_bias)
-        return Checkpoint(
-            tuple(builder.parts), tuple(layer.unit for layer in self.layers), model, arithmetic="simulator"
-        )
+        return SimulatorCheckpoint(tuple(builder.parts), tuple(layer.unit for layer in self.layers), model)
 
     @property
     def _channels(self) -> int:
         return int(self.layers[0].weights[0].shape[1])
 
     def _spikenet(self, settings: Mapping[str, Any]) -> StoredModel:
-        """Options that came after a run was stored had the values that are assumed here."""
+        """Describe the module. Options that came after a run was stored had the values assumed here."""
         settings = {"recency": 1.0, "input_threshold": 0.0, **settings}
         arguments = {name: settings[name] for name in (*_SPIKENET_OPTIONS, *_NEURON_OPTIONS, *_SURROGATE_OPTIONS)}
         arguments["in_channels"] = self._channels // 2 if self.tree.input_threshold else self._channels
@@ -91,10 +108,10 @@ class OldTreeCheckpoint:
             "seed": self.tree.seed,
         }
         structure = {"kind": "SpikeNet", "arguments": arguments}
-        return StoredModel(structure, {"kind": "TreeLoader", "arguments": sampling}, state, not settings["float_only"])
+        return StoredModel(structure, {"kind": "TreeLoader", "arguments": sampling}, state, is_quantized=False)
 
     def _readout_parameter(self, settings: Mapping[str, Any]) -> Array:
-        """The stored weights include the recency gains, or the mean's division."""
+        """Recover the readout's parameter by undoing the recency gains and the mean's division."""
         ages = np.arange(len(self.readout_weights))[::-1, None, None]
         weights = self.readout_weights / np.maximum(settings["recency"] ** ages, _LEAST_RECENCY_GAIN)
         if settings["pooling"] == "mean":
@@ -141,7 +158,7 @@ def _linear(weights: Array) -> dict[str, Any]:
 
 
 def _neurons(neuron: FloatNeuron) -> dict[str, Any]:
-    """A stack did not store its surrogate, or whether its tau was learned."""
+    """Describe a `Neurons` layer. A stack did not store its surrogate, or whether its tau was learned."""
     kind = "lif" if neuron.floor is None else "if"
     values = kind, 1 / neuron.drive, neuron.rest, neuron.threshold, neuron.decay, neuron.gain, neuron.strict
     return {"kind": "Neurons", "arguments": dict(zip(_NEURON_OPTIONS, values, strict=True))}
@@ -158,7 +175,7 @@ class OldAttentionLayer:
 @stored("attention_checkpoint")
 @dataclass(frozen=True, eq=False)
 class OldAttentionCheckpoint:
-    """GSAT. Each `theta` includes the gain that removes edges."""
+    """A checkpoint of format 1 for GSAT. Each `theta` includes the gain that removes edges."""
 
     layers: tuple[OldAttentionLayer, ...]
     mu: float
@@ -181,7 +198,7 @@ class OldAttentionCheckpoint:
         arguments["out_channels"] = len(self.layers[-1].bias)
         structure = {"kind": "GSAT", "arguments": arguments}
         model = StoredModel(structure, {"kind": "GraphLoader", "arguments": {}}, state, is_quantized=False)
-        return Checkpoint(tuple(parts), (), model, arithmetic="simulator")
+        return SimulatorCheckpoint(tuple(parts), (), model)
 
 
 def _parameter_name(old: str) -> str:
