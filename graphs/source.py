@@ -1,6 +1,5 @@
 """A graph with its features: all that a network reads."""
 
-import math
 import threading
 from collections.abc import Sequence
 from functools import cached_property
@@ -10,10 +9,8 @@ import numpy as np
 import scipy.sparse
 
 from spikeloom.base.arrays import Array, read_only
-from spikeloom.base.threads import parallel_map
 from spikeloom.graphs.features import encoded_features
 from spikeloom.graphs.store import NEVER, TemporalGraph
-from spikeloom.kernels.gathering import largest_square
 
 _ENCODING = threading.Lock()
 
@@ -64,11 +61,6 @@ class Source:
         """The number of non-zero values in each row of dense features."""
         kind = np.min_scalar_type(self.channels)
         return np.stack([np.count_nonzero(table, 1).astype(kind) for table in self.features])
-
-    @cached_property
-    def longest_row(self) -> float:
-        """The largest Euclidean length among the rows of dense features."""
-        return math.sqrt(max(parallel_map(largest_square, self.features)))
 
     def encoded(self, threshold: int, removed: tuple[int, ...] = ()) -> "Source":
         """With on and off spikes for features, unless the threshold is 0; and then without the `removed` channels."""

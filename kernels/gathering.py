@@ -3,8 +3,8 @@
 import numpy as np
 
 from spikeloom.base.arrays import Array
-from spikeloom.kernels.compiling import kernel, subroutine
-from spikeloom.kernels.lanes import LANES, Lanes, add_up, convert, load_clipped, load_wide, maximum, prefetch
+from spikeloom.kernels.compiling import subroutine
+from spikeloom.kernels.lanes import Lanes, convert, load_wide, maximum, prefetch
 
 _CACHE_LINE = 64
 
@@ -27,16 +27,3 @@ def pool(features: Array, snapshot: int, members: Array, at: int, takes_max: boo
         values = convert(load_wide(features, (snapshot, members[member], at)), np.int16)
         pooled = maximum(pooled, values) if takes_max else pooled + values
     return pooled
-
-
-@kernel
-def largest_square(rows: Array) -> int:
-    """The largest sum of the squares of a row."""
-    largest = 0
-    for row in range(len(rows)):
-        squares = convert(0, np.int32)
-        for at in range(0, rows.shape[1], LANES):
-            values = convert(load_clipped(rows, (row, at)), np.int16)
-            squares = squares + convert(values * values, np.int32)
-        largest = max(largest, add_up(squares))
-    return largest

@@ -127,7 +127,7 @@ def _add_dot_products(builder: Any, of_bytes: bool, total: Any, left: Any, right
         instruction = "vpdpbusd $3, $2, $0" if of_bytes else "vpdpwssd $3, $2, $0"
         return builder.asm(ir.FunctionType(_SUMS, [_SUMS] * 3), instruction, "=v,0,v,v", [total, left, right], False)
     if of_bytes and HAS_BYTE_PRODUCT:
-        return builder.add(total, byte_pairs(builder, left, right))
+        return builder.add(total, _byte_pairs(builder, left, right))
     return builder.add(total, _word_pairs(builder, left, right))
 
 
@@ -139,7 +139,7 @@ def _word_pairs(builder: Any, left: Any, right: Any) -> Any:
     return builder.add(*(builder.shuffle_vector(products, products, half) for half in halves))
 
 
-def byte_pairs(builder: Any, unsigned: Any, signed: Any) -> Any:
+def _byte_pairs(builder: Any, unsigned: Any, signed: Any) -> Any:
     """The products of bytes, added two by two into int16."""
     return _by_register(builder, "pmaddubs.w.512" if _HAS_AVX512 else "pmadd.ub.sw", 8, unsigned, signed)
 

@@ -10,12 +10,12 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from llvmlite import ir
-from numba import from_dtype, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 16
-WIDE = 32  # for narrow integers; such vectors begin with `load_wide`, `load_pair` or `as_mask`
+WIDE = 32  # for narrow integers; such vectors begin with `load_wide` or `as_mask`
 
 Lanes: TypeAlias = Any
 
@@ -24,11 +24,6 @@ class _Vector(types.Type):
     def __init__(self, dtype: Any, count: int) -> None:
         self.dtype, self.count = dtype, count
         super().__init__(f"Lanes({dtype}, {count})")
-
-
-def vector_of(dtype: type, count: int) -> Any:
-    """Numba's type for such lanes."""
-    return _Vector(from_dtype(dtype), count)
 
 
 @register_model(_Vector)
@@ -285,12 +280,6 @@ def _load_clipped(builder: Any, pointer: Any, left: Any, contiguous: Any) -> Any
 def load(_: Any, array: Any, place: Any) -> Any:
     """The lanes that start at `place`, a tuple, along the last axis, which is padded to whole blocks."""
     return _access(array, place, stored=False, whole=True, count=LANES)
-
-
-@_builtin
-def load_pair(_: Any, array: Any, place: Any) -> Any:
-    """`load` for WIDE lanes."""
-    return _access(array, place, stored=False, whole=True, count=WIDE)
 
 
 @_builtin

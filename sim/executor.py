@@ -9,7 +9,7 @@ import numpy as np
 
 from spikeloom.base.arrays import Array, keep_freed_memory
 from spikeloom.base.threads import parallel_map, thread_count
-from spikeloom.conversion.network import Chain, Network
+from spikeloom.conversion.network import Network
 from spikeloom.conversion.ranges import Extent
 from spikeloom.conversion.removal import with_zeros_for
 from spikeloom.conversion.stages.histories import HistoryGather
@@ -17,7 +17,6 @@ from spikeloom.conversion.stages.spiking import SpikingStage
 from spikeloom.conversion.stages.stage import FEATURES, LOGITS, Batch, Runner, SparseProduct
 from spikeloom.conversion.stages.trees import TreeGather
 from spikeloom.graphs.source import Samples
-from spikeloom.sim.first_layer import FirstLayer, is_worthwhile
 from spikeloom.sim.history_engine import HistoryEngine
 from spikeloom.sim.native import NativeTrees, native_runner
 
@@ -75,22 +74,18 @@ def in_batches(network: Network, nodes: Array, runners: Mapping[SpikingStage, Ru
     return [nodes[start : start + size] for start in range(0, len(nodes), size)]
 
 
-def stream(network: Network, source: Samples, nodes: Array, score: Scorer | None = None) -> Iterator[Batch]:
-    """Any `nodes` through the native engine, in order. Only the logits, and the last spikes of trees, are kept.
-
-    A chain takes the fastest scorer for these nodes, unless `score` is given.
-    """
-    if network.chain and not network.chain.neurons.is_stock:
-        yield from execute(network, source, nodes)
-        return
-    if network.chain:
-        score = score or _CHAIN_SCORERS[type(network.chain.gather)](network, source, nodes)
+def stream(network: Network, source: Samples, nodes: Array) -> Iterator[Batch]:
+    """Run any `nodes` on the fastest native path, in order. Batches have logits, and for trees the last spikes."""
+    if network.chain is None:
+        samples, places = covering(network, source, nodes)
+        logits, extents = joined(execute(network, source, samples))
+        yield Batch(source, nodes, signals={LOGITS: logits[places]}, extents=extents)
+    elif network.chain.neurons.is_stock:
+        score = _CHAIN_SCORERS[type(network.chain.gather)](network, source)
         keep_freed_memory()
         yield from parallel_map(score, _shrinking_parts(nodes, _batch_size(network, 1)))
-        return
-    samples, places = covering(network, source, nodes)
-    logits, extents = joined(execute(network, source, samples))
-    yield Batch(source, nodes, signals={LOGITS: logits[places]}, extents=extents)
+    else:
+        yield from execute(network, source, nodes)
 
 
 def classify(network: Network, source: Samples, nodes: Array) -> tuple[Array, dict[str, Extent]]:
@@ -133,26 +128,21 @@ def joined(batches: Iterator[Batch]) -> tuple[Array, dict[str, Extent]]:
     return np.concatenate(logits), extents
 
 
-def tree_scorer(chain: Chain, source: Any, in_16_bits: bool, keeps_all: bool = False) -> Scorer:
-    """Return a scorer of trees, which runs its first layer `in_16_bits` or not, and `keeps_all` spikes or the last."""
-    engine = NativeTrees(chain)
-    first_layer = FirstLayer(chain, source) if in_16_bits else None
+def tree_scorer(network: Network, source: Any, keeps_all: bool = False) -> Scorer:
+    """Return a function that scores a batch of trees. It keeps the last layer's spikes, or with `keeps_all` all."""
+    assert network.chain
+    engine, readout = NativeTrees(network.chain), network.chain.readout
 
     def score(part: Array) -> Batch:
-        record = engine.run(source, part, first_layer, keeps_all)
+        record = engine.run(source, part, keeps_all)
         batch = Batch(source, part, signals=record.spikes, extents=record.extents)
-        chain.readout.run(batch)
+        readout.run(batch)
         return batch
 
     return score
 
 
-def _fastest_tree_scorer(network: Network, source: Any, nodes: Array) -> Scorer:
-    assert network.chain
-    return tree_scorer(network.chain, source, is_worthwhile(network.chain, source, nodes))
-
-
-def _query_scorer(network: Network, source: Any, _nodes: Array) -> Scorer:
+def _query_scorer(network: Network, source: Any) -> Scorer:
     def score(part: Array) -> Batch:
         engine = HistoryEngine(network)
         logits = engine.logits(source.spikes(part))
@@ -161,7 +151,7 @@ def _query_scorer(network: Network, source: Any, _nodes: Array) -> Scorer:
     return score
 
 
-_CHAIN_SCORERS = {TreeGather: _fastest_tree_scorer, HistoryGather: _query_scorer}
+_CHAIN_SCORERS: dict[type, Callable[[Network, Any], Scorer]] = {TreeGather: tree_scorer, HistoryGather: _query_scorer}
 
 
 def _shrinking_parts(nodes: Array, least: int) -> Iterator[Array]:

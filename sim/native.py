@@ -18,7 +18,6 @@ from spikeloom.kernels.integer_product import pack_weights, pad_weights
 from spikeloom.kernels.lanes import LANES, WIDE
 from spikeloom.kernels.records import as_records
 from spikeloom.sim.firing import EngineState, engine_constants, new_state
-from spikeloom.sim.first_layer import FirstLayer, FirstSpikes
 from spikeloom.sim.kernels import plan_visits, run_population, unpack
 from spikeloom.sim.projection import BITS, FEATURES, VALUES, Signal, Synapses, Tile, new_tile
 from spikeloom.sim.reference import Reference
@@ -36,45 +35,28 @@ _UNREAD = Signal(
 )
 
 
-def masked_summation_limit(inputs: int, outputs: int, takes_bytes: bool) -> int:
-    """The most non-zero inputs at which adding weight rows beats the product, or -1 (see benchmarks/summation.py).
-
-    The product of bytes loses only on the widest layers, and at rates far below those of trained networks.
-    """
-    return -1 if takes_bytes or outputs < 64 else inputs // 10
-
-
 class _Engine:
     """Threads may run it at once, which is how it uses all cores. Each keeps its working memory."""
 
     def __init__(self, stage: SpikingStage, read_in_pairs: Collection[str] = ()) -> None:
         self._stage = stage
         self._threads = threading.local()
-        self._synapses_of = {
-            population: [self._synapses(population, p, p.source in read_in_pairs) for p in population.projections]
-            for population in stage.populations
-        }
         self._plans = [
             (
                 population,
-                as_records(self._synapses_of[population]),
+                as_records([self._synapses(population, p, p.source in read_in_pairs) for p in population.projections]),
                 np.pad(population.bias, (0, -population.channels % LANES)),
                 engine_constants(stage, population),
             )
             for population in stage.populations
         ]
 
-    def _run(
-        self, signals: dict[str, Signal], quiet: Array, kept: Sequence[Population], ready: Mapping[str, FirstSpikes]
-    ) -> Record:
+    def _run(self, signals: dict[str, Signal], quiet: Array, kept: Sequence[Population]) -> Record:
         """`quiet` gives each sample's number of steps before its first input. The `ready` populations have fired."""
         steps = self._stage.steps
-        record = Record({}, {name: first.extent for name, first in ready.items()})
-        signals |= {name: _UNREAD._replace(kind=BITS, bits=first.words) for name, first in ready.items()}
+        record = Record({})
         visits = plan_visits(quiet, steps)
         for (population, synapses, bias, constants), (tile, state) in zip(self._plans, self._memory(), strict=True):
-            if population.name in ready:
-                continue
             sources = as_records([self._pooled(signals[p.source], population, p) for p in population.projections])
             words = np.empty((len(quiet) + 1, steps, population.slots, -(-len(bias) // WIDE)), np.uint32)
             bits = words.view(np.uint16)
@@ -94,17 +76,10 @@ class _Engine:
         return record
 
     def _memory(self) -> list[tuple[Tile, EngineState]]:
+        """Return this thread's working memory for each population."""
         if not hasattr(self._threads, "memory"):
             self._threads.memory = [
-                (
-                    new_tile(
-                        len(population.projections),
-                        population.slots,
-                        max(len(s.padded) for s in self._synapses_of[population]),
-                        len(bias),
-                    ),
-                    new_state(self._stage.steps, population.slots, len(bias)),
-                )
+                (new_tile(population), new_state(self._stage.steps, population.slots, len(bias)))
                 for population, _, bias, _ in self._plans
             ]
         memory: list[tuple[Tile, EngineState]] = self._threads.memory
@@ -114,17 +89,9 @@ class _Engine:
         return signal._replace(group=signal.group * self._stage.fan_in(population, projection))
 
     def _synapses(self, population: Population, projection: Projection, is_read_in_pairs: bool) -> Synapses:
-        padded = pad_weights(projection.weights)
-        is_graded = self._stage.is_graded(projection.source)
         peak = FEATURE_PEAK if is_read_in_pairs else self._stage.peak(population, projection)
-        packed = pack_weights(padded, peak, is_graded)
-        masked_up_to = masked_summation_limit(len(padded), padded.shape[1], packed.takes_bytes)
-        return Synapses(
-            padded=padded,
-            packed=packed if masked_up_to < 0 else pack_weights(padded),
-            exponent=projection.exponent,
-            masked_up_to=masked_up_to,
-        )
+        packed = pack_weights(pad_weights(projection.weights), peak, self._stage.is_graded(projection.source))
+        return Synapses(packed, projection.exponent)
 
 
 class Native(_Engine, Runner):
@@ -138,7 +105,7 @@ class Native(_Engine, Runner):
             shape = self._stage.steps, samples, signal.slots, signal.channels
             values = np.ascontiguousarray(inputs[signal.name], np.int16).reshape(shape)
             signals[signal.name] = _UNREAD._replace(values=read_only(values))
-        return self._run(signals, np.zeros(samples, np.int64), self._stage.populations, {})
+        return self._run(signals, np.zeros(samples, np.int64), self._stage.populations)
 
 
 def native_runner(stage: SpikingStage) -> Runner:
@@ -157,10 +124,8 @@ class NativeTrees(_Engine):
         read_in_pairs = [name for name, span in self._layout.items() if span.group == 2]
         super().__init__(chain.neurons, read_in_pairs)
 
-    def run(
-        self, source: Source, nodes: Array, first_layer: FirstLayer | None = None, keeps_all: bool = False
-    ) -> Record:
-        """A `first_layer` for that source fires what it can in the engine's place. `keeps_all` is for verification."""
+    def run(self, source: Source, nodes: Array, keeps_all: bool = False) -> Record:
+        """Run the trees of `nodes`. With `keeps_all`, keep every population's spikes, for verification."""
         gather = self._gather
         source = gather.read(source)
         read = _UNREAD._replace(
@@ -173,4 +138,4 @@ class NativeTrees(_Engine):
         signals = {name: read._replace(first=span.first, group=span.group) for name, span in self._layout.items()}
         quiet = np.minimum(source.arrival[nodes], gather.steps).astype(np.int64)
         kept = self._stage.populations if keeps_all else self._kept
-        return self._run(signals, quiet, kept, first_layer.fire(read.trees, quiet) if first_layer else {})
+        return self._run(signals, quiet, kept)

@@ -13,7 +13,6 @@ from spikeloom.graphs.events.memory import UNDO_DEPTH
 from spikeloom.graphs.events.queries import Queries
 from spikeloom.graphs.source import Samples
 from spikeloom.sim.executor import Scorer, execute, joined, stream, tree_scorer
-from spikeloom.sim.first_layer import is_usable
 from spikeloom.sim.history_engine import HistoryEngine
 
 _MOST_LIVE_CALLS = 4_096
@@ -22,7 +21,6 @@ _MOST_LIVE_CALLS = 4_096
 class NativePaths:
     """Runs `nodes`, as `covering` gave them, on each path, in the batches and threads that the commands use.
 
-    Later data may have any size, so a path is taken even if these nodes are too few for a command to choose it.
 
     Attributes:
         extents: Of all the nodes, by the path's name.
@@ -38,11 +36,7 @@ class NativePaths:
         }
         chain = network.chain
         if chain and chain.neurons.is_stock and isinstance(chain.gather, TreeGather):
-            for in_16_bits in (False, True) if is_usable(chain) else (False,):
-                name = "the 16-bit first layer" if in_16_bits else "the tree engine"
-                self._spike_keepers[name] = tree_scorer(chain, source, in_16_bits, keeps_all=True)
-                score = tree_scorer(chain, source, in_16_bits)
-                results[f"{name} in predict's batches"] = joined(stream(network, source, nodes, score))
+            self._spike_keepers["the tree engine"] = tree_scorer(network, source, keeps_all=True)
         elif chain and isinstance(chain.gather, HistoryGather):
             assert isinstance(source, Queries)
             results["a live stream"] = _as_live(network, source, nodes)

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from spikeloom.base.arrays import Array, aligned_zeros
+from spikeloom.conversion.stages.spiking import Population
 from spikeloom.kernels.compiling import as_int, routine, subroutine
 from spikeloom.kernels.gathering import pool, prefetch_rows
 from spikeloom.kernels.integer_product import NARROW_ROWS, Packed, multiply_integers
-from spikeloom.kernels.lanes import LANES, WIDE, as_mask, convert, count, load, load_wide, prefetch, store, where
+from spikeloom.kernels.lanes import LANES, WIDE, as_mask, convert, load, load_wide, padded, prefetch, store, where
 
 SAMPLE, STEP = 0, 1
 VALUES, BITS, FEATURES = 0, 1, 2
@@ -18,12 +19,10 @@ _unsigned = np.uint64  # spares an index the check for counting from the end
 
 
 class Synapses(NamedTuple):
-    """A row with at most `masked_up_to` non-zero inputs is summed, not multiplied. At -1 they are not counted."""
+    """A projection's weights, `packed · 2^exponent`."""
 
-    padded: Array
     packed: Packed
     exponent: int
-    masked_up_to: int
 
 
 class Signal(NamedTuple):
@@ -52,7 +51,7 @@ class Tile(NamedTuple):
 
     Attributes:
         places: `[projections, visits, slots]`: a row of `currents[projection]`.
-        currents: Each table holds products, then masked sums, then sums of products, and ends in a row of zeros.
+        currents: Each table holds products, then sums of products, and ends in a row of zeros.
         members: `[visits, slots · 2]`: the same for each node that a slot reads.
         listed: The row of the features that each input is.
         seen: A hash table from a node to its input.
@@ -60,8 +59,6 @@ class Tile(NamedTuple):
 
     words: Array
     bytes: Array
-    active: Array
-    moves: Array
     currents: Array
     places: Array
     members: Array
@@ -69,14 +66,14 @@ class Tile(NamedTuple):
     seen: Array
 
 
-def new_tile(projections: int, slots: int, inputs: int, channels: int) -> Tile:
+def new_tile(population: Population) -> Tile:
+    projections, slots, channels = len(population.projections), population.slots, padded(population.channels)
+    inputs = max(projection.weights.shape[1] for projection in population.projections)
     visits = max(_TILE_ROWS // slots, 1)
     rows, width = 2 * visits * slots + NARROW_ROWS, inputs + -inputs % WIDE
     return Tile(
         words=aligned_zeros((rows, width), np.int16),
         bytes=aligned_zeros((rows, width), np.int8),
-        active=np.empty(inputs + 1, np.int64),
-        moves=np.empty(2 * rows, np.uint32),
         currents=aligned_zeros((projections, 2 * rows, channels), np.int32),
         places=np.empty((projections, visits, slots), np.uint32),
         members=np.empty((visits, 2 * slots), np.uint32),
@@ -96,11 +93,6 @@ def project(source: Signal, synapses: Synapses, tile: Tile, projection: int, vis
         multiply_integers(tile.bytes, rows, packed, 0 if in_pairs else synapses.exponent, currents)
         return in_pairs
     rows = _read(source, False, visits, tile, tile.words, 0, places)
-    if synapses.masked_up_to >= 0:
-        rows = _sum_sparse_rows(synapses, tile.words[:rows], tile.active, currents, tile.moves)
-        for visit in range(len(visits)):
-            for slot in range(places.shape[1]):
-                places[visit, slot] = tile.moves[places[visit, slot]]
     multiply_integers(tile.words, rows, packed, synapses.exponent, currents)
     return False
 
@@ -209,39 +201,3 @@ def _add_values(values: Array, group: int, visits: Array, inputs: Array, zero: i
                 for member in range(slot * group + 1, (slot + 1) * group):
                     total = total + load_wide(given, (member, at))
                 store(inputs, (visit * slots + slot, at), convert(total, inputs.dtype) + zero)
-
-
-@routine
-def _sum_sparse_rows(synapses: Synapses, inputs: Array, active: Array, currents: Array, moves: Array) -> int:
-    """Close up the rows that need the product, and return their number. `moves` says where each current will be."""
-    dense, nothing = 0, len(currents) - 1
-    moves[nothing] = nothing
-    for row in range(len(inputs)):
-        nonzero = 0
-        for at in range(0, len(synapses.padded), LANES):
-            nonzero += count(load(inputs, (row, at)) != 0)
-        if nonzero > synapses.masked_up_to:
-            for at in range(0, len(synapses.padded) if dense < row else 0, LANES):
-                store(inputs, (dense, at), load(inputs, (row, at)))
-            moves[row], dense = dense, dense + 1
-        elif nonzero:
-            moves[row] = len(currents) // 2 + row
-            _masked_sum(synapses, inputs[row], active, currents[moves[row]])
-        else:
-            moves[row] = nothing
-    return dense
-
-
-@subroutine
-def _masked_sum(synapses: Synapses, values: Array, active: Array, current: Array) -> None:
-    """Add only the weight rows of the inputs that fired."""
-    fired = 0
-    for channel in range(len(synapses.padded)):
-        active[fired] = channel
-        fired += values[channel] != 0
-    for at in range(0, len(current), LANES):
-        total = convert(0, np.int32)
-        for channel in active[:fired]:
-            value, weights = (values[_unsigned(channel)], convert(load(synapses.padded, (channel, at)), np.int32))
-            total = total + weights * value
-        store(current, (at,), total << synapses.exponent)

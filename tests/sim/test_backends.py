@@ -40,10 +40,7 @@ def check_backend(request):
         request.getfixturevalue("standin")
 
     def check(stage, inputs, expected):
-        if backend != "loihi":
-            found = run_stage(backend, stage, inputs)
-        else:
-            found = run_on_chip(stage, inputs, chip_python)
+        found = run_on_chip(stage, inputs, chip_python) if backend == "loihi" else run_stage(backend, stage, inputs)
         assert count_differences(expected, found) == 0
         return found
 

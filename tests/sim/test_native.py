@@ -15,13 +15,10 @@ from spikeloom.sim.reference import Reference
 from tests.networks import count_differences, direct_stage, random_source, tree_inputs, tree_network
 
 
-@pytest.mark.parametrize(
-    ("masked_up_to", "bytes_"), [(-1, HAS_BYTE_PRODUCT), (-1, False), (0, False), (10, False), (10_000, False)]
-)
+@pytest.mark.parametrize("bytes_", [HAS_BYTE_PRODUCT, False])
 @pytest.mark.parametrize("tau", [1, 2])
-def test_masked_summation_and_the_products_agree(monkeypatch, masked_up_to, bytes_, tau):
+def test_both_products_agree_with_the_reference(monkeypatch, bytes_, tau):
     monkeypatch.setattr(native, "pack_weights", pack_weights if bytes_ else lambda padded, *_: pack_weights(padded))
-    monkeypatch.setattr(native, "masked_summation_limit", lambda *_: masked_up_to)
     source = random_source(dimensions=33)
     network = tree_network(source, widths=(83, 17), tau=tau)
     (stage,) = network.spiking_stages

@@ -8,13 +8,10 @@ import pytest
 
 import spikeloom
 from spikeloom.graphs.events.histories import Histories
-from spikeloom.kernels.integer_product import HAS_BYTE_PRODUCT
-from spikeloom.sim import executor, first_layer, native
+from spikeloom.sim import executor, native
 from spikeloom.sim.history_engine import HistoryEngine
 from tests.streams.events import EARLIER, LINKS
 from tests.tables import command
-
-needs_avx2 = pytest.mark.skipif(not HAS_BYTE_PRODUCT, reason="the processor has no AVX2")
 
 
 @pytest.fixture(scope="module")
@@ -52,18 +49,6 @@ def test_sound_paths_pass(run, links):
         check = spikeloom.verify(path, backend="native")["verify"]["native"]
         assert (check["mismatches"], check["changed_logits"]) == (0, 0)
         assert check["spikes"] > 1_000
-
-
-@needs_avx2
-def test_one_wrong_spike_in_the_16_bit_first_layer(run, monkeypatch):
-    def flip(fired, *_):
-        for population in fired.values():
-            population.words[0, -1, 0, 0] ^= 1 << 3
-
-    spoil(monkeypatch, first_layer.FirstLayer, "fire", flip)
-    message = failure(run)
-    assert "step 4, layer 1 (layer1.hop0), slot 0, neuron 3" in message
-    assert "this shows on the 16-bit first layer" in message
 
 
 def test_a_step_that_is_skipped_wrongly(run, monkeypatch):
