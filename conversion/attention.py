@@ -1,4 +1,4 @@
-"""A layer of spiking attention with real-valued weights, and its integer form."""
+"""A spiking attention layer with float weights, and its quantization."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,6 @@ import scipy  # which loads a subpackage only when it is used
 
 from spikeloom.base.arrays import Array
 from spikeloom.conversion.checkpoint import FloatPart
-from spikeloom.conversion.encoding import stored
 from spikeloom.conversion.formats import (
     SINGLE_SIGN_WEIGHT_MAX,
     WEIGHT_BITS,
@@ -18,37 +17,42 @@ from spikeloom.conversion.formats import (
     largest_weight,
     quantize_weights,
 )
+from spikeloom.conversion.serialization import stored
 from spikeloom.conversion.stages.aggregation import Aggregate
-from spikeloom.conversion.stages.projection import MOST_SHIFT, MULTIPLIER_BITS, Project
+from spikeloom.conversion.stages.projection import MAX_SHIFT, MULTIPLIER_BITS, Project
 from spikeloom.conversion.stages.rate_code import Encode
 from spikeloom.conversion.stages.spiking import Input, Population, Projection, SpikingStage
 from spikeloom.conversion.stages.stage import FEATURES, Stage
-from spikeloom.conversion.stock_neuron import ALL_KEPT, LEAST_KEPT, StockNeuron
+from spikeloom.conversion.stock_neuron import DECAY_ONE, MIN_DECAY, StockNeuron
 
 VALUE_UNIT = 1 << 14
 # Each row of features has length 1, so projected values are small. One that reaches this fires at every step.
 FULL_VALUE = 1 / 4
 # No input can take a potential or a threshold beyond these, which the chip's limit exceeds.
-_MOST_POTENTIAL, _MOST_THRESHOLD = 12_000, 4_096
+_MAX_POTENTIAL, _MAX_THRESHOLD = 12_000, 4_096
 _UNCUT_SHARE = 0.95
 
 
 def encoder(layer: int, steps: int, seed: int) -> Encode:
+    """Return the rate encoder that turns a layer's projected values into spikes."""
     return Encode(f"layer{layer}.encoded", f"layer{layer}.values", steps, round(FULL_VALUE * VALUE_UNIT), seed)
 
 
 def narrow_theta(theta: Array, mu: float, bits: int) -> tuple[Array, int]:
-    """Whole weights of so few bits, and the whole threshold that goes with them."""
-    most = largest_weight(bits)
+    """Quantize `theta` to so few `bits`. Return the integer weights and the threshold on their scale."""
+    bound = largest_weight(bits)
     largest = max(float(np.quantile(np.abs(theta), _UNCUT_SHARE)), 1e-9)
-    threshold = int(np.clip(round(most * mu / largest), 1, SINGLE_SIGN_WEIGHT_MAX))
-    return np.clip(np.rint(theta * (threshold / mu)), -most, most), threshold
+    threshold = int(np.clip(round(bound * mu / largest), 1, SINGLE_SIGN_WEIGHT_MAX))
+    return np.clip(np.rint(theta * (threshold / mu)), -bound, bound), threshold
 
 
 @stored("float_attention")
 @dataclass(frozen=True, eq=False)
 class FloatAttention(FloatPart):
-    """`weights` is `[in, heads · width]` and acts on the signal `source`. `theta` is `[heads, width, 2]`."""
+    """One GSAT layer in float.
+
+    `weights` is `[in, heads · width]` and acts on the signal `source`. `theta` is `[heads, width, 2]`.
+    """
 
     layer: int
     source: str
@@ -87,22 +91,22 @@ class FloatAttention(FloatPart):
         return encoder(self.layer, self.steps, self.seed)
 
     def _project(self, name: str) -> Project:
-        """Each output channel has a scale of its own."""
+        """Quantize the projection, with a scale for each output channel."""
         scales = np.maximum(np.abs(self.weights).max(0).astype(np.float64), 1e-9) / WEIGHT_MAX
         mantissas = np.rint(self.weights / scales).astype(np.int8)
         factors = scales * VALUE_UNIT if self.source == FEATURES else scales
-        shift = int(np.clip(MULTIPLIER_BITS - math.ceil(math.log2(factors.max())), 0, MOST_SHIFT))
+        shift = int(np.clip(MULTIPLIER_BITS - math.ceil(math.log2(factors.max())), 0, MAX_SHIFT))
         multipliers = np.rint(factors * 2.0**shift).astype(np.int64)
         return Project(name, self.source, mantissas, multipliers, shift)
 
     def scaled_theta(self) -> tuple[Array, int, float]:
-        """With its threshold and its unit."""
+        """Return `theta` in fixed point, the integer threshold, and the scale."""
         if self.weight_bits < WEIGHT_BITS:
             mantissas, threshold = narrow_theta(self.theta, self.mu, self.weight_bits)
             return mantissas, threshold, threshold / self.mu
         theta = self.theta.astype(np.float64)
         largest_sum = self.steps * float(np.abs(theta).sum(1).max())
-        unit = min(_MOST_POTENTIAL / max(largest_sum, 1e-9), _MOST_THRESHOLD / self.mu)
+        unit = min(_MAX_POTENTIAL / max(largest_sum, 1e-9), _MAX_THRESHOLD / self.mu)
         mantissa, exponent = as_mantissa(max(int(self.mu * unit), 1))  # the reset is a weight
         threshold = mantissa << exponent
         unit = min(threshold / self.mu, unit * 1.01)
@@ -116,7 +120,7 @@ class FloatAttention(FloatPart):
             name=f"layer{self.layer}.attention",
             layer=self.layer,
             slots=1,
-            neuron=StockNeuron(LEAST_KEPT, threshold, taps=(threshold,), current_kept=ALL_KEPT - 1),
+            neuron=StockNeuron(MIN_DECAY, threshold, taps=(threshold,), current_kept=DECAY_ONE - 1),
             bias=np.zeros(2 * len(theta), np.int32),
             projections=(Projection(self._encoder.name, *quantize_weights(weights, min_exponent), self.weight_bits),),
             unit=max(round(unit), 1),

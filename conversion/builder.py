@@ -1,4 +1,4 @@
-"""Building a checkpoint layer by layer. A layer's `wire` gets stand-ins for its tensors, and returns one."""
+"""Builds a checkpoint layer by layer. Each layer's `wire` takes proxies for its tensors, and returns one."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -26,7 +26,7 @@ from spikeloom.conversion.stand_ins import (
 )
 from spikeloom.graphs.sampler import hop_starts
 
-MOST_CHANNELS = 8_192
+MAX_CHANNELS = 8_192
 
 
 class SpikingLayer(NamedTuple):
@@ -37,7 +37,7 @@ class SpikingLayer(NamedTuple):
 
 
 class Builder:
-    """Collects what a model's layers make. An `owner` is the layer that calls, which is only kept for training.
+    """Collects the float parts of a traced model. Each `owner` is the PyTorch layer that makes the call.
 
     Attributes:
         parts: The checkpoint's parts so far. A layer that brings stages of its own appends to it.
@@ -63,18 +63,18 @@ class Builder:
         return self._gather.fanouts
 
     def features(self, channels: int, unit: float, graded: bool = True, threshold: int = 0) -> Values:
-        """What the host sends for each slot of the tree. `unit` is the integer that stands for 1.0."""
+        """Return a proxy for the input features of each tree slot. `unit` is the integer that stands for 1.0."""
         hops = tuple((Part(features_name(hop), 0, channels),) for hop in range(len(self.fanouts) + 1))
         return Values(self.fanouts, hops, channels, unit, FeatureFormat(channels, graded, threshold))
 
     def weigh(self, owner: Any, inputs: StandIn, weights: Array, bias: Array) -> Currents:
-        """`weights · inputs + bias` in every slot. `weights` is `[out, in]`."""
+        """Add the currents `weights · inputs + bias` in every slot. `weights` is `[out, in]`."""
         values = self._weighable(inputs, weights)
         hops = tuple(FloatProjection(parts, weights, 1 / values.unit) for parts in values.hops)
         return Currents(self.fanouts, (Branch(owner, values, hops, bias),))
 
     def weigh_children(self, owner: Any, inputs: StandIn, weights: Array, pooling: str) -> Currents:
-        """`weights · pool(children)` in every slot that has children. `pooling` is mean, sum or max."""
+        """Add the currents `weights · pool(children)` in every parent slot. `pooling` is mean, sum or max."""
         values = self._weighable(inputs, weights)
         if len(values.hops) < 2:
             raise NotConvertibleError("has no neighbours left to read; give the loader a fanout for each TreeConv")
@@ -86,7 +86,7 @@ class Builder:
         return Currents(self.fanouts, (Branch(owner, values, tuple(hops), np.zeros(len(weights))),))
 
     def fire(self, owner: Any, inputs: StandIn, neuron: FloatNeuron, weight_bits: int = WEIGHT_BITS) -> Values:
-        """The spikes of one population for each hop."""
+        """Add a layer of neurons, with one population for each hop, and return its spikes."""
         currents = require_currents(inputs)
         self.layers.append(SpikingLayer(owner, currents.branches))
         biases = tuple(branch.bias for branch in currents.branches)
@@ -101,7 +101,10 @@ class Builder:
         return Values(self.fanouts, tuple(hops), currents.channels)
 
     def read_out(self, owner: Any, inputs: StandIn, weights: Array, bias: Array) -> Logits:
-        """`bias + Σ spikes[step] · weights[step]` for the root. `weights` is `[steps or 1, channels, outputs]`."""
+        """Add the readout `bias + Σ spikes[step] · weights[step]` on the root's spikes.
+
+        `weights` is `[steps or 1, channels, outputs]`.
+        """
         spikes = self._weighable(inputs, weights[0].T)
         if spikes.feature_format:
             raise NotConvertibleError("reads the features, with no Neurons before it")
@@ -115,7 +118,7 @@ class Builder:
         return Logits(len(bias))
 
     def sum_steps(self, inputs: StandIn) -> Logits:
-        """The root's spikes, or the outputs of one last Linear, summed over the steps."""
+        """Add a readout that sums the root's spikes, or the outputs of one last Linear, over the steps."""
         if not self.layers:
             raise NotConvertibleError("has no Neurons before it")
         if not isinstance(inputs, Currents):
@@ -137,8 +140,8 @@ class Builder:
     def _weighable(self, inputs: StandIn, weights: Array) -> Values:
         values = require_values(inputs)
         self.require_channels(weights.shape[1], values.channels)
-        if len(weights) > MOST_CHANNELS:
-            raise NotConvertibleError(f"gives {len(weights):,} channels, above the limit {MOST_CHANNELS:,}")
+        if len(weights) > MAX_CHANNELS:
+            raise NotConvertibleError(f"gives {len(weights):,} channels, above the limit {MAX_CHANNELS:,}")
         if values.feature_format:
             if self._feature_format not in (None, values.feature_format):
                 raise NotConvertibleError("reads the features in another encoding than an earlier layer does")
@@ -146,7 +149,10 @@ class Builder:
         return values
 
     def _children(self, values: Values, hop: int, takes_max: bool) -> tuple[Part, ...]:
-        """The host pools features. Synapses add spikes up, and a gate takes their maximum."""
+        """Return the signals that pool a hop's children.
+
+        The host pools features, synapses sum spikes, and an OR gate takes their maximum.
+        """
         children = values.hops[hop + 1]
         if values.feature_format and (values.feature_format.graded or takes_max):
             if self._features_pooled_by_max not in (None, takes_max):
@@ -162,7 +168,7 @@ class Builder:
         return (Part(name, 0, values.channels),)
 
     def _side_by_side(self, parts: Sequence[Part]) -> str:
-        """A readout has one source, so a gate repeats several."""
+        """Concatenate several signals through a gate, since a readout has only one source."""
         placed = []
         first = 0
         for part in parts:
@@ -176,7 +182,7 @@ class Builder:
         self._populations.setdefault(name, Gate(name, layer, slots, parts))
 
     def _chain(self, source: str, weights: Array, bias: Array) -> FloatChain:
-        """It leaves out what does not lead to `source`."""
+        """Assemble the populations that lead to `source`, and its readout."""
         needed = {source}
         for population in reversed(self._populations.values()):
             if population.name in needed:

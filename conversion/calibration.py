@@ -1,4 +1,7 @@
-"""Choosing each layer's unit: as fine as its potentials allow."""
+"""Calibration: choosing each layer's fixed-point scale, as fine as its potentials allow.
+
+A layer's scale, its `unit`, is the integer that stands for 1.0.
+"""
 
 import math
 from collections.abc import Callable, Mapping
@@ -16,7 +19,7 @@ CALIBRATION_NODES = 1_024  # of the training nodes
 FINEST_UNIT = 1_024
 # Unseen nodes may reach this many times the largest potential of the calibration nodes.
 MARGIN = 2
-# Where no synapse rounds, a weight on a value is a small whole number. Its layer takes more of the room that there is.
+# A weight on graded input is a small integer, so its layer gets a finer scale and a smaller margin.
 FINEST_UNIT_FOR_VALUES = 4_096
 MARGIN_FOR_VALUES = 1.5
 _MARGIN_FOR_VALUES_ONCE_TRAINED = 1.2
@@ -28,7 +31,7 @@ Measure = Callable[[Network], Mapping[str, Extent]]
 
 
 def with_finest_units(checkpoint: Checkpoint, layers: int) -> Checkpoint:
-    """Calibration can only lower them."""
+    """Return a new checkpoint of the same weights at the finest scales, which `calibrate` then lowers."""
     reading_values = _layers_with_graded_input(checkpoint)
     units = [FINEST_UNIT_FOR_VALUES if layer in reading_values else FINEST_UNIT for layer in range(1, layers + 1)]
     for part in checkpoint.parts:
@@ -38,22 +41,22 @@ def with_finest_units(checkpoint: Checkpoint, layers: int) -> Checkpoint:
 
 
 def unit_to_train_with(input_unit: float, is_graded: bool, drive: float) -> int:
-    """For a layer that reads the host's input in the chip's arithmetic. It leaves room for the weights to grow."""
+    """Return the scale of a first layer in quantization-aware training, with headroom for the weights to grow."""
     if is_graded:
         return _in_few_bits(_STEPS_OF_A_WEIGHT_ON_VALUES * input_unit / drive)
     return _COARSEST_UNIT_FOR_ONE_LINK << round(-math.log2(drive))
 
 
 def calibrate(checkpoint: Checkpoint, measure: Measure, is_trained: bool = False) -> Checkpoint:
-    """Lower its units until every population keeps its margin. `measure` runs a network on calibration nodes.
+    """Lower the scales until every population keeps its margin. `measure` runs a network on calibration samples.
 
-    If it `is_trained` with these units, a change would cost it spikes, so they are kept for longer.
+    If the model `is_trained` at these scales, a change would alter its spikes, so a smaller margin is accepted.
     """
     margin = _MARGIN_FOR_VALUES_ONCE_TRAINED if is_trained else MARGIN_FOR_VALUES
     margins = dict.fromkeys(_layers_with_graded_input(checkpoint), margin)
     if is_trained or not margins:
         return _lowered(checkpoint, measure, margins, is_trained)[0]
-    # The finest units are seldom possible, and a run that passes its limits is slow. So start below, and scale up.
+    # The finest scales are seldom possible, and a run that passes its limits is slow. So start below, and scale up.
     usual = replace(checkpoint, units=tuple(min(unit, FINEST_UNIT) for unit in checkpoint.units))
     usual, excesses = _lowered(usual, measure, margins)
     units = list(usual.units)
@@ -70,7 +73,7 @@ def calibrate(checkpoint: Checkpoint, measure: Measure, is_trained: bool = False
 def _lowered(
     checkpoint: Checkpoint, measure: Measure, margins: Mapping[int, float], is_trained: bool = False
 ) -> tuple[Checkpoint, dict[int, float]]:
-    """Also each layer's excess in the end, which is at most 1."""
+    """Lower scales until all ranges fit. Also return the share of its range that each layer then uses."""
     while checkpoint.units:
         try:
             network = checkpoint.quantize()
@@ -91,15 +94,15 @@ def _layers_with_graded_input(checkpoint: Checkpoint) -> set[int]:
     return {layer for part in checkpoint.parts for layer in part.layers_reading_values}
 
 
-def _in_few_bits(most: float) -> int:
-    """So that a unit seldom changes while its layer trains."""
-    unit = max(int(most), 1)
+def _in_few_bits(bound: float) -> int:
+    """Round down to three significant bits, so that a scale seldom changes while its layer trains."""
+    unit = max(int(bound), 1)
     dropped = max(unit.bit_length() - _UNIT_BITS_FOR_VALUES, 0)
     return unit >> dropped << dropped
 
 
 def _check_input_exponents(network: Network) -> None:
-    """Weights that share an exponent share a Lava process, and the chip's input adapter then feeds only one."""
+    """Require exponent 0 for weights on input spikes, so that the input adapter feeds only one Lava process."""
     for stage, population in network.populations():
         if population.unit <= _COARSEST_UNIT_FOR_ONE_LINK:
             continue
@@ -111,7 +114,7 @@ def _check_input_exponents(network: Network) -> None:
 def _checked_excesses(
     network: Network, extents: Mapping[str, Extent], margins: Mapping[int, float]
 ) -> dict[int, float]:
-    """By layer, how many times too large its unit is."""
+    """Return the share of its range that each layer needs. Raise `RangeError` if one needs more than all."""
     excesses: dict[int, float] = {}
     for stage, population in network.populations():
         peak = extents[population.name].peak

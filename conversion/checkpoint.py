@@ -7,14 +7,14 @@ from typing import Any
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
-from spikeloom.conversion.encoding import stored
 from spikeloom.conversion.network import Network
-from spikeloom.conversion.removal import without_unread
+from spikeloom.conversion.removal import remove_dead_channels
+from spikeloom.conversion.serialization import stored
 from spikeloom.conversion.stages.stage import Stage
 
 
 class FloatPart(ABC):
-    """A part of a network with real-valued weights, which knows its integer form."""
+    """A part of a network with float weights, which can be quantized into stages."""
 
     @property
     def layers_reading_values(self) -> set[int]:
@@ -23,18 +23,18 @@ class FloatPart(ABC):
 
     @property
     def units_for_narrow_weights(self) -> dict[int, int]:
-        """By the number of each spiking layer whose weights have fewer than 8 bits, the unit that suits them best."""
+        """The best scale for each spiking layer whose weights have fewer than 8 bits, by the layer's number."""
         return {}
 
     @abstractmethod
     def quantize(self, units: Sequence[int]) -> tuple[Stage, ...]:
-        """`units` has each spiking layer's unit: the integer that stands for 1.0."""
+        """Return its integer stages. `units` has each spiking layer's scale: the integer that stands for 1.0."""
 
 
 @stored("stored_model")
 @dataclass(frozen=True, eq=False)
 class StoredModel:
-    """What rebuilds the PyTorch module. It holds names, numbers and arrays, and no code.
+    """A description from which the PyTorch module is rebuilt. It holds names, numbers and arrays, and no code.
 
     Attributes:
         structure: The module's `kind` and its constructor's `arguments`.
@@ -50,14 +50,14 @@ class StoredModel:
 
     @property
     def parameters(self) -> int:
-        """Those that were pruned do not count."""
+        """The number of non-zero parameters."""
         return sum(int((array != 0).sum()) for array in self.state.values())
 
 
 @stored("trained_model")
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
-    """The same model twice: in `parts` for conversion, which needs no PyTorch, and in `model` for training on.
+    """A trained model, held twice: as `parts` for conversion without PyTorch, and as `model` for more training.
 
     A model with no integer form has no parts, and a `refusal` that says why. With `removes_dead`, the network
     lacks the neurons and inputs that nothing reads.
@@ -73,7 +73,7 @@ class Checkpoint:
         if self.refusal:
             raise InputError(self.refusal)
         network = Network(tuple(stage for part in self.parts for stage in self.quantize_part(part)))
-        return without_unread(network) if self.removes_dead else network
+        return remove_dead_channels(network) if self.removes_dead else network
 
     def quantize_part(self, part: FloatPart) -> tuple[Stage, ...]:
         return part.quantize(self.units)

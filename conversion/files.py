@@ -1,4 +1,4 @@
-"""The network file and the checkpoint file."""
+"""Saves and loads the network file and the checkpoint file."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -10,13 +10,13 @@ from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.conversion import attention, quantizer  # noqa: F401 (with the stages below, every class that a file can hold)
 from spikeloom.conversion.checkpoint import Checkpoint
-from spikeloom.conversion.encoding import decode, encode
 from spikeloom.conversion.network import Network
+from spikeloom.conversion.serialization import decode, encode
 from spikeloom.conversion.stages import histories, trees  # noqa: F401
 
 
 def save_checkpoint(path: Path, checkpoint: Checkpoint) -> str:
-    """Returns its fingerprint."""
+    """Write the checkpoint, and return its fingerprint."""
     content, arrays = encode(checkpoint)
     storage.save(path, "checkpoint", {"model": content, "origin": None}, arrays)
     return storage.checksum(content, arrays)
@@ -31,7 +31,7 @@ def load_checkpoint(path: Path, decoder: Callable[[Any, Mapping[str, Array]], Ch
 
 
 def save_network(path: Path, network: Network, origin: str | None = None) -> None:
-    """`origin` is the fingerprint of the checkpoint that it was made from."""
+    """Write the network. `origin` is the fingerprint of the checkpoint that it was made from."""
     content, arrays = encode(network)
     storage.save(path, "network", {"model": content, "origin": origin}, arrays)
 

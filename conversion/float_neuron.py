@@ -1,27 +1,33 @@
-"""The real-valued neuron, and its integer form in each arithmetic."""
+"""The adaptive LIF neuron in float, and its mapping onto Lava's stock LIF."""
 
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from spikeloom.base.arrays import Array
-from spikeloom.conversion.encoding import stored
 from spikeloom.conversion.formats import ONE, PACKED_TAP_BITS, WEIGHT_MAX, as_mantissa
-from spikeloom.conversion.stock_neuron import ALL_KEPT, LEAST_KEPT, MEMORYLESS_THRESHOLD, MOST_TAPS, StockNeuron
+from spikeloom.conversion.serialization import stored
+from spikeloom.conversion.stock_neuron import DECAY_ONE, MAX_TAPS, MEMORYLESS_THRESHOLD, MIN_DECAY, StockNeuron
 
-# Each tap but the first costs a relay for each neuron. Taps end once all later ones add up to less than this
-# share of the first threshold.
+# Each tap of the adaptation kernel but the first costs a relay neuron. The kernel is cut off once its tail sums to
+# less than this share of the initial threshold.
 _FORGOTTEN_SHARE = 1 / 8
-_MOST_PACKED_TAPS = 5
+_MAX_PACKED_TAPS = 5
 _USUAL_RATE = 0.4  # of a neuron that is firing
 
 
 @stored("float_neuron")
 @dataclass(frozen=True)
 class FloatNeuron:
-    """The real-valued twin of `neuron.Neuron`. The current is scaled by `drive`, which is 1/tau.
+    """The constants of a LIF neuron with an adaptive threshold. `Neurons` has the equations.
 
-    If it `subtracts`, the step after a spike takes the first threshold off what the leak has left.
+    Attributes:
+        leak: The factor by which the potential decays each step.
+        drive: The factor on the input current, 1/tau.
+        decay: The factor by which the threshold decays each step; a spike then adds `gain` to it.
+        rest: The reset potential, from which potentials and their `floor` are measured.
+        strict: It fires on `>`, not `>=`.
+        subtracts: It resets by subtracting the initial threshold, in the step after the spike.
     """
 
     leak: float
@@ -50,11 +56,12 @@ class FloatNeuron:
         )
 
     def as_stock(self, unit: int, steps: int) -> StockNeuron:
-        """In the chip's arithmetic, where the threshold is fixed, and its changes are taken off the input instead.
+        """Return the integer neuron at the scale `unit`.
 
-        The first threshold fades in the schedule, and what a spike adds fades in the taps. A neuron with a leak keeps
-        some of what was taken off, so each step takes off only the rest. Its reset clears both, and so leaves it a
-        typical threshold below the one that it has just reached. The floor is the LIF's own.
+        Lava's LIF has a fixed threshold, so a threshold's changes are subtracted from the input instead: the decay of
+        the initial threshold as a schedule, and each spike's increment as an adaptation kernel. A leaky neuron retains
+        part of what was subtracted, so each step subtracts only the rest. Its reset clears that part too, which leaves
+        it a typical threshold below the one that it has just reached. The floor is the LIF's own.
         """
         fading = self.decay ** np.arange(steps)
         thresholds = (self.threshold * fading - self.rest) * unit + self.strict
@@ -64,66 +71,66 @@ class FloatNeuron:
         leak = round(self.leak * ONE) / ONE
         if not leak:
             schedule = _schedule(thresholds - MEMORYLESS_THRESHOLD)
-            return StockNeuron(LEAST_KEPT, MEMORYLESS_THRESHOLD, schedule, _taps(raises))
+            return StockNeuron(MIN_DECAY, MEMORYLESS_THRESHOLD, schedule, _taps(raises))
         # Neurons fire most once the first threshold has faded.
         usual = thresholds + np.convolve(np.r_[0, raises], np.full(steps, _USUAL_RATE))[:steps]
         typical = max(round(float(usual[steps // 2 :].mean())), MEMORYLESS_THRESHOLD)
-        schedule = _schedule(_less_what_is_kept(thresholds - typical, leak)[:steps])
+        schedule = _schedule(_leak_compensated(thresholds - typical, leak)[:steps])
         return StockNeuron(
-            round(leak * ALL_KEPT), typical, schedule, _taps(_less_what_is_kept(raises, leak)[: steps - 1])
+            round(leak * DECAY_ONE), typical, schedule, _taps(_leak_compensated(raises, leak)[: steps - 1])
         )
 
     def _as_subtracting(self, thresholds: Array, raises: Array, subtracted: float) -> StockNeuron:
-        """The potential is kept in the LIF's current, which a spike does not clear."""
+        """Return a neuron that resets by subtraction. It integrates in the LIF's current, which no spike clears."""
         steps = len(thresholds)
-        kept = min(round(self.leak * ALL_KEPT), ALL_KEPT - 1)
+        kept = min(round(self.leak * DECAY_ONE), DECAY_ONE - 1)
         fixed = max(round(float(thresholds[-1])), MEMORYLESS_THRESHOLD) if kept else MEMORYLESS_THRESHOLD
-        schedule = _less_what_is_kept(thresholds - fixed, kept / ALL_KEPT)[:steps]
-        taps = _less_what_is_kept(raises, kept / ALL_KEPT)
+        schedule = _leak_compensated(thresholds - fixed, kept / DECAY_ONE)[:steps]
+        taps = _leak_compensated(raises, kept / DECAY_ONE)
         taps[0] += subtracted
-        return StockNeuron(LEAST_KEPT, fixed, _schedule(schedule), _taps(taps[: steps - 1]), kept)
+        return StockNeuron(MIN_DECAY, fixed, _schedule(schedule), _taps(taps[: steps - 1]), kept)
 
     def _count_taps(self, fading: Array) -> int:
         from_there_on = self.gain * fading[::-1].cumsum()[::-1]
         needed = np.count_nonzero(from_there_on > _FORGOTTEN_SHARE * self.threshold)
-        least = 1 if self.gain and len(fading) else 0
-        return int(np.clip(needed, least, MOST_TAPS - 1))
+        min_taps = 1 if self.gain and len(fading) else 0
+        return int(np.clip(needed, min_taps, MAX_TAPS - 1))
 
 
-def _less_what_is_kept(levels: Array, leak: float) -> Array:
-    """The inputs that hold a leaky potential at these levels, and then return it to zero."""
+def _leak_compensated(levels: Array, leak: float) -> Array:
+    """Return the inputs that hold a leaky potential at these levels, and then return it to zero."""
     inputs: Array = np.r_[levels, 0] - leak * np.r_[0, levels]
     return inputs
 
 
 def _schedule(values: Array) -> tuple[int, ...]:
-    """Each differs from the last by a single weight."""
+    """Round a threshold schedule so that each value differs from the final one by a single 8-bit weight."""
     differences = values - values[-1]
-    grain = _grain(np.abs(differences).max(), WEIGHT_MAX)
-    return (*_without_final_zeros(_rounded(differences, grain), round(values[-1])), round(values[-1]))
+    quantum = _quantum(np.abs(differences).max(), WEIGHT_MAX)
+    return (*_without_final_zeros(_rounded(differences, quantum), round(values[-1])), round(values[-1]))
 
 
 def _taps(values: Array) -> tuple[int, ...]:
-    """Each is a single weight. A few are so coarse that kernels can pack them into one word."""
+    """Round an adaptation kernel to single weights. A short one is rounded until it packs into one word."""
     if not values.any():
         return ()
-    grain = _grain(np.abs(values).max(), WEIGHT_MAX)
-    if len(values) <= _MOST_PACKED_TAPS and values.min() >= 0:
+    quantum = _quantum(np.abs(values).max(), WEIGHT_MAX)
+    if len(values) <= _MAX_PACKED_TAPS and values.min() >= 0:
         room = 2 ** (PACKED_TAP_BITS // len(values))
-        grain = max(grain, _grain(values.sum(), room - len(values)))
-    return _without_final_zeros(_rounded(values, grain))
+        quantum = max(quantum, _quantum(values.sum(), room - len(values)))
+    return _without_final_zeros(_rounded(values, quantum))
 
 
-def _grain(size: float, most: int) -> int:
-    """The smallest power of two of which `size` is at most `most` times."""
-    grain = 1
-    while size > most * grain:
-        grain *= 2
-    return grain
+def _quantum(size: float, bound: int) -> int:
+    """Return the smallest power of two q for which `size <= bound · q`."""
+    quantum = 1
+    while size > bound * quantum:
+        quantum *= 2
+    return quantum
 
 
-def _rounded(values: Array, grain: int) -> Array:
-    multiples: Array = np.rint(values / grain).astype(np.int64) * grain
+def _rounded(values: Array, quantum: int) -> Array:
+    multiples: Array = np.rint(values / quantum).astype(np.int64) * quantum
     return multiples
 
 

@@ -15,7 +15,7 @@ VALUE_MAX = 2**23 - 1  # what a graded spike carries; a host stage's result stop
 WEIGHT_BITS = 8
 WEIGHT_MAX = 127
 SINGLE_SIGN_WEIGHT_MAX = 255
-PACKED_TAP_BITS = 30  # what the kernels have for all that a neuron's spikes will yet take off its input
+PACKED_TAP_BITS = 30  # the bits in which kernels hold a neuron's pending adaptation
 
 EXPONENT_MAX = 8  # the chip holds a mixed-sign weight doubled, so this is its exponent 7
 _BITS_UP_TO_A_WEIGHT_ON_SPIKES = 6
@@ -27,13 +27,14 @@ def require_range(what: str, value: int, low: int, high: int) -> None:
 
 
 def freeze(array: Array, dtype: type, dimensions: int, what: str) -> None:
+    """Check an array's type and dimensions, and make it read-only."""
     if array.dtype != dtype or array.ndim != dimensions or not array.size:
         raise ValueError(f"{what} must be a {dimensions}-dimensional array of {dtype.__name__}")
     array.setflags(write=False)
 
 
 def quantize_weights(weights: Array, min_exponent: int = 0) -> tuple[Array, int]:
-    """int8 mantissas and the finest exponent at which `mantissas · 2^exponent` holds the largest weight."""
+    """Return int8 mantissas, and the finest exponent at which `mantissas · 2^exponent` holds the largest weight."""
     largest = float(np.abs(weights).max())
     needed = math.ceil(math.log2(largest / WEIGHT_MAX)) if largest else 0
     exponent = min(max(needed, min_exponent), EXPONENT_MAX)
@@ -45,22 +46,22 @@ def largest_weight(bits: int) -> int:
 
 
 def narrow_exponent(bits: int, is_graded: bool) -> int:
-    """That of all weights with fewer than 8 bits, so that a layer's share one Lava process. The unit sets their scale.
+    """Return the exponent of all weights with fewer than 8 bits. It is fixed, so a layer needs one Lava process.
 
-    Weights on spikes are spaced out, or the unit would leave too few steps for the threshold.
+    Weights on spikes get a higher one, or the layer's scale would be too coarse for its threshold.
     """
     return 0 if is_graded else max(_BITS_UP_TO_A_WEIGHT_ON_SPIKES - bits, 0)
 
 
 def quantize_narrow(weights: Array, bits: int, is_graded: bool) -> tuple[Array, int]:
-    """`quantize_weights` for fewer than 8 bits. The largest weights are cut off."""
+    """Return the mantissas and the exponent of weights with fewer than 8 bits. The largest weights are clipped."""
     exponent = narrow_exponent(bits, is_graded)
-    most = largest_weight(bits)
-    return np.clip(np.rint(weights / 2.0**exponent), -most, most).astype(np.int8), exponent
+    bound = largest_weight(bits)
+    return np.clip(np.rint(weights / 2.0**exponent), -bound, bound).astype(np.int8), exponent
 
 
 def as_mantissa(magnitude: int) -> tuple[int, int]:
-    """The smallest single-sign weight and exponent that reach `magnitude`; exact for 8 significant bits."""
+    """Return the smallest unsigned 8-bit mantissa and the exponent that reach `magnitude`."""
     exponent = 0
     while -(-magnitude >> exponent) > SINGLE_SIGN_WEIGHT_MAX:
         exponent += 1
@@ -68,12 +69,12 @@ def as_mantissa(magnitude: int) -> tuple[int, int]:
 
 
 def divide(values: Array, divisor: Array | int) -> Array:
-    """Rounded to the nearest integer, and halves up."""
+    """Divide integers, rounding to the nearest and halves up."""
     rounded: Array = (values + divisor // 2) // divisor
     return rounded
 
 
 def shift(sums: Array, exponent: int) -> Array:
-    """`floor(sums · 2^exponent)`."""
+    """Return `floor(sums · 2^exponent)`."""
     shifted: Array = sums << exponent if exponent >= 0 else sums >> -exponent
     return shifted

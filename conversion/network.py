@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from spikeloom.conversion.encoding import stored
+from spikeloom.conversion.serialization import stored
 from spikeloom.conversion.stages.gather import Gather
 from spikeloom.conversion.stages.readout import Readout
 from spikeloom.conversion.stages.spiking import Population, SpikingStage
@@ -22,6 +22,8 @@ class Chain(NamedTuple):
 @stored("network")
 @dataclass(frozen=True, eq=False)
 class Network:
+    """An immutable integer network, whose stages run in order and end in the logits."""
+
     stages: tuple[Stage, ...]
 
     def __post_init__(self) -> None:
@@ -48,14 +50,14 @@ class Network:
 
     @property
     def scale(self) -> float:
-        """What turns its integer logits into real ones."""
+        """The factor that turns its integer logits into real ones."""
         last = self.stages[-1]
         assert isinstance(last, LastStage)
         return last.scale
 
     @property
     def chain(self) -> Chain | None:
-        """Only a chain is one Lava or NIR graph, and has a last layer whose spikes are an embedding."""
+        """Its three stages if it is a `Chain`, or None. Only a chain maps to a single Lava or NIR graph."""
         match self.stages:
             case Gather() as gather, SpikingStage() as neurons, Readout() as readout:
                 return Chain(gather, neurons, readout)
@@ -63,7 +65,7 @@ class Network:
 
     @property
     def reads_whole_graph(self) -> bool:
-        """If so, it runs on all nodes at once. Otherwise each node is a sample of its own."""
+        """Whether it must run on all nodes at once. Otherwise each node is a sample of its own."""
         return any(stage.reads_whole_graph for stage in self.stages)
 
     @property

@@ -1,4 +1,4 @@
-"""Spiking layers with real-valued weights, and how each part of them is rounded into the integer network."""
+"""Spiking layers with float weights, and their quantization into the integer network."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -7,24 +7,24 @@ import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.conversion.checkpoint import FloatPart
-from spikeloom.conversion.encoding import stored
 from spikeloom.conversion.float_neuron import FloatNeuron
 from spikeloom.conversion.formats import WEIGHT_BITS, WEIGHT_MAX, quantize_narrow, quantize_weights
+from spikeloom.conversion.serialization import stored
 from spikeloom.conversion.stages.gather import Gather
 from spikeloom.conversion.stages.readout import Readout
 from spikeloom.conversion.stages.spiking import Input, Population, Projection, SpikingStage
 from spikeloom.conversion.stages.stage import Stage
-from spikeloom.conversion.stock_neuron import LEAST_KEPT, MEMORYLESS_THRESHOLD, StockNeuron
+from spikeloom.conversion.stock_neuron import MEMORYLESS_THRESHOLD, MIN_DECAY, StockNeuron
 
 _INT32_MAX = 2**31 - 1
 _UNITS_TRIED = [1 << power for power in range(2, 13)]
-_GATE = StockNeuron(LEAST_KEPT, MEMORYLESS_THRESHOLD, schedule=(1 - MEMORYLESS_THRESHOLD,))
+_GATE = StockNeuron(MIN_DECAY, MEMORYLESS_THRESHOLD, schedule=(1 - MEMORYLESS_THRESHOLD,))
 
 
 @stored("part")
 @dataclass(frozen=True)
 class Part:
-    """The signal `source`, as the channels from `first` on of something wider. Parts that overlap add up."""
+    """The place of the signal `source` in a concatenation, from the channel `first` on. Overlapping parts add up."""
 
     source: str
     first: int
@@ -36,7 +36,7 @@ class Part:
 
 
 def round_weights(scaled: Array, bits: int, is_graded: bool) -> tuple[Array, int]:
-    """The mantissas and the exponent of weights that count in their neurons' unit."""
+    """Return the mantissas and the exponent of weights that are already on their neurons' scale."""
     if bits < WEIGHT_BITS:
         return quantize_narrow(scaled, bits, is_graded)
     return quantize_weights(scaled)
@@ -48,7 +48,7 @@ def quantize_bias(bias: Array, gain: float) -> Array:
 
 
 def quantize_readout(weights: Array, bias: Array) -> tuple[Array, Array, float]:
-    """int8 weights, an int64 bias, and the real number that 1 stands for in both."""
+    """Return int8 weights, an int64 bias, and the real number that 1 stands for in both."""
     scale = float(np.abs(weights).max()) / WEIGHT_MAX or 1.0
     mantissas = np.rint(weights.astype(np.float64) / scale).astype(np.int8)
     return mantissas, np.rint(bias / scale).astype(np.int64), scale
@@ -57,19 +57,19 @@ def quantize_readout(weights: Array, bias: Array) -> tuple[Array, Array, float]:
 @stored("float_projection")
 @dataclass(frozen=True, eq=False)
 class FloatProjection:
-    """`weights`, `[out, in]`, times `scale` act on the integers of the `parts`."""
+    """Float synapses: `weights · scale`, `[out, in]`, applied to the integer signals in `parts`."""
 
     parts: tuple[Part, ...]
     weights: Array
     scale: float
 
     def quantize(self, gain: float, bits: int, graded: Collection[str]) -> list[Projection]:
-        """`graded` names the signals that are values."""
+        """Return an integer projection for each part. `graded` names the signals that are values, not spikes."""
         mantissas, exponent = round_weights(self.scaled(gain), bits, self.parts[0].source in graded)
         return [Projection(part.source, mantissas[:, part.columns].copy(), exponent, bits) for part in self.parts]
 
     def narrowing_error(self, gain: float, bits: int, graded: Collection[str]) -> float:
-        """The summed squares of what rounding to so few bits changes, in the model's own numbers."""
+        """Return the squared error of quantizing to so few bits, in the float model's numbers."""
         scaled = self.scaled(gain)
         mantissas, exponent = quantize_narrow(scaled, bits, self.parts[0].source in graded)
         return float(np.square((scaled - mantissas * 2.0**exponent) / (gain * self.scale)).sum())
@@ -81,7 +81,7 @@ class FloatProjection:
 @stored("float_population")
 @dataclass(frozen=True, eq=False)
 class FloatPopulation:
-    """Each of the `biases` is rounded on its own, as the layer that it comes from does in training."""
+    """The float neurons of one layer at one hop. Each of the `biases` is rounded on its own, as in training."""
 
     name: str
     layer: int
@@ -96,7 +96,7 @@ class FloatPopulation:
         return {part.source for projection in self.projections for part in projection.parts}
 
     def best_unit(self, graded: Collection[str]) -> int:
-        """For weights of fewer than 8 bits. A finer unit cuts more of them off, and a coarser one rounds more away."""
+        """Return the scale at which weights of fewer than 8 bits have the least clipping and rounding error."""
 
         def error(unit: int) -> float:
             return sum(p.narrowing_error(self.neuron.drive * unit, self.weight_bits, graded) for p in self.projections)
@@ -117,7 +117,7 @@ class FloatPopulation:
 @stored("gate")
 @dataclass(frozen=True)
 class Gate:
-    """Neurons that fire whenever one of their inputs does. They take a maximum of spikes, or join signals."""
+    """OR gates: neurons that fire whenever an input does. They take a maximum of spikes, or concatenate signals."""
 
     name: str
     layer: int
@@ -139,7 +139,10 @@ class Gate:
 @stored("float_chain")
 @dataclass(frozen=True, eq=False)
 class FloatChain(FloatPart):
-    """Populations over what the host gathers, and a readout with the weights `[steps or 1, channels, outputs]`."""
+    """A whole `Chain` in float: the host's input stage, the populations, and the readout.
+
+    `readout_weights` is `[steps or 1, channels, outputs]`.
+    """
 
     gather: Gather
     inputs: tuple[Input, ...]
@@ -154,7 +157,7 @@ class FloatChain(FloatPart):
 
     @property
     def units_for_narrow_weights(self) -> dict[int, int]:
-        """A layer's hops share their weights, so the root's decide."""
+        """The best scale for each layer with fewer than 8 bits. Its hops share their weights, so the root's decide."""
         roots = {p.layer: p for p in reversed(self.populations) if isinstance(p, FloatPopulation)}
         return {layer: root.best_unit(self.graded) for layer, root in roots.items() if root.weight_bits < WEIGHT_BITS}
 

@@ -1,4 +1,4 @@
-"""How far a population's values have ranged."""
+"""The observed range of a population's values."""
 
 from dataclasses import dataclass
 

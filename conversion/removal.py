@@ -1,4 +1,4 @@
-"""Leaving out the neurons and inputs that nothing reads. The logits stay exactly as they were."""
+"""Removes the neurons and inputs that nothing reads. The logits stay exactly the same."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,8 +11,8 @@ from spikeloom.conversion.network import Chain, Network
 from spikeloom.conversion.stages.spiking import Population, SpikingStage
 
 
-def without_unread(network: Network) -> Network:
-    """For a chain. Every signal keeps at least one channel."""
+def remove_dead_channels(network: Network) -> Network:
+    """Return a chain without the channels that cannot affect its logits. Every signal keeps at least one."""
     assert network.chain
     gather, stage, readout = network.chain
     kept = _channels_read(network.chain)
@@ -29,14 +29,14 @@ def without_unread(network: Network) -> Network:
 
 
 def with_zeros_for(values: Array, removed: tuple[int, ...]) -> Array:
-    """`values`, with a zero in the place of each removed channel of their last axis."""
+    """Insert a zero into the last axis of `values` for each removed channel."""
     if not removed:
         return values
     return np.insert(values, np.array(removed) - np.arange(len(removed)), 0, -1)
 
 
 def _channels_read(chain: Chain) -> dict[str, Array]:
-    """By signal, whether each channel leads to the logits. The inputs are all made of the same features."""
+    """Return a mask for each signal of the channels that lead to the logits. All inputs share one mask."""
     _, stage, readout = chain
     is_read = {name: np.zeros(signal.channels, bool) for name, signal in stage.signals.items()}
     is_read[readout.source] |= readout.weights.any((0, 2))

@@ -1,4 +1,4 @@
-"""What stands in for a tensor while a model is converted: not its numbers, but where they come from."""
+"""Proxies for tensors while a model is traced. A proxy records where values come from, not the values."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ from spikeloom.graphs.sampler import hop_starts
 
 
 class NotConvertibleError(Exception):
-    """Its message completes a sentence that begins with the name of a layer or an operation."""
+    """A layer or an operation has no integer form. The message continues a sentence that begins with its name."""
 
 
 class FeatureFormat(NamedTuple):
@@ -25,7 +25,7 @@ class FeatureFormat(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Values:
-    """Features or spikes, `[steps, batch, slots, channels]`.
+    """A proxy for features or spikes, `[steps, batch, slots, channels]`.
 
     Attributes:
         hops: For each hop of the tree that it still covers, the signals that it is made of.
@@ -58,7 +58,7 @@ class Branch(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Currents:
-    """A sum of weighted values, `[steps, batch, slots, channels]`, for neurons to take."""
+    """A proxy for the input currents of neurons, `[steps, batch, slots, channels]`: a sum of branches."""
 
     fanouts: tuple[int, ...]
     branches: tuple[Branch, ...]
@@ -78,7 +78,7 @@ class Currents:
 
 @dataclass(frozen=True)
 class NodeValues:
-    """The signal `name`, `[nodes, channels]`, over a whole graph."""
+    """A proxy for the signal `name`, `[nodes, channels]`, over a whole graph."""
 
     name: str
     channels: int
@@ -86,14 +86,14 @@ class NodeValues:
 
 @dataclass(frozen=True)
 class Logits:
-    """A model's result, `[batch, outputs]`."""
+    """A proxy for a model's result, `[batch, outputs]`."""
 
     outputs: int
 
 
 @dataclass(frozen=True)
 class LoaderBatch:
-    """What a loader gives a model."""
+    """A proxy for the batch that a loader gives a model."""
 
     features: Values | NodeValues
     fanouts: tuple[int, ...] = ()
@@ -146,7 +146,7 @@ def first_slots(given: object, count: int) -> Values | Currents:
 
 
 def add(first: object, second: object) -> Values | Currents:
-    """A sum of currents is several projections into one population."""
+    """Add two proxies. A sum of currents becomes several projections into one population."""
     left, right = _alike([first, second])
     if left.channels != right.channels:
         raise NotConvertibleError(f"adds {left.channels:,} channels to {right.channels:,}")
@@ -157,7 +157,7 @@ def add(first: object, second: object) -> Values | Currents:
 
 
 def concatenate(given: Sequence[object]) -> Values:
-    """Spikes side by side, along the channels."""
+    """Concatenate proxies for spikes along the channels."""
     pieces = [require_values(piece) for piece in _alike(given)]
     hops: list[list[Part]] = [[] for _ in pieces[0].hops]
     channels = 0

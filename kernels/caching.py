@@ -12,13 +12,13 @@ from numba.core.compiler_lock import global_compiler_lock
 
 class _KernelCache(FunctionCache):
     def load_overload(self, signature: Any, context: Any) -> Any:
-        """Numba would first import all that it can compile. That takes a while, and no cached kernel needs it."""
+        """Load a cached kernel without first importing all that Numba can compile, which takes a while."""
         with self._guard_against_spurious_io_errors():
             return self._load_overload(signature, context)
 
 
 def use_cache(dispatcher: Any) -> None:
-    """A process that needs the kernel while another compiles it waits, and then reads it from the cache."""
+    """Cache a kernel on disk. A process that needs it while another compiles it waits, and then loads it."""
     dispatcher._cache = _KernelCache(dispatcher.py_func)
     compile_or_load: Callable[[Any], Any] = dispatcher.compile
 

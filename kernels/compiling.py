@@ -1,4 +1,4 @@
-"""How kernels are compiled. They release the GIL and leave threading to `threads.py`.
+"""The decorators that compile kernels with Numba. Kernels release the GIL, and leave threading to `threads.py`.
 
 Numba's own `parallel=True` takes minutes to compile, and its pool would compete with PyTorch's.
 """
@@ -28,14 +28,14 @@ as_bool: Any = np.bool_
 
 class _Library(JITCodeLibrary):
     def _optimize_functions(self, module: Any) -> None:
-        """The kernel's own pass does all that this one would."""
+        """Skip Numba's pass over each function, since the kernel's own pass does the same."""
         module.data_layout = self.codegen._data_layout
 
 
 class _InnerLibrary(_Library):
-    """Numba would optimise each function with all that it calls, and make machine code of it, at every level of calls.
+    """A library for a function that only kernels call. It is optimised once, as part of the kernel.
 
-    What only kernels call needs that once, in the kernel.
+    Numba would otherwise optimise it and make machine code of it at every level of calls.
     """
 
     def _optimize_final_module(self) -> None:
@@ -51,7 +51,7 @@ def _with_linkage(module: Any, linkage: str) -> Any:
 
 
 class _KernelLibrary(_Library):
-    """Numba would optimise twice, and unroll loops. Those of `lanes.py` fill the registers already, and would spill."""
+    """A library that is optimised once, with no loop unrolling. The vector loops already fill the registers."""
 
     level: int
 
@@ -84,7 +84,7 @@ class _InnerCompiler(Compiler):
 
 
 def kernel(function: _Function, *other_modules: str, compiler: type = _KernelCompiler) -> _Function:
-    """For a function that Python calls. Its machine code is cached on disk, until its module or an import changes."""
+    """Compile a function that Python calls. Its machine code is cached until its module or an import changes."""
     # Numba watches only the kernel's own file, so an upgrade of what it calls would leave stale code in use.
     function.__qualname__ += "_" + fingerprint(function.__module__, *other_modules)
     dispatcher = njit(nogil=True, pipeline_class=compiler, **_OPTIONS)(function)
@@ -93,22 +93,22 @@ def kernel(function: _Function, *other_modules: str, compiler: type = _KernelCom
 
 
 def thorough_kernel(function: _Function) -> _Function:
-    """A `kernel` that is slower to compile, as the branches in its loops are moved out of them."""
+    """Compile a `kernel` at a higher optimisation level, which moves branches out of its loops."""
     return kernel(function, compiler=_ThoroughCompiler)
 
 
 def specialised(function: _Function, *examples: Any) -> _Function:
-    """A kernel for arguments of just these types, which it no longer checks. That spares a call some microseconds."""
+    """Return a kernel for arguments of just these types. It skips the type checks, which saves microseconds."""
     return cast(_Function, cast(Any, function).compile(tuple(map(typeof, examples))))
 
 
 def routine(function: _Function) -> _Function:
-    """For a hot loop that only kernels call. Compiled apart, it has the registers to itself."""
+    """Compile a hot loop that only kernels call. It is not inlined, so it has the registers to itself."""
     return cast(_Function, njit(no_cpython_wrapper=True, pipeline_class=_InnerCompiler, **_OPTIONS)(function))
 
 
 def subroutine(function: _Function) -> _Function:
-    """For a function that only kernels call, and that is inlined."""
+    """Compile a function that only kernels call, and inline it."""
     return cast(
         _Function, njit(no_cpython_wrapper=True, forceinline=True, pipeline_class=_InnerCompiler, **_OPTIONS)(function)
     )

@@ -18,7 +18,7 @@ def fingerprint(*modules: str) -> str:
 
 
 def imported_closure(*modules: str) -> list[str]:
-    """These loaded modules, and those that they import at their top level from Spikeloom or from their own package."""
+    """Return these loaded modules, and all that they import at the top level from Spikeloom or their own package."""
     closure = list(modules)
     for module in closure:
         closure += [name for name in _read(module)[1] if name not in closure]
@@ -27,7 +27,7 @@ def imported_closure(*modules: str) -> list[str]:
 
 @cache
 def _read(module: str) -> tuple[bytes, list[str]]:
-    """The digest of a module's source, and the modules that it imports."""
+    """Return the digest of a module's source, and the modules that it imports."""
     source = Path(str(sys.modules[module].__file__)).read_bytes()
     packages = "spikeloom", module.partition(".")[0]
     names = set()

@@ -1,4 +1,7 @@
-"""Float matrix products for the training kernel. On matrices this narrow, BLAS reaches half the processor's rate."""
+"""Float matrix products for the training kernels. Their plain twin is NumPy's `@`.
+
+On matrices this narrow, BLAS reaches only half the processor's rate.
+"""
 
 from functools import partial
 from typing import Any
@@ -53,7 +56,7 @@ _wide_product, _narrow_product = _float_block(WIDE_ROWS, WIDE_BLOCKS), _float_bl
 
 @routine
 def multiply(left: Array, right: Array, out: Array, adds: bool) -> None:
-    """`out = left @ right`, or `+=`. The rows of `right` and `out` are whole blocks."""
+    """Compute `out = left @ right`, or with `adds`, `+=`. Rows of `right` and `out` are padded to whole vectors."""
     for first in range(0, len(right), _TERMS_IN_CACHE):
         some_left, some_right = (left[:, first : first + _TERMS_IN_CACHE], right[first : first + _TERMS_IN_CACHE])
         column = 0

@@ -1,4 +1,7 @@
-"""Reading rows of int8 features `[snapshots, nodes, dimensions]` inside a kernel."""
+"""Reads and pools rows of int8 features `[snapshots, nodes, dimensions]` inside a kernel.
+
+Its plain twin is NumPy's indexing, with `sum` or `max`.
+"""
 
 import numpy as np
 
@@ -21,7 +24,7 @@ def prefetch_rows(features: Array, snapshot: int, nodes: Array) -> None:
 
 @subroutine
 def pool(features: Array, snapshot: int, members: Array, at: int, takes_max: bool) -> Lanes:
-    """The int16 sum or maximum of some nodes' features, for WIDE channels from `at` on."""
+    """Return the int16 sum or maximum of some nodes' features, for WIDE channels from `at` on."""
     pooled = convert(load_wide(features, (snapshot, members[0], at)), np.int16)
     for member in range(1, len(members)):
         values = convert(load_wide(features, (snapshot, members[member], at)), np.int16)

@@ -1,4 +1,4 @@
-"""The gradient of a layer's weights, where its inputs are integers. In int16 it takes half the time of float32.
+"""A layer's weight gradient for integer inputs, in int16 at twice float32's speed. Its plain twin is NumPy's `@`.
 
 Each channel's gradients are scaled to 16 bits and rounded, which changes each by at most 1/65,534 of the largest.
 """
@@ -20,7 +20,7 @@ _TINY = 1e-30
 
 
 class GradientScratch(NamedTuple):
-    """Two rows share each int32 of `inputs` and of `gradients`."""
+    """Working memory, in which two rows share each int32 of `inputs` and of `gradients`."""
 
     inputs: Array
     gradients: Array
@@ -42,29 +42,34 @@ def new_scratch(rows: int, inputs: int, channels: int) -> GradientScratch:
 
 @routine
 def add_weight_gradient(
-    inputs: Array, peak: int, of_out: Array, rows: int, scratch: GradientScratch, of_weights: Array
+    inputs: Array, peak: int, grad_out: Array, rows: int, scratch: GradientScratch, grad_weights: Array
 ) -> None:
-    """`of_weights += inputs[:rows].T @ of_out[:rows]`, for int16 inputs up to `peak`. Both need a row to spare."""
+    """Add `inputs[:rows].T @ grad_out[:rows]` to `grad_weights`.
+
+    `inputs` are int16 up to `peak`. They and `grad_out` both need a spare row.
+    """
     pairs = (rows + 1) // 2
     for pair in range(pairs):
         for at in range(0, inputs.shape[1], LANES):
             even = convert(load(inputs, (2 * pair, at)), np.int32)
             odd = convert(load(inputs, (2 * pair + 1, at)), np.int32)
             store(scratch.inputs, (pair, at), _paired(even, odd))
-    for at in range(0, of_out.shape[1], LANES):
-        store(of_out, (rows, at), convert(0, np.float32))
-        scale = _scale(of_out, rows, at, _SUM_MAX / peak - rows / 2)
+    for at in range(0, grad_out.shape[1], LANES):
+        store(grad_out, (rows, at), convert(0, np.float32))
+        scale = _scale(grad_out, rows, at, _SUM_MAX / peak - rows / 2)
         store(scratch.scales, (at,), 1 / scale)
         for pair in range(pairs):
-            even = reinterpret(multiply_add(load(of_out, (2 * pair, at)), scale, _ROUNDER), np.int32)
-            odd = reinterpret(multiply_add(load(of_out, (2 * pair + 1, at)), scale, _ROUNDER), np.int32)
+            even = reinterpret(multiply_add(load(grad_out, (2 * pair, at)), scale, _ROUNDER), np.int32)
+            odd = reinterpret(multiply_add(load(grad_out, (2 * pair + 1, at)), scale, _ROUNDER), np.int32)
             store(scratch.gradients, (at // LANES, pair, 0), _paired(even, odd))
     gradients = Packed(scratch.gradients[:, :pairs], scratch.zeros, False, 0, _PAIRS_IN_CACHE)
-    multiply_integers(scratch.inputs.T, len(of_weights), gradients, 0, scratch.sums)
-    for row in range(len(of_weights)):
-        for at in range(0, of_out.shape[1], LANES):
+    multiply_integers(scratch.inputs.T, len(grad_weights), gradients, 0, scratch.sums)
+    for row in range(len(grad_weights)):
+        for at in range(0, grad_out.shape[1], LANES):
             sums = convert(load(scratch.sums, (row, at)), np.float32)
-            store(of_weights, (row, at), multiply_add(sums, load(scratch.scales, (at,)), load(of_weights, (row, at))))
+            store(
+                grad_weights, (row, at), multiply_add(sums, load(scratch.scales, (at,)), load(grad_weights, (row, at)))
+            )
 
 
 @subroutine
@@ -73,8 +78,8 @@ def _paired(even: Lanes, odd: Lanes) -> Lanes:
 
 
 @subroutine
-def _scale(values: Array, rows: int, at: int, most_in_all: float) -> Lanes:
-    """The largest at which each value fits 16 bits, and their sizes add up to at most so much."""
+def _scale(values: Array, rows: int, at: int, max_total: float) -> Lanes:
+    """Return the largest scale at which each value fits 16 bits, and their magnitudes sum to at most `max_total`."""
     largest = convert(_TINY, np.float32)
     total = largest
     for row in range(rows):
@@ -82,4 +87,4 @@ def _scale(values: Array, rows: int, at: int, most_in_all: float) -> Lanes:
         size = maximum(value, 0 - value)
         largest = maximum(largest, size)
         total = total + size
-    return minimum(_INT16_MAX / largest, most_in_all / total)
+    return minimum(_INT16_MAX / largest, max_total / total)

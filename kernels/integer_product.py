@@ -1,4 +1,4 @@
-"""Integer matrix products that Numba kernels can call on a few rows at a time, held in vector registers.
+"""Integer matrix products on a few rows at a time, in vector registers. Their plain twin is NumPy's `@`.
 
 BLAS has none. The int16 block is portable LLVM code in the shape that x86 turns into `pmaddwd`. From AVX2 on, inputs
 that fit a byte take a product twice as fast. Without VNNI it sums in 16 bits, and so only as many terms at once as the
@@ -28,17 +28,19 @@ HAS_BYTE_PRODUCT = "+avx2" in CPU_FEATURES
 WIDE_ROWS, WIDE_BLOCKS, NARROW_ROWS = (6, 4, 8) if _HAS_AVX512 else (6, 1, 6) if HAS_BYTE_PRODUCT else (4, 1, 4)
 HAS_WIDE_BLOCK = WIDE_BLOCKS > 1  # otherwise both are the same, and Numba drops the branch for the wide one
 
-_FEWEST_TERMS_AT_ONCE = 4  # or widening the sums would cost what the bytes save
+_MIN_TERMS_AT_ONCE = 4  # or widening the sums would cost what the bytes save
 _INT16_MAX = 2**15 - 1
 _INT32, _INDEX = cgutils.int32_t, cgutils.intp_t
 _PAIRS, _SUMS = ir.VectorType(ir.IntType(16), 2 * LANES), ir.VectorType(_INT32, LANES)
 
 
 class Packed(NamedTuple):
-    """Attributes:
-    weights: int32 `[blocks, terms, LANES]`, each two int16 weights or, if it `takes_bytes`, four bytes.
-    starts: Where each channel's sum begins.
-    zero: The byte that stands for an input of 0. The product takes bytes unsigned, so signed inputs are shifted.
+    """Integer weights, interleaved for the processor's multiply-add instructions.
+
+    Attributes:
+        weights: int32 `[blocks, terms, LANES]`, each two int16 weights or, if it `takes_bytes`, four bytes.
+        starts: Where each channel's sum begins.
+        zero: The byte that stands for an input of 0. The product takes bytes unsigned, so signed inputs are shifted.
     """
 
     weights: Array
@@ -49,7 +51,7 @@ class Packed(NamedTuple):
 
 
 def pad_weights(weights: Array) -> Array:
-    """`[out, in]` as int16 `[in, out]`, with zeros up to a multiple of four `in` and whole blocks of `out`."""
+    """Transpose `[out, in]` to int16 `[in, out]`, and pad `in` to a multiple of 4 and `out` to whole vectors."""
     outputs, inputs = weights.shape
     padded = np.zeros((inputs + -inputs % 4, outputs + -outputs % LANES), np.int16)
     padded[:inputs, :outputs] = weights.T
@@ -57,7 +59,7 @@ def pad_weights(weights: Array) -> Array:
 
 
 def pack_weights(padded: Array, peak: int = _INT16_MAX, is_signed: bool = True) -> Packed:
-    """For inputs up to `peak` in size. It takes bytes where they fit and the processor gains by them."""
+    """Pack weights for inputs up to `peak` in size. It uses bytes where they fit and the processor gains by them."""
     zero = -128 if is_signed else 0
     terms = _safe_terms(padded, peak - zero) if HAS_BYTE_PRODUCT and peak <= np.iinfo(np.int8).max else 0
     if not terms:
@@ -73,14 +75,14 @@ def _interleaved(padded: Array, dtype: type) -> Array:
 
 
 def _safe_terms(padded: Array, largest_byte: int) -> int:
-    """How many terms in a row can pass no 16-bit sum, whatever the bytes; or 0. Each half of a term has its own."""
+    """Return how many terms can be summed in 16 bits without overflow, whatever the input; or 0 if too few."""
     halves = padded.reshape(-1, 2, 2, padded.shape[1])
     terms = len(halves)
     if _HAS_VNNI:
         return terms
     signed = np.maximum([halves, -halves], 0)
     by_sign = np.add(signed[:, :, :, 0], signed[:, :, :, 1], dtype=np.int32)
-    for parts in range(1, max(terms // _FEWEST_TERMS_AT_ONCE, 1) + 1):
+    for parts in range(1, max(terms // _MIN_TERMS_AT_ONCE, 1) + 1):
         size = -(-terms // parts)
         largest = max(by_sign[:, first : first + size].sum(1).max() for first in range(0, terms, size))
         if largest * largest_byte <= _INT16_MAX:
@@ -89,7 +91,7 @@ def _safe_terms(padded: Array, largest_byte: int) -> int:
 
 
 class Emitter:
-    """Writes one block's code. Arrays are named by their position among the arguments."""
+    """Emits the LLVM code for one block of a product. Arrays are named by their position among the arguments."""
 
     def __init__(self, context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         self.context, self.builder, self.kinds, self.arguments = context, builder, signature.args, arguments
@@ -109,7 +111,7 @@ class Emitter:
         right: Callable[[int, Any], Any],
         add_product: Callable[[Any, Any, Any], Any],
     ) -> list[list[Any]]:
-        """`starts[row][block] + Σ left(row, term) · right(block, term)`."""
+        """Emit the loop for `starts[row][block] + Σ left(row, term) · right(block, term)`."""
         builder = self.builder
         totals = [[cgutils.alloca_once_value(builder, start) for start in row] for row in starts]
         with cgutils.for_range(builder, terms) as loop:
@@ -121,18 +123,18 @@ class Emitter:
         return [[builder.load(total) for total in row] for row in totals]
 
 
-def _add_dot_products(builder: Any, of_bytes: bool, total: Any, left: Any, right: Any) -> Any:
+def _add_dot_products(builder: Any, takes_bytes: bool, total: Any, left: Any, right: Any) -> Any:
     if _HAS_VNNI:  # in assembly, since LLVM would split the int16 instruction in two
         llvmlite.binding.initialize_native_asmparser()
-        instruction = "vpdpbusd $3, $2, $0" if of_bytes else "vpdpwssd $3, $2, $0"
+        instruction = "vpdpbusd $3, $2, $0" if takes_bytes else "vpdpwssd $3, $2, $0"
         return builder.asm(ir.FunctionType(_SUMS, [_SUMS] * 3), instruction, "=v,0,v,v", [total, left, right], False)
-    if of_bytes and HAS_BYTE_PRODUCT:
+    if takes_bytes and HAS_BYTE_PRODUCT:
         return builder.add(total, _byte_pairs(builder, left, right))
     return builder.add(total, _word_pairs(builder, left, right))
 
 
 def _word_pairs(builder: Any, left: Any, right: Any) -> Any:
-    """The products of int16, added two by two."""
+    """Multiply int16 lanes, and add the products two by two."""
     wide = ir.VectorType(_INT32, 2 * LANES)
     products = builder.mul(*(builder.sext(builder.bitcast(lanes, _PAIRS), wide) for lanes in (left, right)))
     halves = (_SUMS(list(range(start, 2 * LANES, 2))) for start in (0, 1))
@@ -140,7 +142,7 @@ def _word_pairs(builder: Any, left: Any, right: Any) -> Any:
 
 
 def _byte_pairs(builder: Any, unsigned: Any, signed: Any) -> Any:
-    """The products of bytes, added two by two into int16."""
+    """Multiply bytes, and add the products two by two into int16."""
     return _by_register(builder, "pmaddubs.w.512" if _HAS_AVX512 else "pmadd.ub.sw", 8, unsigned, signed)
 
 
@@ -149,7 +151,7 @@ def _widened(builder: Any, pairs: Any) -> Any:
 
 
 def _by_register(builder: Any, instruction: str, bits: int, *operands: Any) -> Any:
-    """One that takes numbers of so many bits, and gives half as many of twice the size."""
+    """Apply, register by register, an instruction that maps numbers of so many bits to half as many of twice that."""
     count = LANES * 32 // bits
     step = count if _HAS_AVX512 else count // 2
     name = f"llvm.x86.{'avx512' if _HAS_AVX512 else 'avx2'}.{instruction}"
@@ -223,7 +225,7 @@ _wide_product, _narrow_product = _integer_block(WIDE_ROWS, WIDE_BLOCKS), _intege
 
 @routine
 def multiply_integers(inputs: Array, rows: int, packed: Packed, exponent: int, out: Array) -> None:
-    """`out = inputs · weights · 2^exponent`. Both need NARROW_ROWS to spare after `rows`."""
+    """Compute `out = inputs · weights · 2^exponent`. Both arrays need NARROW_ROWS to spare after `rows`."""
     weights = packed.weights
     for term in range(0, weights.shape[1], packed.terms_at_once):
         terms = min(packed.terms_at_once, weights.shape[1] - term)

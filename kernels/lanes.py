@@ -1,4 +1,4 @@
-"""Vectors of 16 numbers for Numba kernels, with the usual operators.
+"""SIMD vectors of 16 numbers (lanes) for Numba kernels, with the usual operators.
 
 Rows of a few dozen channels are too short for the compiler's own vectoriser, whose loops spend their time
 in set-up and remainders. These compile to whatever vector instructions the processor has. A scalar operand
@@ -132,7 +132,7 @@ def where(_: Any, mask: Any, chosen: Any, other: Any) -> Any:
 
 @_builtin
 def convert(_: Any, value: Any, number_class: Any) -> Any:
-    """A scalar in every lane, or integer or boolean lanes as another type."""
+    """Broadcast a scalar to every lane, or convert integer or boolean lanes to another type."""
     dtype = number_class.dtype
     vector = _Vector(dtype, getattr(value, "count", LANES))
 
@@ -166,7 +166,7 @@ def floor(_: Any, lanes: Any) -> Any:
 
 @_builtin
 def multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
-    """`left · right + addend` for float32 lanes, in one instruction where there is one."""
+    """Compute `left · right + addend` for float32 lanes, in one instruction where there is one."""
     vector = _common_vector(left, right, addend)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -178,7 +178,7 @@ def multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
 
 @_builtin
 def add_up(_: Any, lanes: Any) -> Any:
-    """The sum of the lanes, half upon half, so that it rounds the same on every processor."""
+    """Sum the lanes, half upon half, so that the sum rounds the same on every processor."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         add = builder.fadd if isinstance(lanes.dtype, types.Float) else builder.add
@@ -193,7 +193,7 @@ def add_up(_: Any, lanes: Any) -> Any:
 
 @_builtin
 def count(_: Any, mask: Any) -> Any:
-    """How many lanes are true."""
+    """Count the lanes that are true."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.ctpop(builder.zext(builder.bitcast(arguments[0], ir.IntType(LANES)), cgutils.intp_t))
@@ -252,7 +252,7 @@ def _store_clipped(builder: Any, pointer: Any, left: Any, value: Any) -> None:
 
 
 def _load_clipped(builder: Any, pointer: Any, left: Any, contiguous: Any) -> Any:
-    """AVX2 has no masked load of narrow numbers. So in a `contiguous` array it reads on into the next row, if any."""
+    """Load the lanes that are left in a row. AVX2 has no narrow masked load, so a `contiguous` array is overread."""
     kind = pointer.type.pointee
     is_full = builder.icmp_signed(">=", left, left.type(kind.count))
     is_readable = is_full
@@ -278,7 +278,7 @@ def _load_clipped(builder: Any, pointer: Any, left: Any, contiguous: Any) -> Any
 
 @_builtin
 def load(_: Any, array: Any, place: Any) -> Any:
-    """The lanes that start at `place`, a tuple, along the last axis, which is padded to whole blocks."""
+    """Load the lanes that start at the index `place`, along the last axis, which is padded to whole vectors."""
     return _access(array, place, stored=False, whole=True, count=LANES)
 
 
@@ -289,13 +289,13 @@ def store(_: Any, array: Any, place: Any, lanes: Any) -> Any:
 
 @_builtin
 def load_clipped(_: Any, array: Any, place: Any) -> Any:
-    """`load` for any width: lanes past the end of the row are zero."""
+    """Load lanes from a row of any width. Those past its end are zero."""
     return _access(array, place, stored=False, whole=False, count=LANES)
 
 
 @_builtin
 def load_wide(_: Any, array: Any, place: Any) -> Any:
-    """`load_clipped` for WIDE lanes."""
+    """Load WIDE lanes from a row of any width. Those past its end are zero."""
     return _access(array, place, stored=False, whole=False, count=WIDE)
 
 

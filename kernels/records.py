@@ -1,4 +1,4 @@
-"""Any number of like named tuples for a kernel. A tuple of them would be compiled anew, and slowly, for each length."""
+"""Passes a list of named tuples to a kernel. Numba would compile a tuple of them anew, and slowly, for each length."""
 
 import weakref
 import zlib
@@ -23,7 +23,7 @@ _KINDS: dict[int, Any] = {}
 
 
 class Records(NamedTuple, Generic[_Value]):
-    """`kind` is their type, as Numba names it. `memory` has a row for each."""
+    """A list of named tuples of one `kind`, with a row of `memory` for each."""
 
     kind: type[_Value]
     memory: Array
@@ -49,7 +49,7 @@ def _row(context: Any, builder: Any, memory_type: Any, memory: Any, place: Any, 
 
 @intrinsic  # type: ignore[untyped-decorator]
 def recall(_: Any, records: Any, place: Any) -> Any:
-    """In a kernel, the value at that place."""
+    """Return the record at `place`, inside a kernel."""
     kind, memory_type = records
     value_type = kind.instance_type
 
@@ -71,7 +71,10 @@ def _write(_: Any, value: Any, memory: Any, place: Any) -> Any:
 
 @cache
 def _holder(module: str) -> Callable[[Any, Array, int], int]:
-    """A kernel for that module's types. Numba cannot read a cache that names a type which an upgrade has removed."""
+    """Return a kernel that writes records of a module's types, and is cached under that module's fingerprint.
+
+    Numba cannot read a cache that names a type which an upgrade has removed.
+    """
 
     def hold(value: Any, memory: Array, place: int) -> int:
         checksum_of_type: int = _write(value, memory, place)

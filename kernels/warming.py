@@ -1,4 +1,4 @@
-"""Compiling kernels in other processes while this one does other work. A thread would not do: Numba holds the GIL."""
+"""Compiles kernels in other processes while this one does other work. A thread would not do: Numba holds the GIL."""
 
 import json
 import subprocess
@@ -20,7 +20,7 @@ importlib.import_module(sys.argv[2]).exercise()
 
 
 class Exercise(NamedTuple):
-    """The function `exercise` of that module calls the kernel, with the types that real work has."""
+    """A kernel's warm-up: a module whose function `exercise` calls the kernel with the types of real work."""
 
     kernel: Any
     module: str
@@ -28,9 +28,9 @@ class Exercise(NamedTuple):
 
 @contextmanager
 def compiling_aside(exercises: Iterable[Exercise]) -> Iterator[None]:
-    """While the block runs, each spare core puts a kernel in the cache that is not there yet, in this order.
+    """Compile the kernels that are not cached yet on spare cores, in this order, while the block runs.
 
-    Any other kernel, or one whose exercise fails, compiles when it is first called.
+    Any other kernel, or one whose warm-up fails, compiles when it is first called.
     """
     modules = [module for kernel, module in exercises if not is_cached(kernel)][: thread_count() - 1]
     if modules:

@@ -1,4 +1,4 @@
-"""Which Loihi 2 to use: the variables that name it to Intel's extension, and a check that it is there."""
+"""Selects a Loihi 2 board through the environment variables of Intel's extension, and checks that it is there."""
 
 import os
 import shutil
@@ -36,7 +36,7 @@ class Board:
             raise InputError("the name of a host, partition or board cannot be empty or begin with '-'")
 
     def variables(self) -> dict[str, str]:
-        """Return those that the extension reads. A named board replaces every inherited choice of one."""
+        """Return the variables that the extension reads. A named board replaces every inherited choice of one."""
         inherited = {name: os.environ[name] for name in _VARIABLES if os.environ.get(name)}
         if self.host:
             binary = self.host_binary or inherited.get("HOST_BINARY", _USUAL_HOST_BINARY)
@@ -98,7 +98,7 @@ def _sinfo(options: list[str], seconds: float) -> list[dict[str, str]]:
 
 
 def _require_usable(kind: str, name: str, column: str, rows: list[dict[str, str]]) -> None:
-    """A partition has a row for each state that its boards are in, and one usable row is enough."""
+    """Raise unless SLURM lists the partition or board as usable. A partition needs only one usable board."""
     own = [row for row in rows if row[column] == name]
     if not own:
         known = ", ".join(dict.fromkeys(row[column] for row in rows)) or "none"

@@ -13,7 +13,7 @@ _QUEUED, _ALLOCATED = "queued and waiting for resources", "has been allocated re
 
 @dataclass(frozen=True)
 class TimeLimits:
-    """The most seconds of a job: `time_limit` on the board, and `wait_limit` to compile and to queue."""
+    """A job's limits in seconds: `time_limit` on the board, and `wait_limit` to compile and to queue."""
 
     time_limit: float | None = None
     wait_limit: float | None = None

@@ -14,16 +14,16 @@ import numpy as np
 import spikeloom.conversion.lava  # noqa: F401 (it makes Lava importable)
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import BackendError
-from spikeloom.conversion.encoding import decode
 from spikeloom.conversion.lava.recording import Recorder, replaying
 from spikeloom.conversion.lava.stock import GRADED_BITS, build_stock
+from spikeloom.conversion.serialization import decode
 from spikeloom.conversion.wiring.parts import INPUT
 from spikeloom.loihi_runtime.layout import Job, Read, holding, with_reads
 from spikeloom.sim.drivers import reserve_descriptors
 
 
 class ChipRun:
-    """One job. `order` and `arrays` are as `Chip.run` sent them, and the environment names the board.
+    """One job on the chip. `order` and `arrays` are as `Chip.run` sent them, and the environment names the board.
 
     Attributes:
         processes: Those that must be on the chip's neuron cores.
@@ -72,7 +72,7 @@ class ChipRun:
         return np.hstack([np.zeros((self._ticks, 0), np.uint8), *(recorder.spikes() for recorder in self._recorders)])
 
     def stop(self) -> dict[str, Any]:
-        """The probes' readings. A short run can end before the power probe's first sample."""
+        """Release the board and return the probes' readings. A short run can end before the first power sample."""
         self._root.stop()
         power, time, activity = self._probes
         has_power = np.size(power.total_power) and np.isfinite(power.total_power).all()
@@ -98,7 +98,7 @@ class ChipRun:
         return Recorder(adapter.out, self._ticks, self._models)
 
     def _require_neurocores(self) -> None:
-        """Lava silently runs a process on the CPU if it finds no chip model of it."""
+        """Raise if a process was placed on the CPU, as Lava silently does when it has no chip model."""
         neurocore_model = importlib.import_module("lava.magma.core.model.nc.model").AbstractNcProcessModel
         strays = {name: p for name, p in self.processes.items() if not issubclass(p.model_class, neurocore_model)}
         if strays:

@@ -1,4 +1,4 @@
-"""Whether a network fits one chip, how many samples it can take at once, and what to change if it does not fit.
+"""Estimates whether a network fits one chip, how many samples it takes at once, and what to change if not.
 
 A network with several spiking stages has one on the chip at a time.
 """
@@ -11,10 +11,10 @@ from spikeloom.base.units import plural
 from spikeloom.conversion.network import Network
 from spikeloom.conversion.stages.spiking import SpikingStage
 from spikeloom.conversion.wiring.limits import Limit, values_of
-from spikeloom.conversion.wiring.lowering import MOST_SYNAPSES, count_synapses, wire
+from spikeloom.conversion.wiring.lowering import MAX_SYNAPSES, count_synapses, wire
 from spikeloom.conversion.wiring.packing import pack
 from spikeloom.conversion.wiring.parts import INPUT
-from spikeloom.conversion.wiring.placement import core_needs, most_copies, place_groups, synapse_bits, words_on_cores
+from spikeloom.conversion.wiring.placement import core_needs, max_copies, place_groups, synapse_bits, words_on_cores
 from spikeloom.loihi_runtime.layout import result_reads
 
 _REMEDY = "use smaller --widths or --fanouts, or fewer feature dimensions"
@@ -22,37 +22,42 @@ _MOSTLY_HELPERS = 0.9
 
 
 class _StageFit:
-    def __init__(self, stage: SpikingStage, most: Mapping[str, int]) -> None:
-        self._most = most
+    """The estimated placement of one spiking stage, and the `problem` if it does not fit."""
+
+    def __init__(self, stage: SpikingStage, limits: Mapping[str, int]) -> None:
+        self._limits = limits
         self._unpacked = wire(stage)
         self.circuit = pack(self._unpacked)
-        self.placements = place_groups(self.circuit.wiring, most)
+        self.placements = place_groups(self.circuit.wiring, limits)
         self.cores = sum(placement.cores(1) for placement in self.placements)
         self.problem = self._fan_in_problem() or self._output_problem() or self._size_problem()
-        self.copies = 0 if self.problem else min(most_copies(self.placements, most), self._readable_copies())
+        self.copies = 0 if self.problem else min(max_copies(self.placements, limits), self._readable_copies())
 
     def adapters(self, copies: int) -> int:
-        return 1 + len(result_reads(self.circuit, copies, self._most["outputs_per_adapter"]))
+        return 1 + len(result_reads(self.circuit, copies, self._limits["outputs_per_adapter"]))
 
     def outputs(self, copies: int) -> int:
-        return sum(read.size for read in result_reads(self.circuit, copies, self._most["outputs_per_adapter"]))
+        return sum(read.size for read in result_reads(self.circuit, copies, self._limits["outputs_per_adapter"]))
 
     def projections(self) -> list[dict[str, Any]]:
         rows = []
         for link in self._unpacked.wiring.links:
             if link.is_projection and link.weights.nnz:
-                words = int(words_on_cores(synapse_bits(link), link.weights.shape[0], self._most)[0])
+                words = int(words_on_cores(synapse_bits(link), link.weights.shape[0], self._limits)[0])
                 amounts = {"synapses": int(link.weights.nnz), "words": words}
-                share = {"cores": words / self._most["words_per_core"]}
+                share = {"cores": words / self._limits["words_per_core"]}
                 rows.append({"source": link.source, "target": link.target} | amounts | share)
         return rows
 
     def _readable_copies(self) -> int:
-        """A second output adapter splits the last layer in two. If that reads the input, the input would fork."""
-        read = {read.group for read in result_reads(self.circuit, 1, self._most["outputs_per_adapter"])}
+        """Return how many copies the output adapters can read.
+
+        A second adapter splits the last layer in two. If that layer reads the input, the input would have to fork.
+        """
+        read = {read.group for read in result_reads(self.circuit, 1, self._limits["outputs_per_adapter"])}
         reads_input = any(link.source == INPUT and link.target in read for link in self.circuit.wiring.links)
-        adapters = self.adapters(1) if reads_input else self._most["adapters"]
-        copies = (adapters - 1) * self._most["outputs_per_adapter"] // self.outputs(1)
+        adapters = self.adapters(1) if reads_input else self._limits["adapters"]
+        copies = (adapters - 1) * self._limits["outputs_per_adapter"] // self.outputs(1)
         while self.adapters(copies) > adapters:
             copies -= 1
         return copies
@@ -60,32 +65,32 @@ class _StageFit:
     def _fan_in_problem(self) -> str | None:
         widest = max(self.placements, key=lambda placement: placement.widest_fan_in)
         for name, amount in core_needs(1, widest.widest_fan_in, widest.widest_fan_in).items():
-            if amount > self._most[name]:
+            if amount > self._limits[name]:
                 needs = f"{amount:,} {'input axons' if name == 'axons_per_core' else 'words of memory'}"
-                limit = f"the limit {name} = {self._most[name]:,}"
+                limit = f"the limit {name} = {self._limits[name]:,}"
                 return f"one neuron of {widest.group.name} needs {needs}, above {limit}; {_REMEDY}"
         return None
 
     def _output_problem(self) -> str | None:
-        most = self._most
-        if self.adapters(1) <= most["adapters"]:
+        limits = self._limits
+        if self.adapters(1) <= limits["adapters"]:
             return None
         stage = self.circuit.stage
         channels = sum(stage.signals[name].channels for name in stage.results)
-        readable = (most["adapters"] - 1) * most["outputs_per_adapter"] * channels // self.outputs(1)
+        readable = (limits["adapters"] - 1) * limits["outputs_per_adapter"] * channels // self.outputs(1)
         remedy = f"give the last layer at most {readable:,} channels" if readable else "no network needs fewer than 2"
         needs = f"its {self.outputs(1):,} outputs need {self.adapters(1)} adapters"
-        return f"{needs}, above the limit {most['adapters']}; {remedy}"
+        return f"{needs}, above the limit {limits['adapters']}; {remedy}"
 
     def _size_problem(self) -> str | None:
         synapses = sum(placement.synapses for placement in self.placements)
         for name, amount in ("cores", self.cores), ("synapses", synapses):
-            if amount > self._most[name]:
-                return f"one tree needs {amount:,} {name}, above the limit {self._most[name]:,}; {self._remedy()}"
+            if amount > self._limits[name]:
+                return f"one tree needs {amount:,} {name}, above the limit {self._limits[name]:,}; {self._remedy()}"
         return None
 
     def _remedy(self) -> str:
-        if len(self.placements) > self._most["cores"]:
+        if len(self.placements) > self._limits["cores"]:
             return (
                 f"each of its {len(self.placements)} groups of like neurons needs a core, so smaller layers would "
                 "not help. The last layer is always one group, and each layer with a leak is one more"
@@ -97,20 +102,23 @@ class _StageFit:
         return f"{found}; {_REMEDY}"
 
 
-def assess_fit(network: Network, limits: Mapping[str, Limit]) -> dict[str, Any]:
-    """`adapters` and `outputs` are for a full chip, and other amounts for one copy. `problem` is None if it fits."""
-    most = values_of(limits)
-    shared: dict[str, Any] = {"limits": {name: limit._asdict() for name, limit in limits.items()}}
+def assess_fit(network: Network, chosen: Mapping[str, Limit]) -> dict[str, Any]:
+    """Estimate the fit under the `chosen` limits. `problem` is None if the network fits.
+
+    `adapters` and `outputs` are for a full chip, and the other amounts for one copy.
+    """
+    limits = values_of(chosen)
+    shared: dict[str, Any] = {"limits": {name: limit._asdict() for name, limit in chosen.items()}}
     shared["sample"] = network.sample_name
     if network.chip_refusal:
         return shared | {"fits": False, "cores": 0, "trees_per_chip": 0, "problem": network.chip_refusal}
     synapses = max(map(count_synapses, network.spiking_stages))
-    if synapses > MOST_SYNAPSES:
-        cores = math.ceil(synapses / most["synapses_per_word"] / most["words_per_core"])
-        problem = f"one tree has {synapses:,} synapses, above the limit {MOST_SYNAPSES:,}, and needs {cores:,} cores"
+    if synapses > MAX_SYNAPSES:
+        cores = math.ceil(synapses / limits["synapses_per_word"] / limits["words_per_core"])
+        problem = f"one tree has {synapses:,} synapses, above the limit {MAX_SYNAPSES:,}, and needs {cores:,} cores"
         return shared | {"fits": False, "cores": cores, "trees_per_chip": 0, "problem": f"{problem}; {_REMEDY}"}
 
-    stages = [_StageFit(stage, most) for stage in network.spiking_stages]
+    stages = [_StageFit(stage, limits) for stage in network.spiking_stages]
     circuits = [stage.circuit for stage in stages]
     placements = [placement for stage in stages for placement in stage.placements]
     problems = [stage.problem for stage in stages if stage.problem]
@@ -139,6 +147,7 @@ def assess_fit(network: Network, limits: Mapping[str, Limit]) -> dict[str, Any]:
 
 
 def fit_table(fit: Mapping[str, Any]) -> str:
+    """Format a fit as a table for the terminal."""
     rows = [(row["name"], row) for row in fit.get("populations", ())]
     rows += [(f"All, for one {fit['sample']}", fit)] if rows else []
     rows += [(f"{row['source']} to {row['target']}", row) for row in fit.get("projections", ())]

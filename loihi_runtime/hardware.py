@@ -1,4 +1,4 @@
-"""A Loihi 2 that takes jobs, under the same supervisor as the CPU runs."""
+"""Submits jobs to a Loihi 2, under the same supervisor as Lava's runs on the CPU."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ from spikeloom.base import storage
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import BackendError, InputError, UnavailableError
 from spikeloom.base.progress import log
-from spikeloom.conversion.encoding import encode
+from spikeloom.conversion.serialization import encode
 from spikeloom.conversion.stages.spiking import SpikingStage
 from spikeloom.loihi_runtime.board import Board
 from spikeloom.loihi_runtime.deadline import JobClock, TimeLimits
@@ -24,11 +24,11 @@ _DRIVER = "spikeloom.loihi_runtime.driver:ChipRun"
 
 
 class CouldNotRunError(BackendError, UnavailableError):
-    """A job gave no spikes, so nothing is known of whether they differ. It has the exit status of the latter."""
+    """A job gave no spikes, so nothing is known of whether they differ. It exits as an `UnavailableError` does."""
 
 
 class Outcome(NamedTuple):
-    """`spikes` is uint8 `[ticks, outputs]`, read after read. `readings` are the probes', and `board_seconds`."""
+    """A job's result: uint8 `spikes` `[ticks, outputs]`, and the probes' `readings` with `board_seconds`."""
 
     spikes: Array
     readings: dict[str, Any]
@@ -39,7 +39,7 @@ class Outcome(NamedTuple):
 
 
 class Chip:
-    """Each job has Lava to itself, and gives the board back when it ends.
+    """A Loihi 2 that runs jobs. Each job has Lava to itself, and gives the board back when it ends.
 
     Args:
         python: The interpreter that has Intel's extension.
@@ -93,7 +93,7 @@ class Chip:
         return outcome
 
     def forget_jobs(self) -> None:
-        """Delete the files of those that it was given. Another deployment's stay."""
+        """Delete the stored results of this object's jobs. Those of another deployment stay."""
         for file in self._files:
             file.unlink(missing_ok=True)
 

@@ -1,4 +1,4 @@
-"""A stage's samples as short jobs on a chip: the results, a check of every layer, and the two measurements."""
+"""Splits a stage's samples into short jobs on a chip, for its results, a check of every layer, and measurements."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,7 +12,7 @@ from spikeloom.conversion.stages.spiking import SpikingStage
 from spikeloom.conversion.stages.stage import Record, Runner
 from spikeloom.conversion.wiring.circuit import Circuit
 from spikeloom.conversion.wiring.lowering import lower
-from spikeloom.conversion.wiring.placement import most_copies, place_groups
+from spikeloom.conversion.wiring.placement import max_copies, place_groups
 from spikeloom.loihi_runtime.deadline import USUAL_TIME_LIMIT
 from spikeloom.loihi_runtime.hardware import Chip
 from spikeloom.loihi_runtime.layout import MONITOR, Job, holding, monitored, reads_of, result_reads
@@ -21,18 +21,21 @@ from spikeloom.loihi_runtime.published import FASTEST_TICK_SECONDS, SLOWEST_TICK
 CHECKED_SAMPLES = 8
 HELD_TICKS = 20_000  # some seconds, so that the power probe gets many samples
 _PLANNED_SHARE = 0.75  # of the time limit
-_MOST_FED_VALUES = 50_000_000
+_MAX_FED_VALUES = 50_000_000
 
 
 class Terms(NamedTuple):
-    """At most so many `trees` are on the chip at once. `most` are its limits.
+    """The constraints on a deployment's jobs.
 
-    With no `time_limit` for a job it is the usual one, or what a single tree needs.
+    Attributes:
+        trees: The most samples on the chip at once.
+        time_limit: The seconds for a job. None is the default limit, or what a single sample needs.
+        limits: The chip's capacity.
     """
 
     trees: int
     time_limit: float | None
-    most: Mapping[str, int]
+    limits: Mapping[str, int]
 
 
 class Measurement(NamedTuple):
@@ -79,7 +82,7 @@ class Pace:
 
 
 class JobPlan:
-    """How so many `samples` of a stage go on the chip.
+    """The plan for running so many `samples` of a stage on the chip.
 
     Attributes:
         time_limit: The most seconds of a job.
@@ -96,14 +99,14 @@ class JobPlan:
         (port,) = circuit.wiring.ports
         one_round = START_SECONDS + circuit.ticks(1, self.copies) * SLOWEST_TICK_SECONDS
         self.time_limit = terms.time_limit or max(USUAL_TIME_LIMIT, math.ceil(one_round))
-        ticks = min(self.time_limit / FASTEST_TICK_SECONDS, _MOST_FED_VALUES / (self.copies * port.size))
+        ticks = min(self.time_limit / FASTEST_TICK_SECONDS, _MAX_FED_VALUES / (self.copies * port.size))
         self.width = self.pace().samples_in(ticks)
         self.checked = min(CHECKED_SAMPLES, samples)
         self.checks = []
         if len(stage.results) < len(stage.populations):
             self.monitored = monitored(circuit)
-            reads = reads_of(self.monitored.wiring.group(MONITOR), 1, terms.most["outputs_per_adapter"])
-            at_once = terms.most["adapters"] - 1
+            reads = reads_of(self.monitored.wiring.group(MONITOR), 1, terms.limits["outputs_per_adapter"])
+            at_once = terms.limits["adapters"] - 1
             self.checks = [reads[first : first + at_once] for first in range(0, len(reads), at_once)]
 
     def pace(self) -> Pace:
@@ -125,7 +128,7 @@ class JobPlan:
 
 
 class ChipRunner(Runner):
-    """Gives only the stage's results.
+    """Runs a stage on the chip, and reads only its output layer.
 
     Attributes:
         host_fed: What was measured in each job.
@@ -150,7 +153,7 @@ class ChipRunner(Runner):
     def _run_job(self, inputs: Mapping[str, Array], ticks: int) -> dict[str, Array]:
         plan = self._plan
         samples = _count(inputs)
-        reads = result_reads(plan.circuit, plan.copies, plan.terms.most["outputs_per_adapter"])
+        reads = result_reads(plan.circuit, plan.copies, plan.terms.limits["outputs_per_adapter"])
         job = Job(plan.copies, ticks, reads)
         outcome = self._chip.run(plan.stage, inputs, job, plan.time_limit)
         self._pace.record(outcome.readings["board_seconds"])
@@ -160,7 +163,7 @@ class ChipRunner(Runner):
     def _measure_held(self, inputs: Mapping[str, Array]) -> None:
         plan = self._plan
         circuit = plan.circuit
-        fitting = most_copies(place_groups(holding(circuit, inputs, 1), plan.terms.most), plan.terms.most)
+        fitting = max_copies(place_groups(holding(circuit, inputs, 1), plan.terms.limits), plan.terms.limits)
         if not fitting:
             log.warning("Warning: the chip has no room to hold the input, so only the host-fed run is measured")
             return
@@ -172,7 +175,7 @@ class ChipRunner(Runner):
 
 
 class LayerRunner(Runner):
-    """Gives every population, from a single copy and as many jobs as its neurons need."""
+    """Runs one copy of a stage on the chip, and reads every population, in as many jobs as that needs."""
 
     def __init__(self, chip: Chip, plan: JobPlan) -> None:
         self._chip = chip
@@ -200,7 +203,7 @@ class LayerRunner(Runner):
 
 
 def per_node(stages: Iterable[list[Measurement]]) -> dict[str, Any] | None:
-    """Summed over the stages. Energy is the whole board's power times the time."""
+    """Return time, energy and operations per node, summed over the stages. Energy is the whole board's."""
     totals: dict[str, float] = {}
     ticks = 0
     for jobs in stages:

@@ -1,4 +1,4 @@
-"""What goes on the chip for one job: copies of a circuit, what is read from them, and where their input comes from."""
+"""The layout of one job on the chip: copies of a circuit, what is read from them, and the source of their input."""
 
 import itertools
 import math
@@ -37,7 +37,7 @@ class Read(NamedTuple):
 
 
 class Job(NamedTuple):
-    """So many `copies` of a stage's circuit, for so many `ticks`.
+    """A run of so many `copies` of a stage's circuit, for so many `ticks` (Lava time steps).
 
     Attributes:
         is_monitored: The circuit is `monitored`.
@@ -56,7 +56,7 @@ class Job(NamedTuple):
 
 
 def result_reads(circuit: Circuit, copies: int, outputs_per_adapter: int) -> list[Read]:
-    """The fewest that cover the stage's results."""
+    """Return the fewest output adapters that cover the stage's output layer."""
     groups = dict.fromkeys(place.part for place in circuit.outputs if place.signal in circuit.stage.results)
     return [read for name in groups for read in reads_of(circuit.wiring.group(name), copies, outputs_per_adapter)]
 
@@ -68,14 +68,14 @@ def reads_of(group: Group, copies: int, outputs_per_adapter: int) -> list[Read]:
 
 
 def with_reads(wiring: Wiring, reads: Sequence[Read]) -> Wiring:
-    """Each read becomes a group, as an adapter takes a whole one."""
+    """Split groups so that each read is a group of its own, since an adapter reads a whole one."""
     for name in dict.fromkeys(read.group for read in reads):
         wiring = wiring.split(name, {read.name: slice(read.first, read.stop) for read in reads if read.group == name})
     return wiring
 
 
 def monitored(circuit: Circuit) -> Circuit:
-    """With one more group, which repeats every population a tick later. Any part of it can be read alone."""
+    """Add a group that repeats every population's spikes a tick later. Any part of it can be read alone."""
     wiring = circuit.wiring
     size = sum(place.rows.size for place in circuit.outputs)
     outputs = []
@@ -95,7 +95,7 @@ def monitored(circuit: Circuit) -> Circuit:
 
 
 def holding(circuit: Circuit, inputs: Mapping[str, Array], copies: int) -> Wiring:
-    """The copies with neurons in place of the host, which send the same first samples in every cycle."""
+    """Return copies whose input is held on the chip: neurons replay the first samples in every cycle."""
     wiring = circuit.wiring.side_by_side(copies)
     (port,) = wiring.ports
     first = {name: values[:, :copies] for name, values in inputs.items()}

@@ -7,7 +7,7 @@ import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.conversion.stages.spiking import Input, Population, Projection, SpikingStage
-from spikeloom.conversion.stock_neuron import ALL_KEPT, LEAST_KEPT, MEMORYLESS_THRESHOLD, StockNeuron
+from spikeloom.conversion.stock_neuron import DECAY_ONE, MEMORYLESS_THRESHOLD, MIN_DECAY, StockNeuron
 from spikeloom.conversion.wiring.limits import LIMITS
 from spikeloom.conversion.wiring.lowering import lower
 from spikeloom.loihi_runtime.hardware import Chip, CouldNotRunError
@@ -16,13 +16,13 @@ from spikeloom.sim.reference import Reference
 
 _STEPS = 7
 _CHANNELS = 24
-_PLAIN = StockNeuron(LEAST_KEPT, MEMORYLESS_THRESHOLD)
+_PLAIN = StockNeuron(MIN_DECAY, MEMORYLESS_THRESHOLD)
 _OUTPUTS = int(LIMITS["outputs_per_adapter"].value)
 _TELL_US = "No network will run exactly. Please report it, with the output of `spikeloom doctor --chip --json`"
 
 
 class Probe(NamedTuple):
-    """`remedy` is what to do if the `assumption` does not hold."""
+    """A test of one `assumption` about the chip, with the `remedy` if it does not hold."""
 
     assumption: str
     remedy: str
@@ -40,7 +40,7 @@ def _stage(
     hidden_exponent: int | None = None,
     bits: int = 8,
 ) -> SpikingStage:
-    """One layer, with weights up to `largest` at each of the `exponents`. With a `hidden_exponent`, one more."""
+    """Build a layer with weights up to `largest` at each of the `exponents`. A `hidden_exponent` adds a second."""
     random = np.random.default_rng(0)
 
     def projection(source: str, channels: int, largest: int, exponent: int) -> Projection:
@@ -63,13 +63,13 @@ PROBES = {
         "A LIF with du = dv = 4095, a bias and synapses onto its own group computes as Lava's model does",
         "Train with --threshold-decay 1 --threshold-gain 0, which needs no synapse from a neuron to itself",
         lambda: _stage(
-            StockNeuron(LEAST_KEPT, MEMORYLESS_THRESHOLD, (896, 512, 100), (640, 384, 128)), hidden_exponent=3
+            StockNeuron(MIN_DECAY, MEMORYLESS_THRESHOLD, (896, 512, 100), (640, 384, 128)), hidden_exponent=3
         ),
     ),
     "graded": Probe(
         "A LIF takes signed graded input from the host beside spikes",
         "Send spikes instead: train with --input-threshold 1, or --preset sparse",
-        lambda: _stage(StockNeuron(LEAST_KEPT, MEMORYLESS_THRESHOLD, (64, 0), (64,)), peak=127),
+        lambda: _stage(StockNeuron(MIN_DECAY, MEMORYLESS_THRESHOLD, (64, 0), (64,)), peak=127),
     ),
     "leak": Probe(
         "LIFReset leaks as Lava's model does, and resets at the same tick",
@@ -79,12 +79,12 @@ PROBES = {
     "sum": Probe(
         "LIFReset with du = 0 keeps its current as Lava's model does",
         "GSAT will not run exactly. SpikeNet does not need it",
-        lambda: _stage(StockNeuron(LEAST_KEPT, 200, taps=(200,), current_kept=ALL_KEPT - 1), largest=127),
+        lambda: _stage(StockNeuron(MIN_DECAY, 200, taps=(200,), current_kept=DECAY_ONE - 1), largest=127),
     ),
     "decay": Probe(
         "LIFReset lets its current decay as Lava's model does",
         "Train or import with --reset zero",
-        lambda: _stage(StockNeuron(LEAST_KEPT, 200, taps=(200,), current_kept=3_584), largest=127),
+        lambda: _stage(StockNeuron(MIN_DECAY, 200, taps=(200,), current_kept=3_584), largest=127),
     ),
     "bits": Probe(
         "A weight with fewer bits keeps its highest ones, and is exact at an exponent below -1",
@@ -131,7 +131,7 @@ def run_probes(chip: Chip) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _count_differences(chip: Chip, probe: Probe) -> tuple[int, int]:
-    """The spikes that differ from the reference's, and the reference's spikes."""
+    """Run a probe. Return how many spikes differ from the reference's, and how many the reference fires."""
     stage = probe.stage()
     samples = max(2 * probe.copies, 8)
     inputs = {"x": _random_input(stage.inputs[0], samples)}

@@ -1,4 +1,4 @@
-"""What lava-dl's notebooks measured on a Loihi 2: the basis of our estimates of time and idle power."""
+"""Published Loihi 2 measurements from lava-dl's notebooks, on which the estimates of time and idle power rest."""
 
 HELD_STATIC_WATTS = 0.23  # PilotNet, with the input held on the chip
 HOST_FED_WATTS = 0.28  # PilotNet, fed from the host; no dynamic power could be told from it

@@ -1,4 +1,4 @@
-"""Whether an interpreter has Lava and Intel's extension. Nothing is imported from them and no host is asked."""
+"""Checks whether an interpreter has Lava and Intel's extension, without importing them or contacting a host."""
 
 import json
 import shlex

@@ -1,4 +1,4 @@
-"""What the Lava worker runs: a stage's process graph, fed `width` samples at a time."""
+"""Drivers that run a stage's Lava graph inside the worker process, `width` samples at a time."""
 
 import math
 import resource
@@ -20,7 +20,7 @@ _DESCRIPTORS_PER_PROCESS, _SPARE_DESCRIPTORS = 18, 64
 
 
 class Driver:
-    """Runs `graph` for so many `ticks` for each `width` of the samples."""
+    """Runs `graph` for so many `ticks` (Lava time steps) for each batch of `width` samples."""
 
     def __init__(self, graph: ProcessGraph, ticks: int, samples: int, width: int) -> None:
         self.graph, self.ticks, self.width = graph, ticks * math.ceil(samples / width), width
@@ -53,7 +53,7 @@ class BatchedDriver(Driver):
 
 
 class StockDriver(Driver):
-    """So many `copies` of the chip's graph, with every population read."""
+    """Runs so many `copies` of the chip's graph, and reads every population."""
 
     def __init__(self, stage: SpikingStage, samples: int, width: int, copies: int) -> None:
         self._circuit = lower(stage)
@@ -68,14 +68,14 @@ class StockDriver(Driver):
 
 
 def multiply_on_synapses(weights: Any, values: Array) -> tuple[Array, GraphFeed]:
-    """`weights @ values` in a stock Sparse, a column in each tick, and the stream that is left to stop."""
+    """Compute `weights @ values` in Lava's Sparse, a column a tick. Also return the stream, which must be stopped."""
     driver = Driver(build_synapses(weights), values.shape[1] + 1, 1, 1)
     driver.start()
     return driver.stream.exchange({"values": np.pad(values.T, ((0, 1), (0, 0)))})["sums"][1:].T, driver.stream
 
 
 def reserve_descriptors(processes: int) -> None:
-    """Lava hangs if it runs out of them."""
+    """Raise the limit on file descriptors for so many Lava processes. Lava hangs if it runs out of them."""
     needed = _DESCRIPTORS_PER_PROCESS * processes + _SPARE_DESCRIPTORS
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if hard != resource.RLIM_INFINITY and hard < needed:

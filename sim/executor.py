@@ -1,4 +1,4 @@
-"""Running a whole network, batch after batch, with a runner for each of its spiking stages."""
+"""Runs a whole network, batch after batch, with a runner for each of its spiking stages."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
@@ -31,7 +31,7 @@ def native_runners(network: Network) -> dict[SpikingStage, Runner]:
 
 
 def covering(network: Network, source: Samples, nodes: Array) -> tuple[Array, Array]:
-    """The nodes that must run for `nodes` to be scored, and the places of `nodes` among them."""
+    """Return the nodes that must run for `nodes` to be scored, and the positions of `nodes` among them."""
     if network.reads_whole_graph:
         return np.arange(len(source.ids)), nodes
     return nodes, np.arange(len(nodes))
@@ -67,7 +67,7 @@ def execute(
 
 
 def in_batches(network: Network, nodes: Array, runners: Mapping[SpikingStage, Runner]) -> list[Array]:
-    """Of a size that suits the runners, and whose signals stay small."""
+    """Split `nodes` into batches whose size suits the runners, and whose signals take little memory."""
     if network.reads_whole_graph:
         return [nodes]
     size = _batch_size(network, max(runner.width for runner in runners.values()))
@@ -89,14 +89,14 @@ def stream(network: Network, source: Samples, nodes: Array) -> Iterator[Batch]:
 
 
 def classify(network: Network, source: Samples, nodes: Array) -> tuple[Array, dict[str, Extent]]:
-    """Integer logits and extents from the native engine."""
+    """Return the integer logits of `nodes` and each population's range, from the native engine."""
     distinct, places = np.unique(nodes, return_inverse=True)  # in this order they lie in memory
     logits, extents = joined(stream(network, source, distinct))
     return logits[places], extents
 
 
 def layer_spikes(network: Network, source: Samples, nodes: Array) -> dict[int, Array]:
-    """By the layer's number: uint8 `[steps, nodes, slots, channels]`, with the slots of all its hops in a row.
+    """Return each layer's spikes by its number, as uint8 `[steps, nodes, slots, channels]` over all its hops.
 
     A neuron that was removed shows as silent.
     """
@@ -128,13 +128,13 @@ def joined(batches: Iterator[Batch]) -> tuple[Array, dict[str, Extent]]:
     return np.concatenate(logits), extents
 
 
-def tree_scorer(network: Network, source: Any, keeps_all: bool = False) -> Scorer:
-    """Return a function that scores a batch of trees. It keeps the last layer's spikes, or with `keeps_all` all."""
+def tree_scorer(network: Network, source: Any, keep_all: bool = False) -> Scorer:
+    """Return a function that scores a batch of trees. It keeps the last layer's spikes, or with `keep_all` all."""
     assert network.chain
     engine, readout = NativeTrees(network.chain), network.chain.readout
 
     def score(part: Array) -> Batch:
-        record = engine.run(source, part, keeps_all)
+        record = engine.run(source, part, keep_all)
         batch = Batch(source, part, signals=record.spikes, extents=record.extents)
         readout.run(batch)
         return batch
@@ -154,10 +154,10 @@ def _query_scorer(network: Network, source: Any) -> Scorer:
 _CHAIN_SCORERS: dict[type, Callable[[Network, Any], Scorer]] = {TreeGather: tree_scorer, HistoryGather: _query_scorer}
 
 
-def _shrinking_parts(nodes: Array, least: int) -> Iterator[Array]:
-    """Large parts spare calls from Python, and small last ones let the threads finish together."""
+def _shrinking_parts(nodes: Array, batch_size: int) -> Iterator[Array]:
+    """Yield ever smaller parts: large ones save Python calls, and small last ones balance the threads."""
     while len(nodes):
-        size = min(max(len(nodes) // (2 * thread_count()), 4 * least), _STREAMED_BATCHES * least)
+        size = min(max(len(nodes) // (2 * thread_count()), 4 * batch_size), _STREAMED_BATCHES * batch_size)
         yield nodes[:size]
         nodes = nodes[size:]
 

@@ -1,4 +1,7 @@
-"""The native engine's neurons: the `step` of either arithmetic, on a tile's currents."""
+"""The native engine's LIF update, vectorised over channels. Its plain twin is `StockNeuron.step`.
+
+A visit is one sample at one time step; `kernels.py` lists them.
+"""
 
 from typing import NamedTuple
 
@@ -7,10 +10,10 @@ import numpy as np
 from spikeloom.base.arrays import Array, aligned_zeros
 from spikeloom.conversion.formats import PACKED_TAP_BITS, POTENTIAL_MAX
 from spikeloom.conversion.stages.spiking import Population, SpikingStage
-from spikeloom.conversion.stock_neuron import ALL_KEPT, DECAY_BITS, DRIVE_MAX, STATE_BITS, StockNeuron
+from spikeloom.conversion.stock_neuron import DECAY_BITS, DECAY_ONE, DRIVE_MAX, STATE_BITS, StockNeuron
+from spikeloom.kernels.adaptation import Adaptation, inhibition, pack_adaptation, record_spikes
 from spikeloom.kernels.compiling import routine, subroutine
 from spikeloom.kernels.lanes import LANES, Lanes, as_bits, as_mask, count, load, maximum, minimum, store, where
-from spikeloom.kernels.taps import Taps, inhibition, new_taps, remember
 from spikeloom.sim.projection import SAMPLE, STEP, Tile
 
 BEFORE, AFTER, STANDS_FOR = 2, 3, 4  # a visit's columns after SAMPLE and STEP
@@ -19,7 +22,7 @@ _Place = tuple[int, int, int]
 
 
 class EngineConstants(NamedTuple):
-    """Those of both kinds of neuron, so that one kernel serves them. `leak` is a stock neuron's `potential_kept`."""
+    """A `StockNeuron`'s constants as the kernel reads them, with its population's range limit and width."""
 
     has_memory: bool
     v_decay: int
@@ -28,13 +31,13 @@ class EngineConstants(NamedTuple):
     limit: int
     channels: int
     schedule: Array
-    taps: Taps
+    taps: Adaptation
 
 
 class EngineState(NamedTuple):
-    """`[steps + 2, slots, channels]`: the silent sample's before each step, and last that of the sample at hand.
+    """A population's state, `[steps + 2, slots, channels]`, and the range of its inputs so far.
 
-    `adaptation` is the threshold, or for a stock neuron the word of its taps.
+    The first rows hold the state of a sample with no input before each step, and the last that of the current sample.
     """
 
     v: Array
@@ -59,7 +62,7 @@ def engine_constants(stage: SpikingStage, population: Population) -> EngineConst
         limit=stage.limit(population),
         channels=population.channels,
         schedule=neuron.whole_schedule(stage.steps).astype(np.int32),
-        taps=new_taps(neuron.taps, PACKED_TAP_BITS),
+        taps=pack_adaptation(neuron.taps, PACKED_TAP_BITS),
     )
 
 
@@ -67,7 +70,7 @@ def engine_constants(stage: SpikingStage, population: Population) -> EngineConst
 def fire(
     bias: Array, neuron: EngineConstants, visits: Array, currents: Array, places: Array, state: EngineState, bits: Array
 ) -> int:
-    """For any population. Returns the number of values beyond the limit."""
+    """Update the neurons for each visit, and write their spikes to `bits`. Return the number of range violations."""
     lowest = load(state.lowest, (0,))
     highest = load(state.highest, (0,))
     beyond = 0
@@ -99,9 +102,9 @@ def fire(
 def fire_simply(
     bias: Array, neuron: EngineConstants, visits: Array, tile: Tile, in_pairs: bool, state: EngineState, bits: Array
 ) -> None:
-    """`fire` for the usual population, with two projections and no memory, while its values keep their limit.
+    """Do what `fire` does, faster, for a memoryless population with two projections. It counts no violations.
 
-    With `in_pairs` it does `add_pairs` for the second.
+    With `in_pairs`, it also does `add_pairs` for the second projection.
     """
     lowest = load(state.lowest, (0,))
     highest = load(state.highest, (0,))
@@ -140,29 +143,29 @@ def _step(
     fires = v >= ((neuron.threshold - 1) << STATE_BITS) + 1
     store(state.current, after, u)
     store(state.v, after, where(fires, 0, v))
-    store(state.adaptation, after, remember(recent, fires, neuron.taps))
+    store(state.adaptation, after, record_spikes(recent, fires, neuron.taps))
     return fires, current + (kept_current >> STATE_BITS)
 
 
 @subroutine
 def _memoryless_step(neuron: EngineConstants, state: EngineState, before: _Place, after: _Place, drive: Lanes) -> Lanes:
-    """Only whole units of the 4096th that it keeps can change a spike, so the carry holds just those."""
+    """Advance a memoryless neuron. Only the integer part of its residual voltage matters, so `v` holds just that."""
     recent = load(state.adaptation, before)
     potential = drive - inhibition(recent, neuron.taps) - load(state.v, before)
     fires = potential >= neuron.threshold
     store(state.v, after, maximum(0 - potential, 0) >> DECAY_BITS)
-    store(state.adaptation, after, remember(recent, fires, neuron.taps))
+    store(state.adaptation, after, record_spikes(recent, fires, neuron.taps))
     return fires
 
 
 @subroutine
-def _decayed(values: Lanes, kept: int) -> Lanes:
-    """`values · kept / 4096`, rounded toward zero. In two parts, as the product would pass 32 bits."""
+def _decayed(values: Lanes, decay: int) -> Lanes:
+    """Return `values · decay / 4096`, rounded toward zero. It works in two parts, to stay within 32 bits."""
     size = maximum(values, 0 - values)
-    decayed = (size >> DECAY_BITS) * kept + ((size & ALL_KEPT - 1) * kept >> DECAY_BITS)
+    decayed = (size >> DECAY_BITS) * decay + ((size & DECAY_ONE - 1) * decay >> DECAY_BITS)
     return where(values >= 0, decayed, 0 - decayed)
 
 
 @subroutine
-def _clipped(values: Lanes, most: int) -> Lanes:
-    return minimum(maximum(values, -most), most)
+def _clipped(values: Lanes, bound: int) -> Lanes:
+    return minimum(maximum(values, -bound), bound)

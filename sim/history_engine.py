@@ -1,6 +1,6 @@
-"""The native engine for queries about events. It adds up weight rows, so its work follows the spikes.
+"""The native engine for event streams, by masked summation: it adds the weight rows of the inputs that fired.
 
-Its plain twin is `reference.trace`, on the spikes as a dense array.
+So its work follows the number of spikes. Its plain twin is `reference.trace`, on the spikes as a dense array.
 """
 
 from typing import NamedTuple
@@ -33,7 +33,7 @@ from spikeloom.sim.projection import STEP
 
 
 class EngineLayer(NamedTuple):
-    """`weights` is int32 `[in, out]`, and its sums are shifted `down`. `bits` takes one query's spikes."""
+    """A layer's int32 `weights` `[in, out]`, its neurons, and working memory for one query."""
 
     weights: Array
     bias: Array
@@ -45,7 +45,7 @@ class EngineLayer(NamedTuple):
 
 
 class HistoryEngine:
-    """For one thread. A network that is no plain stack of layers takes the general engine, which is slower."""
+    """Scores queries on one thread. Any network but a plain stack of stock neurons takes a slower, general runner."""
 
     def __init__(self, network: Network) -> None:
         assert network.chain
@@ -76,7 +76,7 @@ class HistoryEngine:
         self._run = specialised(_run_queries, np.zeros((1, 1, 1), np.int16), *self._network, np.zeros((1, 1), np.int64))
 
     def logits(self, spikes: Array) -> Array:
-        """int64 `[queries, outputs]`, from spikes as `Histories.advance` gives them."""
+        """Return int64 logits `[queries, outputs]`, for spikes as `Histories.advance` gives them."""
         readout = self._chain.readout
         logits = np.empty((len(spikes), len(readout.bias)), np.int64)
         if not self._general:
@@ -89,7 +89,7 @@ class HistoryEngine:
 
     @property
     def violations(self) -> int:
-        """How many currents so far were out of range."""
+        """The number of currents so far that were out of range."""
         if self._general:
             return sum(extent.violations for extent in self._extents.values())
         total = 0
@@ -98,7 +98,7 @@ class HistoryEngine:
         return total
 
     def extents(self) -> dict[str, Extent]:
-        """Of all queries so far."""
+        """Return each population's range over all queries so far."""
         if self._general:
             return self._extents
         return {
@@ -108,7 +108,7 @@ class HistoryEngine:
 
 
 def query_logits(network: Network, queries: Queries) -> Array:
-    """Real logits `[queries, outputs]`. It holds the spikes of only a few queries at a time."""
+    """Return real logits `[queries, outputs]`, holding the spikes of only a few queries at a time."""
     return queries.map(lambda spikes: HistoryEngine(network).logits(spikes)) * network.scale
 
 
@@ -119,7 +119,7 @@ def _is_stack(chain: Chain) -> bool:
 
 
 def _visits(steps: int) -> Array:
-    """As `fire` takes them: one query, which starts from the state at rest, 0, and then keeps its own in 1."""
+    """List one query's steps as `fire` takes them. It starts from the resting state in row 0, then uses row 1."""
     visits = np.zeros((steps, 5), np.uint32)
     visits[:, STEP] = np.arange(steps)
     visits[1:, BEFORE] = 1
@@ -165,7 +165,7 @@ def _run_queries(
 
 @subroutine
 def _add_listed_rows(channels: Array, layer: EngineLayer, step: int) -> None:
-    """Two blocks at a time, which halves the passes over the list."""
+    """Sum the weight rows of the listed input channels, two vectors at a time to halve the passes."""
     width = len(layer.bias)
     for at in range(0, width, 2 * LANES):
         second = min(at + LANES, width - LANES)
@@ -182,6 +182,7 @@ def _add_listed_rows(channels: Array, layer: EngineLayer, step: int) -> None:
 
 @subroutine
 def _add_fired_rows(fired: Array, layer: EngineLayer, step: int) -> None:
+    """Sum the weight rows of the inputs whose bits are set in `fired`."""
     width = len(layer.bias)
     for at in range(0, width, 2 * LANES):
         second = min(at + LANES, width - LANES)
@@ -216,7 +217,7 @@ def _read_out(bits: Array, planes: Array, bias: Array, logits: Array) -> None:
 
 @subroutine
 def _word(fired: Array, first: int) -> int:
-    """Up to four blocks' spikes."""
+    """Join the spike bits of up to four vectors into one 64-bit word."""
     word = 0
     for block in range(first, min(first + 4, len(fired))):
         word |= int(np.int64(fired[block]) << (block - first) * LANES)

@@ -1,7 +1,7 @@
-"""The native engine's kernel: one population, a cache-sized tile of samples and steps at a time.
+"""The native engine's kernel, which runs one population. Its plain twin is `reference.trace`.
 
-Its plain twin is `reference.trace`. Until a sample's first input it is in the state of a silent sample, which
-comes after the real ones in every array of spikes and is run once for all.
+It works through visits, each one sample at one time step, a cache-sized tile at a time. Until its first input, every
+sample has the same state. So those steps run only once, for a silent sample that follows the real ones in each array.
 """
 
 import numpy as np
@@ -15,7 +15,7 @@ from spikeloom.sim.projection import SAMPLE, STEP, Signal, Synapses, Tile, add_p
 
 
 def plan_visits(quiet: Array, steps: int) -> Array:
-    """The steps to run, given each sample's number of steps before its first input.
+    """List the visits to run, given each sample's number of `quiet` steps before its first input.
 
     Columns: sample, step, the state that it starts from, the state that it leaves, and the samples it stands for.
     """
@@ -76,7 +76,7 @@ def run_population(
 
 @kernel
 def unpack(bits: Array, quiet: Array, spikes: Array) -> None:
-    """Fill the bytes `spikes`, `[steps, samples, slots, channels]`."""
+    """Expand spike bits into the bytes `spikes`, `[steps, samples, slots, channels]`."""
     for step in range(len(spikes)):
         for sample in range(len(quiet)):
             fired = bits[len(quiet) if step < quiet[sample] else sample, step]

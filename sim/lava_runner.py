@@ -9,17 +9,17 @@ import scipy.sparse
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import CheckFailedError, InputError
-from spikeloom.conversion.encoding import encode
 from spikeloom.conversion.formats import VALUE_MAX
+from spikeloom.conversion.serialization import encode
 from spikeloom.conversion.stages.spiking import SpikingStage
 from spikeloom.conversion.stages.stage import Record, Runner
 from spikeloom.sim.supervisor import Worker
 
-MOST_EDGE_SYNAPSES = 2_000_000
+MAX_EDGE_SYNAPSES = 2_000_000
 
 
 class LavaRunner(Runner):
-    """Takes exactly `samples` samples. `driver` names a class in `drivers.py`'s shape as `module:Class`.
+    """Runs exactly `samples` samples in a Lava worker. `driver` names a `drivers.Driver` as `module:Class`.
 
     Lava runs only from the first sample to the last.
     """
@@ -72,9 +72,9 @@ class LavaSynapses:
         self.synapses = 0
 
     def __call__(self, weights: scipy.sparse.csr_matrix, values: Array) -> Array:
-        if weights.nnz > MOST_EDGE_SYNAPSES:
+        if weights.nnz > MAX_EDGE_SYNAPSES:
             raise InputError(
-                f"aggregating on Lava would take {weights.nnz:,} synapses, above the limit {MOST_EDGE_SYNAPSES:,}; "
+                f"aggregating on Lava would take {weights.nnz:,} synapses, above the limit {MAX_EDGE_SYNAPSES:,}; "
                 "leave out --aggregate-on-lava"
             )
         if np.abs(values).max() > VALUE_MAX or (weights @ np.abs(values)).max() >= 2**31:

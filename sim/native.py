@@ -1,4 +1,4 @@
-"""The native engine: a spiking stage in compiled integer kernels."""
+"""The native engine, which runs a spiking stage in compiled integer kernels. Its plain twin is `reference.py`."""
 
 import threading
 from collections.abc import Collection, Mapping, Sequence
@@ -36,7 +36,7 @@ _UNREAD = Signal(
 
 
 class _Engine:
-    """Threads may run it at once, which is how it uses all cores. Each keeps its working memory."""
+    """The packed weights of a stage. Several threads may run it at once, each with its own working memory."""
 
     def __init__(self, stage: SpikingStage, read_in_pairs: Collection[str] = ()) -> None:
         self._stage = stage
@@ -52,7 +52,7 @@ class _Engine:
         ]
 
     def _run(self, signals: dict[str, Signal], quiet: Array, kept: Sequence[Population]) -> Record:
-        """`quiet` gives each sample's number of steps before its first input. The `ready` populations have fired."""
+        """Run all populations, and record those `kept`. `quiet` has each sample's steps before its first input."""
         steps = self._stage.steps
         record = Record({})
         visits = plan_visits(quiet, steps)
@@ -114,7 +114,7 @@ def native_runner(stage: SpikingStage) -> Runner:
 
 
 class NativeTrees(_Engine):
-    """Gathers as it runs, from each node's arrival on, and keeps only the spikes that the readout takes."""
+    """Runs sampled trees, gathering features on the fly and skipping the steps before each node appears."""
 
     def __init__(self, chain: Chain) -> None:
         assert isinstance(chain.gather, TreeGather)
@@ -124,8 +124,8 @@ class NativeTrees(_Engine):
         read_in_pairs = [name for name, span in self._layout.items() if span.group == 2]
         super().__init__(chain.neurons, read_in_pairs)
 
-    def run(self, source: Source, nodes: Array, keeps_all: bool = False) -> Record:
-        """Run the trees of `nodes`. With `keeps_all`, keep every population's spikes, for verification."""
+    def run(self, source: Source, nodes: Array, keep_all: bool = False) -> Record:
+        """Run the trees of `nodes`. With `keep_all`, keep every population's spikes, for verification."""
         gather = self._gather
         source = gather.read(source)
         read = _UNREAD._replace(
@@ -137,5 +137,5 @@ class NativeTrees(_Engine):
         )
         signals = {name: read._replace(first=span.first, group=span.group) for name, span in self._layout.items()}
         quiet = np.minimum(source.arrival[nodes], gather.steps).astype(np.int64)
-        kept = self._stage.populations if keeps_all else self._kept
+        kept = self._stage.populations if keep_all else self._kept
         return self._run(signals, quiet, kept)

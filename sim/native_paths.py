@@ -15,7 +15,7 @@ from spikeloom.graphs.source import Samples
 from spikeloom.sim.executor import Scorer, execute, joined, stream, tree_scorer
 from spikeloom.sim.history_engine import HistoryEngine
 
-_MOST_LIVE_CALLS = 4_096
+_MAX_LIVE_CALLS = 4_096
 
 
 class NativePaths:
@@ -36,7 +36,7 @@ class NativePaths:
         }
         chain = network.chain
         if chain and chain.neurons.is_stock and isinstance(chain.gather, TreeGather):
-            self._spike_keepers["the tree engine"] = tree_scorer(network, source, keeps_all=True)
+            self._spike_keepers["the tree engine"] = tree_scorer(network, source, keep_all=True)
         elif chain and isinstance(chain.gather, HistoryGather):
             assert isinstance(source, Queries)
             results["a live stream"] = _as_live(network, source, nodes)
@@ -60,7 +60,7 @@ def _as_live(network: Network, queries: Queries, chosen: Array) -> tuple[Array, 
     order = np.argsort(queries.asked.time[chosen], kind="stable")
     logits = []
     stored = 0
-    for places in np.array_split(order, min(len(order), _MOST_LIVE_CALLS)):
+    for places in np.array_split(order, min(len(order), _MAX_LIVE_CALLS)):
         asked = queries.asked.take(chosen[places])
         first, last = np.searchsorted(events.time, asked.time[[0, -1]], "right")
         undone = max(stored, first - UNDO_DEPTH)  # as when an earlier event arrives out of order

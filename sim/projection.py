@@ -1,4 +1,7 @@
-"""One projection on a tile of visits, each a sample at one step. It has a row for every slot of every visit."""
+"""The native engine's synapses: one projection's matrix product. Its plain twin is `reference.trace`.
+
+It works on a tile of visits, each one sample at one time step, with an input row for every slot of every visit.
+"""
 
 from typing import NamedTuple
 
@@ -47,7 +50,7 @@ class Signal(NamedTuple):
 
 
 class Tile(NamedTuple):
-    """Working memory.
+    """The working memory for a tile of visits.
 
     Attributes:
         places: `[projections, visits, slots]`: a row of `currents[projection]`.
@@ -99,6 +102,7 @@ def project(source: Signal, synapses: Synapses, tile: Tile, projection: int, vis
 
 @routine
 def add_pairs(members: Array, exponent: int, currents: Array, places: Array) -> None:
+    """Add the products of each slot's two children, and point `places` at the sums."""
     for visit in range(len(members)):
         for slot in range(places.shape[1]):
             row = places[visit, slot] = len(currents) // 2 + visit * places.shape[1] + slot

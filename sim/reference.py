@@ -14,13 +14,14 @@ from spikeloom.conversion.stages.stage import Record, Runner
 
 
 class Moment(NamedTuple):
-    """One population at one step."""
+    """The result of one population at one time step."""
 
     population: Population
     seen: Step
 
 
 def trace(stage: SpikingStage, inputs: Mapping[str, Array]) -> Iterator[Moment]:
+    """Simulate the stage step by step, and yield each population's result."""
     batch = inputs[stage.inputs[0].name].shape[1]
     states: dict[str, Any] = {p.name: p.neuron.initial_state((batch, p.slots, p.channels)) for p in stage.populations}
     for step in range(stage.steps):

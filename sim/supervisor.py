@@ -1,4 +1,4 @@
-"""Running Lava in a fresh interpreter and its own process group.
+"""Runs Lava in a fresh interpreter and its own process group.
 
 Whatever ends the run, no process and no shared memory is left.
 """
@@ -35,7 +35,7 @@ _IDLE: ContextVar["dict[str, _Interpreter] | None"] = ContextVar("idle_interpret
 
 @contextmanager
 def keeping_lava() -> Iterator[None]:
-    """Within it, an interpreter that has finished a job takes the next, so that Lava is imported once."""
+    """Reuse one interpreter for the Lava jobs within the block, so that Lava is imported only once."""
     if _IDLE.get() is not None:
         yield
         return
@@ -51,7 +51,7 @@ def keeping_lava() -> Iterator[None]:
 
 @contextmanager
 def preloading_lava(python: str | None) -> Iterator[None]:
-    """`keeping_lava`, with Lava imported at once, while this process does other work.
+    """Do as `keeping_lava`, and start importing Lava at once, while this process does other work.
 
     If that fails, only a job that needs Lava hears of it.
     """
@@ -121,6 +121,8 @@ class Worker:
 
 
 class _Interpreter:
+    """A child Python that runs `worker.py`, with its scratch folder and its log."""
+
     def __init__(self, python: str, environment: Mapping[str, str] | None = None, log_file: Path | None = None) -> None:
         self._python = python
         self._environment = dict(environment or os.environ)
@@ -190,7 +192,7 @@ class _Interpreter:
             raise errors.BackendError(f"cannot start {self._python} to run Lava: {error.strerror}") from error
 
     def _sweep_after_exit(self) -> None:
-        """Lava's processes hold the connection open, so ending them also wakes `exchange`."""
+        """Wait for the worker, then end its descendants. That closes the connection, which wakes `exchange`."""
         self._process.wait()
         for ending in signal.SIGTERM, signal.SIGKILL:
             signalled: set[psutil.Process] = set()
@@ -206,7 +208,7 @@ class _Interpreter:
                 time.sleep(0.02)
 
     def _descendants(self) -> set[psutil.Process]:
-        """Return those still alive. One that has left the process group is known by the folder that it inherited."""
+        """Return the worker's live descendants. One that left the process group is known by its inherited TMPDIR."""
         found = set()
         for process in psutil.process_iter():
             with suppress(OSError, psutil.Error):

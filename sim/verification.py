@@ -1,4 +1,4 @@
-"""Comparing a back end's spikes, in every layer, with the NumPy reference's."""
+"""Compares a back end's spikes, in every layer, with the NumPy reference's."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -15,7 +15,7 @@ from spikeloom.sim.executor import add_extents
 
 @dataclass(frozen=True)
 class Difference:
-    """Steps, slots and neurons count from 0, and layers from 1."""
+    """The location of a spike that differs. Steps, slots and neurons count from 0, and layers from 1."""
 
     node: str
     step: int
@@ -35,7 +35,7 @@ class Difference:
 
 @dataclass
 class Comparison:
-    """Totals over batches. `spikes` counts the expected ones."""
+    """The differences between expected and found results, summed over batches."""
 
     network: Network
     ids: Sequence[str]
@@ -63,7 +63,7 @@ class Comparison:
         return "; ".join(finding for finding in findings if isinstance(finding, str)) or None
 
     def add(self, expected: Batch, found: Batch, paths: Mapping[str, Batch] | None = None) -> None:
-        """`paths` names the same back end's results by other routes. A spike or logit that differs counts once."""
+        """Compare one batch. `paths` has the back end's results by other routes; each difference counts once."""
         paths = paths or {}
         self.nodes += len(expected.nodes)
         add_extents(self._extents, expected.extents)
@@ -112,7 +112,7 @@ class Comparison:
         return {name: expected.signals[name] != found.signals[name] for name in names if name in found.signals}
 
     def _earliest(self, expected: Batch, differing: Mapping[str, Array]) -> Difference:
-        """By node, then step, then layer, so that it is the cause of those after it."""
+        """Return the first difference by node, then step, then layer, which is the cause of those after it."""
         populations = [population for _, population in self.network.populations() if population.name in differing]
         sample, step, place, slot, neuron = min(_first_places(differing[p.name] for p in populations))
         population = populations[place]

@@ -26,7 +26,7 @@ _is_stopping, _failing = threading.Event(), threading.Lock()
 
 
 def _end_group() -> NoReturn:
-    """Python's resource tracker ignores SIGTERM, and frees the shared memory once the others are gone."""
+    """End the process group. Python's resource tracker ignores SIGTERM, and then frees the shared memory."""
     os.killpg(0, signal.SIGTERM)
     os._exit(1)
 
@@ -38,7 +38,7 @@ def _fail(folder: Path, error: str, message: str) -> NoReturn:
 
 
 def _record_children() -> list[Any]:
-    """Every process from its start on: `active_children` would miss one that fails between two looks."""
+    """Return a list that gains every process as it starts. `active_children` would miss one that fails early."""
     children, start = [], BaseProcess.start
 
     def recorded(child: BaseProcess) -> None:
@@ -88,7 +88,7 @@ def _serve(folder: Path, job: dict[str, Any], connection: Connection) -> None:
     import numpy as np
 
     from spikeloom.base.arrays import keep_freed_memory
-    from spikeloom.conversion.encoding import decode
+    from spikeloom.conversion.serialization import decode
 
     keep_freed_memory()
     driver_class = _driver_class(job)  # first, as it imports the stage's classes

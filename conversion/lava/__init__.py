@@ -11,7 +11,7 @@ _dataclass = dataclasses.dataclass
 
 
 def _hashable_encoder(cls: Any = None, **options: Any) -> Any:
-    """Lava uses a ByteEncoder as a field's default, which Python 3.11 allows only if it is hashable."""
+    """Act as `dataclass`, but make Lava's ByteEncoder hashable, as Python 3.11 requires of a field's default."""
     if getattr(cls, "__name__", "") == "ByteEncoder":
         options["unsafe_hash"] = True
     return _dataclass(cls, **options)

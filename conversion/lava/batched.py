@@ -1,6 +1,6 @@
-"""A stage as custom Lava processes that take a batch of trees in every tick: the fast way through Lava.
+"""A spiking stage as custom Lava processes that each run a whole batch: the fast way through Lava.
 
-Projections add no delay, so tick t is step t of the batch. Neurons return to rest after the last step.
+Projections add no delay, so Lava's time step t is the network's. Neurons return to rest after the last step.
 """
 
 from typing import Any
@@ -37,7 +37,7 @@ def build_batched(stage: SpikingStage, batch: int) -> ProcessGraph:
 
 
 class BatchedPopulation(AbstractProcess):
-    """Neurons with their projections, each of which has an in-port. Lava's cost is by the process and the channel."""
+    """A population and its projections in one process, since Lava's overhead grows with processes and channels."""
 
     def __init__(self, stage: SpikingStage, population: Population, batch: int) -> None:
         weights = [

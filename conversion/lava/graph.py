@@ -6,13 +6,15 @@ from typing import Any
 
 @dataclass
 class ProcessGraph:
-    """Attributes:
-    processes: Every Lava process, by name.
-    inputs: For each signal from the host, the in-ports that must all receive it.
-    outputs: For each population or group, the out-port of its spikes.
-    models: The process model of each process that is not Lava's own.
-    is_narrow: The host sends int16 and reads bytes, where otherwise both are int32.
-    gives_values: The outputs are numbers, not spikes.
+    """A graph of Lava processes, with its input and output ports.
+
+    Attributes:
+        processes: Every Lava process, by name.
+        inputs: For each signal from the host, the in-ports that must all receive it.
+        outputs: For each population or group, the out-port of its spikes.
+        models: The process model of each process that is not Lava's own.
+        is_narrow: The host sends int16 and reads bytes, where otherwise both are int32.
+        gives_values: The outputs are numbers, not spikes.
     """
 
     processes: dict[str, Any] = field(default_factory=dict)
@@ -23,7 +25,7 @@ class ProcessGraph:
     gives_values: bool = False
 
     def connect(self, source: str, port: Any) -> None:
-        """From the neurons named `source`, or from the host if there are none."""
+        """Connect `port` to the neurons named `source`, or to the host if no process has that name."""
         if source in self.processes:
             self.processes[source].s_out.connect(port)
         else:

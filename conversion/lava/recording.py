@@ -10,14 +10,14 @@ from spikeloom.base.arrays import Array
 
 
 def replaying(values: Array, models: dict[Any, type]) -> Any:
-    """An out-port that sends int32 `[ticks, values]`. Its process's model is added to `models`."""
+    """Return an out-port that sends int32 `[ticks, values]`, and add its process's model to `models`."""
     buffer = source.RingBuffer(data=values.T)  # Lava puts time last
     models[buffer] = source.PySendModelFixed
     return buffer.s_out
 
 
 class _SavingModel(sink.PyReceiveModelFixed):
-    """`Var.get` moves about 30,000 values a second, which would add minutes to a chip's job."""
+    """A sink that saves its spikes to a file. `Var.get` moves about 30,000 values a second, which takes minutes."""
 
     def run_spk(self) -> None:
         super().run_spk()
@@ -26,7 +26,7 @@ class _SavingModel(sink.PyReceiveModelFixed):
 
 
 class Recorder:
-    """Keeps so many `ticks` of an out-port in the working folder. Its process's model is added to `models`."""
+    """Records so many `ticks` of an out-port in the working folder. Its process's model is added to `models`."""
 
     def __init__(self, port: Any, ticks: int, models: dict[Any, type]) -> None:
         buffer = sink.RingBuffer(shape=port.shape, buffer=ticks)
@@ -35,6 +35,6 @@ class Recorder:
         models[buffer] = _SavingModel
 
     def spikes(self) -> Array:
-        """uint8 `[ticks, neurons]`, once the run has ended."""
+        """Return uint8 `[ticks, neurons]`, once the run has ended."""
         spikes: Array = np.load(self._file).view(np.uint8)
         return spikes

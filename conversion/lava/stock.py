@@ -17,7 +17,7 @@ GRADED_BITS = 24
 
 
 def build_stock(wiring: Wiring, read: Iterable[str]) -> ProcessGraph:
-    """Its outputs are the groups that are to be `read`."""
+    """Build the Lava processes for a wiring. The groups in `read` become its outputs."""
     graph = ProcessGraph({group.name: _neurons(group, wiring.cycle) for group in wiring.groups})
     for number, link in enumerate(wiring.links):
         synapses = _synapses(link, wiring.is_graded(link.source))
@@ -29,7 +29,7 @@ def build_stock(wiring: Wiring, read: Iterable[str]) -> ProcessGraph:
 
 
 def build_synapses(weights: scipy.sparse.csr_matrix) -> ProcessGraph:
-    """Weights from 1 to 255 between graded `values` and their `sums`, which come one tick later."""
+    """Build a Sparse process with weights from 1 to 255. It sums graded `values`, one Lava time step later."""
     synapses = Sparse(weights=weights, sign_mode=SignMode.EXCITATORY, num_message_bits=GRADED_BITS)
     return ProcessGraph(
         {"synapses": synapses}, {"values": [synapses.s_in]}, {"sums": synapses.a_out}, gives_values=True

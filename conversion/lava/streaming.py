@@ -1,4 +1,4 @@
-"""Streaming ticks through one Lava runtime, by way of Lava's Injector and Extractor."""
+"""Streams inputs and outputs through a running Lava graph, one tick (Lava time step) at a time."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -67,10 +67,10 @@ class GraphFeed:
         for name, injector in self._injectors.items():
             injector.out_port.connect(graph.inputs[name])
             self.models[injector] = _NarrowInjectorModel if graph.is_narrow else _IntegerInjectorModel
-        of_spikes = _NarrowExtractorModel if graph.is_narrow else _SpikeExtractorModel
+        spike_model = _NarrowExtractorModel if graph.is_narrow else _SpikeExtractorModel
         for name, extractor in self._extractors.items():
             graph.outputs[name].connect(extractor.in_port)
-            self.models[extractor] = _ValueExtractorModel if graph.gives_values else of_spikes
+            self.models[extractor] = _ValueExtractorModel if graph.gives_values else spike_model
         self.process_count = len(graph.processes) + len(self._injectors) + len(self._extractors)
         self._root = next(iter(self._injectors.values()))
 

@@ -1,4 +1,4 @@
-"""What a NIR file shows of the library that wrote it, and so of the time step and the reset that it leaves unsaid."""
+"""Recognises the library that wrote a NIR file, and so the time step and the reset that the file leaves unsaid."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ _CLOSE = 1e-4  # files hold float32
 
 
 def shown_step(graph: Any) -> float | None:
-    """The time step that the neurons' constants show, or None. If they need no step, it is snnTorch's."""
+    """Return the time step that the neurons' constants show, or None. If they need no step, it is snnTorch's."""
     timed = [node for node in _nodes(graph, "LIF", "LI") if not np.isinf(node.tau).all()]
     # With r = 1 throughout, which is what Norse and Sinabs write, a tau of 1e-4 may be chance.
     is_shown = all(map(_is_like_snntorchs, timed)) and not all(np.allclose(node.r, 1) for node in timed)
@@ -22,7 +22,7 @@ def shown_step(graph: Any) -> float | None:
 
 
 def subtracting_exporter(graph: Any, dt: float) -> str | None:
-    """The library that may have written the file, if its neurons reset by subtraction unless they are told not to.
+    """Name the library that may have written the file, if its neurons reset by subtraction by default.
 
     Both write float32. A graph in float64, as NumPy makes one, is taken to mean what NIR defines.
     """
@@ -38,7 +38,7 @@ def subtracting_exporter(graph: Any, dt: float) -> str | None:
 
 
 def is_like_snntorchs(graph: Any, dt: float) -> bool:
-    """Whether all its neurons are as snnTorch writes them."""
+    """Return whether all the graph's neurons are as snnTorch writes them."""
     return dt == SNNTORCH_DT and all(map(_is_like_snntorchs, _nodes(graph, "LIF", "IF")))
 
 

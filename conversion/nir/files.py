@@ -7,13 +7,13 @@ from typing import Any
 
 from spikeloom.base import storage
 from spikeloom.base.errors import InputError, UnavailableError
-from spikeloom.conversion.builder import MOST_CHANNELS
+from spikeloom.conversion.builder import MAX_CHANNELS
 from spikeloom.conversion.network import Network
 from spikeloom.conversion.nir.portable import portable_graph, portable_refusal
 from spikeloom.conversion.nir.stepped import stepped_graph, stepped_refusal
 
 FORMS = {"stepped": (stepped_refusal, stepped_graph), "portable": (portable_refusal, portable_graph)}
-_MAX_ARRAY_VALUES = MOST_CHANNELS**2
+_MAX_ARRAY_VALUES = MAX_CHANNELS**2
 _MAX_FILE_VALUES = 2 * _MAX_ARRAY_VALUES
 
 
@@ -33,7 +33,7 @@ def export_nir(network: Network, path: Path, form: str = "stepped") -> None:
 
 
 def is_nir_export(path: Path) -> bool:
-    """Whether `export_nir` wrote it, and not another library."""
+    """Return whether `export_nir` wrote the file, and not another library."""
     _nir()
     import h5py  # NIR's files are HDF5, and it comes with the nir package
 
@@ -60,7 +60,7 @@ def read_nir(path: Path) -> Any:
 
 
 def _require_small(path: Path) -> None:
-    """Go by the declared shapes: arrays are compressed, so a small file can hold more than fits in memory."""
+    """Refuse a file whose arrays declare too many values. They are compressed, so the file's size says little."""
     import h5py
 
     def arrays(group: Any) -> Iterator[Any]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
-from spikeloom.conversion.builder import MOST_CHANNELS
+from spikeloom.conversion.builder import MAX_CHANNELS
 from spikeloom.conversion.nir.exporters import USUAL_STEPS_TEXT
 
 INSTANT = 1e-30  # a step that suits any tau, to look at a graph whose step is not known
@@ -23,7 +23,7 @@ _BATCH_VALUES = 2**22
 
 
 class Weighted(NamedTuple):
-    """`bias + Σ weights[source] · source`, where a source is the input or a layer of neurons."""
+    """An affine map, `bias + Σ weights[source] · source`, where a source is the input or a layer of neurons."""
 
     weights: Mapping[str, Array]
     bias: Array
@@ -38,7 +38,7 @@ class Weighted(NamedTuple):
 
 
 class NirNeurons(NamedTuple):
-    """`v = leak · v + current`, from `first` on. `v` is counted from the reset value, and the threshold is 1."""
+    """A layer with `v = leak · v + current`, from `v = first`. It resets to 0, and its threshold is 1."""
 
     current: Weighted
     leak: float
@@ -47,11 +47,13 @@ class NirNeurons(NamedTuple):
 
 @dataclass(frozen=True)
 class NirLayers:
-    """Attributes:
-    input: The name of the input, which has `channels` values at each step.
-    neurons: By name, in an order in which each reads only earlier ones.
-    output: Its result, before any last leaky integrator. The sum over all steps is the logits.
-    output_leak: That of such an integrator, or 0.
+    """A feed-forward NIR graph, reduced to layers of neurons and a linear output.
+
+    Attributes:
+        input: The name of the input, which has `channels` values at each step.
+        neurons: By name, in an order in which each reads only earlier ones.
+        output: Its result, before any last leaky integrator. The sum over all steps is the logits.
+        output_leak: That of such an integrator, or 0.
     """
 
     input: str
@@ -61,17 +63,17 @@ class NirLayers:
     output_leak: float
 
     def step_shares(self, steps: int) -> Array:
-        """How much each step's `output` adds to the logits."""
+        """Return the factor with which each step's `output` enters the logits."""
         return np.cumsum(self.output_leak ** np.arange(steps))[::-1]
 
     def batches(self, samples: Array) -> Iterator[slice]:
-        """Places among `[steps, samples, channels]`, so few at a time that all their spikes take little memory."""
+        """Split `[steps, samples, channels]` into slices of samples whose spikes take little memory."""
         width = self.channels + sum(len(layer.first) for layer in self.neurons.values())
         size = max(_BATCH_VALUES // (len(samples) * width), 1)
         return (slice(start, start + size) for start in range(0, samples.shape[1], size))
 
     def spikes(self, samples: Array, subtracts: bool) -> dict[str, Array]:
-        """Each layer's `[steps, samples, neurons]`, in float64. As in snnTorch, a subtraction follows the next leak."""
+        """Simulate each layer in float64, as `[steps, samples, neurons]`. As in snnTorch, subtraction follows leak."""
         signals = {self.input: samples.astype(np.float64)}
         for name, layer in self.neurons.items():
             currents = layer.current.of(signals)
@@ -121,7 +123,7 @@ def read_layers(graph: Any, dt: float) -> NirLayers:
 
 
 def _sources(graph: Any, kinds: Mapping[str, str]) -> dict[str, list[str]]:
-    """By node, each after its sources."""
+    """Return each node's sources, with the nodes in topological order."""
     sources: dict[str, list[str]] = {name: [] for name in kinds}
     for source, target in dict.fromkeys(map(tuple, graph.edges)):
         if source not in kinds or target not in kinds:
@@ -143,8 +145,8 @@ def _only(kind: str, kinds: Mapping[str, str]) -> str:
 
 
 def _signal(name: str, channels: int) -> Weighted:
-    if channels > MOST_CHANNELS:
-        raise InputError(f"the node {name} has {channels:,} channels, above the limit {MOST_CHANNELS:,}")
+    if channels > MAX_CHANNELS:
+        raise InputError(f"the node {name} has {channels:,} channels, above the limit {MAX_CHANNELS:,}")
     return Weighted({name: np.eye(channels)}, np.zeros(channels))
 
 
@@ -181,7 +183,7 @@ def _neurons(node: Any, given: Weighted, dt: float) -> NirNeurons:
 
 
 def _charging(node: Any, given: Weighted, dt: float, origin: Array) -> tuple[float, Weighted]:
-    """The leak, and what a step adds to a potential that is counted from `origin`."""
+    """Return the leak, and what a step adds to a potential that is measured from `origin`."""
     size = len(given.bias)
     resistance = _for_each(node, "r", size)
     if not hasattr(node, "tau"):
@@ -201,7 +203,7 @@ def _charging(node: Any, given: Weighted, dt: float, origin: Array) -> tuple[flo
 
 
 def _for_each(node: Any, parameter: str, size: int) -> Array:
-    """One that the node lacks is zero."""
+    """Return a node's parameter for each channel. A parameter that the node lacks is zero."""
     values = np.asarray(getattr(node, parameter, 0), np.float64).ravel()
     if len(values) not in (1, size):
         raise ValueError(f"it has {len(values):,} values of {parameter} for {size:,} channels")

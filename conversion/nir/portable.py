@@ -1,7 +1,7 @@
-"""A spiking stage as a NIR graph of only Affine, Linear and LIF nodes, which other libraries load.
+"""Exports a spiking stage as a NIR graph of only Affine, Linear and LIF nodes, which other libraries load.
 
-Each step has neurons of its own, which keep nothing, so one call runs a whole sample. The threshold's schedule goes
-into each step's bias, and what a spike takes off later steps into weights between them.
+The network is unrolled in time into stateless neurons, so one call runs a whole sample. The threshold schedule goes
+into each step's bias, and the adaptation kernel into weights between the steps.
 
 Norse runs the nodes depth first, whether or not their other inputs are ready. So one path leads through all the nodes,
 by weights of zero where need be. Potentials are whole and every threshold is 0.5, so a longer step, such as Norse's
@@ -17,31 +17,31 @@ from spikeloom.base.arrays import Array
 from spikeloom.conversion.formats import CURRENT_MAX
 from spikeloom.conversion.network import Chain, Network
 from spikeloom.conversion.nir.exporters import SNNTORCH_DT
-from spikeloom.conversion.nir.stepped import MOST_WEIGHTS, dense_weights, memory_refusal
+from spikeloom.conversion.nir.stepped import MAX_WEIGHTS, dense_weights, memory_refusal
 from spikeloom.conversion.stages.spiking import Population, SpikingStage
-from spikeloom.conversion.stock_neuron import ALL_KEPT, StockNeuron
+from spikeloom.conversion.stock_neuron import DECAY_ONE, StockNeuron
 
 _INPUT, _OUTPUT = "input", "output"
-_MOST_KEPT = CURRENT_MAX // ALL_KEPT + 1
+_MAX_RESIDUE = CURRENT_MAX // DECAY_ONE + 1
 
 
 def portable_refusal(network: Network) -> str | None:
-    """Why a chain has no such form, and what would give it one."""
+    """Return why a chain has no portable form and what would give it one, or None if it has one."""
     (stage,) = network.spiking_stages
     if refusal := memory_refusal(stage):
         return refusal
     weights = _count_weights(stage)
-    if weights > MOST_WEIGHTS:
+    if weights > MAX_WEIGHTS:
         return (
             f"the portable form has neurons for each of the {stage.steps} steps, and its dense matrices would hold "
-            f"{weights:,} weights, above the limit {MOST_WEIGHTS:,}; use --preset sparse, or fewer --recent-snapshots "
+            f"{weights:,} weights, above the limit {MAX_WEIGHTS:,}; use --preset sparse, or fewer --recent-snapshots "
             "or --static-steps, or smaller --widths or --fanouts"
         )
     return None
 
 
 def portable_graph(nir: Any, chain: Chain) -> Any:
-    """Its input is each step's signals, one after another. Its output is each step's spikes for the readout."""
+    """Build the NIR graph. It takes all steps' signals side by side, and gives all steps' spikes for the readout."""
     stage = chain.neurons
     graph = _Unrolled(nir, stage)
     for step in range(stage.steps):
@@ -60,7 +60,7 @@ def portable_graph(nir: Any, chain: Chain) -> Any:
 
 
 def portable_inputs(chain: Chain, source: Any, samples: Array) -> Array:
-    """float32 `[samples, values]`."""
+    """Return the portable graph's input for these samples, as float32 `[samples, values]`."""
     names = [signal.name for signal in chain.neurons.inputs]
     signals = chain.gather.signals(source, samples, names)
     by_step = np.concatenate([signals[name].reshape(chain.neurons.steps, len(samples), -1) for name in names], 2)
@@ -86,7 +86,7 @@ def _count_weights(stage: SpikingStage) -> int:
 
 
 class _Unrolled:
-    """A node's input is the sum of its edges."""
+    """Builds the nodes and edges of the unrolled graph. A node's input is the sum of its edges."""
 
     def __init__(self, nir: Any, stage: SpikingStage) -> None:
         self._nir = nir
@@ -116,8 +116,8 @@ class _Unrolled:
         if step + 1 < self._stage.steps and not self._stage.is_unrolled:
             # The chip's LIF keeps one whole unit of each 4,096 by which its potential is below zero.
             depth = self._linear(f"{name}_depth", -identity, *terms)
-            units = range(1, _MOST_KEPT + 1)
-            levels = [self._lif(f"{name}_below{unit}", len(bias), unit * ALL_KEPT, depth) for unit in units]
+            units = range(1, _MAX_RESIDUE + 1)
+            levels = [self._lif(f"{name}_below{unit}", len(bias), unit * DECAY_ONE, depth) for unit in units]
             self._linear(f"{name}_kept", -identity, *levels)
 
     def add_output(self, source: str) -> None:
@@ -131,7 +131,7 @@ class _Unrolled:
         self._add(_OUTPUT, self._nir.Output(np.array([len(whole)])), joined)
 
     def _projections(self, population: Population, step: int) -> dict[str, Array]:
-        """By the node that each reads."""
+        """Return the population's weight matrices at one step, by the node that each reads."""
         matrices: dict[str, Array] = {}
         for projection in population.projections:
             weights = dense_weights(self._stage, population, projection)
@@ -148,13 +148,13 @@ class _Unrolled:
         return self._add(name, self._nir.Linear(_real(weights)), *sources)
 
     def _lif(self, name: str, size: int, threshold: int, *sources: str) -> str:
-        """Neurons that fire on an input of at least `threshold`."""
+        """Add neurons that fire on an input of at least `threshold`."""
         ones = np.ones(size, np.float32)
         neurons = self._nir.LIF(tau=SNNTORCH_DT * ones, r=ones, v_leak=0 * ones, v_threshold=ones / 2)
         return self._add(name, neurons, *sources, offset=1 - threshold)
 
     def _add(self, name: str, node: Any, *sources: str, offset: int = 0) -> str:
-        """The latest node's first edge leads to this one, whose input also gets the `offset`."""
+        """Add a node after the latest one, on the path through all nodes. `offset` is added to its input."""
         latest = next(reversed(self.nodes))
         if offset or latest not in sources:
             (given,), (taken,) = self.nodes[latest].output_type["output"], node.input_type["input"]
@@ -170,7 +170,7 @@ class _Unrolled:
 
 
 def _at(population: str, step: int) -> str:
-    """Importers make a Python name of it."""
+    """Name a population's node at one step. Importers use the name as a Python identifier."""
     return "".join(letter if letter.isalnum() else "_" for letter in f"{population}_step{step}")
 
 

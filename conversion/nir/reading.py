@@ -94,7 +94,7 @@ def choose_reading(
 
 
 def distance(first: Array, second: Array) -> float:
-    """The summed size of the differences, as a share of the larger summed size."""
+    """Return the L1 distance, as a share of the larger L1 norm."""
     size = max(np.abs(first).sum(), np.abs(second).sum())
     return float(np.abs(first - second).sum() / size) if size else 0.0
 
@@ -109,7 +109,7 @@ def _run(layers: NirLayers, samples: Array, dt: float, reset: Reset) -> Interpre
 
 
 def _mismatch(reading: Interpretation, outputs: Array, steps: int) -> float:
-    """Leave out the last bias, which all readings have, and which would hide a difference if it is large."""
+    """Return the distance from `outputs`, without the output bias, which could hide a difference."""
     bias = reading.layers.step_shares(steps).sum() * reading.layers.output.bias
     if np.allclose(reading.logits, outputs, rtol=1e-5, atol=0):  # all that is left may be float32's rounding
         return 0.0

@@ -10,9 +10,9 @@ import numpy as np
 from spikeloom.base.arrays import Array
 from spikeloom.conversion.network import Chain, Network
 from spikeloom.conversion.stages.spiking import Population, Projection, SpikingStage
-from spikeloom.conversion.stock_neuron import ALL_KEPT, DRIVE_MAX, StockNeuron
+from spikeloom.conversion.stock_neuron import DECAY_ONE, DRIVE_MAX, StockNeuron
 
-MOST_WEIGHTS = 50_000_000
+MAX_WEIGHTS = 50_000_000
 
 
 def stepped_graph(nir: Any, chain: Chain) -> Any:
@@ -25,16 +25,16 @@ def stepped_graph(nir: Any, chain: Chain) -> Any:
 
 
 def stepped_refusal(network: Network) -> str | None:
-    """Why a chain has no such form."""
+    """Return why a chain has no stepped form, or None if it has one."""
     (stage,) = network.spiking_stages
     weights = 0
     for population in stage.populations:
         sources = (stage.signals[projection.source] for projection in population.projections)
         weights += population.slots * population.channels * sum(s.slots * s.channels for s in sources)
-    if weights > MOST_WEIGHTS:
+    if weights > MAX_WEIGHTS:
         return (
             f"NIR has only dense matrices, and these would hold {weights:,} weights, above the limit "
-            f"{MOST_WEIGHTS:,}; use smaller --widths or --fanouts"
+            f"{MAX_WEIGHTS:,}; use smaller --widths or --fanouts"
         )
     return memory_refusal(stage)
 
@@ -51,13 +51,13 @@ def memory_refusal(stage: SpikingStage) -> str | None:
 
 
 def dense_weights(stage: SpikingStage, population: Population, projection: Projection) -> Array:
-    """From all slots of the source to all of the population's."""
+    """Return a projection as one dense matrix, from all slots of the source to all slots of the population."""
     one_slot = np.tile(projection.weights * 2.0**projection.exponent, stage.fan_in(population, projection))
     return np.kron(np.eye(population.slots), one_slot)
 
 
 class _NirGraph:
-    """A node's input is the sum of its edges."""
+    """Builds the nodes and edges of the stepped graph. A node's input is the sum of its edges."""
 
     def __init__(self, nir: Any, stage: SpikingStage) -> None:
         self._nir, self._stage, self._size = nir, stage, 0
@@ -78,7 +78,7 @@ class _NirGraph:
         self._add(f"{name}.out", self._nir.Output(np.array([self._size])), name)
 
     def _add_neurons(self, name: str, neuron: StockNeuron, terms: list[str], bias: Array, always: str) -> None:
-        """`always` is 1 at every step, so after k delays it is 1 from step k on."""
+        """Add adaptive neurons. The node `always` is 1 at every step, so after k delays it is 1 from step k on."""
         terms = [*terms, self._add(f"{name}.bias", self._nir.Scale(bias - neuron.schedule[0]), always)]
         since = always
         for step, change in enumerate(np.diff(neuron.schedule).tolist(), 1):
@@ -90,10 +90,10 @@ class _NirGraph:
             terms.append(self._scale(f"{name}.tap{age}", -tap, fired))
         potential = self._scale(f"{name}.potential", 1, *terms, f"{name}.kept")
         # The LIF keeps one whole unit of each 4,096 by which its potential is below zero.
-        depth = self._scale(f"{name}.depth", -1 / ALL_KEPT, potential)
+        depth = self._scale(f"{name}.depth", -1 / DECAY_ONE, potential)
         units = [
-            self._add(f"{name}.below{unit}", self._nir.Threshold(self._full(unit - 0.5 / ALL_KEPT)), depth)
-            for unit in range(1, DRIVE_MAX // ALL_KEPT + 1)
+            self._add(f"{name}.below{unit}", self._nir.Threshold(self._full(unit - 0.5 / DECAY_ONE)), depth)
+            for unit in range(1, DRIVE_MAX // DECAY_ONE + 1)
         ]
         self._delay(f"{name}.kept", self._scale(f"{name}.to_keep", -1, *units))
         self._add(name, self._nir.Threshold(self._full(neuron.threshold - 0.5)), potential)

@@ -6,8 +6,8 @@ import numpy as np
 import scipy.sparse
 
 from spikeloom.base.arrays import Array
-from spikeloom.conversion.encoding import stored
 from spikeloom.conversion.formats import VALUE_MAX, divide, freeze
+from spikeloom.conversion.serialization import stored
 from spikeloom.conversion.stages.stage import LOGITS, Batch, LastStage, Shape, SparseProduct, Work, layer_title
 from spikeloom.kernels.compiling import kernel
 
@@ -16,7 +16,7 @@ _ADDITIONS_PER_EDGE = 3  # a row sum, a column sum, and the weight itself
 
 
 class Attention:
-    """The weights that spikes `[steps, nodes, 1, 2 · heads]` give the edges of `links`, which has every self-loop."""
+    """GSAT's edge weights, counted from spikes `[steps, nodes, 1, 2 · heads]`. `links` includes every self-loop."""
 
     def __init__(self, spikes: Array, links: scipy.sparse.csr_matrix) -> None:
         counts = spikes[:, :, 0].sum(0, np.int32)
@@ -27,14 +27,14 @@ class Attention:
         self.column_sums = np.bincount(links.indices)[:, None] * self.second + links.T @ self.first + 1
 
     def edges(self) -> tuple[Array, Array, Array]:
-        """Every edge's node and neighbour, and its weights `[edges, heads]`."""
+        """Return every edge's node and neighbour, and the weights `[edges, heads]`."""
         nodes = np.repeat(np.arange(len(self.first)), np.diff(self.links.indptr))
         neighbours = self.links.indices
         weights = self.first[nodes] + self.second[neighbours] + (nodes == neighbours)[:, None]
         return nodes, neighbours, weights
 
     def synapses(self) -> scipy.sparse.csr_matrix:
-        """Between (node, head) pairs. A removed edge has none."""
+        """Return the weights as a sparse matrix between (node, head) pairs. A removed edge has no entry."""
         nodes, neighbours, weights = self.edges()
         heads = weights.shape[1]
         edge, head = np.nonzero(weights)

@@ -1,4 +1,4 @@
-"""The first stage of a chain: the host prepares what the neurons read."""
+"""The first stage of a chain, in which the host prepares the neurons' input."""
 
 from abc import abstractmethod
 from collections.abc import Collection
@@ -14,10 +14,12 @@ def features_name(hop: int) -> str:
 
 
 class Gather(Stage):
-    """Attributes:
-    sample_name: What one copy of the network runs on.
-    fanouts: The children of a slot at each hop. With none, a sample has one slot.
-    removed: The channels that it leaves out, as no neuron reads them.
+    """A host stage that turns samples into the input signals of a spiking stage.
+
+    Attributes:
+        sample_name: What one copy of the network runs on.
+        fanouts: The children of a slot at each hop. With none, a sample has one slot.
+        removed: The channels that it leaves out, as no neuron reads them.
     """
 
     sample_name: ClassVar[str]
@@ -27,12 +29,12 @@ class Gather(Stage):
 
     @abstractmethod
     def inputs(self, names: Collection[str], channels: int, graded: bool) -> tuple[Input, ...]:
-        """The named signals as a spiking stage's inputs."""
+        """Describe the named signals as a spiking stage's inputs."""
 
     @abstractmethod
     def signals(self, source: Any, samples: Array, names: Collection[str]) -> dict[str, Array]:
-        """The named signals, as int16 `[steps, samples, slots, channels]`."""
+        """Compute the named signals, as int16 `[steps, samples, slots, channels]`."""
 
     @abstractmethod
     def as_read(self, takes_max: bool, input_threshold: int) -> "Gather":
-        """With the pooling and the encoding that a model's layers have asked for."""
+        """Return a copy with the pooling and the input encoding that a model's layers ask for."""

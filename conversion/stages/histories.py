@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from spikeloom.base.arrays import Array
-from spikeloom.conversion.encoding import stored
+from spikeloom.conversion.serialization import stored
 from spikeloom.conversion.stages.gather import Gather, features_name
 from spikeloom.conversion.stages.spiking import Input
 from spikeloom.conversion.stages.stage import Batch, Shape, Work
@@ -20,7 +20,7 @@ HISTORY_SPIKES = features_name(0)
 @stored("history_gather")
 @dataclass(frozen=True)
 class HistoryGather(Gather):
-    """The run's `HistoryRecipe` says what each channel means."""
+    """Encodes each query's recent events as spikes. The run's `HistoryRecipe` says what each channel means."""
 
     steps: int
     channels: int
@@ -36,7 +36,7 @@ class HistoryGather(Gather):
         return {HISTORY_SPIKES: self.dense(source.spikes(samples))}
 
     def dense(self, spikes: Array) -> Array:
-        """What the neurons get, from the lists of channels that `Queries.spikes` gives."""
+        """Expand the lists of active channels from `Queries.spikes` into a dense array of spikes."""
         return np.delete(dense_spikes(spikes, self.channels, np.int16), self.removed, 2)[:, :, None]
 
     def as_read(self, takes_max: bool, input_threshold: int) -> "HistoryGather":
@@ -51,7 +51,7 @@ class HistoryGather(Gather):
         batch.signals |= self.signals(batch.source, batch.nodes, ())
 
     def count(self, batch: Batch) -> list[Work]:
-        """As if every query then happened, and was stored."""
+        """Count the host's operations, as if every query then happened and was stored as an event."""
         recipe = batch.source.recipe
         queries = len(batch.nodes)
         return [

@@ -7,19 +7,19 @@ import numpy as np
 import scipy.sparse
 
 from spikeloom.base.arrays import Array
-from spikeloom.conversion.encoding import stored
 from spikeloom.conversion.formats import VALUE_MAX, divide, freeze, require_range
+from spikeloom.conversion.serialization import stored
 from spikeloom.conversion.stages.stage import FEATURES, Batch, Shape, Stage, Work, layer_title
 from spikeloom.kernels.compiling import kernel
 
 MULTIPLIER_BITS = 15
-MOST_SHIFT = 36
+MAX_SHIFT = 36
 
 
 @stored("project")
 @dataclass(frozen=True, eq=False)
 class Project(Stage):
-    """`round(source · weights · multipliers / 2^shift)`, with int8 weights `[in, out]`, for `[nodes, in]` integers.
+    """A linear layer: `round(source · weights · multipliers / 2^shift)`, with int8 weights `[in, out]`.
 
     A row of the stored features is first divided by its length, rounded down.
     """
@@ -35,7 +35,7 @@ class Project(Stage):
     def __post_init__(self) -> None:
         freeze(self.weights, np.int8, 2, f"the weights of {self.name}")
         freeze(self.multipliers, np.int64, 1, f"the multipliers of {self.name}")
-        require_range(f"the shift of {self.name}", self.shift, 0, MOST_SHIFT)
+        require_range(f"the shift of {self.name}", self.shift, 0, MAX_SHIFT)
 
     def check(self, shapes: dict[str, Shape]) -> None:
         inputs, outputs = self.weights.shape
@@ -47,7 +47,7 @@ class Project(Stage):
         batch.signals[self.name] = self.project(batch.signals[self.source])
 
     def project(self, values: Any) -> Array:
-        """`values` is an earlier stage's, or the stored features as a sparse matrix."""
+        """Apply the layer to `[nodes, in]`: an earlier stage's integers, or the stored features as a sparse matrix."""
         divisor: Array | int = 1 << self.shift
         if scipy.sparse.issparse(values):
             sums = np.zeros((values.shape[0], self.weights.shape[1]), np.int32)

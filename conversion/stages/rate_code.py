@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from spikeloom.base.arrays import Array
-from spikeloom.conversion.encoding import stored
+from spikeloom.conversion.serialization import stored
 from spikeloom.conversion.stages.stage import Batch, Shape, Stage, Work, layer_title
 from spikeloom.graphs.randomness import below, mix
 from spikeloom.kernels.compiling import kernel
@@ -14,7 +14,7 @@ from spikeloom.kernels.compiling import kernel
 @stored("encode")
 @dataclass(frozen=True)
 class Encode(Stage):
-    """At each step a value fires with the chance `value / full`, drawn from the seed, the node's id and the place."""
+    """A Bernoulli rate code: a value fires with probability `value / full`. Draws are keyed by seed and node id."""
 
     name: str
     source: str
@@ -33,7 +33,7 @@ class Encode(Stage):
         batch.signals[self.name] = self.encode(batch.signals[self.source], batch.source.graph.keys)
 
     def encode(self, values: Array, keys: Array) -> Array:
-        """Spikes `[steps, nodes, 1, channels]`, from integers `[nodes, channels]` and each node's key."""
+        """Draw spikes `[steps, nodes, 1, channels]` from integers `[nodes, channels]` and each node's key."""
         spikes = np.empty((self.steps, len(values), 1, values.shape[1]), np.uint8)
         _draw_spikes(values, self.full, keys, self.seed, spikes)
         return spikes

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from spikeloom.base.arrays import Array
-from spikeloom.conversion.encoding import stored
 from spikeloom.conversion.formats import freeze
+from spikeloom.conversion.serialization import stored
 from spikeloom.conversion.stages.stage import LOGITS, Batch, LastStage, Shape, Work
 from spikeloom.kernels.compiling import kernel
 from spikeloom.kernels.lanes import LANES, convert, load, store
@@ -18,7 +18,10 @@ _ROWS_IN_16_BITS = 256
 @stored("readout")
 @dataclass(frozen=True, eq=False)
 class Readout(LastStage):
-    """`logits = bias + Σ spikes[step] · weights[step]`, with int8 weights `[steps or 1, channels, outputs]`."""
+    """A linear readout: `logits = bias + Σ spikes[step] · weights[step]`.
+
+    `weights` is int8 `[steps or 1, channels, outputs]`.
+    """
 
     source: str
     weights: Array
@@ -40,7 +43,7 @@ class Readout(LastStage):
         batch.signals[LOGITS] = self.read(batch.signals[self.source])
 
     def read(self, spikes: Array) -> Array:
-        """int64 logits `[batch, outputs]`, from spikes `[steps, batch, 1, channels]`."""
+        """Return int64 logits `[batch, outputs]` for spikes `[steps, batch, 1, channels]`."""
         sums = np.zeros((spikes.shape[1], self._padded.shape[2]), np.int32)  # 1,024 steps of 8,192 channels fit
         _add_fired_rows(np.ascontiguousarray(spikes[:, :, 0]), self._padded, sums)
         logits: Array = sums[:, : len(self.bias)] + self.bias

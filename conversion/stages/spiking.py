@@ -1,6 +1,6 @@
 """The stage that a back end runs: populations of neurons, and the projections that feed them.
 
-Every signal is `[steps, batch, slots, channels]`.
+Every signal is `[steps, batch, slots, channels]`. A slot is a position in a sampled tree; other samples have one.
 """
 
 from dataclasses import dataclass, field
@@ -9,19 +9,19 @@ from functools import cached_property
 import numpy as np
 
 from spikeloom.base.arrays import Array
-from spikeloom.conversion.encoding import stored
 from spikeloom.conversion.formats import CURRENT_MAX, EXPONENT_MAX, WEIGHT_BITS, freeze, largest_weight, require_range
 from spikeloom.conversion.neuron import IntegerNeuron
+from spikeloom.conversion.serialization import stored
 from spikeloom.conversion.stages.stage import Batch, Shape, Stage
 from spikeloom.conversion.stock_neuron import StockNeuron
 
 # With any inputs at all, a current then fits int32, so every back end counts the same violations.
 WORST_CURRENT = 2**30
-_MOST_UNROLLED_STEPS = 2  # a second tap would need relays
+_MAX_UNROLLED_STEPS = 2  # a second tap would need relays
 
 
 class RangeError(ValueError):
-    """A value cannot be held in its number format. A unit that is `excess` times smaller may mend it."""
+    """A value does not fit its number format. A scale that is `excess` times smaller may mend it."""
 
     def __init__(self, population: "Population", problem: str, excess: float = 2) -> None:
         super().__init__(f"{population.name}: {problem}")
@@ -69,10 +69,12 @@ class Projection:
 @stored("population")
 @dataclass(frozen=True, eq=False)
 class Population:
-    """`slots × channels` neurons; slots share weights and bias. `unit` is the integer that stands for 1.0.
+    """`slots × channels` neurons of one layer. All slots share the weights and the bias.
 
-    A gate passes on any spike that it gets, and is not one of the model's neurons. The model's channels that
-    were `removed` are not among its own.
+    Attributes:
+        unit: The fixed-point scale: the integer that stands for 1.0.
+        is_gate: They are OR gates, which pass on any spike, and not neurons of the model.
+        removed: The model's channels that were left out because nothing reads them.
     """
 
     name: str
@@ -100,7 +102,7 @@ class Population:
 @stored("spiking_stage")
 @dataclass(frozen=True, eq=False)
 class SpikingStage(Stage):
-    """Populations in the order in which they feed each other. Each starts every sample at rest."""
+    """A feed-forward spiking network, with populations in topological order. Every sample starts at rest."""
 
     steps: int
     inputs: tuple[Input, ...]
@@ -152,11 +154,11 @@ class SpikingStage(Stage):
 
     @cached_property
     def is_unrolled(self) -> bool:
-        """Whether the chip gives each step neurons of its own, which take a new sample at every tick.
+        """Whether the chip has separate neurons for each step, and so takes a new sample at every Lava time step.
 
-        They must keep nothing at all, which leaves too small a range for weights on values.
+        Such neurons must be stateless, which leaves too small a range for graded input.
         """
-        if not self.is_stock or self.steps > _MOST_UNROLLED_STEPS or any(s.graded for s in self.inputs):
+        if not self.is_stock or self.steps > _MAX_UNROLLED_STEPS or any(s.graded for s in self.inputs):
             return False
         return not any(population.neuron.has_memory for population in self.populations)
 
@@ -168,19 +170,19 @@ class SpikingStage(Stage):
         return isinstance(signal, Input) and signal.graded
 
     def peak(self, population: Population, projection: Projection) -> int:
-        """A bound on `|x|`."""
+        """Return a bound on `|x|`, the projection's pooled input."""
         source = self.signals[projection.source]
         return (source.peak if isinstance(source, Input) else 1) * self.fan_in(population, projection)
 
     def largest_sum(self, population: Population, projection: Projection) -> int:
-        """A bound on `|weights · x|` over all inputs."""
+        """Return a bound on `|weights · x|` over all inputs."""
         return self.peak(population, projection) * int(np.abs(projection.weights.astype(np.int32)).sum(1).max())
 
     def limit(self, population: Population) -> int:
-        """The largest value that the chip holds for its neurons; beyond it, a step counts as a range violation."""
+        """Return the largest value that the chip holds for a population. Beyond it, a step is a range violation."""
         neuron = population.neuron
         if self.is_unrolled and isinstance(neuron, StockNeuron):
-            return neuron.limit_to_keep_nothing
+            return neuron.stateless_limit
         return neuron.limit(self.steps, population.largest_bias)
 
     def _check_wiring(self, population: Population, earlier: set[str]) -> None:

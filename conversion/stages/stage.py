@@ -1,4 +1,4 @@
-"""What every stage does: it checks that it fits the stages before it, runs on a batch, and counts its work."""
+"""The interface of a network's stages, and the batch and the runners that they work with."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -39,7 +39,7 @@ class Work(NamedTuple):
 
 @dataclass(frozen=True)
 class Record:
-    """What a runner returns.
+    """The spikes and value ranges that a runner recorded for one batch.
 
     Attributes:
         spikes: For each population's name, uint8 `[steps, batch, slots, channels]`.
@@ -63,12 +63,12 @@ class Runner(ABC):
 
     @abstractmethod
     def run(self, inputs: Mapping[str, Array]) -> Record:
-        """`inputs` has integers `[steps, batch, slots, channels]` under the name of each of the stage's inputs."""
+        """Run a batch. `inputs` has integers `[steps, batch, slots, channels]` under each input's name."""
 
 
 @dataclass
 class Batch:
-    """Some nodes on their way through a network.
+    """A batch of samples on its way through a network.
 
     Attributes:
         source: What the host stages read: a `Source`, or `Queries`.
@@ -94,7 +94,7 @@ class Batch:
 
 
 class Stage(ABC):
-    """One step of an integer network. It is immutable, and reads and writes signals by name.
+    """One stage of an integer network. It is immutable, and reads and writes a batch's signals by name.
 
     Attributes:
         reads_whole_graph: Its batch must hold every node, in order.
@@ -113,7 +113,7 @@ class Stage(ABC):
         """Add its signals to the batch."""
 
     def count(self, batch: Batch) -> list[Work]:
-        """The host's work on a batch that has run."""
+        """Count the host's operations on a batch that has run."""
         return []
 
 
@@ -124,6 +124,6 @@ class LastStage(Stage):
 
 
 def layer_title(signal: str, part: str) -> str:
-    """As in `layer 1 projection`, for the signal `layer1.values`."""
+    """Return a title for the report, such as `layer 1 projection` for the signal `layer1.values`."""
     number = signal.partition(".")[0].removeprefix("layer")
     return f"layer {number} {part}"

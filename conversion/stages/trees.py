@@ -1,4 +1,7 @@
-"""The stage that samples a tree around each node, and gathers the features in it."""
+"""The stage that samples a neighbourhood tree around each node, as in GraphSAGE, and gathers its features.
+
+A slot is a position in the tree. The root comes first, and then each hop's neighbours.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
@@ -7,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spikeloom.base.arrays import Array
-from spikeloom.conversion.encoding import stored
+from spikeloom.conversion.serialization import stored
 from spikeloom.conversion.stages.gather import Gather, features_name
 from spikeloom.conversion.stages.spiking import Input
 from spikeloom.conversion.stages.stage import Batch, Shape, Work
@@ -24,7 +27,7 @@ _TREES_AHEAD = 4
 
 
 class Span(NamedTuple):
-    """A signal's `slots` each pool `group` of the tree's slots, from the slot `first` on."""
+    """The tree slots behind a signal: each of its `slots` pools `group` of them, from the slot `first` on."""
 
     first: int
     group: int
@@ -56,7 +59,7 @@ class TreeGather(Gather):
     sample_name = "tree"
 
     def layout(self) -> dict[str, Span]:
-        """Every signal that it can give. It gathers only those that neurons read."""
+        """Return the span of every signal that it can give. It gathers only those that neurons read."""
         starts = hop_starts(self.fanouts)
         spans = {}
         for hop in range(len(self.fanouts) + 1):
@@ -82,11 +85,11 @@ class TreeGather(Gather):
         return self.gather(source, self.sample(source.graph, samples), names)
 
     def read(self, source: Source) -> Source:
-        """With the channels that the neurons get."""
+        """Return the source with its features encoded as the neurons get them."""
         return source.encoded(self.input_threshold, self.removed)
 
     def sample(self, graph: TemporalGraph, nodes: Array) -> Array:
-        """The node in each slot, `[steps, nodes, slots]`."""
+        """Sample the trees, and return the node in each slot, `[steps, nodes, slots]`."""
         return sample_trees(
             graph,
             nodes,
@@ -108,7 +111,7 @@ class TreeGather(Gather):
         batch.signals |= self.gather(batch.source, trees, names)
 
     def gather(self, source: Source, trees: Array, names: Collection[str]) -> dict[str, Array]:
-        """The named signals, as int16."""
+        """Gather and pool the features of `trees` into the named signals, as int16."""
         features = self.read(source).features
         trees = np.ascontiguousarray(trees)
         signals = {}

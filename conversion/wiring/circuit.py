@@ -1,4 +1,4 @@
-"""A stage's wiring, with where and when the host feeds and reads it."""
+"""A stage's wiring, with where and at which ticks (Lava time steps) the host feeds and reads it."""
 
 import math
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ from spikeloom.conversion.wiring.parts import Link, Wiring, doubled
 
 
 class Place(NamedTuple):
-    """`signal` is at these `rows` of a port or group. The first step of the first sample is at `tick`.
+    """The location of a signal: these `rows` of a port or group, with its first step at `tick`.
 
     Where each step has rows of its own, they are `[steps, rows]`.
     """
@@ -45,12 +45,12 @@ class Circuit:
         return max(place.tick for place in self.outputs) + self.stage.steps
 
     def ticks(self, samples: int, copies: int) -> int:
-        """The whole cycles that so many samples take, in ticks."""
+        """Return the ticks that so many samples take on so many copies, rounded up to whole cycles."""
         rounds = math.ceil(samples / copies)
         return self.cycle * (rounds - 1 + math.ceil(self.latency / self.cycle))
 
     def feed(self, inputs: Mapping[str, Array], copies: int, ticks: int) -> dict[str, Array]:
-        """Signals `[steps, samples, slots, channels]`, as int32 `[ticks, values]` for each port of all the copies."""
+        """Arrange signals `[steps, samples, slots, channels]` as int32 `[ticks, values]` for each port."""
         fed = {port.name: np.zeros((ticks, copies, port.size), np.int32) for port in self.wiring.ports}
         for place in self.inputs:
             values = inputs[place.signal]
@@ -58,7 +58,7 @@ class Circuit:
         return {name: values.reshape(ticks, -1) for name, values in fed.items()}
 
     def collect(self, sent: Mapping[str, Array], samples: int) -> dict[str, Array]:
-        """Spikes `[steps, samples, slots, channels]` of each population in the groups that `sent` `[ticks, values]`."""
+        """Extract each population's spikes `[steps, samples, slots, channels]` from the groups' `[ticks, values]`."""
         spikes = {}
         for place in self.outputs:
             if place.part in sent:
@@ -69,7 +69,7 @@ class Circuit:
         return spikes
 
     def _index(self, place: Place, samples: int, copies: int) -> tuple[Array, Array, Array]:
-        """What picks `[steps, samples, values]` from `[ticks, copies, rows]`."""
+        """Return the index that picks `[steps, samples, values]` from `[ticks, copies, rows]`."""
         rounds, copy = np.divmod(np.arange(samples), copies)
         ticks = place.tick + np.arange(self.stage.steps)[:, None] + rounds * self.cycle
         return ticks[:, :, None], copy[:, None], place.rows[..., None, :]
@@ -78,7 +78,7 @@ class Circuit:
 def projection_link(
     stage: SpikingStage, population: Population, projection: Projection, source: str, target: str
 ) -> Link:
-    """A zero weight has no synapse."""
+    """Return a projection's synapses for all slots. A zero weight gets no synapse."""
     unused_bits = WEIGHT_BITS - projection.bits
     one_slot = scipy.sparse.hstack([doubled(projection.weights << unused_bits)] * stage.fan_in(population, projection))
     weights = scipy.sparse.block_diag([one_slot] * population.slots, "csr")

@@ -1,7 +1,7 @@
-"""Wiring a stage of the chip's arithmetic. Each of its neurons is one stock LIF, and no synapse rounds.
+"""Wires a spiking stage as stock LIF neurons that a ring of clock neurons drives. No synapse rounds.
 
-A ring of neurons keeps time. It supplies the schedule, and silences everything for one tick, the gap, before each
-sample. A neuron's first tap is a synapse onto itself, and each later one comes through one more relay.
+The clock supplies the threshold schedule, and silences everything for one tick (a Lava time step) between samples: the
+gap. The first tap of a neuron's adaptation kernel is a synapse onto itself, and each later one passes one more relay.
 """
 
 import numpy as np
@@ -9,7 +9,7 @@ import scipy.sparse
 
 from spikeloom.base.arrays import Array
 from spikeloom.conversion.stages.spiking import Input, Population, SpikingStage
-from spikeloom.conversion.stock_neuron import ALL_KEPT, BIAS_MAX, MEMORYLESS_THRESHOLD, StockNeuron
+from spikeloom.conversion.stock_neuron import BIAS_MAX, DECAY_ONE, MEMORYLESS_THRESHOLD, StockNeuron
 from spikeloom.conversion.wiring.circuit import Circuit, Place, projection_link
 from spikeloom.conversion.wiring.parts import CLOCK, COMPARATOR, Dynamics, Group, Link, Port, Wiring, ring, whole_links
 
@@ -18,7 +18,7 @@ _PULSE_GRAIN = 128  # any multiple of this within 14 bits is a single weight
 
 
 def wire(stage: SpikingStage, overlaps: bool) -> Circuit:
-    """If cycles `overlap`, the next sample enters the first layer while this one is still in the later ones."""
+    """Return the stage's circuit. If it `overlaps` samples, one enters the first layer before the last has left."""
     return _Wirer(stage, overlaps).circuit()
 
 
@@ -51,8 +51,8 @@ class _Wirer:
         name = population.name
         steps = self._stage.steps
         wanted = np.tile(population.bias, population.slots) - neuron.whole_schedule(steps)[:, None]
-        most = 0 if neuron.current_kept else BIAS_MAX  # a LIF's bias bypasses its current, so the clock must bring it
-        bias = wanted[-1].clip(-most, most)
+        bound = 0 if neuron.current_kept else BIAS_MAX  # a LIF's bias bypasses its current, so the clock must bring it
+        bias = wanted[-1].clip(-bound, bound)
         self._groups[name] = Group(name, self._dynamics(population, neuron), bias, 0, name, population.channels)
         for projection in population.projections:
             delay = self._ticks[name] - 1 - self._ticks[projection.source]
@@ -77,23 +77,23 @@ class _Wirer:
     def _dynamics(self, population: Population, neuron: StockNeuron) -> Dynamics:
         if not neuron.has_memory:
             return COMPARATOR
-        du = ALL_KEPT - 1 - neuron.current_kept
-        dv = ALL_KEPT - neuron.potential_kept
+        du = DECAY_ONE - 1 - neuron.current_kept
+        dv = DECAY_ONE - neuron.potential_kept
         return Dynamics("LIFReset", du, dv, neuron.threshold - 1, self._ticks[population.name] % self._cycle)
 
     def _silencing_pulses(self, population: Population, neuron: StockNeuron, bias: Array) -> Array:
-        """What keeps each neuron from firing in the gap."""
+        """Return the inhibition that keeps each neuron from firing in the gap."""
         if neuron.has_memory:
             excitation = bias + sum(-tap for tap in neuron.taps if tap < 0)
             if neuron.current_kept:
                 excitation = excitation + self._stage.limit(population)
             return -_rounded_up(excitation.clip(0))
         # No reset follows, so it must also end near enough to zero to keep nothing.
-        rests_anyway = (bias <= 0) & (bias - sum(neuron.taps) > _PULSE_GRAIN - ALL_KEPT)
+        rests_anyway = (bias <= 0) & (bias - sum(neuron.taps) > _PULSE_GRAIN - DECAY_ONE)
         return np.where(rests_anyway, 0, -_rounded_up(bias))
 
     def _delayed(self, source: str, delay: int) -> str:
-        """A port or group that repeats `source` so many ticks later. The host can simply send an input again."""
+        """Return a port or group that repeats `source` so many ticks later. The host simply sends an input again."""
         name = f"{source}.later{delay}" if delay else source
         signal = self._stage.signals[source]
         size = signal.slots * signal.channels
@@ -116,7 +116,7 @@ class _Wirer:
         self._links += whole_links(source, target, weight * identity)
 
     def _from_clock(self, target: str, first_tick: int, pulses: Array) -> None:
-        """The target gets a row of `pulses` at each tick from `first_tick` on."""
+        """Connect the clock so that the target gets one row of `pulses` at each tick from `first_tick` on."""
         rows, neurons = np.nonzero(pulses)
         senders = (first_tick - 1 + rows) % self._cycle
         weights = scipy.sparse.csr_matrix((pulses[rows, neurons], (neurons, senders)), (pulses.shape[1], self._cycle))
@@ -124,7 +124,7 @@ class _Wirer:
 
 
 def _first_ticks(stage: SpikingStage) -> dict[str, int]:
-    """When each signal has the first step of the first sample."""
+    """Return the tick at which each signal carries the first step of the first sample."""
     ticks = {signal.name: _FIRST_INPUT_TICK for signal in stage.inputs}
     for population in stage.populations:
         ticks[population.name] = 1 + max(ticks[projection.source] for projection in population.projections)

@@ -1,4 +1,4 @@
-"""What one Loihi 2 holds. Intel's own figures are not public, so each names its source."""
+"""The capacity of one Loihi 2. Intel's own figures are not public, so each limit names its source."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -32,7 +32,7 @@ def values_of(limits: Mapping[str, Limit]) -> dict[str, Any]:
 
 
 def named_limits(given: Mapping[str, int | str] | Sequence[str] | str | None) -> Mapping[str, int | str]:
-    """Texts such as `cores=120` as a mapping."""
+    """Parse texts such as `cores=120` into a mapping."""
     if isinstance(given, Mapping):
         return given
     texts = [given] if isinstance(given, str) else given or []
@@ -40,6 +40,7 @@ def named_limits(given: Mapping[str, int | str] | Sequence[str] | str | None) ->
 
 
 def chosen_limits(overrides: Mapping[str, int | str] | None = None) -> dict[str, Limit]:
+    """Return the limits with the user's overrides, which it validates."""
     limits = dict(LIMITS)
     for given, value in (overrides or {}).items():
         name = given.strip().lower().replace("-", "_")

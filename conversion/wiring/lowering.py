@@ -1,4 +1,4 @@
-"""From a spiking stage to its circuit, and what the circuit adds to the stage's own work."""
+"""Lowers a spiking stage to a circuit for the chip, and counts the work of its clock and relay neurons."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -13,28 +13,31 @@ from spikeloom.conversion.wiring.circuit import Circuit
 from spikeloom.conversion.wiring.packing import pack
 from spikeloom.conversion.wiring.unrolled import unroll
 
-MOST_SYNAPSES = 20_000_000  # three chips' worth; Lava takes minutes and gigabytes to build more
+MAX_SYNAPSES = 20_000_000  # three chips' worth; Lava takes minutes and gigabytes to build more
 
 
 class HelperWork(NamedTuple):
-    """Neuron updates and synaptic operations for one sample, at most."""
+    """An upper bound on the updates and synaptic operations that clock and relay neurons add to one sample."""
 
     updates: float
     operations: float
 
 
 def lower(stage: SpikingStage) -> Circuit:
-    """The circuit that is deployed. `fallback` is as for `simulator_arithmetic.wire`; the chip's has no need of it."""
+    """Return the circuit that is deployed, packed into few Lava processes."""
     return pack(wire(stage))
 
 
 def wire(stage: SpikingStage, overlaps: bool = True) -> Circuit:
-    """With a port for each input and a group for each population. Unless cycles overlap, each ends its samples."""
+    """Return a circuit with a port for each input and a group for each population.
+
+    If it `overlaps` samples, a cycle's last spikes come out during the next one.
+    """
     if stage.chip_refusal:
         raise InputError(f"the network has no graph for the chip: {stage.chip_refusal}")
-    if (synapses := count_synapses(stage)) > MOST_SYNAPSES:
+    if (synapses := count_synapses(stage)) > MAX_SYNAPSES:
         raise InputError(
-            f"the chip's graph would have {synapses:,} synapses, above the limit {MOST_SYNAPSES:,}; "
+            f"the chip's graph would have {synapses:,} synapses, above the limit {MAX_SYNAPSES:,}; "
             "use smaller --widths or --fanouts"
         )
     circuit = clocked.wire(stage, overlaps)
@@ -42,7 +45,7 @@ def wire(stage: SpikingStage, overlaps: bool = True) -> Circuit:
 
 
 def count_synapses(stage: SpikingStage) -> int:
-    """Those of the projections, in one copy."""
+    """Count the synapses of the stage's projections, in one copy."""
     return sum(
         stage.signals[projection.source].slots * int(np.count_nonzero(projection.weights))
         for population in stage.populations
@@ -51,7 +54,10 @@ def count_synapses(stage: SpikingStage) -> int:
 
 
 def helper_work(stage: SpikingStage, spikes: Mapping[str, float]) -> dict[str, HelperWork]:
-    """By population, given each one's `spikes` in a sample. The clock's own work goes to the first."""
+    """Return each population's overhead, given its `spikes` in a sample. The clock's goes to the first.
+
+    A stage with no graph for the chip has none.
+    """
     if stage.chip_refusal:
         return {population.name: HelperWork(0, 0) for population in stage.populations}
     # Helpers do not depend on the weights, and without them even a network too large to build can be wired.

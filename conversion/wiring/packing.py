@@ -1,4 +1,4 @@
-"""Merging a circuit into few Lava processes, with one port for the host."""
+"""Merges a circuit into few Lava processes, with one port for the host."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ from spikeloom.conversion.wiring.parts import INPUT, Dynamics, Group, Link, Port
 
 
 class _Seat(NamedTuple):
-    """Where a port or group went: to these `rows` of the `part`, which has `size` rows."""
+    """The new location of a port or group: these `rows` of the `part`, which has `size` rows."""
 
     part: str
     rows: Array
@@ -23,7 +23,7 @@ class _Seat(NamedTuple):
 
 
 def pack(circuit: Circuit) -> Circuit:
-    """Groups with like dynamics become one, but the stage's results stay apart, as the host reads whole groups."""
+    """Merge groups with equal dynamics. The output layer stays apart, since the host reads whole groups."""
     wiring = circuit.wiring
     port = Port(INPUT, sum(port.size for port in wiring.ports), any(port.is_graded for port in wiring.ports))
     seats = _seats(INPUT, {port.name: port.size for port in wiring.ports}, np.arange(port.size))
@@ -53,7 +53,7 @@ def _seats(part: str, sizes: dict[str, int], rows: Array) -> dict[str, _Seat]:
 
 
 def _by_channel(members: Sequence[Group]) -> Array:
-    """An order in which every stretch has like shares of each member, so that cores fill evenly."""
+    """Return an order that interleaves the members' neurons, so that cores fill evenly."""
     shares = []
     for member in members:
         copy, neuron = np.divmod(np.arange(member.size), member.size // member.copies)

@@ -1,4 +1,4 @@
-"""Groups of stock neurons and the links between them. Time is counted in ticks, and every link takes one."""
+"""Groups of Lava's neurons, and the links between them. Every link delays by one tick, a Lava time step."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -9,7 +9,7 @@ import scipy.sparse
 
 from spikeloom.base.arrays import Array
 from spikeloom.conversion.formats import EXPONENT_MAX, WEIGHT_BITS, WEIGHT_MAX
-from spikeloom.conversion.stock_neuron import ALL_KEPT, LEAST_KEPT, MEMORYLESS_THRESHOLD
+from spikeloom.conversion.stock_neuron import DECAY_ONE, MEMORYLESS_THRESHOLD, MIN_DECAY
 
 INPUT, CLOCK = "input", "clock"
 
@@ -29,13 +29,13 @@ class Dynamics(NamedTuple):
 
 
 # It fires at each tick at which its input and bias reach MEMORYLESS_THRESHOLD. Lava adds 1 to du.
-COMPARATOR = Dynamics("LIF", du=ALL_KEPT - 1, dv=ALL_KEPT - LEAST_KEPT, vth=MEMORYLESS_THRESHOLD - 1)
+COMPARATOR = Dynamics("LIF", du=DECAY_ONE - 1, dv=DECAY_ONE - MIN_DECAY, vth=MEMORYLESS_THRESHOLD - 1)
 VALUE = Dynamics("GradedVec")
 
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    """Neurons with like dynamics, each with a `bias`. `helpers` of them are not the network's own.
+    """Neurons with equal dynamics, each with a `bias`. `helpers` counts the clock and relay neurons among them.
 
     Attributes:
         owner: The population that it is or serves, if there is only one.
@@ -57,7 +57,7 @@ class Group:
 
 
 class Port(NamedTuple):
-    """Where the host sends `size` values, or spikes, at each tick."""
+    """An input at which the host sends `size` values, or spikes, at each tick."""
 
     name: str
     size: int
@@ -66,7 +66,7 @@ class Port(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Link:
-    """Adds `weights · source · 2^exponent` to the target.
+    """Sparse synapses that add `weights · source · 2^exponent` to the target.
 
     The weights are in the chip's own format, of which it holds only the highest `bits`.
     """
@@ -81,7 +81,7 @@ class Link:
 
 @dataclass(frozen=True, eq=False)
 class Wiring:
-    """A whole graph, which does the same in every `cycle` of ticks."""
+    """A whole graph of ports, groups and links, whose timing repeats every `cycle` ticks."""
 
     ports: tuple[Port, ...]
     groups: tuple[Group, ...]
@@ -96,7 +96,7 @@ class Wiring:
         return ports[source] if source in ports else self.group(source).dynamics.is_graded
 
     def side_by_side(self, copies: int) -> "Wiring":
-        """Each port and group holds its copies one after another. They share nothing."""
+        """Return independent copies in one wiring. Each port and group holds its copies one after another."""
         ports = tuple(port._replace(size=copies * port.size) for port in self.ports)
         groups = tuple(
             replace(g, bias=np.tile(g.bias, copies), helpers=copies * g.helpers, copies=copies) for g in self.groups
@@ -107,7 +107,7 @@ class Wiring:
         return Wiring(ports, groups, links, self.cycle)
 
     def split(self, name: str, pieces: Mapping[str, slice]) -> "Wiring":
-        """With the named `pieces` of a group in its place."""
+        """Return the wiring with a group split into the named `pieces`."""
         whole = self.group(name)
         groups = [group for group in self.groups if group is not whole]
         groups += [replace(whole, name=piece, bias=whole.bias[rows]) for piece, rows in pieces.items()]
@@ -126,7 +126,7 @@ class Wiring:
 
 
 def whole_links(source: str, target: str, weights: scipy.sparse.spmatrix) -> Iterator[Link]:
-    """Few links that add up to any whole `weights`. A weight with over 7 significant bits takes two synapses."""
+    """Yield few links that add up to any integer `weights`. One with over 7 significant bits takes two synapses."""
     left = scipy.sparse.csr_matrix(weights, dtype=np.int64, copy=True)
     left.eliminate_zeros()
     while left.nnz:
@@ -144,12 +144,12 @@ def whole_links(source: str, target: str, weights: scipy.sparse.spmatrix) -> Ite
 
 
 def doubled(mantissas: scipy.sparse.spmatrix) -> scipy.sparse.csr_matrix:
-    """The chip holds only even weights of mixed sign. With an exponent that is one lower, they mean the same."""
+    """Double the mantissas, as the chip holds only even weights of mixed sign. Lower the exponent by 1 to match."""
     return 2 * scipy.sparse.csr_matrix(mantissas, dtype=np.int32)
 
 
 def ring(name: str, cycle: int) -> tuple[Group, list[Link]]:
-    """A clock that needs no host: its neuron k fires at tick k of every cycle.
+    """Return a ring of clock neurons, whose neuron k fires at tick k of every cycle.
 
     Each fires the next. The first has a bias instead, and is held back by all but the last.
     """
@@ -163,6 +163,6 @@ def ring(name: str, cycle: int) -> tuple[Group, list[Link]]:
 def embedded(
     weights: scipy.sparse.spmatrix, rows: Array, columns: Array, shape: tuple[int, int]
 ) -> scipy.sparse.csr_matrix:
-    """`weights` in a larger matrix, where its rows and columns have these numbers."""
+    """Place `weights` at these `rows` and `columns` of a larger matrix."""
     entries = weights.tocoo()
     return scipy.sparse.csr_matrix((entries.data, (rows[entries.row], columns[entries.col])), shape)

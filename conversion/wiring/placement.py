@@ -24,7 +24,7 @@ _NEURON_WORDS = 2  # its state, and its output axon
 
 @dataclass(frozen=True)
 class Placement:
-    """Of one copy of a group. A core holds `per_core` neurons, of one copy or of several."""
+    """The estimated size of one copy of a group. A core holds `per_core` neurons, of one copy or of several."""
 
     group: Group
     synapses: int
@@ -36,22 +36,22 @@ class Placement:
         return math.ceil(copies * self.group.size / self.per_core)
 
 
-def place_groups(wiring: Wiring, most: Mapping[str, int]) -> list[Placement]:
-    return [_place(wiring, group, most) for group in wiring.groups]
+def place_groups(wiring: Wiring, limits: Mapping[str, int]) -> list[Placement]:
+    return [_place(wiring, group, limits) for group in wiring.groups]
 
 
-def most_copies(placements: list[Placement], most: Mapping[str, int]) -> int:
-    """As far as cores and synapses go."""
+def max_copies(placements: list[Placement], limits: Mapping[str, int]) -> int:
+    """Return how many copies fit the chip's cores and synapses."""
     synapses = max(sum(placement.synapses for placement in placements), 1)
 
     def has_too_few_cores(copies: int) -> bool:
-        return sum(placement.cores(copies) for placement in placements) > most["cores"]
+        return sum(placement.cores(copies) for placement in placements) > limits["cores"]
 
-    return bisect.bisect_left(range(1, most["synapses"] // synapses + 1), True, key=has_too_few_cores)
+    return bisect.bisect_left(range(1, limits["synapses"] // synapses + 1), True, key=has_too_few_cores)
 
 
 def cores_reached(wiring: Wiring, placements: list[Placement], source: str) -> Array:
-    """For each row of a port or group, the cores that one of its spikes must be sent to."""
+    """Count, for each row of a port or group, the cores to which one of its spikes must be sent."""
     reached = np.zeros((), np.int64)
     for placement in placements:
         links = [link for link in wiring.links if (link.source, link.target) == (source, placement.group.name)]
@@ -62,15 +62,15 @@ def cores_reached(wiring: Wiring, placements: list[Placement], source: str) -> A
 
 
 def synapse_bits(link: Link) -> scipy.sparse.coo_matrix:
-    """What each of its synapses takes of a core's memory."""
+    """Return the bits of a core's memory that each of the link's synapses takes."""
     sizes = link.weights.tocoo().astype(np.int64)
     sizes.data = np.full(sizes.nnz, link.bits + _ADDRESS_BITS)
     return sizes
 
 
-def words_on_cores(sizes: scipy.sparse.coo_matrix, per_core: int, most: Mapping[str, int]) -> Array:
-    """`sizes` are as from `synapse_bits`."""
-    return np.asarray(_words_by_source(sizes, per_core, most).sum(1)).ravel()
+def words_on_cores(sizes: scipy.sparse.coo_matrix, per_core: int, limits: Mapping[str, int]) -> Array:
+    """Return the words of synapse memory on each core, given the `sizes` from `synapse_bits`."""
+    return np.asarray(_words_by_source(sizes, per_core, limits).sum(1)).ravel()
 
 
 def core_needs(neurons: int, axons: Any, words: Any) -> dict[str, Any]:
@@ -84,33 +84,35 @@ def core_needs(neurons: int, axons: Any, words: Any) -> dict[str, Any]:
     }
 
 
-def _words_by_source(sizes: scipy.sparse.coo_matrix, per_core: int, most: Mapping[str, int]) -> scipy.sparse.csr_matrix:
-    bits_in_a_word = most["synapses_per_word"] * (WEIGHT_BITS + _ADDRESS_BITS)
+def _words_by_source(
+    sizes: scipy.sparse.coo_matrix, per_core: int, limits: Mapping[str, int]
+) -> scipy.sparse.csr_matrix:
+    bits_in_a_word = limits["synapses_per_word"] * (WEIGHT_BITS + _ADDRESS_BITS)
     words = _sums_on_cores(sizes, per_core)
     words.data = np.ceil(words.data / bits_in_a_word).astype(np.int64)
     return words
 
 
-def _fullest_share(sizes: scipy.sparse.coo_matrix, per_core: int, most: Mapping[str, int]) -> Fraction:
+def _fullest_share(sizes: scipy.sparse.coo_matrix, per_core: int, limits: Mapping[str, int]) -> Fraction:
     """Return the largest share of any limit that any core takes."""
-    words = _words_by_source(sizes, per_core, most)
+    words = _words_by_source(sizes, per_core, limits)
     needs = core_needs(per_core, words.getnnz(1), np.asarray(words.sum(1)).ravel())
-    return max(Fraction(int(np.max(amount)), most[name]) for name, amount in needs.items())
+    return max(Fraction(int(np.max(amount)), limits[name]) for name, amount in needs.items())
 
 
 def _sums_on_cores(weights: scipy.sparse.coo_matrix, per_core: int) -> scipy.sparse.csr_matrix:
-    """`[cores, sources]`."""
+    """Sum the rows that share a core, which gives `[cores, sources]`."""
     shape = math.ceil(weights.shape[0] / per_core), weights.shape[1]
     return scipy.sparse.csr_matrix((weights.data, (weights.row // per_core, weights.col)), shape)
 
 
-def _place(wiring: Wiring, group: Group, most: Mapping[str, int]) -> Placement:
+def _place(wiring: Wiring, group: Group, limits: Mapping[str, int]) -> Placement:
     links = [synapse_bits(link) for link in wiring.links if link.target == group.name]
     incoming = scipy.sparse.hstack([scipy.sparse.csr_matrix((group.size, 1), dtype=np.int64), *links], "coo")
-    per_core = min(group.size, most["neurons_per_core"])
-    while (share := _fullest_share(incoming, per_core, most)) > 1 and per_core > 1:
+    per_core = min(group.size, limits["neurons_per_core"])
+    while (share := _fullest_share(incoming, per_core, limits)) > 1 and per_core > 1:
         per_core = max(per_core // share, 1)
-    total = int(words_on_cores(incoming, per_core, most).sum())
+    total = int(words_on_cores(incoming, per_core, limits).sum())
     if per_core == group.size:
         per_core *= max(1 // share, 1)
     return Placement(group, int(incoming.nnz), total, per_core, int(np.bincount(incoming.row, minlength=1).max()))

@@ -1,4 +1,4 @@
-"""Wiring a stage of one or two steps with neurons for each step. It needs no clock, no gap and no relay for its tap."""
+"""Wires a stage of one or two steps with separate neurons for each step, so it needs no clock and no relay."""
 
 from dataclasses import replace
 
@@ -12,7 +12,7 @@ from spikeloom.conversion.wiring.parts import CLOCK, Wiring, whole_links
 
 
 def unroll(circuit: Circuit) -> Circuit:
-    """From the stage's usual circuit. Each step's neurons work a tick after those of the step before."""
+    """Unroll a clocked circuit in time. Each step's neurons run a tick after those of the step before."""
     stage = circuit.stage
     wiring = circuit.wiring
     groups = tuple(group for group in wiring.groups if group.name != CLOCK)
@@ -27,7 +27,7 @@ def unroll(circuit: Circuit) -> Circuit:
 
 
 def _with_thresholds(wiring: Wiring, stage: SpikingStage) -> Wiring:
-    """The schedule goes into each step's bias, and the tap from each step's neurons to the next's."""
+    """Add the threshold schedule to each step's bias, and the adaptation as links between the steps."""
     groups = {group.name: group for group in wiring.groups}
     links = list(wiring.links)
     for population in stage.populations:

@@ -1,4 +1,4 @@
-"""What a back end is."""
+"""The interface of a back end."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
@@ -12,7 +12,7 @@ from spikeloom.conversion.stages.stage import Runner, SparseProduct
 
 
 class Estimate(NamedTuple):
-    """What one sample takes on a `chip`. A copy of the network starts a new sample every `cycle_seconds`."""
+    """The time and energy of one sample on a `chip`. A copy of the network starts one every `cycle_seconds`."""
 
     chip: str
     dynamic_joules: float
@@ -39,22 +39,22 @@ class Backend(ABC):
 
     @abstractmethod
     def start(self, stage: SpikingStage, samples: int, python: str | None) -> AbstractContextManager[Runner]:
-        """A runner for exactly `samples` samples, which lasts as long as the `with` block."""
+        """Start a runner for exactly `samples` samples, which lasts as long as the `with` block."""
 
     def missing(self, python: str | None) -> str | None:
-        """What must be installed for it to work here, and how. None if nothing."""
+        """Return what must be installed for it to work here and how, or None if nothing is missing."""
         return None
 
     def refusal(self, network: Network) -> str | None:
-        """Why it cannot run this network. None if it can."""
+        """Return why it cannot run this network, or None if it can."""
         return None
 
     def sparse_product(self, python: str | None) -> SparseProduct | None:
-        """Its own way to sum over a graph's edges, if it has one."""
+        """Return its own way to sum over a graph's edges, if it has one."""
         return None
 
     def estimate(self, runners: Collection[Runner]) -> Estimate:
-        """The time and energy of what its runners have run."""
+        """Estimate the time and energy of what its runners have run."""
         raise NotImplementedError
 
     def require_installed(self, python: str | None) -> None:
@@ -66,7 +66,7 @@ class Backend(ABC):
 
     @contextmanager
     def open(self, network: Network, samples: int, python: str | None = None) -> Iterator[dict[SpikingStage, Runner]]:
-        """A runner for each spiking stage."""
+        """Start a runner for each spiking stage of the network."""
         if refusal := self.refusal(network):
             raise InputError(f"{self.name} cannot run this network: {refusal}")
         with ExitStack() as stack:

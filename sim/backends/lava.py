@@ -6,12 +6,12 @@ from contextlib import AbstractContextManager
 from spikeloom.conversion.network import Network
 from spikeloom.conversion.stages.spiking import SpikingStage
 from spikeloom.conversion.stages.stage import Runner
-from spikeloom.conversion.wiring.lowering import MOST_SYNAPSES, count_synapses, lower
+from spikeloom.conversion.wiring.lowering import MAX_SYNAPSES, count_synapses, lower
 from spikeloom.sim.availability import missing_lava
 from spikeloom.sim.backends.backend import Backend
 from spikeloom.sim.lava_runner import LavaRunner, LavaSynapses
 
-_MOST_TREES = 1_024
+_MAX_TREES = 1_024
 _VALUES_PER_TICK = 700_000
 _VALUES_PER_ROUND = 60_000_000
 _SYNAPSES_AT_ONCE = 2_000_000
@@ -27,7 +27,7 @@ class LavaBackend(Backend):
 
 
 class BatchedLava(LavaBackend):
-    """One custom Lava process for each population, on a batch of trees."""
+    """The back end with one custom Lava process for each population, which runs a batch of samples at once."""
 
     name = "lava"
 
@@ -37,7 +37,7 @@ class BatchedLava(LavaBackend):
 
 
 class StockLava(LavaBackend):
-    """The chip's graph, in which only Lava's own processes compute."""
+    """The back end that runs the chip's graph, in which only Lava's own processes compute."""
 
     name = "lava-stock"
     default_trees = 256  # all of them would take minutes
@@ -47,27 +47,27 @@ class StockLava(LavaBackend):
         if network.chip_refusal:
             return network.chip_refusal
         synapses = max(map(count_synapses, network.spiking_stages))
-        if synapses > MOST_SYNAPSES:
-            return f"it has {synapses:,} synapses, above the limit {MOST_SYNAPSES:,}; use smaller --widths or --fanouts"
+        if synapses > MAX_SYNAPSES:
+            return f"it has {synapses:,} synapses, above the limit {MAX_SYNAPSES:,}; use smaller --widths or --fanouts"
         return None
 
     def start(self, stage: SpikingStage, samples: int, python: str | None) -> AbstractContextManager[Runner]:
         circuit = lower(stage)
         synapses = sum(link.weights.nnz for link in circuit.wiring.links)
-        most_copies = min(max(_SYNAPSES_AT_ONCE // synapses, 1), _trees_at_once(stage, samples))
-        copies = even_share(samples, most_copies)
-        most_rounds = max(min(_TICKS_AT_ONCE // circuit.cycle, _trees_at_once(stage, samples) // copies), 1)
-        width = copies * even_share(math.ceil(samples / copies), most_rounds)
+        max_copies = min(max(_SYNAPSES_AT_ONCE // synapses, 1), _trees_at_once(stage, samples))
+        copies = even_share(samples, max_copies)
+        max_rounds = max(min(_TICKS_AT_ONCE // circuit.cycle, _trees_at_once(stage, samples) // copies), 1)
+        width = copies * even_share(math.ceil(samples / copies), max_rounds)
         driver = "spikeloom.sim.drivers:StockDriver"
         return LavaRunner(stage, driver, samples, width, python, copies=copies).running()
 
 
-def even_share(count: int, most: int) -> int:
-    """The smallest size that divides `count` into as few parts as `most` does."""
-    return math.ceil(count / math.ceil(count / most))
+def even_share(count: int, bound: int) -> int:
+    """Return the smallest size that divides `count` into as few parts as the size `bound` does."""
+    return math.ceil(count / math.ceil(count / bound))
 
 
 def _trees_at_once(stage: SpikingStage, samples: int) -> int:
     sizes = [signal.slots * signal.channels for signal in stage.signals.values()]
-    most = min(_MOST_TREES, _VALUES_PER_TICK // max(sizes), _VALUES_PER_ROUND // (stage.steps * sum(sizes)))
-    return even_share(samples, max(most, 1))
+    bound = min(_MAX_TREES, _VALUES_PER_TICK // max(sizes), _VALUES_PER_ROUND // (stage.steps * sum(sizes)))
+    return even_share(samples, max(bound, 1))

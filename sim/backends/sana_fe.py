@@ -17,7 +17,7 @@ from spikeloom.base.arrays import Array
 from spikeloom.conversion.network import Network
 from spikeloom.conversion.stages.spiking import SpikingStage
 from spikeloom.conversion.stages.stage import Record, Runner
-from spikeloom.conversion.stock_neuron import ALL_KEPT
+from spikeloom.conversion.stock_neuron import DECAY_ONE
 from spikeloom.conversion.wiring.limits import LIMITS, values_of
 from spikeloom.conversion.wiring.lowering import count_synapses, lower
 from spikeloom.conversion.wiring.parts import INPUT, Wiring
@@ -25,7 +25,7 @@ from spikeloom.conversion.wiring.placement import Placement, place_groups
 from spikeloom.sim.backends.backend import Backend, Estimate
 
 _CORES, _NEURONS_PER_CORE = 128, 1_024
-_MOST_SYNAPSES = 2_000_000
+_MAX_SYNAPSES = 2_000_000
 _SAMPLES_AT_ONCE = 128
 
 
@@ -51,8 +51,8 @@ class SanaFe(Backend):
             if population.neuron.has_memory:
                 return f"{population.name} keeps its potential, and SANA-FE has no neuron that resets between samples"
         for stage in network.spiking_stages:
-            if count_synapses(stage) > _MOST_SYNAPSES:
-                return f"it has over {_MOST_SYNAPSES:,} synapses"
+            if count_synapses(stage) > _MAX_SYNAPSES:
+                return f"it has over {_MAX_SYNAPSES:,} synapses"
             wiring = lower(stage).wiring
             cores = math.ceil(wiring.ports[0].size / _NEURONS_PER_CORE) + sum(p.cores(1) for p in _placements(wiring))
             if cores > _CORES:
@@ -73,7 +73,7 @@ class SanaFe(Backend):
 
 
 class _SanaFeRunner(Runner):
-    """One copy of the chip's graph. Its `joules` and `seconds` are those of the `ticks` that carried samples."""
+    """Runs one copy of the chip's graph, and sums `joules` and `seconds` over the `ticks` that carried samples."""
 
     width = _SAMPLES_AT_ONCE
 
@@ -108,7 +108,7 @@ class _SanaFeRunner(Runner):
 
 
 def _build(network: Any, wiring: Wiring, cores: Iterator[Any]) -> Any:
-    """Neurons go on cores as in our own estimate of the fit. The host's inputs get cores of their own."""
+    """Build the SANA-FE network. Neurons go on cores as in the fit's estimate, and inputs get cores of their own."""
     (port,) = wiring.ports
     groups = {INPUT: network.create_neuron_group(INPUT, port.size)}
     for row, neuron in enumerate(groups[INPUT]):
@@ -116,7 +116,7 @@ def _build(network: Any, wiring: Wiring, cores: Iterator[Any]) -> Any:
     _map(groups[INPUT], _NEURONS_PER_CORE, cores)
     for placement in _placements(wiring):
         group = placement.group
-        attributes = {"threshold": group.dynamics.vth, "leak_decay": 1 - group.dynamics.dv / ALL_KEPT}
+        attributes = {"threshold": group.dynamics.vth, "leak_decay": 1 - group.dynamics.dv / DECAY_ONE}
         groups[group.name] = network.create_neuron_group(
             group.name,
             group.size,

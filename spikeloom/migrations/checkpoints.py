@@ -11,8 +11,8 @@ from spikeloom.conversion import stand_ins
 from spikeloom.conversion.attention import FloatAttention
 from spikeloom.conversion.builder import Builder
 from spikeloom.conversion.checkpoint import Checkpoint, StoredModel
-from spikeloom.conversion.encoding import decode, stored
 from spikeloom.conversion.float_neuron import FloatNeuron
+from spikeloom.conversion.serialization import decode, stored
 from spikeloom.conversion.stages.stage import FEATURES
 from spikeloom.conversion.stages.trees import TreeGather
 from spikeloom.migrations.networks import SimulatorCheckpoint
@@ -21,7 +21,7 @@ _NEURON_OPTIONS = "neuron", "tau", "v_reset", "threshold", "threshold_decay", "t
 _SPIKENET_OPTIONS = "widths", "aggregator", "combine", "pooling", "recency", "input_threshold", "dropout"
 _GSAT_OPTIONS = "widths", "heads", "mu", "attention_steps", "remove_edges", "dropout", "edge_dropout", "seed"
 _SURROGATE_OPTIONS = "surrogate", "alpha"
-_LEAST_RECENCY_GAIN = 0.01
+_MIN_RECENCY_GAIN = 0.01
 _MAX_AFTER = "the max-after aggregator is float only; use --aggregator max"
 
 
@@ -113,7 +113,7 @@ class OldTreeCheckpoint:
     def _readout_parameter(self, settings: Mapping[str, Any]) -> Array:
         """Recover the readout's parameter by undoing the recency gains and the mean's division."""
         ages = np.arange(len(self.readout_weights))[::-1, None, None]
-        weights = self.readout_weights / np.maximum(settings["recency"] ** ages, _LEAST_RECENCY_GAIN)
+        weights = self.readout_weights / np.maximum(settings["recency"] ** ages, _MIN_RECENCY_GAIN)
         if settings["pooling"] == "mean":
             weights = weights * self.tree.steps
         parameter: Array = weights.reshape(-1, weights.shape[2]).T.astype(np.float32)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from spikeloom.conversion.attention import FloatAttention
 from spikeloom.conversion.checkpoint import Checkpoint, FloatPart
-from spikeloom.conversion.encoding import stored
 from spikeloom.conversion.formats import ONE, WEIGHT_BITS, quantize_weights
 from spikeloom.conversion.quantizer import FloatChain, FloatPopulation, Gate
+from spikeloom.conversion.serialization import stored
 from spikeloom.conversion.stages.spiking import Population, Projection
 from spikeloom.conversion.stages.stage import Stage
 from spikeloom.migrations.neurons import SimulatorNeuron

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from spikeloom.base.arrays import Array
-from spikeloom.conversion.encoding import stored
 from spikeloom.conversion.formats import CURRENT_MAX, FRACTION_BITS, ONE, POTENTIAL_MAX, require_range
 from spikeloom.conversion.neuron import IntegerNeuron, Step
+from spikeloom.conversion.serialization import stored
 
 _LIMIT_GRAIN = 128
 

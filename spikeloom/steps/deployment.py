@@ -1,4 +1,4 @@
-"""`deploy`."""
+"""The `deploy` command, which runs a network on Loihi 2, or the chip's graph on the CPU."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -125,7 +125,7 @@ def _announce(plans: list[JobPlan], nodes: int) -> dict[str, Any]:
 
 @keeping_lava()
 def _run_on_cpu(run: Run, nodes: int | None, python: str | None, result: dict[str, Any]) -> str | None:
-    """Complete and store the result. Returns what failed."""
+    """Run the chip's graph in Lava's simulator, and store the completed `result`. Return what failed."""
     require_lava(python)
     simulator = StockLava()
     test = run.test_nodes(simulator.default_nodes(run.network) if nodes is None else nodes)
@@ -144,7 +144,7 @@ def _run_on_cpu(run: Run, nodes: int | None, python: str | None, result: dict[st
 def _run_on_chip(
     run: Run, chip: Chip, plans: list[JobPlan], test: Array, result: dict[str, Any], overwrite: bool
 ) -> str | None:
-    """Complete and store the result. Returns what failed."""
+    """Check every layer, run the test nodes on the chip, and store the completed `result`. Return what failed."""
     graph = run.graph
     result["board"] = chip.variables
     advice = f"{_DOCTOR}. Lava's log is {chip.log_file}"
@@ -180,7 +180,7 @@ def _refusal(run: Run, fit: Mapping[str, Any], trees: int | None, extents: Mappi
 def _against_simulator(
     run: Run, nodes: Array, runners: Mapping[SpikingStage, Runner], label: str
 ) -> tuple[Comparison, Array]:
-    """The comparison, and the runners' real logits."""
+    """Compare the runners with the native engine. Return the comparison, and the runners' real logits."""
     network = run.network
     source = run.graph.whole
     nodes, places = covering(network, source, nodes)

@@ -1,4 +1,4 @@
-"""`doctor`."""
+"""The `doctor` command, which checks the installation, and on request a chip."""
 
 import importlib.util
 import shlex
@@ -14,7 +14,7 @@ from spikeloom.base.progress import progress
 from spikeloom.conversion.network import Network
 from spikeloom.conversion.stages.readout import Readout
 from spikeloom.conversion.stages.spiking import Input, Population, Projection, SpikingStage
-from spikeloom.conversion.stock_neuron import LEAST_KEPT, MEMORYLESS_THRESHOLD, StockNeuron
+from spikeloom.conversion.stock_neuron import MEMORYLESS_THRESHOLD, MIN_DECAY, StockNeuron
 from spikeloom.loihi_runtime.board import Board
 from spikeloom.loihi_runtime.deadline import TimeLimits
 from spikeloom.loihi_runtime.hardware import Chip
@@ -39,7 +39,7 @@ def doctor(
     time_limit: float | None = None,
     wait_limit: float | None = None,
 ) -> dict[str, Any]:
-    """Which back ends work here, each tried on a tiny network, and what adds each missing one.
+    """Try each back end on a tiny network, and say how to install the missing ones.
 
     Args:
         chip: Also try each of our assumptions on a Loihi 2. Without it no host is contacted.
@@ -90,7 +90,7 @@ def _status(available: bool, remedy: str) -> dict[str, Any]:
 def _try(backend: Backend, python: str | None) -> dict[str, Any]:
     if missing := backend.missing(python):
         return _status(False, missing)
-    neuron = StockNeuron(LEAST_KEPT, MEMORYLESS_THRESHOLD, schedule=(100, 60), taps=(20,))
+    neuron = StockNeuron(MIN_DECAY, MEMORYLESS_THRESHOLD, schedule=(100, 60), taps=(20,))
     projection = Projection("x", np.full((1, 1), 68, np.int8), 0)
     population = Population("y", 1, 1, neuron, np.zeros(1, np.int32), (projection,), 100)
     stage = SpikingStage(4, (Input("x", 1, 1, 1, graded=False),), (population,))

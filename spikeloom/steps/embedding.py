@@ -1,4 +1,4 @@
-"""A run's network inside a user's own Lava program."""
+"""A run's network as Lava processes, for use inside a user's own Lava program."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,12 +12,14 @@ from spikeloom.runs.folder import Run
 
 
 class LavaGraph:
-    """Attributes:
-    processes: Every Lava process, by name.
-    inputs: For each signal, the in-ports that must all receive it, as integers.
-    outputs: For each population, the out-port of its spikes.
-    cycle: The time steps that one group of nodes takes. Cycles may follow each other without a pause.
-    nodes_per_cycle: The most nodes in a group.
+    """The chip's graph as Lava processes, with methods that encode its input and decode its output.
+
+    Attributes:
+        processes: Every Lava process, by name.
+        inputs: For each signal, the in-ports that must all receive it, as integers.
+        outputs: For each population, the out-port of its spikes.
+        cycle: The time steps that one group of nodes takes. Cycles may follow each other without a pause.
+        nodes_per_cycle: The most nodes in a group.
     """
 
     def __init__(self, run: Run, chain: Chain, circuit: Circuit, copies: int) -> None:
@@ -33,7 +35,7 @@ class LavaGraph:
         self.nodes_per_cycle = copies
 
     def encode(self, nodes: Sequence[str]) -> dict[str, Array]:
-        """For each input, what to send in one cycle for these node ids: int32 `[cycle, values]`."""
+        """Return what to send to each input in one cycle for these node ids, as int32 `[cycle, values]`."""
         if not 1 <= len(nodes) <= self.nodes_per_cycle:
             raise InputError(f"a cycle takes 1 to {self.nodes_per_cycle} nodes, not {len(nodes)}")
         graph = self._run.graph
@@ -41,7 +43,7 @@ class LavaGraph:
         return self._circuit.feed(signals, self._copies, self.cycle)
 
     def decode(self, outputs: Mapping[str, Array], nodes: int) -> list[str]:
-        """The classes of the first `nodes` nodes, from what every output sent in one cycle, `[cycle, values]`."""
+        """Return the classes of the first `nodes` nodes, from every output's `[cycle, values]` of one cycle."""
         readout = self._chain.readout
         logits = readout.read(self._circuit.collect(outputs, nodes)[readout.source])
         answers = self._run.task.predictions(logits * readout.scale, self._run.graph.classes)[0]

@@ -25,7 +25,7 @@ def test_the_mean_is_folded_into_its_own_exponent():
 
 
 def test_the_unit_is_the_finest_that_keeps_the_margin():
-    assert calibrate(checkpoint(1.0), measure).units == (3_584,)
+    assert calibrate(checkpoint(0.1), measure).units == (4_096,)
     chosen = calibrate(checkpoint(40.0), measure)
     ((stage, population),) = chosen.quantize().populations()
     assert 1.5 <= stage.limit(population) / measure(chosen.quantize())[population.name].peak < 2
@@ -37,7 +37,7 @@ def test_a_bias_that_no_unit_holds():
 
 
 def test_weights_on_values_are_whole_and_get_a_finer_unit():
-    chosen = calibrate(checkpoint(4.0), measure)
+    chosen = calibrate(checkpoint(1.0), measure)
     ((stage, population),) = chosen.quantize().populations()
     assert min(projection.exponent for projection in population.projections) >= 0
     assert chosen.units[0] > FINEST_UNIT

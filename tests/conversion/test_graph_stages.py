@@ -32,7 +32,7 @@ def test_aggregation_matches_the_equations_on_the_host_and_on_lava(directed):
 
 
 def test_too_many_synapses_are_refused(monkeypatch):
-    monkeypatch.setattr(lava_runner, "MOST_EDGE_SYNAPSES", 3)
+    monkeypatch.setattr(lava_runner, "MAX_EDGE_SYNAPSES", 3)
     with pytest.raises(InputError, match="4 synapses, above the limit 3"):
         lava_runner.LavaSynapses(None)(scipy.sparse.identity(4, int, "csr"), np.ones((4, 1), int))
 

@@ -105,5 +105,5 @@ def test_the_key_of_each_kernel_covers_all_that_it_calls(name):
 
 def test_the_key_of_streamnets_training_covers_its_neurons_and_their_constants():
     name = importlib.import_module("spikeloom.training.fused.history_kernel").__name__
-    wanted = {"training.fused.neuron_kernel", "training.fused.neuron_step", "conversion.formats", "kernels.taps"}
+    wanted = {"training.fused.neuron_kernel", "training.fused.neuron_step", "conversion.formats", "kernels.adaptation"}
     assert {f"spikeloom.{module}" for module in wanted} <= set(imported_closure(name))

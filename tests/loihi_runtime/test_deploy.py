@@ -83,7 +83,7 @@ def test_both_measurements_reach_the_report(run, standin):
     assert all(text in page for text in ("measured</span><strong>112 µJ", "Fed from the host</td><td>120 µs"))
 
 
-def test_a_deployment_that_is_cut_off_goes_on_after_its_last_job(run, standin, monkeypatch, tmp_path):
+def test_a_deployment_that_is_clip_goes_on_after_its_last_job(run, standin, monkeypatch, tmp_path):
     monkeypatch.setenv("STANDIN_GRAPHS", str(tmp_path / "jobs"))
     monkeypatch.setenv("STANDIN_JOBS", "3")
     line = "deploy", run, "--nodes", 40, "--trees", 2, "--json"

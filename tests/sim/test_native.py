@@ -33,7 +33,7 @@ def test_both_products_agree_with_the_reference(monkeypatch, bytes_, tau):
 def assert_streams_alike(network, source, nodes):
     (stage,) = network.spiking_stages
     expected = Reference(stage).run(tree_inputs(network, source, nodes))
-    found = NativeTrees(network.chain).run(source, nodes, keeps_all=True)
+    found = NativeTrees(network.chain).run(source, nodes, keep_all=True)
     assert count_differences(expected, found) == 0
     assert found.extents == expected.extents
     return found.extents
@@ -60,7 +60,7 @@ def test_streamed_trees_fire_as_the_reference(options, snapshots):
     assert len(np.unique(classify(network, source, np.arange(60))[0], axis=0)) > 1  # so it is not silent
 
 
-@pytest.mark.parametrize("neuron", [StockNeuron(2048, 400), StockNeuron(1, 2, (1000, 700), (200,))])
+@pytest.mark.parametrize("neuron", [StockNeuron(2048, 400, (624,), (208,)), StockNeuron(1, 2, (1000, 700), (200,))])
 def test_violations_are_counted(neuron):
     stage = direct_stage([neuron], steps=3, channels=2)
     limit = stage.limit(stage.populations[0])

@@ -179,8 +179,8 @@ def test_the_backward_pass_repeats_the_forward_passs_dropout():
     model.readout.bias.data.zero_()
     logits = model(loader.inputs(NODES))
     assert not logits.equal(model(loader.inputs(NODES)))
-    (of_weight,) = torch.autograd.grad(logits.sum(), model.readout.weight)
-    torch.testing.assert_close((of_weight * model.readout.weight).sum(), logits.sum())  # the logits are linear in it
+    (grad_weight,) = torch.autograd.grad(logits.sum(), model.readout.weight)
+    torch.testing.assert_close((grad_weight * model.readout.weight).sum(), logits.sum())  # the logits are linear in it
 
 
 def test_a_nodes_dropout_does_not_depend_on_its_batch():

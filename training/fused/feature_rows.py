@@ -1,6 +1,7 @@
-"""The first layer's inputs. A tree often holds a node twice at a step, and each distinct row is multiplied once.
+"""Gathers and multiplies the first layer's input features. Its plain twin is `TreeConv.forward`.
 
-A population has two *sides*: 0 reads each slot's own features, and 1 its children's, pooled.
+A tree often holds a node twice at a step, and each distinct row is multiplied only once. A population has two
+*sides*: 0 reads each slot's own features, and 1 its children's, pooled.
 """
 
 from typing import NamedTuple
@@ -22,10 +23,12 @@ _SLOTS_LOOKED_BACK = 8
 
 
 class DistinctRows(NamedTuple):
-    """Attributes:
-    words: int16 `[2, rows, channels]`, of which each side uses its `counts`. Only rounded weights read them.
-    bytes: The same for the latest side, if its weights take bytes.
-    keys: For each slot of the tree at hand, what tells its row from others.
+    """The distinct rows of input features in a tile.
+
+    Attributes:
+        words: int16 `[2, rows, channels]`, of which each side uses its `counts`. Only rounded weights read them.
+        bytes: The same for the latest side, if its weights take bytes.
+        keys: For each slot of the tree at hand, what tells its row from others.
     """
 
     words: Array
@@ -97,7 +100,7 @@ def gather(
 
 @routine
 def read_nothing(places: Array, side: int, products: Array) -> None:
-    """For the silent tree, whose slots all get a product of zero."""
+    """Give every slot a product of zero, for the silent tree, which has no input."""
     clear(products[:1])
     for row in range(len(places)):
         places[row, side] = 0
@@ -105,7 +108,7 @@ def read_nothing(places: Array, side: int, products: Array) -> None:
 
 @routine
 def multiply_features(rows: DistinctRows, side: int, weights: TileWeights, out: Array) -> None:
-    """For the side that was gathered last. `out` gets the bits of int32."""
+    """Multiply the rows of the side that was gathered last by the weights. `out` gets the bits of int32."""
     if weights.packed.takes_bytes:
         multiply_integers(rows.bytes, rows.counts[side], weights.packed, weights.exponent, out)
     else:
@@ -113,12 +116,12 @@ def multiply_features(rows: DistinctRows, side: int, weights: TileWeights, out: 
 
 
 @routine
-def sum_equal_rows(of_currents: Array, places: Array, side: int, of_products: Array) -> None:
-    """A product's gradient is the sum of those of the slots that read it. Products are numbered as they first come."""
+def sum_equal_rows(grad_currents: Array, places: Array, side: int, grad_products: Array) -> None:
+    """Sum the gradients of the slots that share a product. Products are numbered as they first come."""
     begun = 0
     for slot in range(len(places)):
         row = as_int(places[slot, side])
-        for at in range(0, of_products.shape[1], LANES):
-            total = load(of_currents, (slot, at))
-            store(of_products, (row, at), total + load(of_products, (row, at)) if row < begun else total)
+        for at in range(0, grad_products.shape[1], LANES):
+            total = load(grad_currents, (slot, at))
+            store(grad_products, (row, at), total + load(grad_products, (row, at)) if row < begun else total)
         begun = max(begun, row + 1)

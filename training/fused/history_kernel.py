@@ -1,6 +1,6 @@
-"""StreamNet's whole forward and backward pass as one kernel, a few queries at a time so that all stays in the cache.
+"""StreamNet's forward and backward pass as one kernel. Its plain twin is the module's `forward`.
 
-Arrays are float32, with channels padded to whole blocks. A name that starts with `of_` is a gradient.
+It takes a few queries at a time, so that all stays in the cache. Arrays are float32, padded to whole vectors.
 """
 
 from typing import NamedTuple
@@ -17,9 +17,9 @@ from spikeloom.training.fused.tiles import TileLinear, linear_backward
 
 
 class TileLayer(NamedTuple):
-    """The first layer has no `linear.inputs`. It adds up the rows of its weights that the spikes name.
+    """One layer's weights and neurons for a tile of queries. Of the neurons' two products, the second stays zero.
 
-    Its neurons have one projection, so their second products stay zero.
+    The first layer has no `linear.inputs`. It adds up the weight rows of the inputs that fired.
     """
 
     linear: TileLinear
@@ -27,11 +27,11 @@ class TileLayer(NamedTuple):
 
 
 class TileReadout(NamedTuple):
-    """`logits` has a row for each query of a tile, and `visits` has all their steps. Their `seeds` decide nothing."""
+    """The readout for a tile of queries, with a row of `logits` for each. There is no dropout, so `seeds` is unused."""
 
     linear: TileLinear
     bias: Array
-    of_bias: Array
+    grad_bias: Array
     logits: Array
     visits: Array
     seeds: Array
@@ -39,9 +39,9 @@ class TileReadout(NamedTuple):
 
 @kernel
 def run_histories(
-    spikes: Array, of_logits: Array, layers: Records[TileLayer], readout: TileReadout, logits: Array
+    spikes: Array, grad_logits: Array, layers: Records[TileLayer], readout: TileReadout, logits: Array
 ) -> None:
-    """Fill `logits`, and add up gradients unless `of_logits` is empty. `spikes` is as `encode` gives it."""
+    """Fill `logits`, and add up gradients unless `grad_logits` is empty. `spikes` is as `encode` gives it."""
     steps = spikes.shape[1]
     for depth in range(len(layers.memory)):
         neuron_kernel.begin(recall(layers, depth).neurons)
@@ -59,17 +59,17 @@ def run_histories(
         for query in range(tile):
             for output in range(logits.shape[1]):
                 logits[first + query, output] = readout.logits[query, output] + readout.bias[output]
-        if len(of_logits):
-            _backward(spikes[first : first + tile], of_logits[first : first + tile], layers, readout)
+        if len(grad_logits):
+            _backward(spikes[first : first + tile], grad_logits[first : first + tile], layers, readout)
 
 
 @routine
-def _backward(spikes: Array, of_logits: Array, layers: Records[TileLayer], readout: TileReadout) -> None:
+def _backward(spikes: Array, grad_logits: Array, layers: Records[TileLayer], readout: TileReadout) -> None:
     tile, steps, _ = spikes.shape
     for query in range(tile):
-        for output in range(of_logits.shape[1]):
-            readout.logits[query, output] = of_logits[query, output]
-            readout.of_bias[output] += of_logits[query, output]
+        for output in range(grad_logits.shape[1]):
+            readout.logits[query, output] = grad_logits[query, output]
+            readout.grad_bias[output] += grad_logits[query, output]
     linear_backward(readout.linear, readout.logits[:tile], True)
     for depth in range(len(layers.memory) - 1, -1, -1):
         linear, neurons = recall(layers, depth)
@@ -77,7 +77,7 @@ def _backward(spikes: Array, of_logits: Array, layers: Records[TileLayer], reado
         if depth:
             linear_backward(linear, neurons.margins[: tile * steps], True)
         else:
-            _add_to_rows(spikes, neurons.margins, linear.of_weights)
+            _add_to_rows(spikes, neurons.margins, linear.grad_weights)
 
 
 @routine
@@ -94,12 +94,14 @@ def _add_rows(spikes: Array, weights: Array, currents: Array) -> None:
 
 
 @routine
-def _add_to_rows(spikes: Array, of_currents: Array, of_weights: Array) -> None:
+def _add_to_rows(spikes: Array, grad_currents: Array, grad_weights: Array) -> None:
     for query in range(len(spikes)):
         for step in range(spikes.shape[1]):
             row = query * spikes.shape[1] + step
             for channel in spikes[query, step]:
                 if channel < 0:
                     break
-                for at in range(0, of_weights.shape[1], LANES):
-                    store(of_weights, (channel, at), load(of_weights, (channel, at)) + load(of_currents, (row, at)))
+                for at in range(0, grad_weights.shape[1], LANES):
+                    store(
+                        grad_weights, (channel, at), load(grad_weights, (channel, at)) + load(grad_currents, (row, at))
+                    )

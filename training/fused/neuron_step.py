@@ -1,4 +1,4 @@
-"""One step of a block of neurons in training, and its surrogate slope. Their plain twin is `Neurons.forward`."""
+"""One training step of a vector of neurons, and its surrogate gradient. Their plain twin is `Neurons.forward`."""
 
 import math
 from typing import NamedTuple
@@ -7,10 +7,10 @@ import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.conversion.formats import POTENTIAL_MAX
-from spikeloom.conversion.stock_neuron import ALL_KEPT, STATE_BITS
+from spikeloom.conversion.stock_neuron import DECAY_ONE, STATE_BITS
+from spikeloom.kernels.adaptation import Adaptation, inhibition, record_spikes
 from spikeloom.kernels.compiling import subroutine
 from spikeloom.kernels.lanes import Lanes, convert, floor, maximum, minimum, multiply_add, reinterpret, where
-from spikeloom.kernels.taps import Taps, inhibition, remember
 
 _LOG2_E = 1 / math.log(2)
 _SERIES = 0.99992807, 0.69326099, 0.24261112, 0.05517167  # 2^x within 0.008%, for x from -1/2 to 1/2
@@ -19,16 +19,18 @@ _FRACTIONS = 2**STATE_BITS
 
 
 class StockConstants(NamedTuple):
-    """Those of a `StockNeuron`, with its schedule for every step."""
+    """A `StockNeuron`'s constants as the kernel reads them. They are used only if the layer is quantized."""
 
     is_used: bool
-    potential_kept: np.float32
+    v_decay: np.float32
     threshold: np.float32
     schedule: Array
-    taps: Taps
+    taps: Adaptation
 
 
 class StepConstants(NamedTuple):
+    """A `Neurons` layer's constants as the kernel reads them."""
+
     leak: np.float32
     threshold: np.float32
     decay: np.float32
@@ -45,13 +47,13 @@ class StepConstants(NamedTuple):
     stock: StockConstants
 
     def averaged_over(self, samples: int) -> "StepConstants":
-        """For the gradients of a loss that is the mean over so many samples."""
+        """Return the constants for a loss that is the mean over so many samples."""
         return self._replace(spike_cost=np.float32(self.spike_cost / samples))
 
 
 @subroutine
-def is_usual(neuron: StepConstants) -> bool:
-    """Whether it is the default neuron."""
+def is_default(neuron: StepConstants) -> bool:
+    """Return whether it is the default neuron, quantized."""
     return neuron.stock.is_used and neuron.stock.taps.bits != 0 and not neuron.has_memory and neuron.surrogate == 0
 
 
@@ -62,14 +64,14 @@ def round_down(values: Lanes, neuron: StepConstants) -> Lanes:
 
 @subroutine
 def advance(
-    neuron: StepConstants, scheduled: np.float32, current: Lanes, carry: Lanes, threshold: Lanes
+    neuron: StepConstants, scheduled: np.float32, current: Lanes, v: Lanes, threshold: Lanes
 ) -> tuple[Lanes, Lanes, Lanes, Lanes]:
-    """The margin, the potential, and the next carry and threshold."""
+    """Advance one step. Return the margin over the threshold, the potential, and the next `v` and threshold."""
     if neuron.stock.is_used:
-        return _stock_step(neuron.stock, neuron.has_memory, current - scheduled, carry, threshold)
+        return _stock_step(neuron.stock, neuron.has_memory, current - scheduled, v, threshold)
     potential = current
     if neuron.has_memory:
-        potential = potential + neuron.leak * carry
+        potential = potential + neuron.leak * v
     margin = potential + neuron.rest - threshold
     fires = margin >= neuron.firing_margin
     decayed = neuron.decay * threshold
@@ -83,28 +85,28 @@ def advance(
 
 @subroutine
 def _stock_step(
-    stock: StockConstants, has_memory: bool, current: Lanes, carry: Lanes, word: Lanes
+    stock: StockConstants, has_memory: bool, current: Lanes, v: Lanes, word: Lanes
 ) -> tuple[Lanes, Lanes, Lanes, Lanes]:
-    """In place of a threshold, it has the bits of its taps' word."""
+    """Advance the integer neuron. Its adaptation `word` takes the place of the threshold in the state."""
     recent = reinterpret(word, np.int32)
     drive = current - convert(inhibition(recent, stock.taps), np.float32)
     if has_memory:
-        potential = maximum(_decayed(carry, stock.potential_kept) + drive, -POTENTIAL_MAX / _FRACTIONS)
+        potential = maximum(_decayed(v, stock.v_decay) + drive, -POTENTIAL_MAX / _FRACTIONS)
         margin = 0 - floor(0 - potential) - stock.threshold
-        carry = where(margin >= 0, 0, potential)
-    else:  # only whole units of the 4096th that it keeps can change a spike, so the carry holds just those
-        potential = drive - carry
+        v = where(margin >= 0, 0, potential)
+    else:  # only whole units of the 4096th that it keeps can change a spike, so the v holds just those
+        potential = drive - v
         margin = potential - stock.threshold
-        carry = floor(maximum(potential * (-1 / ALL_KEPT), 0))
-    return margin, potential, carry, reinterpret(remember(recent, margin >= 0, stock.taps), np.float32)
+        v = floor(maximum(potential * (-1 / DECAY_ONE), 0))
+    return margin, potential, v, reinterpret(record_spikes(recent, margin >= 0, stock.taps), np.float32)
 
 
 @subroutine
-def _decayed(potential: Lanes, kept: np.float32) -> Lanes:
-    """`potential · kept / 4096`, rounded toward zero to 64ths. In two parts, each exact in float32."""
+def _decayed(potential: Lanes, decay: np.float32) -> Lanes:
+    """Return `potential · decay / 4096`, rounded toward zero to 64ths. It works in two parts, exact in float32."""
     size = maximum(potential, 0 - potential) * _FRACTIONS
-    high = floor(size * (1 / ALL_KEPT))
-    decayed = (high * kept + floor((size - high * ALL_KEPT) * kept * (1 / ALL_KEPT))) * (1 / _FRACTIONS)
+    high = floor(size * (1 / DECAY_ONE))
+    decayed = (high * decay + floor((size - high * DECAY_ONE) * decay * (1 / DECAY_ONE))) * (1 / _FRACTIONS)
     return where(potential >= 0, decayed, 0 - decayed)
 
 
@@ -115,7 +117,7 @@ def _exp(power: Lanes) -> Lanes:
 
 @subroutine
 def _doubled(power: Lanes) -> Lanes:
-    """2^power for power >= 0, held at 35."""
+    """Return 2^power for power >= 0, which is capped at 35."""
     doublings = minimum(power, 35)
     whole = doublings + _ROUNDER  # which leaves the nearest whole number in its lowest bits
     rest = doublings - (whole - _ROUNDER)
@@ -127,7 +129,7 @@ def _doubled(power: Lanes) -> Lanes:
 
 @subroutine
 def slope(margin: Lanes, neuron: StepConstants) -> Lanes:
-    """The surrogates in the order of `surrogates.SLOPES`, with respect to the margin in its own unit."""
+    """Return the surrogate gradient with respect to the margin. Surrogates are numbered as in `surrogates.SLOPES`."""
     alpha, per_unit = neuron.alpha, neuron.per_unit
     size = maximum(margin, 0 - margin)
     if neuron.surrogate == 0:

@@ -11,11 +11,11 @@ from torch import Tensor, nn
 from spikeloom.base.arrays import Array, aligned_zeros
 from spikeloom.conversion.formats import PACKED_TAP_BITS
 from spikeloom.conversion.stages.trees import TreeGather
-from spikeloom.conversion.stock_neuron import LEAST_KEPT, MEMORYLESS_THRESHOLD, StockNeuron
+from spikeloom.conversion.stock_neuron import MEMORYLESS_THRESHOLD, MIN_DECAY, StockNeuron
 from spikeloom.graphs.features import FEATURE_PEAK
+from spikeloom.kernels.adaptation import pack_adaptation
 from spikeloom.kernels.integer_product import pack_weights, pad_weights
 from spikeloom.kernels.lanes import padded
-from spikeloom.kernels.taps import new_taps
 from spikeloom.training.fused.neuron_step import StepConstants, StockConstants
 from spikeloom.training.fused.tiles import TileWeights
 from spikeloom.training.layers.neurons import Neurons
@@ -29,7 +29,7 @@ _UNPACKED = pack_weights(pad_weights(np.zeros((1, 1), np.int8)))
 
 
 class PopulationOperands(NamedTuple):
-    """`own` acts on a slot's input, and `neighbours` on its children's sum or max."""
+    """One population's parameters. `own` acts on a slot's input, and `neighbours` on its children's sum or max."""
 
     own: TileWeights
     neighbours: TileWeights
@@ -38,10 +38,12 @@ class PopulationOperands(NamedTuple):
 
 
 class Operands:
-    """Attributes:
-    populations: Layer after layer, and in each hop after hop.
-    tensors: What the kernel finds gradients for, which flow on from there to the model's parameters.
-    shapes: Those of the padded gradients, which lie in one array in this order.
+    """A SpikeNet's present parameters, prepared for the kernel.
+
+    Attributes:
+        populations: Layer after layer, and in each hop after hop.
+        tensors: What the kernel finds gradients for, which flow on from there to the model's parameters.
+        shapes: Those of the padded gradients, which lie in one array in this order.
     """
 
     def __init__(
@@ -62,7 +64,7 @@ class Operands:
 
     @property
     def size(self) -> int:
-        """That of the array of gradients, in which each begins a block."""
+        """The length of the array of gradients, in which each gradient starts on a vector's boundary."""
         return sum(padded(math.prod(shape)) for shape in self.shapes)
 
     def split(self, gradients: Array) -> Iterator[Array]:
@@ -72,7 +74,7 @@ class Operands:
             start += padded(math.prod(shape))
 
     def unpad(self, gradients: Array) -> Iterator[Array]:
-        """The gradient of each of `tensors`."""
+        """Yield the gradient of each of `tensors`, without its padding."""
         parts = self.split(gradients)
         yield next(parts)[:, :, : self.tensors[0].shape[2]]
         yield next(parts)
@@ -80,9 +82,9 @@ class Operands:
             outputs, inputs = own.shape
             yield next(parts)[:inputs, :outputs].T
             yield next(parts)[:inputs, :outputs].T
-            of_bias, of_leak = next(parts)
-            yield of_bias[:outputs]
-            yield np.array(of_leak.sum())
+            grad_bias, grad_leak = next(parts)
+            yield grad_bias[:outputs]
+            yield np.array(grad_leak.sum())
 
     def _add_layer(self, conv: TreeConv, rounding: Rounding, fanouts: Sequence[int], reads_features: bool) -> None:
         own_matrix, neighbour_matrix, real_bias = conv.terms()
@@ -116,7 +118,7 @@ def tile_weights(matrix: Array) -> TileWeights:
 
 
 def _projection(weights: ScaledWeights, rounding: Rounding, reads_features: bool, summed: int) -> TileWeights:
-    """Features are integers, so with rounded weights they take the integer product. An input sums so many."""
+    """Prepare one weight matrix. Quantized weights on sums of `summed` features use the integer product."""
     if weights.mantissas is None or not reads_features:
         return tile_weights(padded_array(weights.numbers.T))
     peak = summed * (FEATURE_PEAK if rounding.is_graded else 1)
@@ -150,11 +152,11 @@ def step_constants(neurons: Neurons, steps: int, has_memory: bool) -> StepConsta
 
 @lru_cache
 def _stock_constants(used: StockNeuron | None, steps: int) -> StockConstants:
-    neuron = used or StockNeuron(LEAST_KEPT, MEMORYLESS_THRESHOLD)
+    neuron = used or StockNeuron(MIN_DECAY, MEMORYLESS_THRESHOLD)
     return StockConstants(
         is_used=used is not None,
-        potential_kept=np.float32(neuron.potential_kept),
+        v_decay=np.float32(neuron.potential_kept),
         threshold=np.float32(neuron.threshold),
         schedule=neuron.whole_schedule(steps).astype(np.float32),
-        taps=new_taps(neuron.taps, PACKED_TAP_BITS),
+        taps=pack_adaptation(neuron.taps, PACKED_TAP_BITS),
     )

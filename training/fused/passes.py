@@ -1,4 +1,4 @@
-"""The kernel as nodes of PyTorch's autograd graph. It spreads a batch over the cores."""
+"""Runs SpikeNet's fused kernel on a batch, across the cores, as part of PyTorch's autograd graph."""
 
 import math
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ from torch.autograd.function import once_differentiable
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.threads import in_ranges
+from spikeloom.training.fused.autograd import NO_GRADIENTS, differentiable_logits
 from spikeloom.training.fused.operands import Operands, is_fusable
 from spikeloom.training.fused.tree_kernel import TreeData
 from spikeloom.training.fused.workspace import Workspace
@@ -24,13 +25,12 @@ from spikeloom.training.loaders.trees import Trees
 _NODES_IN_A_PART = 64
 _HOOKS = "forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks"
 _NO_LABELS = np.zeros(0, np.int64)
-_NO_GRADIENTS = np.zeros((0, 0), np.float32)
 
 
 def can_fuse(
     model: nn.Module, trees: Trees, channels: int, layers: Sequence[tuple[TreeConv, Neurons]], readout: ReadoutLayer
 ) -> bool:
-    """Whether the kernel would do just what the modules do. It checks no bounds, so every size must agree."""
+    """Return whether the kernel would do just what the modules do. It checks no bounds, so every size must agree."""
     like = readout.bias
     if {trees.device.type, like.device.type} != {"cpu"} or {trees.dtype, like.dtype} != {torch.float32}:
         return False
@@ -55,12 +55,11 @@ def has_hooks(model: nn.Module) -> bool:
 
 
 class FusedPass:
-    """One batch through the kernel.
+    """One batch's pass through the kernel. The steps before a node appears run once for all, without dropout.
 
     Args:
         input_unit: The integer that stands for 1.0 in the trees' stored features.
         salt: Decides dropout, together with the trees' seed and each root's id.
-        shares_silence: The steps before a node arrives run once for all, and so without dropout.
     """
 
     def __init__(
@@ -71,35 +70,32 @@ class FusedPass:
         readout: ReadoutLayer,
         dropout: float,
         salt: int,
-        shares_silence: bool,
     ) -> None:
         self._trees = trees
         self._gather = replace(trees.gather, takes_max=layers[0][0].aggregator == "max")
         self._operands = Operands(self._gather, input_unit, layers, readout)
         self._dropout = dropout
-        self._latest_arrival = self._gather.steps if shares_silence else 0
         self._seed = np.uint64(trees.gather.seed ^ salt)
 
     def logits(self) -> Tensor:
-        """`[batch, outputs]`. The kernel stores no activity, so their backward pass runs forward again first."""
-        logits: Tensor = _FusedLogits.apply(self, *self._operands.tensors)  # type: ignore[no-untyped-call]
-        return logits
+        """Return differentiable logits, `[batch, outputs]`."""
+        return differentiable_logits(lambda grad_logits: self.run(grad_logits)[:2], self._operands.tensors)
 
     def cross_entropy(self, labels: Tensor) -> Tensor:
         classes = np.array(labels.numpy(), np.int64)
         total: Tensor = _FusedLoss.apply(self, classes, *self._operands.tensors)  # type: ignore[no-untyped-call]
         return total / len(classes)
 
-    def run(self, labels: Array = _NO_LABELS, of_logits: Array = _NO_GRADIENTS) -> tuple[Array, float, list[Tensor]]:
-        """The logits and, given either argument, the summed loss and each operand's gradient."""
+    def run(self, grad_logits: Array, labels: Array = _NO_LABELS) -> tuple[Array, list[Tensor], float]:
+        """Return the logits and, given `grad_logits` or `labels`, each operand's gradient and the summed loss."""
         count = len(self._trees)
         logits = np.empty((count, self._operands.outputs), np.float32)
         if len(labels):
-            of_logits = np.empty_like(logits)
-        learns = bool(len(of_logits))
+            grad_logits = np.empty_like(logits)
+        learns = bool(len(grad_logits))
         source = self._trees.source
         nodes = self._trees.nodes
-        arrival = np.minimum(source.arrival[nodes], self._latest_arrival).astype(np.int64)
+        arrival = np.minimum(source.arrival[nodes], self._gather.steps).astype(np.int64)
         seeds = source.graph.keys[nodes] ^ self._seed
 
         def run_part(first: int, last: int) -> tuple[float, Any]:
@@ -107,37 +103,24 @@ class FusedPass:
             workspace = Workspace.of_this_thread(self._operands, self._gather)
             workspace.load(self._operands, self._dropout, 1 if len(labels) else count)
             sampled = self._gather.sample(source.graph, nodes[part]).swapaxes(0, 1)
-            trees = TreeData(source.features, sampled, arrival[part], seeds[part], labels[part], of_logits[part])
+            trees = TreeData(source.features, sampled, arrival[part], seeds[part], labels[part], grad_logits[part])
             loss = workspace.run(trees, logits[part])
             return loss, workspace.gradients.copy() if learns else None
 
         pairs_of_parts = math.ceil(count / (2 * _NODES_IN_A_PART))
         losses, gradients = zip(*in_ranges(run_part, count, math.ceil(count / (2 * pairs_of_parts))), strict=True)
         if not learns:
-            return logits, 0.0, []
-        return logits, sum(losses), list(map(torch.from_numpy, self._operands.unpad(reduce(np.add, gradients))))
-
-
-class _FusedLogits(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, fused: FusedPass, *_operands: Tensor) -> Tensor:
-        context.fused = fused
-        return torch.from_numpy(fused.run()[0])
-
-    @staticmethod
-    @once_differentiable
-    def backward(context: Any, of_logits: Tensor) -> tuple[Tensor | None, ...]:
-        gradients = context.fused.run(of_logits=np.array(of_logits.numpy(), np.float32, order="C"))[2]
-        return None, *gradients
+            return logits, [], 0.0
+        return logits, list(map(torch.from_numpy, self._operands.unpad(reduce(np.add, gradients)))), sum(losses)
 
 
 class _FusedLoss(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, fused: FusedPass, labels: Array, *_operands: Tensor) -> Tensor:
-        _, loss, context.gradients = fused.run(labels=labels)
+        _, context.gradients, loss = fused.run(NO_GRADIENTS, labels)
         return torch.tensor(loss)
 
     @staticmethod
     @once_differentiable
-    def backward(context: Any, of_loss: Tensor) -> tuple[Tensor | None, ...]:
-        return None, None, *(gradient * of_loss for gradient in context.gradients)
+    def backward(context: Any, grad_loss: Tensor) -> tuple[Tensor | None, ...]:
+        return None, None, *(gradient * grad_loss for gradient in context.gradients)

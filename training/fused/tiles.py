@@ -11,7 +11,7 @@ NO_CHILDREN = -1
 
 
 class TileWeights(NamedTuple):
-    """`transposed` is a copy of `matrix.T`.
+    """A weight matrix as the kernels read it. `transposed` is a copy of `matrix.T`.
 
     If `is_packed`, `packed · 2^exponent` takes the place of both, and the inputs are integers up to `peak`.
     """
@@ -25,16 +25,16 @@ class TileWeights(NamedTuple):
 
 
 class TileLinear(NamedTuple):
-    """`inputs @ weights.matrix`. Its `weights` are set for each batch."""
+    """A linear layer, `inputs @ weights.matrix`, with its gradients. Its `weights` are set for each batch."""
 
     inputs: Array
-    of_inputs: Array
+    grad_inputs: Array
     weights: TileWeights
-    of_weights: Array
+    grad_weights: Array
 
 
 class TileWiring(NamedTuple):
-    """A population's slots are the tree's from `first` on, and each has `fanout` children from `first_child` on.
+    """A population's place in the tree: slots from `first` on, each with `fanout` children from `first_child` on.
 
     Above the first layer, `children` is the population whose spikes are to be pooled, unless it sums them itself.
     If they are the outermost hop, nothing else reads them.
@@ -50,7 +50,7 @@ class TileWiring(NamedTuple):
 
 
 @routine
-def linear_backward(linear: TileLinear, of_out: Array, reaches_inputs: bool) -> None:
-    multiply(linear.inputs[: len(of_out)].T, of_out, linear.of_weights, True)
+def linear_backward(linear: TileLinear, grad_out: Array, reaches_inputs: bool) -> None:
+    multiply(linear.inputs[: len(grad_out)].T, grad_out, linear.grad_weights, True)
     if reaches_inputs:
-        multiply(of_out, linear.weights.transposed, linear.of_inputs[: len(of_out)], False)
+        multiply(grad_out, linear.weights.transposed, linear.grad_inputs[: len(grad_out)], False)

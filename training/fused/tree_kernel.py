@@ -1,6 +1,6 @@
-"""SpikeNet's whole forward and backward pass as one kernel, a few trees at a time so that all stays in the cache.
+"""SpikeNet's forward and backward pass as one kernel. Its plain twin is the module's `forward`.
 
-Arrays are float32, with channels padded to whole blocks. A name that starts with `of_` is a gradient.
+It takes a few trees at a time, so that all stays in the cache. Arrays are float32, padded to whole vectors.
 """
 
 from typing import NamedTuple
@@ -37,9 +37,9 @@ class TilePopulation(NamedTuple):
 
 
 class TreeData(NamedTuple):
-    """`nodes` is `[trees, steps, slots]`. Each tree has a first step with input, and a seed for dropout.
+    """A batch of trees, with `nodes` `[trees, steps, slots]`, each tree's first step with input, and dropout seeds.
 
-    To learn, the trees need `of_logits`, which the kernel fills itself if it has their classes in `labels`.
+    To learn, the trees need `grad_logits`, which the kernel fills itself if it has their classes in `labels`.
     """
 
     features: Array
@@ -47,7 +47,7 @@ class TreeData(NamedTuple):
     arrival: Array
     seeds: Array
     labels: Array
-    of_logits: Array
+    grad_logits: Array
 
 
 @kernel
@@ -74,12 +74,12 @@ def run_trees(
         _forward(trees, populations, tile, as_bool(False))
         read(readout, tile, trees.arrival, first, last, logits)
         for tree in range(first, last if len(trees.labels) else first):
-            loss += cross_entropy(logits[tree], trees.labels[tree], trees.of_logits[tree])
-        if len(trees.of_logits):
-            read_back(readout, tile, trees.arrival, first, last, trees.of_logits)
+            loss += cross_entropy(logits[tree], trees.labels[tree], trees.grad_logits[tree])
+        if len(trees.grad_logits):
+            read_back(readout, tile, trees.arrival, first, last, trees.grad_logits)
             _backward(trees, populations, tile, as_bool(False))
 
-    if len(trees.of_logits):
+    if len(trees.grad_logits):
         plan_silence(trees.arrival, steps, visits)
         _forward(trees, populations, visits[:steps], as_bool(True))
         read_silence_back(readout)
@@ -120,20 +120,22 @@ def _backward(trees: TreeData, populations: Records[TilePopulation], visits: Arr
             continue
         for side in range(2):
             linear = neighbours if side else own
-            of_products = neurons.margins
+            grad_products = neurons.margins
             rows = slots
             if wiring.reads_features and features.counts[side] < slots:
-                of_products = neurons.products[side]
+                grad_products = neurons.products[side]
                 rows = features.counts[side]
-                sum_equal_rows(neurons.margins, neurons.places[:slots], side, of_products)
+                sum_equal_rows(neurons.margins, neurons.places[:slots], side, grad_products)
             if not linear.weights.is_packed:
-                linear_backward(linear, of_products[:rows], not wiring.reads_features)
+                linear_backward(linear, grad_products[:rows], not wiring.reads_features)
             elif rows:
                 words = features.words[side]
-                add_weight_gradient(words, linear.weights.peak, of_products, rows, features.scratch, linear.of_weights)
+                add_weight_gradient(
+                    words, linear.weights.peak, grad_products, rows, features.scratch, linear.grad_weights
+                )
         if wiring.children != NO_CHILDREN:
             below = recall(populations, wiring.children).neurons
-            _share_among_children(below.spikes, below.of_spikes, wiring, neighbours, slots)
+            _share_among_children(below.spikes, below.grad_spikes, wiring, neighbours, slots)
 
 
 @routine
@@ -149,22 +151,22 @@ def _pool_children(children: Array, wiring: TileWiring, pooled: Array) -> None:
 
 @routine
 def _share_among_children(
-    children: Array, of_children: Array, wiring: TileWiring, pooled: TileLinear, parents: int
+    children: Array, grad_children: Array, wiring: TileWiring, pooled: TileLinear, parents: int
 ) -> None:
-    """Children that tie for a maximum share its gradient."""
+    """Backpropagate through the pooling. Children that tie for a maximum share its gradient."""
     for parent in range(parents):
         family = range(parent * wiring.fanout, (parent + 1) * wiring.fanout)
         for at in range(0, children.shape[1], LANES):
-            share = load(pooled.of_inputs, (parent, at))
-            least = convert(0, np.float32)
+            share = load(pooled.grad_inputs, (parent, at))
+            winning = convert(0, np.float32)
             if wiring.takes_max:
-                least = load(pooled.inputs, (parent, at))
+                winning = load(pooled.inputs, (parent, at))
                 ties = convert(0, np.float32)
                 for child in family:
-                    ties = where(load(children, (child, at)) >= least, ties + 1, ties)
+                    ties = where(load(children, (child, at)) >= winning, ties + 1, ties)
                 share = share / ties
             for child in family:
-                own_share = where(load(children, (child, at)) >= least, share, 0)
+                own_share = where(load(children, (child, at)) >= winning, share, 0)
                 if not wiring.children_are_outermost:  # they have the gradient of their own slot in this layer
-                    own_share = own_share + load(of_children, (child, at))
-                store(of_children, (child, at), own_share)
+                    own_share = own_share + load(grad_children, (child, at))
+                store(grad_children, (child, at), own_share)

@@ -1,4 +1,4 @@
-"""The readout and the loss of `tree_kernel.py`. Each visit has a share in its tree's logits."""
+"""The readout and the loss of `tree_kernel.py`. Their plain twins are `ReadoutLayer.forward` and PyTorch's loss."""
 
 import math
 from typing import NamedTuple
@@ -12,21 +12,23 @@ from spikeloom.training.fused.visits import SAMPLE, STEP
 
 
 class TreeReadout(NamedTuple):
-    """Attributes:
-    planes: `[steps, outputs, channels]`.
-    spikes: The last population's, `[visits, channels]`.
-    quiet: `[steps + 1, outputs]`: the bias and the silent tree's shares before each step.
-    of_quiet: `[steps + 1, outputs]`: the sum of the logits' gradients of the trees that arrive at each step.
+    """The readout's parameters, inputs and gradients.
+
+    Attributes:
+        planes: `[steps, outputs, channels]`.
+        spikes: The last population's, `[visits, channels]`.
+        quiet: `[steps + 1, outputs]`: the bias and the silent tree's shares before each step.
+        grad_quiet: `[steps + 1, outputs]`: the sum of the logits' gradients of the trees that arrive at each step.
     """
 
     planes: Array
-    of_planes: Array
+    grad_planes: Array
     bias: Array
-    of_bias: Array
+    grad_bias: Array
     spikes: Array
-    of_spikes: Array
+    grad_spikes: Array
     quiet: Array
-    of_quiet: Array
+    grad_quiet: Array
 
 
 @routine
@@ -35,8 +37,8 @@ def read_silence(readout: TreeReadout) -> None:
         readout.quiet[0, output] = readout.bias[output]
         for step in range(len(readout.planes)):
             readout.quiet[step + 1, output] = readout.quiet[step, output] + _share(readout, step, step, output)
-        for step in range(len(readout.of_quiet)):
-            readout.of_quiet[step, output] = 0
+        for step in range(len(readout.grad_quiet)):
+            readout.grad_quiet[step, output] = 0
 
 
 @routine
@@ -50,27 +52,27 @@ def read(readout: TreeReadout, visits: Array, arrival: Array, first: int, last: 
 
 
 @routine
-def read_back(readout: TreeReadout, visits: Array, arrival: Array, first: int, last: int, of_logits: Array) -> None:
+def read_back(readout: TreeReadout, visits: Array, arrival: Array, first: int, last: int, grad_logits: Array) -> None:
     for tree in range(first, last):
         for output in range(len(readout.bias)):
-            readout.of_quiet[arrival[tree], output] += of_logits[tree, output]
+            readout.grad_quiet[arrival[tree], output] += grad_logits[tree, output]
     for visit in range(len(visits)):
-        _share_back(readout, visit, as_int(visits[visit, STEP]), of_logits[visits[visit, SAMPLE]])
+        _share_back(readout, visit, as_int(visits[visit, STEP]), grad_logits[visits[visit, SAMPLE]])
 
 
 @routine
 def read_silence_back(readout: TreeReadout) -> None:
-    """At each step, `of_bias` has added up the trees that arrive later."""
+    """Backpropagate into the silent tree. At each step, `grad_bias` holds the sum over the trees that start later."""
     for step in range(len(readout.planes), -1, -1):
         if step < len(readout.planes):
-            _share_back(readout, step, step, readout.of_bias)
+            _share_back(readout, step, step, readout.grad_bias)
         for output in range(len(readout.bias)):
-            readout.of_bias[output] += readout.of_quiet[step, output]
+            readout.grad_bias[output] += readout.grad_quiet[step, output]
 
 
 @routine
-def cross_entropy(logits: Array, label: int, of_logits: Array) -> float:
-    """Of one tree."""
+def cross_entropy(logits: Array, label: int, grad_logits: Array) -> float:
+    """Return one tree's cross-entropy, and fill `grad_logits`."""
     largest = logits[0]
     total = 0.0
     for output in range(len(logits)):
@@ -78,7 +80,7 @@ def cross_entropy(logits: Array, label: int, of_logits: Array) -> float:
     for output in range(len(logits)):
         total += math.exp(logits[output] - largest)
     for output in range(len(logits)):
-        of_logits[output] = math.exp(logits[output] - largest) / total - (output == label)
+        grad_logits[output] = math.exp(logits[output] - largest) / total - (output == label)
     loss: float = math.log(total) + largest - logits[label]
     return loss
 
@@ -93,12 +95,14 @@ def _share(readout: TreeReadout, visit: int, step: int, output: int) -> np.float
 
 
 @routine
-def _share_back(readout: TreeReadout, visit: int, step: int, of_logits: Array) -> None:
+def _share_back(readout: TreeReadout, visit: int, step: int, grad_logits: Array) -> None:
     for at in range(0, readout.spikes.shape[1], LANES):
         spikes = load(readout.spikes, (visit, at))
-        of_spikes = convert(0, np.float32)
-        for output in range(len(of_logits)):
+        grad_spikes = convert(0, np.float32)
+        for output in range(len(grad_logits)):
             place = step, output, at
-            of_spikes = multiply_add(load(readout.planes, place), of_logits[output], of_spikes)
-            store(readout.of_planes, place, multiply_add(spikes, of_logits[output], load(readout.of_planes, place)))
-        store(readout.of_spikes, (visit, at), of_spikes)
+            grad_spikes = multiply_add(load(readout.planes, place), grad_logits[output], grad_spikes)
+            store(
+                readout.grad_planes, place, multiply_add(spikes, grad_logits[output], load(readout.grad_planes, place))
+            )
+        store(readout.grad_spikes, (visit, at), grad_spikes)

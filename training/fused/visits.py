@@ -1,7 +1,7 @@
-"""What a tile of the training kernels holds: a list of *visits*, each a sample at one step.
+"""The work lists of the training kernels. A *visit* is one sample at one step, and a *tile* a cache-sized list.
 
-Until its first input, a sample is in the state of a *silent* one, which has no input and no dropout. That is run once
-for all, and takes the gradients of the steps that it stands for.
+Until its first input, every sample has the same state. So those steps run only once, for a *silent* sample with no
+input and no dropout, which takes the gradients of all the steps that it stands for.
 """
 
 import numpy as np
@@ -17,7 +17,7 @@ def new_visits(count: int) -> Array:
 
 
 def every_step(samples: int, steps: int) -> Array:
-    """The visits of samples that have input from the start."""
+    """List the visits of samples that have input from the first step on."""
     visits = new_visits(samples * steps)
     visits[:, SAMPLE], visits[:, STEP] = np.divmod(np.arange(len(visits)), steps)
     visits[:, IS_FIRST] = visits[:, STEP] == 0

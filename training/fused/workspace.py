@@ -1,4 +1,4 @@
-"""The memory of `tree_kernel.py`, laid out as it reads it."""
+"""The working memory of `tree_kernel.py`."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -27,7 +27,7 @@ _SPECIALISED: dict[type, Callable[..., float]] = {}  # checking so many types wo
 
 
 def bytes_per_thread(neurons: int, inputs: int, steps: int) -> int:
-    """About what a tile takes, for a tree of so many neurons and first-layer inputs."""
+    """Estimate one thread's working memory, for a tree of so many neurons and first-layer inputs."""
     return 4 * (7 * neurons + 3 * inputs) * max(steps, _VISITS_IN_A_TILE)
 
 
@@ -41,19 +41,19 @@ class Workspace:
         self._latest: tuple[Operands, int] | None = None
         self.gradients = _zeros(operands.size)
         gradients = operands.split(self.gradients)
-        self._of_planes = next(gradients)
-        self._of_readout_bias = next(gradients)
+        self._grad_planes = next(gradients)
+        self._grad_readout_bias = next(gradients)
         for depth in range(len(gather.fanouts)):
             hops = len(gather.fanouts) - depth
             below = self._populations[-hops - 1 :] if depth else []
             first_below = len(self._populations) - len(below)
             for hop in range(hops):
                 self._populations.append(self._population(gradients, hop, hops, below, first_below))
-        self._quiet = _zeros(2, gather.steps + 1, len(self._of_readout_bias))
+        self._quiet = _zeros(2, gather.steps + 1, len(self._grad_readout_bias))
 
     @staticmethod
     def of_this_thread(operands: Operands, gather: TreeGather) -> "Workspace":
-        """A thread keeps its memory for as long as the model's shape stays the same."""
+        """Return this thread's workspace, which is kept for as long as the model's shape stays the same."""
         layout = operands.shapes, gather.fanouts, gather.takes_max
         if getattr(_THREADS, "layout", None) != layout:
             _THREADS.workspace = Workspace(operands, gather)
@@ -69,7 +69,7 @@ class Workspace:
             self._latest = operands, samples
 
     def run(self, trees: TreeData, logits: Array) -> float:
-        """`run_trees` with what was loaded."""
+        """Call `run_trees` with the weights that were loaded."""
         populations, readout = self._loaded
         arguments = trees, populations, readout, self._visits, logits
         if populations.kind not in _SPECIALISED:
@@ -91,26 +91,26 @@ class Workspace:
         last = populations[-1].neurons
         return as_records(populations), TreeReadout(
             planes=operands.planes,
-            of_planes=self._of_planes,
+            grad_planes=self._grad_planes,
             bias=operands.readout_bias,
-            of_bias=self._of_readout_bias,
+            grad_bias=self._grad_readout_bias,
             spikes=last.spikes,
-            of_spikes=last.of_spikes,
+            grad_spikes=last.grad_spikes,
             quiet=self._quiet[0],
-            of_quiet=self._quiet[1],
+            grad_quiet=self._quiet[1],
         )
 
     def _population(
         self, gradients: Iterator[Array], hop: int, hops: int, below: list[TilePopulation], first_below: int
     ) -> TilePopulation:
-        """One of a layer's `hops`. `below` is the layer that it reads, which begins at the place `first_below`."""
+        """Allocate one of a layer's `hops`. `below` is the layer that it reads, from the index `first_below` on."""
         gather = self._gather
         starts = hop_starts(gather.fanouts)
         slots = starts[hop + 1] - starts[hop]
         rows = len(self._visits) * slots
-        of_own = next(gradients)
-        of_neighbours = next(gradients)
-        blank_shape = 2, rows, len(of_own)
+        grad_own = next(gradients)
+        grad_neighbours = next(gradients)
+        blank_shape = 2, rows, len(grad_own)
 
         own_inputs = _spikes(below[hop]) if below else _zeros(*blank_shape)
         children_sum_themselves = bool(below) and below[hop + 1].neurons.group > 1
@@ -130,21 +130,21 @@ class Workspace:
             children_are_outermost=is_outermost,
         )
         return TilePopulation(
-            own=new_linear(own_inputs[0], own_inputs[1], of_own),
-            neighbours=new_linear(pooled_inputs[0], pooled_inputs[1], of_neighbours),
+            own=new_linear(own_inputs[0], own_inputs[1], grad_own),
+            neighbours=new_linear(pooled_inputs[0], pooled_inputs[1], grad_neighbours),
             wiring=wiring,
             neurons=new_neurons(len(self._visits), slots, gather.steps, group, next(gradients), len(self._populations)),
-            features=new_feature_rows(1, LANES, LANES) if below else new_feature_rows(rows, *of_own.shape),
+            features=new_feature_rows(1, LANES, LANES) if below else new_feature_rows(rows, *grad_own.shape),
         )
 
 
 def _spikes(population: TilePopulation) -> tuple[Array, Array]:
-    return population.neurons.spikes, population.neurons.of_spikes
+    return population.neurons.spikes, population.neurons.grad_spikes
 
 
-def new_linear(inputs: Array, of_inputs: Array, of_weights: Array) -> TileLinear:
+def new_linear(inputs: Array, grad_inputs: Array, grad_weights: Array) -> TileLinear:
     unset: Any = None
-    return TileLinear(inputs, of_inputs, unset, of_weights)
+    return TileLinear(inputs, grad_inputs, unset, grad_weights)
 
 
 def _zeros(*shape: int) -> Array:
@@ -153,7 +153,7 @@ def _zeros(*shape: int) -> Array:
 
 @cache
 def dropout_pool(dropout: float, channels: int) -> Array:
-    """Each row takes its mask from a random place in this pool, far faster than drawing it afresh. It ends in ones."""
+    """Return a pool of dropout factors that ends in ones. Slicing a mask from it is far faster than drawing one."""
     size = channels + (1 << 15 if dropout else 1)
     is_kept = np.random.default_rng(0).permutation(size) >= dropout * size
     return np.append(is_kept / (1 - dropout), np.ones(channels)).astype(np.float32)

@@ -149,11 +149,11 @@ class SpikingAttention(Layer):
         return self.seed + (self.depth << 32)
 
     def _theta(self) -> Tensor:
-        """A negative theta would silence its neuron for good."""
+        """Return theta clamped at zero, with a straight-through gradient. A negative one would silence its neuron."""
         return straight_through(self.theta, self.theta.detach().clamp(min=0))
 
     def _spike_counts(self, values: Tensor, graph: WholeGraph, seed: int) -> Tensor:
-        """`[nodes, 2 · heads]`."""
+        """Return the attention neurons' spike counts, `[nodes, 2 · heads]`."""
         theta = torch.block_diag(*self._theta()) / self.mu
         integers = np.rint(as_array(values) * VALUE_UNIT).astype(np.int64)
         spikes = encoder(self.depth, self.steps, seed).encode(integers, graph.keys)  # as for the integer network
@@ -173,7 +173,7 @@ class SpikingAttention(Layer):
 
 @torch.no_grad()
 def _currents(spikes: Array, theta: Tensor) -> Tensor:
-    """`[steps, nodes, 2 · heads]`."""
+    """Return the attention neurons' input currents, `[steps, nodes, 2 · heads]`."""
     currents = theta.new_empty(*spikes.shape[:2], theta.shape[1])
     for fired, current in zip(spikes[:, :, 0], currents, strict=True):
         torch.mm(torch.from_numpy(fired.astype(np.float32)).to(theta), theta, out=current)
@@ -194,7 +194,7 @@ def fixed_gains(model: nn.Module) -> Iterator[None]:
 
 
 def count_spikes(currents: Tensor, expected: Tensor, surrogate: str, alpha: float) -> Tensor:
-    """Spikes of neurons with threshold 1, under `[steps, ...]` currents. Their gradient goes to `expected`.
+    """Count the spikes of IF neurons with threshold 1, under currents `[steps, ...]`. Gradients go to `expected`.
 
     No gradient passes through a reset, so the potential at step t holds t currents.
     """
@@ -230,7 +230,7 @@ def attend(values: Tensor, counts: Tensor, links: scipy.sparse.csr_matrix, kept:
 
 
 def _drop(x: Tensor | scipy.sparse.csr_matrix, share: float, seed: int) -> Tensor | scipy.sparse.csr_matrix:
-    """NumPy draws several times faster than PyTorch does."""
+    """Apply dropout, with NumPy's draws, which are several times faster than PyTorch's."""
     if not isinstance(x, Tensor):
         return drop_entries(x, share, seed)
     if not share:
@@ -241,7 +241,10 @@ def _drop(x: Tensor | scipy.sparse.csr_matrix, share: float, seed: int) -> Tenso
 
 
 def _gain_that_removes(share: float, currents: Tensor, edges: Tensor) -> Tensor:
-    """Theta is never negative, so a neuron is silent if its currents add up to less than its threshold."""
+    """Return each head's gain on theta that silences both neurons of this `share` of the edges.
+
+    Theta is never negative, so a neuron is silent if its currents add up to less than its threshold.
+    """
     totals = currents.sum(0).unflatten(1, (-1, 2))
     edges = edges.to(totals.device)
     peaks = torch.maximum(totals[edges[0], :, 0], totals[edges[1], :, 1])

@@ -1,4 +1,4 @@
-"""Weights for spikes that each stand for one bin of a quantity."""
+"""A linear layer for one-hot bins, in which neighbouring bins share what they learn."""
 
 import itertools
 from collections.abc import Sequence
@@ -51,7 +51,7 @@ class BinnedLinear(Layer):
 
     @property
     def weight(self) -> Tensor:
-        """`[out_channels, sum(groups)]`."""
+        """The effective weights, `[out_channels, sum(groups)]`."""
         runs = [(size, len(list(equal))) for size, equal in itertools.groupby(self.groups)]
         parts = self.bumps.split([size * count for size, count in runs])
         spread = [

@@ -1,4 +1,4 @@
-"""Features as spikes."""
+"""A threshold encoder that turns features into spikes."""
 
 import math
 from typing import Any
@@ -47,5 +47,5 @@ class OnOffEncoder(Layer):
         return spikes.first_hops(values.depth)
 
     def integer_threshold(self, unit: float) -> int:
-        """For features in which `unit` stands for 1.0."""
+        """Return the threshold for integer features in which `unit` stands for 1.0."""
         return math.ceil(self.threshold * unit)

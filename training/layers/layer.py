@@ -1,4 +1,4 @@
-"""What our modules share: plain arguments from which they can be shown and rebuilt, and for layers an integer form."""
+"""The base classes of Spikeloom's modules, which can be rebuilt from their arguments and converted to integers."""
 
 import inspect
 from typing import Any, ClassVar, get_args
@@ -27,7 +27,7 @@ class Rebuildable(nn.Module):
         KINDS[cls.kind] = cls
 
     def arguments(self) -> dict[str, Any]:
-        """With these, the constructor makes another like it."""
+        """Return the arguments with which the constructor builds another like it."""
         return {name: getattr(self, name) for name in self._defaults()}
 
     def extra_repr(self) -> str:
@@ -44,7 +44,7 @@ class Layer(Rebuildable):
     """A module that has an integer form. Conversion does not look inside its `forward`, but calls its `wire`."""
 
     def wire(self, builder: Builder, *inputs: Any) -> StandIn:
-        """Tell `builder` what `forward` does. `inputs` stand in for its arguments, and the result for its result."""
+        """Tell `builder` what `forward` does. It takes proxies for the arguments, and returns one for the result."""
         raise NotImplementedError
 
 
@@ -53,11 +53,11 @@ def as_array(tensor: Tensor) -> Array:
 
 
 def straight_through(smooth: Tensor, exact: Tensor | float) -> Tensor:
-    """Exactly the value `exact`, with the gradient of `smooth`."""
+    """Return the value `exact`, with the gradient of `smooth`: a straight-through estimator."""
     return (smooth - smooth.detach()) + exact
 
 
 def require_choice(name: str, value: str, choices: Any) -> None:
-    """`choices` is a `Literal`."""
+    """Raise `InputError` unless `value` is in the `Literal` type `choices`."""
     if value not in get_args(choices):
         raise InputError(f"{name} = {value!r}: choose {', '.join(get_args(choices))}")

@@ -1,4 +1,4 @@
-"""The neuron in PyTorch, as frozen constants, explicit state and a pure step function."""
+"""The adaptive LIF neuron in PyTorch, in float or quantized, with frozen constants and explicit state."""
 
 from functools import lru_cache, partial
 from typing import Any, NamedTuple, overload
@@ -13,7 +13,7 @@ from spikeloom.conversion.stand_ins import NotConvertibleError, Values
 from spikeloom.conversion.stock_neuron import StockNeuron
 from spikeloom.training.layers.layer import Layer, straight_through
 from spikeloom.training.layers.settings import NeuronKind, NeuronSettings, Reset, Surrogate
-from spikeloom.training.layers.stock_step import remembered, stock_potential, subtracting_potential
+from spikeloom.training.layers.stock_step import record_spikes, stock_potential, subtracting_potential
 from spikeloom.training.layers.surrogates import fire, steepest_slope
 
 # An IF neuron's potential stops here. With no floor, a silent neuron would sink out of any number format.
@@ -23,17 +23,17 @@ _as_stock = lru_cache(FloatNeuron.as_stock)  # every batch asks for it
 
 
 class NeuronState(NamedTuple):
-    """What neurons keep between steps, in the shape of one step. In a quantized layer both count in its `unit`.
+    """The state of neurons between steps. In a quantized layer it is in fixed point.
 
     Attributes:
-        carry: The potential that is left, measured from `v_reset`.
+        v: The membrane potential, measured from `v_reset`.
         threshold: The threshold of the next step.
         recent: In a quantized layer or with reset by subtraction, bit k is the spike of k + 1 steps ago.
         step: The number of steps so far.
-        residue: With reset by subtraction, the chip holds `carry` as a current. This is its own potential.
+        residue: With reset by subtraction, the chip holds `v` as its LIF's current. This is that LIF's voltage.
     """
 
-    carry: Tensor
+    v: Tensor
     threshold: Tensor
     recent: Tensor | int = 0
     step: int = 0
@@ -41,7 +41,7 @@ class NeuronState(NamedTuple):
 
 
 class NeuronFormat(NamedTuple):
-    """How a quantized layer computes: `unit` is the integer that stands for 1.0, in a network of so many `steps`."""
+    """A quantized layer's format: its scale `unit`, the integer that stands for 1.0, and its number of `steps`."""
 
     unit: int
     steps: int
@@ -105,7 +105,7 @@ class Neurons(Layer):
 
     @property
     def unit(self) -> int | None:
-        """Once the layer is quantized, the integer that stands for 1.0."""
+        """The fixed-point scale, which is the integer that stands for 1.0; None unless the layer is quantized."""
         return self.format.unit if self.format else None
 
     def arguments(self) -> dict[str, Any]:
@@ -118,7 +118,7 @@ class Neurons(Layer):
         return f"{shown}, unit={self.unit}".removeprefix(", ")
 
     def initial_state(self) -> NeuronState:
-        """The state at rest, which fits currents of any shape."""
+        """Return the state at rest, which fits currents of any shape."""
         return NeuronState(torch.tensor(0.0), torch.tensor(float(self.working_constants().threshold)))
 
     @overload
@@ -156,17 +156,17 @@ class Neurons(Layer):
         return builder.fire(self, currents, self.constants(), self.settings.weight_bits)
 
     def drive(self) -> Tensor:
-        """1/tau."""
+        """Return 1/tau, the factor on the input current."""
         if self.drive_logit is None:
             return torch.tensor(1 / self.settings.tau)
         return self.drive_logit.sigmoid()
 
     def gain(self) -> Tensor:
-        """What a current of 1 adds to the potential, in the numbers that the layer computes with."""
+        """Return what a current of 1 adds to the potential, in fixed point if the layer is quantized."""
         return self.drive() * (self.unit or 1)
 
     def leak(self) -> Tensor | None:
-        """The share of the potential that is carried on, or None if there is none."""
+        """Return the factor by which the potential decays each step, or None if it keeps no potential."""
         if self.settings.neuron == "if":
             return torch.tensor(1.0)
         if self.settings.tau == 1:
@@ -177,14 +177,14 @@ class Neurons(Layer):
         return straight_through(leak, self.working_constants().leak)
 
     def feedback_share(self) -> float:
-        """How much of the gradient passes from a raised threshold back to the spike that raised it.
+        """Return the share of the gradient that passes from a raised threshold back to the spike that raised it.
 
         Each step multiplies the threshold's gradient by decay - gain · slope. Below -1, it would grow without end.
         """
         settings = self.settings
         feedback = settings.threshold_gain * steepest_slope(settings.surrogate, settings.alpha)
-        most = 1 + settings.threshold_decay
-        return most / feedback if feedback > most else 1.0
+        bound = 1 + settings.threshold_decay
+        return bound / feedback if feedback > bound else 1.0
 
     def constants(self) -> FloatNeuron:
         settings = self.settings
@@ -204,12 +204,12 @@ class Neurons(Layer):
         )
 
     def working_constants(self) -> FloatNeuron:
-        """Those that a step computes with. In a quantized layer they count in its unit."""
+        """Return the constants that a step computes with, in fixed point if the layer is quantized."""
         real = self.constants()
         return real.in_fixed_point(self.format.unit) if self.format else real
 
     def stock_neuron(self) -> StockNeuron | None:
-        """Its integer neuron, if it is quantized in the chip's arithmetic."""
+        """Return its integer neuron, or None unless the layer is quantized."""
         if self.format is None:
             return None
         return _as_stock(self.constants(), self.format.unit, self.format.steps)
@@ -219,47 +219,47 @@ class Neurons(Layer):
     ) -> tuple[Tensor, NeuronState]:
         potential = current
         if leak is not None:
-            potential = current + leak * state.carry
+            potential = current + leak * state.v
         margin = potential + neuron.rest if neuron.rest else potential
         spikes, threshold = self._fire(neuron, margin - state.threshold, state.threshold)
-        carry = state.carry
+        v = state.v
         if leak is not None:
             if neuron.floor is not None:
                 potential = potential.where(potential >= neuron.floor, neuron.floor)
-            carry = potential * (1 - spikes)
-        return spikes, NeuronState(carry, threshold, step=state.step + 1)
+            v = potential * (1 - spikes)
+        return spikes, NeuronState(v, threshold, step=state.step + 1)
 
     def _stock_step(
         self, stock: StockNeuron, neuron: FloatNeuron, leak: Tensor | None, state: NeuronState, current: Tensor
     ) -> tuple[Tensor, NeuronState]:
-        """The values are the stock neuron's, and the gradients are those of `_step`."""
-        exact = stock_potential(stock, state.carry.detach(), state.recent, state.step, current.detach())
-        potential = straight_through(current if leak is None else current + leak * state.carry, exact)
+        """Advance one quantized step, with the integer neuron's values and the gradients of `_step`."""
+        exact = stock_potential(stock, state.v.detach(), state.recent, state.step, current.detach())
+        potential = straight_through(current if leak is None else current + leak * state.v, exact)
         margin = straight_through(potential - state.threshold, exact.ceil() - stock.threshold)
         spikes, threshold = self._fire(neuron, margin, state.threshold)
         return spikes, NeuronState(
-            potential * (1 - spikes), threshold, remembered(state.recent, spikes), state.step + 1
+            potential * (1 - spikes), threshold, record_spikes(state.recent, spikes), state.step + 1
         )
 
     def _subtracting_step(
         self, stock: StockNeuron | None, neuron: FloatNeuron, leak: Tensor | None, state: NeuronState, current: Tensor
     ) -> tuple[Tensor, NeuronState]:
-        """No gradient passes through the subtraction. A stock neuron gives the values, if there is one."""
+        """Advance one step with reset by subtraction, which passes no gradient. `stock` gives the values, if set."""
         potential = current - (state.recent & 1) * (neuron.threshold - neuron.rest)
         if leak is not None:
-            potential = potential + leak * state.carry
+            potential = potential + leak * state.v
         margin = potential + neuron.rest - state.threshold
         tested = potential
         if stock:
-            kept, tested = subtracting_potential(stock, state.carry, state.residue, state.recent, state.step, current)
+            kept, tested = subtracting_potential(stock, state.v, state.residue, state.recent, state.step, current)
             potential = straight_through(potential, kept)
             margin = straight_through(margin, tested.ceil() - stock.threshold)
         spikes, threshold = self._fire(neuron, margin, state.threshold)
         residue = (tested * (1 - spikes)).detach()
-        return spikes, NeuronState(potential, threshold, remembered(state.recent, spikes), state.step + 1, residue)
+        return spikes, NeuronState(potential, threshold, record_spikes(state.recent, spikes), state.step + 1, residue)
 
     def _fire(self, neuron: FloatNeuron, margin: Tensor, threshold: Tensor) -> tuple[Tensor, Tensor]:
-        """The spikes, and the next threshold."""
+        """Return the spikes, and the next threshold."""
         if self.unit is not None:
             margin = margin / self.unit
         spikes = fire(margin, neuron.strict, self.settings.surrogate, self.settings.alpha)

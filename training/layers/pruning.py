@@ -1,4 +1,4 @@
-"""Pruning by size."""
+"""Magnitude pruning."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from spikeloom.training.layers.layer import as_array
 
 
 def pruning_bound(matrices: Sequence[Tensor], share: float) -> float:
-    """The size that this share of all their weights does not exceed. Below zero, if that is none of them."""
+    """Return the magnitude that this share of all the weights does not exceed, or -1 if that is none of them."""
     count = int(share * sum(matrix.numel() for matrix in matrices))
     if not count:
         return -1.0

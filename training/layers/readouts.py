@@ -11,17 +11,17 @@ from spikeloom.conversion.stand_ins import Logits
 from spikeloom.training.layers.layer import Layer, as_array
 from spikeloom.training.layers.rounding import ReadoutRounding
 
-_LEAST_GAIN = 0.01
+_MIN_GAIN = 0.01
 
 
 def recency_gains(recency: float, steps: int) -> Tensor:
-    """`[steps, 1, 1]`. Late steps know the most, so the readout starts by trusting them, and learns them fastest."""
+    """Return a gain for each step, `[steps, 1, 1]`. Late steps know the most, so they get the highest."""
     ages = torch.arange(steps - 1, -1, -1.0)
-    return (recency**ages).clamp(min=_LEAST_GAIN)[:, None, None]
+    return (recency**ages).clamp(min=_MIN_GAIN)[:, None, None]
 
 
 class ReadoutLayer(Layer):
-    """`logits = bias + Σ spikes[step] · planes[step]`, where one plane may serve all steps."""
+    """A linear readout, `logits = bias + Σ spikes[step] · planes[step]`. One weight matrix may serve all steps."""
 
     def __init__(self, in_channels: int, out_channels: int, planes: int) -> None:
         super().__init__()
@@ -33,11 +33,11 @@ class ReadoutLayer(Layer):
         self.bias = linear.bias
 
     def planes(self, steps: int) -> Tensor:
-        """`[steps or 1, in_channels, out_channels]`."""
+        """Return the weight matrix of each step, `[steps or 1, in_channels, out_channels]`."""
         raise NotImplementedError
 
     def terms(self, steps: int) -> tuple[Tensor, Tensor]:
-        """The planes and the bias, rounded if the layer is quantized."""
+        """Return the weights and the bias, rounded if the layer is quantized."""
         if self.rounding:
             return self.rounding.round(self.planes(steps), self.bias)
         return self.planes(steps), self.bias

@@ -1,4 +1,4 @@
-"""Weights as the integer network will have them, with the gradients of the real ones.
+"""Fake quantization: weights as the integer network will have them, with straight-through gradients.
 
 The integers come from the converter's own functions, so training cannot drift from what it will write.
 """
@@ -17,7 +17,7 @@ from spikeloom.training.layers.neurons import Neurons
 
 
 class ScaledWeights(NamedTuple):
-    """They turn integer inputs into potentials. If rounded, they are `mantissas · 2^exponent`, and else `smooth`."""
+    """Weights on their neurons' scale: `mantissas · 2^exponent` if they are quantized, and otherwise `smooth`."""
 
     smooth: Tensor
     mantissas: Array | None = None
@@ -25,18 +25,18 @@ class ScaledWeights(NamedTuple):
 
     @property
     def values(self) -> Tensor:
-        """With the gradient of `smooth`."""
+        """The weights as a tensor, with the gradient of `smooth`."""
         return self.smooth if self.mantissas is None else _exactly(self.smooth, self.numbers)
 
     @property
     def numbers(self) -> Array:
-        """The same values, with no gradient."""
+        """The weights as an array, with no gradient."""
         return as_array(self.smooth) if self.mantissas is None else self.mantissas * np.float32(2.0**self.exponent)
 
 
 @dataclass(frozen=True)
 class Rounding:
-    """Where a layer's currents go and what it reads, which together decide how its weights round.
+    """The fake quantizer of a layer's weights, which depends on the layer's input and on the neurons that it feeds.
 
     Attributes:
         neurons: Those that take the currents. While they have no unit, weights are scaled and not rounded.
@@ -64,7 +64,7 @@ class Rounding:
         return _exactly(smooth, quantize_bias(as_array(bias), self.neurons.working_constants().drive))
 
     def linear(self, inputs: Tensor, weights: Tensor, bias: Tensor | None = None, divisor: int = 1) -> Tensor:
-        """`inputs · weights / divisor + bias`, rounded as the integer network does, and in real units again."""
+        """Compute `inputs · weights / divisor + bias` as the integer network does, and rescale it to real numbers."""
         integers = inputs * self.input_unit
         if self.is_graded:
             integers = straight_through(integers, integers.detach().round())
@@ -77,7 +77,7 @@ class Rounding:
 
 @dataclass(frozen=True)
 class ReadoutRounding:
-    """For the layer that gives the logits of a network that takes so many `steps`."""
+    """The fake quantizer of the readout, in a network of so many `steps`."""
 
     steps: int
 
@@ -86,7 +86,7 @@ class ReadoutRounding:
         return _exactly(weights, mantissas * scale), _exactly(bias, whole_bias * scale)
 
     def linear(self, inputs: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
-        """One step's share of the logits."""
+        """Compute one step's share of the logits."""
         total_bias = weights.new_zeros(len(weights)) if bias is None else bias * self.steps
         weights, total_bias = self.round(weights, total_bias)
         return functional.linear(inputs, weights, total_bias / self.steps)

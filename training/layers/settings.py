@@ -35,7 +35,7 @@ class NeuronOptions(TypedDict, total=False):
 
 
 class NeuronSettings(Section):
-    """The neuron of a layer, and the surrogate that stands in for its derivative."""
+    """The settings of a layer's neurons, and of their surrogate gradient."""
 
     neuron: Annotated[NeuronKind, AnyCase] = Field("lif", description="lif, plif (learnable tau) or if (no leak).")
     tau: float = Field(1.0, ge=1, le=MAX_TAU, description="Membrane time constant, in steps.")

@@ -1,4 +1,7 @@
-"""A fixed sparse matrix times a tensor, with dropout on its entries, at a cost that follows those kept."""
+"""The product of a fixed sparse matrix and a tensor, with dropout on the matrix's entries.
+
+The kernel's plain twin is PyTorch's sparse product, which other devices use.
+"""
 
 from typing import Any
 
@@ -14,7 +17,7 @@ from spikeloom.kernels.lanes import LANES, convert, load_clipped, store_clipped
 
 
 def drop_entries(matrix: scipy.sparse.csr_matrix, share: float, seed: int) -> scipy.sparse.csr_matrix:
-    """The rest are scaled up, so that products keep their expected value."""
+    """Drop a random share of the entries, and scale up the rest so that products keep their expected value."""
     if not share:
         return matrix
     start = np.zeros_like(matrix.indptr)
@@ -25,7 +28,7 @@ def drop_entries(matrix: scipy.sparse.csr_matrix, share: float, seed: int) -> sc
 
 
 def sparse_product(matrix: scipy.sparse.csr_matrix, dense: Tensor, transposed: bool = False) -> Tensor:
-    """`matrix @ dense`, or `matrix.T @ dense`."""
+    """Return `matrix @ dense`, or `matrix.T @ dense`."""
     if dense.device.type != "cpu" or dense.dtype != torch.float32:
         entries = (matrix.T if transposed else matrix).tocoo()
         places = torch.from_numpy(np.array([entries.row, entries.col], np.int64))

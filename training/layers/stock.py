@@ -1,4 +1,4 @@
-"""How each convertible layer is stored and wired: ours by their own methods, and PyTorch's by the rules here."""
+"""The rules for storing and converting each layer: Spikeloom's by their own methods, and PyTorch's by a table."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from spikeloom.training.layers.rounding import ReadoutRounding, Rounding
 
 
 class RoundedLinear(nn.Linear):
-    """What a `Linear` becomes in a quantized model."""
+    """A `Linear` with fake-quantized weights, which replaces it in a quantized model."""
 
     rounding: Rounding | ReadoutRounding | None = None
 
@@ -24,7 +24,7 @@ class RoundedLinear(nn.Linear):
 
 
 class Rule(NamedTuple):
-    """`arguments` and `wire` are as a `Layer`'s methods, and `kind` is the name under which it is stored."""
+    """How a layer converts: its stored name `kind`, and functions like a `Layer`'s `arguments` and `wire`."""
 
     kind: str
     arguments: Callable[[Any], dict[str, Any]]
@@ -54,13 +54,13 @@ _RULES: dict[type[nn.Module], Rule] = {
 
 
 def is_leaf(module: nn.Module) -> bool:
-    """Whether conversion takes or refuses it as a whole. It looks inside any other module."""
+    """Return whether tracing takes or refuses the module as a whole. It looks inside any other module."""
     is_torchs = type(module).__module__.startswith("torch.") and not isinstance(module, nn.Sequential)
     return is_torchs or isinstance(module, (Layer, *_RULES))
 
 
 def rule_for(module: nn.Module) -> Rule | None:
-    """None for a layer that cannot convert. That includes a subclass with a new `forward` and no new `wire`."""
+    """Return the layer's rule, or None if it cannot convert, as when a subclass overrides `forward` but not `wire`."""
     if not isinstance(module, Layer):
         return _RULES.get(type(module))
     cls = type(module)

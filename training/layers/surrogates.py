@@ -1,4 +1,4 @@
-"""The firing test, and the five smooth slopes that stand in for its derivative."""
+"""The spike function, and its five surrogate gradients."""
 
 import math
 from collections.abc import Callable
@@ -50,6 +50,6 @@ class _Fire(torch.autograd.Function):
 
 
 def fire(margin: Tensor, strict: bool, surrogate: str, alpha: float) -> Tensor:
-    """1 where `margin`, the potential less the threshold, reaches zero."""
+    """Return 1 where `margin`, the potential less the threshold, reaches zero. Its gradient is the surrogate's."""
     spikes: Tensor = _Fire.apply(margin, strict, surrogate, alpha)  # type: ignore[no-untyped-call]
     return spikes

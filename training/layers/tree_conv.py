@@ -1,4 +1,4 @@
-"""Convolution over a sampled tree."""
+"""Graph convolution over a sampled neighbourhood tree, as in GraphSAGE. A slot is a position in the tree."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -79,7 +79,7 @@ class TreeConv(Layer):
         return stand_ins.add(own.first_hops(from_children.depth), from_children)
 
     def terms(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The `[out, in]` matrices for a slot and for its children, and the bias, whatever `combine` is."""
+        """Return the `[out, in]` matrices for a slot and for its children, and the bias, whatever `combine` is."""
         if self.combine == "shared":
             return self.weight, self.weight, self.bias
         if self.combine == "add":
@@ -90,11 +90,11 @@ class TreeConv(Layer):
         return own, neighbours, torch.cat([self.bias, self.neighbour_bias])
 
     def divisor(self, fanout: int) -> int:
-        """What the sum of so many children is divided by."""
+        """Return what the sum of so many children is divided by."""
         return fanout if self.aggregator == "mean" else 1
 
     def matrices(self) -> list[Tensor]:
-        """Its own `[out, in]` weights."""
+        """Return its weight parameters, each `[out, in]`."""
         return [self.weight] if self.combine == "shared" else [self.weight, self.neighbour_weight]
 
     def prune(self, share: float) -> None:
@@ -102,7 +102,7 @@ class TreeConv(Layer):
         zero_smallest(self.matrices(), share)
 
     def _from_children(self, children: Tensor, weights: Tensor) -> Tensor:
-        """`children` is `[steps, batch, parents, fanout, channels]`."""
+        """Aggregate `children`, `[steps, batch, parents, fanout, channels]`, and apply the weights."""
         if self.aggregator == "max-after":
             return functional.linear(children, weights).amax(3)
         pooled = children.amax(3) if self.aggregator == "max" else children.sum(3)

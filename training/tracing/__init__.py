@@ -1,1 +1,1 @@
-"""From a model's `forward` to its checkpoint, and back."""
+"""Traces a model's `forward` into a checkpoint, and rebuilds the model from one."""

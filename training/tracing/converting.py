@@ -1,4 +1,4 @@
-"""From a model to its checkpoint, and making a model compute as its integer network will."""
+"""Converts a model to its checkpoint, and prepares a model for quantization-aware training."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ from spikeloom.conversion.builder import Builder, SpikingLayer
 from spikeloom.conversion.calibration import calibrate, unit_to_train_with, with_finest_units
 from spikeloom.conversion.checkpoint import Checkpoint
 from spikeloom.conversion.formats import WEIGHT_BITS
-from spikeloom.conversion.outliers import tamed
+from spikeloom.conversion.outliers import clip_outliers
 from spikeloom.conversion.stand_ins import Logits, NotConvertibleError
 from spikeloom.sim.executor import classify
 from spikeloom.training.layers.neurons import NeuronFormat, Neurons
@@ -52,8 +52,8 @@ def quantize(model: _Model, loader: Loader) -> _Model:
         raise InputError(
             "the model has no Neurons to quantize; SpikingAttention trains in float, and converts as it is"
         )
-    roomy = [_roomy_unit(layer) for layer in builder.layers]
-    round_as_wired(model, builder, _calibrated(builder, loader, roomy))
+    max_units = [_unit_with_headroom(layer) for layer in builder.layers]
+    round_as_wired(model, builder, _calibrated(builder, loader, max_units))
     return model
 
 
@@ -75,7 +75,7 @@ def is_quantized(model: nn.Module) -> bool:
 
 @contextmanager
 def in_float(model: nn.Module) -> Iterator[None]:
-    """`dequantize` for a while."""
+    """Dequantize the model while the block runs."""
     formats = {module: module.format for module in model.modules() if isinstance(module, Neurons)}
     roundings = {module: module.rounding for module in model.modules() if getattr(module, "rounding", None)}
     dequantize(model)
@@ -86,7 +86,7 @@ def in_float(model: nn.Module) -> Iterator[None]:
 
 
 def wire(model: nn.Module, loader: Loader) -> Builder:
-    """Take the model through its layers' `wire`, as `forward` takes it through theirs."""
+    """Trace the model, call each layer's `wire` in the order of `forward`, and return the filled builder."""
     builder, inputs = loader.start_conversion()
     output = trace(model).run(inputs, partial(_wire_call, model, builder))
     if not isinstance(output, Logits):
@@ -102,16 +102,16 @@ def checkpoint_of(
     ceiling: float | None = None,
     removes_dead: bool = False,
 ) -> Checkpoint:
-    """A quantized model takes on the checkpoint's units and arithmetic.
+    """Convert and calibrate a model. A quantized model takes on the checkpoint's scales.
 
     Args:
-        keeps_units: They are then no finer than the model has now.
-        ceiling: If given, outlying weights are `tamed` with it.
-        removes_dead: As for a `Checkpoint`.
+        keeps_units: No scale becomes finer than the model has now.
+        ceiling: If given, outlying weights are split off and clipped, as by `clip_outliers`.
+        removes_dead: Leave out the neurons and inputs that nothing reads.
     """
     builder = wire(model, loader)
     if ceiling:
-        builder.parts = [tamed(part, ceiling) for part in builder.parts]
+        builder.parts = [clip_outliers(part, ceiling) for part in builder.parts]
     trained = [layer.owner.unit for layer in builder.layers] if keeps_units else []
     checkpoint = _calibrated(builder, loader, trained, is_trained=keeps_units)
     if is_quantized(model):
@@ -120,7 +120,7 @@ def checkpoint_of(
 
 
 def round_as_wired(model: nn.Module, builder: Builder, checkpoint: Checkpoint) -> None:
-    """Tell each layer how it rounds. A refusal leaves the model as it was."""
+    """Give each layer its fake quantizer, at the checkpoint's scales. A refusal leaves the model as it was."""
     names = {module: python_name(path) for path, module in model.named_modules()}
     wanted: list[tuple[nn.Module, Rounding | ReadoutRounding]] = []
     for layer in builder.layers:
@@ -143,7 +143,7 @@ def round_as_wired(model: nn.Module, builder: Builder, checkpoint: Checkpoint) -
 
 @torch.no_grad()
 def model_logits(model: nn.Module, loader: Loader, nodes: Array, batch_size: int | None = None) -> Array:
-    """`[nodes, outputs]` out of training mode. An output that still has steps is summed over them, as it converts."""
+    """Return logits `[nodes, outputs]` in evaluation mode. An output that still has steps is summed over them."""
     like = next(model.parameters())
     parts = []
     with evaluating(model):
@@ -183,19 +183,21 @@ def _naming(subject: str) -> Iterator[None]:
         raise InputError(f"{subject} {error}") from None
 
 
-def _roomy_unit(layer: SpikingLayer) -> int | None:
+def _unit_with_headroom(layer: SpikingLayer) -> int | None:
     for branch in layer.branches:
         if features := branch.inputs.feature_format:
             return unit_to_train_with(branch.inputs.unit, features.graded, layer.owner.constants().drive)
     return None
 
 
-def _calibrated(builder: Builder, loader: Loader, most: Sequence[int | None], is_trained: bool = False) -> Checkpoint:
-    """No layer's unit is above its entry in `most`, if it has one."""
+def _calibrated(
+    builder: Builder, loader: Loader, max_units: Sequence[int | None], is_trained: bool = False
+) -> Checkpoint:
+    """Return a calibrated checkpoint, in which no layer's scale exceeds its entry in `max_units`, if it has one."""
     source = loader.graph.seen
     nodes = loader.calibration_nodes
     checkpoint = with_finest_units(Checkpoint(tuple(builder.parts)), len(builder.layers))
-    units = (min(finest, own or finest) for finest, own in zip_longest(checkpoint.units, most))
+    units = (min(finest, own or finest) for finest, own in zip_longest(checkpoint.units, max_units))
     checkpoint = replace(checkpoint, units=tuple(units))
     checkpoint = calibrate(checkpoint, lambda network: classify(network, source, nodes)[1], is_trained)
     coarsest: dict[Neurons, int] = {}  # one module may serve as several layers, and it has one unit

@@ -1,4 +1,4 @@
-"""Rounding a model that was trained in float, so that as few of its answers change as possible."""
+"""Post-training quantization of a float model, changing as few of its answers as possible."""
 
 import itertools
 from typing import NamedTuple
@@ -17,7 +17,7 @@ _CLOSE_ENOUGH = 0.01
 
 
 class Conversion(NamedTuple):
-    """`loader` has the features that the checkpoint reads, and `notes` say what was done about outliers."""
+    """A checkpoint, the `loader` whose features it reads, and messages for the user about how it was made."""
 
     checkpoint: Checkpoint
     loader: Loader
@@ -26,7 +26,10 @@ class Conversion(NamedTuple):
 
 
 def most_faithful(model: nn.Module, loader: Loader, task: Task) -> Conversion:
-    """The plain conversion, unless another agrees better on the calibration nodes; and the share of changed answers."""
+    """Quantize with each input scale and way of clipping outliers, and return the one that changes fewest answers.
+
+    Answers are compared on the calibration samples. The search stops at the first that is close enough.
+    """
     best = None
     fewest_changed = 2.0
     refusals = []

@@ -1,4 +1,4 @@
-"""What a convertible `forward` may do between its layers. Each operation works on tensors and on stand-ins."""
+"""The operations that a convertible `forward` may use between its layers. Each works on tensors and on proxies."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -16,9 +16,12 @@ _ALL = slice(None)
 
 
 class Operation(NamedTuple):
-    """`compute` takes whether the model is in training mode first, and `wire` the builder.
+    """One operation between layers.
 
-    `spellings` are what torch.fx records for it: functions, and the names of tensor methods.
+    Attributes:
+        spellings: The functions and the names of tensor methods that torch.fx records for it.
+        compute: Applies it to tensors. Its first argument is whether the model is in training mode.
+        wire: Applies it to proxies. Its first argument is the builder.
     """
 
     spellings: tuple[Any, ...]

@@ -26,6 +26,8 @@ _WHAT_CONVERTS = (
 
 
 class Program(NamedTuple):
+    """The calls of a traced `forward`, and the number of the result that it returns."""
+
     calls: Sequence[Call]
     output: int
 
@@ -34,7 +36,7 @@ class Program(NamedTuple):
         return list(dict.fromkeys(call["layer"] for call in self.calls if "layer" in call))
 
     def run(self, inputs: Any, make: Callable[[Call, Sequence[Any], dict[str, Any]], Any]) -> Any:
-        """`make(call, arguments, keywords)` gives each call's result."""
+        """Run the calls in order. `make(call, arguments, keywords)` computes each result."""
         results = [inputs]
         for call in self.calls:
             arguments = _resolved(call["arguments"], results)
@@ -44,13 +46,13 @@ class Program(NamedTuple):
 
 
 def trace(model: nn.Module) -> Program:
-    """What the model does out of training mode. Whatever cannot be converted is refused by name."""
+    """Trace the model in evaluation mode. Whatever cannot be converted is refused by name."""
     if not isinstance(model, nn.Module) or is_leaf(model):
         raise InputError(f"the model is a {type(model).__name__}; give a torch.nn.Module that holds your layers")
     try:
         with evaluating(model):
             graph = _LayerTracer().trace(model)
-    except Exception as error:  # it runs the user's code on stand-ins, which can fail in any way
+    except Exception as error:  # it runs the user's code on proxies, which can fail in any way
         raise InputError(f"the forward of {type(model).__name__} cannot be traced: {error}") from error
     (output,) = graph.find_nodes(op="output")[0].args
     if not isinstance(output, fx.Node):
@@ -66,7 +68,7 @@ def trace(model: nn.Module) -> Program:
 
 
 def require_no_hooks(model: nn.Module) -> None:
-    """A hook can change what a module computes, and tracing does not see it."""
+    """Refuse a model with forward hooks. A hook can change what a module computes, and tracing does not see it."""
     for path, module in model.named_modules() if isinstance(model, nn.Module) else ():
         if module._forward_hooks or module._forward_pre_hooks:
             raise InputError(
@@ -76,7 +78,7 @@ def require_no_hooks(model: nn.Module) -> None:
 
 
 def python_name(path: str) -> str:
-    """A submodule as its user would write it: `blocks.0.conv` is `model.blocks[0].conv`."""
+    """Spell a submodule's path as its user would: `blocks.0.conv` is `model.blocks[0].conv`."""
     return re.sub(r"\.(\d+)\b", r"[\1]", f"model.{path}".removesuffix("."))
 
 
@@ -97,7 +99,7 @@ class _LayerTracer(fx.Tracer):
 
 
 def _leading_to(output: fx.Node, graph: fx.Graph) -> list[fx.Node]:
-    """A change in place counts too, though nothing reads its result."""
+    """Return the nodes that the output depends on, with all layer calls and in-place operations."""
     needed = {output}
     for node in reversed(graph.nodes):
         name = getattr(node.target, "__name__", str(node.target))

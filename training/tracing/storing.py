@@ -1,4 +1,4 @@
-"""A model and its loader as names and numbers, and back. No code is stored, and none is run from a file."""
+"""Stores a model and its loader as names and numbers, and rebuilds them. No code is stored or run from a file."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -71,7 +71,7 @@ def store_model(model: nn.Module, loader: Loader, is_quantized: bool) -> StoredM
 
 
 def restore_model(stored: StoredModel) -> nn.Module:
-    """In float, and out of training mode."""
+    """Rebuild the module in float, and in evaluation mode."""
     with torch.random.fork_rng([]):
         model = _build(stored.structure)
     restore(model, stored.state)
@@ -83,7 +83,7 @@ def restore_loader(stored: StoredModel, graph: Graph) -> Loader:
 
 
 def _is_as_built(model: Rebuildable) -> bool:
-    """Whether it is one of ours, and its arguments still describe it. A user may have replaced a layer."""
+    """Return whether it is a built-in model that its arguments still describe. A user may have replaced a layer."""
     if isinstance(model, Composition) or not type(model).__module__.startswith("spikeloom."):
         return False
     with torch.random.fork_rng([]):

@@ -155,7 +155,7 @@ class SpikeNet(Model):
     def _fused(self, trees: Trees, salt: int) -> FusedPass:
         input_unit = 1 / SPIKE_VALUE if self.encoder else FEATURE_UNIT
         dropout = self.dropout if self.training else 0.0
-        return FusedPass(self._encoded(trees), input_unit, self._pairs(), self.readout, dropout, salt, True)
+        return FusedPass(self._encoded(trees), input_unit, self._pairs(), self.readout, dropout, salt)
 
     def _encoded(self, trees: Trees) -> Trees:
         """Return the trees as the first layer reads them. A node whose features send no spike has not yet arrived."""

@@ -11,8 +11,8 @@ from lava.magma.core.process.process import AbstractProcess
 from lava.magma.core.resources import CPU
 from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
 
-MOST_ADAPTERS = 3
-MOST_OUTPUTS = 900
+MAX_ADAPTERS = 3
+MAX_OUTPUTS = 900
 BROKEN = os.environ.get("STANDIN_BREAKS")
 ADAPTERS = []
 
@@ -20,7 +20,7 @@ ADAPTERS = []
 class Adapter(AbstractProcess):
     def __init__(self, shape, num_message_bits, delay):
         ADAPTERS.append(self)
-        if len(ADAPTERS) > MOST_ADAPTERS:
+        if len(ADAPTERS) > MAX_ADAPTERS:
             raise RuntimeError("the chip has no more embedded cores")
         super().__init__(bits=num_message_bits, delay=delay)
         self.inp, self.out = InPort(shape), OutPort(shape)
@@ -35,7 +35,7 @@ class PyToNxAdapter(Adapter):
 
 class NxToPyAdapter(Adapter):
     def __init__(self, shape, num_message_bits=0):
-        if shape[0] > MOST_OUTPUTS:
+        if shape[0] > MAX_OUTPUTS:
             raise RuntimeError("the embedded core has no more counters")
         super().__init__(shape, num_message_bits, int(BROKEN == "timing"))
 

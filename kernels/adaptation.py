@@ -1,7 +1,8 @@
-"""What a neuron's recent spikes take off its input, from one word of state for each neuron.
+"""Threshold adaptation inside kernels, with one word of state for each neuron.
 
-Where the taps allow it, the word holds what is due at each of the next steps, side by side. Then a step costs the
-same for any number of taps. Otherwise the word holds the spikes, a bit each.
+If the adaptation kernel's taps are small enough, the word holds the pending adaptation of the next steps side by side,
+so a step costs the same for any number of taps. Otherwise it holds the recent spikes, a bit each. Its plain twin is
+`StockNeuron.step`.
 """
 
 import math
@@ -15,8 +16,8 @@ from spikeloom.kernels.compiling import subroutine
 from spikeloom.kernels.lanes import Lanes, convert, where
 
 
-class Taps(NamedTuple):
-    """`packed` has the `values`, less their `shift`, in fields of so many `bits`. With no bits, they do not fit."""
+class Adaptation(NamedTuple):
+    """An adaptation kernel. `packed` has its `values >> shift` in fields of so many `bits`; 0 if they do not fit."""
 
     values: Array
     packed: int
@@ -24,18 +25,19 @@ class Taps(NamedTuple):
     shift: int
 
 
-def new_taps(values: Sequence[int], word_bits: int) -> Taps:
+def pack_adaptation(values: Sequence[int], word_bits: int) -> Adaptation:
     common = math.gcd(*values) or 1
     shift = (common & -common).bit_length() - 1
     bits = word_bits // max(len(values), 1)
     if min(values, default=0) < 0 or sum(values) >> shift >= 2**bits:
-        return Taps(np.array(values, np.int32), 0, 0, 0)
+        return Adaptation(np.array(values, np.int32), 0, 0, 0)
     packed = sum(value >> shift << age * bits for age, value in enumerate(values))
-    return Taps(np.array(values, np.int32), packed, bits, shift)
+    return Adaptation(np.array(values, np.int32), packed, bits, shift)
 
 
 @subroutine
-def inhibition(recent: Lanes, taps: Taps) -> Lanes:
+def inhibition(recent: Lanes, taps: Adaptation) -> Lanes:
+    """Return the adaptation to subtract from this step's input."""
     if taps.bits:
         return (recent & (1 << taps.bits) - 1) << taps.shift
     total = convert(0, np.int32)
@@ -45,8 +47,8 @@ def inhibition(recent: Lanes, taps: Taps) -> Lanes:
 
 
 @subroutine
-def remember(recent: Lanes, fires: Lanes, taps: Taps) -> Lanes:
-    """The word for the next step."""
+def record_spikes(recent: Lanes, fires: Lanes, taps: Adaptation) -> Lanes:
+    """Add this step's spikes to the state, and return the word for the next step."""
     if taps.bits:
         later = recent >> taps.bits
         return where(fires, later + taps.packed, later)

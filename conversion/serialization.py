@@ -1,4 +1,4 @@
-"""Networks and checkpoints as JSON and named arrays. Decoding builds only the classes marked as `stored`."""
+"""Serialises networks and checkpoints as JSON and named arrays. Decoding builds only classes marked `stored`."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
@@ -45,7 +45,7 @@ def encode(root: object) -> tuple[dict[str, Any], dict[str, Array]]:
 
 
 def _is_left_out(value: object, field: dataclasses.Field[Any]) -> bool:
-    """An optional field is written only where it is used, so that files without it keep their fingerprints."""
+    """Return whether an optional field has its default. It is then not written, so fingerprints stay stable."""
     return "optional" in field.metadata and getattr(value, field.name) == field.default
 
 
