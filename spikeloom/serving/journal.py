@@ -21,7 +21,7 @@ from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.migrations.streams import upgrade_journal
 from spikeloom.serving.order import LateRule
-from spikeloom.serving.output import Position
+from spikeloom.serving.output import Position, writing
 from spikeloom.serving.parsing import NamedEvents
 
 JOURNAL_MARK = b'{"spikeloom": "stream journal"'
@@ -69,6 +69,7 @@ class Journal:
 
     def __init__(self, state: Path, file: IO[bytes]) -> None:
         self.state = state
+        self._path = journal_path(state)
         self._file = file
         self._room = 0
         self._checksum = 0
@@ -80,7 +81,7 @@ class Journal:
 
     def clear(self) -> None:
         """Empty the journal, once a new snapshot holds all of its records."""
-        with self._writing():
+        with writing(self._path):
             folder = os.open(self.state.parent, os.O_RDONLY)
             try:
                 os.fsync(folder)  # or a power cut could bring back the old snapshot
@@ -102,7 +103,7 @@ class Journal:
             return
         columns = [events.sources, events.targets, events.times.tolist(), events.values.T.tolist()]
         self._add({"progress": vars(progress), "events": columns, "lines": lines.tolist()})
-        with self._writing():
+        with writing(self._path):
             os.fsync(self._file.fileno())
 
     def _add(self, record: Mapping[str, Any]) -> None:
@@ -112,16 +113,9 @@ class Journal:
         self._append(b"%s %08x\n" % (text, self._checksum))
 
     def _append(self, line: bytes) -> None:
-        with self._writing():
+        with writing(self._path):
             self._file.write(line)
             self._file.flush()
-
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise InputError(f"{journal_path(self.state)}: cannot be written: {error.strerror}") from error
 
 
 @contextmanager

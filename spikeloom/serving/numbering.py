@@ -14,7 +14,6 @@ from spikeloom.graphs.kinds import Kinds, kind_prefix
 from spikeloom.graphs.readers.table import as_text
 
 SOURCE, TARGET = 0, 1
-_UNKNOWN_BYTES = np.int32(UNKNOWN_NODE).tobytes()
 
 
 class Numbering:
@@ -38,21 +37,22 @@ class Numbering:
 
     def numbers(self, given: Sequence[Any], end: int, adds: bool) -> Array:
         """Return the numbers of sources or of targets. A new id is `UNKNOWN_NODE`, unless it `adds` them."""
-        cached = self._cached[end]
         try:
-            numbers = np.fromiter(map(cached.get, given, repeat(UNKNOWN_NODE)), np.int32, len(given))
+            try:
+                return np.fromiter(map(self._cached[end].__getitem__, given), np.int32, len(given))
+            except KeyError:
+                numbers = np.fromiter(map(self._cached[end].get, given, repeat(UNKNOWN_NODE)), np.int32, len(given))
         except TypeError as error:
             raise InputError(f"a node's id is a text or a number: {error}") from None
-        if _UNKNOWN_BYTES in numbers.tobytes():  # faster than any NumPy test
-            missed = np.flatnonzero(numbers == UNKNOWN_NODE).tolist()
-            texts = [self._prefixes[end] + _checked_text(given[place]) for place in missed]  # before any is added
-            for place, text in zip(missed, texts, strict=True):
-                if adds and text not in self._numbers:
-                    self._make_room(len(self.ids) + 1)
-                    self._numbers[text] = len(self.ids)
-                    self.ids.append(text)
-                if text in self._numbers:
-                    numbers[place] = cached[given[place]] = self._numbers[text]
+        missed = np.flatnonzero(numbers == UNKNOWN_NODE).tolist()
+        texts = [self._prefixes[end] + _checked_text(given[place]) for place in missed]  # before any is added
+        for place, text in zip(missed, texts, strict=True):
+            if adds and text not in self._numbers:
+                self._make_room(len(self.ids) + 1)
+                self._numbers[text] = len(self.ids)
+                self.ids.append(text)
+            if text in self._numbers:
+                numbers[place] = self._cached[end][given[place]] = self._numbers[text]
         return numbers
 
 

@@ -144,11 +144,7 @@ class EventOrder:
             before: The time of the event that each follows, or infinity for a late one. None if all were in order.
         """
         times = events.time
-        if len(times) == 1:
-            is_in_order = times.item() >= self._lead.time
-        else:
-            is_in_order = not np.count_nonzero(times[1:] < times[:-1]) and earliest(times[:1]) >= self._lead.time
-        if is_in_order:
+        if not len(times) or (times.item(0) >= self._lead.time and is_sorted(times)):
             return self._add_in_order(events, lines, encodes), None
         numbers = np.zeros(len(times), np.int64) if lines is None else lines
         spikes = [self._histories.advance(self._histories.nothing, self._histories.nothing)]
@@ -179,9 +175,6 @@ class EventOrder:
         if self._viewed is not self._lead:
             self._view(self._lead)
         spikes = self._histories.advance(events, events if encodes else self._histories.nothing, PROVISIONAL_EVENTS)
-        if len(events.time) > PROVISIONAL_EVENTS + 1:  # all earlier ones settle with the first of these
-            last = slice(-PROVISIONAL_EVENTS - 1, None)
-            events, lines = events.take(last), None if lines is None else lines[last]
         lead = self._lead
         if len(self._pending) > lead.depth - self._root.depth:
             for event in _provisional(events, lines):
@@ -308,6 +301,10 @@ class EventOrder:
         self._applied = wanted
 
 
+def is_sorted(times: Array) -> bool:
+    return len(times) <= 1 or not np.count_nonzero(times[1:] < times[:-1])  # faster than any()
+
+
 def earliest(times: Array) -> float:
     """Return the least of the times. For a single one, this is several times faster than `min`."""
     least: float = times.item() if len(times) == 1 else times.min(initial=np.inf)
@@ -319,7 +316,12 @@ def _depth(event: Provisional) -> int:
 
 
 def _provisional(events: Events, lines: Array | None) -> list[Provisional]:
+    """Return the last events that can stay provisional, and the one before, with which all earlier ones settle."""
     source, target, time, values = events
+    if len(time) > PROVISIONAL_EVENTS + 1:
+        last = slice(-PROVISIONAL_EVENTS - 1, None)
+        source, target, time, values = source[last], target[last], time[last], values[last]
+        lines = None if lines is None else lines[last]
     numbers = repeat(0) if lines is None else lines.tolist()
     return list(map(Provisional, source.tolist(), target.tolist(), time.tolist(), values.tolist(), numbers))
 

@@ -34,7 +34,7 @@ class Output:
         self.write(header)
 
     def write(self, text: str) -> None:
-        with _writing(self._name):
+        with writing(self._name):
             self._file.write(text)
             self._file.flush()
 
@@ -68,7 +68,7 @@ class FileOutput(Output):
 
     def write(self, text: str) -> None:
         rows = text.encode()
-        with _writing(self._name):
+        with writing(self._name):
             size = self._size()
             found = self._read(self._offset, len(rows))
             if rows.startswith(found):
@@ -84,7 +84,7 @@ class FileOutput(Output):
             self._file.flush()
 
     def sync(self) -> None:
-        with _writing(self._name):
+        with writing(self._name):
             os.fsync(self._file.fileno())
 
     def _size(self) -> int:
@@ -126,7 +126,7 @@ def open_output(run: Run, out: Any, header: list[str], overwrite: bool, inputs: 
         return has_header(header)(file) or ",".join(header).encode().startswith(head(file))  # or cut short by a kill
 
     run.require_writable(path, is_earlier, overwrite, inputs)
-    with _writing(path):
+    with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         is_file = path.is_file() or not path.exists()
         file: IO[Any] = path.open("a+b") if is_file else path.open("w", encoding="utf-8", newline="")
@@ -150,7 +150,8 @@ def _lock(file: IO[bytes], path: Path) -> None:
 
 
 @contextmanager
-def _writing(name: Path | str) -> Iterator[None]:
+def writing(name: Path | str) -> Iterator[None]:
+    """Turn a failed write into an `InputError`. A closed pipe stays as it is, since it has its own exit status."""
     try:
         yield
     except BrokenPipeError:

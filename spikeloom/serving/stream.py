@@ -16,7 +16,7 @@ from spikeloom.graphs.events.queries import EventGraph
 from spikeloom.graphs.readers.table import counted
 from spikeloom.runs.folder import PathLike, Run, as_path
 from spikeloom.serving.numbering import SOURCE, TARGET, Numbering
-from spikeloom.serving.order import EventOrder, LateRule, Provisional, earliest
+from spikeloom.serving.order import EventOrder, LateRule, Provisional, earliest, is_sorted
 from spikeloom.serving.parsing import EventParser, NamedEvents, as_cells
 from spikeloom.serving.state import StateOrigin, load_state, save_state
 from spikeloom.sim.history_engine import HistoryEngine
@@ -261,10 +261,9 @@ def stream_of(run: Run) -> tuple[EventGraph, StreamTask]:
 
 def _in_order(named: NamedEvents) -> tuple[NamedEvents, Array | None]:
     """Sort events by time. Also returns their former places, or None if they were in order."""
-    times = named.times
-    if len(times) <= 1 or not np.count_nonzero(times[1:] < times[:-1]):
+    if is_sorted(named.times):
         return named, None
-    places = np.argsort(times, kind="stable")
+    places = np.argsort(named.times, kind="stable")
     return named.take(places), places
 
 

@@ -181,3 +181,11 @@ def test_dates_in_any_form_are_one_time(tmp_path):
         spikeloom.open_stream(run).score("a1", "a2", 1_700_000_000)
     with pytest.raises(InputError, match="the run's times are dates"):
         spikeloom.predict(run, LATER)
+
+
+@pytest.mark.parametrize("kind", ["<f8", ">f8", "<f4", "<i4", "<u8"])
+def test_times_of_any_type_and_stride_give_the_same_scores(links_run, kind):
+    """The stream's kernel does not check its arrays, so the parser must convert them."""
+    strided = LATER.time.to_numpy().astype(kind).repeat(2)[::2]
+    scores = spikeloom.open_stream(links_run).process(LATER.source, LATER.target, strided)
+    assert scores.tolist() == spikeloom.predict(links_run, LATER).score.tolist()
