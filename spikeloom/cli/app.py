@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 import typer
 from pydantic.fields import FieldInfo
-from rich.markup import escape
 
 import spikeloom
 from spikeloom.cli.commands import COMMANDS, Command
@@ -59,11 +58,12 @@ def _function_flags(function: str) -> Iterator[Parameter]:
     flags = SHARED_FLAGS | OWN_FLAGS.get(function, {})
     for parameter in (*read_parameters(function), _JSON):
         if flag := flags.get(parameter.name):
+            text = flag.help.replace("[", r"\[")  # or Rich would take it for markup
             if parameter.name in ARGUMENTS:
-                declaration = typer.Argument(help=escape(flag.help), metavar=flag.metavar)
+                declaration = typer.Argument(help=text, metavar=flag.metavar)
             else:
                 declaration = typer.Option(
-                    _spelling(parameter.name), help=escape(flag.help), metavar=flag.metavar, callback=flag.normalize
+                    _spelling(parameter.name), help=text, metavar=flag.metavar, callback=flag.normalize
                 )
             kind: Any = flag.parsed_as or parameter.annotation
             default = Parameter.empty if flag.is_required else parameter.default
