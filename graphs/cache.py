@@ -30,7 +30,7 @@ def cached_features(
     fading: Sequence[float] = (0,),
     skipped: int = 0,
 ) -> tuple[Array, storage.StoredFile | None]:
-    """The features after the `skipped` snapshots and, if they are large, their mapped file in the folder `spill`."""
+    """Return the features after the `skipped` snapshots and, if they are large, their file in the folder `spill`."""
     options = {"fading": list(fading)} if any(fading) or len(fading) > 1 else {}
     about = {"shape": [graph.snapshots, dimensions], "window": graph.window} | options
     about |= {"skipped": skipped} if skipped else {}
@@ -51,7 +51,10 @@ def cached(
     compute: Callable[[Array], Array],
     spill: Path | None,
 ) -> tuple[Array, storage.StoredFile | None]:
-    """`compute` fills zeros of that shape. `about` and `inputs` are all that its result depends on."""
+    """Return features from the cache, or compute and store them.
+
+    `compute` fills zeros of that shape. `about` and `inputs` are all that its result depends on.
+    """
     recipe = {"recipe": _RECIPES[method], **about}
     name = f"{method}-{storage.checksum(recipe, inputs)[:32]}.safetensors"
     if is_large(shape):
@@ -71,7 +74,10 @@ def cached(
 def _spilled(
     compute: Callable[[Array], Array], shape: tuple[int, int, int], path: Path
 ) -> tuple[Array, storage.StoredFile]:
-    """Of the workers that share the folder, one computes and the others wait."""
+    """Compute large features into a mapped file.
+
+    Of the workers that share the folder, one computes and the others wait.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     with (path.parent / "lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

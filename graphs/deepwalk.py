@@ -17,7 +17,10 @@ WALKS, LENGTH, WINDOW, NEGATIVES = 128, 10, 10, 1
 
 
 def deepwalk_features(graph: TemporalGraph, dimensions: int, zeros: Array | None = None) -> Array:
-    """Laid out as `diffusion_features`, and standardised over the nodes that exist at each step."""
+    """Compute DeepWalk features.
+
+    They are laid out as `diffusion_features`, and standardised over the nodes that exist at each step.
+    """
     nodes, threads = len(graph.ids), min(thread_count(), graph.snapshots)
     require_memory(
         threads * (nodes * (24 * dimensions + 800) + 48 * len(graph.source)),
@@ -45,7 +48,10 @@ def deepwalk_features(graph: TemporalGraph, dimensions: int, zeros: Array | None
 
 
 def _train(links: scipy.sparse.csr_matrix, start: Array) -> Array:
-    """Snapshots start from the same vectors, which keeps them comparable. One worker makes the result repeat."""
+    """Train one snapshot's vectors.
+
+    Snapshots start from the same vectors, which keeps them comparable. One worker makes the result repeat.
+    """
     from gensim.models import Word2Vec
 
     model = Word2Vec(
@@ -64,7 +70,7 @@ def _train(links: scipy.sparse.csr_matrix, start: Array) -> Array:
 
 
 def _walks(links: scipy.sparse.csr_matrix) -> Iterator[Array]:
-    """Rounds of one walk from each node, the same on every call."""
+    """Return rounds of one random walk from each node, the same on every call."""
     random, degree = np.random.default_rng(0), np.diff(links.indptr)
     for _ in range(WALKS):
         places = [random.permutation(len(degree))]

@@ -4,12 +4,12 @@ import importlib.metadata
 
 
 def demo_files() -> tuple[str, str]:
-    """The paths of the edges and the labels of the dated PubMed citation graph."""
+    """Return the paths of the edges and the labels of the dated PubMed citation graph."""
     return _shipped("pubmed/pubmed-edges.csv.gz"), _shipped("pubmed/pubmed-nodes.csv.gz")
 
 
 def demo_stream() -> str:
-    """The path of CollegeMsg: who wrote to whom at a university, to the minute."""
+    """Return the path of CollegeMsg: who wrote to whom at a university, to the minute."""
     return _shipped("collegemsg/collegemsg.csv.gz")
 
 

@@ -26,7 +26,7 @@ _LINKS_AHEAD = 8
 
 
 class _Links(NamedTuple):
-    """Rows of neighbours. A row's weights average 1, and there are none if all are equal."""
+    """Adjacency lists. A row's weights average 1, and there are none if all are equal."""
 
     start: Array
     neighbours: Array
@@ -36,7 +36,7 @@ class _Links(NamedTuple):
 def diffusion_features(
     graph: TemporalGraph, dimensions: int, zeros: Array | None = None, fading: Sequence[float] = (0,)
 ) -> Array:
-    """int8 `[snapshots, nodes, dimensions]`, zero until a node's first event.
+    """Compute int8 features `[snapshots, nodes, dimensions]`, zero until a node's first event.
 
     They are written to `zeros`, if given, which may have room for only the last snapshots.
     Each power in `fading` has a block of the dimensions, in which an event weighs `(1 + age)^-power`.
@@ -97,7 +97,7 @@ def anchor_features(graph: TemporalGraph, features: Array, fading: Sequence[floa
 
 
 def start_vectors(keys: Array, dimensions: int) -> Array:
-    """Random signs that depend only on each node's id."""
+    """Return random signs that depend only on each node's id."""
     vectors = np.empty((len(keys), dimensions), np.float32)
     in_ranges(lambda a, b: _fill_start_vectors(keys[a:b], vectors[a:b]), len(keys), ROWS_AT_ONCE)
     return vectors
@@ -109,7 +109,10 @@ def _blocks(fading: Sequence[float], dimensions: int) -> Iterator[tuple[float, s
 
 
 def _weights(graph: TemporalGraph, step: int, nodes: Array, start: Array, power: float) -> Array:
-    """Only a node's events among themselves count, so one whose events are all old still diffuses."""
+    """Weigh each node's events by their age.
+
+    Only a node's events among themselves count, so one whose events are all old still diffuses.
+    """
     if not power:
         return np.zeros(0, np.float32)
     counts, weights = np.diff(start), (1.0 + graph.ages(step, nodes)) ** -power
@@ -142,7 +145,7 @@ def _to_unit_length(vectors: Array) -> Array:
 
 
 def _whiten(vectors: Array) -> None:
-    """Unit rows, then ZCA whitening: of all whitenings it turns the space least, so snapshots stay comparable."""
+    """Normalise the rows and apply ZCA whitening, which of all whitenings rotates the space least."""
 
     def scatter(first: int, last: int) -> Array:
         centred = vectors[first:last] - mean

@@ -20,7 +20,9 @@ _MOST_WORDS = 8
 
 @dataclass(frozen=True)
 class EdgeCoding:
-    """A weight w counts as log2(1 + |w| / `usual_weight`), with its sign. An edge with none has the usual one.
+    """How weights and attributes become integers.
+
+    A weight w counts as log2(1 + |w| / `usual_weight`), with its sign. An edge with none has the usual one.
 
     An attribute of numbers gives its bin's place from -1 to 1, and its sign if some are negative. One of text gives
     a channel for each of its most usual words.
@@ -32,7 +34,7 @@ class EdgeCoding:
 
     @classmethod
     def fit(cls, dataset: Dataset, seen: Array) -> "EdgeCoding":
-        """Only the `seen` rows decide."""
+        """Fit the coding on the `seen` rows."""
         if len(dataset.event_columns) > _MOST_ATTRIBUTES:
             raise InputError(
                 f"--attributes names {len(dataset.event_columns)} columns; the limit is {_MOST_ATTRIBUTES}"
@@ -56,7 +58,7 @@ class EdgeCoding:
         return self.usual_weight is not None
 
     def encode(self, dataset: Dataset) -> Array:
-        """int64 `[rows, channels]`, in which `VALUE_UNIT` stands for 1."""
+        """Return int64 `[rows, channels]`, in which `VALUE_UNIT` stands for 1."""
         rows = len(dataset.source)
         channels = [np.zeros((rows, 0))]
         if self.usual_weight is not None:

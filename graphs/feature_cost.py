@@ -16,7 +16,7 @@ _FOR_A_WORD_PAIR = 3  # times the dimensions: a dot product, and an update of bo
 def feature_operations(
     method: str, graph: TemporalGraph, dimensions: int, fading: Sequence[float], skipped: int = 0
 ) -> list[float]:
-    """For each snapshot after the `skipped` ones, the operations divided by the number of all nodes."""
+    """Count the operations for each snapshot after the `skipped` ones, divided by the number of all nodes."""
     events = np.bincount(graph.step[graph.source != graph.target], minlength=graph.snapshots)
     counts = []
     for step in range(skipped, graph.snapshots):
@@ -31,7 +31,7 @@ def feature_operations(
 
 
 def scaling_operations(features: Any) -> list[float]:
-    """The same for the user's own features, in which each stored value was scaled once."""
+    """Count the operations for the user's own features, in which each stored value was scaled once."""
     if scipy.sparse.issparse(features):
         return [features.nnz / features.shape[0]]
     return [float(features.shape[2])] * len(features)
@@ -47,6 +47,6 @@ def _diffusion(nodes: int, links: int, dimensions: float) -> float:
 
 
 def _deepwalk(nodes: int, dimensions: int) -> float:
-    """At most: gensim skips some frequent nodes, and shortens its window at random."""
+    """Return an upper bound for DeepWalk: gensim skips some frequent nodes, and shortens its window at random."""
     pairs = nodes * deepwalk.WALKS * deepwalk.LENGTH * min(deepwalk.LENGTH - 1, 2 * deepwalk.WINDOW)
     return pairs * (1 + deepwalk.NEGATIVES) * _FOR_A_WORD_PAIR * dimensions

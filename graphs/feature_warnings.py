@@ -1,4 +1,4 @@
-"""What about a graph's finished features will hurt any model."""
+"""Warnings about features that no model could learn from."""
 
 from typing import Any
 

@@ -27,7 +27,7 @@ def cache_folder() -> Path:
 
 
 def allocate_features(snapshots: int, nodes: int, dimensions: int) -> Array:
-    """Zeros, which lie on the cache folder's disk if they are large."""
+    """Return zeros, which lie on the cache folder's disk if they are large."""
     shape = snapshots, nodes, dimensions
     if is_large(shape):
         return scratch_zeros(cache_folder(), shape)
@@ -37,7 +37,7 @@ def allocate_features(snapshots: int, nodes: int, dimensions: int) -> Array:
 
 
 def with_blank_rows(features: Array, nodes: int) -> Array:
-    """A copy that has room for `nodes`."""
+    """Return a copy that has room for `nodes`."""
     extended = allocate_features(len(features), nodes, features.shape[2])
     extended[:, : features.shape[1]] = features
     return extended
@@ -49,8 +49,10 @@ def quantize_features(values: Array) -> Array:
 
 
 def encoded_features(features: Array, threshold: int, removed: tuple[int, ...] = ()) -> Array:
-    """A threshold doubles the channels: the first half fire at `threshold` and above, and the second at `-threshold`
-    and below. Of those channels, the `removed` ones are left out.
+    """Encode features as on and off spikes, and leave out the `removed` channels.
+
+    A threshold doubles the channels: the first half fire at `threshold` and above, and the second at `-threshold` and
+    below. Of those channels, the `removed` ones are left out.
     """
     snapshots, nodes, dimensions = features.shape
     encoded = allocate_features(snapshots, nodes, (2 * dimensions if threshold else dimensions) - len(removed))
@@ -81,14 +83,17 @@ class FeatureScaling:
         return int(self.offset.shape[-1])
 
     def standardise(self, values: Array, step: int = -1) -> Array:
-        """`values` are `[nodes, dimensions]`, of the snapshot `step`, which may count from the end."""
+        """Bring values to unit size.
+
+        `values` are `[nodes, dimensions]`, of the snapshot `step`, which may count from the end.
+        """
         offsets, spreads = np.atleast_2d(self.offset, self.spread)
         row = int(np.clip(step, -len(offsets), len(offsets) - 1))
         scaled: Array = (values - offsets[row]) / spreads[row]
         return scaled
 
     def apply(self, features: NodeFeatures) -> tuple[Array, float]:
-        """The int8 features, and the share of non-zero values that had to be clipped."""
+        """Return the int8 features, and the share of non-zero values that had to be clipped."""
         quantized = allocate_features(*features.shape)
         clipped = 0
         for step, nodes, values in _blocks(features, features.known):
@@ -99,7 +104,7 @@ class FeatureScaling:
 
 
 def _blocks(features: NodeFeatures, chosen: Array) -> Iterator[tuple[int, Array, Array]]:
-    """A step, some of the `chosen` nodes, and their values."""
+    """Yield a step, some of the `chosen` nodes, and their values."""
     nodes = np.flatnonzero(chosen)
     for step in range(features.shape[0]):
         for some in np.split(nodes, range(ROWS_AT_ONCE, len(nodes), ROWS_AT_ONCE)):

@@ -10,7 +10,9 @@ from spikeloom.graphs.store import TemporalGraph, event_codes
 
 @dataclass(frozen=True, eq=False)
 class EdgeHistory:
-    """A network steps through its last snapshots. Features and label propagation read all of it.
+    """The distinct events of all snapshots.
+
+    A network steps through the last snapshots; features and label propagation read all.
 
     Attributes:
         events: Each distinct snapshot, source and target, in that order.
@@ -24,7 +26,7 @@ class EdgeHistory:
 
     @classmethod
     def of_rows(cls, rows: TemporalGraph, values: Array, counts: Array | None = None) -> "EdgeHistory":
-        """`rows` may repeat, and come in any order."""
+        """Build the history of `rows`, which may repeat, and come in any order."""
         codes = event_codes(rows)
         order = np.argsort(codes, kind="stable" if counts is not None else None)  # that is quick on sorted stretches
         starts = np.flatnonzero(np.diff(codes[order], prepend=-1))
@@ -40,7 +42,7 @@ class EdgeHistory:
 
     @classmethod
     def of_distinct(cls, events: TemporalGraph) -> "EdgeHistory":
-        """For events of which no more is known."""
+        """Build the history of events whose counts and values are not known."""
         count = len(events.source)
         return cls(events, np.ones(count, np.int32), np.zeros((count, 0), np.int64))
 
@@ -52,20 +54,20 @@ class EdgeHistory:
         return int(np.searchsorted(self.events.step, step))
 
     def first(self, snapshots: int) -> "EdgeHistory":
-        """The same nodes, with only the events of so many first snapshots."""
+        """Return the same nodes, with only the events of so many first snapshots."""
         if snapshots == self.snapshots:
             return self
         return self._only(slice(self.rows_before(snapshots)), snapshots)
 
     def without(self, hidden: Array) -> "EdgeHistory":
-        """The same nodes, less every event that touches one of `hidden`."""
+        """Return the same nodes, less every event that touches one of `hidden`."""
         if not len(hidden):
             return self
         is_hidden = np.isin(self.events.source, hidden) | np.isin(self.events.target, hidden)
         return self._only(~is_hidden, self.snapshots)
 
     def last(self, steps: int) -> TemporalGraph:
-        """What a network of so many steps reads. Its first snapshot takes in all earlier events."""
+        """Return the graph that a network of so many steps reads. Its first snapshot takes in all earlier events."""
         events = self.events
         if steps == self.snapshots:
             return events

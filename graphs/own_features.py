@@ -16,7 +16,7 @@ from spikeloom.graphs.sparse_features import scale_sparse
 
 
 def with_own_rows(features: Any, scaling: FeatureScaling, given: NodeFeatures, rows: Array, nodes: Array) -> Any:
-    """A copy of the stored features, with room for all `nodes`. Those at `rows` of `given` get its values.
+    """Return a copy of the stored features, with room for all `nodes`. Those at `rows` of `given` get its values.
 
     `nodes` has the position of each of `given`'s rows in the graph.
     """
@@ -33,7 +33,10 @@ def with_own_rows(features: Any, scaling: FeatureScaling, given: NodeFeatures, r
 
 
 def write_own_rows(tables: Array, scaling: FeatureScaling, given: NodeFeatures, rows: Array, nodes: Array) -> None:
-    """In place. The last of `given`'s snapshots goes to the last table, and its first serves any that are left."""
+    """Write the given features into `tables`.
+
+    The last of `given`'s snapshots goes to the last table, and its first serves any that are left.
+    """
     dense = given.dense()
     for back in range(1, len(tables) + 1):
         values = dense.take(max(-back, -dense.shape[0]), rows)
@@ -41,7 +44,10 @@ def write_own_rows(tables: Array, scaling: FeatureScaling, given: NodeFeatures, 
 
 
 def in_trained_order(features: NodeFeatures, scaling: FeatureScaling, allowed_steps: tuple[int, ...]) -> NodeFeatures:
-    """The run's columns. They may be fixed, or for one of the `allowed_steps` numbers of snapshots."""
+    """Return the features with the run's columns.
+
+    They may be fixed, or for one of the `allowed_steps` numbers of snapshots.
+    """
     if scaling.names and features.names and scaling.names != features.names:
         places = {name.casefold(): place for place, name in enumerate(features.names)}
         if missing := [name for name in scaling.names if name.casefold() not in places]:

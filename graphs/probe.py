@@ -1,4 +1,4 @@
-"""A linear model that judges features within a second, before any network is trained."""
+"""A linear probe, which judges features within a second, before any network is trained."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ _PENALTIES = 1, 10, 100, 1_000, 10_000
 
 
 def left_out_errors(rows: Array, labels: Array, weights: Array) -> Array:
-    """For each node, the weighted squared error of a ridge regression on all the others.
+    """Return each node's weighted squared leave-one-out error under ridge regression.
 
     Args:
         rows: int8 features `[nodes, channels]`.
@@ -27,13 +27,13 @@ def left_out_errors(rows: Array, labels: Array, weights: Array) -> Array:
 
 
 def probe_classes(rows: Array, labels: Array, weights: Array, asked: Array) -> Array:
-    """The classes that such a regression gives the features `asked`."""
+    """Return the classes that a ridge regression gives the features `asked`."""
     classes: Array = _fitted(rows, labels, weights).predict(asked / FEATURE_UNIT).argmax(1)
     return classes
 
 
 def is_clear_gain(gains: Array) -> bool:
-    """Whether the mean of each node's gain is above zero by two standard errors."""
+    """Return whether the mean of each node's gain is above zero by two standard errors."""
     return bool(gains.mean() > 2 * gains.std() / np.sqrt(len(gains)))
 
 

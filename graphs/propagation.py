@@ -1,4 +1,4 @@
-"""Label propagation: a baseline that needs neither features nor training, and a teacher."""
+"""Label propagation: a baseline that needs neither features nor training, and a source of pseudo-labels."""
 
 import itertools
 from typing import NamedTuple
@@ -17,7 +17,10 @@ FADINGS, DAMPINGS = (0, 1, 2, 3), (0, 0.5)
 
 
 class Weighting(NamedTuple):
-    """An event weighs `(1 + age)^-fading`, and a neighbour `(the weight of all its events)^-damping`."""
+    """How edges are weighted.
+
+    An event weighs `(1 + age)^-fading`, and a neighbour `(the weight of all its events)^-damping`.
+    """
 
     fading: float = 0
     damping: float = 0
@@ -36,7 +39,7 @@ class Propagated(NamedTuple):
 
 
 class Propagation:
-    """`weights` has one for each class, by which its labels count."""
+    """Label propagation over a graph's history. `weights` has one for each class, by which its labels count."""
 
     def __init__(self, history: EdgeHistory, labels: Array, weights: Array) -> None:
         events = history.events
@@ -51,7 +54,7 @@ class Propagation:
         self._counts = history.counts[kept]
 
     def run(self, known: Array, weighting: Weighting) -> Propagated:
-        """A node that no label reaches has no belief."""
+        """Spread the labels of the `known` nodes. A node that no label reaches has no belief."""
         nodes, labels = self._shape[0], self._labels[known]
         events = self._counts * (1.0 + self._ages) ** -weighting.fading
         one_way = scipy.sparse.csr_matrix((events, self._ends), (nodes, nodes))
@@ -68,7 +71,7 @@ class Propagation:
         return Propagated(beliefs, operations / nodes)
 
     def tune(self, split: Split) -> tuple[Weighting, Propagated]:
-        """The weighting that carries the training labels best to the validation nodes, and its result."""
+        """Return the weighting that carries the training labels best to the validation nodes, and its result."""
         fadings, truth = FADINGS if self._ages.any() else FADINGS[:1], self._labels[split.validation]
 
         def is_right(result: Propagated) -> Array:
@@ -80,13 +83,13 @@ class Propagation:
         return max(results, key=lambda result: self._class_weights[truth] @ is_right(result[1]))
 
     def predict(self, split: Split, tunes: bool) -> Propagated:
-        """As a baseline. Once it has nothing left to choose, it gets the validation labels too."""
+        """Classify every node, as a baseline. Once it has nothing left to choose, it gets the validation labels too."""
         weighting = self.tune(split)[0] if tunes else Weighting()
         known = np.concatenate([split.train, split.validation])
         return self._answered(self.run(known, weighting), known)
 
     def teach(self, split: Split) -> Array:
-        """Each node's class to train on: its own if it is a training node, or else one that has a majority."""
+        """Return each node's pseudo-label: its own class if it is a training node, or else one that has a majority."""
         result = self.tune(split)[1]
         has_majority = 2 * result.beliefs.max(1) > result.beliefs.sum(1)
         lessons = np.where(has_majority, result.classes, UNLABELLED)
@@ -94,6 +97,6 @@ class Propagation:
         return lessons
 
     def _answered(self, result: Propagated, known: Array) -> Propagated:
-        """A node that no label reaches believes in the classes by their shares."""
+        """Give a node that no label reaches the classes' prior."""
         shares = np.bincount(self._labels[known], minlength=self._shape[1]) * self._class_weights
         return result._replace(beliefs=np.where(result.beliefs.any(1, keepdims=True), result.beliefs, shares))

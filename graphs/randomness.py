@@ -10,7 +10,7 @@ from spikeloom.kernels.compiling import subroutine
 
 
 def node_keys(ids: Sequence[str]) -> Array:
-    """A stable uint64 for each id."""
+    """Return a stable uint64 for each id."""
     digests = b"".join(hashlib.blake2b(name.encode(), digest_size=8).digest() for name in ids)
     return np.frombuffer(digests, "<u8").copy()
 
@@ -26,5 +26,5 @@ def mix(state: np.uint64, value: int) -> np.uint64:
 
 @subroutine
 def below(bits: np.uint64, bound: int) -> int:
-    """An integer in [0, bound)."""
+    """Return an integer in [0, bound)."""
     return np.int64(((bits >> np.uint64(32)) * np.uint64(bound)) >> np.uint64(32))  # type: ignore[return-value]

@@ -21,13 +21,13 @@ _Moment = tuple[Neighbourhoods, int, int, Array]  # the lists, their snapshots, 
 
 
 def hop_starts(fanouts: Sequence[int]) -> list[int]:
-    """The first slot of each hop, then the number of slots. The root is hop 0."""
+    """Return the first slot of each hop, then the number of slots. The root is hop 0."""
     sizes = [math.prod(fanouts[:hop]) for hop in range(len(fanouts) + 1)]
     return [sum(sizes[:hop]) for hop in range(len(sizes) + 1)]
 
 
 def old_neighbours(fanouts: Sequence[int], history_share: float, snapshots: int) -> list[int]:
-    """How many of each hop's children come from the graph so far."""
+    """Return how many of each hop's children come from the graph so far."""
     share = 1.0 if snapshots == 1 else history_share
     return [max(int(fanout * share), 1) if share else 0 for fanout in fanouts]
 
@@ -42,7 +42,7 @@ def sample_trees(
     walk: bool,
     seed: int,
 ) -> Array:
-    """Nodes of each root's tree, `[steps, roots, slots]`, hop after hop. In memory the roots come first.
+    """Sample the nodes of each root's tree, `[steps, roots, slots]`, hop after hop. In memory the roots come first.
 
     Of a slot's children, the first come from the graph so far and the rest from the edges new at the step.
     Uniform sampling picks distinct nodes among a node and its neighbours, and repeats some only once all are
@@ -103,7 +103,9 @@ def _sample(
 def _draw_pairs(
     lists: Neighbourhoods, snapshots: int, key: np.uint64, trees: Array, born: int, first: int, last: int
 ) -> None:
-    """`_draw` for the usual outermost hop, of one old and one new neighbour each, which holds most of a tree.
+    """Do the work of `_draw` for the usual outermost hop, of one old and one new neighbour each.
+
+    That hop holds most of a tree.
 
     Three short passes keep many reads from memory under way. The slots hold what one pass leaves for the next.
     """
@@ -128,7 +130,7 @@ def _draw_pairs(
 
 @subroutine
 def _place(low: int, high: int, bits: np.uint64) -> int:
-    """One past a random place from `low` to below `high`, or as likely 0."""
+    """Return one past a random place from `low` to below `high`, or as likely 0."""
     choice = below(bits, as_int(high) - as_int(low) + 1)
     place: int = (as_int(low) + choice) & -choice >> 63
     return place
@@ -136,7 +138,10 @@ def _place(low: int, high: int, bits: np.uint64) -> int:
 
 @subroutine
 def _pick(listed: Array, low: int, choice: int, node: int) -> int:
-    """Choice 0 is the node itself. This is arithmetic, as the processor could not predict a branch."""
+    """Return the chosen neighbour, or for choice 0 the node itself.
+
+    This is arithmetic, as the processor could not predict a branch.
+    """
     is_self = np.int64(choice == 0)
     neighbour = listed[_unsigned(low + choice - 1 + is_self)]
     picked: int = neighbour + is_self * (node - neighbour)
@@ -180,7 +185,7 @@ def _choose(choices: int, bits: np.uint64, tree: Array, start: int, stop: int) -
 
 @subroutine
 def _find_neighbours(at: _Moment, node: int, window: int) -> tuple[int, int]:
-    """Where a node's distinct neighbours lie: in the history list, the event list (window 1) or the scratch."""
+    """Find where a node's distinct neighbours lie: in the history list, the event list (window 1) or the scratch."""
     lists, snapshots, snapshot, scratch = at
     first = _runs_before(lists.runs, node * snapshots + (max(snapshot + 1 - window, 0) if window else 0))
     last = _runs_before(lists.runs, node * snapshots + snapshot + 1)

@@ -12,7 +12,10 @@ MOST_VALUES_IN_A_ROW = 100_000  # so that a projection's sums fit 32 bits
 
 
 def fit_sparse_scaling(features: NodeFeatures, visible: Array) -> FeatureScaling:
-    """Mostly zero features, such as word counts, keep their proportions. Others are standardised by column."""
+    """Fit the scaling on the `visible` nodes.
+
+    Mostly zero features, such as word counts, keep their proportions. Others are standardised by column.
+    """
     rows, dimensions = features.known & visible, features.shape[2]
     matrix = features.matrix()[rows]
     if 2 * matrix.count_nonzero() >= rows.sum() * dimensions or _has_dwarfing_column(matrix):
@@ -21,7 +24,10 @@ def fit_sparse_scaling(features: NodeFeatures, visible: Array) -> FeatureScaling
 
 
 def _has_dwarfing_column(matrix: scipy.sparse.csr_matrix) -> bool:
-    """Dividing each row by a value such as a Unix time would round all its other values to zero."""
+    """Return whether one column is far larger than all others.
+
+    Dividing each row by a value such as a Unix time would round all its other values to zero.
+    """
     is_full = 2 * matrix.getnnz(axis=0) > matrix.shape[0]
     others = np.abs(matrix[:, ~is_full].data)
     if not is_full.any() or not others.size:
@@ -31,7 +37,7 @@ def _has_dwarfing_column(matrix: scipy.sparse.csr_matrix) -> bool:
 
 
 def scale_sparse(scaling: FeatureScaling, features: NodeFeatures) -> tuple[scipy.sparse.csr_matrix, float]:
-    """The matrix, and the share of non-zero values that had to be clipped."""
+    """Return the int8 matrix, and the share of non-zero values that had to be clipped."""
     if not scaling.by_row:
         dense, clipped = scaling.apply(features.dense())
         return scipy.sparse.csr_matrix(dense[0]), clipped

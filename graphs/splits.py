@@ -10,7 +10,10 @@ from spikeloom.graphs.dataset import SMALLEST_CLASS, UNLABELLED
 
 
 class Split(NamedTuple):
-    """Node positions. Their order is random, so the first few are a fair sample."""
+    """The indices of the training, validation and test examples.
+
+    Their order is random, so the first few are a fair sample.
+    """
 
     train: Array
     validation: Array
@@ -18,7 +21,9 @@ class Split(NamedTuple):
 
 
 def stratified_split(labels: Array, train_ratio: float, validation_ratio: float, seed: int) -> Split:
-    """Both ratios are shares of the labelled nodes, and `train_ratio` includes the validation nodes.
+    """Split the labelled nodes at random, class by class.
+
+    Both ratios are shares of the labelled nodes, and `train_ratio` includes the validation nodes.
 
     A class too small to appear in all three parts goes to training whole.
     """
@@ -43,7 +48,7 @@ def stratified_split(labels: Array, train_ratio: float, validation_ratio: float,
 
 
 def held_out(train: Array, labels: Array, share: float, seed: int) -> Array:
-    """The same share of each class, whatever the order of the rows."""
+    """Hold out the same share of each class, whatever the order of the rows."""
     shuffled = np.random.default_rng(seed).permutation(np.sort(train))
     held = [shuffled[:0]]
     for label in np.setdiff1d(labels[train], [UNLABELLED]):

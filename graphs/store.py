@@ -17,7 +17,7 @@ _BYTES_PER_NODE, _BYTES_PER_EVENT = 100, 120
 
 
 class Neighbourhoods(NamedTuple):
-    """Two lists, each ordered by (node, step, neighbour's key), without self-loops.
+    """The adjacency lists that the sampler reads, each ordered by (node, step, neighbour's key), without self-loops.
 
     `event_*` has every distinct (node, step, neighbour), and the step at which that neighbour comes again.
     `history_neighbour` has each neighbour once, at its first step.
@@ -88,7 +88,7 @@ class TemporalGraph:
 
     @cached_property
     def links(self) -> scipy.sparse.csr_matrix:
-        """Ones for each node itself and every neighbour that it ever has."""
+        """The adjacency matrix, with ones for each node itself and every neighbour that it ever has."""
         one_way = scipy.sparse.csr_matrix(
             (np.ones(len(self.source), bool), (self.source, self.target)), (len(self.ids),) * 2
         )
@@ -96,11 +96,14 @@ class TemporalGraph:
         return links.astype(np.int32).sorted_indices()
 
     def adjacency(self, step: int, nodes: Array) -> tuple[Array, Array]:
-        """Each node's neighbours at `step`, once for each event in either direction: where they start, and the list."""
+        """Return the nodes' adjacency lists at `step`, as offsets and neighbours.
+
+        A neighbour comes once for each event in either direction.
+        """
         return self._present(self._by_neighbour[1], step, nodes)
 
     def ages(self, step: int, nodes: Array) -> Array:
-        """For each entry of `adjacency`'s list, the snapshots since its event."""
+        """Return the age in snapshots of each entry of `adjacency`'s list."""
         return step - self._present(self._by_neighbour[2].astype(np.int32), step, nodes)[1]
 
     def _present(self, values: Array, step: int, nodes: Array) -> tuple[Array, Array]:
@@ -122,7 +125,7 @@ class TemporalGraph:
         return start, (codes // self.snapshots % nodes).astype(np.int32), (codes % self.snapshots).astype(np.int16)
 
     def with_events(self, ids: tuple[str, ...], source: Array, target: Array, step: Array) -> "TemporalGraph":
-        """A graph under the same rules, with these events made distinct and put in one order."""
+        """Return a graph under the same rules, with these events made distinct and put in one order."""
         nodes = len(ids)
         codes = _distinct(event_codes(replace(self, ids=ids, source=source, target=target, step=step)))
         events = codes // nodes % nodes, codes % nodes
@@ -131,20 +134,20 @@ class TemporalGraph:
         return TemporalGraph(ids, source, target, step, self.snapshots, self.window, self.directed)
 
     def without(self, hidden: Array) -> "TemporalGraph":
-        """The same nodes, less every event that touches one of `hidden`."""
+        """Return the same nodes, less every event that touches one of `hidden`."""
         kept = ~(np.isin(self.source, hidden) | np.isin(self.target, hidden))
         return self.with_events(self.ids, self.source[kept], self.target[kept], self.step[kept])
 
 
 def event_codes(events: TemporalGraph) -> Array:
-    """One number for each event, which orders them by snapshot, source and target."""
+    """Return one number for each event, which orders them by snapshot, source and target."""
     nodes = len(events.ids)
     codes: Array = (events.step.astype(np.int64) * nodes + events.source) * nodes + events.target
     return codes
 
 
 def require_graph_memory(nodes: int, events: int) -> None:
-    """Building the lists of neighbours takes the most."""
+    """Refuse a graph that cannot fit in memory. Building the lists of neighbours takes the most."""
     needed = _BYTES_PER_NODE * nodes + _BYTES_PER_EVENT * events
     require_memory(needed, f"a graph of {nodes:,} nodes and {events:,} events", "use a part of it, or a larger machine")
 

@@ -11,7 +11,7 @@ from spikeloom.graphs.splits import Split, held_out
 
 
 def cut_timeline(dataset: Dataset, timeline: Timeline, share: float) -> tuple[Timeline, int]:
-    """The timeline, and how many of its snapshots hold about that share of the events.
+    """Return the timeline, and how many of its snapshots hold about that share of the events.
 
     Snapshots that were only counted off get a boundary at the cut. Others keep theirs, and the nearest is the cut.
     """
@@ -28,7 +28,7 @@ def cut_timeline(dataset: Dataset, timeline: Timeline, share: float) -> tuple[Ti
 
 
 def time_split(dataset: Dataset, timeline: Timeline, past: int, validation_share: float, seed: int) -> Split:
-    """A node belongs to the time of its first event. `validation_share` is of the earlier nodes."""
+    """Split the labelled nodes by the time of their first event. `validation_share` is of the earlier nodes."""
     is_past = timeline.assign(dataset.time) < past
     is_earlier = np.zeros(len(dataset.ids), bool)
     has_event = np.zeros(len(dataset.ids), bool)

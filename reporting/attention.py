@@ -20,7 +20,10 @@ def attention_stages(network: Network) -> list[Aggregate]:
 def attention_findings(
     network: Network, batch: Batch, operations: Callable[[], Sequence[dict[str, Any]]]
 ) -> dict[str, Any] | None:
-    """None without attention. `batch` holds the whole graph, and `operations` gives the report's rows of work."""
+    """Return the report's figures on attention, or None without any.
+
+    `batch` holds the whole graph, and `operations` gives the report's rows of work.
+    """
     stages = attention_stages(network)
     if not stages:
         return None
@@ -42,7 +45,10 @@ def attention_findings(
 
 
 def sparsity(attention: Attention) -> dict[str, Any]:
-    """Self-loops are left out. A dead head has removed every edge, and counts in `zero_share` only if all are."""
+    """Measure how much of a layer's attention is zero.
+
+    Self-loops are left out. A dead head has removed every edge, and counts in `zero_share` only if all are.
+    """
     nodes, neighbours, weights = attention.edges()
     is_zero = weights[nodes != neighbours] == 0
     by_head = is_zero.sum(0) / max(len(is_zero), 1)

@@ -7,7 +7,7 @@ SYNAPTIC_KINDS = "graded", "binary", "host"
 
 
 class EnergyTable(NamedTuple):
-    """`pj` prices each kind of work that `activity.py` counts."""
+    """One source's energy constants. `pj` prices each kind of work that `activity.py` counts."""
 
     title: str
     source: str
@@ -58,7 +58,7 @@ SANA_FE = EnergyTable(
 
 
 def estimate_energy(stages: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """Totals per node, and `stages` again with the energy of each."""
+    """Return the totals for one example, and `stages` again with the energy of each."""
     priced = [
         {**stage, "pj": {name: price(stage["work"], table) for name, table in TABLES.items()}} for stage in stages
     ]

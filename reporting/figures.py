@@ -25,7 +25,7 @@ _STYLE: Any = {
 
 
 def draw_figures(details: Mapping[str, Any], metric: str, title: str) -> dict[str, str]:
-    """Data URLs by name, for the parts that the run has. `metric` is the score that picked the epoch."""
+    """Draw the plots that the run has data for, as data URLs by name. `metric` is the score that picked the epoch."""
     jobs: dict[str, Any] = {}
     if training := details.get("training"):
         jobs["loss"] = _curve, training, "loss", "Training loss"

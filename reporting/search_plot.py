@@ -12,7 +12,10 @@ _RIVAL_MARKERS = "sD^vPX"
 
 
 def draw_search(axes: Axes, details: Mapping[str, Any], metric: str, title: str) -> None:
-    """The features count where they counted in the choice, which is when there was no budget."""
+    """Plot each trial's score against its operations.
+
+    The features count where they counted in the choice, which is when there was no budget.
+    """
     search = details["search"]
     counts_features = not search["budget"]
 

@@ -14,13 +14,16 @@ _FORMULA = r"^(?!-\d+(?:\.\d+)?\Z)(?=\s*[=+\-@]|[\t\r])"
 
 @lru_cache(2**16)
 def csv_cell(text: str) -> str:
-    """The user's text, for a table that is written row by row."""
+    """Escape the user's text, for a table that is written row by row."""
     safe = re.sub(_FORMULA, "'", text)
     return '"{}"'.format(safe.replace('"', '""')) if re.search(r'[",;\t\r\n]', safe) else safe
 
 
 def write_table(path: Path, table: pd.DataFrame, decimals: int | None = 4) -> None:
-    """Every column that is not numbers is the user's text. With no `decimals`, numbers keep all their digits."""
+    """Write a frame as CSV.
+
+    Every column that is not numbers is the user's text. With no `decimals`, numbers keep all their digits.
+    """
     names = table.select_dtypes(exclude=["number", "bool"]).columns
     texts = {name: table[name].map(str).astype(object).replace(_FORMULA, "'", regex=True) for name in names}
     # Quoted, since a spreadsheet may also split at a semicolon or a tab.

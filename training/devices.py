@@ -11,7 +11,7 @@ from spikeloom.base.launch import is_one_of_several
 
 
 def usable_device(name: str) -> torch.device:
-    """Under torchrun, `cuda` is the worker's own GPU."""
+    """Return the named device, or refuse if it is not here. Under torchrun, `cuda` is the worker's own GPU."""
     if name == "cuda" and is_one_of_several():
         name = f"cuda:{os.environ['LOCAL_RANK']}"
     try:
@@ -26,7 +26,7 @@ def usable_device(name: str) -> torch.device:
 
 
 def own_random_state(device: torch.device) -> AbstractContextManager[None]:
-    """Afterwards the generators of the CPU and of this device are as they were."""
+    """Restore the random generators of the CPU and of this device afterwards."""
     forked: AbstractContextManager[None]
     if device.type == "cpu":
         forked = torch.random.fork_rng([])
@@ -36,7 +36,7 @@ def own_random_state(device: torch.device) -> AbstractContextManager[None]:
 
 
 def seed_device(device: torch.device, seed: int) -> None:
-    """Only this device. `torch.manual_seed` would seed every GPU, also those that the caller uses."""
+    """Seed only this device. `torch.manual_seed` would seed every GPU, also those that the caller uses."""
     if device.type == "cpu":
         torch.default_generator.manual_seed(seed)
     else:
@@ -46,7 +46,7 @@ def seed_device(device: torch.device, seed: int) -> None:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """For draws on the CPU, where every model gets its first weights."""
+    """Seed the draws on the CPU for a while, where every model gets its first weights."""
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
         yield

@@ -41,7 +41,10 @@ class _Group(Workers):
 
 @contextmanager
 def process_group() -> Iterator[Workers]:
-    """The group lasts as long as the process, so that a program may take several steps, or bring its own group."""
+    """Join the workers' process group.
+
+    The group lasts as long as the process, so that a program may take several steps, or bring its own group.
+    """
     try:
         if not distributed.is_initialized():
             store, rank, count = next(distributed.rendezvous("env://", timeout=_PATIENCE))

@@ -31,7 +31,10 @@ class SharedGradients:
             self._objective = DistributedDataParallel(self._objective)
 
     def set(self, batch: Array, mean_loss: Callable[[Array], Tensor]) -> float:
-        """Those of the batch's mean loss, in every worker. Returns the summed loss of this worker's share."""
+        """Set the gradients of the batch's mean loss in every worker.
+
+        Returns the summed loss of this worker's share.
+        """
         own = self._workers.share(batch)
 
         def compute() -> Tensor:
@@ -48,7 +51,7 @@ class SharedGradients:
 
 @contextmanager
 def one_torch_thread(is_wanted: bool = True) -> Iterator[None]:
-    """PyTorch's idle threads would spin on the cores that the kernels use."""
+    """Limit PyTorch to one thread for a while, as its idle threads would spin on the cores that the kernels use."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1 if is_wanted else threads)
     try:

@@ -1,4 +1,4 @@
-"""An attribute or an outcome as one of a few bins, so that it can be sent as a spike."""
+"""Binning an attribute or an outcome, so that it can be sent as a spike."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +16,10 @@ MISSING = 0
 
 @dataclass(frozen=True)
 class ColumnCode:
-    """A column of numbers has `edges`, at which a new bin begins. One of text has `words`, and a bin for all others."""
+    """The bins of one column.
+
+    A column of numbers has `edges`, at which a new bin begins. One of text has `words`, and a bin for all others.
+    """
 
     name: str
     edges: tuple[float, ...] | None = None
@@ -24,7 +27,7 @@ class ColumnCode:
 
     @classmethod
     def fit(cls, name: str, column: EventColumn, training: Array) -> "ColumnCode":
-        """Bins of about equal size, or for the most usual words. Only the `training` rows decide."""
+        """Fit bins of about equal size, or for the most usual words, on the `training` rows."""
         if column.numbers is None:
             counts = pd.Series(_plain_words(column.texts[training])).value_counts().drop("", errors="ignore")
             usual = counts.sort_index().sort_values(ascending=False, kind="stable").index[: MOST_BINS - 1]
@@ -50,7 +53,7 @@ class ColumnCode:
         return len(self.edges or self.words) + 1
 
     def encode(self, values: Array) -> Array:
-        """uint8 bins from 1 on, of numbers or of texts. NaN and the empty text are `MISSING`."""
+        """Return uint8 bins from 1 on, of numbers or of texts. NaN and the empty text are `MISSING`."""
         if self.edges is not None:
             bins = np.where(np.isnan(values), MISSING, 1 + np.searchsorted(self.edges, values, "right"))
         else:

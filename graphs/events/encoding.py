@@ -1,4 +1,4 @@
-"""A query's spikes, from the rows of its two nodes. It only compares, adds and shifts."""
+"""Encoding a query as input spikes, from the histories of its two nodes. It only compares, adds and shifts."""
 
 from typing import Any
 
@@ -32,13 +32,19 @@ _OPERATIONS_FOR_A_BIN = 6
 
 
 def encoding_operations(recipe: HistoryRecipe) -> int:
-    """At most, for one query. A search among a node's partners is a comparison with each."""
+    """Return an upper bound on the operations that encode one query.
+
+    A search among a node's partners is a comparison with each.
+    """
     searches = NODE_HISTORIES * recipe.steps + 4
     return searches * PARTNERS + _OPERATIONS_FOR_A_BIN * _most_spikes(recipe)
 
 
 def storing_operations(recipe: HistoryRecipe) -> int:
-    """At most, for one event. Each end makes three searches, and copies its row, of which a word is an operation."""
+    """Return an upper bound on the operations that store one event.
+
+    Each end makes three searches, and copies its row, of which a word is an operation.
+    """
     writes = 20 + 8 * len(recipe.column_bins)
     return 2 * (3 * PARTNERS + NODE_ROW.itemsize // 8 + writes)
 
@@ -79,7 +85,10 @@ def encode(ends: tuple[Row, Row], rows: tuple[int, int], time: float, known: Arr
 def _node_spikes(
     row: Row, end: int, other: Row, other_row: int, lag: int, time: float, layout: Any, spikes: Array, count: int
 ) -> int:
-    """Like the functions below, it adds to the `count` spikes so far, and returns their new number."""
+    """Append the spikes of one node's history.
+
+    Like the functions below, it adds to the `count` spikes so far, and returns their new number.
+    """
     for direction in SENT, RECEIVED:
         if lag >= row.events[direction]:
             continue
@@ -118,7 +127,10 @@ def _pair_spikes(row: Row, place: int, end: int, lag: int, time: float, layout: 
 def _tally_spikes(
     ends: tuple[Row, Row], places: tuple[int, int], keeper: int, is_loop: bool, layout: Any, spikes: Array, count: int
 ) -> int:
-    """For each end: its events by direction, its partners, and how recently it met the other. Then the pair's."""
+    """Append the spikes of the counts.
+
+    For each end: its events by direction, its partners, and how recently it met the other. Then the pair's.
+    """
     for end in range(2):
         row = ends[end]
         recency = _recency_rank(row, places[end])
@@ -134,7 +146,7 @@ def _tally_spikes(
 
 @subroutine
 def _summary_spikes(ends: tuple[Row, Row], known: Array, layout: Any, spikes: Array, count: int) -> int:
-    """Each node history's mean of each column of numbers, and the query's own attributes."""
+    """Append the spikes of each node history's mean of each column of numbers, and the query's own attributes."""
     for column in range(len(layout.columns)):
         for history in range(NODE_HISTORIES if layout.is_ordered[column] else 0):
             mean = ends[history >> 1].means[history & 1, column]
@@ -152,7 +164,7 @@ def _pair_events(row: Row, place: int) -> int:
 
 @subroutine
 def _recency_rank(row: Row, place: int) -> int:
-    """1 for the latest partner, and 0 for none."""
+    """Return 1 for the latest partner, and 0 for none."""
     rank = 0
     if place < PARTNERS:
         for other in range(PARTNERS):
@@ -162,7 +174,7 @@ def _recency_rank(row: Row, place: int) -> int:
 
 @subroutine
 def _new_partners(row: Row, direction: int) -> int:
-    """Among the events in its ring."""
+    """Count the new partners among the events in the node's ring buffer."""
     total = 0
     for at in range(NODE_EVENTS):
         total += row.was_new[direction, at]

@@ -26,7 +26,7 @@ _GROWTH = 1.5
 
 
 class Histories:
-    """A fixed amount for each node, however many events there are.
+    """Every node's recent events, in a fixed amount of memory for each node.
 
     The kernel checks nothing: events and queries must come in the order of their times, none before `time`,
     and name only nodes that `make_room` has allowed for.
@@ -45,15 +45,15 @@ class Histories:
 
     @property
     def time(self) -> float:
-        """That of the latest event."""
+        """The time of the latest event."""
         return float(self._time[0])
 
     def count(self, name: str) -> int:
-        """The `events` so far, or the `repeats` among them."""
+        """Return the number of `events` so far, or of the `repeats` among them."""
         return int(self._memory.clock[name][0])
 
     def targets(self) -> Array:
-        """The nodes that have been a target."""
+        """Return the nodes that have been a target."""
         return np.flatnonzero(self._memory.rows["events"][1 : self._nodes + 1, 1]).astype(np.int32)
 
     def make_room(self, nodes: int) -> None:
@@ -89,7 +89,7 @@ class Histories:
         _take_back(self._memory, events)
 
     def arrays(self) -> dict[str, Array]:
-        """The histories as bytes. No event can be taken back from a copy that is made of them."""
+        """Return the histories as bytes. No event can be taken back from a copy that is made of them."""
         rows, backups, clock, _ = self._memory
         parts = {"rows": rows[: self._nodes + 1], "backups": backups[: self.count("backups")], "clock": clock[:1]}
         return {name: part.view(np.uint8) for name, part in parts.items()}
@@ -103,7 +103,7 @@ class Histories:
 
 
 def _grown(rows: Array, size: int) -> Array:
-    """Zeros take no memory until they are written."""
+    """Return a copy with room for `size` rows. Zeros take no memory until they are written."""
     more = np.zeros(size, NODE_ROW)
     more[: len(rows)].view(np.uint8)[:] = rows.view(np.uint8)
     return more

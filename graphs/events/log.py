@@ -38,16 +38,16 @@ class Events(NamedTuple):
         return Events(*(np.concatenate(pair) for pair in zip(self, others, strict=True)))
 
     def with_targets(self, targets: Array) -> "Events":
-        """Each event once for each of its `targets`, which are `[events, candidates]`."""
+        """Repeat each event once for each of its `targets`, which are `[events, candidates]`."""
         repeated = self.take(np.arange(self.size).repeat(targets.shape[1]))
         return repeated._replace(target=targets.ravel().astype(np.int32))
 
     def distinct(self) -> "Events":
-        """Without those that repeat the ends and the time of an earlier one."""
+        """Return the events without those that repeat the ends and the time of an earlier one."""
         return self.take(~pd.DataFrame({"pair": self.pairs(), "time": self.time}).duplicated().to_numpy())
 
     def pairs(self) -> Array:
-        """One int64 for each source and target together."""
+        """Return one int64 for each source and target together."""
         keys: Array = self.source.astype(np.int64) << 32 | self.target
         return keys
 
@@ -75,7 +75,7 @@ class EventLog:
 
     @property
     def periods(self) -> dict[str, slice]:
-        """The events of each part of the split."""
+        """Return the events of each part of the split."""
         return {
             "train": slice(0, self.validation_start),
             "validation": slice(self.validation_start, self.test_start),

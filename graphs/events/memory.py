@@ -1,4 +1,4 @@
-"""What is remembered of one node, and how an event changes it. The size is fixed, and all zeros is a new node.
+"""One node's history, and how an event changes it. The size is fixed, and all zeros is a new node.
 
 A node's row is its number plus one, so row 0 stays blank, and stands for any unknown node.
 """
@@ -46,7 +46,9 @@ Row = Any
 
 
 class NodeMemory(NamedTuple):
-    """A row that changes at the clock's time is first copied to `backups`, which queries at that very time read.
+    """The arrays that hold all nodes' histories.
+
+    A row that changes at the clock's time is first copied to `backups`, which queries at that very time read.
 
     `undo` is a ring of what the latest events overwrote. `clock` has the present one first, and then their clocks.
     """
@@ -59,7 +61,7 @@ class NodeMemory(NamedTuple):
 
 @subroutine
 def find_partner(row: Row, partner: int) -> int:
-    """Its place in `row.partners`, or `PARTNERS` if it is not there."""
+    """Return the partner's index in `row.partners`, or `PARTNERS` if it is not there."""
     differs = 0
     for at in range(0, PARTNERS, LANES):
         differs |= np.int64(as_bits(load(row.partners, (at,)) != partner)) << at  # type: ignore[assignment]
@@ -69,7 +71,7 @@ def find_partner(row: Row, partner: int) -> int:
 
 @subroutine
 def row_before(memory: NodeMemory, row: int, time: float) -> Row:
-    """With the events strictly before `time`, which is not before the clock's."""
+    """Return a node's history with the events strictly before `time`, which is not before the clock's."""
     clock = memory.clock[0]
     present = memory.rows[row]
     if time == clock.time and present.moment == clock.moment:
@@ -79,7 +81,10 @@ def row_before(memory: NodeMemory, row: int, time: float) -> Row:
 
 @routine
 def remember(memory: NodeMemory, source: int, target: int, time: float, values: Array) -> None:
-    """`source` and `target` are rows. An event with the ends and the time of an earlier one changes nothing."""
+    """Add an event to the histories of its two ends.
+
+    `source` and `target` are rows. An event with the ends and the time of an earlier one changes nothing.
+    """
     clock = memory.clock[0]
     if time > clock.time:
         clock.time = time
@@ -123,7 +128,7 @@ def undo(memory: NodeMemory, source: int, target: int, time: float) -> None:
 
 @subroutine
 def _next_backup(memory: NodeMemory, time: float, offset: int) -> int:
-    """The place of the first or second backup that an event at this time may write."""
+    """Return the place of the first or second backup that an event at this time may write."""
     return offset if time > memory.clock[0].time else int(memory.clock[0].backups) + offset
 
 
@@ -138,7 +143,10 @@ def _has_seen(row: Row, direction: int, partner: int, time: float) -> bool:
 
 @subroutine
 def _add_to_pair(row: Row, direction: int, partner: int, time: float, values: Array) -> bool:
-    """A new partner takes the place of the one that was met longest ago. Returns whether it is new."""
+    """Add an event to a pair's history, and return whether the partner is new.
+
+    A new partner takes the place of the one that was met longest ago.
+    """
     place = find_partner(row, partner)
     is_new = place == PARTNERS
     if is_new:

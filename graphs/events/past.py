@@ -16,7 +16,7 @@ class Occurrences:
         self._sorted = np.r_[-1, np.unique(key_ranks * self._span + time_ranks)]
 
     def latest(self, keys: Array, times: Array, inclusive: bool = False) -> Array:
-        """Each key's last time before the given one, or also at it. With none, minus infinity."""
+        """Return each key's last time before the given one, or also at it. With none, minus infinity."""
         key_ranks = np.searchsorted(self._keys, keys).clip(max=len(self._keys) - 1)
         time_ranks = np.searchsorted(self._times, times, "right" if inclusive else "left")
         found = self._sorted[np.searchsorted(self._sorted, key_ranks * self._span + time_ranks) - 1]
@@ -25,6 +25,6 @@ class Occurrences:
 
 
 def do_happen(pairs: Occurrences, asked: Events) -> Array:
-    """Whether each query is a real event. `pairs` are those of the real ones."""
+    """Return whether each query is a real event. `pairs` are those of the real ones."""
     happens: Array = pairs.latest(asked.pairs(), asked.time, inclusive=True) == asked.time
     return happens

@@ -1,4 +1,4 @@
-"""What a query's spikes mean. Stored networks were trained on this layout, so it must never change.
+"""The layout of a query's input channels. Stored networks were trained on it, so it must never change.
 
 A query has six histories: what its source sent and received, the same for its target, and what went from the source
 to the target and back. Each step carries one event of each, the oldest first. A spike is one bin of a group.
@@ -45,11 +45,13 @@ class ChannelLayout(NamedTuple):
 
 @dataclass(frozen=True)
 class HistoryRecipe:
-    """Attributes:
-    oldest_age: The first bin's age, as its float64 bits less `AGE_SHIFT`. Later bins are younger.
-    column_bins: The number of bins of each attribute and outcome.
-    is_ordered: For each, whether neighbouring bins are alike.
-    known_columns: So many first columns are known of the query itself.
+    """The bins by which a query's histories become spikes.
+
+    Attributes:
+        oldest_age: The first bin's age, as its float64 bits less `AGE_SHIFT`. Later bins are younger.
+        column_bins: The number of bins of each attribute and outcome.
+        is_ordered: For each, whether neighbouring bins are alike.
+        known_columns: So many first columns are known of the query itself.
     """
 
     steps: int
@@ -61,7 +63,7 @@ class HistoryRecipe:
 
     @classmethod
     def fit(cls, times: Array, **columns: Any) -> "HistoryRecipe":
-        """Its ages reach from the short gaps between these training times to their whole span."""
+        """Fit the bins of age, which reach from the short gaps between these training times to their whole span."""
         distinct = np.unique(times)
         gaps = np.diff(distinct) if len(distinct) > 1 else np.ones(1)
         ends = np.array([np.quantile(gaps, _SHORTEST_GAPS), gaps.sum()])
@@ -87,7 +89,7 @@ class HistoryRecipe:
 
     @cached_property
     def most_spikes(self) -> int:
-        """In one step."""
+        """The largest number of spikes in one step."""
         return HISTORIES + NODE_HISTORIES + TALLIES + (OWN_VALUE + 1) * len(self.column_bins)
 
     @cached_property

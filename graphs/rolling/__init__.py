@@ -1,1 +1,1 @@
-"""The default computed features: blocks that each keep one thing that a graph says, and move on with it."""
+"""The default computed features: blocks of structural node features, each updated from one snapshot to the next."""

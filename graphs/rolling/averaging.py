@@ -19,7 +19,7 @@ _ROWS_FOR_A_THREAD = 4_096
 
 
 class Shares(NamedTuple):
-    """Rows of neighbours with signed shares. A row's sizes and its `own` share add up to 2^15."""
+    """A row-normalised adjacency matrix in fixed point. A row's absolute shares and its `own` share add up to 2^15."""
 
     start: Array
     neighbours: Array
@@ -28,7 +28,7 @@ class Shares(NamedTuple):
 
     @classmethod
     def of_links(cls, links: scipy.sparse.csr_matrix, counts_itself: bool = True) -> "Shares":
-        """A node counts itself as one neighbour of average weight."""
+        """Normalise a weighted adjacency matrix. A node counts itself as one neighbour of average weight."""
         degrees = np.diff(links.indptr)
         own = 1 / (1.0 + degrees) if counts_itself else (degrees == 0).astype(np.float64)
         sizes = np.abs(links.data, dtype=np.float64)
@@ -48,7 +48,10 @@ class Shares(NamedTuple):
 
 
 def averaged(shares: Shares, vectors: Array, rounds: int) -> Array:
-    """int16 `[nodes, dimensions]`, which may be `vectors` itself. Rows beyond those of `shares` stay fixed."""
+    """Average the vectors over neighbours, `rounds` times.
+
+    The result is int16 `[nodes, dimensions]`, and may be `vectors` itself. Rows beyond those of `shares` stay fixed.
+    """
     spare = vectors.copy()
     for _ in range(rounds):
         _average_into(shares, vectors, spare)

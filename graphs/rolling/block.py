@@ -1,4 +1,4 @@
-"""What a block of features is."""
+"""The interface of a block of computed features."""
 
 from abc import ABC, abstractmethod
 from typing import ClassVar
@@ -8,7 +8,9 @@ from spikeloom.graphs.rolling.snapshot import Snapshot, SnapshotSize
 
 
 class Block(ABC):
-    """A frozen dataclass of plain values, which a run stores. Its rows are int8 `[len(snapshot), channels]`.
+    """One group of feature channels, as a frozen dataclass that a run stores.
+
+    Its rows are int8 `[len(snapshot), channels]`.
 
     Attributes:
         rotates: Its basis drifts from one snapshot to the next, so its rows must be aligned.
@@ -32,11 +34,14 @@ class Block(ABC):
 
     @abstractmethod
     def rows(self, snapshot: Snapshot, previous: Array | None) -> Array:
-        """`previous` are the same nodes' rows of the snapshot before, with zeros for those that are new."""
+        """Compute each node's features at the snapshot.
+
+        `previous` are the same nodes' rows of the snapshot before, with zeros for those that are new.
+        """
 
     @abstractmethod
     def operations(self, size: SnapshotSize, is_first: bool) -> float:
-        """The multiply-adds and comparisons that `rows` takes."""
+        """Count the multiply-adds and comparisons that `rows` takes."""
 
     def moved_on(self, before: Snapshot, after: Snapshot) -> "Block":
         """Return the block whose rows at `after` mean to a trained network what this one's meant at `before`."""
@@ -47,6 +52,6 @@ class Block(ABC):
         return rows
 
     def newcomers(self, snapshot: Snapshot, known: Array, new: Array) -> Array:
-        """Rows for the nodes `new`, which suit the `known` rows of all others."""
+        """Compute rows for the nodes `new`, which suit the `known` rows of all others."""
         rows: Array = self.rows(snapshot, None)[new]
         return rows

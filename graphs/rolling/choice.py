@@ -1,4 +1,7 @@
-"""Which blocks a graph gets. A block that says nothing of the classes would only be learned by heart."""
+"""Choosing a graph's feature blocks on its labelled nodes.
+
+A block that says nothing of the classes would only cause overfitting.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -28,7 +31,10 @@ _FEWEST_TO_DROP_BY = 100  # on fewer nodes, a block that helps can seldom show i
 
 
 class KnownClasses(NamedTuple):
-    """Only the labels of the training and validation nodes are read. `weights` has one for each class."""
+    """The labels by which blocks are chosen.
+
+    Only the labels of the training and validation nodes are read. `weights` has one for each class.
+    """
 
     labels: Array
     split: Split
@@ -46,7 +52,7 @@ def choose_recipe(
     fading: Sequence[float] | None,
     known: KnownClasses | None,
 ) -> RollingRecipe:
-    """For a graph with no features of its own. With too few labels to go by, it gets every block."""
+    """Choose the blocks for a graph with no features of its own. With too few labels to go by, it gets every block."""
     require_feature_memory(history, dimensions)
     snapshot = Snapshot(history, history.snapshots - 1)
     powers = fading or [_chosen_fading(history, known) if known else 0.0]
@@ -64,7 +70,7 @@ def choose_recipe(
 
 
 def choose_additions(history: EdgeHistory, own_rows: Array, known: KnownClasses) -> RollingRecipe | None:
-    """What the graph adds to the user's features. `own_rows` are those of `known.probed`."""
+    """Choose the blocks to add to the user's features. `own_rows` are those of `known.probed`."""
     snapshot = Snapshot(history, history.snapshots - 1)
     groups = _statistics(snapshot, [NodeActivity], [EdgeMeans])
     blocks = tuple(block for place in _worth_adding(snapshot, groups, known, own_rows, []) for block in groups[place])
@@ -72,7 +78,10 @@ def choose_additions(history: EdgeHistory, own_rows: Array, known: KnownClasses)
 
 
 def with_fading_chosen_again(recipe: FeatureRecipe, history: EdgeHistory, known: KnownClasses) -> FeatureRecipe:
-    """For a history that has grown. The long range goes on from its vectors under either fading."""
+    """Choose again how old events fade, for a history that has grown.
+
+    The long range goes on from its vectors under either fading.
+    """
     if not isinstance(recipe, RollingRecipe):
         return recipe
     powers = [block.fading for block in recipe.blocks if isinstance(block, LongRange)]
@@ -89,7 +98,7 @@ def _long_ranges(dimensions: int, powers: Sequence[float], is_weighted: bool) ->
 
 
 def _statistics(snapshot: Snapshot, *groups: list[type[Statistics]]) -> list[list[Block]]:
-    """Less those that are the same for all nodes."""
+    """Fit each group of statistics, and leave out those that are the same for all nodes."""
     fitted: list[list[Block]] = [
         [block for kind in group if (block := kind.fit(snapshot)).channels] for group in groups
     ]
@@ -97,7 +106,7 @@ def _statistics(snapshot: Snapshot, *groups: list[type[Statistics]]) -> list[lis
 
 
 def _chosen_fading(history: EdgeHistory, known: KnownClasses, usual: float = 0.0) -> float:
-    """The `usual` one, unless label propagation is clearly better with the other.
+    """Return the `usual` fading, unless label propagation is clearly better with the other.
 
     The difference is small, so a quarter of the training nodes join the validation nodes to judge it.
     """
@@ -116,7 +125,7 @@ def _chosen_fading(history: EdgeHistory, known: KnownClasses, usual: float = 0.0
 def _worth_adding(
     snapshot: Snapshot, groups: list[list[Block]], known: KnownClasses, base: Array, start: list[int]
 ) -> list[int]:
-    """The places of the groups to take, beginning with `start`. The best is added for as long as it clearly helps."""
+    """Choose groups by forward selection, beginning with `start`, and return their indices."""
     nodes = known.probed
     if len(nodes) < _FEWEST_PROBED:
         return start

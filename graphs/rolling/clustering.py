@@ -1,4 +1,4 @@
-"""The share of a node's pairs of partners that are partners too."""
+"""The local clustering coefficient: the share of a node's pairs of neighbours that are neighbours too."""
 
 import numpy as np
 import scipy.sparse
@@ -13,7 +13,10 @@ MOST_PAIRS = 256
 
 
 def clustering(links: scipy.sparse.csr_matrix) -> Array:
-    """For each row. A node with more than `MOST_PAIRS` pairs has so many drawn, so that a hub costs no more."""
+    """Return each node's clustering coefficient.
+
+    At most `MOST_PAIRS` pairs are sampled, so that a hub costs no more.
+    """
     links.sort_indices()
     start = links.indptr.astype(np.int64)
     neighbours = links.indices.astype(np.int32, copy=False)

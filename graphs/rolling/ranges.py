@@ -1,4 +1,4 @@
-"""Where a node is in the graph: in which community, and next to whom."""
+"""Node embeddings by diffusion: the long range keeps a node's community, and the short range its neighbours."""
 
 from dataclasses import dataclass, replace
 
@@ -26,7 +26,9 @@ _FOR_A_LINK = 3  # to make it a share
 
 @dataclass(frozen=True)
 class LongRange(Block):
-    """Communities. Each snapshot goes on from the vectors of the one before, so a few rounds keep them up to date.
+    """An embedding of communities.
+
+    Each snapshot goes on from the vectors of the one before, so a few rounds keep them up to date.
 
     Averaging makes neighbours alike, or opposite across a negative edge. Whitening keeps the dimensions apart.
     """
@@ -74,7 +76,10 @@ class LongRange(Block):
         return _as_rows(np.rint(shares * _as_vectors(rows) + (1 - shares) * _as_vectors(trained)))
 
     def newcomers(self, snapshot: Snapshot, known: Array, new: Array) -> Array:
-        """The average of their surroundings. Known vectors stay fixed, as whitening would turn them."""
+        """Give new nodes the average of their neighbourhood.
+
+        Known vectors stay fixed, as whitening would rotate them.
+        """
         links = snapshot.links(self.fading, self.is_weighted)[new]
         involved = np.concatenate([new, np.setdiff1d(links.indices, new)])
         shares = Shares.of_links(links)
@@ -93,7 +98,7 @@ class LongRange(Block):
 
 @dataclass(frozen=True)
 class ShortRange(Block):
-    """Partners: the average of the neighbours' own signs, less `centre`, which all nodes have in common."""
+    """An embedding of neighbours: the average of their random signs, less `centre`, which all nodes have in common."""
 
     kind = "short range"
 
@@ -133,7 +138,7 @@ class ShortRange(Block):
 
 
 def _averaging_operations(size: SnapshotSize, dimensions: int, rounds: int) -> int:
-    """With the links' shares, the signs, and the scaling of the rows."""
+    """Count the operations of averaging, with the links' shares, the signs, and the scaling of the rows."""
     averaging = rounds * (size.nodes + size.links) * dimensions
     return _FOR_AN_EVENT * size.events + _FOR_A_LINK * size.links + averaging + 3 * size.nodes * dimensions
 
@@ -153,7 +158,7 @@ def _as_rows(vectors: Array) -> Array:
 
 
 def _of_unit_size(vectors: Array) -> Array:
-    """float32 rows whose values have a mean square of 1, or are all zero."""
+    """Return float32 rows whose values have a mean square of 1, or are all zero."""
     scaled = vectors.astype(np.float32)
     squares = np.einsum("nd,nd->n", scaled, scaled)
     scaled *= np.sqrt(vectors.shape[1] / np.maximum(squares, 1))[:, None]

@@ -1,4 +1,4 @@
-"""Blocks side by side, snapshot after snapshot."""
+"""The recipe of rolling features: its blocks side by side, computed snapshot after snapshot."""
 
 import itertools
 from collections.abc import Iterator, Mapping
@@ -114,7 +114,10 @@ class RollingRecipe(FeatureRecipe):
         return zip(self.blocks, itertools.starmap(slice, bounds), strict=True)
 
     def _fill(self, history: EdgeHistory, trained: Array | None, tables: Array) -> Array:
-        """Tables after a `trained` one are all aligned with that, since a chain of alignments would still drift."""
+        """Compute the features of the last snapshots into `tables`.
+
+        Tables after a `trained` one are all aligned with that, since a chain of alignments would still drift.
+        """
         require_feature_memory(history, self.channels)
         previous = trained
         # BLAS's sums would vary with its threads.

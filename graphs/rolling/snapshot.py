@@ -12,7 +12,7 @@ from spikeloom.graphs.history import EdgeHistory
 
 
 class SnapshotSize(NamedTuple):
-    """`links` counts each pair of neighbours in both directions."""
+    """The size of one snapshot. `links` counts each pair of neighbours in both directions."""
 
     nodes: int
     links: int
@@ -20,7 +20,9 @@ class SnapshotSize(NamedTuple):
 
 
 class Snapshot:
-    """Its nodes are those that exist, counted in the order of `present`. Events of a node with itself are left out.
+    """One snapshot's nodes and events, without self-loops.
+
+    Its nodes are those that exist, counted in the order of `present`.
 
     Attributes:
         source: `[events]`, of those that have come and still last. So are `target`, `ages`, `counts` and `values`.
@@ -46,11 +48,14 @@ class Snapshot:
 
     @cached_property
     def plain_links(self) -> scipy.sparse.csr_matrix:
-        """Each snapshot in which two nodes have events adds log2(1 + their number) to their link."""
+        """The symmetric adjacency matrix.
+
+        Each snapshot in which two nodes have events adds log2(1 + their number) to their link.
+        """
         return self._symmetric(self._strengths())
 
     def links(self, fading: float, is_weighted: bool) -> scipy.sparse.csr_matrix:
-        """As `plain_links`, times (1 + age)^-fading, and if it `is_weighted` times the events' mean weight."""
+        """Return `plain_links` times (1 + age)^-fading, and if it `is_weighted` times the events' mean weight."""
         if not fading and not is_weighted:
             return self.plain_links
         strengths = self._faded(fading)
@@ -66,7 +71,10 @@ class Snapshot:
         return shares
 
     def totals(self, amounts: Array) -> list[Array]:
-        """Each node's sum over its events. A directed graph has two: for those sent, and for those received."""
+        """Sum `amounts` over each node's events.
+
+        A directed graph has two sums: for those sent, and for those received.
+        """
         sent, received = (np.bincount(end, amounts, len(self)) for end in (self.source, self.target))
         return [sent, received] if self.directed else [sent + received]
 
@@ -84,7 +92,7 @@ class Snapshot:
 
 
 def snapshot_sizes(history: EdgeHistory, first: int) -> list[SnapshotSize]:
-    """From the snapshot `first` on. Where edges disappear, `links` is an upper bound."""
+    """Return the size of each snapshot from `first` on. Where edges disappear, `links` is an upper bound."""
     events = history.events
     lower = np.minimum(events.source, events.target).astype(np.int64)
     pairs = lower * len(events.ids) + np.maximum(events.source, events.target)

@@ -1,4 +1,4 @@
-"""What a node does: how active it is, and what its edges carry."""
+"""Node statistics as features: degrees, clustering, and the means of edge values."""
 
 import math
 from abc import abstractmethod
@@ -39,7 +39,7 @@ class Statistics(Block):
     @staticmethod
     @abstractmethod
     def measure(snapshot: Snapshot) -> list[Array]:
-        """Some arrays `[nodes]`."""
+        """Return the statistics, each as an array `[nodes]`."""
 
     @property
     def channels(self) -> int:
@@ -104,7 +104,7 @@ class Surroundings(CumulativeStatistics):
         return [means, around.max(1).toarray()[:, 0], clustering(links)]
 
     def operations(self, size: SnapshotSize, is_first: bool) -> float:
-        """At most: each pair is looked up by halving."""
+        """Return an upper bound on the operations, in which each pair takes a binary search."""
         pairs = min(MOST_PAIRS * size.nodes, math.sqrt(MOST_PAIRS / 2) * size.links)
         return super().operations(size, is_first) + pairs * math.log2(1 + size.nodes)
 

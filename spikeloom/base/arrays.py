@@ -12,7 +12,7 @@ _CACHE_LINE = 64
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: type) -> Array:
-    """Zeros that start on a cache line, so that no vector load straddles two."""
+    """Return zeros that start on a cache line, so that no vector load straddles two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.zeros(size + _CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % _CACHE_LINE
@@ -20,7 +20,7 @@ def aligned_zeros(shape: tuple[int, ...], dtype: type) -> Array:
 
 
 def read_only(array: Array) -> Array:
-    """A plain view that cannot be written, as a mapped file's cannot, so that one compiled kernel serves both."""
+    """Return a read-only view, like that of a mapped file, so that one compiled kernel serves both."""
     view = array.view(np.ndarray)
     view.setflags(write=False)
     return view

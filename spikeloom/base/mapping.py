@@ -18,12 +18,12 @@ HEADER_BYTES = 4_096  # of a safetensors file that is written in place
 
 
 def is_large(shape: tuple[int, ...]) -> bool:
-    """For an array of bytes."""
+    """Return whether an array of bytes of this shape belongs in a mapped file."""
     return math.prod(shape) > MOST_BYTES_IN_MEMORY
 
 
 def reserve_disk(file: IO[bytes], folder: Path, size: int) -> None:
-    """Writing to a mapping when the disk is full would kill the process."""
+    """Allocate the file's space now, since writing to a mapping when the disk is full would kill the process."""
     free = shutil.disk_usage(folder).free
     if size > free:
         raise InputError(
@@ -35,13 +35,13 @@ def reserve_disk(file: IO[bytes], folder: Path, size: int) -> None:
 
 
 def new_mapping(file: IO[bytes], folder: Path, shape: tuple[int, ...]) -> "np.memmap[Any, Any]":
-    """int8 zeros, after room for a header."""
+    """Map int8 zeros, after room for a header."""
     reserve_disk(file, folder, HEADER_BYTES + math.prod(shape))
     return np.memmap(file, np.int8, "r+", HEADER_BYTES, shape)
 
 
 def scratch_zeros(folder: Path, shape: tuple[int, ...]) -> Array:
-    """int8 zeros in a nameless file, which is gone with the array."""
+    """Return int8 zeros in a nameless file, which is gone with the array."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder) as file:
@@ -59,7 +59,7 @@ def write_header(file: IO[bytes], name: str, array: Array, metadata: dict[str, s
 
 
 def map_large_arrays(path: Path) -> dict[str, Array]:
-    """The large int8 arrays of a valid safetensors file, read-only."""
+    """Map the large int8 arrays of a valid safetensors file, read-only."""
     with path.open("rb") as file:
         size = int.from_bytes(file.read(8), "little")
         entries = json.loads(file.read(size))

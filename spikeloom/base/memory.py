@@ -29,7 +29,7 @@ def require_memory(needed_bytes: int, purpose: str, remedy: str) -> None:
 
 @contextmanager
 def without_collection() -> Iterator[None]:
-    """For work that makes millions of small objects, such as compiling. Looking for cycles would slow it by a third."""
+    """Pause the garbage collector, which would slow work such as compiling by a third."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -15,7 +15,7 @@ def lower_case(value: Any) -> Any:
 
 
 def as_list(value: Any) -> Any:
-    """Text such as `128,64` as its parts, and a lone number as a list of one."""
+    """Read text such as `128,64` as its parts, and a lone number as a list of one."""
     if isinstance(value, str):
         return [part.strip() for part in value.split(",")]
     return [value] if isinstance(value, int | float) else value
@@ -48,7 +48,7 @@ class Section(BaseModel):
 
     @classmethod
     def check_each(cls, options: Mapping[str, Any], origin: str) -> None:
-        """Only faults of single options, since others that override these may mend a conflict."""
+        """Validate each option on its own, since others that override these may mend a conflict between them."""
         try:
             cls.model_validate(dict(options))
         except ValidationError as error:

@@ -17,7 +17,7 @@ _SECONDS_BETWEEN_LINES = 10
 
 @contextmanager
 def hushed() -> Iterator[None]:
-    """For work whose notes and warnings have been given already."""
+    """Silence the log, for work whose notes and warnings have been given already."""
     was_disabled = log.disabled
     log.disabled = True
     try:

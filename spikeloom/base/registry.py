@@ -25,7 +25,7 @@ class Registry(Generic[_Item]):
         self._has_searched = False
 
     def add(self, item: _Item) -> None:
-        """Its name becomes part of file names. One that a different class has taken is refused."""
+        """Register an item. Its name becomes part of file names. One that a different class has taken is refused."""
         if not re.fullmatch(r"[a-z0-9][a-z0-9_-]*", item.name):
             raise InputError(f"{item.name!r} cannot name a {self._noun}; use small letters, digits, - and _")
         earlier = self._items.get(item.name, item)

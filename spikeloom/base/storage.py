@@ -93,7 +93,10 @@ def save(path: Path, kind: str, content: Mapping[str, Any], arrays: Mapping[str,
 
 @contextmanager
 def filling(path: Path, kind: str, shape: tuple[int, ...]) -> Iterator[Array]:
-    """`save` for one int8 array, `values`, too large for memory: yields zeros that are mapped from the file to be."""
+    """Save one int8 array, `values`, that is too large for memory.
+
+    It yields zeros that are mapped from the file to be.
+    """
     with replacing(path) as scratch, scratch.open("wb+") as file:
         values = new_mapping(file, path.parent, shape)
         yield values

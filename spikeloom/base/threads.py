@@ -14,7 +14,7 @@ _PREFIX = "spikeloom"
 
 
 def thread_count() -> int:
-    """OMP_NUM_THREADS, as for PyTorch, or else the cores that this process may use."""
+    """Return OMP_NUM_THREADS, as for PyTorch, or else the cores that this process may use."""
     chosen = os.environ.get("OMP_NUM_THREADS", "")
     if chosen.isdigit() and int(chosen):
         return int(chosen)
@@ -27,7 +27,10 @@ def _pool(threads: int, process_id: int) -> ThreadPoolExecutor:
 
 
 def parallel_map(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
-    """`map` on all cores, in order, and only a few items ahead. Inside another one it is plain `map`."""
+    """Map a function over items on all cores, in order, and only a few items ahead.
+
+    Inside another call it is plain `map`.
+    """
     threads = thread_count()
     if threads == 1 or threading.current_thread().name.startswith(_PREFIX):
         yield from map(function, items)

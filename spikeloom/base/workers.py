@@ -1,4 +1,7 @@
-"""The processes that share a step. Under `torchrun` they are several, and the first leads: only it writes or speaks."""
+"""The processes that share a command.
+
+Under `torchrun` they are several, and only the first, the lead, writes or logs.
+"""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -11,7 +14,10 @@ _Value = TypeVar("_Value")
 
 
 class Workers:
-    """One process on its own. Every worker must make the same calls in the same order."""
+    """A group of workers; this base class is a group of one.
+
+    Every worker must make the same calls in the same order.
+    """
 
     rank, count = 0, 1
 
@@ -20,19 +26,19 @@ class Workers:
         return self.rank == 0
 
     def share(self, items: Array) -> Array:
-        """This worker's part, which may be empty. The parts in the order of their ranks are the whole."""
+        """Return this worker's part, which may be empty. The parts in the order of their ranks are the whole."""
         return np.array_split(items, self.count)[self.rank]
 
     def gather(self, value: _Value) -> list[_Value]:
-        """Each worker's value."""
+        """Return each worker's value."""
         return [value]
 
     def from_lead(self, action: Callable[[], _Value]) -> _Value:
-        """Only the lead acts. All get its result, or its SpikeloomError."""
+        """Run `action` on the lead alone. All workers get its result, or its SpikeloomError."""
         return action()
 
     def map_shares(self, function: Callable[[Array], Array], items: Array) -> Array:
-        """`function(items)`, with each worker doing its share."""
+        """Return `function(items)`, with each worker doing its share."""
         own = self.share(items)
         return np.concatenate([part for parts in self.gather([function(own)] if len(own) else []) for part in parts])
 

@@ -12,7 +12,10 @@ from spikeloom.runs.ownership import head
 
 
 def is_same_file(given: object, path: Path) -> bool:
-    """`given` is an argument of the user's, which need not be a path. Links count as what they lead to."""
+    """Return whether `given` names this file.
+
+    `given` is an argument of the user's, which need not be a path. Links count as what they lead to.
+    """
     if not isinstance(given, str | os.PathLike):
         return False
     try:
@@ -22,7 +25,7 @@ def is_same_file(given: object, path: Path) -> bool:
 
 
 def has_header(columns: Iterable[str]) -> Callable[[Path], bool]:
-    """The test for an earlier table of these columns, and of no others."""
+    """Return the test for an earlier table of these columns, and of no others."""
     header = ",".join(columns).encode()
     return lambda path: head(path).replace(b'"', b"").partition(b"\n")[0] == header
 

@@ -32,17 +32,17 @@ def result_file(out: Path, name: str) -> Path:
 
 
 def verified_backends(out: Path) -> list[str]:
-    """The names of those that have left a result."""
+    """Return the names of the back ends that have left a result."""
     return sorted(path.stem.removeprefix("verify-") for path in out.glob("results/verify-*.json") if is_stored(path))
 
 
 def chip_jobs(out: Path) -> list[Path]:
-    """The finished jobs of a deployment that has not ended."""
+    """Return the finished jobs of a deployment that has not ended."""
     return [path for path in out.glob("results/loihi-job-*.safetensors") if is_stored(path)]
 
 
 def derived_files(out: Path) -> list[Path]:
-    """What the steps after training may have written."""
+    """Return the files that the commands after training may have written."""
     results = [*_RESULTS, *(f"verify-{backend}" for backend in verified_backends(out))]
     others = NETWORK, REPORT_PAGE, REPORT_DATA, CHIP_PREDICTIONS, SEARCH
     return [out / name for name in others] + [result_file(out, name) for name in results] + chip_jobs(out)
@@ -57,13 +57,13 @@ def is_finished(out: Path) -> bool:
 
 
 def unfinished(out: Path) -> Path | None:
-    """The record of a training that was begun in `out` and has not ended."""
+    """Return the record of a training that was begun in `out` and has not ended."""
     started = out / _TRAINING / STARTED
     return started if started.exists() else None
 
 
 def occupant(out: Path) -> tuple[bytes, ...]:
-    """What tells one run, training or search in `out` from another."""
+    """Return what tells one run, training or search in `out` from another."""
     records = []
     for path in out / SEARCH, out / _TRAINING / STARTED, out / _FINISHED / MANIFEST, out / MANIFEST:  # as a run moves
         with suppress(FileNotFoundError, NotADirectoryError):
@@ -198,7 +198,7 @@ def settle(out: Path) -> None:
 
 
 def _require_no_foreign_files(out: Path, further: Iterable[str]) -> None:
-    """Those under the names that a new run needs."""
+    """Refuse files of the user's under the names that a new run needs."""
     taken = [name for name in (*TRAINED, NETWORK, *further) if is_foreign(out / name)]
     for name in _TRAINING, _FINISHED, _SPILL, _SEARCHING:
         if os.path.lexists(out / name) and not is_work_folder(out / name):

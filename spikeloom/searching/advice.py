@@ -1,4 +1,4 @@
-"""What Optuna advises: which trial to make next, and whether to stop it early."""
+"""Sampling a search's next trial with Optuna, and stopping poor trials early."""
 
 import math
 from collections.abc import Sequence
@@ -18,7 +18,10 @@ _ONE_IN = 3  # with no budget, so many trials hold one that looks for a better s
 
 
 class Advice:
-    """For one trial. The study is rebuilt from the earlier ones, so a resumed search goes on as an unbroken one."""
+    """Optuna's sampler and pruner for one trial.
+
+    The study is rebuilt from the earlier trials, so a resumed search goes on as an unbroken one.
+    """
 
     def __init__(self, dials: Dials, budget: Budget, earlier: Sequence[Trial], seed: int) -> None:
         self._budget = budget
@@ -37,7 +40,7 @@ class Advice:
         self._running = self._study.ask()
 
     def propose(self) -> Positions | None:
-        """Positions that were not tried before, or None if it finds none."""
+        """Return hyperparameters that were not tried before, or None if it finds none."""
         tried = [trial.positions for trial in self._earlier]
         if len(tried) < len(self._starts) and self._starts[len(tried)] not in tried:
             return self._starts[len(tried)]
@@ -48,7 +51,7 @@ class Advice:
         return None
 
     def should_stop(self, tenth: int, score: float) -> bool:
-        """Whether it is over a point behind the median of the finished trials within the budget."""
+        """Return whether the trial is over a point behind the median of the finished trials within the budget."""
         self._running.report(score + TOLERANCE, tenth)
         return self._running.should_prune()
 

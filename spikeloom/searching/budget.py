@@ -14,7 +14,10 @@ _ROOM = 1.02  # other examples than the validation ones take slightly other work
 
 
 class Cost(NamedTuple):
-    """For one example. `energy_pj` is estimated with Loihi 1's constants, and `cores` is None if it was not."""
+    """A network's cost for one example.
+
+    `energy_pj` is estimated with Loihi 1's constants, and `cores` is None if it was not estimated.
+    """
 
     operations: float
     feature_operations: float
@@ -31,13 +34,13 @@ def _in_picojoules(value: Any) -> Any:
 
 
 def _ungrouped(value: Any) -> Any:
-    """Text such as `25,000` as its digits."""
+    """Read text such as `25,000` as its digits."""
     is_grouped = isinstance(value, str) and re.fullmatch(r"\d{1,3}(,\d{3})+", value.strip())
     return value.replace(",", "") if is_grouped else value
 
 
 class Budget(Section):
-    """The features' own cost counts in none of these. `max_energy` is in pJ."""
+    """Limits on a network's cost. The features' own cost counts in none of these. `max_energy` is in pJ."""
 
     max_cores: int | None = Field(None, ge=1)
     max_operations: Annotated[float, BeforeValidator(_ungrouped)] | None = Field(None, gt=0)
@@ -48,12 +51,12 @@ class Budget(Section):
         return any(self.model_dump().values())
 
     def excess(self, cost: Cost) -> float:
-        """The largest share of a limit that the cost takes. Up to 1, it is within the budget."""
+        """Return the largest share of a limit that the cost takes. Up to 1, it is within the budget."""
         pairs = (cost.cores, self.max_cores), (cost.operations, self.max_operations), (cost.energy_pj, self.max_energy)
         return max(((amount or 0) / most for amount, most in pairs if most), default=0.0)
 
     def describe(self, cost: Cost | None = None) -> str:
-        """Its limits or, given a cost, what that takes of each."""
+        """Name the limits or, given a cost, what that takes of each."""
         cost = cost or Cost(self.max_operations or 0, 0, self.max_energy or 0, self.max_cores)
         texts = [
             self.max_cores and f"{cost.cores:,} core{'' if cost.cores == 1 else 's'}",

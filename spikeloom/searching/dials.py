@@ -12,12 +12,14 @@ from spikeloom.training.settings import Settings
 
 
 class Dials:
-    """Args:
-    given: The user's options, which stay as they are.
-    idle: Options that would change nothing on this data.
+    """The hyperparameters that a search varies, each with its values.
+
+    Args:
+        given: The user's options, which stay as they are.
+        idle: Options that would change nothing on this data.
 
     Attributes:
-    values: By dial, those that go with the user's options.
+        values: By dial, those that go with the user's options.
     """
 
     def __init__(self, given: Options, idle: Collection[str] = ()) -> None:
@@ -38,19 +40,19 @@ class Dials:
         return starts
 
     def cheaper(self, positions: Positions) -> Iterator[Positions]:
-        """Ever cheaper ones, until each lever is at its end."""
+        """Yield ever cheaper choices, until every hyperparameter that lowers the cost is at its end."""
         while levers := [name for name in self._space.levers if positions.get(name)]:
             for name in levers:
                 positions = positions | {name: positions[name] - 1}
                 yield positions
 
     def varied(self, positions: Positions) -> Options:
-        """The options that these positions add to the user's."""
+        """Return the options that these positions add to the user's."""
         chosen = self._space.completed({name: self.values[name][place] for name, place in positions.items()})
         return {name: value for name, value in chosen.items() if name not in self._given}
 
     def describe(self, positions: Positions) -> str:
-        """The flags that these positions add to the user's, less those that change nothing."""
+        """Return the flags that these positions add to the user's, less those that change nothing."""
         settings = self.settings(positions)
         varied = self.varied(positions)
         changed = {name: varied[name] for name in varied if getattr(settings, name) != getattr(self._base, name)}

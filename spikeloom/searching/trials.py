@@ -13,11 +13,13 @@ Positions = dict[str, int]
 
 
 class Trial(NamedTuple):
-    """Attributes:
-    estimate: The cost of its untrained network.
-    cost: That of the trained one, on the validation examples. Only a finished trial has it, and a `score`.
-    curve: Pairs of a tenth of the training, and the validation score there.
-    error: Why it failed.
+    """One trained network of a search.
+
+    Attributes:
+        estimate: The cost of its untrained network.
+        cost: That of the trained one, on the validation examples. Only a finished trial has it, and a `score`.
+        curve: Pairs of a tenth of the training, and the validation score there.
+        error: Why it failed.
     """
 
     positions: Positions
@@ -38,7 +40,7 @@ class Trial(NamedTuple):
 
     @property
     def all_operations(self) -> float:
-        """With those of its features."""
+        """The operations of the network and of its features."""
         assert self.cost
         return self.cost.operations + self.cost.feature_operations
 
@@ -52,7 +54,10 @@ def finished(trials: Sequence[Trial]) -> list[Trial]:
 
 
 def choose(trials: Sequence[Trial], budget: Budget) -> Trial:
-    """The best within the budget, or else the nearest to it. With none, the cheapest within a point of the best."""
+    """Return the best trial within the budget, or else the nearest to it.
+
+    With no budget, it is the cheapest within a point of the best.
+    """
     done = finished(trials)
     if budget.is_set:
         return min(done, key=lambda trial: (max(trial.excess(budget), 1), -trial.score, trial.all_operations))

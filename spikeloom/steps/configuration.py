@@ -19,7 +19,7 @@ else:
 def gather_options(
     config: str | os.PathLike[str] | None, options: Mapping[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The options that were given, and apart from them any labels, features or split that are objects, not files."""
+    """Return the options that were given, and apart from them any labels, features or split that are objects."""
     given = _read_config(Path(config)) if config is not None else {}
     objects = {}
     for name, value in options.items():

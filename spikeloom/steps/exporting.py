@@ -1,4 +1,4 @@
-"""`export_graph`."""
+"""The command `export-graph`, which writes the edges that GSAT's attention keeps."""
 
 import networkx
 import numpy as np
@@ -17,7 +17,7 @@ from spikeloom.steps.converting import open_converted
 def export_graph(
     run: PathLike, out: PathLike | None = None, *, layer: int = 1, overwrite: bool = False
 ) -> networkx.DiGraph:
-    """The edges that a GSAT layer's attention keeps, each from a node to a neighbour that it reads.
+    """Return the edges that a GSAT layer's attention keeps, each from a node to a neighbour that it reads.
 
     Args:
         out: A CSV file to write, with the columns source, target, weight and heads.

@@ -1,4 +1,4 @@
-"""`import_nir`."""
+"""The command `import-nir`, which makes a run of another library's network."""
 
 import math
 import os
@@ -84,7 +84,7 @@ def import_nir(
 
 
 def _array(given: Any, name: str) -> Array:
-    """A file is mapped, not read."""
+    """Return the given array. A file is mapped, not read."""
     if not isinstance(given, str | os.PathLike):
         return as_numbers(given, name)
     try:
@@ -96,7 +96,10 @@ def _array(given: Any, name: str) -> Array:
 
 
 def _sequences(values: Array, channels: int, steps: int | None) -> Array:
-    """`[steps, samples, channels]`. If the second axis is 1, the values fit both as a sequence and as still samples."""
+    """Return the inputs as `[steps, samples, channels]`.
+
+    If the second axis is 1, the values fit both as a sequence and as still samples.
+    """
     is_sequence = values.ndim > 2 and math.prod(values.shape[2:]) == channels
     is_still = values.ndim > 1 and math.prod(values.shape[1:]) == channels
     if is_still and is_sequence and steps == (len(values) if values.ndim == 3 else None):
@@ -119,7 +122,7 @@ def _sequences(values: Array, channels: int, steps: int | None) -> Array:
 
 
 def _summed_outputs(outputs: Array, values: Array) -> Array:
-    """`[samples, outputs]`."""
+    """Return the library's outputs summed over the steps, as `[samples, outputs]`."""
     steps, count, _ = values.shape
     if outputs.shape[:-1] not in ((count,), (steps, count)):
         raise InputError(
@@ -154,7 +157,7 @@ def _changed(first: Array, second: Array) -> int:
 
 
 def _spike_error(run: Run, reading: Interpretation, values: Array) -> float:
-    """Of the spikes that either network fires, the share that the other does not fire in the same step."""
+    """Return the share of the spikes of either network that the other does not fire in the same step."""
     differing = fired = 0
     for batch in reading.layers.batches(values):
         real = list(reading.layers.spikes(values[:, batch], reading.reset == "subtract").values())

@@ -1,4 +1,4 @@
-"""`verify`."""
+"""The command `verify`, which compares the back ends' spikes with the reference's."""
 
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -56,7 +56,10 @@ def verify(
 
 
 def usable_backends(run: Run, python: str | None) -> list[Backend]:
-    """The native engine is checked beside the first of them, so it is listed only if it is alone."""
+    """Return the back ends that can run this network here.
+
+    The native engine is checked beside the first of them, so it is listed only if it is alone.
+    """
     if python:
         require_lava(python)
     usable = []

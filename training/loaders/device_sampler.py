@@ -48,7 +48,7 @@ class DeviceSampler:
         self._old = listing(pairs[order], lists.event_neighbour[np.append(event[order], -1)], False)
 
     def sample(self, tree: TreeGather, roots: Array) -> Tensor:
-        """`[steps, roots, slots]`."""
+        """Sample each root's tree, as nodes `[steps, roots, slots]`."""
         steps = torch.arange(tree.steps, device=self._keys.device)[:, None, None]
         hops = [self._keys.new_tensor(roots)[None, :, None].expand(tree.steps, -1, -1)]
         bits = _mix(_mix(self._keys[hops[0]], steps.new_tensor(tree.seed)), steps)
@@ -82,14 +82,14 @@ class DeviceSampler:
         return visited[1:]
 
     def _find(self, listing: _Listing, nodes: Tensor, snapshot: Tensor) -> tuple[Tensor, Tensor]:
-        """Where the nodes' neighbours begin, and how many they are."""
+        """Return where the nodes' neighbours begin, and how many they are."""
         now = (nodes * self._snapshots + snapshot).contiguous()
         low = torch.searchsorted(listing.pairs, now - snapshot if listing.last else now)
         return low, torch.searchsorted(listing.pairs, now + 1) - low
 
 
 def _mix(state: Tensor, value: Tensor) -> Tensor:
-    """`randomness.mix` in int64, whose products wrap to the same bits."""
+    """Compute `randomness.mix` in int64, whose products wrap to the same bits."""
     bits = state + (value + 1) * (0x9E3779B97F4A7C15 - 2**64)
     bits = (bits ^ _shifted(bits, 30)) * (0xBF58476D1CE4E5B9 - 2**64)
     bits = (bits ^ _shifted(bits, 27)) * (0x94D049BB133111EB - 2**64)

@@ -43,7 +43,7 @@ class ImportedLayer(nn.Module):
 
 
 class ImportedNetwork(nn.Module):
-    """`[steps, batch, channels]` gives `[batch, outputs]`."""
+    """A feed-forward NIR graph as a module. `[steps, batch, channels]` gives `[batch, outputs]`."""
 
     def __init__(self, source: NirLayers, steps: int, reset: Reset) -> None:
         super().__init__()

@@ -127,7 +127,9 @@ class SpikeNet(Model):
         return logits
 
     def cross_entropy(self, inputs: Trees, labels: Tensor) -> Tensor:
-        """The batch's mean loss. The kernel finds it and its gradients in one pass, where `forward` takes two.
+        """Return the batch's mean loss.
+
+        The kernel finds it and its gradients in one pass, where `forward` takes two.
 
         A node's dropout follows from the trees' own seed, so it is the same in any batch.
         """

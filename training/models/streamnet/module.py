@@ -92,7 +92,10 @@ class StreamNet(Model):
         return logits
 
     def _fusable_layers(self, queries: QueryBatch) -> list[ChainLayer] | None:
-        """None unless the kernel would do just what the modules do. It checks no bounds, so every size must agree."""
+        """Return the layers if the fused kernel would do just what the modules do, or else None.
+
+        The kernel checks no bounds, so every size must agree.
+        """
         if not isinstance(queries, QueryBatch) or not len(queries) or has_hooks(self):  # conversion passes a stand-in
             return None
         like = self.readout.bias
