@@ -64,7 +64,7 @@ def calibrate(checkpoint: Checkpoint, measure: Measure, is_trained: bool = False
         units[layer - 1] = _in_few_bits(min(units[layer - 1] / excesses[layer], checkpoint.units[layer - 1]))
     finer = replace(checkpoint, units=tuple(units))
     if all(unit <= 2 * measured for unit, measured in zip(units, usual.units, strict=True)):
-        with suppress(RangeError):  # so near, values scale with the unit, and need no second run
+        with suppress(RangeError):  # this close, ranges grow with the scale and need no second run
             finer.quantize()
             return finer
     return _lowered(finer, measure, margins)[0]
@@ -120,7 +120,7 @@ def _checked_excesses(
         peak = extents[population.name].peak
         limit = stage.limit(population)
         needed = peak * margins.get(population.layer, MARGIN)
-        excess = 1 + (needed - limit) / CURRENT_MAX  # what the limit sets aside scales with the unit too
+        excess = 1 + (needed - limit) / CURRENT_MAX  # what the limit sets aside grows with the scale too
         if needed > limit:
             raise RangeError(population, f"the potential reaches {peak:,}, too near the limit {limit:,}", excess)
         excesses[population.layer] = max(excess, excesses.get(population.layer, 1 / CURRENT_MAX))

@@ -91,7 +91,7 @@ class StockNeuron(IntegerNeuron):
         room = CURRENT_MAX - not_from_synapses - inhibition - max(map(abs, self.schedule))
         if self.threshold > room:
             return 0
-        return room // 2 if self.current_kept else room  # the pulse that silences a kept current is as large as it
+        return room // 2 if self.current_kept else room  # the pulse that cancels a stored current is as large as it
 
     @property
     def stateless_limit(self) -> int:

@@ -40,6 +40,8 @@ def trace(stage: SpikingStage, inputs: Mapping[str, Array]) -> Iterator[Moment]:
 
 
 class Reference(Runner):
+    """Runs a spiking stage with each neuron's NumPy `step`, and records all spikes and ranges."""
+
     def __init__(self, stage: SpikingStage) -> None:
         self._stage = stage
         self._limits = {population.name: stage.limit(population) for population in stage.populations}

@@ -20,41 +20,22 @@ from spikeloom.conversion.lava.graph import ProcessGraph
 _TICKS_IN_FLIGHT = 2
 
 
-# Lava's own models of these two send float64, on which a fixed-point Sparse fails.
-@implements(proc=Injector, protocol=LoihiProtocol)
-@requires(CPU)
-class _IntegerInjectorModel(PyLoihiProcessModel):
-    in_port: Any = LavaPyType(PyInPort.VEC_DENSE, np.int32)
-    out_port: Any = LavaPyType(PyOutPort.VEC_DENSE, np.int32)
+def _relay_model(process: type, received: type, sent: type) -> type:
+    """Build a model of an Injector or an Extractor. Lava's own send float64, on which a fixed-point Sparse fails.
 
-    def run_spk(self) -> None:
-        self.out_port.send(self.in_port.recv())
+    One that sends uint8 turns whatever it receives into spikes.
+    """
 
+    class RelayModel(PyLoihiProcessModel):
+        in_port: Any = LavaPyType(PyInPort.VEC_DENSE, received)
+        out_port: Any = LavaPyType(PyOutPort.VEC_DENSE, sent)
 
-@implements(proc=Extractor, protocol=LoihiProtocol)
-@requires(CPU)
-class _SpikeExtractorModel(PyLoihiProcessModel):
-    in_port: Any = LavaPyType(PyInPort.VEC_DENSE, np.int32)
-    out_port: Any = LavaPyType(PyOutPort.VEC_DENSE, np.uint8)
+        def run_spk(self) -> None:
+            values = self.in_port.recv()
+            self.out_port.send((values != 0).view(np.uint8) if sent is np.uint8 else values)
 
-    def run_spk(self) -> None:
-        self.out_port.send((self.in_port.recv() != 0).view(np.uint8))
-
-
-class _NarrowInjectorModel(_IntegerInjectorModel):
-    in_port: Any = LavaPyType(PyInPort.VEC_DENSE, np.int16)
-    out_port: Any = LavaPyType(PyOutPort.VEC_DENSE, np.int16)
-
-
-class _NarrowExtractorModel(_SpikeExtractorModel):
-    in_port: Any = LavaPyType(PyInPort.VEC_DENSE, np.uint8)
-
-
-class _ValueExtractorModel(_SpikeExtractorModel):
-    out_port: Any = LavaPyType(PyOutPort.VEC_DENSE, np.int32)
-
-    def run_spk(self) -> None:
-        self.out_port.send(self.in_port.recv())
+    model: type = implements(proc=process, protocol=LoihiProtocol)(requires(CPU)(RelayModel))
+    return model
 
 
 class GraphFeed:
@@ -64,13 +45,15 @@ class GraphFeed:
         self._injectors = {name: Injector(ports[0].shape, _TICKS_IN_FLIGHT) for name, ports in graph.inputs.items()}
         self._extractors = {name: Extractor(port.shape, _TICKS_IN_FLIGHT) for name, port in graph.outputs.items()}
         self.models = dict(graph.models)
+        value_type, spike_type = (np.int16, np.uint8) if graph.is_narrow else (np.int32, np.int32)
+        injecting = _relay_model(Injector, value_type, value_type)
+        extracting = _relay_model(Extractor, spike_type, np.int32 if graph.gives_values else np.uint8)
         for name, injector in self._injectors.items():
             injector.out_port.connect(graph.inputs[name])
-            self.models[injector] = _NarrowInjectorModel if graph.is_narrow else _IntegerInjectorModel
-        spike_model = _NarrowExtractorModel if graph.is_narrow else _SpikeExtractorModel
+            self.models[injector] = injecting
         for name, extractor in self._extractors.items():
             graph.outputs[name].connect(extractor.in_port)
-            self.models[extractor] = _ValueExtractorModel if graph.gives_values else spike_model
+            self.models[extractor] = extracting
         self.process_count = len(graph.processes) + len(self._injectors) + len(self._extractors)
         self._root = next(iter(self._injectors.values()))
 

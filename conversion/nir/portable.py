@@ -114,7 +114,7 @@ class _Unrolled:
             terms.append(f"{_at(population.name, step - 1)}_kept")
         self._lif(name, len(bias), neuron.threshold, *terms)
         if step + 1 < self._stage.steps and not self._stage.is_unrolled:
-            # The chip's LIF keeps one whole unit of each 4,096 by which its potential is below zero.
+            # The chip's LIF retains 1/4096 of a negative voltage, of which only the integer part matters.
             depth = self._linear(f"{name}_depth", -identity, *terms)
             units = range(1, _MAX_RESIDUE + 1)
             levels = [self._lif(f"{name}_below{unit}", len(bias), unit * DECAY_ONE, depth) for unit in units]

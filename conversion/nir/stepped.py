@@ -89,7 +89,7 @@ class _NirGraph:
             fired = self._delay(f"{name}.fired{age}", fired)
             terms.append(self._scale(f"{name}.tap{age}", -tap, fired))
         potential = self._scale(f"{name}.potential", 1, *terms, f"{name}.kept")
-        # The LIF keeps one whole unit of each 4,096 by which its potential is below zero.
+        # The chip's LIF retains 1/4096 of a negative voltage, of which only the integer part matters.
         depth = self._scale(f"{name}.depth", -1 / DECAY_ONE, potential)
         units = [
             self._add(f"{name}.below{unit}", self._nir.Threshold(self._full(unit - 0.5 / DECAY_ONE)), depth)

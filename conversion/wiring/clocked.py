@@ -88,7 +88,7 @@ class _Wirer:
             if neuron.current_kept:
                 excitation = excitation + self._stage.limit(population)
             return -_rounded_up(excitation.clip(0))
-        # No reset follows, so it must also end near enough to zero to keep nothing.
+        # No reset follows, so it must also end near enough to zero to leave no residual voltage.
         rests_anyway = (bias <= 0) & (bias - sum(neuron.taps) > _PULSE_GRAIN - DECAY_ONE)
         return np.where(rests_anyway, 0, -_rounded_up(bias))
 

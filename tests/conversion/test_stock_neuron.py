@@ -36,10 +36,17 @@ def test_a_kept_current_is_reset_by_subtraction():
 
 
 @pytest.mark.parametrize(
-    "options", [{"potential_kept": 0}, {"current_kept": 4096}, {"threshold": 3}, {"taps": (-1,)}, {"schedule": ()}]
+    ("options", "problem"),
+    [
+        ({"potential_kept": 0}, "voltage decay"),
+        ({"current_kept": 4096}, "current decay"),
+        ({"threshold": 3}, "threshold"),
+        ({"taps": (-1,)}, "tap"),
+        ({"schedule": ()}, "schedule"),
+    ],
 )
-def test_constants_that_a_lif_cannot_hold(options):
-    with pytest.raises(ValueError, match=next(iter(options)).replace("_", " ").rstrip("s")):
+def test_constants_that_a_lif_cannot_hold(options, problem):
+    with pytest.raises(ValueError, match=problem):
         StockNeuron(**{"potential_kept": 1, "threshold": 2} | options)
 
 

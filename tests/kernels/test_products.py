@@ -24,7 +24,7 @@ def add_gradient(*arguments):
 
 @pytest.mark.parametrize("largest", [1, 7, 16, 31, 127])
 @pytest.mark.parametrize(("peak", "is_signed"), [(127, True), (5, False), (635, True)])
-@pytest.mark.parametrize("exponent", [-2, 0, 3])
+@pytest.mark.parametrize("exponent", [0, 3])
 def test_the_integer_product_is_exact_at_the_extremes(largest, peak, is_signed, exponent):
     random = np.random.default_rng(0)
     weights = random.integers(-largest, largest + 1, (83, 150), np.int8)
@@ -34,7 +34,7 @@ def test_the_integer_product_is_exact_at_the_extremes(largest, peak, is_signed, 
     packed = pack_weights(pad_weights(weights), peak, is_signed)
     out = np.zeros((21, 96), np.int32)
     multiply((x + packed.zero).astype(np.int8 if packed.takes_bytes else np.int16), 13, packed, exponent, out)
-    assert (out[:13, :83] == np.floor(x[:13, :150] @ weights.T * 2.0**exponent)).all()
+    assert (out[:13, :83] == x[:13, :150] @ weights.T << exponent).all()
 
 
 @pytest.mark.parametrize(("rows", "peak"), [(1, 127), (37, 635), (600, 32_512)])

@@ -58,5 +58,7 @@ def test_a_chip_is_needed_and_a_board_is_not_ignored():
 
 
 def test_the_docs_list_each_assumption_with_its_probe():
-    section = (ROOT / "docs" / "loihi.md").read_text().partition("## Assumptions")[2].partition("\n## ")[0]
+    section = (
+        (ROOT / "docs" / "reference" / "loihi.md").read_text().partition("## Assumptions")[2].partition("\n## ")[0]
+    )
     assert re.findall(r"^\| `(\w+)` \|", section, re.MULTILINE) == list(PROBES)

@@ -19,6 +19,7 @@ from tests.tables import command, contents
 STORED = ROOT / "tests" / "fixtures" / "version5-simulator"
 VERSION_1 = STORED.with_name("version1")
 EXPECTED = json.loads((STORED / "expected.json").read_text())
+IN_FLOAT = json.loads(STORED.with_name("released-float-logits.json").read_text())
 ADVICE = "`spikeloom convert RUN --out NEW`"
 
 
@@ -70,9 +71,12 @@ def test_it_scores_events_as_it_did(copy, tmp_path):
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_its_model_loads_in_float_with_its_weights(name):
-    model, stored = spikeloom.load(STORED / name).model, Run(STORED / name).checkpoint.model.state
-    assert not any(getattr(module, "unit", None) for module in model.modules())
+    trained, stored = spikeloom.load(STORED / name), Run(STORED / name).checkpoint.model.state
+    model, loader = trained.model, trained.loader("test")
     np.testing.assert_equal({key: tensor.numpy() for key, tensor in model.state_dict().items()}, stored)
+    logits = model(loader.inputs(loader.nodes[:32])).detach()
+    expected = IN_FLOAT[f"{STORED.name}/{name}"]
+    np.testing.assert_allclose(logits.sum(0) if logits.ndim == 3 else logits, expected, atol=1e-4)
 
 
 def test_a_checkpoint_that_is_stored_again_keeps_its_network(tmp_path):

@@ -39,6 +39,8 @@ API = json.loads((FIXTURES / "released-api.json").read_text())
 RELEASES = {"format 1": API, "format 5": API["format 5"]}
 # What the release of format 5 computes for each stored run's first test nodes.
 RECORDED = json.loads((FIXTURES / "released-logits.json").read_text())
+# The same after `dequantize`, for models of the simulator's arithmetic, which now load in float.
+IN_FLOAT = json.loads((FIXTURES / "released-float-logits.json").read_text())
 # Released defaults that were changed on purpose. The changelog gives the upgrade step of each.
 _GENERATION = {"*generation='N3B3'": "*generation=None", "--generation=N3B3": "--generation"}
 _RESET = {"*reset='zero'": "*reset=None", "--reset=zero": "--reset"}
@@ -131,7 +133,8 @@ def test_a_run_of_format_version_1_predicts_as_it_did(tmp_path, model):
     assert stored["integer"] == expected["integer"]
     again = spikeloom.simulate(run)
     assert (again["integer"], again["firing"]) == (expected["integer"], expected["firing"])
-    assert again["energy"]["work_per_node"] == pytest.approx(stored["energy"]["work_per_node"])
+    no_chip_graph = {"helper_updates": 0, "helper_ops": 0}
+    assert again["energy"]["work_per_node"] == pytest.approx(stored["energy"]["work_per_node"] | no_chip_graph)
 
 
 @pytest.mark.parametrize("name", ["spikenet", "gsat", "concat-max", "shared-spikes", "stack"])
@@ -147,7 +150,7 @@ def test_a_stored_runs_model_and_network_give_the_released_logits(name):
     loader = trained.loader("test")
     nodes = loader.nodes[:32]
     logits = trained.model(loader.inputs(nodes)).detach()
-    np.testing.assert_allclose(logits, expected["model"], atol=1e-4)  # float32's rounding; a spike is far more
+    np.testing.assert_allclose(logits, IN_FLOAT.get(name, expected["model"]), atol=1e-4)  # a spike is far more
     if "integer" in expected:
         assert classify(run.network, run.graph.whole, nodes)[0].tolist() == expected["integer"]
     if run.checkpoint.model.is_quantized:

@@ -65,7 +65,7 @@ class Neurons(Layer):
         strict_threshold: Fire on `V > threshold`.
         reset: `zero`, as above, or `subtract`: V stays, and the next step takes the first threshold off it, after
             the leak, as in snnTorch. V then has no floor.
-        surrogate: The slope that stands in for the firing test's: `sigmoid`, `triangle`, `arctan`, `superspike`
+        surrogate: The spike's surrogate gradient: `sigmoid`, `triangle`, `arctan`, `superspike`
             or `multi-gaussian`.
         alpha: The surrogate's shape parameter.
         weight_bits: From 2 to 8. Quantized or converted, each weight into these neurons has so many, with its sign.

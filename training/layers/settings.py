@@ -19,7 +19,7 @@ WeightBits = Annotated[int, Field(ge=2, le=8, description="Bits of each weight o
 
 
 class NeuronOptions(TypedDict, total=False):
-    """`NeuronSettings` as keyword arguments."""
+    """The fields of `NeuronSettings`, as keyword arguments."""
 
     neuron: NeuronKind
     tau: float
