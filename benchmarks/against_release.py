@@ -24,13 +24,15 @@ with tempfile.TemporaryDirectory() as folder:
     spikeloom.train(sys.argv[1], folder, **json.loads(sys.argv[2]))
     spikeloom.convert(folder)
     run = Run(folder)
-    source, split = (run.graph.whole, run.graph.split) if hasattr(run, "graph") else (run.data.source, run.data.split)
+    data = run.graph if hasattr(run, "graph") else run.data  # each release has its own private names
+    source, split = data.whole if hasattr(data, "whole") else data.source, data.split
     passes = []
     for _ in range(10):
         started = time.perf_counter()
         classify(run.network, source, split.test)
         passes.append(time.perf_counter() - started)
-    epochs = [epoch["seconds"] for epoch in run.manifest["training"]["epochs"]]
+    manifest = json.loads((run.path / "run.json").read_text())["content"]
+    epochs = [epoch["seconds"] for epoch in manifest["training"]["epochs"]]
 print(json.dumps({"epoch": statistics.median(epochs[1:]), "inference": statistics.median(passes[1:])}))
 """
 

@@ -4,6 +4,8 @@ Each gets what GSAT gets: its features, 64 hidden channels, its optimiser, its r
 and its pruning.
 """
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -12,12 +14,15 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from torch_geometric.nn import GATConv, GCNConv
 from torch_geometric.utils import dropout_edge, to_torch_csr_tensor
 
-from spikeloom.graphs.graph import SplitPart
+from spikeloom.graphs.graph import Graph
 from spikeloom.nn import GraphLoader
+from spikeloom.tasks.task import Task
 from spikeloom.training.layers.sparse_product import drop_entries
-from spikeloom.training.loop import Assignment, TrainingLoop
-from spikeloom.training.models.gsat.trainer import AVERAGE_KEPT, GsatTrainer, prune_with_average
+from spikeloom.training.learner import Learner
+from spikeloom.training.loaders.whole_graph import WholeGraph
+from spikeloom.training.models.gsat.learner import AVERAGE_KEPT, GsatLearner, prune_with_average
 from spikeloom.training.settings import Settings
+from spikeloom.training.trainer import Trainer
 
 BASELINES = "gcn", "gat", "top-k gat", "dropedge"
 TOP_K, ATTENTION_DROPOUT, DROPPED_EDGES = 5, 0.6, 0.3
@@ -57,41 +62,47 @@ class Baseline(torch.nn.Module):
         ]
 
 
-class BaselineTrainer(TrainingLoop):
-    validates_every = GsatTrainer.validates_every
-    prunes = True
+def baseline_trainer(name: str, settings: Settings, graph: Graph, sparse_input: bool = True) -> Trainer:
+    return Trainer(settings, graph, build=partial(BaselineLearner, name, sparse_input))
 
-    def __init__(self, name: str, settings: Settings, assignment: Assignment, sparse_input: bool = True) -> None:
-        torch.manual_seed(settings.seed)
-        whole, _ = next(iter(GraphLoader(assignment.graph)))
+
+class BaselineLearner(Learner):
+    """A baseline with GSAT's optimiser, running average and pruning."""
+
+    converts = False
+    validates_every = GsatLearner.validates_every
+    schedule = "constant"
+
+    def __init__(self, name: str, sparse_input: bool, settings: Settings, graph: Graph) -> None:
+        loader = GraphLoader(graph)
+        whole = loader.inputs(loader.nodes)
         self.features = whole.features
         self.sparse_input = sparse_input
         edges = np.array(whole.links.nonzero(), np.int64)
         self.edges = torch.from_numpy(edges[:, edges[0] != edges[1]])
-        self.model = Baseline(name, self.features.shape[1], len(assignment.graph.classes))
+        super().__init__(Baseline(name, self.features.shape[1], len(graph.classes)), loader, settings)
         self.average = AveragedModel(self.model, multi_avg_fn=get_ema_multi_avg_fn(AVERAGE_KEPT)).eval()
-        optimiser = torch.optim.Adam(
-            self.model.parameters(), settings.learning_rate, weight_decay=settings.weight_decay, fused=True
-        )
-        state = torch.nn.ModuleDict({"model": self.model, "average": self.average})
-        super().__init__(settings, assignment, state, optimiser)
+        self.state = torch.nn.ModuleDict({"model": self.model, "average": self.average})
 
-    def train_epoch(self, epoch: int) -> float:
-        share, nodes = self.settings.dropout, self.graph.split.train
-        logits = self.model(self._input(share, epoch + (self.settings.seed << 32)), self.edges, share)
-        loss = cross_entropy(logits[nodes], torch.from_numpy(self.graph.labels[nodes]).long())
-        self.optimiser.zero_grad()
-        loss.backward()
-        self.optimiser.step()
+    def new_optimiser(self) -> torch.optim.Optimizer:
+        rate, decay = self.settings.learning_rate, self.settings.weight_decay
+        return torch.optim.Adam(self.model.parameters(), rate, weight_decay=decay, fused=True)
+
+    def loss(self, task: Task, inputs: WholeGraph, targets: Tensor, seed: int) -> Tensor:
+        torch.default_generator.manual_seed(seed)
+        share = self.settings.dropout
+        return cross_entropy(self.model(self._input(share, inputs.seed), self.edges, share)[inputs.nodes], targets)
+
+    def after_step(self) -> None:
         self.average.update_parameters(self.model)
-        share = self.pruned_share(epoch / self.settings.epochs)
+
+    def prune(self, share: float) -> None:
         for name in "first.lin.weight", "last.lin.weight":
             prune_with_average(self.model.get_parameter(name), self.average.module.get_parameter(name), share)
-        return loss.item()
 
     @torch.no_grad()
-    def float_logits(self, part: SplitPart) -> np.ndarray:
-        return self.average(self._input(0, 0), self.edges, 0)[self.graph.nodes(part)].numpy()
+    def float_logits(self, loader: GraphLoader, examples: np.ndarray) -> np.ndarray:
+        return self.average(self._input(0, 0), self.edges, 0)[examples].numpy()
 
     def _input(self, share: float, seed: int) -> Tensor:
         kept = drop_entries(self.features, share, seed)

@@ -16,17 +16,17 @@ from spikeloom.conversion.stages.aggregation import Attention
 from spikeloom.reporting.attention import sparsity
 from spikeloom.training.layers import attention
 from spikeloom.training.models import parse_settings
-from spikeloom.training.models.gsat.trainer import GsatTrainer
+from spikeloom.training.trainer import Trainer
 
 ASKED, FIXED_AT = (0.0, 0.35, 0.6), 0.35
 MU_FACTORS, STEPS = (0.5, 0.75, 1, 1.25, 1.5, 2), (4, 6, 8, 12, 16)
 
 
-def zero_share_in_float(trainer: GsatTrainer) -> float:
+def zero_share_in_float(trainer: Trainer) -> float:
     with mock.patch.object(attention, "attend", wraps=attention.attend) as attend:
         trainer.float_logits("validation")
     counts = attend.call_args_list[0].args[1].int().numpy()
-    return sparsity(Attention(counts[None, :, None], trainer.graph.whole.graph.links))["zero_share"]
+    return sparsity(Attention(counts[None, :, None], trainer.data.whole.graph.links))["zero_share"]
 
 
 def changed(checkpoint: Checkpoint, change: dict[str, float]) -> Network:
@@ -47,14 +47,14 @@ def main() -> None:
         trained, in_float = [], []
         for seed in SEEDS:
             settings = parse_settings(chosen | {"model": "gsat", "remove_edges": FIXED_AT, "seed": seed})
-            trainer = GsatTrainer(settings, graph.assignment(settings))
+            trainer = Trainer(settings, graph.prepared(settings))
             trainer.train()
-            trained.append(trainer.checkpoint())
+            trained.append(trainer.learner.checkpoint())
             in_float.append(zero_share_in_float(trainer))
         row("", f"{FIXED_AT}, before quantization", spread(in_float))
         changes = [{"mu": settings.mu * factor} for factor in MU_FACTORS] + [{"steps": steps} for steps in STEPS]
         for change in changes:
-            layers = [attention_of(changed(one, change), trainer.graph.whole)["layers"][0] for one in trained]
+            layers = [attention_of(changed(one, change), trainer.data.whole)["layers"][0] for one in trained]
             row("", change, spread([layer["zero_share"] for layer in layers]), sum(x["dead_heads"] for x in layers))
 
 

@@ -7,19 +7,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gsat_baselines import BaselineTrainer
+from gsat_baselines import baseline_trainer
 from trial_log import logged
 
 from spikeloom.conversion.network import Network
+from spikeloom.graphs.data import Data
 from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.graphs.source import Source
 from spikeloom.reporting.activity import Activity
 from spikeloom.sim.executor import execute
-from spikeloom.training.loop import Assignment
 from spikeloom.training.models import parse_settings
 from spikeloom.training.preparation import prepare
 from spikeloom.training.settings import Settings
-from spikeloom.training.tasks import TASKS
+from spikeloom.training.trainer import Trainer
 
 warnings.filterwarnings("ignore", "Sparse")
 
@@ -42,7 +42,7 @@ class Graph:
     path: Path
     added: float = 0.0
 
-    def assignment(self, settings: Settings) -> Assignment:
+    def prepared(self, settings: Settings) -> Data:
         dataset = read_dataset(self.path, settings)
         if self.added:
             count = round(self.added * np.count_nonzero(dataset.source < dataset.target))
@@ -51,7 +51,7 @@ class Graph:
             dataset = replace(dataset, source=source, target=target, time=np.zeros(len(source), np.int64))
         if dataset.split is None:
             settings = settings.model_copy(update=SPLIT_WHERE_NONE)
-        return Assignment(prepare(dataset, settings), TASKS["nodes"])
+        return prepare(dataset, settings)
 
 
 def parser(description: str) -> argparse.ArgumentParser:
@@ -74,19 +74,17 @@ def trial(log: Path, graph: Graph, model: str, **options: Any) -> dict[str, Any]
 
 
 def _train_and_score(graph: Graph, model: str, settings: Settings) -> dict[str, Any]:
-    assignment = graph.assignment(settings)
-    source = assignment.graph.whole
-    labels = assignment.graph.labels
-    test = assignment.graph.split.test
+    data = graph.prepared(settings)
+    source = data.whole
+    labels = data.labels
+    test = data.split.test
     is_sparse = source.features.nnz < SPARSE_INPUT_BELOW * np.prod(source.features.shape)
-    trainer = (
-        settings.trainer(assignment) if model == "gsat" else BaselineTrainer(model, settings, assignment, is_sparse)
-    )
+    trainer = Trainer(settings, data) if model == "gsat" else baseline_trainer(model, settings, data, is_sparse)
     history = trainer.train()
     is_right = trainer.float_logits("all").argmax(1) == labels
     result = {"validation": history.epochs[history.best_epoch - 1]["validation_micro_f1"]}
     if model == "gsat":
-        result |= {"float": is_right[test].mean()} | attention_of(trainer.checkpoint().quantize(), source)
+        result |= {"float": is_right[test].mean()} | attention_of(trainer.learner.checkpoint().quantize(), source)
         is_right = trainer.integer_logits("all").argmax(1) == labels
     result["test"] = is_right[test].mean()
     with np.load(graph.path) as archive:

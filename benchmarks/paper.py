@@ -17,8 +17,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from trials import propagation_scores, trial
 
+from spikeloom.tasks.registry import TASKS
 from spikeloom.training.models.spikenet.presets import PRESETS
-from spikeloom.training.tasks import TASKS
 
 DECAYS, GAINS = (1.0, 0.9, 0.8, 0.7, 0.6), (0.0, 0.1, 0.2, 0.3, 0.4)
 ALPHAS = 0.5, 1.0, 2.0, 5.0, 10.0

@@ -60,7 +60,7 @@ def measure(size: str, scale: float, snapshots: int, folder: Path) -> dict[str, 
     table = pd.read_csv(folder / "classes.csv", dtype=str).set_index("node").loc[json.loads(graph["ids"].tobytes())]
     predicted, truth = table["class"].to_numpy()[graph["test"]], graph["labels"][graph["test"]]
     seconds = sum(step["seconds"] for step in steps.values())
-    return {key: manifest["data"][key] for key in ("nodes", "events", "snapshots")} | {
+    return {key: manifest["description"][key] for key in ("nodes", "events", "snapshots")} | {
         "steps": steps | later_steps,
         "epoch_seconds": manifest["training"]["epochs"][0]["seconds"],
         "seconds": seconds,

@@ -34,11 +34,10 @@ from spikeloom.nn import SpikeNet, TreeLoader, dequantize
 from spikeloom.sim.backends import BACKENDS
 from spikeloom.sim.executor import classify, execute
 from spikeloom.sim.reference import Reference
-from spikeloom.training.loop import Assignment
 from spikeloom.training.models import parse_settings
 from spikeloom.training.preparation import prepare
-from spikeloom.training.tasks import TASKS
 from spikeloom.training.tracing.converting import model_logits
+from spikeloom.training.trainer import Trainer
 
 OPTIONS = {"preset": "paper", "train_ratio": 0.4, "features": "diffusion", "strict_threshold": False}
 _ONLY_AVX2 = {
@@ -82,34 +81,34 @@ def without_skipping(source: Source, job: Callable[[], object]) -> None:
         job()
 
 
-def require_same_model(model: SpikeNet, rivals: dict[str, StepByStep], loader: TreeLoader) -> None:
+def require_same_model(model: SpikeNet, baselines: dict[str, StepByStep], loader: TreeLoader) -> None:
     nodes = loader.batches()[0]
     expected = model_logits(model, loader, nodes).argmax(1)
-    for name, rival in rivals.items():
-        if np.mean(model_logits(rival, loader, nodes).argmax(1) == expected) < 0.99:
+    for name, baseline in baselines.items():
+        if np.mean(model_logits(baseline, loader, nodes).argmax(1) == expected) < 0.99:
             raise SystemExit(f"{name} does not compute the same model")
 
 
 def measure(data: str, repeats: int, with_lava: bool, with_libraries: bool) -> dict[str, Any]:
     settings = parse_settings(OPTIONS)
     graph = prepare(read_dataset(data, settings), settings)
-    trainer = settings.trainer(Assignment(graph, TASKS["nodes"]))
-    trainer.begin()
+    trainer = Trainer(settings, graph)
+    trainer.learner.begin()
     trainer.train_epoch(1)
-    loader = trainer.loader
+    loader = trainer.learner.loader
     test = loader.on("test")
 
     libraries = importlib.import_module("libraries").MODELS | {"torch_compile": Compiled} if with_libraries else {}
-    in_float = dequantize(copy.deepcopy(trainer.model))
+    in_float = dequantize(copy.deepcopy(trainer.learner.model))
     features = torch.tensor(graph.whole.features)
     builders = {"plain": StepByStep} | libraries
-    rivals = {name: build(copy.deepcopy(in_float), features) for name, build in builders.items()}
-    require_same_model(in_float, rivals, test)
+    baselines = {name: build(copy.deepcopy(in_float), features) for name, build in builders.items()}
+    require_same_model(in_float, baselines, test)
 
-    network = trainer.checkpoint().quantize()
-    own_loops = {"own_loop": copy.deepcopy(trainer.model)} | rivals
+    network = trainer.learner.checkpoint().quantize()
+    own_loops = {"own_loop": copy.deepcopy(trainer.learner.model)} | baselines
     epochs = {name: partial(own_epoch, model, loader) for name, model in own_loops.items()}
-    passes = {name: partial(model_logits, rival, test, test.nodes) for name, rival in rivals.items()}
+    passes = {name: partial(model_logits, baseline, test, test.nodes) for name, baseline in baselines.items()}
     figures: dict[str, Any] = {
         "threads": {"torch": torch.get_num_threads(), "spikeloom": thread_count()},
         "nodes": {"train": len(loader.nodes), "test": len(test.nodes)},

@@ -15,7 +15,7 @@ from sklearn.metrics import average_precision_score
 import spikeloom
 from spikeloom.base.arrays import Array
 from spikeloom.graphs.events.log import Events
-from spikeloom.training.tasks.streams.rivals import edge_bank, recency_rule
+from spikeloom.tasks.streams.baselines import edge_bank, recency_rule
 
 LINK_SETS = {"wikipedia": "wikipedia.csv", "uci": "ml_uci.csv", "enron": "ml_enron.csv"}
 _BATCH = 200

@@ -39,7 +39,7 @@ def _train_and_score(data: Path, options: dict[str, Any]) -> dict[str, Any]:
         "graded": summary["energy"]["work_per_node"]["graded"],
         "int8_pj": summary["energy"]["estimated_pj_per_node"]["45nm_int8"],
         "parameters": parameters,
-        "epoch_seconds": float(np.median([epoch["seconds"] for epoch in run.manifest["training"]["epochs"]])),
+        "epoch_seconds": float(np.median([epoch["seconds"] for epoch in run.manifest.training["epochs"]])),
         "rate_by_step": [layer["rate_by_step"] for layer in layers],
     }
 

@@ -12,7 +12,6 @@ from spikeloom.base.memory import require_memory
 from spikeloom.graphs.kinds import Kinds
 from spikeloom.graphs.reading_rules import ReadingRules
 
-RULES_VERSION = 6
 UNLABELLED = -1
 SMALLEST_CLASS = 3  # one node each to train, validate and test
 
@@ -53,7 +52,7 @@ class NodeFeatures:
         return self.origin.lower().endswith(".npy")
 
     def take(self, step: int, nodes: Array) -> Array:
-        """Dense features of some nodes."""
+        """Return the dense features of some nodes at one snapshot."""
         values: Array = self.values[step, nodes if self.rows is None else self.rows[nodes]]
         if self.columns is not None:
             values = values[:, self.columns]
@@ -69,11 +68,11 @@ class NodeFeatures:
         return replace(self, values=self.values.toarray()[None])
 
     def last(self, snapshots: int) -> "NodeFeatures":
-        """Of dense features."""
+        """Return only the last snapshots of dense features."""
         return replace(self, values=self.values[-snapshots:])
 
     def matrix(self) -> scipy.sparse.csr_matrix:
-        """The last snapshot's."""
+        """Return the last snapshot's features as a sparse matrix."""
         is_sparse = scipy.sparse.issparse(self.values)
         return self.values if is_sparse else scipy.sparse.csr_matrix(self.take(-1, np.arange(len(self.known))))
 
@@ -90,59 +89,42 @@ class EventColumn(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Conventions:
-    """What reading decided. A run keeps it, so that later files, however short, are read the same way.
-
-    The defaults describe a run of format version 1, which was stored without any.
+class Schema:
+    """How the training table was read. A run stores it, so that later files, however short, are read the same way.
 
     Attributes:
-        version: That of the format in which the rules last changed: 1, 2, 4 or 6. A run keeps to its own, so that the
-            same files give it the same data, features and training.
-        kinds: Those of the sources and of the targets, if the graph is bipartite.
+        kinds: The kinds of the sources and of the targets, if the graph is bipartite.
         header: A title for each column of the edge table.
         columns: The positions in it of the source, the target and any time.
-        feature_count: The columns of the features as they were given.
-        left_out: The titles of those that hold labels or the split.
+        value_columns: The position of each attribute, outcome or event label, by name.
+        date_order: How dates such as 03/04/2020 were read, if there were any.
+        feature_count: The number of feature columns as they were given.
+        left_out: The titles of the feature columns that hold labels or the split.
+        reading: The rules that the readers followed.
     """
 
-    version: int = 1
     kinds: Kinds | None = None
     header: tuple[str, ...] = ()
     columns: tuple[int, ...] = ()
+    value_columns: Mapping[str, int] = field(default_factory=dict)
+    date_order: DateOrder | None = None
     feature_count: int = 0
     left_out: tuple[str, ...] = ()
     reading: ReadingRules = field(default_factory=ReadingRules)
 
-    @property
-    def chooses_on_validation(self) -> bool:
-        """Whether features, class weights and the teacher are chosen for the data."""
-        return self.version >= 4
-
-    @property
-    def keeps_rows(self) -> bool:
-        """Whether the run knows the exact rows that it was made from."""
-        return self.version >= 6
-
-    @property
-    def aligns_features(self) -> bool:
-        """Whether each snapshot's rolling features are rotated onto those before."""
-        return self.version >= 6
-
     def to_json(self) -> dict[str, Any]:
-        stored = {name: value for name, value in asdict(self).items() if name != "reading"}  # it follows from `version`
-        return {name: list(value) if isinstance(value, tuple) else value for name, value in stored.items()}
+        return asdict(self)
 
     @classmethod
-    def from_json(cls, record: dict[str, Any] | None) -> "Conventions":
-        fields: dict[str, Any] = {}
-        for name, value in (record or {}).items():
-            fields[name] = tuple(value) if isinstance(value, list) else value
+    def from_json(cls, record: Mapping[str, Any]) -> "Schema":
+        fields: dict[str, Any] = {key: tuple(item) if isinstance(item, list) else item for key, item in record.items()}
+        fields["reading"] = ReadingRules.from_json(record["reading"])
         return cls(**fields)
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """What a reader understood. The order of `ids` and `classes` does not depend on the order of rows.
+    """A graph as a reader found it in the input. The order of `ids` and `classes` does not depend on the order of rows.
 
     Attributes:
         origin: The edge file or object, for messages.
@@ -176,11 +158,13 @@ class Dataset:
     split: tuple[Array, Array, Array] | None = None
     date_order: DateOrder | None = None
     benchmark: Benchmark | None = None
-    conventions: Conventions = Conventions()
+    schema: Schema = Schema()
     event_columns: Mapping[str, EventColumn] = field(default_factory=dict)
     weights: Array | None = None
     locate: Callable[[int], str] = "event {}".format
 
-    def under_rules(self, version: int) -> "Dataset":
-        """Return the dataset as one that is prepared by the rules of that format version."""
-        return replace(self, conventions=replace(self.conventions, version=version))
+    @property
+    def full_schema(self) -> Schema:
+        """The schema, with the date order and the value columns that were found."""
+        positions = {name: column.position for name, column in self.event_columns.items()}
+        return replace(self.schema, date_order=self.date_order, value_columns=positions)

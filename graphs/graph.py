@@ -1,51 +1,50 @@
-"""A graph that is ready to learn from."""
+"""Snapshots: a graph over time, whose examples are its nodes."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Literal, get_args
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
+from typing_extensions import Self
 
-from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.base.storage import StoredFile
-from spikeloom.graphs.dataset import UNLABELLED, Conventions
-from spikeloom.graphs.features import FeatureScaling
-from spikeloom.graphs.lineage import Lineage
+from spikeloom.graphs.data import Data, Examples, Extension, StoredData
+from spikeloom.graphs.dataset import Dataset, Schema
+from spikeloom.graphs.description import Description
+from spikeloom.graphs.extension import extend
+from spikeloom.graphs.feature_cost import scaling_operations
+from spikeloom.graphs.feature_warnings import feature_warnings
+from spikeloom.graphs.featuring import with_features
+from spikeloom.graphs.graph_files import load_provenance, save_provenance
+from spikeloom.graphs.inspection import describe, untrained_class_warnings
+from spikeloom.graphs.kinds import node_columns
+from spikeloom.graphs.later_data import read_like
+from spikeloom.graphs.provenance import Provenance
+from spikeloom.graphs.readers.dispatch import read_dataset
+from spikeloom.graphs.settings import COMPUTED_FEATURES, EVENT_OPTIONS, READING_OPTIONS, ReadingSettings
 from spikeloom.graphs.source import Source
-from spikeloom.graphs.splits import Split
+from spikeloom.graphs.store import require_graph_memory
+from spikeloom.graphs.windows import plan_window
 
-SplitPart = Literal["train", "validation", "test", "all"]
 
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Graph:
-    """Events in snapshots, features, labels and a split. A node is its position in `ids`.
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Graph(Data):
+    """A graph in snapshots, with features, labels and a split of its nodes.
 
     Attributes:
-        labels: Each node's position in `classes`, or -1 if it has none. Another task has its own targets here.
-        classes: The name of each of a model's outputs.
-        split: The nodes for `train`, `validation` and `test`.
-        whole: All events and features. This and the attributes below are not public.
-        seen: What training may read. It is `whole` itself unless the split is inductive or by time.
-        record: What a run stores of how it was read: `settings`, `data`, `timeline`, `date_order` and `conventions`.
-        scaling: None unless the features are the user's own.
-        lessons: With a teacher, the class to learn for each node, or -1.
+        training_source: What training may read. It is `whole` itself unless the split is inductive or by time.
         features_file: A file that already holds large features.
-        lineage: What the snapshots and the features were made from. A stream and plain samples have none.
     """
 
-    labels: Array
-    classes: tuple[str, ...]
-    split: Split
-    whole: Source
-    seen: Source
-    record: dict[str, Any]
-    scaling: FeatureScaling | None = None
-    lessons: Array | None = None
+    kind = "snapshots"
+    noun = "node"
+    options = READING_OPTIONS - EVENT_OPTIONS
+
+    provenance: Provenance
+    training_source: Source
     features_file: StoredFile | None = None
-    lineage: Lineage | None = None
 
     def __repr__(self) -> str:
         return (
@@ -54,44 +53,100 @@ class Graph:
         )
 
     @property
-    def ids(self) -> Sequence[str]:
-        return self.whole.ids
+    def whole(self) -> Source:
+        return self.provenance.latest
+
+    @property
+    def seen(self) -> Source:
+        return self.training_source
 
     @property
     def snapshots(self) -> int:
-        return self.whole.graph.snapshots
+        return self.provenance.steps
 
-    @property
-    def channels(self) -> int:
-        """The number of features that a node has."""
-        return self.whole.channels
+    @classmethod
+    def read(cls, source: Any, settings: ReadingSettings, schema: Schema | None = None, **objects: Any) -> Dataset:
+        return read_dataset(source, settings, earlier=schema, **objects)
 
-    @property
-    def conventions(self) -> Conventions:
-        return Conventions.from_json(self.record.get("conventions"))
+    @classmethod
+    def describe(cls, dataset: Dataset, settings: ReadingSettings) -> dict[str, Any]:
+        return describe(dataset, plan_window(dataset, settings).last_timeline)
 
-    def require_lineage(self) -> Lineage:
-        assert self.lineage
-        return self.lineage
+    @classmethod
+    def prepare(cls, dataset: Dataset, examples: Examples, settings: ReadingSettings, spill: Path | None) -> Self:
+        require_graph_memory(len(dataset.ids), len(dataset.source))
+        window = plan_window(dataset, settings)
+        figures = describe(dataset, window.last_timeline, examples.are_classes)
+        if not examples.are_classes:
+            figures |= {"classes": 0, "class_sizes": {}}
+        featured = with_features(dataset, window, examples, settings, spill)
+        provenance = featured.provenance
+        computed = provenance.recipe.describe() if provenance.recipe else None
+        figures["features"] = "; and ".join(filter(None, [figures["features"], computed]))
+        figures["feature_ops_by_snapshot"] = featured.operations
+        figures["timeline"] = window.last_timeline.to_json()
+        warnings = figures.pop("warnings") + featured.warnings
+        warnings += feature_warnings(provenance.latest.features, provenance.scaling)
+        if examples.are_classes:
+            warnings += untrained_class_warnings(examples.labels, examples.outputs, examples.split.train)
+        return cls(
+            labels=examples.labels,
+            classes=examples.outputs,
+            split=examples.split,
+            schema=dataset.full_schema,
+            notes=(*figures.pop("notes"), *featured.notes),
+            warnings=tuple(warnings),
+            description=cast(Description, figures),
+            provenance=provenance,
+            training_source=featured.seen,
+            features_file=featured.file,
+        )
 
-    def nodes(self, part: SplitPart) -> Array:
-        """With a teacher, `train` has every node that it has a lesson for."""
-        if part not in get_args(SplitPart):
-            raise InputError(f"part = {part!r}: choose {', '.join(get_args(SplitPart))}")
-        if part == "all":
-            return np.arange(len(self.ids))
-        if part == "train" and self.lessons is not None:
-            return np.flatnonzero(self.lessons != UNLABELLED)
-        nodes: Array = getattr(self.split, part)
-        return nodes
+    def save(self) -> StoredData:
+        return save_provenance(self.provenance)._replace(features_file=self.features_file)
 
-    def positions(self, ids: Sequence[object]) -> Array:
-        """The nodes that have these ids."""
-        for name in ids:
-            if str(name) not in self._positions:
-                raise InputError(f"the graph has no node {name!r}")
-        return np.array([self._positions[str(name)] for name in ids], np.int64)
+    @classmethod
+    def load(cls, stored: StoredData, **fields: Any) -> Self:
+        provenance = load_provenance(stored)
+        seen = provenance.training_window()
+        if fields["settings"].inductive:
+            seen = Source(provenance.latest.graph.without(fields["split"].test), provenance.tables)
+        return cls(provenance=provenance, training_source=seen, **fields)
 
-    @cached_property
-    def _positions(self) -> dict[str, int]:
-        return {name: place for place, name in enumerate(self.ids)}
+    def read_later(self, source: Any, options: Mapping[str, Any]) -> Dataset:
+        if self.provenance.scaling is None:
+            if options["features"] is not None and str(options["features"]) not in COMPUTED_FEATURES:
+                raise InputError("the run was trained on computed features, so it cannot read yours")
+            options = {**options, "features": "rolling"}
+        coding = self.provenance.coding
+        return read_like(source, options, self.settings, self.schema, bool(coding.attributes), coding.has_weights)
+
+    def extend(self, dataset: Dataset) -> Extension:
+        """Add the dataset's nodes and edges. Known nodes keep their features."""
+        extended = extend(self.provenance, dataset)
+        source = extended.provenance.latest
+        featureless = int(np.sum(~np.asarray(source.is_live.any(0))[extended.nodes]))
+        warnings = [*dataset.warnings, *extended.warnings]
+        if extended.later_events:
+            warnings.append(
+                f"{extended.later_events:,} events are later than the run's, or untimed; they join the last snapshot. "
+                "`spikeloom update` would give them snapshots of their own"
+            )
+        if featureless:
+            cause = "have no features" if self.provenance.scaling else "are not connected to any trained node"
+            warnings.append(f"{featureless:,} nodes {cause}, so their classes say little")
+        counts = {
+            "new_nodes": len(source.ids) - len(self.ids),
+            "later_events": extended.later_events,
+            "featureless_nodes": featureless,
+        }
+        return Extension(replace(self, provenance=extended.provenance), extended.nodes, counts, dataset.notes, warnings)
+
+    def feature_operations(self) -> list[float]:
+        if (recorded := self.description["feature_ops_by_snapshot"]) is not None:
+            return recorded
+        recipe = self.provenance.recipe
+        return recipe.operations(self.provenance.history, 0) if recipe else scaling_operations(self.provenance.tables)
+
+    def id_columns(self, ids: Sequence[str]) -> dict[str, list[str]]:
+        return node_columns(ids, self.schema.kinds)

@@ -40,12 +40,6 @@ class EdgeHistory:
             events, np.add.reduceat(counts[order], starts, dtype=np.int32), np.add.reduceat(values[order], starts)
         )
 
-    @classmethod
-    def of_distinct(cls, events: TemporalGraph) -> "EdgeHistory":
-        """Build the history of events whose counts and values are not known."""
-        count = len(events.source)
-        return cls(events, np.ones(count, np.int32), np.zeros((count, 0), np.int64))
-
     @property
     def snapshots(self) -> int:
         return self.events.snapshots

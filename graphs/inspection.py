@@ -7,18 +7,20 @@ from typing import Any
 import numpy as np
 
 from spikeloom.base.arrays import Array
+from spikeloom.base.text import counted, examples, loose_spelling
 from spikeloom.graphs.dataset import SMALLEST_CLASS, UNLABELLED, Dataset
-from spikeloom.graphs.readers.table import counted, examples, loose_spelling
 from spikeloom.graphs.snapshots import Timeline
 
 _NEARLY_ALL = 0.9
 
 
 def describe(dataset: Dataset, timeline: Timeline, needs_labels: bool = True) -> dict[str, Any]:
-    """A summary that is ready for JSON."""
+    """Describe a dataset in JSON's types: its sizes, classes, snapshots, notes and warnings."""
     sizes = np.bincount(dataset.labels[dataset.labels != UNLABELLED], minlength=len(dataset.classes))
     events = np.bincount(timeline.assign(dataset.time), minlength=len(timeline))
     return {
+        "kind": "snapshots",
+        "example": "node",
         "nodes": len(dataset.ids),
         "events": len(dataset.source),
         "snapshots": len(timeline),
@@ -27,7 +29,7 @@ def describe(dataset: Dataset, timeline: Timeline, needs_labels: bool = True) ->
         "class_sizes": dict(zip(dataset.classes, sizes.tolist(), strict=True)),
         "events_by_snapshot": events.tolist(),
         "snapshot_names": timeline.names(),
-        "snapshot_rule": timeline.rule,
+        "snapshot_rule": timeline.description,
         "features": _describe_features(dataset),
         "notes": list(dataset.notes),
         "warnings": [

@@ -16,7 +16,7 @@ def node_columns(ids: Sequence[str], kinds: Kinds | None) -> dict[str, list[str]
 
     Args:
         ids: As in `Dataset.ids`.
-        kinds: As in `Conventions.kinds`.
+        kinds: As in `Schema.kinds`.
     """
     if kinds is None:
         return {"node": list(ids)}

@@ -22,15 +22,11 @@ class KnownRows:
 
     Attributes:
         keys: The sorted `row_keys`, with one for each time that a row came.
-        unknown_until: Rows up to this time may lack a key, as runs before format version 6 kept none.
+        unknown_until: Rows up to this time may have no key.
     """
 
     keys: Array
     unknown_until: float | None = None
-
-    @classmethod
-    def unknown(cls, until: float) -> "KnownRows":
-        return cls(np.zeros(0, np.uint64), until)
 
     def has(self, keys: Array) -> Array:
         """Mark the rows that are known. A row that is known twice is marked where it first comes twice."""

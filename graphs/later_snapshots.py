@@ -10,11 +10,11 @@ from spikeloom.graphs.dataset import Dataset
 from spikeloom.graphs.settings import MAX_SNAPSHOTS
 from spikeloom.graphs.snapshots import Timeline, calendar_starts, equal_events
 
-_MOST_IN_A_HISTORY = 32_000
+_MAX_HISTORY_SNAPSHOTS = 32_000
 
 
 def extend_timeline(timeline: Timeline, dataset: Dataset, events_by_snapshot: Array) -> Timeline:
-    """With the snapshots that the dataset's later times call for. Others join the last snapshot."""
+    """Add the snapshots that the dataset's later times call for. Other times join the last snapshot."""
     if "none" in (timeline.kind, dataset.time_kind):
         return timeline
     times, counts = np.unique(dataset.time[dataset.time > timeline.last], return_counts=True)
@@ -27,11 +27,11 @@ def extend_timeline(timeline: Timeline, dataset: Dataset, events_by_snapshot: Ar
 
 def _later_starts(timeline: Timeline, dataset: Dataset, times: Array, counts: Array, so_far: Array) -> list[float]:
     latest = timeline.starts[-1]
-    if timeline.is_by_distinct_time:
+    if timeline.spacing == "distinct":
         starts = times
     elif timeline.period:
         starts = calendar_starts(dataset, np.array([timeline.last, times[-1]]), timeline.period)[0]
-    elif timeline.is_by_equal_time:
+    elif timeline.spacing == "time":
         length = np.sort(np.diff(timeline.starts))[(len(timeline) - 2) // 2]
         count = int((times[-1] - latest) // length)
         _require_few(dataset, timeline, count)
@@ -43,8 +43,8 @@ def _later_starts(timeline: Timeline, dataset: Dataset, times: Array, counts: Ar
 
 
 def _require_few(dataset: Dataset, timeline: Timeline, count: int) -> None:
-    if count > MAX_SNAPSHOTS or len(timeline) + count > _MOST_IN_A_HISTORY:
+    if count > MAX_SNAPSHOTS or len(timeline) + count > _MAX_HISTORY_SNAPSHOTS:
         raise InputError(
-            f"{dataset.origin}: its later times make {count:,} more snapshots ({timeline.rule}); the limits are "
-            f"{MAX_SNAPSHOTS:,} at once and {_MOST_IN_A_HISTORY:,} in all. Check its times, or train afresh"
+            f"{dataset.origin}: its later times make {count:,} more snapshots ({timeline.description}); the limits are "
+            f"{MAX_SNAPSHOTS:,} at once and {_MAX_HISTORY_SNAPSHOTS:,} in all. Check its times, or train afresh"
         )

@@ -9,9 +9,9 @@ import scipy.sparse
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
+from spikeloom.base.text import examples, listed
 from spikeloom.graphs.dataset import NodeFeatures
 from spikeloom.graphs.features import FeatureScaling, quantize_features, with_blank_rows
-from spikeloom.graphs.readers.table import examples, listed
 from spikeloom.graphs.sparse_features import scale_sparse
 
 

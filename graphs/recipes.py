@@ -1,7 +1,7 @@
 """Ways to compute features from the graph. A run stores its own, and keeps to it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -18,7 +18,7 @@ from spikeloom.graphs.history import EdgeHistory
 
 
 class FeatureRecipe(ABC):
-    """Its *tables* are int8 `[snapshots, nodes, channels]`, for the last snapshots of a history.
+    """Computes node features as int8 tables `[snapshots, nodes, channels]`, for the last snapshots of a history.
 
     A node's row is zero until its first event, and a table knows nothing of later ones.
 
@@ -42,7 +42,7 @@ class FeatureRecipe(ABC):
 
     @abstractmethod
     def tables(self, history: EdgeHistory, first: int, spill: Path | None = None) -> tuple[Array, StoredFile | None]:
-        """From the snapshot `first` on, and if they are large, their mapped file in the folder `spill`."""
+        """Compute the tables from the snapshot `first` on. Large ones are mapped from a file in the folder `spill`."""
 
     def moved_on(self, before: EdgeHistory, after: EdgeHistory) -> "FeatureRecipe":
         """Return the recipe for a history that has grown, so that its tables suit a network trained on this one's."""
@@ -61,7 +61,7 @@ class FeatureRecipe(ABC):
 
     @abstractmethod
     def operations(self, history: EdgeHistory, first: int, goes_on: bool = False) -> list[float]:
-        """The multiply-adds for each of `tables`, or if it `goes_on` of `later_tables`, divided by all nodes."""
+        """Count the multiply-adds per node for each of `tables`, or with `goes_on` for each of `later_tables`."""
 
     @abstractmethod
     def to_json(self) -> dict[str, Any]: ...
@@ -69,18 +69,18 @@ class FeatureRecipe(ABC):
 
 @dataclass(frozen=True)
 class RebuiltRecipe(FeatureRecipe):
-    """`diffusion` or `deepwalk`, which start afresh on each snapshot."""
+    """Computes `diffusion` or `deepwalk` features afresh on each snapshot."""
 
     method: str
     dimensions: int
     fading: tuple[float, ...]
 
     @classmethod
-    def of_settings(cls, settings: Mapping[str, Any], dimensions: int) -> "RebuiltRecipe":
-        """Of stored settings too, which need not pass today's checks. DeepWalk has no fading."""
-        if settings["features"] == "deepwalk":
+    def of(cls, method: str | None, dimensions: int, fading: Sequence[float] | None) -> "RebuiltRecipe":
+        """Return the recipe for these options. The default method is diffusion, and DeepWalk has no fading."""
+        if method == "deepwalk":
             return cls("deepwalk", dimensions, (0.0,))
-        return cls("diffusion", dimensions, tuple(settings.get("fading") or (0.0,)))
+        return cls("diffusion", dimensions, tuple(fading or (0.0,)))
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> "RebuiltRecipe":

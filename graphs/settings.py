@@ -1,14 +1,17 @@
-"""The options that say how a graph is read."""
+"""The options that say how data is read, split and given features."""
 
+import os
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 from typing_extensions import Self
 
-from spikeloom.base.options import AnyCase, Section, as_list, lower_case
+from spikeloom.base.options import AnyCase, Listed, Section, as_list, lower_case
 
 MAX_SNAPSHOTS = 1_024
 MAX_WINDOW = 2**31 - 1
+LARGER_VALIDATION_RATIO = 0.15
 RATIOS = {"train_ratio", "validation_ratio"}
 REBUILT_FEATURES = "diffusion", "deepwalk"
 COMPUTED_FEATURES = "rolling", *REBUILT_FEATURES
@@ -16,6 +19,7 @@ KEYWORDS = {"labels": (), "features": COMPUTED_FEATURES, "split": ("time",)}
 """The options that name a file, each with the words that mean something else."""
 
 Period = Literal["hour", "day", "week", "month", "quarter", "year"]
+_Powers = Annotated[tuple[Annotated[float, Field(ge=0, le=8)], ...], Listed]
 
 
 def _keyword(value: Any, info: ValidationInfo) -> Any:
@@ -100,7 +104,7 @@ class DataSettings(Section):
 
     @property
     def sets_ratio(self) -> bool:
-        """If so, a split is drawn even where the data has its own. The ratios are a subclass's options."""
+        """Whether a ratio was given. A split is then drawn even if the data has its own."""
         return bool(RATIOS & self.model_fields_set)
 
     @property
@@ -109,7 +113,7 @@ class DataSettings(Section):
 
     @property
     def event_columns(self) -> dict[str, tuple[str, ...]]:
-        """By flag, those that were given."""
+        """The columns of attributes, outcomes and event labels that were named, by flag."""
         labels = (self.event_labels,) if self.event_labels else None
         named = {"--attributes": self.attributes, "--outcomes": self.outcomes, "--event-labels": labels}
         return {flag: names for flag, names in named.items() if names}
@@ -130,3 +134,80 @@ class DataSettings(Section):
         if self.bipartite and self.one_kind:
             raise ValueError("bipartite and one_kind contradict each other")
         return self
+
+
+class ExampleSettings(Section):
+    """What is to be learned, from which nodes, and with which computed features."""
+
+    task: Annotated[str, AnyCase] = Field(
+        "nodes", description="What to learn: nodes or events (their classes), links (future ones), or an added task."
+    )
+    train_ratio: float = Field(
+        0.6, gt=0, lt=1, description="Share of labelled nodes for training, validation included. Of events: 0.85."
+    )
+    validation_ratio: float = Field(
+        0.05, gt=0, lt=1, description="Share of labelled nodes for validation. Of events: 0.15."
+    )
+    inductive: bool = Field(False, description="Hide the test nodes and their edges during training.")
+    feature_size: int = Field(128, ge=2, le=1_024, description="Dimensions of computed features: of their long range.")
+    fading: _Powers | None = Field(
+        None,
+        min_length=1,
+        description="Computed features weigh an event by (1 + age)^-POWER. Several powers share the dimensions "
+        "equally. Default: 0 or 2, as the validation nodes choose.",
+    )
+    only_own_features: bool = Field(False, description="Add nothing to your own features, even where it would help.")
+    seed: int = Field(0, ge=0, lt=2**32, description="Seeds the split, the weights and the sampler.")
+
+    @model_validator(mode="after")
+    def _check_split(self) -> Self:
+        if self.validation_ratio >= self.train_ratio:
+            raise ValueError("train_ratio includes the validation nodes, so it must exceed validation_ratio")
+        if self.feature_size < 2 * len(self.fading or ()):
+            raise ValueError("feature_size must leave at least 2 dimensions for each power of fading")
+        return self
+
+
+class PreparationSettings(Section):
+    """Options that have no flag. A model or a preset sets them, and a run stores them to resume as it began."""
+
+    default_features: Literal["rolling", "diffusion"] = Field("rolling", description="For data with no features.")
+    align_features: bool = Field(True, description="Rotate each snapshot's rolling features onto those before.")
+    sparse_features: bool = Field(False, description="Keep only the last snapshot's features, as a sparse matrix.")
+    scale_by_snapshot: bool = Field(False, description="Standardise each snapshot of a .npy file as one flat vector.")
+    skewed_validation_ratio: float | None = Field(
+        LARGER_VALIDATION_RATIO, description="Replaces the default validation_ratio if one class dominates."
+    )
+
+
+class ReadingSettings(PreparationSettings, ExampleSettings, DataSettings):
+    """All options that decide the prepared data, whichever model is then trained on it."""
+
+    @model_validator(mode="after")
+    def _check_time_split(self) -> Self:
+        if self.splits_by_time and self.inductive:
+            raise ValueError("a split by time hides the test nodes already, so it takes no --inductive")
+        return self
+
+    @staticmethod
+    def from_json(options: Mapping[str, Any]) -> "ReadingSettings":
+        """Pick the reading options out of stored ones. They were validated when they were given, so not again."""
+        return ReadingSettings.model_construct(**{name: options[name] for name in options.keys() & READING_OPTIONS})
+
+    def to_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_unset=True, warnings=False)
+
+
+READING_OPTIONS = frozenset(ReadingSettings.model_fields)
+EVENT_OPTIONS = frozenset({"outcomes", "event_labels"})
+
+
+def separate_objects(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Split the options that are not None into plain values, and labels, features or a split given as objects."""
+    values, objects = {}, {}
+    for name, value in options.items():
+        if name in KEYWORDS and value is not None and not isinstance(value, str | os.PathLike):
+            objects[name] = value
+        elif value is not None:
+            values[name] = os.fspath(value) if isinstance(value, os.PathLike) else value
+    return values, objects

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,8 +15,9 @@ MOST_DISTINCT_BY_DEFAULT = 64
 DEFAULT_SNAPSHOTS = 32
 
 _DISTINCT = "one per distinct time"
-_JOINED = ", the first "
 _MICROSECONDS = 10**6
+
+Spacing = Literal["distinct", "period", "events", "time", "fixed"]
 # A period is a run of NumPy units, shifted where 1970-01-01 (a Thursday) does not begin one.
 _PERIODS: dict[Period, tuple[str, int, int]] = {
     "hour": ("h", 1, 0),
@@ -30,11 +31,13 @@ _PERIODS: dict[Period, tuple[str, int, int]] = {
 
 @dataclass(frozen=True)
 class Timeline:
-    """Snapshot i holds the times from `starts[i]` up to, but without, `starts[i + 1]`.
+    """The boundaries of the snapshots. Snapshot i holds the times from `starts[i]` up to, but without, `starts[i + 1]`.
 
     Attributes:
         last: The latest time that the plan saw.
-        rule: How the starts were chosen, in words.
+        rule: How the starts were chosen, in words, for messages and the report.
+        spacing: One snapshot for each `distinct` time or calendar `period`; equal numbers of `events`; equal
+            lengths of `time`; or `fixed` by the data set.
         ticks_per_second: Set where numbers are Unix times, so that snapshots are named by date.
         joined: How many early snapshots were joined into the first.
     """
@@ -43,6 +46,8 @@ class Timeline:
     starts: tuple[float, ...]
     last: float
     rule: str
+    spacing: Spacing = "fixed"
+    period: Period | None = None
     ticks_per_second: int | None = None
     joined: int = 0
 
@@ -50,37 +55,23 @@ class Timeline:
         return len(self.starts)
 
     def assign(self, time: Array) -> Array:
-        """Each event's step. Times outside the plan go to the first or last snapshot."""
+        """Return each event's snapshot. Times outside the plan go to the first or last snapshot."""
         return np.searchsorted(np.array(self.starts)[1:], time, side="right").astype(np.int32)
 
     @property
-    def is_by_distinct_time(self) -> bool:
-        return self.rule.startswith(_DISTINCT)
-
-    @property
-    def is_counted_off(self) -> bool:
-        """Whether only a number of snapshots decided their starts."""
-        return " of equal " in self.rule
-
-    @property
-    def is_by_equal_time(self) -> bool:
-        return " of equal time" in self.rule
-
-    @property
-    def period(self) -> Period | None:
-        return next((period for period in _PERIODS if self.rule.startswith(f"one per {period}")), None)
+    def description(self) -> str:
+        return f"{self.rule}, the first {self.joined + 1} as one" if self.joined else self.rule
 
     def recent(self, snapshots: int | None) -> "Timeline":
-        """At most so many last snapshots, of which the first takes in the earlier ones."""
+        """Keep at most this many last snapshots. The first of them takes in the earlier ones."""
         joined = len(self) - (snapshots or len(self))
         if joined <= 0:
             return self
         starts = self.starts[:1] + self.starts[joined + 1 :]
-        rule = f"{self.rule.partition(_JOINED)[0]}{_JOINED}{self.joined + joined + 1} as one"
-        return replace(self, starts=starts, rule=rule, joined=self.joined + joined)
+        return replace(self, starts=starts, joined=self.joined + joined)
 
     def names(self) -> list[str]:
-        """Each snapshot's start, as briefly as is exact."""
+        """Name each snapshot by its start, as briefly as is exact."""
         if self.kind == "none":
             return ["all"]
         ticks = _MICROSECONDS if self.kind == "date" else self.ticks_per_second
@@ -105,7 +96,7 @@ class Timeline:
 
 
 def _float_unix_seconds(times: tuple[float, ...]) -> tuple[int, ...]:
-    """Whole seconds if these are Unix times of 1973 to 2096, in seconds or milliseconds; otherwise nothing."""
+    """Return whole seconds if these are Unix times of 1973 to 2096, in seconds or milliseconds; otherwise nothing."""
     for ticks in (1, 1_000):
         if all(1e8 <= time / ticks < 4e9 for time in times):
             return tuple(int(time / ticks) for time in times)
@@ -123,31 +114,32 @@ def whole_timeline(dataset: Dataset, settings: DataSettings) -> Timeline:
         advice = "give the edges times" if dataset.time_kind == "none" else "set --snapshots to match"
         raise InputError(
             f"{dataset.features.origin}: features for {steps} steps, but the snapshots number "
-            f"{len(timeline)} ({timeline.rule}); {advice}, or give fixed features"
+            f"{len(timeline)} ({timeline.description}); {advice}, or give fixed features"
         )
     return timeline
 
 
 def _plan(dataset: Dataset, settings: DataSettings, feature_steps: int) -> Timeline:
     times, counts = np.unique(dataset.time, return_counts=True)
-    choice, ticks = settings.snapshots, None
+    choice, ticks, period = settings.snapshots, None, None
+    spacing: Spacing = "fixed"
     if choice is None and (published := _published_starts(dataset, times, feature_steps)):
         starts, rule = published
     elif choice == "distinct" or (choice is None and _distinct_suits(len(times), feature_steps)):
         _check_count(dataset, len(times), _DISTINCT)
-        starts, rule = times, _DISTINCT
+        starts, rule, spacing = times, _DISTINCT, "distinct"
     elif isinstance(choice, str):
         starts, ticks = calendar_starts(dataset, times, choice)
-        rule = f"one per {choice}"
+        rule, spacing, period = f"one per {choice}", "period", choice
     else:
         count = DEFAULT_SNAPSHOTS if choice is None else choice
         _check_count(dataset, count, "--snapshots")
-        by_time = settings.snapshot_by == "time"
-        starts = _equal_time(times, count) if by_time else times[equal_events(counts, count)]
+        spacing = settings.snapshot_by
+        starts = _equal_time(times, count) if spacing == "time" else times[equal_events(counts, count)]
         rule = f"{len(starts)} of equal {settings.snapshot_by}"
         if len(starts) < count:
             rule += f" (the times allow no more; {count} were asked for)"
-    return Timeline(dataset.time_kind, tuple(starts.tolist()), times[-1].item(), rule, ticks)
+    return Timeline(dataset.time_kind, tuple(starts.tolist()), times[-1].item(), rule, spacing, period, ticks)
 
 
 def _distinct_suits(distinct: int, feature_steps: int) -> bool:
@@ -178,7 +170,7 @@ def _published_starts(dataset: Dataset, times: Array, feature_steps: int) -> tup
 
 
 def equal_events(counts: Array, snapshots: int) -> list[int]:
-    """The distinct times that start snapshots. Each cut shares out what is left, so a burst starves none."""
+    """Choose the distinct times that start snapshots. Each cut shares out what is left, so a burst starves none."""
     snapshots = min(snapshots, len(counts))
     before = np.concatenate([[0], np.cumsum(counts)]).astype(np.float64)
     cuts = [0]

@@ -1,4 +1,4 @@
-"""A graph with its features: all that a network reads."""
+"""The inputs of an integer network: tables of int8 features, alone or with a graph."""
 
 import threading
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 import scipy.sparse
+from typing_extensions import Self
 
 from spikeloom.base.arrays import Array, read_only
 from spikeloom.graphs.features import encoded_features
@@ -16,7 +17,7 @@ _ENCODING = threading.Lock()
 
 
 class Samples(Protocol):
-    """What a network runs on: a `Source`, whose samples are nodes, or `Queries`. Only its host stages know which."""
+    """What a network runs on: a `FeatureTable`, a `Source` or `Queries`. Only its host stages know which."""
 
     @property
     def ids(self) -> Sequence[str]: ...
@@ -24,17 +25,26 @@ class Samples(Protocol):
     @property
     def features(self) -> Any: ...
 
+    @property
+    def channels(self) -> int: ...
 
-class Source:
-    """A graph, and its int8 features: `[1 or snapshots, nodes, dimensions]`, or a sparse `[nodes, dimensions]`.
+
+class FeatureTable:
+    """The int8 input of each example at each time step.
+
+    Args:
+        ids: A name for each example.
+        features: int8 `[steps, examples, channels]`. With one step, it is held for all of them.
+        steps: The number of time steps.
 
     Attributes:
         is_live: Whether a row of the features has a non-zero value.
-        arrival: For each node, the first step at which its tree may hold a non-zero value.
+        arrival: For each example, the first step at which its input may be non-zero.
     """
 
-    def __init__(self, graph: TemporalGraph, features: Any) -> None:
-        self.graph = graph
+    def __init__(self, ids: Sequence[str], features: Any, steps: int) -> None:
+        self.ids = ids
+        self.steps = steps
         self.is_sparse: bool = scipy.sparse.issparse(features)
         self.features: Any
         self.is_live: Array
@@ -44,13 +54,8 @@ class Source:
         else:
             self.features = read_only(np.ascontiguousarray(features))
             self.is_live = np.asarray(features.any(2))
-        first_live_step = np.where(self.is_live.any(0), self.is_live.argmax(0), NEVER)
-        self.arrival = np.minimum(graph.first_step, first_live_step)
-        self._encoded: dict[tuple[int, tuple[int, ...]], Source] = {}
-
-    @property
-    def ids(self) -> tuple[str, ...]:
-        return self.graph.ids
+        self.arrival = np.where(self.is_live.any(0), self.is_live.argmax(0), NEVER)
+        self._encoded: dict[tuple[int, tuple[int, ...]], Self] = {}
 
     @property
     def channels(self) -> int:
@@ -62,15 +67,31 @@ class Source:
         kind = np.min_scalar_type(self.channels)
         return np.stack([np.count_nonzero(table, 1).astype(kind) for table in self.features])
 
-    def encoded(self, threshold: int, removed: tuple[int, ...] = ()) -> "Source":
-        """With on and off spikes for features, unless the threshold is 0; and then without the `removed` channels."""
+    def encoded(self, threshold: int, removed: tuple[int, ...] = ()) -> Self:
+        """Encode the features as on and off spikes, unless the threshold is 0, and drop the `removed` channels."""
         if not threshold and not removed:
             return self
         with _ENCODING:
             if (threshold, removed) not in self._encoded:
                 # What is removed changes as a network trains, so only the latest choice is kept.
                 self._encoded = {key: kept for key, kept in self._encoded.items() if not (removed and key[1])}
-                self._encoded[threshold, removed] = Source(
-                    self.graph, encoded_features(self.features, threshold, removed)
-                )
+                self._encoded[threshold, removed] = self._with(encoded_features(self.features, threshold, removed))
             return self._encoded[threshold, removed]
+
+    def _with(self, features: Array) -> Self:
+        return type(self)(self.ids, features, self.steps)
+
+
+class Source(FeatureTable):
+    """A graph and the features of its nodes, which may also be one sparse matrix `[nodes, channels]`.
+
+    A node arrives with its first edge or its first non-zero features, whichever comes first.
+    """
+
+    def __init__(self, graph: TemporalGraph, features: Any) -> None:
+        super().__init__(graph.ids, features, graph.snapshots)
+        self.graph = graph
+        self.arrival = np.minimum(graph.first_step, self.arrival)
+
+    def _with(self, features: Array) -> Self:
+        return type(self)(self.graph, features)

@@ -6,8 +6,8 @@ import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
+from spikeloom.base.text import counted
 from spikeloom.graphs.dataset import Dataset
-from spikeloom.graphs.readers.table import counted
 from spikeloom.graphs.snapshots import Timeline
 
 _LONG_GAP = 3  # times the longest recent distance between two snapshots with events

@@ -22,7 +22,7 @@ def cut_timeline(dataset: Dataset, timeline: Timeline, share: float) -> tuple[Ti
     past = 1 + int(np.abs(np.searchsorted(times, timeline.starts[1:]) - wanted).argmin())
     cut = times[min(round(wanted), len(times) - 1)].item()
     following = timeline.starts[past + 1] if past + 1 < len(timeline) else np.inf
-    if timeline.is_counted_off and timeline.starts[past - 1] < cut < following:
+    if timeline.spacing in ("events", "time") and timeline.starts[past - 1] < cut < following:
         timeline = replace(timeline, starts=(*timeline.starts[:past], cut, *timeline.starts[past + 1 :]))
     return timeline, past
 

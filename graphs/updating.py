@@ -1,61 +1,75 @@
 """A stored graph with later events and labels, ready to train on."""
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from spikeloom.base.arrays import Array
+from spikeloom.base.text import counted, examples
 from spikeloom.graphs.dataset import UNLABELLED, Dataset
+from spikeloom.graphs.description import Description
 from spikeloom.graphs.extension import Extended, move_on
 from spikeloom.graphs.graph import Graph
 from spikeloom.graphs.inspection import untrained_class_warnings
-from spikeloom.graphs.lineage import Lineage
-from spikeloom.graphs.readers.table import counted, examples
+from spikeloom.graphs.provenance import Provenance
 from spikeloom.graphs.rolling.choice import KnownClasses
 from spikeloom.graphs.splits import Split
 from spikeloom.graphs.store import NEVER
 
 
-def updated_graph(graph: Graph, dataset: Dataset, given_labels: Array, will_train: bool) -> Graph:
-    """`given_labels` are the dataset's, as positions in the graph's classes. Training may read all of the result."""
-    settings = graph.record["settings"]
+def updated_graph(
+    graph: Graph, dataset: Dataset, given_labels: Array, class_weights: Array | None, will_train: bool
+) -> Graph:
+    """Return the graph moved on to the dataset's events and labels. Training may read all of it.
+
+    Args:
+        given_labels: The dataset's labels, as positions in the graph's classes.
+        class_weights: With them, the labels decide again whether old events fade, if the run will train on.
+    """
+    settings = graph.settings
     known = None
-    if will_train and settings.get("fading") is None and "class_weights" in graph.record["data"]:
-        known = KnownClasses(graph.labels, graph.split, np.array(graph.record["data"]["class_weights"]))
-    moved = move_on(graph, dataset, known, will_train)
-    lineage = moved.lineage
-    whole = lineage.latest()
+    if will_train and class_weights is not None and settings.fading is None:
+        known = KnownClasses(graph.labels, graph.split, class_weights)
+    moved = move_on(graph.provenance, dataset, known, will_train)
+    provenance = moved.provenance
+    whole = provenance.latest
     earlier = np.full(len(whole.ids), UNLABELLED, np.int32)
     earlier[: len(graph.labels)] = graph.labels
     labels = earlier.copy()
     is_given = given_labels != UNLABELLED
     labels[moved.nodes[is_given]] = given_labels[is_given]
     fresh = np.flatnonzero((labels != UNLABELLED) & (earlier == UNLABELLED))
-    split = _with_more(graph.split, fresh, settings.get("seed", 0))
-
-    data = {key: value for key, value in graph.record["data"].items() if key != "calibration"}
-    data |= _sizes(lineage, labels, graph.classes, split)
-    data["feature_ops_by_snapshot"] = _feature_operations(graph, moved)
+    split = _with_more(graph.split, fresh, settings.seed)
+    description = graph.description | _sizes(provenance, labels, graph.classes, split)
+    description["feature_ops_by_snapshot"] = _feature_operations(graph, moved)
     changed = int(np.sum(labels != earlier)) - len(fresh)
-    data["notes"] = [*dataset.notes, _what_is_new(graph, lineage, len(fresh), changed)]
+    notes = [*dataset.notes, _what_is_new(graph, provenance, len(fresh), changed)]
     if moved.repeated:
-        data["notes"].append(f"it left out {counted(moved.repeated, 'row')} that the run already had")
-    recipe = graph.require_lineage().recipe
-    if recipe and lineage.recipe and lineage.recipe.describe() != recipe.describe():
-        data["features"] = data["features"].replace(recipe.describe(), lineage.recipe.describe())
-        data["notes"].append(f"the labels now call for another fading, so the new snapshots have {data['features']}")
+        notes.append(f"it left out {counted(moved.repeated, 'row')} that the run already had")
+    recipe = graph.provenance.recipe
+    if recipe and provenance.recipe and provenance.recipe.describe() != recipe.describe():
+        description["features"] = description["features"].replace(recipe.describe(), provenance.recipe.describe())
+        notes.append(f"the labels now call for another fading, so the new snapshots have {description['features']}")
     if graph.seen is not graph.whole:
-        data["notes"].append("the test nodes' edges are no longer hidden from training")
-        settings = settings | {"inductive": False, "split": None}
-    data["warnings"] = [*dataset.warnings, *moved.warnings, *_warnings(graph, moved, fresh)]
-    data["warnings"] += untrained_class_warnings(labels, graph.classes, split.train)
-    timeline = lineage.timeline.recent(lineage.steps).to_json()
-    record = graph.record | {"settings": settings, "data": data, "timeline": timeline}
-    return Graph(labels, graph.classes, split, whole, whole, record, graph.scaling, lineage=lineage)
+        notes.append("the test nodes' edges are no longer hidden from training")
+        settings = settings.model_copy(update={"inductive": False, "split": None})
+    warnings = [*dataset.warnings, *moved.warnings, *_warnings(graph, moved, fresh)]
+    warnings += untrained_class_warnings(labels, graph.classes, split.train)
+    return replace(
+        graph,
+        labels=labels,
+        split=split,
+        settings=settings,
+        description=description,
+        notes=tuple(notes),
+        warnings=tuple(warnings),
+        provenance=provenance,
+        training_source=whole,
+    )
 
 
 def _with_more(split: Split, nodes: Array, seed: int) -> Split:
-    """Each new node joins a part at random, by the parts' sizes. No node changes its part."""
+    """Add each new node to a part at random, by the parts' sizes. No node changes its part."""
     random = np.random.default_rng([seed, *map(len, split)])
     sizes = np.array(list(map(len, split)))
     parts = random.choice(len(split), len(nodes), p=sizes / sizes.sum())
@@ -66,40 +80,41 @@ def _with_more(split: Split, nodes: Array, seed: int) -> Split:
     return Split(*grown)
 
 
-def _sizes(lineage: Lineage, labels: Array, classes: tuple[str, ...], split: Split) -> dict[str, Any]:
-    history = lineage.history
-    timeline = lineage.timeline.recent(lineage.steps)
-    steps = np.maximum(history.events.step - (history.snapshots - lineage.steps), 0)
+def _sizes(provenance: Provenance, labels: Array, classes: tuple[str, ...], split: Split) -> Description:
+    history = provenance.history
+    timeline = provenance.timeline.recent(provenance.steps)
+    steps = np.maximum(history.events.step - (history.snapshots - provenance.steps), 0)
     sizes = np.bincount(labels[labels != UNLABELLED], minlength=len(classes))
     return {
         "nodes": len(labels),
         "events": int(history.counts.sum()),
         "labelled": int(sizes.sum()),
         "class_sizes": dict(zip(classes, sizes.tolist(), strict=True)),
-        "events_by_snapshot": np.bincount(steps, history.counts, lineage.steps).astype(int).tolist(),
+        "events_by_snapshot": np.bincount(steps, history.counts, provenance.steps).astype(int).tolist(),
         "snapshot_names": timeline.names(),
-        "snapshot_rule": timeline.rule,
+        "snapshot_rule": timeline.description,
+        "timeline": timeline.to_json(),
         "split": {name: len(nodes) for name, nodes in split._asdict().items()},
     }
 
 
 def _feature_operations(graph: Graph, moved: Extended) -> list[float] | None:
-    """For each node, and each snapshot that the network now steps through."""
-    lineage = moved.lineage
-    recorded: list[float] | None = graph.record["data"].get("feature_ops_by_snapshot")
-    if recorded is None or lineage.recipe is None or not moved.renewed:
+    """Count the features' operations per node, for each snapshot that the network now steps through."""
+    provenance = moved.provenance
+    recorded = graph.description["feature_ops_by_snapshot"]
+    if recorded is None or provenance.recipe is None or not moved.renewed:
         return recorded
-    history = lineage.history
-    added = history.snapshots - graph.require_lineage().history.snapshots
+    history = provenance.history
+    added = history.snapshots - graph.provenance.history.snapshots
     kept = [count * len(graph.ids) / len(history.events.ids) for count in recorded]
     kept = kept[: len(kept) - (moved.renewed - added)]
-    renewed = lineage.recipe.operations(history, history.snapshots - moved.renewed, goes_on=True)
-    return (kept + renewed)[-lineage.steps :]
+    renewed = provenance.recipe.operations(history, history.snapshots - moved.renewed, goes_on=True)
+    return (kept + renewed)[-provenance.steps :]
 
 
-def _what_is_new(graph: Graph, lineage: Lineage, fresh_labels: int, changed_labels: int) -> str:
-    before = graph.require_lineage().history
-    after = lineage.history
+def _what_is_new(graph: Graph, provenance: Provenance, fresh_labels: int, changed_labels: int) -> str:
+    before = graph.provenance.history
+    after = provenance.history
     counts = {
         "event": int(after.counts.sum() - before.counts.sum()),
         "snapshot": after.snapshots - before.snapshots,
@@ -111,9 +126,9 @@ def _what_is_new(graph: Graph, lineage: Lineage, fresh_labels: int, changed_labe
 
 
 def _warnings(graph: Graph, moved: Extended, fresh: Array) -> list[str]:
-    history = moved.lineage.history
+    history = moved.provenance.history
     warnings = []
-    if history.counts.sum() == graph.require_lineage().history.counts.sum() and not moved.warnings:
+    if history.counts.sum() == graph.provenance.history.counts.sum() and not moved.warnings:
         warnings.append("the run already has all of these events")
     apart = fresh[history.events.first_step[fresh] == NEVER]
     if len(apart):

@@ -15,7 +15,7 @@ from spikeloom.reporting.figures import draw_figures
 def render_page(
     details: Mapping[str, Any], metrics: Mapping[str, str], score_text: Callable[[float], str], section: Path | None
 ) -> str:
-    """The last three arguments are the task's: its scores' titles, how it writes one, and its own template."""
+    """Render the page. The last three arguments are the task's score titles, score format and template."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("spikeloom.reporting"),
         autoescape=True,
@@ -38,6 +38,7 @@ def render_page(
         imported=details["import"],
         noun=noun,
         nouns=nouns,
-        is_stream="periods" in details["data"],
+        is_stream=details["data"]["kind"] == "events",
+        is_graph=details["data"]["kind"] == "snapshots",
         task_section=environment.from_string(section.read_text(encoding="utf-8")) if section else None,
     )

@@ -13,8 +13,8 @@ from spikeloom.loihi_runtime.published import (
 
 
 def host_fed(fit: Mapping[str, Any] | None) -> dict[str, Any] | None:
-    """Estimate the range, and its middle, for a Loihi 2 full of copies. Format version 1 did not record the ticks."""
-    if not fit or not fit["fits"] or "ticks_per_cycle" not in fit:
+    """Estimate the range, and its middle, for a Loihi 2 full of copies."""
+    if not fit or not fit["fits"] or not fit["ticks_per_cycle"]:
         return None
     ticks = fit["ticks_per_cycle"] / fit["trees_per_chip"]
     least, middle, most = (ticks * tick for tick in (FASTEST_TICK_SECONDS, MIDDLE_TICK_SECONDS, SLOWEST_TICK_SECONDS))
@@ -27,7 +27,10 @@ def host_fed(fit: Mapping[str, Any] | None) -> dict[str, Any] | None:
 
 
 def whole_chip(estimate: Mapping[str, Any] | None, fit: Mapping[str, Any] | None) -> dict[str, Any] | None:
-    """From a back end's `estimate` for one copy. The other copies are taken not to slow it."""
+    """Scale a back end's `estimate` for one copy up to a full chip.
+
+    The other copies are taken not to slow it.
+    """
     if not estimate:
         return None
     rate = max(fit["trees_per_chip"] if fit else 1, 1) / estimate["cycle_seconds"]

@@ -13,7 +13,7 @@ from spikeloom.conversion.stages.spiking import Population, Projection, SpikingS
 from spikeloom.conversion.stages.stage import Record, Runner
 from spikeloom.conversion.stages.trees import TreeGather
 from spikeloom.graphs.features import FEATURE_PEAK
-from spikeloom.graphs.source import Source
+from spikeloom.graphs.source import FeatureTable
 from spikeloom.kernels.integer_product import pack_weights, pad_weights
 from spikeloom.kernels.lanes import LANES, WIDE
 from spikeloom.kernels.records import as_records
@@ -124,7 +124,7 @@ class NativeTrees(_Engine):
         read_in_pairs = [name for name, span in self._layout.items() if span.group == 2]
         super().__init__(chain.neurons, read_in_pairs)
 
-    def run(self, source: Source, nodes: Array, keep_all: bool = False) -> Record:
+    def run(self, source: FeatureTable, nodes: Array, keep_all: bool = False) -> Record:
         """Run the trees of `nodes`. With `keep_all`, keep every population's spikes, for verification."""
         gather = self._gather
         source = gather.read(source)
@@ -132,7 +132,7 @@ class NativeTrees(_Engine):
             kind=FEATURES,
             features=source.features,
             rows=source.features.reshape(-1, source.channels),
-            trees=gather.sample(source.graph, nodes).swapaxes(0, 1),
+            trees=gather.rows(source, nodes).swapaxes(0, 1),
             takes_max=gather.takes_max,
         )
         signals = {name: read._replace(first=span.first, group=span.group) for name, span in self._layout.items()}

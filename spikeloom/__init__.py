@@ -9,8 +9,9 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from spikeloom.base.errors import BackendError, CheckFailedError, InputError, SpikeloomError, UnavailableError
+from spikeloom.base.version import VERSION
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 __all__ = [
     "BackendError",

@@ -10,7 +10,7 @@ from spikeloom.training.layers.neurons import Neurons, NeuronState
 from spikeloom.training.layers.readouts import CountReadout, StepReadout
 from spikeloom.training.layers.tree_conv import TreeConv
 from spikeloom.training.loaders.events import EventLoader, QueryBatch
-from spikeloom.training.loaders.samples import SampleLoader
+from spikeloom.training.loaders.samples import SampleLoader, SequenceLoader
 from spikeloom.training.loaders.trees import TreeLoader, Trees
 from spikeloom.training.loaders.whole_graph import GraphLoader, WholeGraph
 from spikeloom.training.models.gsat.module import GSAT
@@ -31,6 +31,7 @@ __all__ = [
     "OnOffEncoder",
     "QueryBatch",
     "SampleLoader",
+    "SequenceLoader",
     "SpikeNet",
     "SpikingAttention",
     "StepReadout",

@@ -1,101 +1,75 @@
-"""From a dataset to what a model trains on and a run keeps."""
+"""From the user's DATA to what a model trains on and a run keeps."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
+
+import numpy as np
 
 from spikeloom.base.progress import log
-from spikeloom.base.units import size_text
-from spikeloom.graphs.dataset import Dataset
-from spikeloom.graphs.events.building import describe_log
-from spikeloom.graphs.events.queries import EventGraph
-from spikeloom.graphs.feature_warnings import feature_warnings
-from spikeloom.graphs.graph import Graph
-from spikeloom.graphs.inspection import describe, untrained_class_warnings
-from spikeloom.graphs.store import require_graph_memory
-from spikeloom.training.featuring import with_features
-from spikeloom.training.settings import READING_OPTIONS, Settings
-from spikeloom.training.tasks import TASKS
-from spikeloom.training.windows import plan_window
+from spikeloom.base.units import plural, size_text
+from spikeloom.graphs.data import Data
+from spikeloom.graphs.dataset import UNLABELLED, Schema
+from spikeloom.graphs.description import Description
+from spikeloom.graphs.settings import ReadingSettings
+from spikeloom.tasks.registry import TASKS, task_for
+from spikeloom.training.models import MODELS
+from spikeloom.training.settings import Settings
 
-_FEW_VALIDATION_NODES = 20
+_FEW_VALIDATION_EXAMPLES = 20
 
 
-def prepare(dataset: Dataset, settings: Settings, spill: Path | None = None) -> Graph:
-    """The graph that these settings make of the dataset.
+def read(source: Any, settings: Settings, schema: Schema | None = None, **objects: Any) -> Any:
+    """Read DATA into the dataset that the settings' task learns from."""
+    return TASKS[settings.task].data_type.read(source, settings, schema, **objects)
+
+
+def prepare(dataset: Any, settings: Settings, spill: Path | None = None) -> Data:
+    """Give a dataset its targets, split and features.
 
     Args:
         spill: The folder in which large computed features are built, so that a run can take their file.
     """
-    if settings.reads_events:
-        return _prepare_stream(dataset, settings)
-    require_graph_memory(len(dataset.ids), len(dataset.source))
-    window = plan_window(dataset, settings)
     task = TASKS[settings.task]
-    description = describe(dataset, window.last_timeline, task.reads_labels)
-    examples = task.examples(dataset, settings)
-    log.info("Read %s", size_text(description))
-    split = examples.split
-    description["split"] = {name: len(nodes) for name, nodes in split._asdict().items()}
-    description |= examples.facts
-
-    featured = with_features(dataset, window, examples, settings, spill)
-    features = featured.whole.features
-    description["features"] = "; and ".join(filter(None, [description["features"], featured.computed]))
-    description["feature_ops_by_snapshot"] = featured.operations
-    description["notes"] += [*examples.notes, *featured.notes]
-    description["warnings"] += featured.warnings
-    description["warnings"] += feature_warnings(features, featured.scaling) + settings.feature_warnings(features)
-    if task.reads_labels:
-        description["warnings"] += untrained_class_warnings(examples.labels, examples.outputs, split.train)
-    if len(split.validation) < _FEW_VALIDATION_NODES:
-        description["warnings"].append(
-            f"the best epoch is chosen on only {len(split.validation)} validation nodes, so the choice is mostly "
-            "chance; label more nodes, or raise --validation-ratio"
+    examples = replace(task.examples(dataset, settings), are_classes=task.reads_labels)
+    data = task.data_type.prepare(dataset, examples, settings, spill)
+    nouns = plural(data.noun)
+    warnings = [*data.warnings, *MODELS[settings.model].data_warnings(settings, data)]
+    if len(data.split.validation) < _FEW_VALIDATION_EXAMPLES:
+        warnings.append(
+            f"the best epoch is chosen on only {len(data.split.validation)} validation {nouns}, so the choice is "
+            f"mostly chance; label more {nouns}, or raise --validation-ratio"
         )
-
-    graph = Graph(
-        labels=examples.labels,
-        classes=examples.outputs,
-        split=split,
-        whole=featured.whole,
-        seen=featured.seen,
-        record=_record(dataset, settings, description) | {"timeline": window.last_timeline.to_json()},
-        scaling=featured.scaling,
-        features_file=featured.file,
-        lineage=featured.lineage,
+    data = replace(
+        data,
+        settings=ReadingSettings.from_json(settings.model_dump(mode="json")),
+        decision_rule=examples.facts,
+        description=_common_figures(data, task.reads_labels) | data.description,
+        notes=(*data.notes, *examples.notes),
+        warnings=tuple(warnings),
     )
+    log.info("Read %s", size_text(data.description))
     if settings.teacher != "none":
-        graph = task.for_run(description).taught(graph)
-    log_notes_and_warnings(graph.record["data"])
-    return graph
+        data = task_for(data).taught(data)
+    log_messages(data)
+    return data
 
 
-def _prepare_stream(dataset: Dataset, settings: Settings) -> EventGraph:
-    examples = TASKS[settings.task].examples(dataset, settings)
-    queries = examples.queries
-    assert queries
-    description = describe_log(dataset, queries.log)
-    log.info("Read %s", size_text(description))
-    description["notes"] += examples.notes
-    description["split"] = {name: period["events"] for name, period in description["periods"].items()}
-    description["column_positions"] = {name: column.position for name, column in dataset.event_columns.items()}
-    record = _record(dataset, settings, description) | {"timeline": None}
-    log_notes_and_warnings(description)
-    return EventGraph(examples.labels, examples.outputs, examples.split, queries, queries, record)
-
-
-def log_notes_and_warnings(description: dict[str, Any]) -> None:
-    for note in description["notes"]:
+def log_messages(data: Data) -> None:
+    for note in data.notes:
         log.info("Note: %s", note)
-    for warning in description["warnings"]:
+    for warning in data.warnings:
         log.warning("Warning: %s", warning)
 
 
-def _record(dataset: Dataset, settings: Settings, description: dict[str, Any]) -> dict[str, Any]:
-    """A graph's `record`, but for the timeline."""
-    return {
-        "settings": settings.model_dump(mode="json", include=set(READING_OPTIONS)),
-        "data": description,
-        "date_order": dataset.date_order,
-        "conventions": dataset.conventions.to_json(),
+def _common_figures(data: Data, has_classes: bool) -> Description:
+    figures = {
+        "kind": data.kind,
+        "example": data.noun,
+        plural(data.noun): len(data.ids),
+        "classes": len(data.classes) if has_classes else 0,
+        "labelled": int(np.count_nonzero(data.labels != UNLABELLED)) if has_classes else 0,
+        "split": {name: len(examples) for name, examples in data.split._asdict().items()},
+        "features": f"{data.channels:,} channels",
     }
+    return cast(Description, figures)

@@ -22,6 +22,10 @@ class History:
     best_epoch: int = 0
     best: dict[str, Array] = field(default_factory=dict)
 
+    @property
+    def seconds(self) -> float:
+        return sum(epoch["seconds"] for epoch in self.epochs)
+
 
 def snapshot(model: Module) -> dict[str, Array]:
     return {name: as_array(tensor) for name, tensor in model.state_dict().items()}

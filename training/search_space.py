@@ -10,11 +10,13 @@ WEIGHT_BITS = 2, 3, 4, 6, 8
 
 
 class SearchSpace(NamedTuple):
-    """Attributes:
-    dials: The values that each option may take, from the cheapest to the costliest.
-    starts: What is tried first. A dial that a start leaves out has the model's default, which must be on it.
-    levers: The dials that are turned down, in turn, when a network is a little over the budget.
-    completed: Adds the options that follow from the dials'.
+    """A model's hyperparameters, and where a search over them starts.
+
+    Attributes:
+        dials: The values that each option may take, from the cheapest to the costliest.
+        starts: What is tried first. An option that a start leaves out has its default, which must be among its values.
+        levers: The options that are lowered, in turn, when a network is a little over the budget.
+        completed: Adds the options that follow from the chosen ones.
     """
 
     dials: Mapping[str, Sequence[Any]]

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Collection
-from typing import Any, ClassVar
+from typing import Any
 
 from spikeloom.base.arrays import Array
 from spikeloom.conversion.stages.spiking import Input
@@ -17,15 +17,18 @@ class Gather(Stage):
     """A host stage that turns samples into the input signals of a spiking stage.
 
     Attributes:
-        sample_name: What one copy of the network runs on.
         fanouts: The children of a slot at each hop. With none, a sample has one slot.
         removed: The channels that it leaves out, as no neuron reads them.
     """
 
-    sample_name: ClassVar[str]
     steps: int
     fanouts: tuple[int, ...]
     removed: tuple[int, ...]
+
+    @property
+    @abstractmethod
+    def sample_name(self) -> str:
+        """What one copy of the network runs on."""
 
     @abstractmethod
     def inputs(self, names: Collection[str], channels: int, graded: bool) -> tuple[Input, ...]:

@@ -5,7 +5,7 @@ A slot is a position in the tree. The root comes first, and then each hop's neig
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from spikeloom.conversion.stages.spiking import Input
 from spikeloom.conversion.stages.stage import Batch, Shape, Work
 from spikeloom.graphs.features import FEATURE_PEAK
 from spikeloom.graphs.sampler import hop_starts, sample_trees
-from spikeloom.graphs.source import Source
+from spikeloom.graphs.source import FeatureTable, Source
 from spikeloom.graphs.store import TemporalGraph
 from spikeloom.kernels.compiling import kernel
 from spikeloom.kernels.gathering import pool, prefetch_rows
@@ -24,6 +24,7 @@ from spikeloom.kernels.lanes import WIDE, store_clipped
 
 TREES = "trees"
 _TREES_AHEAD = 4
+_Table = TypeVar("_Table", bound=FeatureTable)
 
 
 class Span(NamedTuple):
@@ -56,7 +57,9 @@ class TreeGather(Gather):
     input_threshold: int = field(default=0, metadata={"optional": True})
     removed: tuple[int, ...] = field(default=(), metadata={"optional": True})
 
-    sample_name = "tree"
+    @property
+    def sample_name(self) -> str:
+        return "tree" if self.fanouts else "sample"
 
     def layout(self) -> dict[str, Span]:
         """Return the span of every signal that it can give. It gathers only those that neurons read."""
@@ -81,12 +84,19 @@ class TreeGather(Gather):
     def as_read(self, takes_max: bool, input_threshold: int) -> "TreeGather":
         return replace(self, takes_max=takes_max, input_threshold=input_threshold)
 
-    def signals(self, source: Source, samples: Array, names: Collection[str]) -> dict[str, Array]:
-        return self.gather(source, self.sample(source.graph, samples), names)
+    def signals(self, source: FeatureTable, samples: Array, names: Collection[str]) -> dict[str, Array]:
+        return self.gather(source, self.rows(source, samples), names)
 
-    def read(self, source: Source) -> Source:
+    def read(self, source: _Table) -> _Table:
         """Return the source with its features encoded as the neurons get them."""
         return source.encoded(self.input_threshold, self.removed)
+
+    def rows(self, source: FeatureTable, examples: Array) -> Array:
+        """Return the row of the features for each slot, `[steps, examples, slots]`. Only a tree needs a graph."""
+        if not self.fanouts:
+            return np.repeat(examples.astype(np.int32)[:, None, None], self.steps, 1).swapaxes(0, 1)
+        assert isinstance(source, Source)
+        return self.sample(source.graph, examples)
 
     def sample(self, graph: TemporalGraph, nodes: Array) -> Array:
         """Sample the trees, and return the node in each slot, `[steps, nodes, slots]`."""
@@ -105,12 +115,12 @@ class TreeGather(Gather):
             shapes[name] = Shape(None, self.steps, span.slots)
 
     def run(self, batch: Batch) -> None:
-        trees = self.sample(batch.source.graph, batch.nodes)
+        trees = self.rows(batch.source, batch.nodes)
         names = {signal.name for stage in batch.runners for signal in stage.inputs}
         batch.signals[TREES] = trees
         batch.signals |= self.gather(batch.source, trees, names)
 
-    def gather(self, source: Source, trees: Array, names: Collection[str]) -> dict[str, Array]:
+    def gather(self, source: FeatureTable, trees: Array, names: Collection[str]) -> dict[str, Array]:
         """Gather and pool the features of `trees` into the named signals, as int16."""
         features = self.read(source).features
         trees = np.ascontiguousarray(trees)

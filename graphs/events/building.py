@@ -8,12 +8,12 @@ import pandas as pd
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
+from spikeloom.base.text import counted, examples, loose_spelling
 from spikeloom.graphs.dataset import UNLABELLED, Dataset, EventColumn
 from spikeloom.graphs.events.coding import MOST_BINS, ColumnCode
 from spikeloom.graphs.events.log import EventLog, Events
 from spikeloom.graphs.events.recipe import MOST_COLUMNS
 from spikeloom.graphs.inspection import node_warnings
-from spikeloom.graphs.readers.table import counted, examples, loose_spelling
 from spikeloom.graphs.settings import DataSettings
 
 MOST_CLASSES = 100
@@ -22,7 +22,7 @@ _NOTHING_HAPPENED = ("0", "-", "false", "no", "none", "normal", "benign")
 
 
 def build_log(dataset: Dataset, settings: DataSettings, train_ratio: float, validation_ratio: float) -> EventLog:
-    """Both ratios are shares of the events, and `train_ratio` includes validation. One time is never divided."""
+    """Sort, split and bin the events. The ratios are shares of the events, and one time is never divided."""
     if dataset.time_kind == "none":
         raise InputError(f"{dataset.origin}: the events have no times; name them with --columns SOURCE,TARGET,TIME")
     names = [*(settings.attributes or ()), *(settings.outcomes or ())]
@@ -53,7 +53,7 @@ def build_log(dataset: Dataset, settings: DataSettings, train_ratio: float, vali
 
 
 def describe_log(dataset: Dataset, log: EventLog) -> dict[str, Any]:
-    """A summary that is ready for JSON."""
+    """Describe an event log in JSON's types: its sizes, periods, notes and warnings."""
     sizes = np.bincount(log.labels[log.labels != UNLABELLED], minlength=len(log.classes))
     periods = {
         name: {
@@ -68,9 +68,10 @@ def describe_log(dataset: Dataset, log: EventLog) -> dict[str, Any]:
     if dataset.classes or dataset.features:
         notes.append(f"{dataset.origin}: unused: the labels and features of nodes")
     return {
+        "kind": "events",
+        "example": "query",
         "nodes": len(log.ids),
         "events": log.events.size,
-        "example": "query",
         "classes": len(log.classes),
         "labelled": int(sizes.sum()),
         "class_sizes": dict(zip(log.classes, sizes.tolist(), strict=True)),
@@ -82,7 +83,7 @@ def describe_log(dataset: Dataset, log: EventLog) -> dict[str, Any]:
 
 
 def _classes(column: EventColumn, order: Array, training: int, origin: str) -> tuple[Array, tuple[str, ...]]:
-    """The first class is the usual one: that named as if nothing happened, or else the largest in training."""
+    """Number the classes. The first is the one named as if nothing happened, or else the largest in training."""
     places, spellings = pd.factorize(column.texts[order])
     merged, keys = pd.factorize(np.array([_class_key(text) for text in spellings], object))
     labels = merged[places]

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from spikeloom.base.arrays import Array
+from spikeloom.base.text import loose_spelling
 from spikeloom.graphs.dataset import EventColumn
-from spikeloom.graphs.readers.table import loose_spelling
 
 MOST_BINS = 24
 MISSING = 0

@@ -1,25 +1,22 @@
-"""Queries about a run's events. They are what a stream model reads, as a `Source` is for a model of nodes."""
+"""Queries about a run's events: the input of a stream model."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from spikeloom.base.arrays import Array
-from spikeloom.base.errors import InputError
 from spikeloom.base.threads import parallel_map
 from spikeloom.graphs.events.histories import Histories
 from spikeloom.graphs.events.log import EventLog, Events
 from spikeloom.graphs.events.recipe import HistoryRecipe
-from spikeloom.graphs.graph import Graph
 
 _QUERIES_AT_ONCE = 16_384
 
 
 def dense_spikes(spikes: Array, channels: int, dtype: type) -> Array:
-    """`[steps, queries, channels]` of 0 and 1, from the lists that `Histories.advance` gives."""
+    """Turn the channel lists of `Histories.advance` into `[steps, queries, channels]` of 0 and 1."""
     dense: Array = np.zeros((spikes.shape[1], len(spikes), channels), dtype)
     query, step, place = np.nonzero(spikes >= 0)
     dense[step, query, spikes[query, step, place]] = 1
@@ -27,7 +24,7 @@ def dense_spikes(spikes: Array, channels: int, dtype: type) -> Array:
 
 
 class Queries:
-    """Each of the `asked` sees the log's events strictly before its own time. They may be in any order."""
+    """Possible events to score, in any order. Each sees the log's events strictly before its own time."""
 
     features = None  # they are made for each query
 
@@ -50,18 +47,18 @@ class Queries:
         return _Descriptions(self)
 
     def about(self, asked: Events) -> "Queries":
-        """Other queries about the same events."""
+        """Return other queries about the same events."""
         return Queries(self.log, self.recipe, asked)
 
     def spikes(self, chosen: Array) -> Array:
-        """As `Histories.advance` gives them. All are encoded when the first is needed."""
+        """Return the chosen queries' spikes as channel lists. All are encoded when the first is needed."""
         with self._encoding:
             if self._spikes is None:
                 self._spikes = self.map(np.asarray)
         return self._spikes.take(chosen, 0)
 
     def map(self, function: Callable[[Array], Array]) -> Array:
-        """`function(spikes)` for all queries, with a row for each. It gets a part at a time, on all cores."""
+        """Apply `function` to the spikes of all queries, a part at a time on all cores, and join its rows."""
         results: Any = None
         for places, rows in parallel_map(lambda part: (part[0], function(part[1])), self._in_parts()):
             if results is None:
@@ -71,7 +68,7 @@ class Queries:
         return whole
 
     def _in_parts(self) -> Iterator[tuple[Array, Array]]:
-        """Some queries' places and their spikes, in the order of time. The events are replayed once."""
+        """Yield some queries' places and their spikes, in the order of time. The events are replayed once."""
         events = self.log.events
         histories = Histories(self.recipe, len(self.log.ids))
         order = np.argsort(self.asked.time, kind="stable")
@@ -85,7 +82,7 @@ class Queries:
 
 
 class _Descriptions(Sequence[str]):
-    """Queries have no ids, so messages and reports name them by their ends and their time."""
+    """Names each query by its ends and its time, for messages and reports."""
 
     def __init__(self, queries: Queries) -> None:
         self._queries = queries
@@ -97,30 +94,3 @@ class _Descriptions(Sequence[str]):
         log = self._queries.log
         source, target, time, _ = self._queries.asked.take(place)
         return f"{log.ids[source]} → {log.ids[target]} at {log.time_text(float(time))}"
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class EventGraph(Graph):
-    """A stream that is ready to learn from. Its examples are queries: `labels` and `split` are about those."""
-
-    whole: Queries  # type: ignore[assignment]
-    seen: Queries  # type: ignore[assignment]
-
-    def __repr__(self) -> str:
-        log = self.log
-        return f"EventGraph(nodes={len(log.ids)}, events={log.events.size}, channels={self.channels})"
-
-    @property
-    def log(self) -> EventLog:
-        return self.whole.log
-
-    @property
-    def snapshots(self) -> int:
-        return 0
-
-    def positions(self, ids: Sequence[Any]) -> Array:
-        """A query is named by its number, as in `split.test`."""
-        places = np.asarray(ids)
-        if places.dtype.kind not in "iu" or places.min() < 0 or places.max() >= len(self.whole):
-            raise InputError(f"a stream's queries are numbered from 0 to {len(self.whole) - 1:,}, as in graph.split")
-        return places

@@ -8,11 +8,13 @@ import pandas as pd
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
+from spikeloom.base.text import counted
+from spikeloom.graphs.ids import positions
 from spikeloom.graphs.kinds import UNNAMED_KINDS, Kinds, kind_prefix
 from spikeloom.graphs.readers import columns
 from spikeloom.graphs.readers.contents import Contents
 from spikeloom.graphs.readers.reading import Reading
-from spikeloom.graphs.readers.table import Table, counted, distinct_text, positions, texts
+from spikeloom.graphs.readers.table import Table, distinct_text, texts
 
 
 def with_kinds(contents: Contents, names: Sequence[str], reading: Reading, *, declared: bool) -> Contents:
@@ -52,7 +54,7 @@ def read_ids(table: Table, column: int, graph: Contents) -> tuple[Array, Array]:
     """Return a code for each row of a label or feature table, and the distinct ids as the graph spells them."""
     codes, ids = distinct_text(table.columns[column])
     table.refuse_any((ids == "")[codes], lambda _: "the node id is missing")
-    kinds = graph.conventions.kinds
+    kinds = graph.schema.kinds
     if kinds is None or all(name.startswith(tuple(map(kind_prefix, kinds))) for name in ids):
         return codes, ids
     spellings = dict(zip(UNNAMED_KINDS, kinds, strict=True)) | {kind: kind for kind in kinds}
@@ -67,21 +69,21 @@ def read_ids(table: Table, column: int, graph: Contents) -> tuple[Array, Array]:
 
 
 def kind_column(table: Table, graph: Contents) -> int | None:
-    return columns.find_column(table, columns.KIND, "kind", "keep one") if graph.conventions.kinds else None
+    return columns.find_column(table, columns.KIND, "kind", "keep one") if graph.schema.kinds else None
 
 
 def node_column(table: Table, graph: Contents, advice: str) -> int | None:
     """Find the column that is named for nodes, or for one kind of them."""
     found = columns.find_column(table, columns.NODE, "node", advice)
-    named = [n for n, name in enumerate(table.names) if columns.kind_name(name) in (graph.conventions.kinds or ())]
+    named = [n for n, name in enumerate(table.names) if columns.kind_name(name) in (graph.schema.kinds or ())]
     return named[0] if found is None and named else found
 
 
 def spell_ids(ids: Array, graph: Contents, origin: str, kind: str | None = None) -> Array:
     """Prefix each id that has no kind with `kind`, or else with the only kind that the graph has it in."""
-    if graph.conventions.kinds is None:
+    if graph.schema.kinds is None:
         return ids
-    first, second = prefixes = tuple(map(kind_prefix, graph.conventions.kinds))
+    first, second = prefixes = tuple(map(kind_prefix, graph.schema.kinds))
     is_bare = np.array([not name.startswith(prefixes) for name in ids], dtype=bool)
     if kind:
         return np.where(is_bare, kind_prefix(kind) + ids, ids)
@@ -104,7 +106,5 @@ def _kept_apart(contents: Contents, ends: Kinds, kinds: Kinds) -> Contents:
     source, sources = pd.factorize(contents.source)
     target, targets = pd.factorize(contents.target)
     ids = np.concatenate([kind_prefix(ends[0]) + contents.ids[sources], kind_prefix(ends[1]) + contents.ids[targets]])
-    conventions = replace(contents.conventions, kinds=kinds)
-    return replace(
-        contents, ids=ids, source=source, target=target + len(sources), row_ids=None, conventions=conventions
-    )
+    schema = replace(contents.schema, kinds=kinds)
+    return replace(contents, ids=ids, source=source, target=target + len(sources), row_ids=None, schema=schema)

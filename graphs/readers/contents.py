@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from spikeloom.base.arrays import Array
-from spikeloom.graphs.dataset import Benchmark, Conventions, EventColumn
+from spikeloom.graphs.dataset import Benchmark, EventColumn, Schema
 from spikeloom.graphs.readers.times import Times
 
 
@@ -33,7 +33,7 @@ class Contents:
     row_ids: Array | None = None
     split: dict[str, Array] = field(default_factory=dict)
     benchmark: Benchmark | None = None
-    conventions: Conventions = field(default_factory=Conventions)
+    schema: Schema = field(default_factory=Schema)
     event_columns: dict[str, EventColumn] = field(default_factory=dict)
     weights: Array | None = None
     locate: Callable[[int], str] = "event {}".format

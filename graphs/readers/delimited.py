@@ -15,10 +15,11 @@ from pyarrow import csv as arrow_csv
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
+from spikeloom.base.text import counted, examples
 from spikeloom.graphs.readers.columns import Role
 from spikeloom.graphs.readers.layout import SEPARATORS, SPACES, Layout, comment_pattern, find_layout, first_lines
 from spikeloom.graphs.readers.reading import Reading
-from spikeloom.graphs.readers.table import Table, counted, examples
+from spikeloom.graphs.readers.table import Table
 
 MAX_COLUMNS = 100_000
 

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
-from spikeloom.graphs.dataset import RULES_VERSION, UNLABELLED, Conventions, Dataset
+from spikeloom.graphs.dataset import UNLABELLED, Dataset, Schema
 from spikeloom.graphs.readers import columns
 from spikeloom.graphs.readers.contents import Contents
 from spikeloom.graphs.readers.edges import read_edge_table
@@ -38,7 +38,7 @@ def read_dataset(
     labels: Any = None,
     features: Any = None,
     split: Any = None,
-    earlier: Conventions | None = None,
+    earlier: Schema | None = None,
 ) -> Dataset:
     """Read a graph from a file, a folder or an object.
 
@@ -47,7 +47,7 @@ def read_dataset(
         labels: A dict, Series, frame or array, in place of `settings.labels` and of DATA's own.
         features: The same for features.
         split: The same for each node's part of the split.
-        earlier: A stored run's conventions. They settle the kinds of node, the columns and what is no feature.
+        earlier: A stored run's schema. They settle the kinds of node, the columns and what is no feature.
 
     Raises:
         InputError: The input is missing, wrong or ambiguous.
@@ -61,7 +61,7 @@ def read_dataset(
     graph = _read_contents(data, reading)
     if not len(graph.source):
         raise InputError(f"{graph.origin}: there are no edges")
-    if settings.event_columns and not graph.conventions.header:
+    if settings.event_columns and not graph.schema.header:
         raise InputError(f"{graph.origin}: {next(iter(settings.event_columns))} needs a table of events")
     if graph.labels is None:
         reading = replace(reading, settings=settings)
@@ -81,10 +81,9 @@ def read_dataset(
     for candidate in candidates[1:]:
         if candidate.origin != candidates[0].origin:
             reading.note_unused(candidate.origin, ["its split"])
-    conventions = replace(graph.conventions, version=RULES_VERSION)
-    conventions = replace(conventions, reading=reading.rules)
+    schema = replace(graph.schema, reading=reading.rules)
     if rows:
-        conventions = replace(conventions, feature_count=rows.count, left_out=rows.left_out)
+        schema = replace(schema, feature_count=rows.count, left_out=rows.left_out)
     return Dataset(
         origin=graph.origin,
         ids=tuple(ids.tolist()),
@@ -100,7 +99,7 @@ def read_dataset(
         split=parts,
         date_order=graph.times.date_order,
         benchmark=graph.benchmark,
-        conventions=conventions,
+        schema=schema,
         event_columns=graph.event_columns,
         weights=graph.weights,
         locate=graph.locate,

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from spikeloom.base.errors import InputError
-from spikeloom.graphs.dataset import Conventions
+from spikeloom.graphs.dataset import Schema
 from spikeloom.graphs.kinds import UNNAMED_KINDS
 from spikeloom.graphs.readers import columns
 from spikeloom.graphs.readers.bipartite import with_kinds
@@ -71,9 +71,9 @@ def read_edge_table(table: Table, reading: Reading, *, declared_bipartite: bool 
             cause = "the target is a set of attributes; multiline adjacency lists and nested records are not read"
             raise table.error(row, cause)
     times = parse_times(table, used[2], reading) if len(used) == 3 else untimed(len(table))
-    conventions = Conventions(header=header_of(table), columns=tuple(used))
+    schema = Schema(header=header_of(table), columns=tuple(used))
     weights, weight_columns = read_weights(table, [*used, clock, *named.values()], reading)
-    contents = Contents(table.origin, ids, codes[0], codes[1], times, conventions=conventions)
+    contents = Contents(table.origin, ids, codes[0], codes[1], times, schema=schema)
     contents = replace(contents, event_columns=event_columns, weights=weights)
     if reading.earlier:  # it holds on to the whole file, and only later data needs it
         contents = replace(contents, locate=table.locate)
@@ -127,7 +127,7 @@ def _warn_of_a_header(table: Table, contents: Contents, reading: Reading) -> Non
 def _warn_of_two_numberings(table: Table, used: list[int], contents: Contents, reading: Reading) -> None:
     """Warn if sources and targets seem separately numbered: without gaps from one start, up to different ends."""
     ends = [table.columns[column] for column in used[:2]]
-    is_settled = contents.conventions.kinds or reading.settings.one_kind or reading.earlier
+    is_settled = contents.schema.kinds or reading.settings.one_kind or reading.earlier
     if is_settled or any(end.dtype.kind != "i" for end in ends) or ends[0].min() != ends[1].min():
         return
     fewer, more = sorted(int(end.max()) - int(end.min()) + 1 for end in ends)

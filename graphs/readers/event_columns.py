@@ -7,11 +7,12 @@ import pandas as pd
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
+from spikeloom.base.text import counted
 from spikeloom.graphs.dataset import EventColumn
 from spikeloom.graphs.readers import columns
 from spikeloom.graphs.readers.numbers import parse_numbers
 from spikeloom.graphs.readers.reading import Reading
-from spikeloom.graphs.readers.table import Table, counted, distinct_text
+from spikeloom.graphs.readers.table import Table, distinct_text
 
 NO_VALUE = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?"})
 

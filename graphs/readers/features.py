@@ -10,7 +10,9 @@ from scipy import sparse
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
+from spikeloom.base.text import counted, examples, listed
 from spikeloom.graphs.dataset import NodeFeatures
+from spikeloom.graphs.ids import numbered_ids, positions
 from spikeloom.graphs.readers import columns
 from spikeloom.graphs.readers.bipartite import kind_column, node_column, read_ids, spell_ids
 from spikeloom.graphs.readers.contents import Contents
@@ -19,7 +21,7 @@ from spikeloom.graphs.readers.labels import Labels
 from spikeloom.graphs.readers.leaks import label_copies
 from spikeloom.graphs.readers.numbers import parse_numbers
 from spikeloom.graphs.readers.reading import Reading
-from spikeloom.graphs.readers.table import Table, counted, distinct_text, examples, listed, numbered_ids, positions
+from spikeloom.graphs.readers.table import Table, distinct_text
 from spikeloom.graphs.readers.unpacking import unreadable
 
 _LARGEST = float(np.finfo(np.float32).max)
@@ -33,7 +35,7 @@ class FeatureRows:
     Attributes:
         values: Dense `[steps, rows, columns]`, or sparse `[rows, columns]`.
         kept: The columns to use, if not all.
-        count: With `left_out`, as in `Conventions`.
+        count: With `left_out`, as in `Schema`.
         split: As in `Contents`.
     """
 

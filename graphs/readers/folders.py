@@ -7,6 +7,7 @@ import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
+from spikeloom.graphs.ids import numbered_ids
 from spikeloom.graphs.readers.contents import Contents
 from spikeloom.graphs.readers.edges import read_edge_file
 from spikeloom.graphs.readers.graph_files import parse_graph
@@ -15,7 +16,6 @@ from spikeloom.graphs.readers.matrices import is_matrix_market, read_archive, re
 from spikeloom.graphs.readers.networks import read_network
 from spikeloom.graphs.readers.ogb import find_raw_folder, read_ogb
 from spikeloom.graphs.readers.reading import Reading
-from spikeloom.graphs.readers.table import numbered_ids
 from spikeloom.graphs.readers.unpacking import COMPRESSED_SUFFIX, unpack, unreadable
 from spikeloom.graphs.settings import DataSettings
 

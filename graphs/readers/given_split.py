@@ -7,10 +7,12 @@ import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
+from spikeloom.base.text import counted
 from spikeloom.graphs.dataset import UNLABELLED
+from spikeloom.graphs.ids import positions
 from spikeloom.graphs.readers import columns
 from spikeloom.graphs.readers.reading import Reading
-from spikeloom.graphs.readers.table import Table, counted, distinct_text, positions
+from spikeloom.graphs.readers.table import Table, distinct_text
 from spikeloom.graphs.splits import held_out
 
 PART_WORDS = {

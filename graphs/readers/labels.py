@@ -9,6 +9,8 @@ import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
+from spikeloom.base.text import counted, examples, loose_spelling
+from spikeloom.graphs.ids import positions
 from spikeloom.graphs.readers import columns
 from spikeloom.graphs.readers.bipartite import kind_column, node_column, read_ids
 from spikeloom.graphs.readers.contents import Contents
@@ -17,7 +19,7 @@ from spikeloom.graphs.readers.files import read_table
 from spikeloom.graphs.readers.given_split import split_columns, table_split
 from spikeloom.graphs.readers.layout import is_value
 from spikeloom.graphs.readers.reading import Reading
-from spikeloom.graphs.readers.table import Table, counted, distinct_text, examples, loose_spelling, positions, texts
+from spikeloom.graphs.readers.table import Table, distinct_text, texts
 from spikeloom.graphs.readers.unpacking import unpack
 
 _ADVICE = "pass --label-columns NODE,LABEL (names, or positions from 1)"
@@ -55,7 +57,7 @@ def read_label_file(path: Path, graph: Contents, reading: Reading) -> Table:
     if table.names or len(table) < 3 or len(table.columns) != 2:
         return table
     node, label = names = (table.cell(0, 0), table.cell(0, 1))
-    spellings = [node, *(f"{kind}:{node}" for kind in graph.conventions.kinds or ())]
+    spellings = [node, *(f"{kind}:{node}" for kind in graph.schema.kinds or ())]
     if any(map(is_value, names)) or any(name in graph.ids for name in spellings) or label in table.columns[1][1:]:
         return table
     reading.note(table.origin, f"{node!r} and {label!r} are read as its header")

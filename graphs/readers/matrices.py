@@ -15,12 +15,13 @@ from scipy import sparse
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
+from spikeloom.graphs.ids import numbered_ids
 from spikeloom.graphs.kinds import UNNAMED_KINDS
 from spikeloom.graphs.readers.bipartite import refuse_kinds, with_kinds
 from spikeloom.graphs.readers.contents import Contents
 from spikeloom.graphs.readers.given_split import array_split
 from spikeloom.graphs.readers.reading import Reading
-from spikeloom.graphs.readers.table import Table, numbered_ids
+from spikeloom.graphs.readers.table import Table
 from spikeloom.graphs.readers.times import Times, parse_times, untimed
 from spikeloom.graphs.readers.unpacking import Unpacked, check_expanded, require_room, unreadable
 

@@ -9,9 +9,10 @@ from scipy import sparse
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
+from spikeloom.graphs.ids import numbered_ids
 from spikeloom.graphs.readers import columns
 from spikeloom.graphs.readers.matrices import as_array
-from spikeloom.graphs.readers.table import Table, frame_table, numbered_ids
+from spikeloom.graphs.readers.table import Table, frame_table
 
 
 def label_table(labels: Any, origin: str, row_ids: Array | None, named: bool) -> Table:

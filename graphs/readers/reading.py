@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from spikeloom.graphs.dataset import Conventions
-from spikeloom.graphs.readers.table import listed
+from spikeloom.base.text import listed
+from spikeloom.graphs.dataset import Schema
 from spikeloom.graphs.reading_rules import ReadingRules
 from spikeloom.graphs.settings import DataSettings
 
@@ -20,7 +20,7 @@ class Reading:
     """
 
     settings: DataSettings
-    earlier: Conventions | None = None
+    earlier: Schema | None = None
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 

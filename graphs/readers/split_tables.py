@@ -6,13 +6,15 @@ import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
+from spikeloom.base.text import counted, examples
 from spikeloom.graphs.dataset import UNLABELLED
+from spikeloom.graphs.ids import positions
 from spikeloom.graphs.readers import columns
 from spikeloom.graphs.readers.bipartite import kind_column, node_column, read_ids
 from spikeloom.graphs.readers.contents import Contents
 from spikeloom.graphs.readers.given_split import split_columns, table_split
 from spikeloom.graphs.readers.reading import Reading
-from spikeloom.graphs.readers.table import Table, counted, examples, positions
+from spikeloom.graphs.readers.table import Table
 
 SPLIT_ROLES = columns.NODE, columns.name_tiers("split part set subset partition fold")
 _FORM = "a split is a table of each node and its part: train, validation or test"

@@ -11,6 +11,7 @@ import pandas as pd
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
+from spikeloom.base.text import listed
 
 
 @dataclass(frozen=True)
@@ -75,11 +76,6 @@ def as_text(value: object) -> str:
     return str(value)
 
 
-def loose_spelling(text: str) -> str:
-    """Normalise a name by dropping letter case, letter width and a closing full stop."""
-    return unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
-
-
 def distinct_text(column: Array) -> tuple[Array, Array]:
     """Return a code for each row, and the distinct texts that they index. A missing value is the empty text."""
     try:
@@ -108,24 +104,3 @@ def texts(column: Array) -> Array:
     codes, distinct = distinct_text(column)
     cells: Array = distinct[codes]
     return cells
-
-
-def positions(ids: Any, wanted: Any) -> Array:
-    """Return the position of each of `wanted` among the distinct `ids`, or -1."""
-    return np.asarray(pd.Index(ids, dtype=object).get_indexer(pd.Index(wanted, dtype=object)))
-
-
-def numbered_ids(count: int, first: int = 0) -> Array:
-    return np.array(list(map(str, range(first, first + count))), dtype=object)
-
-
-def listed(names: list[str]) -> str:
-    return ", ".join(names[:12]) + (f" and {len(names) - 12:,} more" if len(names) > 12 else "")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def examples(values: Any) -> str:
-    return ", ".join(repr(str(value)) for value in values[:3]) + (", …" if len(values) > 3 else "")

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from spikeloom.base.arrays import Array
+from spikeloom.base.text import counted
 from spikeloom.graphs.dataset import DateOrder, TimeKind
 from spikeloom.graphs.readers.numbers import parse_numbers
 from spikeloom.graphs.readers.reading import Reading
-from spikeloom.graphs.readers.table import Table, as_text, counted, distinct_text, texts
+from spikeloom.graphs.readers.table import Table, as_text, distinct_text, texts
 
 _MISSING = np.iinfo(np.int64).min  # what NaT is as an integer
 _SPREADSHEET_1970 = 25_569

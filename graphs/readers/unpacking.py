@@ -15,7 +15,7 @@ from typing import Any
 
 from spikeloom.base.errors import InputError
 from spikeloom.base.memory import require_memory
-from spikeloom.graphs.readers.table import examples
+from spikeloom.base.text import examples
 
 MAX_EXPANDED_BYTES = 4 * 10**9
 COMPRESSED_SUFFIX = re.compile(r"\.(gz|bz2|xz|zip)$")

@@ -3,10 +3,11 @@
 import numpy as np
 
 from spikeloom.base.arrays import Array
+from spikeloom.base.text import loose_spelling
 from spikeloom.graphs.readers import columns
 from spikeloom.graphs.readers.event_columns import read_event_column, unreadable
 from spikeloom.graphs.readers.reading import Reading
-from spikeloom.graphs.readers.table import Table, loose_spelling
+from spikeloom.graphs.readers.table import Table
 
 # A rating or an amount is often what the labels were made from, so such a column has to be named.
 _WEIGHT = columns.name_tiers("weight weights edgeweight w")

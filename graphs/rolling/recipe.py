@@ -48,11 +48,11 @@ class RollingRecipe(FeatureRecipe):
         blocks = []
         for kind, fields in record["blocks"]:
             blocks.append(_BLOCKS[kind](**{name: _frozen(value) for name, value in fields.items()}))
-        return cls(tuple(blocks), record.get("aligned", False))
+        return cls(tuple(blocks), record["aligned"])
 
     def to_json(self) -> dict[str, Any]:
-        record: dict[str, Any] = {"method": METHOD, "blocks": [[block.kind, vars(block)] for block in self.blocks]}
-        return record | ({"aligned": True} if self.is_aligned else {})
+        blocks = [[block.kind, vars(block)] for block in self.blocks]
+        return {"method": METHOD, "blocks": blocks, "aligned": self.is_aligned}
 
     @property
     def channels(self) -> int:

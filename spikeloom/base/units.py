@@ -1,11 +1,17 @@
-"""Figures as people read them."""
+"""Formatting figures for messages and the report."""
 
 from collections.abc import Mapping
 from typing import Any
 
+_COUNTED = {
+    "snapshots": {"nodes": "node", "events": "event", "snapshots": "snapshot"},
+    "events": {"nodes": "node", "events": "event"},
+    "samples": {"samples": "sample", "steps": "time step"},
+}
+
 
 def percent(share: float, decimals: int = 1) -> str:
-    """A share that is neither none nor all never rounds to either."""
+    """Format a share. One that is neither none nor all never rounds to either."""
     text, least = f"{share:.{decimals}%}", 10 ** -(decimals + 2)
     if 0 < share < least / 2:
         return f"under {least:.{decimals}%}"
@@ -29,7 +35,7 @@ def seconds_text(seconds: float) -> str:
 
 
 def flags_text(options: Mapping[str, Any]) -> str:
-    """As they are typed. An option that is off has no flag."""
+    """Write options as command-line flags. An option that is off has no flag."""
     words = []
     for name, value in options.items():
         if value is not None and value is not False:
@@ -40,15 +46,15 @@ def flags_text(options: Mapping[str, Any]) -> str:
 
 
 def import_text(found: Mapping[str, Any]) -> str:
-    """How far an imported network is from its original. Up to format version 5, only the outputs were compared."""
+    """Say how far an imported network is from its original."""
     accuracy = "" if found["accuracy"] is None else f", whose accuracy is {found['accuracy']:.4f}"
     text = (
         f"summed over the steps, the integer outputs are {percent(found['output_error'])} away from our own reading "
         f"of the file in float{accuracy}; {found['changed']:,} of {found['samples']:,} answers differ"
     )
-    if "spike_error" in found:
+    if found["spike_error"] is not None:
         text += f", and step by step so do {percent(found['spike_error'])} of the spikes"
-    if found.get("library_error") is None:
+    if found["library_error"] is None:
         return f"{text}. That cannot show a wrong time step or reset; import-nir --outputs can"
     return (
         f"the integer outputs are {percent(found['library_error'])} away from the library's own; "
@@ -61,14 +67,14 @@ def plural(noun: str) -> str:
 
 
 def example_nouns(data: Mapping[str, Any]) -> tuple[str, str]:
-    """What a run with this `data` scores one at a time, and its plural."""
-    noun = data.get("example", "node")
-    return noun, plural(noun)
+    """Return what one example of the described data is called, and the plural."""
+    return data["example"], plural(data["example"])
 
 
 def size_text(data: Mapping[str, Any]) -> str:
-    if "snapshots" not in data:
-        classes = ", {classes:,} classes, {labelled:,} labelled" if data["classes"] else ""
-        return ("{nodes:,} nodes, {events:,} events" + classes).format(**data)
-    text = "{nodes:,} nodes, {events:,} events, {snapshots:,} snapshots, {classes:,} classes, {labelled:,} labelled"
-    return text.format(**data).replace(" 1 snapshots", " 1 snapshot")
+    """Say how large the described data is, in the words of its kind."""
+    counted = _COUNTED.get(data["kind"]) or {plural(data["example"]): data["example"]}
+    parts = [f"{data[key]:,} {noun if data[key] == 1 else plural(noun)}" for key, noun in counted.items()]
+    if data["classes"]:
+        parts += [f"{data['classes']:,} classes", f"{data['labelled']:,} labelled"]
+    return ", ".join(parts)

@@ -11,9 +11,10 @@ import spikeloom
 from spikeloom.cli.chip_text import doctor_lines
 from spikeloom.cli.outcome import conclude
 from spikeloom.cli.text import data_lines, prediction_lines, stream_lines, summary_lines
-from spikeloom.graphs.settings import RATIOS, DataSettings
-from spikeloom.training.models import MODELS
-from spikeloom.training.settings import ExampleSettings, TrainingSettings
+from spikeloom.graphs.settings import RATIOS, DataSettings, ExampleSettings
+from spikeloom.tasks.settings import TargetSettings
+from spikeloom.training.models import BUILT_IN_MODELS
+from spikeloom.training.settings import Settings, TrainingSettings
 
 Panels = Mapping[str, Mapping[str, FieldInfo]]
 
@@ -23,8 +24,13 @@ _SPLITTING: Panels = {
 }
 _TRAINING: Panels = {
     "Task, split and features": ExampleSettings.model_fields,
-    "Model and training": TrainingSettings.model_fields,
-} | {model.title: model.own_fields() for model in MODELS.values()}
+    "Model and training": TrainingSettings.model_fields | TargetSettings.model_fields,
+} | {
+    model.title: {
+        name: field for name, field in model.options.model_fields.items() if name not in Settings.model_fields
+    }
+    for model in BUILT_IN_MODELS
+}
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,10 @@ _NOT_SCORES = {
     *("title", "parameters", "training_seconds", "synaptic_ops_per_node", "feature_ops_per_node"),
     "estimated_int8_pj_per_node",
 }
+_PREDICTED = {
+    "snapshots": "{nodes:,} nodes, {new_nodes:,} of them new",
+    "events": "{events:,} events among {nodes:,} nodes, {new_nodes:,} of them new",
+}
 _TITLES = {
     "average_precision": "AP",
     "auc": "AUC",
@@ -25,6 +29,8 @@ _TITLES = {
 def _scores(figures: Mapping[str, Any]) -> dict[str, float]:
     """Return the task's scores, by title."""
     scores = {key: value for key, value in figures.items() if key not in _NOT_SCORES}
+    if "accuracy" in scores:
+        scores.pop("micro_f1", None)  # the same number
     return {_title(key): value for key, value in scores.items()}
 
 
@@ -92,9 +98,9 @@ def prediction_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     """Format the result of `predict`, leaving out the run's scores on its own data."""
     yield from (line("Warning", f"about the run: {warning}") for warning in summary["data"]["warnings"])
     counts = summary["predict"]
-    events = f"{counts['events']:,} events among " if "events" in counts else ""
-    text = "{nodes:,} nodes, {new_nodes:,} of them new; {range_violations:,} currents out of range"
-    yield line("Predicted", events + text.format(**counts))
+    sizes = _PREDICTED.get(summary["data"]["kind"], "{nodes:,} {nouns}")
+    text = sizes + "; {range_violations:,} currents out of range"
+    yield line("Predicted", text.format(**counts, nouns=example_nouns(summary["data"])[1]))
     if scores := counts.get("scores"):
         yield line("Scores", f"{_listed(scores)} on {scores['nodes']:,} labelled nodes")
         yield from _interval_and_threshold_lines(scores)
@@ -117,7 +123,7 @@ def _work_lines(energy: Mapping[str, Any], noun: str) -> Iterator[str]:
     graded = percent(energy["work_per_node"]["graded"] / max(operations, 1e-9), 0)
     yield line("Work", f"{operations:,.0f} synaptic operations per {noun}, {graded} graded")
     if features := energy.get("feature_ops_per_node"):
-        yield line("Features", f"{features:,.0f} multiply-adds per node besides, to build them (calculated)")
+        yield line("Features", f"{features:,.0f} multiply-adds per {noun} besides, to build them (calculated)")
     estimate = energy_text(energy["estimated_pj_per_node"]["loihi1"])
     yield line("Energy", f"{estimate} per {noun} for the network, estimated with Loihi 1's constants")
 
@@ -132,7 +138,7 @@ def _comparison_lines(comparison: Mapping[str, Any]) -> Iterator[str]:
         scores = (f"{_scores(row)[metric]:.4f}" for metric in metrics)
         seconds = "unknown" if row["training_seconds"] is None else seconds_text(row["training_seconds"])
         counts = f"{row['parameters']:,}", seconds, f"{row['synaptic_ops_per_node']:,.0f}"
-        features = f"{row['feature_ops_per_node']:,.0f}" if "feature_ops_per_node" in row else "not counted"
+        features = f"{row['feature_ops_per_node']:,.0f}" if row["feature_ops_per_node"] is not None else "not counted"
         energy = energy_text(row["estimated_int8_pj_per_node"])
         yield line("", layout(row["title"], *scores, *counts, features, energy))
     if comparison["more_accurate"]:
@@ -143,7 +149,7 @@ def data_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     """Format what `inspect` found."""
     data = summary["data"]
     yield line("Data", size_text(data))
-    if "snapshots" in data:
+    if data["kind"] == "snapshots":
         yield line("Snapshots", data["snapshot_rule"])
         yield line("Events", _abridged(dict(zip(data["snapshot_names"], data["events_by_snapshot"], strict=True))))
     for name, period in data.get("periods", {}).items():

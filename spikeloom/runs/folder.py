@@ -6,27 +6,32 @@ import os
 import platform
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, overload
 
-from spikeloom import __version__
 from spikeloom.base import storage
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log
+from spikeloom.base.version import VERSION
 from spikeloom.conversion.checkpoint import Checkpoint
 from spikeloom.conversion.files import fingerprint, load_checkpoint, load_network, save_checkpoint, save_network
 from spikeloom.conversion.network import Network
-from spikeloom.graphs.graph import Graph
+from spikeloom.graphs.data import DATA_KINDS, Data, StoredData
+from spikeloom.graphs.splits import Split
 from spikeloom.migrations.checkpoints import decode_checkpoint
+from spikeloom.migrations.data import upgrade_data
+from spikeloom.migrations.results import upgrade_result
 from spikeloom.runs import staging
-from spikeloom.runs.graph_files import restore_graph, stored_features, stored_graph
+from spikeloom.runs.manifest import Manifest
 from spikeloom.runs.outputs import require_writable
 from spikeloom.runs.ownership import is_foreign, is_stored
+from spikeloom.runs.results import ComparisonResult, SimulationResult
 from spikeloom.sim.backends import BACKENDS
-from spikeloom.training.tasks import task_of
-from spikeloom.training.tasks.task import Task
+from spikeloom.tasks.registry import bound_task
+from spikeloom.tasks.task import Task
 
 PathLike = str | os.PathLike[str]
 
@@ -39,27 +44,22 @@ def as_path(name: PathLike) -> Path:
     return Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
 
 
-def write_run(folder: Path, manifest: Mapping[str, Any], graph: Graph, checkpoint: Checkpoint) -> None:
-    """`manifest` adds to the graph's own record. A file that already holds the features is moved in."""
-    files = {staging.GRAPH: storage.save(folder / staging.GRAPH, "graph", *stored_graph(graph))}
-    if graph.features_file:
+def write_run(folder: Path, manifest: Manifest, data: Data, checkpoint: Checkpoint) -> None:
+    """Write a run's data, checkpoint and manifest. A file that already holds the features is moved in."""
+    content, arrays, features, features_file = data.stored()
+    files = {staging.GRAPH: storage.save(folder / staging.GRAPH, "graph", content, arrays)}
+    if features_file:
         with staging.as_input_error(folder):
-            graph.features_file.path.replace(folder / staging.FEATURES)
-        files[staging.FEATURES] = graph.features_file.checksum
+            features_file.path.replace(folder / staging.FEATURES)
+        files[staging.FEATURES] = features_file.checksum
     else:
-        files[staging.FEATURES] = storage.save(folder / staging.FEATURES, "features", {}, stored_features(graph))
+        files[staging.FEATURES] = storage.save(folder / staging.FEATURES, "features", {}, features)
     files[staging.CHECKPOINT] = save_checkpoint(folder / staging.CHECKPOINT, checkpoint)
-    versions = {"spikeloom": __version__, "python": platform.python_version()}
+    versions = {"spikeloom": VERSION, "python": platform.python_version()}
     for library in _LIBRARIES:
         with suppress(importlib.metadata.PackageNotFoundError):
             versions[library] = importlib.metadata.version(library)
-    content = {**graph.record, "classes": graph.classes, **manifest, "versions": versions, "files": files}
-    storage.save(folder / staging.MANIFEST, "run", content)
-
-
-def _nodes_in(result: Mapping[str, Any]) -> int:
-    """A deployment of format version 1 counts them only in its check against the simulator."""
-    return int(result.get("nodes", result.get("simulator", {}).get("nodes", 0)))
+    storage.save(folder / staging.MANIFEST, "run", replace(manifest, versions=versions, files=files).to_json())
 
 
 class Run:
@@ -83,32 +83,40 @@ class Run:
                     raise InputError(f"{self.path}: its training has not finished; go on with `train --resume`")
                 raise InputError(f"{self.path}: is not a run, as it has no {staging.MANIFEST}")
         stored = storage.load(self.path / staging.MANIFEST, "run")
-        self.manifest = stored.content
+        self.manifest = Manifest.from_json(stored.content, self.path / staging.MANIFEST)
         self._checksum = stored.checksum
         self.is_read_only = False
         self.damaged_results: dict[str, str] = {}
         self._fresh_results: dict[str, dict[str, Any]] = {}
 
     @cached_property
-    def graph(self) -> Graph:
-        events = self._load(staging.GRAPH, "graph")
-        features = self._load(staging.FEATURES, "features")
-        return restore_graph(events, features.arrays, self.manifest)
+    def data(self) -> Data:
+        manifest = self.manifest
+        _ = self.task  # a plug-in brings its kind of data with its task
+        if manifest.kind not in DATA_KINDS:
+            raise InputError(f"{self.path}: holds data of the kind '{manifest.kind}'; import its class first")
+        file = self._load(staging.GRAPH, "graph")
+        stored = StoredData(file.content, file.arrays, self._load(staging.FEATURES, "features").arrays)
+        stored = upgrade_data(stored, manifest.kind, manifest.reading_settings, manifest.description)
+        split = Split(*(stored.arrays[part] for part in Split._fields))
+        return DATA_KINDS[manifest.kind].load(
+            stored, labels=stored.arrays["labels"], split=split, **manifest.data_fields()
+        )
 
     @cached_property
     def task(self) -> Task:
-        return task_of(self.manifest["settings"]).for_run(self.manifest["data"])
+        return bound_task(self.manifest.settings["task"], self.manifest.description, self.manifest.decision_rule)
 
     @cached_property
     def checkpoint(self) -> Checkpoint:
-        decoder = partial(decode_checkpoint, settings=self.manifest["settings"])
+        decoder = partial(decode_checkpoint, settings=self.manifest.settings)
         checkpoint, checksum = load_checkpoint(self.path / staging.CHECKPOINT, decoder)
         self._require_own(staging.CHECKPOINT, checksum)
         return checkpoint
 
     @cached_property
     def network(self) -> Network:
-        return load_network(self.path / staging.NETWORK, self.manifest["files"][staging.CHECKPOINT])
+        return load_network(self.path / staging.NETWORK, self.manifest.files[staging.CHECKPOINT])
 
     @property
     def is_converted(self) -> bool:
@@ -116,23 +124,23 @@ class Run:
 
     def save_network(self, network: Network) -> None:
         with self._if_writable(), self.unchanged():
-            save_network(self.own_file(staging.NETWORK), network, self.manifest["files"][staging.CHECKPOINT])
+            save_network(self.own_file(staging.NETWORK), network, self.manifest.files[staging.CHECKPOINT])
         self.network = network
 
     def test_nodes(self, count: int | None) -> Array:
         if count is not None and count < 1:
             raise InputError(f"nodes = {count}: give at least 1")
-        return self.graph.split.test[:count]
+        return self.data.split.test[:count]
 
     def require_writable(
         self, name: PathLike | None, is_earlier: Callable[[Path], bool], overwrite: bool, inputs: Iterable[object] = ()
     ) -> None:
-        """For an output that the user named, if any."""
+        """Check that an output which the user named may be written."""
         if name is not None:
             require_writable(as_path(name), staging.run_files(self.path), is_earlier, overwrite, inputs)
 
     def own_file(self, name: str) -> Path:
-        """The path of a file that a step writes in the run, unless the user has put one of theirs there."""
+        """Return the path of a file that a command writes in the run. Refuse if a user's file is there."""
         path = self.path / name
         with staging.as_input_error(self.path):
             if is_foreign(path):
@@ -140,13 +148,22 @@ class Run:
         return path
 
     def verifications(self) -> dict[str, dict[str, Any]]:
-        """By back end, even one that is not installed here."""
+        """Return the stored checks by back end, even those of one that is not installed here."""
         fresh = [name.removeprefix("verify-") for name in self._fresh_results if name.startswith("verify-")]
         names = dict.fromkeys([*(backend.name for backend in BACKENDS), *staging.verified_backends(self.path), *fresh])
         return {name: check for name in names if (check := self.result(f"verify-{name}"))}
 
-    def result(self, name: str) -> dict[str, Any] | None:
-        """What a step found on the run's present network, if it has run. A damaged result is named and left out."""
+    @overload
+    def result(self, name: Literal["simulation"]) -> SimulationResult | None: ...  # type: ignore[overload-overlap]
+
+    @overload
+    def result(self, name: Literal["comparison"]) -> ComparisonResult | None: ...  # type: ignore[overload-overlap]
+
+    @overload
+    def result(self, name: str) -> dict[str, Any] | None: ...
+
+    def result(self, name: str) -> Mapping[str, Any] | None:
+        """Return what a command found on the run's present network. A damaged result is named and left out."""
         if name in self._fresh_results:
             return self._fresh_results[name]
         if not (self.path / staging.NETWORK).exists():
@@ -160,18 +177,18 @@ class Run:
                 log.warning("Warning: %s", self.damaged_results[name])
             return None
 
-    def hold_result(self, name: str, result: dict[str, Any]) -> None:
-        """It lasts only as long as this object."""
-        self._fresh_results[name] = result
+    def hold_result(self, name: str, result: Mapping[str, Any]) -> None:
+        """Keep a result in memory, without storing it."""
+        self._fresh_results[name] = dict(result)
 
     def is_largest(self, name: str, result: Mapping[str, Any]) -> bool:
-        """Whether it covers at least as many nodes as the stored one."""
+        """Check whether a result covers at least as many examples as the stored one."""
         with suppress(InputError):  # a damaged result is replaced
-            return _nodes_in(result) >= _nodes_in(self._stored_result(name) or {})
+            return bool(result.get("nodes", 0) >= (self._stored_result(name) or {}).get("nodes", 0))
         return True
 
-    def save_result(self, name: str, result: dict[str, Any], is_failure: bool = False) -> None:
-        """A result on fewer nodes than the stored one is only held, unless it is a failure."""
+    def save_result(self, name: str, result: Mapping[str, Any], is_failure: bool = False) -> None:
+        """Store a result. One on fewer examples than the stored one is only held, unless it is a failure."""
         self.hold_result(name, result)
         content = {"network": fingerprint(self.network), "result": result}
         with self._if_writable(), self.unchanged():
@@ -193,11 +210,13 @@ class Run:
         content = storage.load(path, "result").content
         if not isinstance(content.get("result"), dict):
             raise InputError(f"{path}: holds no result")
-        return content["result"] if content.get("network") == fingerprint(self.network) else None
+        if content.get("network") != fingerprint(self.network):
+            return None
+        return upgrade_result(name, content["result"], self.manifest.kind)
 
     @contextmanager
     def _if_writable(self) -> Iterator[None]:
-        """A read-only run can still be simulated, verified and used to predict."""
+        """Ignore a failure to write, so that a read-only run can still be simulated, verified and used to predict."""
         try:
             yield
         except InputError as error:
@@ -213,5 +232,5 @@ class Run:
         return stored
 
     def _require_own(self, name: str, checksum: str) -> None:
-        if checksum != self.manifest["files"][name]:
+        if checksum != self.manifest.files[name]:
             raise InputError(f"{self.path / name}: belongs to another run than {staging.MANIFEST} beside it")

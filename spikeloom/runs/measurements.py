@@ -32,7 +32,7 @@ def new_log_file(run: Run) -> Path:
 def deploying(run: Run) -> Iterator[None]:
     """Refuse now if the results could not be stored, and keep other deployments out."""
     table = run.path / staging.CHIP_PREDICTIONS
-    if table.exists() and not has_header(run.task.header(run.graph))(table):
+    if table.exists() and not has_header(run.task.header(run.data))(table):
         raise InputError(f"{table}: Spikeloom did not write this file, so it will not replace it; move it away")
     if not os.access(run.path, os.W_OK):
         raise InputError(f"{run.path}: is read-only, so the chip's results could not be stored; deploy a copy")

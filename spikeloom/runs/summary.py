@@ -4,45 +4,59 @@ from collections.abc import Mapping
 from typing import Any, cast
 
 from spikeloom.base.units import example_nouns
+from spikeloom.graphs.samples import SampleData
 from spikeloom.reporting.energy import estimate_energy
 from spikeloom.reporting.performance import host_fed, whole_chip
 from spikeloom.runs import staging
 from spikeloom.runs.folder import Run
 from spikeloom.runs.summary_keys import DataSummary, EnergySummary, FitSummary, SearchSummary, Summary
-from spikeloom.training.models import unused_options
 
 _GAP_WORTH_A_WARNING = 0.05
 
 
 def details(run: Run) -> dict[str, Any]:
-    """A step that has not run is None."""
-    trained = _pick(run.manifest, "data", "classes", "timeline", "settings", "versions", "training", "float")
-    unused = unused_options(trained["settings"].get("model"))
-    trained["settings"] = {name: value for name, value in trained["settings"].items() if name not in unused}
-    results = {
-        name: run.result(name) for name in ("simulation", "comparison", "fit", "search", "import", *staging.DEPLOYMENTS)
-    }
+    """Collect the manifest and every result. The result of a command that has not run is None."""
+    manifest = run.manifest
+    names = "simulation", "comparison", "fit", "search", "import", *staging.DEPLOYMENTS
+    results = {name: run.result(name) for name in names}
     if simulation := results["simulation"]:  # its counts are priced with today's tables, which the report prints
         energy = simulation["energy"] | estimate_energy(simulation["energy"]["stages"])
         results["simulation"] = simulation | {"energy": energy}
-    results["estimate"] = whole_chip(run.result("estimate"), results["fit"])
-    results["host_fed"] = host_fed(results["fit"])
-    trained["arithmetic"] = run.network.arithmetic if run.is_converted else None
-    trained["agreement"] = run.manifest.get("agreement")
-    trained["update"] = run.manifest.get("update")
-    warnings = _silent_layers(results["simulation"], example_nouns(trained["data"]))
-    if not trained["agreement"]:  # format version 1 did not measure it
-        warnings += _score_gap(run, trained["float"], results["simulation"])
-    trained["data"] = trained["data"] | {"warnings": warnings + trained["data"]["warnings"]}
-    return {"name": run.path.resolve().name} | trained | results | {"verify": run.verifications()}
+    warnings = _silent_layers(results["simulation"], example_nouns(manifest.description))
+    if not manifest.agreement:
+        warnings += _score_gap(run, manifest.float_scores, results["simulation"])
+    data = {**manifest.description, **manifest.decision_rule}
+    data |= {"notes": list(manifest.notes), "warnings": [*warnings, *manifest.warnings]}
+    if manifest.kind == SampleData.kind:  # every summary has these three keys
+        data |= {"nodes": data["samples"], "events": 0, "snapshots": data["steps"]}
+    return {
+        "name": run.path.resolve().name,
+        "data": data,
+        "classes": list(manifest.classes),
+        "timeline": data.pop("timeline", None),
+        "settings": manifest.settings,
+        "versions": manifest.versions,
+        "training": manifest.training,
+        "float": manifest.float_scores,
+        "arithmetic": run.network.arithmetic if run.is_converted else None,
+        "chip_refusal": run.network.chip_refusal if run.is_converted else None,
+        "agreement": manifest.agreement,
+        "update": manifest.update,
+        **results,
+        "estimate": whole_chip(run.result("estimate"), results["fit"]),
+        "host_fed": host_fed(results["fit"]),
+        "verify": run.verifications(),
+    }
 
 
 def summarise(run: Run) -> Summary:
+    """Return the run's summary. A command that has not run has no key in it."""
     found = details(run)
-    scores = *run.task.metrics, "nodes"
+    scores = *run.task.metrics, *run.task.other_scores, "nodes"
+    noun, nouns = example_nouns(found["data"])
     summary = {
         "run": str(run.path),
-        "data": _pick(found["data"], *DataSummary.__annotations__),
+        "data": _pick(found["data"], *DataSummary.__annotations__, nouns),
         "float": _pick(found["float"], *scores),
         "agreement": found["agreement"],
     }
@@ -56,8 +70,7 @@ def summarise(run: Run) -> Summary:
         summary["integer"] = _pick(simulation["scores"], *scores) | circumstances
         summary |= _pick(simulation["scores"], "interval", "threshold")
         summary["firing"] = {"rate": simulation["firing"]["rate"], "by_layer": rates}
-        summary["energy"] = _pick(simulation["energy"], *EnergySummary.__annotations__)
-        noun = example_nouns(found["data"])[0]
+        summary["energy"] = _measured(simulation["energy"], *EnergySummary.__annotations__)
         summary["energy"][f"synaptic_ops_per_{noun}"] = summary["energy"]["synaptic_ops_per_node"]
         summary["attention"] = simulation["attention"]
     summary["arithmetic"] = found["arithmetic"]
@@ -86,6 +99,7 @@ def _silent_layers(simulation: Mapping[str, Any] | None, nouns: tuple[str, str])
 
 
 def _score_gap(run: Run, real: Mapping[str, Any] | None, simulation: Mapping[str, Any] | None) -> list[str]:
+    """Warn if rounding cost much, for a run that did not compare the two networks' answers."""
     if not real or not simulation or simulation["nodes"] != real["nodes"]:
         return []
     before = real[run.task.main_metric]
@@ -96,6 +110,10 @@ def _score_gap(run: Run, real: Mapping[str, Any] | None, simulation: Mapping[str
         f"the integer network scores {after:.2f} where the float model scored {before:.2f}; converting it anew with "
         "convert_model copes with outliers, or names the layer"
     ]
+
+
+def _measured(found: Mapping[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: value for key, value in _pick(found, *keys).items() if value is not None}
 
 
 def _pick(found: Mapping[str, Any] | None, *keys: str) -> dict[str, Any]:

@@ -12,8 +12,11 @@ class SplitSizes(TypedDict):
 
 
 class DataSummary(TypedDict):
-    """A stream has no `snapshots`. Its `example` is `query`, and every later `nodes` counts queries."""
+    """The data's `kind` and sizes. `example` is `node`, `query` or `sample`, which every later `nodes` counts."""
 
+    kind: str
+    samples: int
+    steps: int
     example: str
     nodes: int
     events: int
@@ -27,6 +30,7 @@ class DataSummary(TypedDict):
 class TrainingSummary(TypedDict):
     epochs: int
     best_epoch: int
+    validation_accuracy: float
     validation_micro_f1: float
     validation_macro_f1: float
     validation_auc: float
@@ -34,8 +38,9 @@ class TrainingSummary(TypedDict):
 
 
 class FloatSummary(TypedDict):
-    """Each task has its own scores: `nodes` the two F1s; `links`, `events` and two classes of nodes the next two."""
+    """The float model's scores. Each task has its own: accuracy and F1 for classes, AP and AUC for rankings."""
 
+    accuracy: float
     micro_f1: float
     macro_f1: float
     average_precision: float
@@ -86,6 +91,7 @@ EnergyByTable = TypedDict("EnergyByTable", {"loihi1": float, "45nm_int8": float,
 class EnergySummary(TypedDict):
     synaptic_ops_per_node: float
     synaptic_ops_per_query: float
+    synaptic_ops_per_sample: float
     feature_ops_per_node: float
     work_per_node: WorkSummary
     estimated_pj_per_node: EnergyByTable
@@ -125,7 +131,7 @@ class ImportSummary(TypedDict):
     samples: int
     changed: int
     output_error: float
-    spike_error: float
+    spike_error: float | None
     library_changed: int | None
     library_error: float | None
     accuracy: float | None
@@ -150,7 +156,7 @@ class FitSummary(TypedDict):
     neurons: int
     synapses: int
     trees_per_chip: int
-    ticks_per_cycle: int
+    ticks_per_cycle: int | None
     adapters: int
     outputs: int
     sample: str

@@ -6,7 +6,7 @@ from typing import Any
 from spikeloom.base.errors import InputError
 from spikeloom.base.units import flags_text
 from spikeloom.searching.trials import Positions
-from spikeloom.training.models import parse_settings
+from spikeloom.training.models import MODELS, parse_settings
 from spikeloom.training.search_space import Options
 from spikeloom.training.settings import Settings
 
@@ -25,7 +25,7 @@ class Dials:
     def __init__(self, given: Options, idle: Collection[str] = ()) -> None:
         self._given = given
         self._base = parse_settings(given)
-        self._space = self._base.search_space()
+        self._space = MODELS[self._base.model].search_space(self._base)
         self.values: dict[str, list[Any]] = {}
         for name, values in self._space.dials.items():
             usable = [value for value in values if self._goes_with_given(name, value)]

@@ -6,7 +6,7 @@ from typing import Any
 
 from spikeloom.base import storage
 from spikeloom.base.errors import InputError
-from spikeloom.graphs.dataset import RULES_VERSION
+from spikeloom.migrations.manifests import upgrade_search
 from spikeloom.runs import staging
 from spikeloom.runs.folder import Run
 from spikeloom.searching.budget import Budget
@@ -20,24 +20,22 @@ class SearchJournal:
 
     Attributes:
         given: The user's options.
-        dials: The values among which the trials have their positions.
-        data_checksum: That of the first trial's graph.
+        space: The values among which the trials have their positions.
+        data_checksum: The checksum of the first trial's data.
         scored: The number of each trial that became a run, and so was scored on the test examples.
-        rules: The format version by whose rules its data is prepared.
     """
 
     given: Options
     budget: Budget
-    dials: dict[str, list[Any]] = field(default_factory=dict)
+    space: dict[str, list[Any]] = field(default_factory=dict)
     data_checksum: str | None = None
     seconds: float = 0.0
     trials: list[Trial] = field(default_factory=list)
     scored: list[int] = field(default_factory=list)
-    rules: int = RULES_VERSION
 
     @classmethod
     def read(cls, out: Path) -> "SearchJournal | None":
-        """None if `out` holds nothing yet."""
+        """Read the journal in `out`, or return None if that holds nothing yet."""
         if (out / staging.SEARCH).exists():
             record = storage.load(out / staging.SEARCH, "search").content
         elif not staging.occupant(out):
@@ -46,8 +44,7 @@ class SearchJournal:
             record = result["journal"]
         else:
             raise InputError(f"{out}: holds a run that no search made; choose another folder, or pass --overwrite")
-        record.setdefault("rules", 4)  # format version 5 had no other
-        journal = cls(**record)
+        journal = cls(**upgrade_search(record))
         journal.budget = Budget(**record["budget"])
         journal.trials = [Trial.from_json(trial) for trial in record["trials"]]
         return journal

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from spikeloom.base.errors import CheckFailedError, InputError
 from spikeloom.base.progress import hushed
 from spikeloom.conversion.wiring.limits import LIMITS
-from spikeloom.graphs.dataset import Dataset
-from spikeloom.graphs.graph import Graph
+from spikeloom.graphs.data import Data
+from spikeloom.graphs.settings import READING_OPTIONS
 from spikeloom.loihi_runtime.fit import assess_fit
 from spikeloom.reporting.activity import Activity
 from spikeloom.reporting.energy import estimate_energy
@@ -18,18 +18,17 @@ from spikeloom.searching.budget import Budget, Cost
 from spikeloom.searching.dials import Dials
 from spikeloom.searching.trials import Outcome, Positions, Trial, finished
 from spikeloom.sim.executor import covering, execute
-from spikeloom.training.loop import Assignment, ModelTrainer
 from spikeloom.training.preparation import prepare
-from spikeloom.training.settings import READING_OPTIONS, Settings
-from spikeloom.training.tasks import TASKS
+from spikeloom.training.settings import Settings
+from spikeloom.training.trainer import Trainer
 
 if TYPE_CHECKING:
     from spikeloom.training.resume import History
 
 _COUNTED = 4_096  # validation examples
 _COUNTED_FOR_AN_ESTIMATE = 256
-_GRAPHS_KEPT = 4
-_MOST_EXCESS_TO_MEND = 4
+_PREPARED_KEPT = 4
+_MAX_EXCESS_TO_MEND = 4
 
 
 class _StoppedError(Exception):
@@ -38,16 +37,16 @@ class _StoppedError(Exception):
 
 
 class Workshop:
-    """It keeps the latest prepared graphs, which most trials share."""
+    """Trains and measures a search's trials. It keeps the latest prepared data, which most trials share."""
 
-    def __init__(self, dataset: Dataset, dials: Dials, budget: Budget) -> None:
+    def __init__(self, dataset: Any, dials: Dials, budget: Budget) -> None:
         self._dataset = dataset
         self._dials = dials
         self._budget = budget
-        self._graphs: dict[str, Graph] = {}
+        self._prepared: dict[str, Data] = {}
 
     def make(self, positions: Positions, earlier: Sequence[Trial], advice: Advice, seconds: float) -> Trial:
-        """Its positions may come out cheaper than those given. Training may take so many `seconds`."""
+        """Run one trial within `seconds`. Its positions may come out cheaper than those given."""
         try:
             with hushed():
                 positions, estimate, is_worth_training = self._within_budget(positions, earlier)
@@ -57,15 +56,16 @@ class Workshop:
         except (InputError, CheckFailedError) as error:  # such as too large for this machine, or diverging
             return Trial(positions, "failed", error=str(error))
 
-    def graph(self, settings: Settings) -> Graph:
+    def data(self, settings: Settings) -> Data:
+        """Return the data that these settings prepare."""
         key = settings.model_dump_json(include={*READING_OPTIONS, "teacher"})
-        self._graphs[key] = self._graphs.pop(key) if key in self._graphs else prepare(self._dataset, settings)
-        if len(self._graphs) > _GRAPHS_KEPT:
-            del self._graphs[next(iter(self._graphs))]
-        return self._graphs[key]
+        self._prepared[key] = self._prepared.pop(key) if key in self._prepared else prepare(self._dataset, settings)
+        if len(self._prepared) > _PREPARED_KEPT:
+            del self._prepared[next(iter(self._prepared))]
+        return self._prepared[key]
 
     def _within_budget(self, positions: Positions, earlier: Sequence[Trial]) -> tuple[Positions, Cost | None, bool]:
-        """These or cheaper positions, their estimate, and whether to train them."""
+        """Return these or cheaper positions, their estimated cost, and whether to train them."""
         if not self._budget.is_set:
             return positions, None, True
         done = finished(earlier)
@@ -76,7 +76,7 @@ class Workshop:
 
         estimate = self._estimate(positions)
         excess = correction * self._budget.excess(estimate)
-        if nearest <= 1 and excess > _MOST_EXCESS_TO_MEND:
+        if nearest <= 1 and excess > _MAX_EXCESS_TO_MEND:
             return positions, estimate, False
         mended = positions
         for cheaper in self._dials.cheaper(positions):
@@ -91,7 +91,7 @@ class Workshop:
 
     def _estimate(self, positions: Positions) -> Cost:
         trainer = self._trainer(positions)
-        trainer.prune(trainer.settings.prune)
+        trainer.learner.prune(trainer.settings.prune)
         return _cost(trainer, _COUNTED_FOR_AN_ESTIMATE, counts_cores=bool(self._budget.max_cores))
 
     def _trained(self, positions: Positions, advice: Advice, seconds: float) -> Trial:
@@ -120,15 +120,14 @@ class Workshop:
         cost = _cost(trainer, _COUNTED, counts_cores=True)
         return Trial(positions, "finished", cost=cost, score=score, curve=list(curve.items()))
 
-    def _trainer(self, positions: Positions) -> ModelTrainer:
+    def _trainer(self, positions: Positions) -> Trainer:
         settings = self._dials.settings(positions)
-        graph = self.graph(settings)
-        return settings.trainer(Assignment(graph, TASKS[settings.task].for_run(graph.record["data"])))
+        return Trainer(settings, self.data(settings))
 
 
-def _cost(trainer: ModelTrainer, examples: int, counts_cores: bool) -> Cost:
-    graph = trainer.graph
-    network = trainer.checkpoint().quantize()
+def _cost(trainer: Trainer, examples: int, counts_cores: bool) -> Cost:
+    graph = trainer.data
+    network = trainer.learner.checkpoint().quantize()
     nodes = graph.split.validation
     nodes = nodes[:: -(-len(nodes) // examples)]
     activity = Activity(network)
@@ -137,7 +136,7 @@ def _cost(trainer: ModelTrainer, examples: int, counts_cores: bool) -> Cost:
     energy: dict[str, Any] = estimate_energy(activity.operations())
     return Cost(
         operations=energy["synaptic_ops_per_node"],
-        feature_operations=sum(graph.record["data"].get("feature_ops_by_snapshot", ())),
+        feature_operations=sum(graph.feature_operations()),
         energy_pj=float(energy["estimated_pj_per_node"]["loihi1"]),
         cores=assess_fit(network, LIMITS)["cores"] if counts_cores else None,
     )

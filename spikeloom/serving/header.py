@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log
-from spikeloom.graphs.events.queries import EventGraph
+from spikeloom.base.text import listed
+from spikeloom.graphs.events.data import EventData
 from spikeloom.graphs.readers import columns
 from spikeloom.graphs.readers.layout import is_value
-from spikeloom.graphs.readers.table import listed
 
 _USUAL_ROLES = columns.SOURCE, columns.TARGET, columns.TIME
 
@@ -25,14 +25,14 @@ class Positions(NamedTuple):
 class ColumnFinder:
     """Matches a stream's columns to those of the run's table. `chosen` is the value of `--columns`."""
 
-    def __init__(self, graph: EventGraph, chosen: Sequence[str] | None, origin: str) -> None:
+    def __init__(self, graph: EventData, chosen: Sequence[str] | None, origin: str) -> None:
         if chosen is not None and len(chosen) != 3:
             raise InputError("--columns takes SOURCE,TARGET,TIME")
         self._chosen = chosen
         self._origin = origin
-        self._trained = graph.conventions
+        self._trained = graph.schema
         self._names = [code.name for code in graph.log.codes]
-        self._trained_values = tuple(graph.record["data"]["column_positions"][name] for name in self._names)
+        self._trained_values = tuple(graph.schema.value_columns[name] for name in self._names)
         self._needed = graph.whole.recipe.known_columns
 
     def in_header(self, cells: Sequence[str]) -> Positions | None:

@@ -11,13 +11,14 @@ import pandas as pd
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log
+from spikeloom.base.text import counted
 from spikeloom.graphs.dataset import DateOrder, TimeKind
 from spikeloom.graphs.events.coding import ColumnCode
 from spikeloom.graphs.readers.columns import name_key
 from spikeloom.graphs.readers.event_columns import NO_VALUE
 from spikeloom.graphs.readers.numbers import parse_numbers
 from spikeloom.graphs.readers.reading import Reading
-from spikeloom.graphs.readers.table import Table, as_text, counted, texts
+from spikeloom.graphs.readers.table import Table, as_text, texts
 from spikeloom.graphs.readers.times import parse_times
 from spikeloom.graphs.settings import DataSettings
 from spikeloom.serving.date_screen import could_be_date

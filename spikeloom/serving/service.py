@@ -8,7 +8,7 @@ from typing import Any
 
 from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log
-from spikeloom.graphs.readers.table import counted
+from spikeloom.base.text import counted
 from spikeloom.serving.answering import Answerer
 from spikeloom.serving.journal import Journal, StreamProgress
 from spikeloom.serving.lines import LineReader, fold_lines, opened

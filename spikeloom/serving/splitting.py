@@ -11,8 +11,9 @@ import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
+from spikeloom.base.text import counted
 from spikeloom.graphs.readers.layout import SEPARATORS, SPACES, comment_pattern, split_line
-from spikeloom.graphs.readers.table import as_text, counted
+from spikeloom.graphs.readers.table import as_text
 from spikeloom.graphs.readers.times import is_clock
 from spikeloom.serving.header import ColumnFinder, Positions
 from spikeloom.serving.lines import MAX_LINE_CHARACTERS

@@ -167,5 +167,5 @@ def _revision(snapshot: storage.Stored, journal: JournalContent) -> tuple[str, i
 
 def _identity(run: Run) -> str:
     """Return the checksum of the run's data. Histories hold no weight, so they serve every run on the same data."""
-    checksum: str = run.manifest["files"][staging.GRAPH]
+    checksum: str = run.manifest.files[staging.GRAPH]
     return checksum

@@ -10,19 +10,19 @@ import pandas as pd
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log
+from spikeloom.base.text import counted
+from spikeloom.graphs.events.data import EventData
 from spikeloom.graphs.events.histories import Histories
 from spikeloom.graphs.events.log import Events
-from spikeloom.graphs.events.queries import EventGraph
-from spikeloom.graphs.readers.table import counted
 from spikeloom.runs.folder import PathLike, Run, as_path
 from spikeloom.serving.numbering import SOURCE, TARGET, Numbering
 from spikeloom.serving.order import EventOrder, LateRule, Provisional, earliest, is_sorted
 from spikeloom.serving.parsing import EventParser, NamedEvents, as_cells
 from spikeloom.serving.state import StateOrigin, load_state, save_state
 from spikeloom.sim.history_engine import HistoryEngine
-from spikeloom.training.tasks.ranking import log_odds
-from spikeloom.training.tasks.streams.events import class_probabilities
-from spikeloom.training.tasks.streams.task import StreamTask
+from spikeloom.tasks.ranking import log_odds
+from spikeloom.tasks.streams.events import class_probabilities
+from spikeloom.tasks.streams.task import StreamTask
 
 Start = Literal["all", "before-test", "none"]
 
@@ -49,15 +49,15 @@ class Stream:
         self.graph, self.task = stream_of(run)
         self._log = self.graph.log
         self.classes = self._log.classes
-        self.thresholds: dict[str, float] = dict(self.graph.record["data"].get("thresholds", {}))
+        self.thresholds: dict[str, float] = dict(self.task.thresholds)
         self.out_of_order = 0
         self.origin: StateOrigin | None = None
         self.engine = HistoryEngine(run.network)
         self.parser = EventParser(
             self._log.time_kind,
-            run.manifest["date_order"],
+            run.manifest.schema.date_order,
             self._log.codes,
-            attributes=len(run.manifest["settings"]["attributes"] or ()),
+            attributes=len(run.manifest.settings["attributes"] or ()),
             needs_attributes=bool(self.graph.whole.recipe.known_columns),
         )
         self._scale = run.network.scale
@@ -194,7 +194,7 @@ class Stream:
         self, histories: Histories, ids: Sequence[str], late: LateRule, provisional: Sequence[Mapping[str, Any]]
     ) -> None:
         histories.skip_type_checks()  # all events come from the parser or the journal
-        self.numbering = Numbering(ids, self.graph.conventions.kinds, histories.make_room)
+        self.numbering = Numbering(ids, self.graph.schema.kinds, histories.make_room)
         self.order = EventOrder(histories, late, self._warn_of_stray, provisional)
 
     def _numbered(self, named: NamedEvents, adds: bool) -> Events:
@@ -251,12 +251,12 @@ class Stream:
             )
 
 
-def stream_of(run: Run) -> tuple[EventGraph, StreamTask]:
+def stream_of(run: Run) -> tuple[EventData, StreamTask]:
     """Return a run's events and its task, or raise if it was not trained on a stream."""
     task = run.task
-    if not isinstance(task, StreamTask) or not isinstance(run.graph, EventGraph):
+    if not isinstance(task, StreamTask) or not isinstance(run.data, EventData):
         raise InputError(f"{run.path}: has the task {task.name}; a stream needs a run of --task links or --task events")
-    return run.graph, task
+    return run.data, task
 
 
 def _in_order(named: NamedEvents) -> tuple[NamedEvents, Array | None]:

@@ -1,4 +1,4 @@
-"""`compare`."""
+"""`compare`: the spiking network beside baselines."""
 
 import tempfile
 from collections.abc import Sequence
@@ -9,16 +9,19 @@ from typing_extensions import Unpack
 from spikeloom.base.errors import InputError
 from spikeloom.base.launch import is_one_of_several
 from spikeloom.base.progress import log
+from spikeloom.graphs.graph import Graph
 from spikeloom.runs.folder import PathLike, as_path
 from spikeloom.runs.summary_keys import Summary
+from spikeloom.steps.baselines import add_baselines
 from spikeloom.steps.configuration import gather_options
 from spikeloom.steps.converting import open_converted
 from spikeloom.steps.option_keys import TrainOptions
 from spikeloom.steps.reporting import report
-from spikeloom.steps.rivals import add_rivals
 from spikeloom.steps.training import Request, plan_training, planned_settings, read_and_prepare, train_run
-from spikeloom.training.tasks import TASKS
-from spikeloom.training.tasks.task import Task
+from spikeloom.tasks.registry import TASKS
+from spikeloom.tasks.task import Task
+from spikeloom.training.baselines import baselines_of
+from spikeloom.training.models import MODELS
 
 
 def compare(
@@ -48,28 +51,29 @@ def compare(
     request = Request(given, objects, resume=not overwrite, overwrite=overwrite, keeps_finished=True)
     plan = plan_training(data, as_path(out), request)
     settings = planned_settings(as_path(out), plan.earlier, given)
-    if refusal := settings.comparison_refusal():
+    if refusal := MODELS[settings.model].comparison_refusal(settings):
         raise InputError(refusal)
     task = TASKS[settings.task]
     chosen = _chosen(models, task)
     train_run(data, as_path(out), request, converts=True)
 
     run = open_converted(out)
-    for name in chosen:
-        if name not in run.task.baselines:
-            log.info("Note: %s is left out, as the graph has one snapshot", name)
-    dataset, graph = read_and_prepare(data, request, settings, plan)
-    add_rivals(run, chosen, graph, dataset, settings)
+    dataset, prepared = read_and_prepare(data, request, settings, plan)
+    if isinstance(prepared, Graph) and prepared.snapshots == 1 and "shuffled" in chosen:
+        log.info("Note: shuffled is left out, as the graph has one snapshot")
+        chosen = [name for name in chosen if name != "shuffled"]
+    add_baselines(run, chosen, prepared, dataset, settings)
     return report(out)
 
 
 def _chosen(models: str | Sequence[str] | None, task: Task) -> list[str]:
-    if not task.baselines:
+    baselines = baselines_of(task)
+    if not baselines:
         raise InputError(f"the task {task.name} has no baselines to compare with")
     if models is None:
-        return list(task.baselines)
+        return list(baselines)
     listed = models.split(",") if isinstance(models, str) else models
     names = [str(name).strip().lower() for name in listed]
-    if not names or not set(names) <= set(task.baselines):
-        raise InputError(f"models = {models!r}: choose among {', '.join(task.baselines)}")
+    if not names or not set(names) <= set(baselines):
+        raise InputError(f"models = {models!r}: choose among {', '.join(baselines)}")
     return names

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from spikeloom.base.errors import InputError
-from spikeloom.graphs.settings import KEYWORDS
+from spikeloom.graphs.settings import KEYWORDS, separate_objects
 from spikeloom.training.models import EveryOption
 
 if sys.version_info >= (3, 11):
@@ -21,14 +21,8 @@ def gather_options(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the options that were given, and apart from them any labels, features or split that are objects."""
     given = _read_config(Path(config)) if config is not None else {}
-    objects = {}
-    for name, value in options.items():
-        if name in KEYWORDS and value is not None and not isinstance(value, str | os.PathLike):
-            objects[name] = value
-            given.pop(name, None)
-        elif value is not None:
-            given[name] = os.fspath(value) if isinstance(value, os.PathLike) else value
-    return given, objects
+    values, objects = separate_objects(options)
+    return {name: value for name, value in given.items() if name not in objects} | values, objects
 
 
 def _read_config(path: Path) -> dict[str, Any]:

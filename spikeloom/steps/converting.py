@@ -1,10 +1,12 @@
 """`convert`, and the network as a Lava graph."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log
+from spikeloom.base.units import plural
 from spikeloom.conversion.calibration import CALIBRATION_NODES, calibrate, with_finest_units
 from spikeloom.conversion.nir.files import FORMS, export_nir, is_nir_export
 from spikeloom.conversion.nir.portable import portable_refusal
@@ -86,7 +88,7 @@ def lava_graph(run: PathLike, *, copies: int = 1) -> "LavaGraph":
 def _converted_anew(run: Run, out: Path, overwrite: bool) -> Run:
     """The same weights, graph and float scores."""
     occupant = staging.require_free(out, overwrite=overwrite, inputs=[run.path / staging.MANIFEST])
-    graph = run.graph
+    graph = run.data
     before = run.checkpoint.quantize()
     nodes = (graph.split.train if len(graph.split.train) else graph.split.test)[:CALIBRATION_NODES]
     checkpoint = with_finest_units(run.checkpoint, len(run.checkpoint.units))
@@ -95,16 +97,17 @@ def _converted_anew(run: Run, out: Path, overwrite: bool) -> Run:
     old, new = (classify(network, graph.whole, test)[0] * network.scale for network in (before, checkpoint.quantize()))
     changed = int(run.task.answers_differ(old, new).sum())
     finding = (
-        f"converted anew in the chip's arithmetic, it answers differently on {changed:,} of {len(test):,} test nodes"
+        f"converted anew in the chip's arithmetic, it answers differently on {changed:,} of {len(test):,} "
+        f"test {plural(graph.noun)}"
     )
-    data = dict(run.manifest["data"])
     if changed > _CHANGES_WORTH_A_WARNING * len(test):
-        data["warnings"] = [f"{finding}; training in that arithmetic would keep more", *data["warnings"]]
+        graph = graph.with_messages(warnings=[f"{finding}; training in that arithmetic would keep more"])
     else:
-        data["notes"] = [*data["notes"], f"{finding.capitalize()}."]
+        graph = graph.with_messages([f"{finding.capitalize()}."])
     log.info("%s", finding.capitalize())
+    manifest = replace(run.manifest, notes=graph.notes, warnings=graph.warnings, agreement=None)
     with staging.staging(out, occupant) as folder:
-        write_run(folder, run.manifest | {"data": data, "agreement": None}, graph, checkpoint)
+        write_run(folder, manifest, graph, checkpoint)
     return Run(out)
 
 

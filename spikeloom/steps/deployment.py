@@ -82,7 +82,7 @@ def deploy(
     if dry_run and (target != Board() or wait_limit or overwrite):
         log.warning("Warning: a dry run uses no board, so naming one, --wait-limit and --overwrite have no effect")
     network = opened.network
-    graph = opened.graph
+    graph = opened.data
     fit = assess_fit(network, chosen)
     if chosen != LIMITS:
         opened.hold_result("fit", fit)
@@ -129,14 +129,10 @@ def _run_on_cpu(run: Run, nodes: int | None, python: str | None, result: dict[st
     require_lava(python)
     simulator = StockLava()
     test = run.test_nodes(simulator.default_nodes(run.network) if nodes is None else nodes)
-    samples = len(covering(run.network, run.graph.whole, test)[0])
+    samples = len(covering(run.network, run.data.whole, test)[0])
     with simulator.open(run.network, samples, python) as runners:
         comparison, logits = _against_simulator(run, test, runners, "The chip's graph on the CPU")
-    result |= {
-        "simulator": comparison.to_json(),
-        "nodes": len(test),
-        "scores": run.task.scores(run.graph, test, logits),
-    }
+    result |= {"simulator": comparison.to_json(), "nodes": len(test), "scores": run.task.scores(run.data, test, logits)}
     run.save_result("dry_run", result, is_failure=bool(comparison.problem))
     return comparison.problem
 
@@ -145,7 +141,7 @@ def _run_on_chip(
     run: Run, chip: Chip, plans: list[JobPlan], test: Array, result: dict[str, Any], overwrite: bool
 ) -> str | None:
     """Check every layer, run the test nodes on the chip, and store the completed `result`. Return what failed."""
-    graph = run.graph
+    graph = run.data
     result["board"] = chip.variables
     advice = f"{_DOCTOR}. Lava's log is {chip.log_file}"
     if all(plan.checks for plan in plans):
@@ -182,7 +178,7 @@ def _against_simulator(
 ) -> tuple[Comparison, Array]:
     """Compare the runners with the native engine. Return the comparison, and the runners' real logits."""
     network = run.network
-    source = run.graph.whole
+    source = run.data.whole
     nodes, places = covering(network, source, nodes)
     comparison = Comparison(network, source.ids)
     native = native_runners(network)

@@ -38,7 +38,7 @@ class LavaGraph:
         """Return what to send to each input in one cycle for these node ids, as int32 `[cycle, values]`."""
         if not 1 <= len(nodes) <= self.nodes_per_cycle:
             raise InputError(f"a cycle takes 1 to {self.nodes_per_cycle} nodes, not {len(nodes)}")
-        graph = self._run.graph
+        graph = self._run.data
         signals = self._chain.gather.signals(graph.whole, graph.positions(nodes), self._chain.neurons.signals)
         return self._circuit.feed(signals, self._copies, self.cycle)
 
@@ -46,5 +46,5 @@ class LavaGraph:
         """Return the classes of the first `nodes` nodes, from every output's `[cycle, values]` of one cycle."""
         readout = self._chain.readout
         logits = readout.read(self._circuit.collect(outputs, nodes)[readout.source])
-        answers = self._run.task.predictions(logits * readout.scale, self._run.graph.classes)[0]
+        answers = self._run.task.predictions(logits * readout.scale, self._run.data.classes)[0]
         return list(answers)

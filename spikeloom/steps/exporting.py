@@ -29,18 +29,18 @@ def export_graph(
         `heads` counts those that keep it. The graph's own attribute `summary` is the run's.
     """
     opened = open_converted(run)
-    source = opened.graph.whole
+    source = opened.data.whole
     stages = attention_stages(opened.network)
     if not stages:
         raise InputError(f"{opened.path}: has no attention; only a run of --model gsat learns a graph")
     if not 1 <= layer <= len(stages):
         raise InputError(f"layer = {layer}: the network has layers 1 to {len(stages)}")
     opened.require_writable(out, has_header(("source", "target", "weight", "heads")), overwrite)
-    (batch,) = execute(opened.network, source, np.arange(len(source.graph.ids)))
+    (batch,) = execute(opened.network, source, np.arange(len(source.ids)))
     attention = stages[layer - 1].attention(batch)
     nodes, neighbours, weights = attention.edges()
     normalised = weights / np.sqrt(attention.row_sums[nodes] * attention.column_sums[neighbours])
-    ids = np.array(source.graph.ids, object)
+    ids = np.array(source.ids, object)
     table = pd.DataFrame({"source": ids[nodes], "target": ids[neighbours], "weight": normalised.mean(1)})
     table = table.assign(heads=np.count_nonzero(weights, 1))[weights.any(1) & (nodes != neighbours)]
     if out is not None:

@@ -137,8 +137,8 @@ def _summed_outputs(outputs: Array, values: Array) -> Array:
 
 def _differences(run: Run, reading: Interpretation, values: Array, library: Array | None) -> dict[str, Any]:
     """Compare the integer network with the file's float network, and with the library's outputs."""
-    real, labels = reading.logits, run.graph.labels
-    integer = classify(run.network, run.graph.whole, run.graph.split.test)[0] * run.network.scale
+    real, labels = reading.logits, run.data.labels
+    integer = classify(run.network, run.data.whole, run.data.split.test)[0] * run.network.scale
     return {
         "samples": len(real),
         "changed": _changed(real, integer),
@@ -161,7 +161,7 @@ def _spike_error(run: Run, reading: Interpretation, values: Array) -> float:
     differing = fired = 0
     for batch in reading.layers.batches(values):
         real = list(reading.layers.spikes(values[:, batch], reading.reset == "subtract").values())
-        for layer, spikes in layer_spikes(run.network, run.graph.whole, run.graph.split.test[batch]).items():
+        for layer, spikes in layer_spikes(run.network, run.data.whole, run.data.split.test[batch]).items():
             differing += int(np.count_nonzero(spikes[:, :, 0] != real[layer - 1]))
             fired += int(np.count_nonzero(spikes[:, :, 0] + real[layer - 1]))
     return differing / fired if fired else 0.0

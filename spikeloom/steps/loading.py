@@ -1,4 +1,4 @@
-"""`load`."""
+"""`load`: a run's model, data and spikes in Python."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -9,7 +9,7 @@ from spikeloom.base.errors import InputError
 from spikeloom.conversion.checkpoint import StoredModel
 from spikeloom.conversion.network import Network
 from spikeloom.conversion.nir.portable import portable_inputs
-from spikeloom.graphs.graph import Graph, SplitPart
+from spikeloom.graphs.data import Data, SplitPart
 from spikeloom.runs.folder import PathLike, Run
 from spikeloom.runs.summary import summarise
 from spikeloom.runs.summary_keys import Summary
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class TrainedRun:
-    """What `load` returns. Nothing that you do with it changes the run's files.
+    """A run, as `load` opens it. Nothing that you do with it changes the run's files.
 
     Attributes:
         path: The run's folder.
@@ -34,9 +34,9 @@ class TrainedRun:
         return f"TrainedRun({str(self.path)!r})"
 
     @property
-    def graph(self) -> Graph:
-        """The graph that it was trained on, with its features, labels and split."""
-        return self._run.graph
+    def graph(self) -> Data:
+        """The data that it was trained on, with its features, labels and split."""
+        return self._run.data
 
     @property
     def summary(self) -> Summary:
@@ -55,13 +55,13 @@ class TrainedRun:
         return model
 
     def loader(self, part: SplitPart = "train") -> Any:
-        """A loader like the one that fed the model, for the `train`, `validation` or `test` nodes, or for `all`."""
+        """Return a loader like the one that fed the model, for `train`, `validation`, `test` or `all`."""
         from spikeloom.training.tracing.storing import restore_loader
 
         return restore_loader(self._stored_model, self.graph).on(part)
 
     def spikes(self, ids: Sequence[object]) -> dict[str, Array]:
-        """What the integer network fires for these nodes, from the native engine.
+        """Return the integer network's spikes for these examples, from the native engine.
 
         Returns:
             For `layer1`, `layer2` and so on, uint8 `[steps, nodes, slots, channels]`. The slots are the root's
@@ -71,14 +71,14 @@ class TrainedRun:
         return {f"layer{layer}": spikes for layer, spikes in fired.items()}
 
     def nir_inputs(self, ids: Sequence[object]) -> Array:
-        """float32 `[nodes, values]`: what the portable form of its NIR export takes for these nodes."""
+        """Return what the portable form of its NIR export takes for these examples: float32 `[examples, values]`."""
         if self._network.chain is None:
             raise InputError(f"{self.path}: has host stages between its spiking ones, so it has no NIR export")
         return portable_inputs(self._network.chain, self.graph.whole, self._positions(ids))
 
     def _positions(self, ids: Sequence[object]) -> Array:
         if isinstance(ids, str) or not len(ids):
-            raise InputError(f"give a list of node ids, not {ids!r}")
+            raise InputError(f"give a list of {self.graph.noun} ids, not {ids!r}")
         return self.graph.positions(ids)
 
     @cached_property

@@ -1,42 +1,33 @@
-"""The steps' keyword options, so that editors can complete them. A test holds them to the settings."""
+"""The commands' keyword options, so that editors can complete them.
+
+Generated from the settings by `python -m tests.spikeloom.option_stub`. Do not edit.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from typing_extensions import TypedDict
 
-from spikeloom.graphs.settings import Period
-from spikeloom.training.layers.settings import Aggregator, Combine, NeuronOptions
-from spikeloom.training.loaders.settings import SamplerKind
-from spikeloom.training.models.spikenet.settings import Pooling, Preset
-from spikeloom.training.settings import NodeMetric
 
-Sizes = Sequence[int] | int | str
-
-
-class DataOptions(TypedDict, total=False):
+class ReadOptions(TypedDict, total=False):
     labels: Any
     features: Any
     split: Any
-    columns: Sequence[str | int] | str | None
-    label_columns: Sequence[str | int] | str | None
+    columns: Sequence[str | int] | str | int | None
+    label_columns: Sequence[str | int] | str | int | None
     weight_column: str | int | None
-    attributes: Sequence[str | int] | str | None
-    outcomes: Sequence[str | int] | str | None
+    attributes: Sequence[str | int] | str | int | None
+    outcomes: Sequence[str | int] | str | int | None
     event_labels: str | int | None
     bipartite: bool
     one_kind: bool
     encoding: str | None
     date_order: Literal["dmy", "mdy"] | None
-    snapshots: int | Period | Literal["distinct"] | None
+    snapshots: int | Literal["hour", "day", "week", "month", "quarter", "year"] | Literal["distinct"] | None
     snapshot_by: Literal["events", "time"]
     recent_snapshots: int | None
     window: int | None
     directed: bool
-
-
-class ReadOptions(DataOptions, total=False):
-    model: Literal["spikenet", "gsat", "streamnet"]
     task: str
     train_ratio: float
     validation_ratio: float
@@ -45,13 +36,34 @@ class ReadOptions(DataOptions, total=False):
     fading: Sequence[float] | float | str | None
     only_own_features: bool
     seed: int
+    model: str
 
 
-class TrainOptions(ReadOptions, NeuronOptions, total=False):
-    widths: Sizes
+class TrainOptions(ReadOptions, total=False):
+    spike_penalty: float
+    operation_penalty: float
+    remove_dead: bool
+    neuron: Literal["lif", "plif", "if"]
+    tau: float
+    v_reset: float
+    threshold: float
+    threshold_decay: float
+    threshold_gain: float
+    strict_threshold: bool
+    reset: Literal["zero", "subtract"]
+    surrogate: Literal["sigmoid", "triangle", "arctan", "superspike", "multi-gaussian"]
+    alpha: float
+    weight_bits: int
+    batch_size: int | None
+    schedule: Literal["cosine", "constant"]
+    fanouts: Sequence[int] | int | str
+    sampler: Literal["uniform", "walk"]
+    history_share: float
+    static_steps: int
     teacher: Literal["none", "propagation", "boosting"]
-    class_weights: Mapping[Any, float] | str | None
-    metric: NodeMetric | None
+    class_weights: Literal["balanced", "none"] | Mapping[Any, float] | str | None
+    metric: Literal["micro_f1", "macro_f1", "auc", "average_precision"] | None
+    widths: Sequence[int] | int | str
     epochs: int
     patience: int
     learning_rate: float
@@ -60,27 +72,15 @@ class TrainOptions(ReadOptions, NeuronOptions, total=False):
     prune: float
     device: str
     float_only: bool
-
-    preset: Preset | None
-    fanouts: Sizes
-    sampler: SamplerKind
-    history_share: float
-    static_steps: int
-    batch_size: int | None
-    aggregator: Aggregator
-    combine: Combine
+    preset: Literal["paper", "accurate", "sparse"] | None
+    aggregator: Literal["mean", "sum", "max", "max-after"]
+    combine: Literal["add", "concat", "shared"]
     input_threshold: float
-    pooling: Pooling
+    pooling: Literal["linear", "sum", "mean"]
     recency: float
-    schedule: Literal["cosine", "constant"]
-    spike_penalty: float
-    operation_penalty: float
-    remove_dead: bool
-
     heads: int
     mu: float
     attention_steps: int
     remove_edges: float
     edge_dropout: float
-
     epoch_events: int

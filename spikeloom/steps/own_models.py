@@ -7,17 +7,18 @@ from torch import nn
 
 from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log
-from spikeloom.graphs.graph import Graph
+from spikeloom.graphs.data import Data
 from spikeloom.runs import staging
 from spikeloom.runs.folder import PathLike, as_path, write_run
+from spikeloom.runs.manifest import Manifest
 from spikeloom.runs.summary_keys import Summary
 from spikeloom.steps.converting import convert
+from spikeloom.tasks.registry import task_for
 from spikeloom.training.assessment import assess
 from spikeloom.training.layers.attention import fixed_gains
 from spikeloom.training.layers.neurons import Neurons
 from spikeloom.training.loaders.loader import Loader
 from spikeloom.training.loaders.samples import SampleLoader
-from spikeloom.training.tasks import task_of
 from spikeloom.training.tracing.converting import checkpoint_of, in_float, is_quantized, model_logits, wire
 from spikeloom.training.tracing.faithful import Conversion, most_faithful
 from spikeloom.training.tracing.program import require_no_hooks
@@ -42,20 +43,19 @@ def convert_model(model: nn.Module, loader: Loader, out: PathLike, *, overwrite:
     occupant = staging.require_free(as_path(out), overwrite=overwrite)
     require_no_hooks(model)
     wire(model, loader)  # its refusals say more than the errors of a forward pass
-    task = task_of(loader.graph.record["settings"]).for_run(loader.graph.record["data"])
+    task = task_for(loader.graph)
     conversion = _as_trained(model, loader) if is_quantized(model) else most_faithful(model, loader, task)
     checkpoint, loader, notes, warnings = conversion
     test = loader.on("test")
     with in_float(model), fixed_gains(model):
         logits = model_logits(model, test, test.nodes)
         test.graph = _with_outputs(loader.graph, logits.shape[1])
-        outcome = assess(model, test, checkpoint, task, logits)
-    outcome["data"]["notes"] = [*outcome["data"]["notes"], *notes]
-    outcome["data"]["warnings"] = [*warnings, *outcome["data"]["warnings"]]
+        data, scores, agreement = assess(model, test, checkpoint, logits)
+    data = data.with_messages(notes, warnings)
     for warning in warnings:
         log.warning("Warning: %s", warning)
     with staging.staging(as_path(out), occupant) as folder:
-        write_run(folder, outcome | {"training": None}, test.graph, checkpoint)
+        write_run(folder, Manifest.of(data, float_scores=scores, agreement=agreement), data, checkpoint)
     return convert(out)
 
 
@@ -64,7 +64,7 @@ def convert_stack(model: Any, samples: Any, out: PathLike, *, labels: Any = None
 
     Args:
         model: For instance, a `torch.nn.Sequential` of `spikeloom.nn.Linear` and `spikeloom.nn.Neurons`.
-        samples: `[steps, samples, channels]`. They set the number formats, and stand in for the test nodes.
+        samples: `[steps, samples, channels]`. They set the number formats, and are the run's test set.
         labels: Each sample's class, counted from 0.
     """
     return convert_model(model, SampleLoader(samples, labels), out, overwrite=overwrite)
@@ -86,13 +86,12 @@ def _units(model: nn.Module) -> list[int | None]:
     return [module.unit for module in model.modules() if isinstance(module, Neurons)]
 
 
-def _with_outputs(graph: Graph, outputs: int) -> Graph:
-    """A graph has named its classes. Samples have as many as the model has outputs."""
+def _with_outputs(graph: Data, outputs: int) -> Data:
+    """Check the number of classes against the model's outputs. Samples take theirs from the model."""
     if graph.classes:
         if outputs != len(graph.classes):
             raise InputError(f"the model gives {outputs:,} logits, but the graph has {len(graph.classes):,} classes")
         return graph
     if graph.labels.max(initial=0) >= outputs:
         raise InputError(f"labels must be whole numbers from 0 to {outputs - 1}, as the model has {outputs} outputs")
-    record = graph.record | {"data": graph.record["data"] | {"classes": outputs}}
-    return replace(graph, classes=tuple(map(str, range(outputs))), record=record)
+    return replace(graph, classes=tuple(map(str, range(outputs))), description=graph.description | {"classes": outputs})

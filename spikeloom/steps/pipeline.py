@@ -17,8 +17,8 @@ from spikeloom.steps.reporting import report
 from spikeloom.steps.simulation import simulate_run
 from spikeloom.steps.training import Request, train_run
 from spikeloom.steps.verifying import usable_backends, verify_run
+from spikeloom.tasks.registry import TASKS
 from spikeloom.training.models import EveryOption
-from spikeloom.training.tasks import TASKS
 
 
 def run(

@@ -1,4 +1,4 @@
-"""`predict`."""
+"""`predict`: a run's answers for new data."""
 
 import itertools
 import math
@@ -17,9 +17,8 @@ from spikeloom.base.workers import Workers
 from spikeloom.conversion.network import Network
 from spikeloom.conversion.ranges import Extent
 from spikeloom.conversion.stages.stage import Batch
-from spikeloom.graphs.dataset import Dataset
-from spikeloom.graphs.extension import extend
-from spikeloom.graphs.source import Source
+from spikeloom.graphs.events.data import EventData
+from spikeloom.graphs.source import Samples
 from spikeloom.reporting.tables import write_table
 from spikeloom.runs.embeddings import embedding_file, is_embedding_file
 from spikeloom.runs.folder import PathLike, Run, as_path
@@ -28,11 +27,11 @@ from spikeloom.runs.summary import summarise
 from spikeloom.sim.executor import add_extents, stream
 from spikeloom.steps.converting import open_converted
 from spikeloom.steps.event_prediction import event_header, predict_events
-from spikeloom.steps.later_data import later_scores, read_like
+from spikeloom.steps.later_scores import later_scores
 from spikeloom.steps.simulation import count_violations, range_problem
 from spikeloom.steps.workers import joined
 
-_NODES_IN_A_ROUND = 65_536
+_EXAMPLES_IN_A_ROUND = 65_536
 
 
 class _Extras(NamedTuple):
@@ -80,15 +79,13 @@ def predict(
         reading = {"columns": columns, "date_order": date_order, "encoding": encoding}
         extras = _Extras(labels is not None, probabilities, embeddings is not None)
         if (extras.scores or probabilities) and not opened.task.reads_labels:
-            raise InputError(f"{opened.path}: does not give nodes a class, so it takes no labels or probabilities")
-        if opened.task.reads_events:
+            raise InputError(f"{opened.path}: the task {opened.task.name} takes no labels or probabilities")
+        if isinstance(opened.data, EventData):
             if embeddings is not None or features is not None:
                 raise InputError(f"{opened.path}: scores events, so it takes no features and gives no embeddings")
             return workers.from_lead(lambda: _predict_stream(opened, data, out, reading, overwrite))
-        if opened.manifest["timeline"] is None:
-            raise InputError(f"{opened.path}: holds a stack of layers, which reads samples and not a graph")
         workers.from_lead(lambda: _check_outputs(opened, out, embeddings, overwrite, inputs=(data, features, labels)))
-        dataset = read_like(opened, data, reading | {"features": features, "labels": labels})
+        dataset = opened.data.read_later(data, reading | {"features": features, "labels": labels})
         with ExitStack() as outputs:
             table_file, spikes_file = (
                 outputs.enter_context(writing(as_path(name), overwrite)) if name is not None and workers.leads else None
@@ -104,7 +101,7 @@ def _predict_stream(
     run: Run, data: Any, out: PathLike | None, reading: dict[str, Any], overwrite: bool
 ) -> pd.DataFrame:
     run.require_writable(out, has_header(event_header(run)), overwrite, [data])
-    table = predict_events(run, read_like(run, data, reading))
+    table = predict_events(run, run.data.read_later(data, reading))
     if out is not None:
         with writing(as_path(out), overwrite) as scratch:
             write_table(scratch, table, decimals=None)
@@ -118,22 +115,20 @@ def _check_outputs(
         raise InputError(f"{run.path}: its spikes are attention, not embeddings; see `spikeloom export-graph`")
     if out is not None and embeddings is not None and as_path(out).resolve() == as_path(embeddings).resolve():
         raise InputError(f"{out}: cannot hold both the predictions and the embeddings")
-    header = run.task.header(run.graph)
+    header = run.task.header(run.data)
     tests = has_header(header), has_header(header + _probability_columns(run))
     run.require_writable(out, lambda path: any(test(path) for test in tests), overwrite, inputs)
     run.require_writable(embeddings, is_embedding_file, overwrite, inputs)
 
 
-def _predict(run: Run, dataset: Dataset, spikes_file: Path | None, extras: _Extras, workers: Workers) -> pd.DataFrame:
-    graph = run.graph
-    extended = extend(graph, dataset)
-    source = extended.lineage.latest()
-
+def _predict(run: Run, dataset: Any, spikes_file: Path | None, extras: _Extras, workers: Workers) -> pd.DataFrame:
+    extension = run.data.extend(dataset)
+    data, positions = extension.data, extension.positions
     parts = []
     extents: dict[str, Extent] = {}
     done = 0
-    with _embedding_file(spikes_file, run.network, len(extended.nodes)) as file:
-        for logits, spikes, seen in _scored(run.network, source, extended.nodes, extras.embeddings, workers):
+    with _embedding_file(spikes_file, run.network, len(positions)) as file:
+        for logits, spikes, seen in _scored(run.network, data.whole, positions, extras.embeddings, workers):
             parts.append(logits * run.network.scale)
             add_extents(extents, seen)
             if file is not None:
@@ -141,21 +136,17 @@ def _predict(run: Run, dataset: Dataset, spikes_file: Path | None, extras: _Extr
             done += len(logits)
 
     logits = np.concatenate(parts)
-    counts: dict[str, Any] = {
-        "nodes": len(extended.nodes),
-        "new_nodes": len(source.ids) - len(graph.ids),
-        "later_events": extended.later_events,
-        "featureless_nodes": int(np.sum(~np.asarray(source.is_live.any(0))[extended.nodes])),
-        "range_violations": count_violations(extents),
-    }
-    warnings = [*dataset.warnings, *extended.warnings, *_warnings(counts, graph.scaling is None)]
+    counts: dict[str, Any] = {"nodes": len(positions), **extension.counts}
+    counts["range_violations"] = count_violations(extents)
+    warnings = list(extension.warnings)
     if extras.scores:
-        counts["scores"] = later_scores(run, dataset, source, extended.nodes, logits, warnings)
+        counts["scores"] = later_scores(run.task, dataset, extension, logits, warnings)
     for warning in filter(None, [*warnings, range_problem(run.network, extents)]):
         log.warning("Warning: %s", warning)
-    for note in dataset.notes:
+    for note in extension.notes:
         log.info("Note: %s", note)
-    table = run.task.table(graph, dataset.ids, run.task.predictions(logits, graph.classes))
+    ids = data.ids
+    table = run.task.table(data, [ids[place] for place in positions], run.task.predictions(logits, data.classes))
     if extras.probabilities:
         table = table.join(pd.DataFrame(run.task.probabilities(logits), columns=_probability_columns(run)))
     table.attrs["summary"] = {**summarise(run), "predict": counts}
@@ -163,7 +154,7 @@ def _predict(run: Run, dataset: Dataset, spikes_file: Path | None, extras: _Extr
 
 
 def _probability_columns(run: Run) -> list[str]:
-    return [f"p_{name}" for name in run.graph.classes]
+    return [f"p_{name}" for name in run.data.classes]
 
 
 def _embedding_file(path: Path | None, network: Network, nodes: int) -> AbstractContextManager[Array | None]:
@@ -175,9 +166,9 @@ def _embedding_file(path: Path | None, network: Network, nodes: int) -> Abstract
 
 
 def _scored(
-    network: Network, source: Source, nodes: Array, packs_spikes: bool, workers: Workers
+    network: Network, source: Samples, nodes: Array, packs_spikes: bool, workers: Workers
 ) -> Iterator[tuple[Array, Array | None, dict[str, Extent]]]:
-    """Each batch's logits, packed spikes and extents. The workers share a round at a time, so little is held."""
+    """Yield each batch's logits, packed spikes and extents. The workers share a round at a time, so little is held."""
 
     def kept(batch: Batch) -> tuple[Array, Array | None, dict[str, Extent]]:
         spikes = None
@@ -185,23 +176,10 @@ def _scored(
             spikes = np.packbits(batch.signals[network.chain.readout.source][:, :, 0], 2)
         return batch.logits, spikes, batch.extents
 
-    size = len(nodes) if network.reads_whole_graph else _NODES_IN_A_ROUND * workers.count
+    size = len(nodes) if network.reads_whole_graph else _EXAMPLES_IN_A_ROUND * workers.count
     with progress("Predicting", len(nodes)) as bar:
         for first in range(0, len(nodes), size):
             own = [kept(batch) for batch in stream(network, source, workers.share(nodes[first : first + size]))]
             for scored in itertools.chain(*workers.gather(own)):
                 yield scored
                 bar.advance(len(scored[0]))
-
-
-def _warnings(counts: dict[str, int], are_computed: bool) -> list[str]:
-    warnings = []
-    if counts["later_events"]:
-        warnings.append(
-            f"{counts['later_events']:,} events are later than the run's, or untimed; they join the last snapshot. "
-            "`spikeloom update` would give them snapshots of their own"
-        )
-    if counts["featureless_nodes"]:
-        cause = "are not connected to any trained node" if are_computed else "have no features"
-        warnings.append(f"{counts['featureless_nodes']:,} nodes {cause}, so their classes say little")
-    return warnings

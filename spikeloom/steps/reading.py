@@ -1,4 +1,4 @@
-"""`read_graph`."""
+"""`read_graph`: prepared data for a model of the user's own."""
 
 import os
 from typing import Any
@@ -6,16 +6,16 @@ from typing import Any
 from typing_extensions import Unpack
 
 from spikeloom.base.errors import InputError
-from spikeloom.graphs.graph import Graph
-from spikeloom.graphs.readers.dispatch import read_dataset
+from spikeloom.graphs.data import Data
 from spikeloom.steps.configuration import gather_options
 from spikeloom.steps.option_keys import ReadOptions
+from spikeloom.tasks.nodes.task import NodeClassification
+from spikeloom.tasks.registry import TASKS
 from spikeloom.training.models import parse_settings
-from spikeloom.training.preparation import prepare
-from spikeloom.training.tasks import TASKS
+from spikeloom.training.preparation import prepare, read
 
 
-def read_graph(data: Any, **options: Unpack[ReadOptions]) -> Graph:
+def read_graph(data: Any, **options: Unpack[ReadOptions]) -> Data:
     """Read a graph as `train` does, cut it into snapshots, split it, and scale or compute its features.
 
     Args:
@@ -31,6 +31,6 @@ def read_graph(data: Any, **options: Unpack[ReadOptions]) -> Graph:
     if isinstance(data, str) and data == "demo" and not os.path.lexists(data):
         data, own_options = TASKS[settings.task].demo()
         settings = parse_settings(own_options | given)
-    if TASKS[settings.task].reads_labels:  # the loss is the user's own
+    if isinstance(TASKS[settings.task], NodeClassification):  # the loss is the user's own
         settings = settings.model_copy(update={"class_weights": "none", "metric": "micro_f1"})
-    return prepare(read_dataset(data, settings, **objects), settings)
+    return prepare(read(data, settings, **objects), settings)

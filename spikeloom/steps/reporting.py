@@ -1,4 +1,4 @@
-"""`report`."""
+"""`report`: a run's page and its figures."""
 
 import json
 
@@ -10,22 +10,23 @@ from spikeloom.runs import staging
 from spikeloom.runs.folder import PathLike, Run
 from spikeloom.runs.summary import details, summarise
 from spikeloom.runs.summary_keys import Summary
+from spikeloom.steps.baselines import add_baselines
 from spikeloom.steps.converting import open_converted
-from spikeloom.steps.rivals import add_rivals
 from spikeloom.steps.simulation import simulate_run
+from spikeloom.training.models import MODELS, unused_options
 
 
 def report(run: PathLike) -> Summary:
     """Write `report.html` and `report.json` in the run. It is simulated first if it never was.
 
-    The quick rivals are scored too.
+    The quick baselines are scored too.
     """
     opened = Run(run)
     if not opened.checkpoint.refusal:
         opened = open_converted(run)
     page_file = opened.own_file(staging.REPORT_PAGE)
     data_file = opened.own_file(staging.REPORT_DATA)
-    _ = opened.graph  # a report would vouch for every file of the run
+    _ = opened.data  # a report would vouch for every file of the run
     found = details(opened)
     if opened.damaged_results:  # one of them may be a failed check
         raise InputError("\n".join(opened.damaged_results.values()))
@@ -37,13 +38,17 @@ def report(run: PathLike) -> Summary:
     if unmet := [name for name in quick if name not in (found["comparison"] or {}).get("models", ())]:
         for name in unmet:
             try:
-                add_rivals(opened, [name], opened.graph)
+                add_baselines(opened, [name], opened.data)
             except InputError as error:  # one that is too large for this machine must not cost the report
                 log.warning("Warning: %s is left out: %s", name, error)
         found = details(opened)
+    if opened.manifest.training:
+        unused = unused_options(MODELS[found["settings"]["model"]])
+        found["settings"] = {name: value for name, value in found["settings"].items() if name not in unused}
     page = render_page(found, task.metrics, task.score_text, task.report_section)
+    mark = {"kind": "report", "version": storage.FORMAT_VERSION}  # by which we know the file as ours
     with opened.unchanged():
-        storage.write_text(data_file, json.dumps(found, indent=1) + "\n")
+        storage.write_text(data_file, json.dumps(mark | found, indent=1) + "\n")
         storage.write_text(page_file, page)
     summary = summarise(opened)
     summary["report"] = str(page_file)

@@ -2,56 +2,60 @@
 
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import spikeloom.nn  # noqa: F401 (it has every class that a run can name)
 from spikeloom.base.arrays import Array
 from spikeloom.base.progress import log
+from spikeloom.base.text import counted
 from spikeloom.conversion.checkpoint import Checkpoint
-from spikeloom.graphs.graph import Graph
-from spikeloom.graphs.readers.table import counted
+from spikeloom.graphs.data import Data
 from spikeloom.runs.folder import Run
+from spikeloom.runs.manifest import Manifest, TrainingLog
+from spikeloom.runs.summary_keys import UpdateSummary
 from spikeloom.sim.executor import classify
-from spikeloom.steps.training import assess_training
-from spikeloom.training.assessment import assess
-from spikeloom.training.loop import Assignment, ModelTrainer
+from spikeloom.steps.training import training_log, weights_to_train_on
+from spikeloom.tasks.registry import task_for
+from spikeloom.training.assessment import Assessment, assess, assess_training
 from spikeloom.training.resume import History
 from spikeloom.training.settings import Settings
 from spikeloom.training.tracing.converting import model_logits
 from spikeloom.training.tracing.storing import restore_loader, restore_model
+from spikeloom.training.trainer import Trainer
 
 _CLEARLY_WORSE = 0.01
 
 
 class _Candidate(NamedTuple):
     score: float
-    trainer: ModelTrainer
+    trainer: Trainer
     history: History
 
 
 class Retraining:
     """Takes the network of the run `old` to `graph`, which is its own moved forward. No test label is used."""
 
-    def __init__(self, old: Run, graph: Graph) -> None:
+    def __init__(self, old: Run, graph: Data) -> None:
         self._old = old
         self._graph = graph
-        self._task = old.task.for_run(graph.record["data"])
-        self._shared_nodes = old.graph.split.validation
-        self._before = self._score(replace(old.graph, labels=graph.labels), old.checkpoint, self._shared_nodes)
+        self._task = task_for(graph)
+        self._shared_nodes = old.data.split.validation
+        self._before = self._score(replace(old.data, labels=graph.labels), old.checkpoint, self._shared_nodes)
 
-    def run(self, schedules: list[Settings]) -> tuple[Checkpoint, dict[str, Any]]:
-        """Return the best network and the manifest's entries about it.
+    def run(self, schedules: list[Settings]) -> tuple[Manifest, Data, Checkpoint]:
+        """Return the new run, which has the best network.
 
         Each schedule starts from the old weights. The next is tried only if the scores have not settled.
         """
         nodes = self._graph.split.validation
         untrained = self._score(self._graph, self._old.checkpoint, nodes)
         candidates = []
+        weights = weights_to_train_on(self._old) if schedules else {}
         for settings in schedules:
             log.info("Training on for %s", _schedule_text(settings))
-            trainer = self._trainer(settings)
+            trainer = self._trainer(settings, weights)
             history = trainer.train()
-            checkpoint = trainer.checkpoint()
+            checkpoint = trainer.learner.checkpoint()
             candidates.append(_Candidate(self._score(self._graph, checkpoint, nodes), trainer, history))
             change = self._score(self._graph, checkpoint, self._shared_nodes) - self._before
             chance = max(_CLEARLY_WORSE, 0.5 / math.sqrt(len(nodes)))  # at least one standard error of an accuracy
@@ -60,48 +64,59 @@ class Retraining:
 
         best = max(reversed(candidates), key=lambda candidate: candidate.score, default=None)
         if best and best.score >= untrained - _CLEARLY_WORSE:
-            checkpoint, outcome = assess_training(best.trainer, best.history)
+            checkpoint, assessment = assess_training(best.trainer)
+            training: TrainingLog | None = training_log(best.history)
             note = f"training went on for {_schedule_text(best.trainer.settings)}"
         else:
-            checkpoint, outcome = self._old.checkpoint, self._assess_untrained()
+            checkpoint, assessment = self._old.checkpoint, self._assess_untrained()
+            training = self._old.manifest.training
             note = "the network is unchanged, so the training that is shown came before"
             if best:
                 note += f"; training on took its validation score from {untrained:.4f} to {best.score:.4f}"
         log.info("Note: %s", note)
-        data = outcome["data"] | {"notes": [*outcome["data"]["notes"], note]}
-        return checkpoint, outcome | self._compared(checkpoint, data)
+        update, warnings = self._compared(checkpoint)
+        data = assessment.data.with_messages([note], warnings)
+        manifest = Manifest.of(
+            data,
+            self._old.manifest.settings,
+            sets_ratio=self._old.manifest.sets_ratio,
+            training=training,
+            float_scores=assessment.float_scores,
+            agreement=assessment.agreement,
+            update=update,
+        )
+        return manifest, data, checkpoint
 
-    def _trainer(self, settings: Settings) -> ModelTrainer:
-        assert self._old.checkpoint.model
-        data = {key: value for key, value in self._graph.record["data"].items() if key != "teacher"}
-        graph = replace(self._graph, record=self._graph.record | {"data": data})
+    def _trainer(self, settings: Settings, weights: dict[str, Array]) -> Trainer:
+        description = self._graph.description.copy()
+        description.pop("teacher", None)
+        graph = replace(self._graph, description=description)
         if settings.teacher != "none":
             graph = self._task.taught(graph)
-        return settings.trainer(Assignment(graph, self._task, start=History(best=self._old.checkpoint.model.state)))
+        return Trainer(settings, graph, start=History(best=weights))
 
-    def _assess_untrained(self) -> dict[str, Any]:
+    def _assess_untrained(self) -> Assessment:
         checkpoint = self._old.checkpoint
         assert checkpoint.model
         model = restore_model(checkpoint.model)
         loader = restore_loader(checkpoint.model, self._graph).on("test")
-        outcome = assess(model, loader, checkpoint, self._task, model_logits(model, loader, loader.nodes))
-        return outcome | {"training": self._old.manifest["training"]}
+        return assess(model, loader, checkpoint, model_logits(model, loader, loader.nodes))
 
-    def _compared(self, checkpoint: Checkpoint, data: dict[str, Any]) -> dict[str, Any]:
-        """Return the manifest's `update`, and its `data` with a warning if the new run is the worse one."""
+    def _compared(self, checkpoint: Checkpoint) -> tuple[UpdateSummary, list[str]]:
+        """Compare the two runs on the old validation nodes, with a warning if the new one is worse."""
         nodes, metric = len(self._shared_nodes), self._task.main_metric
         after = self._score(self._graph, checkpoint, self._shared_nodes)
+        warnings = []
         if after < self._before - _CLEARLY_WORSE:
-            warning = (
+            warnings.append(
                 f"this run is worse than the one that it updates: {self._task.metrics[metric]} on the same {nodes:,} "
                 f"validation nodes went from {self._before:.4f} to {after:.4f}; keep the old run, or train for longer"
             )
-            log.warning("Warning: %s", warning)
-            data = data | {"warnings": [warning, *data["warnings"]]}
-        update = {"nodes": nodes, "metric": metric, "before": self._before, "after": after}
-        return {"data": data, "update": update | {"trained": checkpoint is not self._old.checkpoint}}
+            log.warning("Warning: %s", warnings[0])
+        trained = checkpoint is not self._old.checkpoint
+        return {"nodes": nodes, "metric": metric, "before": self._before, "after": after, "trained": trained}, warnings
 
-    def _score(self, graph: Graph, checkpoint: Checkpoint, nodes: Array) -> float:
+    def _score(self, graph: Data, checkpoint: Checkpoint, nodes: Array) -> float:
         """Return the score that picks an epoch: the integer network's, unless the model is float only."""
         if checkpoint.refusal:
             assert checkpoint.model

@@ -1,4 +1,4 @@
-"""`search`."""
+"""`search`: hyperparameter search within a budget."""
 
 import itertools
 import json
@@ -14,11 +14,11 @@ from spikeloom.base.errors import CheckFailedError, InputError, UnavailableError
 from spikeloom.base.launch import is_one_of_several
 from spikeloom.base.options import Section
 from spikeloom.base.progress import hushed, log
-from spikeloom.graphs.readers.dispatch import read_dataset
+from spikeloom.graphs.dataset import Dataset
 from spikeloom.graphs.settings import KEYWORDS
 from spikeloom.runs import staging
 from spikeloom.runs.folder import PathLike, Run, as_path
-from spikeloom.runs.graph_files import data_checksum
+from spikeloom.runs.manifest import data_checksum, has_checksum
 from spikeloom.runs.summary_keys import Summary
 from spikeloom.searching.budget import Budget, Cost
 from spikeloom.searching.dials import Dials
@@ -31,13 +31,14 @@ from spikeloom.steps.option_keys import TrainOptions
 from spikeloom.steps.pipeline import verify_and_report
 from spikeloom.steps.simulation import simulate_run
 from spikeloom.steps.training import Request, train_run
-from spikeloom.training.models import EveryOption, parse_settings
+from spikeloom.training.models import MODELS, EveryOption, parse_settings
+from spikeloom.training.preparation import read
 from spikeloom.training.settings import Settings
 
 if TYPE_CHECKING:
     from spikeloom.searching.trying import Workshop
 
-_MOST_FOR_ONE_TRIAL = 1 / 3  # of the time limit
+_MAX_SHARE_OF_ONE_TRIAL = 1 / 3  # of the time limit
 
 
 class _Effort(Section):
@@ -97,8 +98,8 @@ def _search(
     """Make the trials and the chosen one's run. Also returns why the budget was not met, if it was not."""
     from spikeloom.searching.trying import Workshop  # PyTorch takes seconds to load
 
-    dataset = read_dataset(data, parse_settings(journal.given), **objects).under_rules(journal.rules)
-    dials = Dials(journal.given, idle={"feature_size"} if dataset.features else ())
+    dataset = read(data, parse_settings(journal.given), **objects)
+    dials = Dials(journal.given, idle={"feature_size"} if isinstance(dataset, Dataset) and dataset.features else ())
     workshop = Workshop(dataset, dials, journal.budget)
     _require_same_search(journal, folder, dials, workshop)
     _make_trials(journal, folder, dials, workshop, effort)
@@ -138,11 +139,12 @@ def _journal(earlier: SearchJournal | None, out: Path, given: dict[str, Any], bu
 def _require_searchable(settings: Settings, lava_python: str | None) -> None:
     if is_one_of_several():
         raise InputError("search takes one worker; run it without torchrun")
-    if refusal := settings.conversion_refusal():
+    model = MODELS[settings.model]
+    if refusal := model.conversion_refusal(settings):
         raise InputError(refusal)
     if settings.float_only:
         raise InputError("search compares integer networks, so it takes no --float-only")
-    settings.require_usable(workers=1)
+    model.require_usable(settings, workers=1)
     if lava_python:
         require_lava(lava_python)
     try:
@@ -152,21 +154,21 @@ def _require_searchable(settings: Settings, lava_python: str | None) -> None:
 
 
 def _require_same_search(journal: SearchJournal, out: Path, dials: Dials, workshop: "Workshop") -> None:
-    """Or, for a new one, note what it is."""
+    """Refuse to resume a search on other values or data. For a new search, record both."""
     values = json.loads(json.dumps(dials.values))
     plain = dials.settings(dials.starts()[0]).model_copy(update={"teacher": "none"})
     with hushed():  # the chosen network's training gives the notes
-        checksum = data_checksum(workshop.graph(plain))
-    if journal.trials and journal.dials != values:
+        data = workshop.data(plain)
+    if journal.trials and journal.space != values:
         raise InputError(f"{out}: was started with other values to try; begin afresh with --overwrite")
-    if journal.trials and journal.data_checksum != checksum:
+    if journal.trials and not has_checksum(data, journal.data_checksum):
         raise InputError(f"{out}: was started on other data, labels or features; --resume needs the same")
-    journal.dials = values
-    journal.data_checksum = checksum
+    journal.space = values
+    journal.data_checksum = data_checksum(data)
 
 
 def _make_trials(journal: SearchJournal, out: Path, dials: Dials, workshop: "Workshop", effort: _Effort) -> None:
-    """Until one has finished, there is no limit."""
+    """Run trials until a limit is reached. No limit holds until one has finished."""
     from spikeloom.searching.advice import Advice
 
     seed = parse_settings(journal.given).seed
@@ -174,7 +176,7 @@ def _make_trials(journal: SearchJournal, out: Path, dials: Dials, workshop: "Wor
         started = time.monotonic()
         seconds = math.inf
         if finished(journal.trials):
-            seconds = min(effort.time_limit - journal.seconds, _MOST_FOR_ONE_TRIAL * effort.time_limit)
+            seconds = min(effort.time_limit - journal.seconds, _MAX_SHARE_OF_ONE_TRIAL * effort.time_limit)
             if seconds <= 0 or number > (effort.trials or math.inf):
                 return
         advice = Advice(dials, journal.budget, journal.trials, seed)
@@ -202,7 +204,7 @@ def _trial_text(trial: Trial) -> str:
 
 
 def _outcome(run: Run, journal: SearchJournal, dials: Dials, chosen: Trial) -> dict[str, Any]:
-    """The budget is judged by the run's own figures, which are those of the test examples."""
+    """Return the search's result. The budget is judged by the run's own figures, on the test examples."""
     simulation = run.result("simulation")
     fit = run.result("fit")
     assert simulation

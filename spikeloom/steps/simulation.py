@@ -1,4 +1,4 @@
-"""`simulate`."""
+"""`simulate`: the integer network's scores, firing and operations."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,11 +10,11 @@ from spikeloom.base.progress import log, progress
 from spikeloom.conversion.network import Network
 from spikeloom.conversion.ranges import Extent
 from spikeloom.conversion.stages.stage import SparseProduct
-from spikeloom.graphs.feature_cost import scaling_operations
 from spikeloom.reporting.activity import Activity
 from spikeloom.reporting.energy import SANA_FE, estimate_energy, price
 from spikeloom.reporting.examples import look_closely
 from spikeloom.runs.folder import PathLike, Run
+from spikeloom.runs.results import SimulationResult
 from spikeloom.runs.summary import summarise
 from spikeloom.runs.summary_keys import Summary
 from spikeloom.sim.backends import BACKENDS, NATIVE
@@ -54,7 +54,7 @@ def simulate_run(
     run: Run, backend: Backend = NATIVE, count: int | None = None, python: str | None = None, aggregates: bool = False
 ) -> None:
     network = run.network
-    source = run.graph.whole
+    source = run.data.whole
     nodes = run.test_nodes(count)
     extents = classify(network, source, nodes)[1]  # a back end may show only spikes, not potentials
     samples, places = covering(network, source, nodes)
@@ -73,10 +73,10 @@ def simulate_run(
                 comparison.add(run_batch(network, source, native, batch.nodes), batch)
             logits.append(batch.logits)
             bar.advance(len(batch.nodes))
-    scores = run.task.scores(run.graph, nodes, np.concatenate(logits)[places] * network.scale)
-    if scores and len(nodes) == len(run.graph.split.test):
-        scores |= run.task.further_scores(run.graph, network)
-    result: dict[str, Any] = {
+    scores = run.task.scores(run.data, nodes, np.concatenate(logits)[places] * network.scale)
+    if scores and len(nodes) == len(run.data.split.test):
+        scores |= run.task.further_scores(run.data, network)
+    result: SimulationResult = {
         "backend": backend.name,
         "nodes": len(nodes),
         "samples": len(samples),
@@ -84,7 +84,7 @@ def simulate_run(
         "range_violations": count_violations(extents),
         "ranges": _ranges(network, extents),
         "firing": activity.firing(),
-        "energy": estimate_energy(activity.operations()) | {"feature_ops_per_node": sum(feature_work(run))},
+        "energy": estimate_energy(activity.operations()) | {"feature_ops_per_node": sum(run.data.feature_operations())},
         "attention": activity.attention(),
         "examples": look_closely(network, source, nodes),
     }
@@ -99,18 +99,8 @@ def simulate_run(
             raise CheckFailedError(f"{backend.name}: {comparison.problem}", summarise(run))
 
 
-def feature_work(run: Run) -> list[float]:
-    """The operations per node that each snapshot's features took. Format version 1 did not record them."""
-    graph = run.graph
-    recorded: list[float] | None = run.manifest["data"].get("feature_ops_by_snapshot")
-    if recorded is not None or run.manifest["timeline"] is None:
-        return recorded or []
-    lineage = graph.require_lineage()
-    return lineage.recipe.operations(lineage.history, 0) if lineage.recipe else scaling_operations(lineage.tables)
-
-
 def sparse_product(network: Network, backend: Backend, python: str | None) -> SparseProduct:
-    """What `--aggregate-on-lava` asks for."""
+    """Return the back end's sparse product, for `--aggregate-on-lava`."""
     product = backend.sparse_product(python)
     if product is None or not any(stage.sums_over_edges for stage in network.stages):
         raise InputError("--aggregate-on-lava needs a run of --model gsat, and --backend lava or lava-stock")
@@ -127,7 +117,7 @@ def range_problem(network: Network, extents: Mapping[str, Extent]) -> str | None
             return (
                 f"{count_violations(extents):,} currents are outside the chip's range: {population.name} reaches "
                 f"{extents[population.name].peak:,}, above its limit {stage.limit(population):,}. Calibration saw "
-                "no such nodes; train on data that includes them, or with more --weight-decay"
+                "no such input; train on data that includes them, or with more --weight-decay"
             )
     return None
 

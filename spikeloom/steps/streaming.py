@@ -88,7 +88,7 @@ def stream(
         progress = live.origin.progress if live.origin else StreamProgress()
         service = Service(live, splitter, answerer, output, journal, progress, origin, strict)
         service.begin()
-        chosen_encoding = reading.encoding or opened.manifest["settings"]["encoding"]
+        chosen_encoding = reading.encoding or opened.manifest.settings["encoding"]
         if path:
             service.follow_file(path, chosen_encoding)
         else:

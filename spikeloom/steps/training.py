@@ -1,39 +1,36 @@
-"""`train`."""
+"""`train`: from DATA to a run."""
 
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from typing_extensions import Unpack
 
 from spikeloom.base import storage
+from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log
 from spikeloom.base.workers import Workers
-from spikeloom.conversion.checkpoint import Checkpoint
-from spikeloom.graphs.dataset import Conventions, Dataset
-from spikeloom.graphs.graph import Graph
-from spikeloom.graphs.readers.dispatch import read_dataset
+from spikeloom.graphs.data import Data
 from spikeloom.graphs.settings import KEYWORDS, RATIOS
 from spikeloom.kernels.warming import compiling_aside
-from spikeloom.migrations.reading import reading_rules
+from spikeloom.migrations.manifests import note_change_of_arithmetic
 from spikeloom.runs import staging
 from spikeloom.runs.folder import PathLike, Run, as_path, write_run
-from spikeloom.runs.graph_files import data_checksum
+from spikeloom.runs.manifest import Manifest, TrainingLog, TrainingStart, data_checksum, has_checksum
 from spikeloom.runs.summary import summarise
 from spikeloom.runs.summary_keys import Summary
 from spikeloom.searching.journal import SearchJournal
 from spikeloom.steps.configuration import gather_options
 from spikeloom.steps.option_keys import TrainOptions
 from spikeloom.steps.workers import joined
-from spikeloom.training.models import parse_settings, unused_options
-from spikeloom.training.preparation import prepare
+from spikeloom.tasks.registry import TASKS
+from spikeloom.training.models import MODELS, parse_settings, unused_options
+from spikeloom.training.preparation import prepare, read
 from spikeloom.training.settings import Settings
-from spikeloom.training.tasks import TASKS
 
 if TYPE_CHECKING:
-    from spikeloom.training.loop import ModelTrainer
     from spikeloom.training.resume import History
 
 _PATHS = set(KEYWORDS)
@@ -59,11 +56,16 @@ class Request:
 
 
 class Plan(NamedTuple):
-    """What the run's folder held at first. `earlier` is the record of a training to resume."""
+    """What the run's folder held at first.
+
+    Attributes:
+        earlier: The start of a training to resume.
+        finished: The same if that training has ended, and is a run.
+    """
 
     occupant: tuple[bytes, ...]
-    earlier: dict[str, Any] | None = None
-    is_unfinished: bool = False
+    earlier: TrainingStart | None = None
+    finished: Manifest | None = None
 
 
 def train(
@@ -88,131 +90,129 @@ def train(
 
 
 def train_run(data: Any, out: Path, request: Request, converts: bool = False) -> Summary:
-    """Under torchrun every worker reads the data, and only the lead touches the run."""
+    """Carry out a training. Under torchrun every worker reads the data, and only the lead touches the run."""
     with joined() as workers:
         plan = workers.from_lead(lambda: plan_training(data, out, request))
         settings = planned_settings(out, plan.earlier, request.given)
-        if plan.earlier and not plan.is_unfinished and _is_longer(settings, plan.earlier):
+        if plan.finished and _is_longer(settings, plan.finished):
             if request.keeps_finished:
                 raise InputError(
                     f"{out}: holds a run with fewer epochs or less patience; leave those options out to use it as it "
                     "is, or pass --overwrite to replace it"
                 )
             staging.require_unmeasured(out)
-        refusal = settings.conversion_refusal()
+        model = MODELS[settings.model]
+        refusal = model.conversion_refusal(settings)
         if refusal and (converts or not settings.float_only):
             raise InputError(refusal)
-        settings.require_usable(workers.count)
-        with staging.spilling(out) as spill, compiling_aside(settings.exercises()):
-            _, graph = read_and_prepare(data, request, settings, plan, spill)
-            _train(graph, settings, out, plan, workers, request.search)
+        model.require_usable(settings, workers.count)
+        with staging.spilling(out) as spill, compiling_aside(model.warm_ups(settings)):
+            _, prepared = read_and_prepare(data, request, settings, plan, spill)
+            _train(prepared, settings, out, plan, workers, request.search)
             return workers.from_lead(lambda: summarise(Run(out)))
 
 
 def read_and_prepare(
-    data: Any, request: Request, settings: Settings, plan: Plan, spill: Path | None = None
-) -> tuple[Dataset, Graph]:
-    """A training goes on with its data as it was read and prepared by the rules of its own format version."""
-    rules = Conventions.from_json(plan.earlier.get("conventions")) if plan.earlier else None
-    is_version_1 = rules is not None and rules.version == 1
-    stored = rules and replace(rules, reading=reading_rules(rules.version))
-    earlier = None if stored is None or stored.reading.infers_schema else stored
-    dataset = read_dataset(data, settings, earlier=earlier, **request.objects)
-    if rules:
-        dataset = dataset.under_rules(rules.version)
-    elif request.search:
-        dataset = dataset.under_rules(request.search.rules)
+    source: Any, request: Request, settings: Settings, plan: Plan, spill: Path | None = None
+) -> tuple[Any, Data]:
+    """Return the dataset and its prepared data. A resumed training reads by the rules that it began with."""
+    schema = plan.earlier.schema if plan.earlier else None
+    earlier = None if schema is None or schema.reading.infers_schema else schema
+    dataset = read(source, settings, earlier, **request.objects)
     with staging.as_input_error(spill.parent) if spill else nullcontext():
-        graph = prepare(dataset, settings, spill)
-    if is_version_1:
-        graph.record["conventions"] = None
-    return dataset, graph
+        return dataset, prepare(dataset, settings, spill)
 
 
 def plan_training(data: Any, out: Path, request: Request) -> Plan:
+    """Check that the run may go in `out`, and find any training there to resume."""
     if request.search:  # it holds the folder already
         return Plan(staging.occupant(out))
     inputs = [data, *(request.given.get(name) for name in _PATHS)]
     occupant = staging.require_free(out, request.resume, request.overwrite, inputs)
     if request.resume and (started := staging.unfinished(out)):
-        return Plan(occupant, storage.load(started, "start").content, is_unfinished=True)
+        return Plan(occupant, TrainingStart.read(started))
     if not request.resume or not staging.is_finished(out):
         return Plan(occupant)
     manifest = Run(out).manifest
-    if manifest["training"] is None:
+    if manifest.training is None:
         raise InputError(f"{out}: holds a model of your own, which `train` did not make; choose another folder")
-    if manifest["data_checksum"] is None:
+    if manifest.data_checksum is None:
         raise InputError(
             f"{out}: was made by `update`, so no table gives its graph. Its report has the quick baselines, and "
             "`update --epochs N` trains it for longer"
         )
-    return Plan(occupant, manifest)
+    return Plan(occupant, manifest, manifest)
 
 
 def _train(
-    graph: Graph, settings: Settings, out: Path, plan: Plan, workers: Workers, search: SearchJournal | None
+    data: Data, settings: Settings, out: Path, plan: Plan, workers: Workers, search: SearchJournal | None
 ) -> None:
-    from spikeloom.training.loop import Assignment  # PyTorch takes seconds to load
+    from spikeloom.training.assessment import assess_training  # PyTorch takes seconds to load
     from spikeloom.training.resume import History
+    from spikeloom.training.trainer import Trainer
 
-    record = {
-        "settings": settings.model_dump(mode="json"),
-        "sets_ratio": settings.sets_ratio,
-        "conventions": graph.record["conventions"],
-        "data_checksum": data_checksum(graph),
-    }
-    if len(set(workers.gather((settings.model_dump_json(exclude=_PATHS), record["data_checksum"])))) > 1:
+    checksum = data_checksum(data)
+    if len(set(workers.gather((settings.model_dump_json(exclude=_PATHS), checksum)))) > 1:
         raise InputError("the workers differ in their options, data or features; give them the same, on like machines")
-    if plan.earlier and plan.earlier["data_checksum"] != record["data_checksum"]:
+    if plan.earlier and not has_checksum(data, plan.earlier.data_checksum):
         raise InputError(f"{out}: was started on other data, labels or features; --resume needs the same")
     start = None
-    if plan.earlier and not plan.is_unfinished:
-        if not _is_longer(settings, plan.earlier):
+    if plan.finished:
+        if not _is_longer(settings, plan.finished):
             log.info("Training had already finished")
             return
-        model = workers.from_lead(lambda: Run(out).checkpoint.model)
-        assert model
-        start = History(plan.earlier["training"]["epochs"], plan.earlier["training"]["best_epoch"], model.state)
-
-    task = TASKS[settings.task].for_run(graph.record["data"])
-    trainer = settings.trainer(Assignment(graph, task, workers, start))
+        assert plan.finished.training
+        start = History(**plan.finished.training, best=workers.from_lead(lambda: weights_to_train_on(Run(out))))
+    trainer = Trainer(settings, data, workers, start)
     if not workers.leads:
         trainer.train()
         trainer.float_logits("test")
         return
-    with staging.staging(out, plan.occupant, keep=plan.is_unfinished, is_search=search is not None) as folder:
-        storage.save(folder / staging.STARTED, "start", record)
-        checkpoint, outcome = assess_training(trainer, trainer.train(folder / staging.STATE))
-        write_run(folder, record | outcome, graph, checkpoint)
+    options = settings.model_dump(mode="json")
+    begun: dict[str, Any] = {"sets_ratio": settings.sets_ratio, "data_checksum": checksum}
+    is_unfinished = bool(plan.earlier and not plan.finished)
+    with staging.staging(out, plan.occupant, keep=is_unfinished, is_search=search is not None) as folder:
+        storage.save(
+            folder / staging.STARTED, "start", TrainingStart(settings=options, schema=data.schema, **begun).to_json()
+        )
+        history = trainer.train(folder / staging.STATE)
+        checkpoint, (data, scores, agreement) = assess_training(trainer)
+        training = training_log(history)
+        manifest = Manifest.of(data, options, training=training, float_scores=scores, agreement=agreement, **begun)
+        write_run(folder, manifest, data, checkpoint)
         if search:
             search.save(folder)
 
 
-def _is_longer(settings: Settings, earlier: dict[str, Any]) -> bool:
-    return any(getattr(settings, name) != earlier["settings"][name] for name in _LENGTHS)
+def _is_longer(settings: Settings, earlier: TrainingStart) -> bool:
+    return any(getattr(settings, name) != earlier.settings[name] for name in _LENGTHS)
 
 
-def assess_training(trainer: "ModelTrainer", history: "History") -> tuple[Checkpoint, dict[str, Any]]:
-    """Return a finished training's checkpoint, and the manifest's entries about it."""
-    from spikeloom.training.assessment import assess
-
-    float_logits = trainer.float_logits("test")
-    checkpoint = trainer.checkpoint()
-    outcome = assess(trainer.model, trainer.loader, checkpoint, trainer.task, float_logits)
-    outcome["training"] = {"epochs": history.epochs, "best_epoch": history.best_epoch}
+def training_log(history: "History") -> TrainingLog:
+    """Announce the end of a training, and return what the manifest keeps of it."""
     log.info("Trained %d epochs and kept epoch %d", len(history.epochs), history.best_epoch)
-    return checkpoint, outcome
+    return {"epochs": history.epochs, "best_epoch": history.best_epoch}
 
 
-def planned_settings(out: Path, earlier: dict[str, Any] | None, given: dict[str, Any]) -> Settings:
-    """An `earlier` training's can only last longer. Its files may have moved, since the data itself is compared."""
+def weights_to_train_on(run: Run) -> dict[str, Array]:
+    """Return a run's weights, with a note if training on will change its arithmetic."""
+    assert run.checkpoint.model
+    note_change_of_arithmetic(run.checkpoint)
+    return run.checkpoint.model.state
+
+
+def planned_settings(out: Path, earlier: TrainingStart | None, given: dict[str, Any]) -> Settings:
+    """Return the settings for this training. When resuming, only `epochs` and `patience` may grow.
+
+    The files may have moved, since the data itself is compared.
+    """
     if earlier is None:
         return parse_settings(given)
-    saved = earlier["settings"]
-    unused = unused_options(saved["model"])
-    left_out = unused | (set() if earlier["sets_ratio"] else RATIOS)
-    kept = {name: value for name, value in saved.items() if name not in {*left_out, "arithmetic", "precision"}}
-    settings = parse_settings(kept | given)
+    saved = earlier.settings
+    _ = TASKS[saved["task"]]  # a plug-in brings its kind of data with its task
+    unused = unused_options(MODELS[saved["model"]])
+    left_out = unused | (set() if earlier.sets_ratio else RATIOS)
+    settings = parse_settings({name: value for name, value in saved.items() if name not in left_out} | given)
     for name, value in settings.model_dump(mode="json", exclude=_PATHS).items():
         is_longer = name in _LENGTHS and value > saved[name]
         if saved.get(name, value) != value and not is_longer and name not in unused:

@@ -1,20 +1,26 @@
-"""`update`."""
+"""`update`: moving a run forward in time."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from spikeloom.base.errors import InputError
 from spikeloom.base.launch import is_one_of_several
-from spikeloom.graphs.readers.table import examples
+from spikeloom.base.text import examples
+from spikeloom.graphs.events.data import EventData
+from spikeloom.graphs.graph import Graph
+from spikeloom.graphs.later_data import known_classes
 from spikeloom.graphs.updating import updated_graph
 from spikeloom.runs import staging
 from spikeloom.runs.folder import PathLike, Run, as_path, write_run
 from spikeloom.runs.summary import summarise
 from spikeloom.runs.summary_keys import Summary
-from spikeloom.steps.later_data import known_classes, read_like
 from spikeloom.steps.training import planned_settings
-from spikeloom.training.preparation import log_notes_and_warnings
+from spikeloom.tasks.classes.task import Classification
+from spikeloom.tasks.task import Task
+from spikeloom.training.models import MODELS
+from spikeloom.training.preparation import log_messages
 from spikeloom.training.settings import Settings
 
 _SHARE_OF_EPOCHS = 0.1
@@ -52,43 +58,42 @@ def update(
     """
     old = Run(run)
     folder = as_path(out)
-    _require_movable(old, folder)
+    old_graph, task = _movable(old, folder)
     schedules = _schedules(old, epochs, learning_rate)
     occupant = staging.require_free(folder, overwrite=overwrite, inputs=[data, labels, features])
     reading = {"columns": columns, "date_order": date_order, "encoding": encoding}
-    dataset = read_like(old, data, reading | {"labels": labels, "features": features})
-    given_labels, unknown = known_classes(old.graph.classes, dataset)
+    dataset = old_graph.read_later(data, reading | {"labels": labels, "features": features})
+    given_labels, unknown = known_classes(old_graph.classes, dataset)
     if unknown:
         raise InputError(
             f"the labels have classes that the run lacks ({examples(unknown)}); it has an output for each of "
-            f"{examples(old.graph.classes)}, so leave those labels out, or train afresh"
+            f"{examples(old_graph.classes)}, so leave those labels out, or train afresh"
         )
-    graph = updated_graph(old.graph, dataset, given_labels, will_train=bool(schedules))
-    record = {
-        "settings": old.manifest["settings"] | graph.record["settings"],
-        "sets_ratio": old.manifest.get("sets_ratio", False),
-        "data_checksum": None,
-    }
-    log_notes_and_warnings(graph.record["data"])
+    weights = task.class_weights(old_graph) if isinstance(task, Classification) else None
+    graph = updated_graph(old_graph, dataset, given_labels, weights, will_train=bool(schedules))
+    rule = {key: value for key, value in graph.decision_rule.items() if key != "calibration"}  # it is fitted again
+    graph = replace(graph, decision_rule=rule)
+    log_messages(graph)
     from spikeloom.steps.retraining import Retraining  # PyTorch takes seconds to load
 
     with staging.staging(folder, occupant) as building:
-        checkpoint, outcome = Retraining(old, graph).run(schedules)
-        write_run(building, record | outcome, graph, checkpoint)
+        write_run(building, *Retraining(old, graph).run(schedules))
     return summarise(Run(folder))
 
 
-def _require_movable(run: Run, out: Path) -> None:
+def _movable(run: Run, out: Path) -> tuple[Graph, Task]:
+    """Return the run's graph and task, or refuse a run that cannot be updated."""
     if is_one_of_several():
         raise InputError("update takes one worker; run it without torchrun")
-    if run.task.reads_events:
+    if isinstance(run.data, EventData):
         raise InputError(f"{run.path}: scores events, which `spikeloom stream` takes in as they come")
-    if not run.task.reads_labels or run.manifest["timeline"] is None:
+    if not run.task.reads_labels or not isinstance(run.data, Graph):
         raise InputError(f"{run.path}: does not give a graph's nodes a class, so it cannot be updated")
-    if run.manifest["settings"].get("window"):
+    if run.data.settings.window:
         raise InputError(f"{run.path}: has a --window, and an update would join the early snapshots; train afresh")
     if out.resolve() == run.path.resolve():
         raise InputError(f"{out}: is the run that is updated, which stays as it is; choose another folder")
+    return run.data, run.task
 
 
 def _schedules(run: Run, epochs: int | None, learning_rate: float | None) -> list[Settings]:
@@ -97,7 +102,7 @@ def _schedules(run: Run, epochs: int | None, learning_rate: float | None) -> lis
         if learning_rate is not None:
             raise InputError("with epochs = 0 nothing is trained, so it takes no learning_rate")
         return []
-    if "epochs" not in run.manifest["settings"]:
+    if run.manifest.training is None:
         raise InputError(f"{run.path}: holds a model of your own, which only your loop can train; pass --epochs 0")
     trained = planned_settings(run.path, run.manifest, {})
     changes = {
@@ -105,7 +110,7 @@ def _schedules(run: Run, epochs: int | None, learning_rate: float | None) -> lis
         "learning_rate": _SHARE_OF_RATE * trained.learning_rate if learning_rate is None else learning_rate,
     }
     short = trained.parse(trained.model_dump(exclude_unset=True) | changes)
-    short.require_usable(1)
+    MODELS[short.model].require_usable(short, 1)
     if epochs is not None or short.epochs == trained.epochs:
         return [short]
     return [short, trained.model_copy(update={"learning_rate": learning_rate or trained.learning_rate})]

@@ -87,7 +87,7 @@ def verify_run(
                 result["edge_synapses"] = product.synapses
             run.save_result(f"verify-{checked.name}", result, is_failure=bool(comparison.problem))
             if comparison.problem:
-                extents = classify(run.network, run.graph.whole, run.test_nodes(count))[1]
+                extents = classify(run.network, run.data.whole, run.test_nodes(count))[1]
                 findings = filter(None, [comparison.problem, range_problem(run.network, extents)])
                 problems.append(f"{checked.name}: {'; '.join(findings)}")
     return problems
@@ -97,7 +97,7 @@ def _compare(
     run: Run, backend: Backend, count: int | None, python: str | None, product: SparseProduct | None, with_native: bool
 ) -> dict[Backend, Comparison]:
     network = run.network
-    source = run.graph.whole
+    source = run.data.whole
     nodes = covering(network, source, run.test_nodes(count))[0]
     checked: list[Backend] = [NATIVE, backend] if with_native else [backend]
     comparisons = {each: Comparison(network, source.ids) for each in checked}

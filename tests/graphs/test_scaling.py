@@ -54,5 +54,5 @@ def test_the_authors_scaling_in_training_and_for_a_new_node():
     labelled = replace(dataset, labels=np.arange(40, dtype=np.int32) % 2, classes=("a", "b"))
     graph = replace(prepare(labelled, parse_settings({"only_own_features": True})), scaling=scaling)
     extended = extend(replace(graph, whole=Source(graph.whole.graph, quantized)), later)
-    assert np.array_equal(extended.lineage.tables, expected)
+    assert np.array_equal(extended.provenance.tables, expected)
     assert "the rows of 1 known node are not used ('3')" in extended.warnings[0]

@@ -31,7 +31,7 @@ def copy(tmp_path):
 @pytest.mark.parametrize("name", EXPECTED)
 def test_it_keeps_its_network_spikes_and_logits(name):
     run, expected = Run(STORED / name), EXPECTED[name]
-    network, source, samples = run.checkpoint.quantize(), run.graph.whole, run.graph.split.test[:8]
+    network, source, samples = run.checkpoint.quantize(), run.data.whole, run.data.split.test[:8]
     assert run.is_converted == (name != "unconverted")
     assert fingerprint(network) == expected["network"]
     assert classify(network, source, samples)[0].tolist() == expected["logits"]

@@ -17,7 +17,7 @@ from tests.tables import graph_tables
 def trained(tmp_path, edges, labels, **options):
     """The score, and the run's description of its data."""
     summary = spikeloom.train(edges, tmp_path / "run", labels=labels, overwrite=True, **QUICK | options)
-    return summary["float"]["micro_f1"], Run(tmp_path / "run").manifest["data"]
+    return summary["float"]["micro_f1"], Run(tmp_path / "run").manifest.description
 
 
 def twin_of(node, edges):
@@ -58,8 +58,8 @@ def test_signs_are_the_same_however_they_are_given():
 def test_a_rating_is_used_only_if_it_is_named():
     edges, labels = factions()
     graph = spikeloom.read_graph(edges.rename(columns={"sign": "rating"}), labels=labels, feature_size=8)
-    assert "unused: 'rating'" in " ".join(graph.record["data"]["notes"])
-    assert not graph.lineage.coding.has_weights
+    assert "unused: 'rating'" in " ".join(graph.notes)
+    assert not graph.provenance.coding.has_weights
 
 
 def test_weights_that_no_feature_reads_are_named():
@@ -68,7 +68,7 @@ def test_weights_that_no_feature_reads_are_named():
     own = np.random.default_rng(0).normal(size=(240, 3))
     options = {"features": dict(zip(labels["node"], own, strict=True)), "only_own_features": True}
     graph = spikeloom.read_graph(edges, labels=labels, **options)
-    assert "the edges' weights and attributes are not used" in " ".join(graph.record["data"]["notes"])
+    assert "the edges' weights and attributes are not used" in " ".join(graph.notes)
 
 
 def test_an_attribute_of_text_is_learned_and_needed_to_predict(tmp_path):
@@ -83,7 +83,7 @@ def test_an_attribute_of_text_is_learned_and_needed_to_predict(tmp_path):
 
 def test_old_events_fade_only_where_that_helps():
     def blocks(edges, labels):
-        return spikeloom.read_graph(edges, labels=labels, validation_ratio=0.3).record["data"]["features"]
+        return spikeloom.read_graph(edges, labels=labels, validation_ratio=0.3).description["features"]
 
     assert "long range with fading 2" in blocks(*movers())
     assert "fading" not in blocks(*graph_tables())
@@ -104,12 +104,14 @@ def test_own_features_gain_activity_only_where_it_helps(tmp_path):
 
 def test_a_snapshots_features_know_nothing_of_later_events():
     edges = factions()[0]
-    lineage = spikeloom.read_graph(edges, labels=labelled(np.arange(NODES) // 2 % 2), feature_size=8).lineage
-    assert len(lineage.recipe.blocks) == 6  # with classes that nothing explains, it keeps all
-    assert np.array_equal(lineage.recipe.tables(lineage.history.first(2), 0)[0], lineage.tables[:2])
-    later = [lineage.recipe.later_tables(lineage.history.first(count), 2, lineage.tables[1]) for count in (3, 4)]
+    provenance = spikeloom.read_graph(edges, labels=labelled(np.arange(NODES) // 2 % 2), feature_size=8).provenance
+    assert len(provenance.recipe.blocks) == 6  # with classes that nothing explains, it keeps all
+    assert np.array_equal(provenance.recipe.tables(provenance.history.first(2), 0)[0], provenance.tables[:2])
+    later = [
+        provenance.recipe.later_tables(provenance.history.first(count), 2, provenance.tables[1]) for count in (3, 4)
+    ]
     assert np.array_equal(later[0], later[1][:1])
-    assert np.array_equal(later[0], lineage.tables[2:3])
+    assert np.array_equal(later[0], provenance.tables[2:3])
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -140,14 +142,14 @@ def test_a_hub_keeps_its_whole_share():
 
 def test_a_few_labels_drop_no_block():
     edges, labels = busy_and_quiet()
-    assert len(spikeloom.read_graph(edges, labels=labels[:60], feature_size=8).lineage.recipe.blocks) == 4
+    assert len(spikeloom.read_graph(edges, labels=labels[:60], feature_size=8).provenance.recipe.blocks) == 4
 
 
 def test_hiding_the_test_nodes_may_leave_no_edge():
     edges = pd.DataFrame({"source": ["a"], "target": ["b"]})
     split = dict(zip("abcdef", ["test", "test", "train", "train", "val", "val"], strict=True))
     graph = spikeloom.read_graph(edges, labels=dict(zip("abcdef", "xyxyxy", strict=True)), split=split, inductive=True)
-    assert "the features are constant" in " ".join(graph.record["data"]["warnings"])
+    assert "the features are constant" in " ".join(graph.warnings)
 
 
 def test_a_teacher_that_misleads_is_not_used(tmp_path):

@@ -9,8 +9,8 @@ from sklearn import metrics
 import spikeloom
 from spikeloom import InputError
 from spikeloom.runs.folder import Run
-from spikeloom.training.tasks.nodes.calibration import ProbabilityScale
-from spikeloom.training.tasks.nodes.scoring import Confusion
+from spikeloom.tasks.classes.calibration import ProbabilityScale
+from spikeloom.tasks.classes.scoring import Confusion
 from tests.nodes.graphs import NODES, QUICK, labelled, random_edges
 from tests.tables import command, graph_tables
 
@@ -28,19 +28,19 @@ def skewed(tmp_path_factory):
 
 def test_a_skewed_problem_gets_weights_and_says_so(skewed):
     summary = spikeloom.report(skewed)
-    assert "takes --class-weights balanced and --metric auc" in " ".join(Run(skewed).manifest["data"]["notes"])
+    assert "takes --class-weights balanced and --metric auc" in " ".join(Run(skewed).manifest.notes)
     assert summary["data"]["split"]["validation"] == 45
     assert summary["threshold"]["positive_class"] == "=bad"
     assert summary["threshold"]["recall"] > 0.5
     assert summary["interval"][0] < summary["integer"]["auc"] < summary["interval"][1]
-    epochs = Run(skewed).manifest["training"]["epochs"]
+    epochs = Run(skewed).manifest.training["epochs"]
     assert summary["training"]["validation_auc"] == max(epoch["validation_auc"] for epoch in epochs)
     assert summary["comparison"]["models"]["majority"]["auc"] == 0.5
 
 
 def test_the_scores_are_scikit_learns_of_the_predictions(skewed):
     summary = spikeloom.simulate(skewed)
-    graph = Run(skewed).graph
+    graph = Run(skewed).data
     test = np.array(graph.ids)[graph.split.test]
     table = spikeloom.predict(skewed, EDGES, probabilities=True).set_index("node").loc[test]
     is_bad = LABELS[test] == "=bad"
@@ -141,7 +141,7 @@ def test_shuffled_times_tell_whether_time_matters(tmp_path):
 
 def test_predict_scores_new_data_and_names_what_it_leaves_out(run, tmp_path):
     edges, labels = graph_tables()
-    graph = Run(run).graph
+    graph = Run(run).data
     test = np.array(graph.ids)[graph.split.test]
     labels.loc[labels["node"] == test[0], "label"] = "purple"
     edges.to_csv(tmp_path / "edges.csv", index=False)

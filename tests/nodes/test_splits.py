@@ -35,9 +35,7 @@ def test_a_split_file_is_used_as_given(tmp_path, write):
 
 def test_what_a_split_leaves_out_is_named():
     parts = dict(PARTS.to_numpy()[1:]) | {"stranger": "test"}
-    warnings = " ".join(
-        spikeloom.read_graph(EDGES, labels=LABELS, split=parts, feature_size=4).record["data"]["warnings"]
-    )
+    warnings = " ".join(spikeloom.read_graph(EDGES, labels=LABELS, split=parts, feature_size=4).warnings)
     assert "the graph lacks 1 node of it ('stranger')" in warnings
     assert "puts 1 labelled node in no part ('n0')" in warnings
 
@@ -70,8 +68,8 @@ def test_the_test_nodes_come_after_the_cut(tmp_path):
 
 def test_a_count_of_snapshots_is_cut_at_the_share_itself():
     edges = EDGES.sort_values("time").assign(time=np.arange(2_000))
-    lineage = spikeloom.read_graph(edges, labels=LABELS, split="time", train_ratio=0.33, snapshots=8).lineage
-    assert lineage.timeline.starts[lineage.past] == 660
+    provenance = spikeloom.read_graph(edges, labels=LABELS, split="time", train_ratio=0.33, snapshots=8).provenance
+    assert provenance.timeline.starts[provenance.past] == 660
 
 
 @pytest.mark.parametrize("options", [{}, {"preset": "sparse"}, {"features": "diffusion"}])
@@ -84,19 +82,19 @@ def test_later_events_change_nothing_that_training_reads(tmp_path, options):
         spikeloom.train(edges, tmp_path / name, labels=LABELS, **BY_TIME | options | {"epochs": 2})
         runs.append(Run(tmp_path / name))
     one, two = runs
-    assert one.manifest["files"]["checkpoint.safetensors"] == two.manifest["files"]["checkpoint.safetensors"]
-    assert one.manifest["data"]["calibration"] == two.manifest["data"]["calibration"]
-    assert np.array_equal(one.graph.seen.features, two.graph.seen.features)
-    assert not np.array_equal(one.graph.whole.features, two.graph.whole.features)
+    assert one.manifest.files["checkpoint.safetensors"] == two.manifest.files["checkpoint.safetensors"]
+    assert one.manifest.decision_rule["calibration"] == two.manifest.decision_rule["calibration"]
+    assert np.array_equal(one.data.seen.features, two.data.seen.features)
+    assert not np.array_equal(one.data.whole.features, two.data.whole.features)
 
 
 def test_a_class_with_no_training_node_is_named():
     parts = PARTS.assign(split=PARTS["split"].mask(LABELS["label"] == "red", "test"))
-    warnings = spikeloom.read_graph(EDGES, labels=LABELS, split=parts).record["data"]["warnings"]
+    warnings = spikeloom.read_graph(EDGES, labels=LABELS, split=parts).warnings
     assert any("no training node has the class 'red'" in warning for warning in warnings)
 
 
 def test_an_attribute_that_is_no_number_is_named():
     edges = EDGES.assign(amount=["ca. 5", *range(len(EDGES) - 1)])
-    warnings = spikeloom.read_graph(edges, labels=LABELS, attributes="amount").record["data"]["warnings"]
+    warnings = spikeloom.read_graph(edges, labels=LABELS, attributes="amount").warnings
     assert any("row 0: 'amount' holds numbers, so 'ca. 5' counts as missing" in warning for warning in warnings)

@@ -38,8 +38,8 @@ def test_the_window_moves_on_and_new_labels_are_taken_in(early, graph_folder, tm
     assert f"added {len(EDGES) - len(EARLY):,} events, 2 snapshots, {added} nodes, {added} labels" in result.err
     assert (result.summary["data"]["events"], result.summary["data"]["snapshots"]) == (2_000, 3)
     assert result.summary["training"]["epochs"] == 1
-    old, new = Run(early).graph, Run(tmp_path / "new").graph
-    assert new.record["data"]["events_by_snapshot"] == [len(EARLY), *EDGES["time"].value_counts()[[2018, 2019]]]
+    old, new = Run(early).data, Run(tmp_path / "new").data
+    assert new.description["events_by_snapshot"] == [len(EARLY), *EDGES["time"].value_counts()[[2018, 2019]]]
     assert all(named(old, was) <= named(new, now) for was, now in zip(old.split, new.split, strict=True))
     assert np.array_equal(new.whole.features[0, : len(old.ids)], old.whole.features[-1])
     assert spikeloom.verify(tmp_path / "new", backend="native")["verify"]["native"]["mismatches"] == 0
@@ -73,7 +73,9 @@ def test_the_fading_is_chosen_again_but_only_with_training(tmp_path):
     spikeloom.train(edges[edges["time"] < 5], tmp_path / "run", labels=labels, **QUICK)
     for name, epochs in ("trained", 1), ("untrained", 0):
         spikeloom.update(tmp_path / "run", edges, tmp_path / name, epochs=epochs)
-    fades = ["fading" in Run(tmp_path / name).manifest["data"]["features"] for name in ("run", "trained", "untrained")]
+    fades = [
+        "fading" in Run(tmp_path / name).manifest.description["features"] for name in ("run", "trained", "untrained")
+    ]
     assert fades == [False, True, False]
 
 
@@ -100,7 +102,7 @@ def test_new_snapshots_follow_the_runs_rule(tmp_path, snapshots, by, later, star
     options = SMALL | {"snapshots": snapshots, "snapshot_by": by, "epochs": 1}
     spikeloom.train(edges, tmp_path / "run", labels=LABELS, **options)
     spikeloom.update(tmp_path / "run", EDGES[: len(later)].assign(time=later), tmp_path / "new", epochs=0)
-    old, new = (Run(tmp_path / name).manifest["data"] for name in ("run", "new"))
+    old, new = (Run(tmp_path / name).manifest.description for name in ("run", "new"))
     assert [name[:10] for name in new["snapshot_names"][-2:]] == (starts or old["snapshot_names"][-2:])
     assert new["events"] == 2_000 + len(later)
 
@@ -113,7 +115,7 @@ def test_own_features_are_needed_for_new_nodes_and_replace_known_ones(tmp_path):
     with pytest.raises(InputError, match="1 nodes are new"):
         spikeloom.update(tmp_path / "run", later, tmp_path / "new")
     spikeloom.update(tmp_path / "run", later, tmp_path / "new", features={"n0": [9, 9], "new": [-9, -9]})
-    old, new = (Run(tmp_path / name).graph.whole.features for name in ("run", "new"))
+    old, new = (Run(tmp_path / name).data.whole.features for name in ("run", "new"))
     assert new[-1, [0, -1], :2].tolist() == [[127, 127], [-127, -127]]
     assert np.array_equal(new[:-1, :-1], old[1:])
 
@@ -131,9 +133,9 @@ def test_a_run_of_format_version_1_keeps_its_recipe(tmp_path, name):
     old = Run(VERSION_1 / name)
     spikeloom.update(old.path, VERSION_1 / "later.csv", tmp_path / "new")
     assert spikeloom.report(tmp_path / "new")["arithmetic"] == "simulator"
-    new = Run(tmp_path / "new").graph
-    assert (new.lineage.recipe, new.channels) == (old.graph.lineage.recipe, old.graph.channels)
-    assert len(new.ids) > len(old.graph.ids)
+    new = Run(tmp_path / "new").data
+    assert (new.provenance.recipe, new.channels) == (old.data.provenance.recipe, old.data.channels)
+    assert len(new.ids) > len(old.data.ids)
 
 
 def test_what_cannot_be_updated_is_refused_and_leaves_nothing(early, tmp_path):
@@ -153,10 +155,10 @@ def test_what_cannot_be_updated_is_refused_and_leaves_nothing(early, tmp_path):
 
 
 def test_resume_takes_more_epochs_and_not_fewer(run, graph_folder):
-    before = Run(run).manifest["training"]["epochs"]
+    before = Run(run).manifest.training["epochs"]
     assert command("train", graph_folder, "--out", run, "--resume", "--epochs=4").status == 2
     assert command("train", graph_folder, "--out", run, "--resume", "--epochs=11").status == 0
-    after = Run(run).manifest["training"]["epochs"]
+    after = Run(run).manifest.training["epochs"]
     assert (after[:8], len(after)) == (before, 11)
     assert after[8]["loss"] < before[1]["loss"]
     assert not Run(run).is_converted

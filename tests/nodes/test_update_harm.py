@@ -62,7 +62,7 @@ def test_later_snapshots_are_in_the_basis_that_training_saw(tmp_path, features):
     options = QUICK | {"epochs": 1, "features": features}
     spikeloom.train(edges[edges["time"] < 4], tmp_path / "old", labels=labels, **options)
     spikeloom.update(tmp_path / "old", edges, tmp_path / "new", epochs=0)
-    old, new = (Run(tmp_path / name).graph for name in ("old", "new"))
+    old, new = (Run(tmp_path / name).data for name in ("old", "new"))
     pairs = [(new.whole.features[-1], old.whole.features[-1])]
     if features == "rolling":
         pairs.append((old.whole.features[-1], old.whole.features[-2]))
@@ -77,7 +77,7 @@ def test_with_no_training_a_node_with_no_new_event_keeps_its_vector(tmp_path):
     spikeloom.train(edges[edges["time"] < 4], tmp_path / "old", labels=labels, **QUICK | {"epochs": 1})
     later = edges[(edges["time"] >= 4) & (edges["source"] != "n0") & (edges["target"] != "n0")]
     spikeloom.update(tmp_path / "old", later, tmp_path / "new", epochs=0)
-    old, new = (Run(tmp_path / name).graph.whole.features[-1, :, :16].astype(int) for name in ("old", "new"))
+    old, new = (Run(tmp_path / name).data.whole.features[-1, :, :16].astype(int) for name in ("old", "new"))
     assert np.abs(new - old)[0].max() <= 1 < np.abs(new - old)[1].max()
 
 
@@ -95,7 +95,7 @@ def test_training_that_makes_the_network_worse_is_undone(run, tmp_path):
     spikeloom.convert(tmp_path / "new")
     assert fingerprint(Run(tmp_path / "new").network) == fingerprint(Run(run).network)
     assert not summary["update"]["trained"]
-    assert "training on took its validation score" in " ".join(Run(tmp_path / "new").manifest["data"]["notes"])
+    assert "training on took its validation score" in " ".join(Run(tmp_path / "new").manifest.notes)
 
 
 def test_a_graph_that_has_changed_gets_the_whole_schedule(tmp_path):
@@ -140,13 +140,13 @@ def test_only_exact_repeats_are_left_out(monthly, tmp_path):
 
 def test_a_run_with_no_exact_times_names_the_rows_that_it_takes_for_repeats(tmp_path):
     stored = ROOT / "tests" / "fixtures" / "version5" / "searched"
-    old = Run(shutil.copytree(stored, tmp_path / "old")).graph
-    events, ids = old.lineage.history.events, np.array(old.ids)
+    old = Run(shutil.copytree(stored, tmp_path / "old")).data
+    events, ids = old.provenance.history.events, np.array(old.ids)
     rows = pd.DataFrame({"source": ids[events.source[-5:]], "target": ids[events.target[-5:]]})
-    last = old.lineage.timeline.last
+    last = old.provenance.timeline.last
     table = pd.concat([rows.assign(time=last), rows.assign(time=last + 1)])
     summary = spikeloom.update(tmp_path / "old", table, tmp_path / "a", epochs=0)
-    assert summary["data"]["events"] == old.record["data"]["events"] + 5
+    assert summary["data"]["events"] == old.description["events"] + 5
     assert any("5 rows are taken for repeats" in warning for warning in summary["data"]["warnings"])
     assert events_after(tmp_path / "a", table, tmp_path / "b") == summary["data"]["events"]
 

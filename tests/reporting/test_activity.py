@@ -6,7 +6,7 @@ from spikeloom.conversion.stages.trees import TREES
 from spikeloom.reporting.activity import Activity
 from spikeloom.reporting.energy import estimate_energy
 from spikeloom.sim.executor import execute
-from spikeloom.training.tasks import TASKS
+from spikeloom.tasks.registry import TASKS
 from tests.networks import random_source, tree_network
 
 

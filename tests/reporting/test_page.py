@@ -7,7 +7,7 @@ import numpy as np
 
 import spikeloom
 from spikeloom.reporting.tables import write_table
-from spikeloom.training.tasks import TASKS
+from spikeloom.tasks.registry import TASKS
 from tests.networks import random_graph
 from tests.tables import CLASSES, SMALL, graph_tables
 

@@ -7,10 +7,9 @@ import numpy as np
 
 from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.steps.workers import joined
-from spikeloom.training.loop import Assignment
 from spikeloom.training.models import parse_settings
 from spikeloom.training.preparation import prepare
-from spikeloom.training.tasks import TASKS
+from spikeloom.training.trainer import Trainer
 
 
 def first_gradients(data):
@@ -18,11 +17,14 @@ def first_gradients(data):
     graph = prepare(read_dataset(data, settings), settings)
     found = {}
     with joined() as workers:
-        trainer = settings.trainer(Assignment(graph, TASKS["nodes"], workers))
-        trainer.begin()
+        trainer = Trainer(settings, graph, workers)
+        trainer.learner.begin()
+        load = trainer.task.epochs(trainer.learner.loader, settings)(1).load
         for size in 51, 1:
-            trainer.set_gradients(graph.split.train[:size], epoch=1)
-            found |= {f"{name} {size}": value.grad.numpy().copy() for name, value in trainer.model.named_parameters()}
+            trainer.set_gradients(graph.split.train[:size], load, epoch=1)
+            found |= {
+                f"{name} {size}": value.grad.numpy().copy() for name, value in trainer.learner.model.named_parameters()
+            }
     return found
 
 

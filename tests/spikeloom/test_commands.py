@@ -143,8 +143,8 @@ def test_a_config_file(graph_folder, tmp_path):
     flags = "--config", config, "--epochs", 1, "--fanouts", 2
     assert command("train", graph_folder / "edges.csv", "--out", tmp_path, *flags).status == 0
     manifest = Run(tmp_path).manifest
-    assert [manifest["settings"][key] for key in ("epochs", "feature_size", "widths", "tau")] == [1, 6, [8], 1]
-    assert {"spikeloom", "python", "torch", "numpy"} <= set(manifest["versions"])
+    assert [manifest.settings[key] for key in ("epochs", "feature_size", "widths", "tau")] == [1, 6, [8], 1]
+    assert {"spikeloom", "python", "torch", "numpy"} <= set(manifest.versions)
 
 
 @pytest.mark.parametrize(

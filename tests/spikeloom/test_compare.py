@@ -11,8 +11,8 @@ from spikeloom.graphs.propagation import Propagation, Weighting
 from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.graphs.splits import Split
 from spikeloom.graphs.store import TemporalGraph
+from spikeloom.training.baselines.nodes import OrdinaryNetwork
 from spikeloom.training.models import parse_settings
-from spikeloom.training.tasks.nodes.networks import OrdinaryNetwork
 from tests.tables import SMALL, SMALL_FLAGS, command, graph_tables
 
 

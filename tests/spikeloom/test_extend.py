@@ -9,7 +9,7 @@ import pytest
 import spikeloom
 from spikeloom import InputError, extend
 from spikeloom.sim.backends import BACKENDS
-from spikeloom.training.tasks import TASKS
+from spikeloom.tasks.registry import TASKS
 from tests.conftest import ROOT
 from tests.outside import toys
 from tests.tables import SMALL, SMALL_FLAGS, command, graph_tables, start_command
@@ -59,7 +59,7 @@ def test_names_are_checked(graph_folder, tmp_path):
     for name, message in ("native", "already a back end"), ("../up", "cannot name"):
         with pytest.raises(InputError, match=message):
             extend.add_backend(type("Other", (toys.Abacus,), {"name": name})())
-    with pytest.raises(InputError, match="unknown task 'edges'; choose nodes, links, events, degree"):
+    with pytest.raises(InputError, match="unknown task 'edges'; choose nodes, links, events, sequences, degree"):
         spikeloom.train(graph_folder, tmp_path, task="edges")
 
 

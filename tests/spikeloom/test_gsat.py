@@ -16,7 +16,7 @@ from spikeloom.reporting.attention import attention_stages, sparsity
 from spikeloom.runs.folder import Run
 from spikeloom.sim.executor import execute
 from spikeloom.sim.lava_runner import LavaSynapses
-from spikeloom.training.models.gsat.trainer import GsatTrainer
+from spikeloom.training.trainer import Trainer
 from tests.tables import CLASSES, command, graph_tables
 
 GSAT = {"model": "gsat", "heads": 4, "widths": 4, "epochs": 80, "dropout": 0.3, "validation_ratio": 0.15}
@@ -78,7 +78,7 @@ def test_at_fixed_weights_sparsity_rises_with_mu_and_falls_with_steps(gsat):
     def zero_share(**change):
         parts = tuple(replace(part, **change) for part in run.checkpoint.parts)
         network = replace(run.checkpoint, parts=parts).quantize()
-        (batch,) = execute(network, run.graph.whole, np.arange(240))
+        (batch,) = execute(network, run.data.whole, np.arange(240))
         return sparsity(attention_stages(network)[0].attention(batch))["zero_share"]
 
     assert zero_share(mu=0.2) < zero_share() < zero_share(mu=0.3)
@@ -132,19 +132,19 @@ def test_sparse_features_stay_sparse_and_equal_dense_ones(tmp_path, monkeypatch)
     train(tmp_path / "dense", WORDS.toarray(), epochs=5)
     monkeypatch.setattr("spikeloom.graphs.dataset.NodeFeatures.dense", None)
     train(tmp_path / "sparse", epochs=5)
-    assert Run(tmp_path / "sparse").graph.whole.features.nnz == WORDS.nnz
-    assert Run(tmp_path / "sparse").manifest["files"] == Run(tmp_path / "dense").manifest["files"]
+    assert Run(tmp_path / "sparse").data.whole.features.nnz == WORDS.nnz
+    assert Run(tmp_path / "sparse").manifest.files == Run(tmp_path / "dense").manifest.files
 
 
 def test_resuming_ends_as_an_unbroken_run(trained_gsat, tmp_path, monkeypatch):
-    train_epoch = GsatTrainer.train_epoch
+    train_epoch = Trainer.train_epoch
     with monkeypatch.context() as patch:
-        patch.setattr("spikeloom.training.loop._SECONDS_BETWEEN_SAVES", 0)
-        patch.setattr(GsatTrainer, "train_epoch", lambda self, epoch: train_epoch(self, epoch) / (epoch != 13))
+        patch.setattr("spikeloom.training.trainer._SECONDS_BETWEEN_SAVES", 0)
+        patch.setattr(Trainer, "train_epoch", lambda self, epoch: train_epoch(self, epoch) / (epoch != 13))
         with pytest.raises(ZeroDivisionError):
             train(tmp_path / "run", remove_edges=0.4)
     train(tmp_path / "run", resume=True)
-    assert Run(tmp_path / "run").manifest["files"] == Run(trained_gsat).manifest["files"]
+    assert Run(tmp_path / "run").manifest.files == Run(trained_gsat).manifest.files
 
 
 def test_what_does_not_apply_is_refused(gsat, run, tmp_path):

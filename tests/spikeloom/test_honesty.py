@@ -56,7 +56,7 @@ def test_an_outlier_changes_no_answer(spoil, tmp_path):
     summary = spikeloom.simulate(tmp_path)
     assert (summary["float"]["micro_f1"], summary["integer"]["micro_f1"], warnings_of(summary)) == (1, 1, "")
     assert summary["agreement"] == {"nodes": 30, "changed": 0}
-    assert len(Run(tmp_path).manifest["data"]["notes"]) == 2
+    assert len(Run(tmp_path).manifest.notes) == 2
 
 
 @pytest.mark.parametrize("labels", [None, CLASSES])
@@ -93,7 +93,7 @@ def test_random_labels_do_not_beat_the_majority_even_with_their_column_among_the
     )
     for text in "'y'", "constant, and tell the network nothing: 'flat'", "chosen on only 5 validation nodes":
         assert text in warnings_of(summary)
-    graph = Run(tmp_path / "run").graph
+    graph = Run(tmp_path / "run").data
     wrong = np.eye(2)[1 - graph.labels[graph.split.test]]
     assert "does not beat the majority class" in Run(tmp_path / "run").task.warnings(graph, graph.split.test, wrong)[0]
 
@@ -120,7 +120,7 @@ def test_the_count_for_features_follows_the_calls_that_build_them(monkeypatch):
 
 def test_the_features_work_stands_in_the_summary_the_comparison_and_the_report(run, graph_folder):
     summary = spikeloom.compare(graph_folder, run, models="propagation,mlp")
-    by_snapshot = Run(run).manifest["data"]["feature_ops_by_snapshot"]
+    by_snapshot = Run(run).manifest.description["feature_ops_by_snapshot"]
     rows = summary["comparison"]["models"]
     whole = pytest.approx(sum(by_snapshot))  # the last snapshot's features go on from all the earlier ones
     assert [rows[name]["feature_ops_per_node"] for name in ("spikenet", "propagation", "mlp")] == [whole, 0, whole]
@@ -177,4 +177,4 @@ def test_the_papers_preset_scales_each_snapshot_of_an_array_as_one_vector(tmp_pa
     options = SMALL | {"preset": "paper", "features": tmp_path / "features.npy", "epochs": 1}
     spikeloom.train(edges, tmp_path / "run", labels=np.arange(240) % 3, **options)
     expected = (values - values.mean((1, 2), keepdims=True)) / values.std((1, 2), keepdims=True)
-    assert (Run(tmp_path / "run").graph.whole.features == np.rint(expected * 32)).all()
+    assert (Run(tmp_path / "run").data.whole.features == np.rint(expected * 32)).all()

@@ -105,7 +105,7 @@ def test_a_search_leaves_a_run_that_got_there_first(graph_folder, tmp_path, monk
     meanwhile(monkeypatch, searching, "_require_searchable", lambda: spikeloom.train(graph_folder, tmp_path, **BRIEF))
     with pytest.raises(InputError, match="has trained there meanwhile"):
         spikeloom.search(graph_folder, tmp_path, **SEARCH)
-    assert Run(tmp_path).manifest["settings"]["epochs"] == 1
+    assert Run(tmp_path).manifest.settings["epochs"] == 1
 
 
 def test_a_training_leaves_a_search_that_got_there_first(graph_folder, tmp_path, monkeypatch):

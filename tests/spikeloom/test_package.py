@@ -7,43 +7,106 @@ import sys
 import zipfile
 from collections import Counter
 
-import pytest
+import networkx
 
 from tests.conftest import ROOT
 from tests.tables import SMALL_FLAGS
 
-MAY_IMPORT = {
-    "kernels": set(),
-    "graphs": set(),
-    "conversion": {"graphs"},
-    "sim": {"conversion", "graphs"},
-    "training": {"sim", "conversion", "graphs"},
-    "reporting": {"loihi_runtime", "sim", "conversion", "graphs"},
-    "loihi_runtime": {"sim", "conversion", "graphs"},
-}
+STAGES = "kernels", "graphs", "conversion", "sim", "loihi_runtime", "reporting", "training"
+# Each package may import only those on earlier lines.
+LAYERS = (
+    "base",
+    "kernels",
+    "graphs",
+    "conversion",
+    "sim migrations",
+    "loihi_runtime tasks",
+    "reporting training",
+    "runs",
+    "searching serving nn extend",
+    "steps",
+    "",  # the package itself
+    "cli",
+    "__main__",
+)
 
 
-def imports(folder):
-    for path in (ROOT / folder).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                yield from [node.module] if isinstance(node, ast.ImportFrom) else (alias.name for alias in node.names)
+def module_name(path):
+    parts = path.relative_to(ROOT).with_suffix("").parts
+    return ".".join(parts if parts[0] == "spikeloom" else ("spikeloom", *parts)).removesuffix(".__init__")
 
 
-@pytest.mark.parametrize("stage", MAY_IMPORT)
-def test_imports_run_one_way(stage):
-    names = [name.split(".") for name in imports(stage)]
-    assert {name[1] for name in names if name[0] == "spikeloom" and name[1:]} <= {
-        stage,
-        "base",
-        "kernels",
-        *MAY_IMPORT[stage],
+def imported_names(tree):
+    """Every name that a module imports, in functions and under TYPE_CHECKING too."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def import_graph():
+    trees = {module_name(path): ast.parse(path.read_text()) for path in source_files()}
+    graph = networkx.DiGraph()
+    for module, tree in trees.items():
+        for name in imported_names(tree):
+            graph.add_edge(module, name if name in trees or "." not in name else name.rpartition(".")[0])
+    return graph
+
+
+def package_of(module):
+    return ".".join(module.split(".")[1:2])
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    graph = import_graph()
+    assert graph.has_edge("spikeloom.steps.training", "spikeloom.training.trainer")  # a late import
+    assert [sorted(group) for group in networkx.strongly_connected_components(graph) if len(group) > 1] == []
+
+
+def test_packages_import_only_those_below_them():
+    level = {package: number for number, line in enumerate(LAYERS) for package in line.split(" ")}
+    own = [(a, b, package_of(a), package_of(b)) for a, b in import_graph().edges if b.startswith("spikeloom")]
+    assert [(a, b) for a, b, upper, lower in own if upper != lower and level[upper] <= level[lower]] == []
+
+
+def test_storage_does_not_import_training():
+    graph = import_graph()
+    storage = [module for module in graph if module.startswith(("spikeloom.runs", "spikeloom.migrations"))]
+    reached = set().union(*(networkx.descendants(graph, module) for module in storage))
+    assert [module for module in reached if module.startswith("spikeloom.training")] == []
+
+
+def test_of_the_stages_only_training_imports_torch():
+    users = {package_of(module) for module, name in import_graph().edges if name.split(".")[0] == "torch"}
+    assert users & set(STAGES) == {"training"}
+
+
+def test_only_the_migrations_know_an_old_format():
+    """No other file names an earlier format or a key that only those had, or looks at a stored version."""
+    signs = re.compile(
+        r"""(?ix) \b(format|version)[ _-]?[1-5]\b(?!\.) | \b(older|earlier|old)\ (format|version|release)
+        | \.version\b(?!\() | \[.version.\] | FORMAT_VERSION
+        | ["'](schema|column_positions|dials|fallback|dry_run_fallback)["'] | ==\ ["']simulator["']"""
+    )
+    found = {
+        f"{module_name(path)}: {match[0]}"
+        for path in source_files("*.py", "*.html")
+        if "migrations" not in path.parts
+        for line in path.read_text().splitlines()
+        if not line.startswith("from ") and (match := signs.search(line))
     }
-    assert ("torch" in {name[0] for name in names}) == (stage == "training")
+    assert found == {  # which write today's version, and refuse a later one
+        "spikeloom.base.storage: FORMAT_VERSION",
+        'spikeloom.base.storage: ["version"]',
+        "spikeloom.steps.reporting: FORMAT_VERSION",
+    }
 
 
-def source_files():
-    return [path for folder in ("spikeloom", *MAY_IMPORT) for path in (ROOT / folder).rglob("*.py")]
+def source_files(*patterns):
+    folders = [ROOT / folder for folder in ("spikeloom", *STAGES)]
+    return [path for folder in folders for pattern in patterns or ["*.py"] for path in folder.rglob(pattern)]
 
 
 def test_no_two_classes_share_a_name():
@@ -97,7 +160,7 @@ def test_the_worker_needs_only_what_lava_needs():
 
 def test_the_wheel_holds_every_source_file(tmp_path):
     expected = set()
-    for folder in "spikeloom", *MAY_IMPORT:
+    for folder in "spikeloom", *STAGES:
         copy = shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("__pycache__"))
         names = (path.relative_to(tmp_path).as_posix() for path in copy.rglob("*") if path.is_file())
         expected |= {name if folder == "spikeloom" else f"spikeloom/{name}" for name in names}

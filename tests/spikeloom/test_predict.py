@@ -22,10 +22,10 @@ def by_node(table):
 def test_the_training_data_gives_the_scores_and_spikes_of_simulate(run, graph_folder, tmp_path):
     table = spikeloom.predict(run, graph_folder, embeddings=tmp_path / "spikes.npy")
     opened = Run(run)
-    test = np.array(opened.graph.whole.graph.ids)[opened.graph.split.test]
+    test = np.array(opened.data.whole.graph.ids)[opened.data.split.test]
     correct = by_node(table)["class"][test] == by_node(LABELS)["label"][test]
     assert correct.mean() == spikeloom.simulate(run)["integer"]["micro_f1"]
-    (batch,) = execute(opened.network, opened.graph.whole, np.arange(240))
+    (batch,) = execute(opened.network, opened.data.whole, np.arange(240))
     assert (np.unpackbits(np.load(tmp_path / "spikes.npy"), 2) == batch.signals["layer2.hop0"][:, :, 0]).all()
 
 

@@ -9,10 +9,10 @@ from spikeloom import InputError
 from spikeloom.graphs import deepwalk
 from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.runs.folder import Run
+from spikeloom.tasks.nodes import splitting
 from spikeloom.training import preparation
 from spikeloom.training.models import parse_settings
 from spikeloom.training.models.spikenet.presets import PRESETS
-from spikeloom.training.tasks.nodes import splitting
 from tests.tables import SMALL, graph_tables
 
 
@@ -26,7 +26,7 @@ def test_the_test_nodes_labels_change_no_prediction(preset, tmp_path, monkeypatc
     edges, labels = graph_tables()
     options = SMALL | {"preset": preset, "feature_size": 16}
     assert spikeloom.train(edges, tmp_path / "true", labels=labels, **options)["float"]["micro_f1"] > 0.8
-    data = Run(tmp_path / "true").graph
+    data = Run(tmp_path / "true").data
     is_test = labels["node"].isin(np.array(data.whole.graph.ids)[data.split.test])
     labels.loc[is_test, "label"] = np.random.default_rng(0).permutation(labels.loc[is_test, "label"].to_numpy())
     monkeypatch.setattr(splitting, "stratified_split", lambda *_: data.split)  # which follows the labels
@@ -50,16 +50,16 @@ def test_recent_snapshots_have_the_whole_timelines_diffusion_and_a_silent_input_
         for options in ({}, {"preset": "sparse"}, {"input_threshold": 3})
     )
     assert np.array_equal(sparse.whole.features, default.whole.features[-2:])
-    assert sparse.record["data"]["warnings"] == []
-    assert "100% of the nodes have no feature large enough" in silent.record["data"]["warnings"][0]
+    assert sparse.warnings == []
+    assert "100% of the nodes have no feature large enough" in silent.warnings[0]
 
 
 def test_an_inductive_teacher_knows_no_test_node():
     edges, labels = graph_tables()
     settings = parse_settings(SMALL | {"preset": "accurate", "inductive": True})
     prepared = preparation.prepare(read_dataset(edges, settings, labels=labels), settings)
-    assert (prepared.lessons[prepared.split.test] == -1).all()
-    assert (prepared.lessons[prepared.split.validation] >= 0).all()
+    assert (prepared.pseudo_labels[prepared.split.test] == -1).all()
+    assert (prepared.pseudo_labels[prepared.split.validation] >= 0).all()
     assert not prepared.seen.features[:, prepared.split.test].any()
 
 
@@ -85,9 +85,9 @@ def test_recent_snapshots_keep_every_edge_and_the_last_features(tmp_path):
     features = np.random.default_rng(0).normal(size=(5, 240, 4))
     summary = spikeloom.train(edges, tmp_path, labels=labels, features=features, recent_snapshots=2, **SMALL)
     assert summary["data"]["snapshots"] == 2
-    assert Run(tmp_path).manifest["data"]["events_by_snapshot"] == [
+    assert Run(tmp_path).manifest.description["events_by_snapshot"] == [
         sum(edges["time"] < 2019),
         sum(edges["time"] == 2019),
     ]
-    assert np.corrcoef(Run(tmp_path).graph.whole.features.ravel(), features[3:].ravel())[0, 1] > 0.99
+    assert np.corrcoef(Run(tmp_path).data.whole.features.ravel(), features[3:].ravel())[0, 1] > 0.99
     assert len(spikeloom.predict(tmp_path, edges, features=features)) == 240

@@ -21,13 +21,14 @@ import spikeloom
 from spikeloom.cli.app import app
 from spikeloom.conversion.files import fingerprint
 from spikeloom.graphs.rolling.statistics import CumulativeStatistics
+from spikeloom.graphs.settings import PreparationSettings
 from spikeloom.runs.folder import Run
 from spikeloom.runs.summary_keys import Summary
 from spikeloom.sim.executor import classify
-from spikeloom.steps.option_keys import ReadOptions, TrainOptions
+from spikeloom.steps.option_keys import TrainOptions
 from spikeloom.training.models import EveryOption, parse_settings
-from spikeloom.training.settings import READING_OPTIONS
 from tests.conftest import ROOT
+from tests.spikeloom.option_stub import STUB, stub_text
 
 FIXTURES = ROOT / "tests" / "fixtures"
 VERSION_1 = FIXTURES / "version1"
@@ -47,10 +48,30 @@ _RESET = {"*reset='zero'": "*reset=None", "--reset=zero": "--reset"}
 CHANGED = {"deploy": _GENERATION, "doctor": _GENERATION, "import_nir": _RESET, "import-nir": _RESET}
 
 
+# Released options that were deleted on purpose. The changelog gives the upgrade step of each.
+DELETED = {"arithmetic", "precision", "fallback", "io_delay", "limits"}
+# The members that the released manual shows, beside the names in released-api.json.
+DOCUMENTED = {
+    "Task": "examples loss score predictions reads_labels warnings defaults decisions further_scores for_run taught "
+    "probabilities baselines report_section",
+    "Backend": "start missing refusal models_a_chip estimate",
+    "Graph": "ids classes labels split channels snapshots",
+    "TrainedRun": "model graph loader spikes nir_inputs summary path",
+}
+
+
+def is_kept(word):
+    return word.lstrip("*-").partition("=")[0].replace("-", "_") not in DELETED
+
+
 def each_released(part):
     cases = [(release, name, listed) for release, api in RELEASES.items() for name, listed in api[part].items()]
     return [
-        pytest.param(name, [CHANGED.get(name, {}).get(word, word) for word in listed.split()], id=f"{release}, {name}")
+        pytest.param(
+            name,
+            [CHANGED.get(name, {}).get(word, word) for word in listed.split() if is_kept(word)],
+            id=f"{release}, {name}",
+        )
         for release, name, listed in cases
     ]
 
@@ -66,6 +87,20 @@ def spelled(parameter):
 def test_every_released_name_exists(release):
     for part, module in {"names": spikeloom, "nn": spikeloom.nn, "extend": spikeloom.extend}.items():
         assert [name for name in RELEASES[release].get(part, ()) if not hasattr(module, name)] == []
+
+
+def test_every_documented_member_exists():
+    runs = [spikeloom.load(FIXTURES / name) for name in ("version5/searched", "version5/imported", "version3/links")]
+    owners = {"Task": [spikeloom.extend.Task], "Backend": [spikeloom.extend.Backend], "TrainedRun": runs}
+    owners["Graph"] = [run.graph for run in runs]
+    for name, members in DOCUMENTED.items():
+        assert [member for member in members.split() for owner in owners[name] if not hasattr(owner, member)] == []
+
+
+@pytest.mark.parametrize("name", sorted(DELETED))
+def test_a_deleted_option_has_its_upgrade_step(name):
+    changelog = (ROOT / "CHANGELOG.md").read_text()
+    assert any(spelling in changelog for spelling in (f"--{name.replace('_', '-')}", f"{name}="))
 
 
 @pytest.mark.parametrize(("name", "released"), each_released("functions"))
@@ -88,20 +123,24 @@ def test_a_command_keeps_its_flags_and_their_defaults(name, released):
 def test_every_model_task_and_preset_keeps_the_defaults_of_the_last_release(given):
     released = API["format 5"]["defaults"][given]
     now = parse_settings(dict(option.split("=") for option in given.split())).model_dump(mode="json")
-    assert {name: now[name] for name in released} == released
+    assert {name: now.get(name) for name in released} == released | dict.fromkeys(DELETED & released.keys())
 
 
 @pytest.mark.parametrize("model", API["defaults"])
 def test_every_released_option_is_taken_and_keeps_its_default_unless_it_was_retuned(model):
-    released = API["defaults"][model]
+    released = {name: value for name, value in API["defaults"][model].items() if is_kept(name)}
+    if model == "gsat":
+        del released["recency"]  # SpikeNet's option, whose default has changed
     retuned = {"fading", "dropout", "learning_rate", "weight_decay", "recency"} if model == "spikenet" else set()
     then, now = (parse_settings(options).model_dump() for options in (released, {"model": model}))
     assert {name for name in now if now[name] != then[name]} == retuned
 
 
 def test_editors_are_told_every_option():
-    assert TrainOptions.__annotations__.keys() == EveryOption.model_fields.keys()
-    assert ReadOptions.__annotations__.keys() == READING_OPTIONS | {"model"}
+    assert STUB.read_text() == stub_text(), "run: python -m tests.spikeloom.option_stub"
+    assert (
+        TrainOptions.__annotations__.keys() == EveryOption.model_fields.keys() - PreparationSettings.model_fields.keys()
+    )
     for step in spikeloom.train, spikeloom.run, spikeloom.demo, spikeloom.compare:
         hints = get_type_hints(step)
         assert (get_args(hints["options"]), hints["return"]) == ((TrainOptions,), Summary)
@@ -152,7 +191,7 @@ def test_a_stored_runs_model_and_network_give_the_released_logits(name):
     logits = trained.model(loader.inputs(nodes)).detach()
     np.testing.assert_allclose(logits, IN_FLOAT.get(name, expected["model"]), atol=1e-4)  # a spike is far more
     if "integer" in expected:
-        assert classify(run.network, run.graph.whole, nodes)[0].tolist() == expected["integer"]
+        assert classify(run.network, run.data.whole, nodes)[0].tolist() == expected["integer"]
     if run.checkpoint.model.is_quantized:
         np.testing.assert_allclose(logits, np.array(expected["integer"]) * run.network.scale, atol=1e-4)
 
@@ -164,12 +203,27 @@ def test_a_float_only_run_of_version_1_loads_and_reports(tmp_path):
     assert torch.cat(right).double().mean() == pytest.approx(spikeloom.report(run)["float"]["micro_f1"])
 
 
-@pytest.mark.parametrize("name", ["unfinished-spikenet", "unfinished-gsat"])
-def test_a_training_that_version_1_began_ends_as_it_would_have(tmp_path, name):
+def resume_version_1(tmp_path, name):
+    """Return the losses, and those with which the release ended this training."""
     run = shutil.copytree(VERSION_1 / name, tmp_path / "run")
     spikeloom.train(VERSION_1 / "graph", run, resume=True)
     expected = json.loads((VERSION_1 / f"{name}-expected.json").read_text())["losses"]
-    assert [epoch["loss"] for epoch in Run(run).manifest["training"]["epochs"]] == pytest.approx(expected, rel=1e-4)
+    return [epoch["loss"] for epoch in Run(run).manifest.training["epochs"]], expected
+
+
+def test_a_gsat_training_that_version_1_began_ends_as_it_would_have(tmp_path):
+    losses, expected = resume_version_1(tmp_path, "unfinished-gsat")
+    assert losses == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_spikenet_training_that_version_1_began_goes_on_in_the_chips_arithmetic(tmp_path, caplog):
+    caplog.set_level("INFO", "spikeloom")
+    losses, expected = resume_version_1(tmp_path, "unfinished-spikenet")
+    assert losses[:2] == expected[:2]
+    assert losses[2:] == pytest.approx(expected[2:], rel=0.1)
+    assert "training goes on in the chip's" in caplog.text
+    assert spikeloom.convert(tmp_path / "run")["arithmetic"] == "chip"
+    assert not Run(tmp_path / "run").manifest.schema.reading.infers_schema
 
 
 @pytest.mark.parametrize("name", ["spikenet", "leaky", "unrolled", "gsat", "own-model"])
@@ -200,7 +254,7 @@ def test_a_run_and_a_state_of_format_version_3_open_whole(tmp_path, name):
     np.testing.assert_allclose(pd.read_csv(tmp_path / "rest.csv")["score"], expected["scores"][40:], rtol=1e-9)
     trained = spikeloom.load(run.path)
     loader = trained.loader("test")
-    integer = classify(run.network, run.graph.whole, loader.nodes)[0] * run.network.scale
+    integer = classify(run.network, run.data.whole, loader.nodes)[0] * run.network.scale
     np.testing.assert_allclose(trained.model(loader.inputs(loader.nodes)).detach(), integer, atol=1e-4)
 
 
@@ -212,13 +266,13 @@ def test_a_run_of_format_version_4_opens_whole_and_keeps_its_features_as_it_move
     assert spikeloom.simulate(path)["integer"] == pytest.approx(expected["integer"])
     np.testing.assert_allclose(spikeloom.predict(path, **later)["confidence"], expected["confidence"], atol=1e-9)
     spikeloom.update(path, out=tmp_path / "new", epochs=0, **later)
-    old, new = (Run(folder).graph for folder in (path, tmp_path / "new"))
+    old, new = (Run(folder).data for folder in (path, tmp_path / "new"))
     kept = len(old.whole.features) - 1
     assert (new.whole.features[:-1, new.positions(old.ids)] == old.whole.features[-kept:]).all()
 
     # Format 4 let the new snapshot drift. Its ranges are now rotated back, and its cumulative statistics rescaled.
     moved, recorded = new.whole.features[-1, [0, 1, 90]].astype(float), np.array(expected["moved_features"])
-    blocks = old.require_lineage().recipe.blocks
+    blocks = old.provenance.recipe.blocks
     starts = old.channels - np.cumsum([block.channels for block in blocks[::-1]])[::-1]
     for block, now, then in zip(
         (None, *blocks), np.split(moved, starts, 1), np.split(recorded, starts, 1), strict=True
@@ -237,14 +291,14 @@ def test_a_run_of_format_version_5_opens_whole(tmp_path, name):
     assert fingerprint(run.checkpoint.quantize()) == fingerprint(run.network)
     spikeloom.simulate(path)
     summary = spikeloom.report(path)
-    assert {key: summary[key] for key in expected} == expected
+    assert {key: {name: summary[key][name] for name in figures} for key, figures in expected.items()} == expected
 
 
 def test_a_training_and_a_search_that_version_5_began_go_on(tmp_path):
     stored = shutil.copytree(FIXTURES / "version5-unfinished", tmp_path / "stored")
     edges, labels = (VERSION_1 / "graph" / name for name in ("edges.csv", "labels.csv"))
     spikeloom.train(edges, stored / "training", labels=labels, resume=True)
-    losses = [epoch["loss"] for epoch in Run(stored / "training").manifest["training"]["epochs"]]
+    losses = [epoch["loss"] for epoch in Run(stored / "training").manifest.training["epochs"]]
     assert losses == pytest.approx(json.loads((stored / "expected.json").read_text())["losses"], rel=1e-4)
     first = json.loads((stored / "search" / "search.json").read_text())["content"]["trials"]
     spikeloom.search(edges, stored / "search", labels=labels, trials=2, resume=True)

@@ -81,7 +81,7 @@ def test_resuming_after_a_kill_ends_as_an_unbroken_run(graph_folder, tmp_path):
     for _ in range(2):
         assert command("train", graph_folder, "--out", tmp_path / "broken", "--resume").status == 0
     command("train", graph_folder, "--out", tmp_path / "whole", *flags)
-    losses = ([e["loss"] for e in Run(tmp_path / name).manifest["training"]["epochs"]] for name in ("broken", "whole"))
+    losses = ([e["loss"] for e in Run(tmp_path / name).manifest.training["epochs"]] for name in ("broken", "whole"))
     assert next(losses) == next(losses)
     assert weights(tmp_path / "broken") == weights(tmp_path / "whole")
 
@@ -138,16 +138,16 @@ def test_the_stored_network_is_the_one_that_validation_scored(graph_folder, tmp_
     assert summary["training"]["epochs"] == summary["training"]["best_epoch"] + 2
     spikeloom.convert(tmp_path)
     opened = Run(tmp_path)
-    nodes = opened.graph.split.validation
-    predicted = classify(opened.network, opened.graph.whole, nodes)[0].argmax(1)
-    assert np.mean(predicted == opened.graph.labels[nodes]) == summary["training"]["validation_micro_f1"]
+    nodes = opened.data.split.validation
+    predicted = classify(opened.network, opened.data.whole, nodes)[0].argmax(1)
+    assert np.mean(predicted == opened.data.labels[nodes]) == summary["training"]["validation_micro_f1"]
 
 
 def test_an_inductive_training_never_sees_the_test_nodes_edges(tmp_path):
     edges, labels = graph_tables()
     options = SMALL | {"labels": labels, "inductive": True}
     assert spikeloom.train(edges, tmp_path / "first", **options)["float"]["micro_f1"] > 0.8
-    data = Run(tmp_path / "first").graph
+    data = Run(tmp_path / "first").data
     hidden = edges["source"].isin(np.array(data.whole.graph.ids)[data.split.test])
     edges.loc[hidden, "target"] = np.roll(edges.loc[hidden, "target"], 1)
     spikeloom.train(edges, tmp_path / "rewired", **options)

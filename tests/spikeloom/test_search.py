@@ -42,7 +42,7 @@ def test_a_search_leaves_an_ordinary_verified_run_within_the_budget(graph_folder
     assert (search["trials"], search["scored_on_test"]) == (6, 1)
     assert search["validation_score"] == summary["training"]["validation_micro_f1"]
     assert "recent_snapshots" not in search["options"]
-    assert Run(tmp_path).manifest["settings"]["recent_snapshots"] == 2
+    assert Run(tmp_path).manifest.settings["recent_snapshots"] == 2
     page = (tmp_path / "report.html").read_text()
     assert "Score against cost" in page
     assert "the best within 3,000 operations" in page
@@ -78,7 +78,7 @@ def test_a_stopped_search_goes_on_as_an_unbroken_one(graph_folder, tmp_path, unv
 
     assert spikeloom.search(graph_folder, out, resume=True, trials=6)["search"]["budget"] == "100 nJ"
     assert journal(out)["trials"] == journal(tmp_path / "whole")["trials"]
-    assert Run(out).manifest["files"] == Run(tmp_path / "whole").manifest["files"]
+    assert Run(out).manifest.files == Run(tmp_path / "whole").manifest.files
     assert spikeloom.search(graph_folder, out, resume=True, trials=7)["search"]["trials"] == 7
 
 

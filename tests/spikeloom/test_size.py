@@ -13,7 +13,7 @@ from spikeloom.graphs import cache, diffusion
 from spikeloom.graphs.rolling import averaging, clustering, ranges, recipe
 from spikeloom.runs import staging
 from spikeloom.runs.folder import Run
-from spikeloom.training.models.spikenet.trainer import SpikeNetTrainer
+from spikeloom.training.trainer import Trainer
 from tests.networks import random_source
 from tests.tables import SMALL, graph_tables
 
@@ -37,7 +37,7 @@ def test_mapped_features_give_the_same_run_and_predictions(kind, map_features, t
     map_features()
     spikeloom.train(edges, tmp_path / "mapped", **options)
     assert {path.name for path in (tmp_path / "mapped").iterdir()} == set(staging.TRAINED)
-    assert Run(tmp_path / "mapped").manifest["files"] == Run(tmp_path / "held").manifest["files"]
+    assert Run(tmp_path / "mapped").manifest.files == Run(tmp_path / "held").manifest.files
     assert spikeloom.predict(tmp_path / "mapped", later, **own).equals(expected)
     features = storage.load(tmp_path / "mapped" / staging.FEATURES, "features").arrays["values"]
     assert isinstance(features, np.memmap)
@@ -55,9 +55,9 @@ def test_a_resumed_training_does_not_build_large_features_again(
 
     monkeypatch.setattr(module, "cached", counting)
     map_features()
-    train_epoch = SpikeNetTrainer.train_epoch
+    train_epoch = Trainer.train_epoch
     with monkeypatch.context() as patch:
-        patch.setattr(SpikeNetTrainer, "train_epoch", lambda self, epoch: train_epoch(self, epoch) / (epoch != 2))
+        patch.setattr(Trainer, "train_epoch", lambda self, epoch: train_epoch(self, epoch) / (epoch != 2))
         with pytest.raises(ZeroDivisionError):
             spikeloom.train(graph_folder, tmp_path, **SMALL | options)
     assert len(built) == 1

@@ -9,7 +9,7 @@ from spikeloom import nn
 from spikeloom.graphs.events.log import Events
 from spikeloom.sim.executor import classify, execute, run_batch
 from spikeloom.sim.reference import Reference
-from spikeloom.training.tasks.streams.negatives import RANDOM_TARGETS, draw_candidates
+from spikeloom.tasks.streams.negatives import RANDOM_TARGETS, draw_candidates
 from spikeloom.training.tracing.converting import checkpoint_of
 from tests.streams.events import EARLIER, LATER, ends
 

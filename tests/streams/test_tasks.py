@@ -13,8 +13,8 @@ from tgb.linkproppred.evaluate import Evaluator
 import spikeloom
 from spikeloom.runs import staging
 from spikeloom.runs.folder import Run
-from spikeloom.training.loop import TrainingLoop
-from spikeloom.training.tasks.streams import boosting
+from spikeloom.tasks.streams import boosting
+from spikeloom.training.trainer import Trainer
 from tests.spikeloom.test_workers import finish, torchrun
 from tests.streams.events import EARLIER, EVENTS, LATER, LINKS, ends, payments
 from tests.tables import command
@@ -124,8 +124,8 @@ def test_drawing_a_rare_class_more_often_keeps_the_probabilities_true(tmp_path, 
 
 
 def test_boosting_on_a_long_stream_keeps_every_rare_event_and_their_share(events_run, monkeypatch):
-    monkeypatch.setattr(boosting, "_MOST_EVENTS", 600)
-    _, labels, weights = boosting._training_set(Run(events_run).graph, np.random.default_rng(0))
+    monkeypatch.setattr(boosting, "_MAX_EVENTS", 600)
+    _, labels, weights = boosting._training_set(Run(events_run).data, np.random.default_rng(0))
     fraud = EARLIER.fraud[:VALIDATION_START]
     assert np.bincount(labels).tolist() == [300, fraud.sum()]
     assert np.average(labels, weights=weights) == pytest.approx(fraud.mean())
@@ -163,7 +163,7 @@ def test_test_events_change_no_weight_and_no_threshold(tmp_path, options):
     for number, table in enumerate((EARLIER, changed)):
         spikeloom.train(table, tmp_path / str(number), **options | {"epochs": 1})
         manifest = Run(tmp_path / str(number)).manifest
-        runs.append((manifest["files"][staging.CHECKPOINT], manifest["data"].get("thresholds")))
+        runs.append((manifest.files[staging.CHECKPOINT], manifest.decision_rule.get("thresholds")))
     assert runs[0] == runs[1]
 
 
@@ -176,7 +176,7 @@ def test_a_bipartite_stream_keeps_equal_ids_apart(tmp_path):
     table = EARLIER[["source", "target", "time"]]
     spikeloom.train(table, tmp_path / "run", **LINKS, bipartite=True)
     renamed = table.assign(target="item " + table.target)
-    assert Run(tmp_path / "run").manifest["data"]["nodes"] == table.source.nunique() + table.target.nunique()
+    assert Run(tmp_path / "run").manifest.description["nodes"] == table.source.nunique() + table.target.nunique()
     stream = spikeloom.open_stream(tmp_path / "run")
     assert {name for name, _ in stream.top("a3", 10**5, 1_000)} == set(table.target)
     other = spikeloom.open_stream(tmp_path / "run", history="none")
@@ -185,7 +185,7 @@ def test_a_bipartite_stream_keeps_equal_ids_apart(tmp_path):
 
 def test_a_resumed_training_ends_as_an_unbroken_one(links_run, tmp_path, monkeypatch):
     data = links_run.parent / "earlier.csv"
-    next_epoch = TrainingLoop._next_epoch
+    next_epoch = Trainer._next_epoch
 
     def interrupted(loop, history):
         if history.epochs:
@@ -193,17 +193,17 @@ def test_a_resumed_training_ends_as_an_unbroken_one(links_run, tmp_path, monkeyp
         next_epoch(loop, history)
 
     with monkeypatch.context() as patch:
-        patch.setattr(TrainingLoop, "_next_epoch", interrupted)
+        patch.setattr(Trainer, "_next_epoch", interrupted)
         with pytest.raises(KeyboardInterrupt):
             spikeloom.train(data, tmp_path / "run", **LINKS)
     spikeloom.train(data, tmp_path / "run", resume=True)
-    assert Run(tmp_path / "run").manifest["files"] == Run(links_run).manifest["files"]
+    assert Run(tmp_path / "run").manifest.files == Run(links_run).manifest.files
 
 
 def test_two_workers_learn_as_one_does(links_run, tmp_path):
     flags = "--task=links", "--widths=24,8", "--epochs=3"
     finish(torchrun("-m", "spikeloom", "train", links_run.parent / "earlier.csv", "--out", tmp_path / "run", *flags))
-    alone, shared = (Run(run).manifest["training"]["epochs"] for run in (links_run, tmp_path / "run"))
+    alone, shared = (Run(run).manifest.training["epochs"] for run in (links_run, tmp_path / "run"))
     assert [epoch["loss"] for epoch in shared] == pytest.approx([epoch["loss"] for epoch in alone], rel=0.03)
 
 

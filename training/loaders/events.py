@@ -13,9 +13,10 @@ from spikeloom.base.errors import InputError
 from spikeloom.conversion.builder import Builder
 from spikeloom.conversion.stages.histories import HistoryGather
 from spikeloom.conversion.stand_ins import LoaderBatch
+from spikeloom.graphs.data import Data, SplitPart
+from spikeloom.graphs.events.data import EventData
 from spikeloom.graphs.events.encoding import NO_SPIKE
-from spikeloom.graphs.events.queries import EventGraph, dense_spikes
-from spikeloom.graphs.graph import Graph, SplitPart
+from spikeloom.graphs.events.queries import Queries, dense_spikes
 from spikeloom.kernels.compiling import kernel
 from spikeloom.training.loaders.loader import Loader
 
@@ -41,17 +42,17 @@ class QueryBatch:
 
     @cached_property
     def features(self) -> Tensor:
-        """`[steps, batch, channels]` of 0 and 1."""
+        """The spikes as `[steps, batch, channels]` of 0 and 1."""
         return torch.from_numpy(dense_spikes(self.spikes, self.channels, np.uint8)).to(self.device, self.dtype)
 
     def thinned(self, share: float, random: np.random.Generator) -> "QueryBatch":
-        """Without that share of its spikes."""
+        """Drop this share of the spikes at random."""
         kept = np.empty_like(self.spikes)
         _keep(self.spikes, random.random(self.spikes.shape, np.float32) >= share, kept)
         return replace(self, spikes=kept)
 
     def to(self, *target: Any, **options: Any) -> "QueryBatch":
-        """As for a tensor."""
+        """Move it as a tensor moves."""
         moved = torch.empty(0, device=self.device, dtype=self.dtype).to(*target, **options)
         return replace(self, device=moved.device, dtype=moved.dtype)
 
@@ -82,8 +83,8 @@ class EventLoader(Loader):
         groups: As `BinnedLinear` takes them.
     """
 
-    def __init__(self, graph: Graph, part: SplitPart = "train", *, batch_size: int = 1_024, seed: int = 0) -> None:
-        if not isinstance(graph, EventGraph):
+    def __init__(self, graph: Data, part: SplitPart = "train", *, batch_size: int = 1_024, seed: int = 0) -> None:
+        if not isinstance(graph, EventData):
             raise InputError("an EventLoader needs a stream; read it with task='links' or task='events'")
         if batch_size < 1:
             raise InputError(f"batch_size = {batch_size}: give at least 1")
@@ -93,7 +94,11 @@ class EventLoader(Loader):
         self.groups = self._queries.recipe.groups
 
     def inputs(self, nodes: Array, epoch: int = 0) -> QueryBatch:
-        return QueryBatch(self._queries.spikes(nodes), self._queries.channels)
+        return self.inputs_of(self._queries, nodes)
+
+    def inputs_of(self, queries: Queries, chosen: Array) -> QueryBatch:
+        """Return a model's input for other queries about the same stream."""
+        return QueryBatch(queries.spikes(chosen), queries.channels)
 
     def arguments(self) -> dict[str, Any]:
         return {"batch_size": self.batch_size, "seed": self.seed}

@@ -1,4 +1,4 @@
-"""Sequences with no graph. A run keeps them as the nodes of a graph that has no edges."""
+"""Loaders of sequences: tensors `[steps, batch, channels]`."""
 
 import copy
 from collections.abc import Iterator
@@ -11,16 +11,18 @@ from typing_extensions import Self
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
+from spikeloom.base.units import plural
 from spikeloom.conversion.builder import Builder
 from spikeloom.conversion.outliers import OUTLIER_RATIO, typical_size
 from spikeloom.conversion.stages.trees import TreeGather
 from spikeloom.conversion.stand_ins import Values
+from spikeloom.graphs.data import Data, SplitPart
 from spikeloom.graphs.features import FEATURE_PEAK
-from spikeloom.graphs.graph import Graph
-from spikeloom.graphs.settings import MAX_SNAPSHOTS
-from spikeloom.graphs.source import Source
+from spikeloom.graphs.samples import SampleData, numbered_samples
+from spikeloom.graphs.settings import MAX_SNAPSHOTS, ReadingSettings
+from spikeloom.graphs.source import FeatureTable
 from spikeloom.graphs.splits import Split
-from spikeloom.graphs.store import edgeless_graph
+from spikeloom.tasks.sequences import SequenceClassification
 from spikeloom.training.loaders.loader import Loader
 
 _BATCH_SIZE = 1_024
@@ -30,10 +32,47 @@ _COARSER = 6  # where no synapse rounds, fewer bits in the samples leave more fo
 _USUAL_PEAKS = 4  # a sample is usual if its largest value is at most this many times the median sample's
 
 
-class SampleLoader(Loader):
+class SequenceLoader(Loader):
+    """Gives `(sequences, labels)` for any data whose inputs are a `FeatureTable`.
+
+    Args:
+        part: `train`, `validation`, `test` or `all`.
+        unit: The integer that stands for 1.0 in the table.
+        graded: Whether the table holds values. Otherwise it holds only 0 and 1.
+    """
+
+    def __init__(
+        self,
+        graph: Data,
+        part: SplitPart = "train",
+        *,
+        batch_size: int = 32,
+        unit: float = 1.0,
+        graded: bool = True,
+        seed: int = 0,
+    ) -> None:
+        if not isinstance(graph.whole, FeatureTable):
+            raise InputError(f"a SequenceLoader reads a FeatureTable, which {plural(graph.noun)} do not have")
+        super().__init__(graph, part, batch_size, seed)
+        self.steps = graph.whole.steps
+        self._unit = unit
+        self._is_graded = graded
+
+    def inputs(self, nodes: Array, epoch: int = 0) -> Tensor:
+        return _sequences(self.source.features, nodes, self.steps, self._unit)
+
+    def arguments(self) -> dict[str, Any]:
+        return {"batch_size": self.batch_size, "unit": self._unit, "graded": self._is_graded, "seed": self.seed}
+
+    def start_conversion(self) -> tuple[Builder, Values]:
+        builder = Builder(TreeGather(self.steps, (), history_share=1.0, walk=False, seed=0))
+        return builder, builder.features(self.graph.channels, self._unit, self._is_graded)
+
+
+class SampleLoader(SequenceLoader):
     """Gives `(samples, labels)`: tensors `[steps, batch, channels]` and `[batch]`.
 
-    The samples decide the number formats, and stand in for a run's test nodes.
+    The samples decide the number formats, and are the run's test set.
 
     Args:
         samples: `[steps, samples, channels]`, as spikes or real values. They are not copied, so leave them unchanged.
@@ -51,7 +90,7 @@ class SampleLoader(Loader):
         self._store(peak=max(float(np.abs(block).max()) for _, block in self._blocks()))
 
     def other_scales(self) -> Iterator[Self]:
-        """Each has its own int8 copy of the samples, so it is made only when it is asked for."""
+        """Yield loaders with other scales. Each has its own int8 copy of the samples, so it is made on demand."""
         sample_peaks = np.concatenate([np.abs(block).max((0, 2)) for _, block in self._blocks()])
         of_usual_samples = sample_peaks[sample_peaks <= _USUAL_PEAKS * typical_size(sample_peaks)].max()
         typical = typical_size(np.array([typical_size(block) for _, block in self._blocks()]))
@@ -64,12 +103,13 @@ class SampleLoader(Loader):
             yield loader
 
     @classmethod
-    def restore(cls, graph: Graph, arguments: dict[str, Any]) -> Self:
+    def restore(cls, graph: Data, arguments: dict[str, Any]) -> Self:
         loader = cls.__new__(cls)
         loader._unit = arguments["unit"]
         loader._is_graded = arguments["graded"]
         loader._labels = graph.labels
-        loader._values = np.broadcast_to(graph.whole.features, (graph.snapshots, len(graph.ids), graph.channels))
+        assert isinstance(graph, SampleData)
+        loader._values = np.broadcast_to(graph.whole.features, (graph.steps, len(graph.ids), graph.channels))
         loader._divisor = loader._unit
         loader._start(graph)
         return loader
@@ -79,70 +119,72 @@ class SampleLoader(Loader):
         return self.graph.split.test
 
     def inputs(self, nodes: Array, epoch: int = 0) -> Tensor:
-        values = np.empty((len(self._values), len(nodes), self.graph.channels), np.float32)
-        for step, table in enumerate(self._values):
-            values[step] = table[nodes].astype(np.float64) / self._divisor
-        return torch.from_numpy(values)
+        return _sequences(self._values, nodes, self.steps, self._divisor)
 
     def arguments(self) -> dict[str, Any]:
         return {"unit": self._unit, "graded": self._is_graded}
 
-    def start_conversion(self) -> tuple[Builder, Values]:
-        builder = Builder(TreeGather(len(self._values), (), history_share=1.0, walk=False, seed=0))
-        return builder, builder.features(self.graph.channels, self._unit, self._is_graded)
-
     def _store(self, peak: float) -> None:
-        """As int8, in which `peak` is the largest size."""
+        """Store the samples as int8, in which `peak` is the largest size."""
         self._unit = FEATURE_PEAK / peak if self._is_graded else 1.0
         features = np.empty(_distinct_steps(self._values).shape, np.int8)
         outliers = 0
         for place, block in self._blocks():
             features[:, place] = np.rint(block.clip(-peak, peak) * self._unit)
             outliers += int(np.count_nonzero(np.abs(block) > peak))
-        graph = _as_graph(features, len(self._values), self._labels, self._is_graded)
-        if outliers:
-            graph.record["data"]["notes"].append(
-                f"{outliers:,} outlying values of the samples were cut off at ±{peak:.3g}."
-            )
-        self._start(graph)
+        data = _as_data(features, len(self._values), self._labels, self._is_graded)
+        note = f"{outliers:,} outlying values of the samples were cut off at ±{peak:.3g}."
+        self._start(data.with_messages([note] if outliers else []))
 
     def _blocks(self) -> Iterator[tuple[slice, Array]]:
-        """A few samples at a time: their place, and their distinct steps in float64."""
+        """Yield a few samples at a time: their place, and their distinct steps in float64."""
         values = _distinct_steps(self._values)
         size = max(_BLOCK_VALUES // values[:, 0].size, 1)
         for start in range(0, values.shape[1], size):
             yield slice(start, start + size), values[:, start : start + size].astype(np.float64) / self._divisor
 
-    def _start(self, graph: Graph) -> None:
-        batch_size = min(_BATCH_SIZE, max(_MAX_BATCH_VALUES // (graph.snapshots * graph.channels), 1))
-        Loader.__init__(self, graph, "test", batch_size, seed=0)
+    def _start(self, data: SampleData) -> None:
+        batch_size = min(_BATCH_SIZE, max(_MAX_BATCH_VALUES // (data.steps * data.channels), 1))
+        super().__init__(data, "test", batch_size=batch_size, unit=self._unit, graded=self._is_graded)
+
+
+def _sequences(tables: Array, chosen: Array, steps: int, divisor: float) -> Tensor:
+    """Return float32 `[steps, chosen, channels]`. A lone table serves every step."""
+    values = np.empty((steps, len(chosen), tables.shape[2]), np.float32)
+    for step in range(steps):
+        values[step] = tables[min(step, len(tables) - 1), chosen].astype(np.float64) / divisor
+    return torch.from_numpy(values)
 
 
 def _distinct_steps(values: Array) -> Array:
-    """Only the first step of samples that are held still by `expand` or `broadcast_to`."""
+    """Return only the first step of samples that are held still by `expand` or `broadcast_to`."""
     return values if values.strides[0] else values[:1]
 
 
-def _as_graph(features: Array, steps: int, labels: Array, is_graded: bool) -> Graph:
-    """Its classes are left for the model to decide."""
+def _as_data(features: Array, steps: int, labels: Array, is_graded: bool) -> SampleData:
+    """Wrap int8 samples. Their classes are left for the model to decide."""
     _, count, channels = features.shape
-    source = Source(edgeless_graph(tuple(map(str, range(count))), steps, None, False), features)
     everyone = np.arange(count)
-    data = {
-        "nodes": count,
-        "events": 0,
-        "snapshots": steps,
-        "labelled": len(labels),
-        "features": f"{channels} channels of {'values' if is_graded else 'spikes'}",
-        "warnings": [],
-        "notes": ["The number formats were calibrated on the samples that are scored."],
-    }
-    record = {"settings": {}, "data": data, "timeline": None}
-    return Graph(labels, (), Split(everyone[:0], everyone[:0], everyone), source, source, record)
+    return SampleData(
+        table=numbered_samples(features, steps),
+        labels=labels,
+        classes=(),
+        split=Split(everyone[:0], everyone[:0], everyone),
+        settings=ReadingSettings.from_json({"task": SequenceClassification.name}),
+        description={
+            "kind": SampleData.kind,
+            "example": SampleData.noun,
+            "samples": count,
+            "steps": steps,
+            "labelled": len(labels),
+            "features": f"{channels} channels of {'values' if is_graded else 'spikes'}",
+        },
+        notes=("The number formats were calibrated on the samples that are scored.",),
+    )
 
 
 def as_numbers(values: Any, name: str) -> Array:
-    """An array or a tensor of real numbers is not copied."""
+    """Convert to an array. An array or a tensor of real numbers is not copied."""
     if isinstance(values, Tensor):
         values = (values.float() if values.dtype == torch.bfloat16 else values).detach().cpu().numpy()
     try:

@@ -16,15 +16,15 @@ from spikeloom.base.errors import InputError
 from spikeloom.conversion.builder import Builder
 from spikeloom.conversion.stages.trees import TreeGather
 from spikeloom.conversion.stand_ins import LoaderBatch
+from spikeloom.graphs.data import Data, SplitPart
 from spikeloom.graphs.features import FEATURE_UNIT
-from spikeloom.graphs.graph import Graph, SplitPart
 from spikeloom.graphs.source import Source
 from spikeloom.training.loaders.device_sampler import DeviceSampler
-from spikeloom.training.loaders.loader import Loader, require_nodes
+from spikeloom.training.loaders.loader import Loader, require_graph
 from spikeloom.training.loaders.settings import SamplerKind, TreeSettings
 
 _BATCH_SIZE = 256
-_LEAST_BATCHES = 8  # or a small graph would get too few optimiser steps
+_MIN_BATCHES = 8  # or a small graph would get too few optimiser steps
 _ON_DEVICES: weakref.WeakKeyDictionary[Source, dict[torch.device, DeviceSampler]] = weakref.WeakKeyDictionary()
 
 
@@ -55,7 +55,7 @@ class Trees:
 
     @cached_property
     def features(self) -> Tensor:
-        """`[steps, batch, slots, channels]`: the root's, then those of each hop. They are gathered when first read."""
+        """The features `[steps, batch, slots, channels]` of the root and then each hop, gathered when first read."""
         stored = self.source.features
         snapshots = np.minimum(np.arange(self.gather.steps), len(stored) - 1)[:, None, None]
         if self.device.type == "cpu":
@@ -71,13 +71,13 @@ class Trees:
 
     @property
     def has_arrived(self) -> Tensor:
-        """bool `[steps, batch]`: whether the root has had an edge or features yet. Until then its tree is all zero."""
+        """Whether the root has had an edge or features yet, `[steps, batch]`. Until then its tree is all zero."""
         return torch.from_numpy(np.arange(self.gather.steps)[:, None] >= self.source.arrival[self.nodes]).to(
             self.device
         )
 
     def to(self, *target: Any, **options: Any) -> "Trees":
-        """As for a tensor. The first batch on a device copies the graph there, which then does the sampling."""
+        """Move it as a tensor moves. The first batch on a device copies the graph there, for sampling."""
         moved = torch.empty(0, device=self.device, dtype=self.dtype).to(*target, **options)
         return replace(self, device=moved.device, dtype=moved.dtype)
 
@@ -98,7 +98,7 @@ class TreeLoader(Loader):
 
     def __init__(
         self,
-        graph: Graph,
+        graph: Data,
         part: SplitPart = "train",
         *,
         fanouts: Sequence[int] = (5, 2),
@@ -110,14 +110,14 @@ class TreeLoader(Loader):
     ) -> None:
         options = {"fanouts": fanouts, "batch_size": batch_size, "history_share": history_share, "sampler": sampler}
         settings = TreeSettings.parse(options if steps is None else options | {"static_steps": steps})
-        require_nodes(graph)
+        graph = require_graph(graph)
         if graph.whole.is_sparse:
             raise InputError("this graph was read for a model that takes it whole; use a GraphLoader")
         if graph.snapshots > 1 and steps not in (None, graph.snapshots):
             raise InputError(f"steps = {steps}: this graph takes one step for each of its {graph.snapshots} snapshots")
         if seed is None:
-            seed = graph.record["settings"].get("seed", 0)
-        usual_size = min(_BATCH_SIZE, math.ceil(len(graph.nodes("train")) / _LEAST_BATCHES))
+            seed = graph.settings.seed
+        usual_size = min(_BATCH_SIZE, math.ceil(len(graph.part("train")) / _MIN_BATCHES))
         super().__init__(graph, part, settings.batch_size or usual_size, seed)
         self.fanouts = settings.fanouts
         self.steps = graph.snapshots if graph.snapshots > 1 else settings.static_steps

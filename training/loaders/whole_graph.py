@@ -14,9 +14,9 @@ from spikeloom.base.errors import InputError
 from spikeloom.conversion.builder import Builder
 from spikeloom.conversion.stages.stage import FEATURES
 from spikeloom.conversion.stand_ins import LoaderBatch, NodeValues
-from spikeloom.graphs.graph import Graph, SplitPart
+from spikeloom.graphs.data import Data, SplitPart
 from spikeloom.graphs.source import Source
-from spikeloom.training.loaders.loader import Loader, require_nodes
+from spikeloom.training.loaders.loader import Loader, require_graph
 
 _EDGES_FOR_A_QUANTILE = 50_000
 
@@ -43,7 +43,7 @@ class WholeGraph:
         return f"WholeGraph(nodes={len(self.nodes)} of {self.features.shape[0]}, channels={self.features.shape[1]})"
 
     def to(self, *target: Any, **options: Any) -> "WholeGraph":
-        """Itself: its matrices stay on the host, and each layer takes them to its own device."""
+        """Return itself: its matrices stay on the host, and each layer takes them to its own device."""
         return self
 
 
@@ -55,11 +55,11 @@ class GraphLoader(Loader):
         part: `train`, `validation`, `test` or `all`.
     """
 
-    def __init__(self, graph: Graph, part: SplitPart = "train") -> None:
-        require_nodes(graph)
+    def __init__(self, graph: Data, part: SplitPart = "train") -> None:
+        graph = require_graph(graph)
         if not graph.whole.is_sparse:
             raise InputError('a GraphLoader takes a graph from read_graph(..., model="gsat")')
-        super().__init__(graph, part, None, graph.record["settings"].get("seed", 0))
+        super().__init__(graph, part, None, graph.settings.seed)
         self._built: dict[Source, WholeGraph] = {}
 
     def inputs(self, nodes: Array, epoch: int = 0) -> WholeGraph:

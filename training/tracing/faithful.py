@@ -9,8 +9,8 @@ from spikeloom.base.errors import CheckFailedError
 from spikeloom.conversion.checkpoint import Checkpoint
 from spikeloom.conversion.outliers import CEILINGS
 from spikeloom.sim.executor import classify
+from spikeloom.tasks.task import Task
 from spikeloom.training.loaders.loader import Loader
-from spikeloom.training.tasks.task import Task
 from spikeloom.training.tracing.converting import checkpoint_of, model_logits
 
 _CLOSE_ENOUGH = 0.01

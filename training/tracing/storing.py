@@ -8,19 +8,21 @@ from torch import nn
 
 from spikeloom.base.errors import InputError
 from spikeloom.conversion.checkpoint import StoredModel
-from spikeloom.graphs.graph import Graph
+from spikeloom.graphs.data import Data
 from spikeloom.training.layers.layer import KINDS, Rebuildable, as_array
 from spikeloom.training.layers.stock import STOCK_KINDS, rule_for
 from spikeloom.training.loaders.events import EventLoader
 from spikeloom.training.loaders.loader import Loader
-from spikeloom.training.loaders.samples import SampleLoader
+from spikeloom.training.loaders.samples import SampleLoader, SequenceLoader
 from spikeloom.training.loaders.trees import TreeLoader
 from spikeloom.training.loaders.whole_graph import GraphLoader
 from spikeloom.training.resume import restore
 from spikeloom.training.tracing.operations import OPERATIONS
 from spikeloom.training.tracing.program import Call, Program, trace
 
-_LOADERS: dict[str, type[Loader]] = {cls.__name__: cls for cls in (TreeLoader, GraphLoader, SampleLoader, EventLoader)}
+_LOADERS: dict[str, type[Loader]] = {
+    cls.__name__: cls for cls in (TreeLoader, GraphLoader, SampleLoader, SequenceLoader, EventLoader)
+}
 
 
 class Composition(Rebuildable):
@@ -78,7 +80,7 @@ def restore_model(stored: StoredModel) -> nn.Module:
     return model.eval()
 
 
-def restore_loader(stored: StoredModel, graph: Graph) -> Loader:
+def restore_loader(stored: StoredModel, graph: Data) -> Loader:
     return _LOADERS[stored.loader["kind"]].restore(graph, stored.loader["arguments"])
 
 

@@ -3,7 +3,7 @@ import pytest
 from scipy import sparse
 
 from spikeloom.base.errors import InputError
-from spikeloom.graphs.dataset import Conventions
+from spikeloom.graphs.dataset import Schema
 from spikeloom.graphs.kinds import node_columns
 from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.graphs.settings import DataSettings
@@ -71,12 +71,12 @@ def test_predictions_say_which_kind_an_id_is():
 
 @pytest.mark.parametrize("later", ["7 1 9\n", "item,user,time\n1,7,9\n", "from,to,time\n7,1,9\n"])
 def test_a_later_file_keeps_the_runs_kinds(tmp_path, later):
-    earlier = Conventions.from_json(read(save(tmp_path, SHOP)).conventions.to_json())
+    earlier = Schema.from_json(read(save(tmp_path, SHOP)).schema.to_json())
     assert events(read_dataset(save(tmp_path, later), DataSettings(), earlier=earlier)) == [("user:7", "item:1", 9)]
 
 
 def test_a_run_that_merged_the_kinds_goes_on_merging(tmp_path):
-    dataset = read_dataset(save(tmp_path, SHOP), DataSettings(), earlier=Conventions.from_json(None))
+    dataset = read_dataset(save(tmp_path, SHOP), DataSettings(), earlier=Schema.from_json(None))
     assert dataset.ids == ("0", "1", "2")
     assert "the run has one kind of node" in dataset.warnings[0]
 

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from spikeloom.base.errors import InputError
-from spikeloom.graphs.dataset import Conventions
+from spikeloom.graphs.dataset import Schema
 from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.graphs.settings import DataSettings
 from tests.graphs.readers.reading import events, labels, microseconds, read, save
@@ -79,13 +79,13 @@ def test_where_the_evidence_does_not_decide_the_choices_are_printed_and_work(tmp
 
 
 def test_a_short_later_file_is_read_as_the_runs_was(tmp_path):
-    stored = read(save(tmp_path, lines("{t} {i} {j}"))).conventions.to_json()
-    later = read_dataset(save(tmp_path, "900 1401 1409\n"), DataSettings(), earlier=Conventions.from_json(stored))
+    stored = read(save(tmp_path, lines("{t} {i} {j}"))).schema.to_json()
+    later = read_dataset(save(tmp_path, "900 1401 1409\n"), DataSettings(), earlier=Schema.from_json(stored))
     assert (events(later), later.warnings) == ([("1401", "1409", 900)], ())
 
 
 def test_a_later_file_in_another_order_follows_its_evidence(tmp_path):
-    earlier = read(save(tmp_path, lines("{i} {j} {t}"))).conventions
+    earlier = read(save(tmp_path, lines("{i} {j} {t}"))).schema
     assert events(read_dataset(save(tmp_path, lines("{t} {i} {j}")), DataSettings(), earlier=earlier)) == CONTACTS
 
 

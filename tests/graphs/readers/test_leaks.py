@@ -32,7 +32,7 @@ def test_copies_are_left_out_now_and_from_a_later_file(copy, form):
     dataset = read_dataset(EDGES, DataSettings(), labels=CLASSES, features=given)
     assert features(dataset) == ONLY_HONEST
     assert "their copies are not features" in dataset.warnings[0]
-    assert features(read_dataset(EDGES, DataSettings(), features=given, earlier=dataset.conventions)) == ONLY_HONEST
+    assert features(read_dataset(EDGES, DataSettings(), features=given, earlier=dataset.schema)) == ONLY_HONEST
 
 
 def test_a_constant_and_a_chance_agreement_are_kept():

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from spikeloom.graphs.dataset import Conventions
+from spikeloom.graphs.dataset import Schema
 from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.graphs.reading_rules import ReadingRules
 from spikeloom.graphs.settings import DataSettings
@@ -22,7 +22,7 @@ UNIX_TIMES = 1_700_000_000 + np.arange(12)[:, None]
 
 
 def read_as_stored(data, labels=None, features=None, **options):
-    earlier = Conventions(reading=reading_rules(1))
+    earlier = Schema(reading=reading_rules(1))
     return read_dataset(data, DataSettings(**options), labels=labels, features=features, earlier=earlier)
 
 
@@ -33,7 +33,7 @@ def test_rules_survive_being_stored(version):
 
 
 def test_a_dataset_keeps_the_rules_that_it_was_read_by():
-    assert read_as_stored(EDGES).conventions.reading == reading_rules(1) != ReadingRules()
+    assert read_as_stored(EDGES).schema.reading == reading_rules(1) != ReadingRules()
 
 
 @pytest.mark.parametrize("mark", ["-1", "none", "unknown"])
@@ -69,7 +69,7 @@ def test_large_features_keep_their_rounding(form):
 
 def test_a_later_run_is_not_taken_for_version_1():
     given = pd.DataFrame(UNIX_TIMES, columns=["joined"])
-    earlier = read_dataset(nx.path_graph(12), DataSettings(), features=given).conventions
+    earlier = read_dataset(nx.path_graph(12), DataSettings(), features=given).schema
     later = read_dataset(nx.path_graph(12), DataSettings(), features=given, earlier=earlier)
     assert features(later)["11"] == [1_700_000_011]
 

@@ -10,6 +10,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "features": "deepwalk",
         "feature_size": 80,
         "only_own_features": True,
+        "scale_by_snapshot": True,
         "widths": (128, 10),
         "strict_threshold": True,
         "alpha": 1.0,

@@ -5,7 +5,7 @@ from typing import Any
 
 from spikeloom.training.search_space import PRUNING, WEIGHT_BITS, Options, SearchSpace
 
-_DIALS: dict[str, Sequence[Any]] = {
+_CHOICES: dict[str, Sequence[Any]] = {
     "widths": [(8,), (16,), (32,), (64,), (128,), (256,), (512,)],
     "fanouts": [(1,), (2,), (3,), (5,), (10,), (5, 2)],
     "recent_snapshots": [1, 2, 4, 8, None],
@@ -27,7 +27,10 @@ _STARTS: list[Options] = [
 
 
 def spikenet_space(widths: Sequence[int], fanouts: Sequence[int]) -> SearchSpace:
-    """The arguments hold where they are not varied. Each later layer is half as wide as the one before."""
+    """Return the search space. The arguments hold where they are not varied.
+
+    Each later layer is half as wide as the one before.
+    """
 
     def completed(chosen: Options) -> Options:
         first = chosen.get("widths", widths)[0]
@@ -37,4 +40,4 @@ def spikenet_space(widths: Sequence[int], fanouts: Sequence[int]) -> SearchSpace
             options["static_steps"] = chosen["recent_snapshots"]
         return options
 
-    return SearchSpace(_DIALS, _STARTS, completed=completed)
+    return SearchSpace(_CHOICES, _STARTS, completed=completed)

@@ -1,0 +1,162 @@
+"""Events: a stream in continuous time, whose examples are queries about it."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, ClassVar, cast
+
+import numpy as np
+import pandas as pd
+from typing_extensions import Self
+
+from spikeloom.base.arrays import Array
+from spikeloom.base.errors import InputError
+from spikeloom.base.text import examples
+from spikeloom.graphs.data import Data, Examples, Extension, StoredData
+from spikeloom.graphs.dataset import Dataset, Schema
+from spikeloom.graphs.description import Description
+from spikeloom.graphs.events.building import build_log, describe_log
+from spikeloom.graphs.events.coding import ColumnCode
+from spikeloom.graphs.events.log import EventLog, Events
+from spikeloom.graphs.events.queries import Queries
+from spikeloom.graphs.events.recipe import HistoryRecipe
+from spikeloom.graphs.later_data import read_like
+from spikeloom.graphs.readers.dispatch import read_dataset
+from spikeloom.graphs.settings import READING_OPTIONS, ReadingSettings
+
+_NODE_OPTIONS = {"labels", "label_columns", "features", "feature_size", "fading", "inductive", "only_own_features"}
+_SNAPSHOT_OPTIONS = {"snapshots", "snapshot_by", "recent_snapshots", "window", "directed", "split"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class QueryExamples(Examples):
+    """The examples of a task on a stream. `labels` and `split` are about its `queries`."""
+
+    queries: Queries
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class EventData(Data):
+    """A stream of events, with queries that have labels and a split."""
+
+    kind = "events"
+    noun = "query"
+    options = READING_OPTIONS - _NODE_OPTIONS - _SNAPSHOT_OPTIONS
+    snapshots: ClassVar[int] = 0  # `TrainedRun.graph` documents this count for every run
+
+    queries: Queries
+
+    def __repr__(self) -> str:
+        return f"EventData(nodes={len(self.log.ids)}, events={self.log.events.size}, channels={self.channels})"
+
+    @property
+    def whole(self) -> Queries:
+        return self.queries
+
+    @property
+    def log(self) -> EventLog:
+        return self.queries.log
+
+    @classmethod
+    def read(cls, source: Any, settings: ReadingSettings, schema: Schema | None = None, **objects: Any) -> Dataset:
+        return read_dataset(source, settings, earlier=schema, **objects)
+
+    @classmethod
+    def describe(cls, dataset: Dataset, settings: ReadingSettings) -> dict[str, Any]:
+        return describe_log(dataset, build_log(dataset, settings, settings.train_ratio, settings.validation_ratio))
+
+    @classmethod
+    def prepare(cls, dataset: Dataset, examples: Examples, settings: ReadingSettings, spill: Path | None) -> Self:
+        assert isinstance(examples, QueryExamples)
+        figures = describe_log(dataset, examples.queries.log)
+        figures["split"] = {name: period["events"] for name, period in figures["periods"].items()}
+        return cls(
+            labels=examples.labels,
+            classes=examples.outputs,
+            split=examples.split,
+            schema=dataset.full_schema,
+            notes=tuple(figures.pop("notes")),
+            warnings=tuple(figures.pop("warnings")),
+            description=cast(Description, figures),
+            queries=examples.queries,
+        )
+
+    def save(self) -> StoredData:
+        log = self.log
+        content = {
+            "recipe": asdict(self.queries.recipe),
+            "codes": [asdict(code) for code in log.codes],
+            "classes": log.classes,
+            "starts": [log.validation_start, log.test_start],
+            "time_kind": log.time_kind,
+        }
+        arrays = {"ids": np.frombuffer(json.dumps(log.ids).encode(), np.uint8), "event_labels": log.labels}
+        for name, events in ("events", log.events), ("queries", self.queries.asked):
+            arrays |= {f"{name}.{field}": array for field, array in events._asdict().items()}
+        return StoredData(content, arrays)
+
+    @classmethod
+    def load(cls, stored: StoredData, **fields: Any) -> Self:
+        content, arrays = stored.content, stored.arrays
+
+        def events(name: str) -> Events:
+            return Events(*(np.array(arrays[f"{name}.{field}"]) for field in Events._fields))
+
+        log = EventLog(
+            ids=tuple(json.loads(arrays["ids"].tobytes())),
+            events=events("events"),
+            codes=tuple(map(ColumnCode.from_json, content["codes"])),
+            labels=arrays["event_labels"],
+            classes=tuple(content["classes"]),
+            validation_start=content["starts"][0],
+            test_start=content["starts"][1],
+            time_kind=content["time_kind"],
+        )
+        return cls(queries=Queries(log, HistoryRecipe.from_json(content["recipe"]), events("queries")), **fields)
+
+    def read_later(self, source: Any, options: Mapping[str, Any]) -> Dataset:
+        return read_like(source, {**options, "features": "rolling"}, self.settings, self.schema)
+
+    def extend(self, dataset: Dataset) -> Extension:
+        """Make each row a query, which sees the run's events and the table's own, strictly before its time."""
+        known = self.log
+        if dataset.time_kind != known.time_kind:
+            found = {"none": "no times", "date": "dates", "number": "numbers"}
+            raise InputError(
+                f"{dataset.origin}: has {found[dataset.time_kind]}, but the run's times are {found[known.time_kind]}"
+            )
+        numbers, ids = pd.factorize(np.array([*known.ids, *dataset.ids], object))
+        numbers = numbers[len(known.ids) :].astype(np.int32)
+        warnings = list(dataset.warnings)
+        values = _binned_values(known.codes, dataset, warnings)
+        asked = Events(numbers[dataset.source], numbers[dataset.target], dataset.time.astype(np.float64), values)
+        events = known.events.followed_by(asked)  # one that the run has is a repeat, which changes nothing
+        events = events.take(np.argsort(events.time, kind="stable"))
+        queries = Queries(replace(known, ids=tuple(ids), events=events), self.queries.recipe, asked)
+        counts = {"events": asked.size, "nodes": len(dataset.ids), "new_nodes": len(ids) - len(known.ids)}
+        return Extension(replace(self, queries=queries), np.arange(asked.size), counts, dataset.notes, warnings)
+
+    def positions(self, ids: Sequence[Any]) -> Array:
+        """Check the numbers of some queries. A query's id is its number, as in `split.test`."""
+        places = np.asarray(ids)
+        if places.dtype.kind not in "iu" or places.min() < 0 or places.max() >= len(self.queries):
+            raise InputError(f"a stream's queries are numbered from 0 to {len(self.queries) - 1:,}, as in graph.split")
+        return places
+
+
+def _binned_values(codes: Sequence[ColumnCode], dataset: Dataset, warnings: list[str]) -> Array:
+    values = np.zeros((len(dataset.time), len(codes)), np.uint8)
+    for place, code in enumerate(codes):
+        column = dataset.event_columns.get(code.name)
+        if column is None:
+            continue
+        if not code.holds_numbers:
+            values[:, place] = code.encode(column.texts)
+            continue
+        numbers = np.full(len(values), np.nan) if column.numbers is None else column.numbers
+        values[:, place] = code.encode(numbers)
+        if (unread := np.isnan(numbers) & (column.texts != "")).any():
+            texts = examples(pd.unique(column.texts[unread]))
+            warnings.append(f"{code.name} holds numbers, so {texts} is read as missing")
+    return values

@@ -1,0 +1,3 @@
+"""Spikeloom's version."""
+
+VERSION = "0.1.0"

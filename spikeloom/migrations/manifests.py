@@ -1,0 +1,120 @@
+"""Manifests, unfinished trainings and search journals of formats 1 to 5."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from spikeloom.base.progress import log
+from spikeloom.conversion.checkpoint import Checkpoint
+from spikeloom.migrations.data import upgrade_timeline
+from spikeloom.migrations.reading import reading_rules
+
+_ARITHMETIC_NOTE = "this run began in the simulator's arithmetic; training goes on in the chip's"
+
+_REMOVED_OPTIONS = "arithmetic", "precision"
+_DECISIONS = "metric", "class_weights", "positive_class", "calibration", "thresholds"
+_MESSAGES = "notes", "warnings"
+# What earlier formats did, as ordinary settings. Each entry holds for the rules before that format.
+_SETTINGS_BEFORE: dict[int, dict[str, Any]] = {
+    2: {"scale_by_snapshot": False},
+    4: {
+        "default_features": "diffusion",
+        "only_own_features": True,
+        "class_weights": "none",
+        "metric": "micro_f1",
+        "skewed_validation_ratio": None,
+    },
+    6: {"align_features": False},
+}
+
+
+def upgrade_manifest(stored: dict[str, Any]) -> dict[str, Any]:
+    """Return a run's manifest in today's layout. Earlier ones kept figures, decisions and messages in one dict."""
+    if "kind" in stored:
+        return stored
+    figures = dict(stored["data"])
+    messages = {name: figures.pop(name) for name in _MESSAGES}
+    decision_rule = {name: figures.pop(name) for name in _DECISIONS if name in figures}
+    kind, noun, task = _kind_of(stored)
+    schema = _schema(stored) | {"value_columns": figures.pop("column_positions", {})}
+    figures = {"kind": kind, "example": noun} | figures
+    settings = {"task": task} | stored["settings"]
+    if kind == "snapshots":
+        figures = {**figures, "timeline": upgrade_timeline(stored["timeline"])}
+        figures.setdefault("feature_ops_by_snapshot", None)
+        settings |= _settings_of(_rules(stored))
+    elif kind == "samples":
+        del figures["events"]
+        figures["samples"], figures["steps"] = figures.pop("nodes"), figures.pop("snapshots")
+    return {name: stored[name] for name in ("classes", "training", "versions", "files")} | {
+        "kind": kind,
+        "settings": _without_removed(settings),
+        "schema": schema,
+        "decision_rule": decision_rule,
+        "description": figures,
+        **messages,
+        "sets_ratio": stored.get("sets_ratio", False),
+        "data_checksum": stored.get("data_checksum"),
+        "float_scores": _float_scores(stored["float"], kind),
+        "agreement": stored.get("agreement"),
+        "update": stored.get("update"),
+    }
+
+
+def upgrade_start(stored: dict[str, Any]) -> dict[str, Any]:
+    """Return the record of an unfinished training in today's layout."""
+    if "schema" in stored:
+        return stored
+    settings = {"task": "nodes"} | stored["settings"]
+    if settings.get("arithmetic", "simulator") == "simulator" and not settings["float_only"]:
+        log.info("Note: %s", _ARITHMETIC_NOTE)
+    if settings["task"] not in ("links", "events"):
+        settings |= _settings_of(_rules(stored))
+    kept = {name: stored[name] for name in ("sets_ratio", "data_checksum")}
+    return kept | {"settings": _without_removed(settings), "schema": _schema(stored)}
+
+
+def upgrade_search(stored: dict[str, Any]) -> dict[str, Any]:
+    """Return a search's journal in today's layout."""
+    if "space" in stored:
+        return stored
+    journal = dict(stored)
+    journal["space"] = journal.pop("dials")
+    journal["given"] = _without_removed(stored["given"]) | _settings_of(journal.pop("rules", 4))
+    return journal
+
+
+def note_change_of_arithmetic(checkpoint: Checkpoint) -> None:
+    """Tell the user if training on from this checkpoint leaves the simulator's arithmetic."""
+    if not checkpoint.refusal and checkpoint.quantize().arithmetic == "simulator":
+        log.info("Note: %s", _ARITHMETIC_NOTE)
+
+
+def _kind_of(manifest: Mapping[str, Any]) -> tuple[str, str, str]:
+    """Return the kind of data, its noun, and the task if none was stored."""
+    if "periods" in manifest["data"]:
+        return "events", "query", "links"
+    if manifest["timeline"] is None:
+        return "samples", "sample", "sequences"
+    return "snapshots", "node", "nodes"
+
+
+def _rules(stored: Mapping[str, Any]) -> int:
+    """Return the format in which the rules that prepared the data had last changed."""
+    return int((stored.get("conventions") or {}).get("version", 1))
+
+
+def _schema(stored: Mapping[str, Any]) -> dict[str, Any]:
+    schema = {name: value for name, value in (stored.get("conventions") or {}).items() if name != "version"}
+    return schema | {"date_order": stored.get("date_order"), "reading": reading_rules(_rules(stored)).to_json()}
+
+
+def _settings_of(rules: int) -> dict[str, Any]:
+    return {name: value for first, held in _SETTINGS_BEFORE.items() if rules < first for name, value in held.items()}
+
+
+def _without_removed(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if name not in _REMOVED_OPTIONS}
+
+
+def _float_scores(scores: dict[str, Any] | None, kind: str) -> dict[str, Any] | None:
+    return {"accuracy": scores["micro_f1"]} | scores if scores and kind == "samples" else scores

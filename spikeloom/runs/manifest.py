@@ -1,0 +1,124 @@
+"""A run's manifest, and the record of a training that has begun."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from typing_extensions import TypedDict
+
+from spikeloom.base import storage
+from spikeloom.base.errors import InputError
+from spikeloom.graphs.data import Data
+from spikeloom.graphs.dataset import Schema
+from spikeloom.graphs.description import Description
+from spikeloom.graphs.settings import ReadingSettings
+from spikeloom.migrations.data import earlier_checksums
+from spikeloom.migrations.manifests import upgrade_manifest, upgrade_start
+from spikeloom.runs.summary_keys import UpdateSummary
+
+
+class TrainingLog(TypedDict):
+    """Each epoch's loss, validation scores and seconds, and the epoch that was kept, counted from 1."""
+
+    epochs: list[dict[str, float]]
+    best_epoch: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingStart:
+    """What a training began with, so that it can be resumed.
+
+    Attributes:
+        settings: The options, in JSON's types. A model of the user's own has only the reading options.
+        sets_ratio: Whether the user gave a ratio, so that the split was drawn even if the data has its own.
+        schema: How the table was read.
+        data_checksum: That of the prepared data. None if no table gives that data.
+    """
+
+    settings: dict[str, Any]
+    schema: Schema
+    sets_ratio: bool = False
+    data_checksum: str | None = None
+
+    @staticmethod
+    def read(path: Path) -> "TrainingStart":
+        content = upgrade_start(storage.load(path, "start").content)
+        content["schema"] = Schema.from_json(content["schema"])
+        return TrainingStart(**content)
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"schema": self.schema.to_json()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest(TrainingStart):
+    """All that a finished run knows, apart from its arrays.
+
+    `settings`, `schema` and `decision_rule` decide its answers. `description`, `notes` and `warnings` are for people.
+
+    Attributes:
+        kind: The kind of its data.
+        training: None for a model of the user's own.
+        float_scores: Those of the float model on the test examples. None without labels.
+        agreement: On how many test examples the integer network answers differently.
+        update: For a run that `update` made, how it compares with the old one.
+        files: The checksum of each file that belongs with it.
+    """
+
+    kind: str
+    classes: tuple[str, ...]
+    decision_rule: Mapping[str, Any]
+    description: Description
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+    training: TrainingLog | None = None
+    float_scores: dict[str, Any] | None = None
+    agreement: dict[str, int] | None = None
+    update: UpdateSummary | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)
+
+    @staticmethod
+    def of(data: Data, settings: Mapping[str, Any] = {}, **fields: Any) -> "Manifest":
+        """Describe a run on this data. `settings` are the model's, to which the data's own are added."""
+        return Manifest(
+            settings={**settings, **data.settings.to_json()},
+            schema=data.schema,
+            kind=data.kind,
+            classes=data.classes,
+            decision_rule=dict(data.decision_rule),
+            description=data.description,
+            notes=data.notes,
+            warnings=data.warnings,
+            **fields,
+        )
+
+    @staticmethod
+    def from_json(stored: dict[str, Any], path: Path) -> "Manifest":
+        try:
+            content = dict(upgrade_manifest(stored))
+            content |= {name: tuple(content[name]) for name in ("classes", "notes", "warnings")}
+            content["schema"] = Schema.from_json(content["schema"])
+            return Manifest(**content)
+        except (KeyError, TypeError) as error:
+            raise InputError(f"{path}: is not a valid manifest: {error}") from error
+
+    @property
+    def reading_settings(self) -> ReadingSettings:
+        return ReadingSettings.from_json(self.settings)
+
+    def data_fields(self) -> dict[str, Any]:
+        """Return the fields of `Data` that the manifest holds."""
+        names = "classes", "schema", "decision_rule", "description", "notes", "warnings"
+        return {name: getattr(self, name) for name in names} | {"settings": self.reading_settings}
+
+
+def data_checksum(data: Data) -> str:
+    content, arrays, features, _ = data.stored()
+    return storage.checksum(content, {**arrays, **features})
+
+
+def has_checksum(data: Data, checksum: str | None) -> bool:
+    """Check whether this is the data that a training or a search began with."""
+    return checksum == data_checksum(data) or any(checksum == earlier for earlier in earlier_checksums(data))

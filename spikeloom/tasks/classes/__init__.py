@@ -1,0 +1,1 @@
+"""What the tasks that give each example a class share."""
