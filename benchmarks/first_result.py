@@ -21,7 +21,7 @@ from timing import median_seconds
 
 
 def command(python: str, folder: Path, *arguments: str) -> float:
-    """Its seconds. `folder` has the caches."""
+    """Run a command and return its seconds. `folder` has the caches."""
     folder.mkdir(exist_ok=True)
     caches = {"NUMBA_CACHE_DIR": str(folder / "kernels"), "SPIKELOOM_CACHE": str(folder / "features")}
     started = time.perf_counter()

@@ -37,7 +37,7 @@ SPLIT_WHERE_NONE = {"train_ratio": 0.2, "validation_ratio": 0.1}
 
 @dataclass(frozen=True)
 class Graph:
-    """`added` is the number of random edges to add, as a share of the graph's own."""
+    """A graph's file, and the random edges to add to it, as a share of its own."""
 
     path: Path
     added: float = 0.0

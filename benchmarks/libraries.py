@@ -27,7 +27,7 @@ class SnnTorchCell:
 
 
 class SpikingJellyCell(neuron.SimpleBaseNode):
-    """With tau = 1 the potential is the current, and needs no reset."""
+    """SpikeNet's neuron in SpikingJelly. With tau = 1 the potential is the current, and needs no reset."""
 
     def __init__(self, settings: NeuronSettings, step_mode: str = "s") -> None:
         super().__init__(settings.threshold, surrogate_function=surrogate.Sigmoid(settings.alpha), step_mode=step_mode)

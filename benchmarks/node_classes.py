@@ -24,7 +24,7 @@ Figures = dict[str, float]
 _LAST_TRAINED_STEP = 22
 
 
-def with_rivals(run: Path, metric: str) -> Figures:
+def with_baselines(run: Path, metric: str) -> Figures:
     rows = spikeloom.report(run)["comparison"]["models"]
     return {name: row[metric] for name, row in rows.items()}
 
@@ -34,12 +34,12 @@ def airports(folder: Path, run: Path, options: dict[str, Any]) -> Figures:
     for region in "europe", "usa":
         edges = folder / "airports" / f"{region}-airports.edgelist"
         spikeloom.train(edges, run / region, labels=edges.with_name(f"labels-{region}-airports.txt"), **options)
-        figures |= {f"{region} {name}": score for name, score in with_rivals(run / region, "micro_f1").items()}
+        figures |= {f"{region} {name}": score for name, score in with_baselines(run / region, "micro_f1").items()}
     return figures
 
 
 def bitcoin_users(ratings: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series, pd.DataFrame]:
-    """The edges without their ratings, whether each user's mean received rating is negative, and those they gave."""
+    """Return the unrated edges, whether each user's mean received rating is negative, and the ratings given."""
     labels = ratings.groupby("target")["rating"].mean().lt(0).map({True: "bad", False: "good"})
     given = ratings.groupby("source")["rating"].agg(["count", "mean", "min", "max"])
     given["count"] = np.log1p(given["count"])
@@ -51,10 +51,10 @@ def bitcoin_users(ratings: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series, pd.Da
 def bitcoin(folder: Path, run: Path, options: dict[str, Any]) -> Figures:
     edges, labels, features = bitcoin_users(pd.read_csv(folder / "streams" / "bitcoin-otc.csv"))
     spikeloom.train(edges, run, labels=labels, features=features, split="time", **options)
-    rivals = with_rivals(run, "auc")
+    baselines = with_baselines(run, "auc")
     summary = spikeloom.simulate(run)
     found = {key: summary["threshold"][key] for key in ("recall", "precision")}
-    return {"average precision": summary["integer"]["average_precision"]} | found | rivals
+    return {"average precision": summary["integer"]["average_precision"]} | found | baselines
 
 
 def score(run: Path) -> float:
@@ -62,7 +62,7 @@ def score(run: Path) -> float:
 
 
 def update(folder: Path, run: Path, options: dict[str, Any]) -> Figures:
-    """Every run has all the labels from the start, and so the same split."""
+    """Measure updates. Every run has all the labels from the start, and so the same split."""
     events = pd.read_csv(folder / "dblp" / "dblp.txt", sep=" ", names=["source", "target", "time"])
     step = events["time"].rank(method="dense") - 1
     options = options | {"labels": folder / "dblp" / "node2label.txt"}
@@ -80,7 +80,7 @@ def update(folder: Path, run: Path, options: dict[str, Any]) -> Figures:
 
 
 def hubs_and_leaves(seed: int) -> tuple[pd.DataFrame, dict[int, str]]:
-    """A quarter of 2,000 nodes are three times as active as the others, in each of 16 snapshots."""
+    """Generate 16 snapshots of 2,000 nodes, a quarter of which are three times as active as the others."""
     random = np.random.default_rng(seed)
     is_hub = random.random(2_000) < 0.25
     chances = np.where(is_hub, 3.0, 1.0)

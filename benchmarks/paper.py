@@ -105,7 +105,7 @@ def cost(sweep: Sweep, axes: Axes) -> Rows:
 
 
 def firing(sweep: Sweep, axes: Axes) -> Rows:
-    """Each layer's firing rate at each step."""
+    """Measure each layer's firing rate at each step."""
     rates = 100 * mean(sweep.runs(), "rate_by_step")
     names = [f"Layer {layer}" for layer in range(1, len(rates) + 1)]
     axes.plot(rates.T, ".-", label=names)

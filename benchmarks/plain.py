@@ -31,7 +31,7 @@ class PlainCell:
 
 
 class StepByStep(torch.nn.Module):
-    """`cell` makes the neurons of one hop of one layer. `features` are the graph's stored ones."""
+    """SpikeNet as a plain loop over steps. `cell` makes the neurons of one hop of one layer."""
 
     def __init__(self, model: SpikeNet, features: Tensor, cell: Callable[[NeuronSettings], Cell] = PlainCell) -> None:
         super().__init__()
@@ -58,7 +58,7 @@ class StepByStep(torch.nn.Module):
         return [[self._cell(layer.neurons.settings) for _ in trees.fanouts[depth:]] for depth, layer in layers]
 
     def _through_layers(self, hidden: list[Tensor], fanouts: Sequence[int], cells: list[list[Cell]]) -> Tensor:
-        """`hidden[hop]` is `[..., batch · slots of that hop, channels]`."""
+        """Run the layers. `hidden[hop]` is `[..., batch · slots of that hop, channels]`."""
         for depth, layer in enumerate(self.model.layers):
             unit = 1 if depth else FEATURE_UNIT
             own_weights, neighbour_weights, bias = layer.conv.terms()
@@ -74,7 +74,7 @@ class StepByStep(torch.nn.Module):
 
 
 class Compiled(StepByStep):
-    """`torch.compile` of one step, its gathering included. It needs a C++ compiler."""
+    """The same with each step, its gathering included, under `torch.compile`. It needs a C++ compiler."""
 
     step = torch.compile(StepByStep.step, dynamic=False, fullgraph=True)
 

@@ -51,7 +51,7 @@ _ONLY_AVX2 = {
 
 
 def own_epoch(model: torch.nn.Module, loader: TreeLoader) -> None:
-    """A user's loop, with a loss that the kernel does not have."""
+    """Run an epoch as a user's loop would, with a loss that the kernel does not have."""
     optimiser = torch.optim.AdamW(model.parameters(), 0.005)
     class_weights = 1 / torch.tensor(loader.graph.labels[loader.nodes]).bincount()
     for trees, labels in loader:

@@ -35,13 +35,13 @@ def tgb(benchmark: Benchmark, run: Path, options: dict[str, Any]) -> Figures:
 
 def events(folder: Path, run: Path, options: dict[str, Any]) -> Figures:
     data = folder / "bitcoin-otc.csv"
-    rivals = spikeloom.compare(data, run, task="events", event_labels="distrust", outcomes="rating", **options)
-    rows = list(rivals["comparison"]["models"].items())[1:]
+    baselines = spikeloom.compare(data, run, task="events", event_labels="distrust", outcomes="rating", **options)
+    rows = list(baselines["comparison"]["models"].items())[1:]
     return own_figures(run) | {f"{name} {key}": row[key] for name, row in rows for key in ("average_precision", "auc")}
 
 
 def own_figures(run: Path) -> Figures:
-    """As `spikeloom simulate` reports them."""
+    """Return a run's figures as `spikeloom simulate` reports them."""
     summary = spikeloom.simulate(run)
     return {
         "average_precision": summary["integer"]["average_precision"],

@@ -23,7 +23,7 @@ _SEEDS = {"validation": (0, 1), "test": (2, 3)}  # for all events, and for those
 
 
 class Benchmark:
-    """`part` is `validation` or `test`."""
+    """A stream under the published protocols. `part` is `validation` or `test`."""
 
     def __init__(self, folder: Path, name: str, part: str = "test") -> None:
         self.path = folder / LINK_SETS[name]
@@ -38,7 +38,7 @@ class Benchmark:
         self._is_visible = self._visible()
 
     def train(self, out: Path, hides_nodes: bool, **options: Any) -> None:
-        """With DyGLib's hidden nodes, their training events are taken out of the table, and the split stays."""
+        """Train a run. The training events of DyGLib's hidden nodes are left out, and the split stays."""
         if not hides_nodes:
             spikeloom.train(self.path, out, task="links", **options)
             return
@@ -55,7 +55,7 @@ class Benchmark:
         return found
 
     def edge_bank(self) -> float:
-        """As published, it learns a batch only after scoring it, and never the hidden nodes' training events."""
+        """Score EdgeBank as published: it learns a batch after scoring it, and never the hidden nodes' events."""
         positives, negatives = self._negatives()["random"]
         memory = self.events._replace(time=np.arange(self.events.size, dtype=float)).take(self._is_visible)
         batch_starts = positives[np.arange(len(positives)) // _BATCH * _BATCH].astype(float)
@@ -63,7 +63,7 @@ class Benchmark:
         return _batch_mean(*(edge_bank(memory, some._replace(time=batch_starts), self._has_window) for some in asked))
 
     def mrr(self, run: Path | None) -> float:
-        """By py-tgb's evaluator. With no run, that of the recency rule."""
+        """Compute MRR with py-tgb's evaluator. With no run, it scores the recency rule."""
         from tgb.linkproppred.evaluate import Evaluator
 
         evaluator = Evaluator("tgbl-wiki")

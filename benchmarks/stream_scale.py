@@ -30,7 +30,7 @@ def first_rows(archive: Path, count: int, out: Path) -> Path:
 
 
 def command(*arguments: object) -> tuple[dict[str, Any], float, float]:
-    """Its summary, its seconds, and its peak resident memory in GB."""
+    """Run a command, and return its summary, its seconds, and its peak resident memory in GB."""
     started = time.perf_counter()
     line = [sys.executable, "-m", "spikeloom", *map(str, arguments), "--json"]
     with subprocess.Popen(line, stdout=subprocess.PIPE) as process:

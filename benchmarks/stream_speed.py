@@ -87,7 +87,7 @@ def batches_of(events: Events, size: int, as_tensors: bool = False) -> list[Sequ
 
 
 def contestants(run: Path, benchmark: Benchmark) -> dict[str, Callable[..., Any]]:
-    """Each has seen the events before the timed ones."""
+    """Build the models to time. Each has seen the events before the timed ones."""
     streams = [spikeloom.open_stream(run, history="before-test") for _ in range(2)]
 
     def score_then_observe(*batch: Array) -> None:
@@ -104,7 +104,7 @@ def contestants(run: Path, benchmark: Benchmark) -> dict[str, Callable[..., Any]
 
 
 def race(run: Path, benchmark: Benchmark, size: int, events: Events) -> None:
-    """They take turns, so that a slow spell hits them alike. The first round is a warm-up."""
+    """Time the models in turns, so that a slow spell hits them alike. The first round is a warm-up."""
     calls = contestants(run, benchmark)
     rounds: dict[str, list[Array]] = {name: [] for name in calls}
     length = events.size // _ROUNDS // size * size
@@ -122,7 +122,7 @@ def race(run: Path, benchmark: Benchmark, size: int, events: Events) -> None:
 
 
 def tgn_operations(benchmark: Benchmark, size: int) -> float:
-    """The multiply-adds of its matrix products for one event, as PyTorch counts them."""
+    """Count the multiply-adds of TGN's matrix products for one event, as PyTorch does."""
     process = Tgn(benchmark.events).process
     latencies(process, batches_of(benchmark.events.take(slice(benchmark.scored[0])), _BATCH, as_tensors=True))
     with FlopCounterMode(display=False) as counter:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 
 def median_seconds(jobs: Mapping[str, Callable[[], object]], repeats: int) -> dict[str, float]:
-    """The jobs take turns, so that a slow spell of the machine hits them alike. Round one is a warm-up."""
+    """Time the jobs in turns, so that a slow spell of the machine hits them alike. Round one is a warm-up."""
     seconds: dict[str, list[float]] = {name: [] for name in jobs}
     for _ in range(repeats + 1):
         for name, job in jobs.items():

@@ -21,7 +21,7 @@ def code_checksum() -> str:
 
 
 def logged(log: Path, key: dict[str, Any], trial: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-    """The trial's result. One that other code has logged is never used."""
+    """Return a trial's result, from the log if the same code has computed it before."""
     key = key | {"code": code_checksum()}
     log.parent.mkdir(parents=True, exist_ok=True)
     log.touch()

@@ -16,7 +16,7 @@ from spikeloom.graphs.snapshots import whole_timeline
 from spikeloom.graphs.splits import stratified_split
 from spikeloom.graphs.store import TemporalGraph
 from spikeloom.runs.folder import Run
-from spikeloom.steps.rivals import own_row
+from spikeloom.steps.baselines import own_row
 from spikeloom.training.models import parse_settings
 
 
@@ -45,7 +45,7 @@ def _train_and_score(data: Path, options: dict[str, Any]) -> dict[str, Any]:
 
 
 def propagation_scores(tunes: bool, data: Path, ratio: float, seeds: range) -> list[float]:
-    """On the splits of the trials with these seeds, as `spikeloom compare` runs it."""
+    """Score label propagation as `spikeloom compare` does, on the splits of these seeds."""
     settings = parse_settings({})
     dataset = read_dataset(data, settings)
     timeline = whole_timeline(dataset, settings)

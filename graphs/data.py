@@ -1,4 +1,4 @@
-"""`Data`: examples with ids, targets and a split, ready to learn from. Each kind of data is a subclass."""
+"""The base class of prepared data: examples with ids, targets and a split. Each kind is a subclass."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence

@@ -12,7 +12,7 @@ def kind_prefix(kind: str) -> str:
 
 
 def node_columns(ids: Sequence[str], kinds: Kinds | None) -> dict[str, list[str]]:
-    """The columns that name nodes in an output table: `node`, and `kind` if the graph is bipartite.
+    """Return the columns that name nodes in an output table: `node`, and `kind` if the graph is bipartite.
 
     Args:
         ids: As in `Dataset.ids`.

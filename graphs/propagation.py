@@ -92,9 +92,9 @@ class Propagation:
         """Return each node's pseudo-label: its own class if it is a training node, or else one that has a majority."""
         result = self.tune(split)[1]
         has_majority = 2 * result.beliefs.max(1) > result.beliefs.sum(1)
-        lessons = np.where(has_majority, result.classes, UNLABELLED)
-        lessons[split.train] = self._labels[split.train]
-        return lessons
+        pseudo_labels = np.where(has_majority, result.classes, UNLABELLED)
+        pseudo_labels[split.train] = self._labels[split.train]
+        return pseudo_labels
 
     def _answered(self, result: Propagated, known: Array) -> Propagated:
         """Give a node that no label reaches the classes' prior."""

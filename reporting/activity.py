@@ -21,7 +21,7 @@ SATURATED_RATE = 0.95
 
 
 class Activity:
-    """Host stages count their own work. That of the neurons follows from how often each input was not zero."""
+    """Counts a network's spikes and operations over batches. Host stages count their own work."""
 
     def __init__(self, network: Network) -> None:
         self._network = network
@@ -41,7 +41,7 @@ class Activity:
                 self._counts[name] = self._counts[name] + (batch.signals[name] != 0).sum(1, np.int32)
 
     def firing(self) -> dict[str, Any]:
-        """Rates are spikes / (steps × neurons). Gates are not the model's neurons."""
+        """Return the firing rates: spikes / (steps × neurons). Gate neurons are left out."""
         layers: dict[int, list[Array]] = defaultdict(list)
         for _, population in self._network.populations():
             if not population.is_gate:
@@ -64,12 +64,12 @@ class Activity:
         }
 
     def attention(self) -> dict[str, Any] | None:
-        """Each layer's sparsity, and operations per node by part, if the network has attention."""
+        """Return each attention layer's sparsity and operations per node, if the network has any."""
         assert self._last_batch
         return attention_findings(self._network, self._last_batch, self.operations)
 
     def operations(self) -> list[dict[str, Any]]:
-        """For each stage or layer, where it runs and its work per node by kind."""
+        """Return for each stage or layer where it runs, and its work per example by kind."""
         rows = []
         for stage in self._network.stages:
             for title, place, totals in self._host_work[stage]:
@@ -82,7 +82,7 @@ class Activity:
         return [{"stage": title, "place": place, "work": dict(amounts)} for title, place, amounts in rows]
 
     def messages(self) -> float:
-        """Per node, on the cores that the fit estimates. A spike takes one to each core that it has synapses on."""
+        """Count the messages per example. A spike sends one to each estimated core that it has synapses on."""
         total = 0.0
         for stage in self._network.spiking_stages:
             circuit = lower(stage)
@@ -106,7 +106,7 @@ class Activity:
 
 
 def _merged(rows: list[Work]) -> list[Work]:
-    """Rows of one title become one."""
+    """Add up the rows that share a title."""
     totals: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for title, place, amounts in rows:
         totals[title, place].update(amounts)

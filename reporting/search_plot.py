@@ -8,7 +8,7 @@ from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 from spikeloom.reporting.colours import BLUE, GREY, ORANGE
 
-_RIVAL_MARKERS = "sD^vPX"
+_BASELINE_MARKERS = "sD^vPX"
 
 
 def draw_search(axes: Axes, details: Mapping[str, Any], metric: str, title: str) -> None:
@@ -35,14 +35,14 @@ def draw_search(axes: Axes, details: Mapping[str, Any], metric: str, title: str)
     if simulation := details["simulation"]:
         own = cost(simulation["energy"]["synaptic_ops_per_node"], simulation["energy"]["feature_ops_per_node"])
         axes.plot(own, simulation["scores"][metric], "*", color=ORANGE, markersize=13, label="The same, on test data")
-    rivals = list(details["comparison"]["models"].values())[1:] if details["comparison"] else []
-    for number, rival in enumerate(rivals):
-        label = f"{rival['title']}, on test data"
-        if spent := cost(rival["synaptic_ops_per_node"], rival["feature_ops_per_node"]):
-            marker = _RIVAL_MARKERS[number % len(_RIVAL_MARKERS)]
-            axes.plot(spent, rival[metric], marker, color="black", fillstyle="none", label=label)
+    baselines = list(details["comparison"]["models"].values())[1:] if details["comparison"] else []
+    for number, baseline in enumerate(baselines):
+        label = f"{baseline['title']}, on test data"
+        if spent := cost(baseline["synaptic_ops_per_node"], baseline["feature_ops_per_node"]):
+            marker = _BASELINE_MARKERS[number % len(_BASELINE_MARKERS)]
+            axes.plot(spent, baseline[metric], marker, color="black", fillstyle="none", label=label)
         else:  # a logarithmic axis has no place for no cost
-            axes.axhline(rival[metric], color="black", linestyle=":", linewidth=1, label=label)
+            axes.axhline(baseline[metric], color="black", linestyle=":", linewidth=1, label=label)
     if most := search["journal"]["budget"]["max_operations"]:
         axes.axvline(most, color=ORANGE, linestyle="--", linewidth=1, label="Budget")
     features = "those for the features included" if counts_features else "without those for the features"

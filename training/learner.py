@@ -1,4 +1,4 @@
-"""`Learner`: a model with its loader and optimiser, ready for the trainer."""
+"""A model with its loader and optimiser, ready for the trainer."""
 
 from collections.abc import Mapping
 from typing import Any

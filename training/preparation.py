@@ -1,4 +1,4 @@
-"""From the user's DATA to what a model trains on and a run keeps."""
+"""Reads and prepares the user's DATA for training."""
 
 from dataclasses import replace
 from pathlib import Path

@@ -13,13 +13,13 @@ class SearchSpace(NamedTuple):
     """A model's hyperparameters, and where a search over them starts.
 
     Attributes:
-        dials: The values that each option may take, from the cheapest to the costliest.
+        choices: The values that each option may take, from the cheapest to the costliest.
         starts: What is tried first. An option that a start leaves out has its default, which must be among its values.
-        levers: The options that are lowered, in turn, when a network is a little over the budget.
+        cost_options: The options that are lowered, in turn, when a network is a little over the budget.
         completed: Adds the options that follow from the chosen ones.
     """
 
-    dials: Mapping[str, Sequence[Any]]
+    choices: Mapping[str, Sequence[Any]]
     starts: Sequence[Options]
-    levers: Sequence[str] = ("prune", "widths")
+    cost_options: Sequence[str] = ("prune", "widths")
     completed: Callable[[Options], Options] = dict

@@ -1,4 +1,4 @@
-"""From a dataset to an event log: the order of time, the split, the columns' bins and the events' classes."""
+"""Builds an event log from a dataset: the order of time, the split, the columns' bins and the classes."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -152,8 +152,9 @@ def data_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     if data["kind"] == "snapshots":
         yield line("Snapshots", data["snapshot_rule"])
         yield line("Events", _abridged(dict(zip(data["snapshot_names"], data["events_by_snapshot"], strict=True))))
-    for name, period in data.get("periods", {}).items():
-        yield line(name.title(), "{events:,} events, from {first} to {last}".format(**period))
+    if data["kind"] == "events":
+        for name, period in data["periods"].items():
+            yield line(name.title(), "{events:,} events, from {first} to {last}".format(**period))
     yield line("Classes", _abridged(data["class_sizes"]) or "none")
     yield line("Features", data["features"] or "none given, so they will be computed")
     yield from (line("Note", note) for note in data["notes"])

@@ -9,7 +9,7 @@ TOLERANCE = 0.01  # of the score: a point
 
 Outcome = Literal["finished", "too costly", "stopped early", "too slow", "failed"]
 Positions = dict[str, int]
-"""By dial, the place of its value."""
+"""By hyperparameter, the place of its value."""
 
 
 class Trial(NamedTuple):

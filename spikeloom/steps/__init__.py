@@ -1,1 +1,1 @@
-"""The commands, one module each. `spikeloom` exports them."""
+"""The commands, one module each, and what they share. `spikeloom` exports them."""

@@ -1,4 +1,4 @@
-"""`compare`: the spiking network beside baselines."""
+"""The `compare` command, which scores the spiking network beside baselines."""
 
 import tempfile
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""`convert`, and the network as a Lava graph."""
+"""The `convert` command, which writes a run's integer network; and that network as a Lava graph."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -64,7 +64,7 @@ def convert(
 
 
 def open_converted(run: PathLike) -> Run:
-    """Conversion takes no choices, so a step that needs it does it."""
+    """Open a run, and convert it first if that has not been done."""
     opened = Run(run)
     if not opened.is_converted:
         _convert(opened)
@@ -72,7 +72,7 @@ def open_converted(run: PathLike) -> Run:
 
 
 def lava_graph(run: PathLike, *, copies: int = 1) -> "LavaGraph":
-    """The chip's graph as Lava processes, to wire into a program of your own. This imports Lava."""
+    """Build the chip's graph as Lava processes, to wire into a program of your own. This imports Lava."""
     if copies < 1:
         raise InputError(f"copies = {copies}: give at least 1")
     require_lava()
@@ -86,7 +86,7 @@ def lava_graph(run: PathLike, *, copies: int = 1) -> "LavaGraph":
 
 
 def _converted_anew(run: Run, out: Path, overwrite: bool) -> Run:
-    """The same weights, graph and float scores."""
+    """Write a new run with the same weights, data and float scores, quantized afresh."""
     occupant = staging.require_free(out, overwrite=overwrite, inputs=[run.path / staging.MANIFEST])
     graph = run.data
     before = run.checkpoint.quantize()

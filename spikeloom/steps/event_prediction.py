@@ -1,4 +1,4 @@
-"""`predict` for a run on a stream: a whole table of events at once."""
+"""Prediction for a run on a stream, which scores a whole table of events at once."""
 
 import numpy as np
 import pandas as pd

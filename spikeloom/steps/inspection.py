@@ -1,4 +1,4 @@
-"""`inspect`: what is read from DATA."""
+"""The `inspect` command, which shows what is read from DATA."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""`predict --labels`: scoring a run's answers on nodes that it has not learned from."""
+"""Scores a run's predictions against labels that it has not learned from."""
 
 from dataclasses import replace
 from typing import Any

@@ -1,4 +1,4 @@
-"""`load`: a run's model, data and spikes in Python."""
+"""The `load` function, which opens a run's model, data and spikes in Python."""
 
 from collections.abc import Sequence
 from functools import cached_property

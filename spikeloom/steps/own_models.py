@@ -1,4 +1,4 @@
-"""`convert_model` and `convert_stack`: a user's own network becomes a run."""
+"""Turns a user's own PyTorch model into a run."""
 
 from dataclasses import replace
 from typing import Any
@@ -60,7 +60,7 @@ def convert_model(model: nn.Module, loader: Loader, out: PathLike, *, overwrite:
 
 
 def convert_stack(model: Any, samples: Any, out: PathLike, *, labels: Any = None, overwrite: bool = False) -> Summary:
-    """`convert_model` for a network that reads sequences and no graph. Its output is summed over the steps.
+    """Convert a model that reads sequences, as `convert_model` does. Its output is summed over the steps.
 
     Args:
         model: For instance, a `torch.nn.Sequential` of `spikeloom.nn.Linear` and `spikeloom.nn.Neurons`.

@@ -1,4 +1,4 @@
-"""`predict`: a run's answers for new data."""
+"""The `predict` command, which gives a run's answers for new data."""
 
 import itertools
 import math

@@ -1,4 +1,4 @@
-"""`read_graph`: prepared data for a model of the user's own."""
+"""The `read_graph` function, which prepares data for a model of the user's own."""
 
 import os
 from typing import Any

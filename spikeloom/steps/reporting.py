@@ -1,4 +1,4 @@
-"""`report`: a run's page and its figures."""
+"""The `report` command, which writes a run's page and its figures."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""`search`: hyperparameter search within a budget."""
+"""The `search` command: a hyperparameter search within a budget."""
 
 import itertools
 import json
@@ -21,7 +21,7 @@ from spikeloom.runs.folder import PathLike, Run, as_path
 from spikeloom.runs.manifest import data_checksum, has_checksum
 from spikeloom.runs.summary_keys import Summary
 from spikeloom.searching.budget import Budget, Cost
-from spikeloom.searching.dials import Dials
+from spikeloom.searching.hyperparameters import Hyperparameters
 from spikeloom.searching.journal import SearchJournal
 from spikeloom.searching.trials import Trial, choose, finished
 from spikeloom.sim.availability import require_lava
@@ -36,7 +36,7 @@ from spikeloom.training.preparation import read
 from spikeloom.training.settings import Settings
 
 if TYPE_CHECKING:
-    from spikeloom.searching.trying import Workshop
+    from spikeloom.searching.objective import Objective
 
 _MAX_SHARE_OF_ONE_TRIAL = 1 / 3  # of the time limit
 
@@ -61,7 +61,7 @@ def search(
     lava_python: str | None = None,
     **options: Unpack[TrainOptions],
 ) -> Summary:
-    """`run` with the options that score best on the validation data, among those within the budget.
+    """Search for the options that score best on the validation data within the budget, and `run` with them.
 
     With no budget, it takes the cheapest network within a point of the best.
 
@@ -96,18 +96,20 @@ def _search(
     data: Any, objects: dict[str, Any], folder: Path, journal: SearchJournal, effort: _Effort
 ) -> tuple[Run, str | None]:
     """Make the trials and the chosen one's run. Also returns why the budget was not met, if it was not."""
-    from spikeloom.searching.trying import Workshop  # PyTorch takes seconds to load
+    from spikeloom.searching.objective import Objective  # PyTorch takes seconds to load
 
     dataset = read(data, parse_settings(journal.given), **objects)
-    dials = Dials(journal.given, idle={"feature_size"} if isinstance(dataset, Dataset) and dataset.features else ())
-    workshop = Workshop(dataset, dials, journal.budget)
-    _require_same_search(journal, folder, dials, workshop)
-    _make_trials(journal, folder, dials, workshop, effort)
+    space = Hyperparameters(
+        journal.given, idle={"feature_size"} if isinstance(dataset, Dataset) and dataset.features else ()
+    )
+    objective = Objective(dataset, space, journal.budget)
+    _require_same_search(journal, folder, space, objective)
+    _make_trials(journal, folder, space, objective, effort)
 
     chosen = choose(journal.trials, journal.budget)
     number = journal.trials.index(chosen) + 1
-    varied = dials.varied(chosen.positions)
-    log.info("Chose trial %d: %s", number, dials.describe(chosen.positions))
+    varied = space.varied(chosen.positions)
+    log.info("Chose trial %d: %s", number, space.describe(chosen.positions))
     if journal.scored[-1:] != [number]:
         if journal.scored:
             staging.require_unmeasured(folder)
@@ -116,7 +118,7 @@ def _search(
         train_run(data, folder, request, converts=True)
     run = open_converted(folder)
     simulate_run(run)
-    outcome = _outcome(run, journal, dials, chosen)
+    outcome = _outcome(run, journal, space, chosen)
     run.save_result("search", outcome)
     (folder / staging.SEARCH).unlink(missing_ok=True)
     return run, outcome["problem"]
@@ -153,12 +155,12 @@ def _require_searchable(settings: Settings, lava_python: str | None) -> None:
         raise UnavailableError("search needs Optuna; add it with: pip install 'optuna>=4'") from error
 
 
-def _require_same_search(journal: SearchJournal, out: Path, dials: Dials, workshop: "Workshop") -> None:
+def _require_same_search(journal: SearchJournal, out: Path, space: Hyperparameters, objective: "Objective") -> None:
     """Refuse to resume a search on other values or data. For a new search, record both."""
-    values = json.loads(json.dumps(dials.values))
-    plain = dials.settings(dials.starts()[0]).model_copy(update={"teacher": "none"})
+    values = json.loads(json.dumps(space.values))
+    plain = space.settings(space.starts()[0]).model_copy(update={"teacher": "none"})
     with hushed():  # the chosen network's training gives the notes
-        data = workshop.data(plain)
+        data = objective.data(plain)
     if journal.trials and journal.space != values:
         raise InputError(f"{out}: was started with other values to try; begin afresh with --overwrite")
     if journal.trials and not has_checksum(data, journal.data_checksum):
@@ -167,9 +169,11 @@ def _require_same_search(journal: SearchJournal, out: Path, dials: Dials, worksh
     journal.data_checksum = data_checksum(data)
 
 
-def _make_trials(journal: SearchJournal, out: Path, dials: Dials, workshop: "Workshop", effort: _Effort) -> None:
+def _make_trials(
+    journal: SearchJournal, out: Path, space: Hyperparameters, objective: "Objective", effort: _Effort
+) -> None:
     """Run trials until a limit is reached. No limit holds until one has finished."""
-    from spikeloom.searching.advice import Advice
+    from spikeloom.searching.sampler import TrialSampler
 
     seed = parse_settings(journal.given).seed
     for number in itertools.count(len(journal.trials) + 1):
@@ -179,19 +183,19 @@ def _make_trials(journal: SearchJournal, out: Path, dials: Dials, workshop: "Wor
             seconds = min(effort.time_limit - journal.seconds, _MAX_SHARE_OF_ONE_TRIAL * effort.time_limit)
             if seconds <= 0 or number > (effort.trials or math.inf):
                 return
-        advice = Advice(dials, journal.budget, journal.trials, seed)
-        positions = advice.propose()
-        if not finished(journal.trials) and (positions is None or number > len(dials.starts())):
+        sampler = TrialSampler(space, journal.budget, journal.trials, seed)
+        positions = sampler.propose()
+        if not finished(journal.trials) and (positions is None or number > len(space.starts())):
             raise InputError(f"no trial could be trained: {journal.trials[0].error}")
         if positions is None:
             return
-        trial = workshop.make(positions, journal.trials, advice, seconds)
+        trial = objective.evaluate(positions, journal.trials, sampler, seconds)
         journal.trials.append(trial)
         journal.seconds += time.monotonic() - started
         if finished(journal.trials):
             journal.save(out)
         log.info(
-            "Trial %d, at %.0f s: %s; %s", number, journal.seconds, _trial_text(trial), dials.describe(trial.positions)
+            "Trial %d, at %.0f s: %s; %s", number, journal.seconds, _trial_text(trial), space.describe(trial.positions)
         )
 
 
@@ -203,7 +207,7 @@ def _trial_text(trial: Trial) -> str:
     return f"failed: {trial.error}" if trial.error else trial.outcome
 
 
-def _outcome(run: Run, journal: SearchJournal, dials: Dials, chosen: Trial) -> dict[str, Any]:
+def _outcome(run: Run, journal: SearchJournal, space: Hyperparameters, chosen: Trial) -> dict[str, Any]:
     """Return the search's result. The budget is judged by the run's own figures, on the test examples."""
     simulation = run.result("simulation")
     fit = run.result("fit")
@@ -225,12 +229,12 @@ def _outcome(run: Run, journal: SearchJournal, dials: Dials, chosen: Trial) -> d
         "problem": problem,
         "trials": len(journal.trials),
         "seconds": journal.seconds,
-        "options": dials.varied(chosen.positions),
+        "options": space.varied(chosen.positions),
         "validation_score": chosen.score,
         "best_validation_score": max(trial.score for trial in finished(journal.trials)),
         "scored_on_test": len(journal.scored),
         "finished": [
-            {"number": number, "score": trial.score, "flags": dials.describe(trial.positions)}
+            {"number": number, "score": trial.score, "flags": space.describe(trial.positions)}
             | {"is_chosen": trial is chosen, "is_within_budget": trial.excess(budget) <= 1}
             | trial.cost._asdict()
             for number, trial in enumerate(journal.trials, 1)

@@ -1,4 +1,4 @@
-"""`simulate`: the integer network's scores, firing and operations."""
+"""The `simulate` command, which measures the integer network's scores, firing and operations."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""`train`: from DATA to a run."""
+"""The `train` command, which makes a run from DATA."""
 
 from contextlib import nullcontext
 from dataclasses import dataclass

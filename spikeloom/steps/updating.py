@@ -1,4 +1,4 @@
-"""`update`: moving a run forward in time."""
+"""The `update` command, which moves a run forward in time."""
 
 import math
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""`Task`: what a network learns, and how it is judged."""
+"""The base class of tasks, which say what a network learns and how it is judged."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence

@@ -131,8 +131,9 @@ def test_a_static_graph_takes_in_new_edges(tmp_path, options):
 @pytest.mark.parametrize("name", ["spikenet", "gsat"])
 def test_a_run_of_format_version_1_keeps_its_recipe(tmp_path, name):
     old = Run(VERSION_1 / name)
-    spikeloom.update(old.path, VERSION_1 / "later.csv", tmp_path / "new")
-    assert spikeloom.report(tmp_path / "new")["arithmetic"] == "simulator"
+    summary = spikeloom.update(old.path, VERSION_1 / "later.csv", tmp_path / "new")
+    assert summary["update"]["trained"]
+    assert spikeloom.report(tmp_path / "new")["arithmetic"] == "chip"
     new = Run(tmp_path / "new").data
     assert (new.provenance.recipe, new.channels) == (old.data.provenance.recipe, old.data.channels)
     assert len(new.ids) > len(old.data.ids)

@@ -6,8 +6,8 @@ import spikeloom
 from spikeloom import InputError
 from spikeloom.runs import staging
 from spikeloom.runs.folder import Run
-from spikeloom.searching.trying import Workshop
-from spikeloom.steps import pipeline, prediction, rivals, searching, training
+from spikeloom.searching.objective import Objective
+from spikeloom.steps import baselines, pipeline, prediction, searching, training
 from tests.tables import SMALL, command, contents, graph_tables
 
 EDGES, _ = graph_tables()
@@ -49,7 +49,7 @@ def test_more_epochs_do_not_discard_a_measurement_on_a_chip(run, graph_folder):
 
 
 def test_two_comparisons_keep_each_others_rows(run, graph_folder, monkeypatch):
-    meanwhile(monkeypatch, rivals, "_baseline_row", lambda: spikeloom.compare(graph_folder, run, models="mlp"))
+    meanwhile(monkeypatch, baselines, "_baseline_row", lambda: spikeloom.compare(graph_folder, run, models="mlp"))
     assert "mlp" in spikeloom.compare(graph_folder, run, models="majority")["comparison"]["models"]
 
 
@@ -97,7 +97,7 @@ def test_nothing_else_trains_where_a_search_runs(graph_folder, tmp_path, monkeyp
             with pytest.raises(InputError, match="another process is training there"):
                 step(graph_folder, tmp_path / "run", overwrite=overwrite, **options)
 
-    meanwhile(monkeypatch, Workshop, "make", intrude)
+    meanwhile(monkeypatch, Objective, "make", intrude)
     assert spikeloom.search(graph_folder, tmp_path / "run", **SEARCH)["search"]["trials"] == 2
 
 
@@ -133,6 +133,6 @@ def test_a_search_that_is_stopped_as_its_run_is_installed_keeps_its_trials(
     meanwhile(monkeypatch, owner, name, stop)
     with pytest.raises(KeyboardInterrupt):
         spikeloom.search(graph_folder, tmp_path, **SEARCH)
-    monkeypatch.setattr(Workshop, "make", lambda *_: pytest.fail("a trial was made again"))
+    monkeypatch.setattr(Objective, "make", lambda *_: pytest.fail("a trial was made again"))
     search = spikeloom.search(graph_folder, tmp_path, resume=True, **SEARCH)["search"]
     assert (search["trials"], search["scored_on_test"]) == (2, 1)

@@ -88,7 +88,7 @@ def test_only_the_migrations_know_an_old_format():
     signs = re.compile(
         r"""(?ix) \b(format|version)[ _-]?[1-5]\b(?!\.) | \b(older|earlier|old)\ (format|version|release)
         | \.version\b(?!\() | \[.version.\] | FORMAT_VERSION
-        | ["'](schema|column_positions|dials|fallback|dry_run_fallback)["'] | ==\ ["']simulator["']"""
+        | ["'](conventions|column_positions|dials|fallback|dry_run_fallback)["'] | ==\ ["']simulator["']"""
     )
     found = {
         f"{module_name(path)}: {match[0]}"

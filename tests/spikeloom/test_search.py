@@ -7,11 +7,11 @@ import pytest
 import spikeloom
 from spikeloom import InputError
 from spikeloom.runs.folder import Run
-from spikeloom.searching.advice import Advice
 from spikeloom.searching.budget import Budget, Cost
-from spikeloom.searching.dials import Dials
+from spikeloom.searching.hyperparameters import Hyperparameters
+from spikeloom.searching.objective import Objective
+from spikeloom.searching.sampler import TrialSampler
 from spikeloom.searching.trials import Trial, choose
-from spikeloom.searching.trying import Workshop
 from spikeloom.steps import pipeline
 from tests.streams.events import EARLIER
 from tests.tables import command, contents, graph_tables
@@ -53,16 +53,16 @@ def test_a_search_leaves_an_ordinary_verified_run_within_the_budget(graph_folder
 def test_a_stopped_search_goes_on_as_an_unbroken_one(graph_folder, tmp_path, unverified, monkeypatch):
     options = QUICK | {"max_energy": "0.1 uJ", "trials": 6}
     spikeloom.search(graph_folder, tmp_path / "whole", **options)
-    make = Workshop.make
+    make = Objective.make
 
-    def interrupted(workshop, positions, earlier, *rest):
+    def interrupted(objective, positions, earlier, *rest):
         if len(earlier) == 5:
             raise KeyboardInterrupt
-        return make(workshop, positions, earlier, *rest)
+        return make(objective, positions, earlier, *rest)
 
     out = tmp_path / "parts"
     with monkeypatch.context() as patch:
-        patch.setattr(Workshop, "make", interrupted)
+        patch.setattr(Objective, "make", interrupted)
         with pytest.raises(KeyboardInterrupt):
             spikeloom.search(graph_folder, out, **options)
     before = contents(out)
@@ -136,12 +136,12 @@ def test_the_choice_follows_the_budget_or_else_the_point():
 
 
 def test_a_trial_that_is_well_behind_is_stopped():
-    dials = Dials({})
-    earlier = [finished(0.9, 10, curve=[(1, 0.8), (5, 0.88)], positions=start) for start in dials.starts()]
+    space = Hyperparameters({})
+    earlier = [finished(0.9, 10, curve=[(1, 0.8), (5, 0.88)], positions=start) for start in space.starts()]
     verbosity = optuna.logging.get_verbosity()
-    assert not Advice(dials, Budget(), earlier, 0).should_stop(1, 0.1)
-    assert not Advice(dials, Budget(), earlier, 0).should_stop(5, 0.875)
-    assert Advice(dials, Budget(), earlier, 0).should_stop(5, 0.86)
+    assert not TrialSampler(space, Budget(), earlier, 0).should_stop(1, 0.1)
+    assert not TrialSampler(space, Budget(), earlier, 0).should_stop(5, 0.875)
+    assert TrialSampler(space, Budget(), earlier, 0).should_stop(5, 0.86)
     assert optuna.logging.get_verbosity() == verbosity
 
 
@@ -151,7 +151,7 @@ def test_energy_is_read_in_any_unit(text):
 
 
 def test_only_values_that_go_with_the_users_options_are_tried():
-    assert Dials({"widths": (16, 8)}).values["fanouts"] == [(5, 2)]
-    assert Dials({"window": 2}).values["recent_snapshots"] == [None]
-    dials = Dials({"fanouts": (2, 2)})
-    assert dials.settings(dials.starts()[0]).widths == (256, 128)
+    assert Hyperparameters({"widths": (16, 8)}).values["fanouts"] == [(5, 2)]
+    assert Hyperparameters({"window": 2}).values["recent_snapshots"] == [None]
+    space = Hyperparameters({"fanouts": (2, 2)})
+    assert space.settings(space.starts()[0]).widths == (256, 128)

@@ -1,3 +1,4 @@
+import re
 import tracemalloc
 
 import numpy as np
@@ -7,6 +8,7 @@ from torch import nn
 
 import spikeloom
 from spikeloom.nn import Linear, Neurons
+from tests.tables import command
 
 
 @pytest.mark.parametrize("is_binary", [False, True])
@@ -109,3 +111,23 @@ def test_a_stack_can_train_quantized(tmp_path):
     run = spikeloom.load(tmp_path)
     assert (run.spikes(range(40))["layer1"][:, :, 0] == model[:2](samples).detach().numpy()).all()
     torch.testing.assert_close(run.model(samples), model(samples))
+
+
+def test_a_sequence_models_user_reads_of_samples_time_steps_and_accuracy(tmp_path):
+    torch.manual_seed(0)
+    model = nn.Sequential(Linear(20, 32), Neurons(tau=2), Linear(32, 4))
+    spikeloom.convert_stack(model, 3 * torch.rand(12, 64, 20), tmp_path, labels=torch.arange(64) % 4)
+    results = [
+        command(*line) for line in (["deploy", tmp_path, "--dry-run"], ["verify", tmp_path], ["report", tmp_path])
+    ]
+    page = re.sub(r"<style>.*?</style>|<[^>]*>", " ", (tmp_path / "report.html").read_text(), flags=re.DOTALL)
+    assert "64 samples, 12 time steps, 4 classes" in results[-1].out
+    assert "Accuracy" in page
+    for text in page, *(result.out + result.err for result in results):
+        found = re.findall(
+            r"(?i).{0,30}\b(?:nodes?|trees?|snapshots?|micro-f1)\b.{0,30}", text.replace(str(tmp_path), "")
+        )
+        assert found == []
+    summary = spikeloom.report(tmp_path)
+    assert summary["integer"]["accuracy"] == summary["integer"]["micro_f1"]
+    assert [summary["data"][key] for key in ("samples", "steps", "nodes", "snapshots")] == [64, 12, 64, 12]

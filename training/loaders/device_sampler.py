@@ -1,4 +1,4 @@
-"""`graphs.sampler` in tensor operations, for a graph that lies on a PyTorch device. It draws the same trees."""
+"""Samples trees with tensor operations, on a PyTorch device. It draws the same trees as `graphs.sampler`."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""`ModelSpec`: all that the commands need to know of a model. Nothing here imports PyTorch."""
+"""The base class that describes a model to the commands. Nothing here imports PyTorch."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Each epoch's training queries for event classes: with their labels, or with those of boosted trees."""
+"""Draws each epoch's training queries for event classes, with their labels or with those of boosted trees."""
 
 from typing import NamedTuple
 

@@ -14,7 +14,7 @@ _NONE = -1
 
 
 class Candidates(NamedTuple):
-    """Each array is `[events, candidates]`: the true target, the random ones, and then the hard ones.
+    """The targets of each event, as `[events, candidates]`: the true one, random negatives, and hard negatives.
 
     Attributes:
         log_boosts: The logarithm of how much more often the target is drawn than a random one. With it taken off
@@ -28,7 +28,7 @@ class Candidates(NamedTuple):
 
 
 def draw_candidates(events: Events, chosen: Array, random: np.random.Generator) -> Candidates:
-    """For the `chosen` among the training `events`. Hard ones are the source's recent partners, and anyone's."""
+    """Draw targets for the `chosen` events. Hard negatives are the source's recent partners, and anyone's."""
     asked = events.take(chosen)
     all_targets = np.unique(events.target)
     pools = [_distinct(_own_recent_targets(events, chosen)), _distinct(_recent_targets(events, chosen))]
@@ -50,7 +50,7 @@ def draw_candidates(events: Events, chosen: Array, random: np.random.Generator) 
 
 
 def _own_recent_targets(events: Events, chosen: Array) -> Array:
-    """`[chosen, _POOL]`: those of the source's latest events before each."""
+    """Return the targets of the source's latest events before each chosen one, `[chosen, _POOL]`."""
     order = np.argsort(events.source, kind="stable")
     places = np.argsort(order)[chosen, None] - np.arange(1, _POOL + 1)
     earlier = order[places.clip(min=0)]
@@ -64,7 +64,7 @@ def _recent_targets(events: Events, chosen: Array) -> Array:
 
 
 def _distinct(pools: Array) -> Array:
-    """Each row's targets once, and then `_NONE`."""
+    """Keep each row's targets once, and pad with `_NONE`."""
     pools = np.sort(pools, 1)
     pools[:, 1:][pools[:, 1:] == pools[:, :-1]] = _NONE
     return np.sort(pools, 1)[:, ::-1]

@@ -26,7 +26,7 @@ _DEFAULTS: dict[str, Any] = {
     "dropout": 0.85,
 }
 _SPACE = SearchSpace(
-    dials={
+    choices={
         "widths": [(2,), (4,), (8,), (16,)],
         "heads": [1, 2, 4, 8],
         "attention_steps": [1, 2, 4, 8],
@@ -37,7 +37,7 @@ _SPACE = SearchSpace(
         "dropout": [0.85, 0.7, 0.5],
     },
     starts=[{"attention_steps": 1, "remove_edges": 0.35, "prune": 0.5}, {}, {"heads": 2, "attention_steps": 1}],
-    levers=("prune", "heads", "widths"),
+    cost_options=("prune", "heads", "widths"),
 )
 
 

@@ -145,7 +145,7 @@ class SpikeNet(Model):
         return torch.where(self._encoded(trees).has_arrived[:, :, None, None], dropped, spikes)
 
     def _can_fuse(self, trees: Trees) -> bool:
-        if not isinstance(trees, Trees) or self.dropout >= 1:  # conversion passes a stand-in
+        if not isinstance(trees, Trees) or self.dropout >= 1:  # conversion passes a proxy
             return False
         if any(type(layer) is not TreeLayer for layer in self.layers):
             return False

@@ -96,7 +96,7 @@ class StreamNet(Model):
 
         The kernel checks no bounds, so every size must agree.
         """
-        if not isinstance(queries, QueryBatch) or not len(queries) or has_hooks(self):  # conversion passes a stand-in
+        if not isinstance(queries, QueryBatch) or not len(queries) or has_hooks(self):  # conversion passes a proxy
             return None
         like = self.readout.bias
         if {queries.device.type, like.device.type} != {"cpu"} or {queries.dtype, like.dtype} != {torch.float32}:

@@ -23,7 +23,7 @@ _DEFAULTS: dict[str, Any] = {
     "weight_decay": 0.3,
 }
 _SPACE = SearchSpace(
-    dials={
+    choices={
         "widths": [(8,), (16,), (32,), (32, 16), (48, 16), (64, 16), (80, 32), (128, 32)],
         "weight_bits": WEIGHT_BITS,
         "prune": PRUNING,

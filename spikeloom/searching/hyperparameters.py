@@ -11,7 +11,7 @@ from spikeloom.training.search_space import Options
 from spikeloom.training.settings import Settings
 
 
-class Dials:
+class Hyperparameters:
     """The hyperparameters that a search varies, each with its values.
 
     Args:
@@ -19,7 +19,7 @@ class Dials:
         idle: Options that would change nothing on this data.
 
     Attributes:
-        values: By dial, those that go with the user's options.
+        values: By hyperparameter, those that go with the user's options.
     """
 
     def __init__(self, given: Options, idle: Collection[str] = ()) -> None:
@@ -27,7 +27,7 @@ class Dials:
         self._base = parse_settings(given)
         self._space = MODELS[self._base.model].search_space(self._base)
         self.values: dict[str, list[Any]] = {}
-        for name, values in self._space.dials.items():
+        for name, values in self._space.choices.items():
             usable = [value for value in values if self._goes_with_given(name, value)]
             if usable and name not in given and name not in idle:
                 self.values[name] = usable
@@ -41,8 +41,8 @@ class Dials:
 
     def cheaper(self, positions: Positions) -> Iterator[Positions]:
         """Yield ever cheaper choices, until every hyperparameter that lowers the cost is at its end."""
-        while levers := [name for name in self._space.levers if positions.get(name)]:
-            for name in levers:
+        while cost_options := [name for name in self._space.cost_options if positions.get(name)]:
+            for name in cost_options:
                 positions = positions | {name: positions[name] - 1}
                 yield positions
 

@@ -1,4 +1,4 @@
-"""Making one trial. Nothing here reads a test example."""
+"""Trains and measures one trial of a search. Nothing here reads a test example."""
 
 import statistics
 import time
@@ -13,9 +13,9 @@ from spikeloom.graphs.settings import READING_OPTIONS
 from spikeloom.loihi_runtime.fit import assess_fit
 from spikeloom.reporting.activity import Activity
 from spikeloom.reporting.energy import estimate_energy
-from spikeloom.searching.advice import Advice
 from spikeloom.searching.budget import Budget, Cost
-from spikeloom.searching.dials import Dials
+from spikeloom.searching.hyperparameters import Hyperparameters
+from spikeloom.searching.sampler import TrialSampler
 from spikeloom.searching.trials import Outcome, Positions, Trial, finished
 from spikeloom.sim.executor import covering, execute
 from spikeloom.training.preparation import prepare
@@ -36,23 +36,23 @@ class _StoppedError(Exception):
         self.outcome = outcome
 
 
-class Workshop:
+class Objective:
     """Trains and measures a search's trials. It keeps the latest prepared data, which most trials share."""
 
-    def __init__(self, dataset: Any, dials: Dials, budget: Budget) -> None:
+    def __init__(self, dataset: Any, space: Hyperparameters, budget: Budget) -> None:
         self._dataset = dataset
-        self._dials = dials
+        self._space = space
         self._budget = budget
         self._prepared: dict[str, Data] = {}
 
-    def make(self, positions: Positions, earlier: Sequence[Trial], advice: Advice, seconds: float) -> Trial:
+    def evaluate(self, positions: Positions, earlier: Sequence[Trial], sampler: TrialSampler, seconds: float) -> Trial:
         """Run one trial within `seconds`. Its positions may come out cheaper than those given."""
         try:
             with hushed():
                 positions, estimate, is_worth_training = self._within_budget(positions, earlier)
                 if not is_worth_training:
                     return Trial(positions, "too costly", estimate)
-                return self._trained(positions, advice, seconds)._replace(estimate=estimate)
+                return self._trained(positions, sampler, seconds)._replace(estimate=estimate)
         except (InputError, CheckFailedError) as error:  # such as too large for this machine, or diverging
             return Trial(positions, "failed", error=str(error))
 
@@ -79,7 +79,7 @@ class Workshop:
         if nearest <= 1 and excess > _MAX_EXCESS_TO_MEND:
             return positions, estimate, False
         mended = positions
-        for cheaper in self._dials.cheaper(positions):
+        for cheaper in self._space.cheaper(positions):
             if excess <= 1:
                 break
             mended = cheaper
@@ -94,7 +94,7 @@ class Workshop:
         trainer.learner.prune(trainer.settings.prune)
         return _cost(trainer, _COUNTED_FOR_AN_ESTIMATE, counts_cores=bool(self._budget.max_cores))
 
-    def _trained(self, positions: Positions, advice: Advice, seconds: float) -> Trial:
+    def _trained(self, positions: Positions, sampler: TrialSampler, seconds: float) -> Trial:
         trainer = self._trainer(positions)
         key = trainer.task.validation_key
         curve: dict[int, float] = {}
@@ -109,7 +109,7 @@ class Workshop:
             tenth = 10 * epochs // trainer.settings.epochs
             if key in history.epochs[-1] and tenth not in curve:
                 curve[tenth] = history.epochs[-1][key]
-                if left and advice.should_stop(tenth, curve[tenth]):
+                if left and sampler.should_stop(tenth, curve[tenth]):
                     raise _StoppedError("stopped early")
 
         try:
@@ -121,7 +121,7 @@ class Workshop:
         return Trial(positions, "finished", cost=cost, score=score, curve=list(curve.items()))
 
     def _trainer(self, positions: Positions) -> Trainer:
-        settings = self._dials.settings(positions)
+        settings = self._space.settings(positions)
         return Trainer(settings, self.data(settings))
 
 

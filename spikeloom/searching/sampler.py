@@ -7,7 +7,7 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from spikeloom.searching.budget import Budget
-from spikeloom.searching.dials import Dials
+from spikeloom.searching.hyperparameters import Hyperparameters
 from spikeloom.searching.trials import TOLERANCE, Positions, Trial, finished
 
 _TRIALS_BEFORE_STOPPING = 3
@@ -17,19 +17,19 @@ _FOR_TWICE_THE_BUDGET = 0.1  # of the score
 _ONE_IN = 3  # with no budget, so many trials hold one that looks for a better score, and not for a lower cost
 
 
-class Advice:
+class TrialSampler:
     """Optuna's sampler and pruner for one trial.
 
     The study is rebuilt from the earlier trials, so a resumed search goes on as an unbroken one.
     """
 
-    def __init__(self, dials: Dials, budget: Budget, earlier: Sequence[Trial], seed: int) -> None:
+    def __init__(self, space: Hyperparameters, budget: Budget, earlier: Sequence[Trial], seed: int) -> None:
         self._budget = budget
         self._earlier = earlier
         self._ranges = {
-            name: optuna.distributions.IntDistribution(0, len(values) - 1) for name, values in dials.values.items()
+            name: optuna.distributions.IntDistribution(0, len(values) - 1) for name, values in space.values.items()
         }
-        self._starts = dials.starts()
+        self._starts = space.starts()
         sampler = optuna.samplers.TPESampler(n_startup_trials=0, multivariate=True, seed=(seed + len(earlier)) % 2**32)
         pruner = optuna.pruners.MedianPruner(_TRIALS_BEFORE_STOPPING, _TENTHS_BEFORE_STOPPING)
         verbosity = optuna.logging.get_verbosity()
