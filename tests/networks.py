@@ -10,7 +10,12 @@ from spikeloom.conversion.network import Network
 from spikeloom.conversion.stages.readout import Readout
 from spikeloom.conversion.stages.spiking import Input, Population, Projection, SpikingStage
 from spikeloom.conversion.stages.trees import TreeGather
+from spikeloom.graphs.edge_coding import EdgeCoding
 from spikeloom.graphs.graph import Graph
+from spikeloom.graphs.history import EdgeHistory
+from spikeloom.graphs.known_rows import KnownRows
+from spikeloom.graphs.provenance import Provenance
+from spikeloom.graphs.snapshots import Timeline
 from spikeloom.graphs.source import Source
 from spikeloom.graphs.splits import Split
 from spikeloom.graphs.store import edgeless_graph
@@ -31,11 +36,22 @@ def random_source(seed=0, nodes=60, events=200, snapshots=6, dimensions=7, windo
     return Source(graph, features * (graph.first_step <= np.arange(snapshots)[:, None])[:, :, None])
 
 
-def random_graph(**options):
+def random_graph(source=None):
     """Every node is in every part of the split, and node n is in class n % 3."""
-    source = random_source(**options)
-    everyone = np.arange(len(source.graph.ids))
-    return Graph(everyone % 3, ("a", "b", "c"), Split(everyone, everyone, everyone), source, source, {"settings": {}})
+    source = source or random_source()
+    events, everyone = source.graph, np.arange(len(source.ids))
+    count, steps = len(events.source), events.snapshots
+    history = EdgeHistory(events, np.ones(count, np.int32), np.zeros((count, 0), np.int64))
+    timeline = Timeline("number", tuple(range(steps)), steps - 1, "one per step")
+    no_rows = KnownRows(np.zeros(0, np.uint64))
+    provenance = Provenance(history, timeline, EdgeCoding(), None, None, source.features, steps, steps, no_rows)
+    return Graph(
+        labels=everyone % 3,
+        classes=("a", "b", "c"),
+        split=Split(everyone, everyone, everyone),
+        provenance=provenance,
+        training_source=provenance.latest,
+    )
 
 
 def tree_checkpoint(source, layers, readout, fanouts, aggregator="mean", seed=0, input_threshold=0, **neuron_options):

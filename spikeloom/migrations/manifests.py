@@ -43,6 +43,7 @@ def upgrade_manifest(stored: dict[str, Any]) -> dict[str, Any]:
         figures.setdefault("feature_ops_by_snapshot", None)
         settings |= _settings_of(_rules(stored))
     elif kind == "samples":
+        messages["warnings"] = [text.replace("test node", "test sample") for text in messages["warnings"]]
         del figures["events"]
         figures["samples"], figures["steps"] = figures.pop("nodes"), figures.pop("snapshots")
     return {name: stored[name] for name in ("classes", "training", "versions", "files")} | {

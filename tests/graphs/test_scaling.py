@@ -9,7 +9,6 @@ from spikeloom.graphs.extension import extend
 from spikeloom.graphs.features import fit_scaling, fit_snapshot_scaling, quantize_features
 from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.graphs.settings import DataSettings
-from spikeloom.graphs.source import Source
 from spikeloom.graphs.sparse_features import fit_sparse_scaling, scale_sparse
 from spikeloom.training.models import parse_settings
 from spikeloom.training.preparation import prepare
@@ -53,6 +52,6 @@ def test_the_authors_scaling_in_training_and_for_a_new_node():
     later = read(values, pd.DataFrame({"source": [3], "target": [40], "time": [1]}))
     labelled = replace(dataset, labels=np.arange(40, dtype=np.int32) % 2, classes=("a", "b"))
     graph = replace(prepare(labelled, parse_settings({"only_own_features": True})), scaling=scaling)
-    extended = extend(replace(graph, whole=Source(graph.whole.graph, quantized)), later)
+    extended = extend(replace(graph.provenance, tables=quantized), later)
     assert np.array_equal(extended.provenance.tables, expected)
     assert "the rows of 1 known node are not used ('3')" in extended.warnings[0]

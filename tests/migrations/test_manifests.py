@@ -58,10 +58,14 @@ def test_only_training_on_leaves_the_simulators_arithmetic(tmp_path, caplog):
     assert (spikeloom.report(tmp_path / "moved")["arithmetic"], NOTE in caplog.text) == ("simulator", False)
     assert Run(tmp_path / "moved").manifest.schema == Run(VERSION_1 / "spikenet").manifest.schema
 
-    run = shutil.copytree(VERSION_1 / "spikenet", tmp_path / "run")
-    assert spikeloom.train(VERSION_1 / "graph", run, resume=True, epochs=9)["training"]["epochs"] == 9
-    assert (spikeloom.convert(run)["arithmetic"], NOTE in caplog.text) == ("chip", True)
-    assert spikeloom.train(VERSION_1 / "graph", run, resume=True, epochs=10)["training"]["epochs"] == 10
+    spikeloom.update(VERSION_1 / "spikenet", VERSION_1 / "later.csv", tmp_path / "trained", epochs=1)
+    assert (spikeloom.report(tmp_path / "trained")["arithmetic"], NOTE in caplog.text) == ("chip", True)
+
+
+def test_a_resumed_training_of_version_1_can_be_resumed_again(tmp_path):
+    run = shutil.copytree(VERSION_1 / "unfinished-spikenet", tmp_path / "run")
+    spikeloom.train(VERSION_1 / "graph", run, resume=True)
+    assert spikeloom.train(VERSION_1 / "graph", run, resume=True, epochs=5)["training"]["epochs"] == 5
 
 
 def test_a_report_of_an_earlier_release_is_replaced_and_a_users_file_is_not(run):

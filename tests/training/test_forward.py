@@ -1,7 +1,6 @@
 """The fused kernel against the layers' own `forward`, and both against the integer network."""
 
 import copy
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -157,7 +156,7 @@ def test_with_an_input_threshold_dropout_begins_at_the_first_input_spike_in_both
     source = Source(GRAPH.whole.graph, features)
     assert not source.arrival.any()
     assert source.encoded(32).arrival.mean() > 2
-    model, loader = build({"dropout": 0.5, "input_threshold": 1}, graph=replace(GRAPH, whole=source, seen=source))
+    model, loader = build({"dropout": 0.5, "input_threshold": 1}, graph=random_graph(source))
     monkeypatch.setattr(workspace, "dropout_pool", doubling_pool)
     monkeypatch.setattr(torch.nn.functional, "dropout", lambda spikes, rate, is_training: 2 * spikes)
     assert_agrees_with_the_layers(model, loader)

@@ -8,7 +8,7 @@ import torch
 
 import spikeloom
 from spikeloom import InputError, nn
-from spikeloom.conversion.removal import 
+from spikeloom.conversion.removal import remove_dead_channels
 from spikeloom.conversion.wiring.limits import LIMITS
 from spikeloom.conversion.wiring.lowering import lower
 from spikeloom.loihi_runtime.fit import assess_fit
@@ -120,7 +120,7 @@ def test_a_network_that_reads_nothing_keeps_one_channel_of_its_last_layer(run):
     network = Run(run).network
     gather, stage, readout = network.chain
     deaf = replace(network, stages=(gather, stage, replace(readout, weights=0 * readout.weights)))
-    assert (deaf).chain.neurons.populations[-1].channels == 1
+    assert remove_dead_channels(deaf).chain.neurons.populations[-1].channels == 1
 
 
 def test_a_stream_is_pruned_narrowed_and_exact(tmp_path):
