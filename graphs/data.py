@@ -101,7 +101,7 @@ class Data(ABC):
     split: Split
     settings: ReadingSettings = field(default_factory=ReadingSettings.model_construct)
     schema: Schema = field(default_factory=Schema)
-    decision_rule: Mapping[str, Any] = field(default_factory=dict)
+    decision_rule: dict[str, Any] = field(default_factory=dict)
     description: Description = field(default_factory=lambda: Description())
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()

@@ -87,6 +87,10 @@ class EventColumn(NamedTuple):
     texts: Array
     numbers: Array | None
 
+    @property
+    def as_numbers(self) -> Array:
+        return np.full(len(self.texts), np.nan) if self.numbers is None else self.numbers
+
 
 @dataclass(frozen=True)
 class Schema:

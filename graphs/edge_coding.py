@@ -73,12 +73,10 @@ class EdgeCoding:
 
 
 def _attribute_channels(code: ColumnCode, column: EventColumn) -> list[Array]:
+    bins = code.encode_column(column)
     if code.edges is None:
-        bins = code.encode(column.texts)
         return [bins == place + 1 for place in range(min(len(code.words), _MOST_WORDS))]
-    numbers = np.full(len(column.texts), np.nan) if column.numbers is None else column.numbers
-    bins = code.encode(numbers)
     places = np.where(bins == MISSING, 0, (2.0 * bins - 1) / code.bins - 1)
     if code.edges and code.edges[0] <= 0:
-        return [places, np.sign(np.nan_to_num(numbers))]
+        return [places, np.sign(np.nan_to_num(column.as_numbers))]
     return [places]

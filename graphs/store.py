@@ -152,11 +152,6 @@ def require_graph_memory(nodes: int, events: int) -> None:
     require_memory(needed, f"a graph of {nodes:,} nodes and {events:,} events", "use a part of it, or a larger machine")
 
 
-def edgeless_graph(ids: tuple[str, ...], snapshots: int, window: int | None, directed: bool) -> TemporalGraph:
-    none = np.zeros(0, np.int32)
-    return TemporalGraph(ids, none, none, none.astype(np.int16), snapshots, window, directed)
-
-
 def _distinct(codes: Array) -> Array:
     codes.sort()  # several times faster than np.unique, which hashes
     return np.concatenate([codes[:1], codes[1:][codes[1:] != codes[:-1]]])

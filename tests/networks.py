@@ -18,11 +18,16 @@ from spikeloom.graphs.provenance import Provenance
 from spikeloom.graphs.snapshots import Timeline
 from spikeloom.graphs.source import Source
 from spikeloom.graphs.splits import Split
-from spikeloom.graphs.store import edgeless_graph
+from spikeloom.graphs.store import TemporalGraph
 from spikeloom.nn import Neurons
 from spikeloom.sim.backends import BACKENDS
 from spikeloom.sim.executor import classify
 from spikeloom.sim.reference import Reference
+
+
+def edgeless_graph(ids, snapshots, window, directed):
+    none = np.zeros(0, np.int32)
+    return TemporalGraph(ids, none, none, none.astype(np.int16), snapshots, window, directed)
 
 
 def random_source(seed=0, nodes=60, events=200, snapshots=6, dimensions=7, window=None, directed=False):

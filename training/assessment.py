@@ -51,7 +51,7 @@ def assess(model: nn.Module, loader: Loader, checkpoint: Checkpoint, float_logit
     agreement = None
     if not checkpoint.refusal:
         network = checkpoint.quantize()
-        graph = replace(graph, decision_rule={**graph.decision_rule, **task.decisions(graph, network)})
+        graph = replace(graph, decision_rule=graph.decision_rule | task.decisions(graph, network))
         task = task_for(graph)
         integer_logits = classify(network, graph.whole, nodes)[0] * network.scale
         changed = nodes[task.answers_differ(logits, integer_logits)]

@@ -43,7 +43,7 @@ def prepare(dataset: Any, settings: Settings, spill: Path | None = None) -> Data
     data = replace(
         data,
         settings=ReadingSettings.from_json(settings.model_dump(mode="json")),
-        decision_rule=examples.facts,
+        decision_rule=dict(examples.facts),
         description=_common_figures(data, task.reads_labels) | data.description,
         notes=(*data.notes, *examples.notes),
         warnings=tuple(warnings),

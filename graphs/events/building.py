@@ -1,6 +1,6 @@
 """Builds an event log from a dataset: the order of time, the split, the columns' bins and the classes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,10 +38,7 @@ def build_log(dataset: Dataset, settings: DataSettings, train_ratio: float, vali
             "events, as a split never divides one time; give finer times, or lower --train-ratio"
         )
     codes = tuple(ColumnCode.fit(name, dataset.event_columns[name], order[:validation_start]) for name in names)
-    values = np.zeros((len(times), len(codes)), np.uint8)
-    for place, code in enumerate(codes):
-        column = dataset.event_columns[code.name]
-        values[:, place] = code.encode(column.texts if column.numbers is None else column.numbers)[order]
+    values = binned_values(codes, dataset)[order]
     labels = np.zeros(0, np.int32)
     classes: tuple[str, ...] = ()
     if settings.event_labels:
@@ -50,6 +47,15 @@ def build_log(dataset: Dataset, settings: DataSettings, train_ratio: float, vali
         )
     events = Events(dataset.source[order], dataset.target[order], times, values)
     return EventLog(dataset.ids, events, codes, labels, classes, validation_start, test_start, dataset.time_kind)
+
+
+def binned_values(codes: Sequence[ColumnCode], dataset: Dataset) -> Array:
+    """Return uint8 `[rows, codes]`. A column that the table lacks is missing in every row."""
+    values = np.zeros((len(dataset.time), len(codes)), np.uint8)
+    for place, code in enumerate(codes):
+        if code.name in dataset.event_columns:
+            values[:, place] = code.encode_column(dataset.event_columns[code.name])
+    return values
 
 
 def describe_log(dataset: Dataset, log: EventLog) -> dict[str, Any]:
@@ -109,10 +115,8 @@ def _class_key(text: str) -> str:
 
 def _column_warnings(dataset: Dataset, log: EventLog) -> Iterator[str]:
     for place, code in enumerate(log.codes):
-        column = dataset.event_columns[code.name]
         bins = log.events.values[: log.validation_start, place]
-        if column.numbers is not None and (unread := np.isnan(column.numbers) & (column.texts != "")).any():
-            yield f"{code.name} holds numbers, so {examples(pd.unique(column.texts[unread]))} is read as missing"
+        yield from code.unread_warnings(dataset.event_columns[code.name])
         if (bins == bins[0]).all():
             yield f"{code.name} is the same in all training events, and tells the network nothing"
         elif not code.holds_numbers and (share := np.mean(bins == code.bins)) > 0.5:

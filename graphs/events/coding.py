@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from spikeloom.base.arrays import Array
-from spikeloom.base.text import loose_spelling
+from spikeloom.base.text import examples, loose_spelling
 from spikeloom.graphs.dataset import EventColumn
 
 MOST_BINS = 24
@@ -51,6 +51,17 @@ class ColumnCode:
     @property
     def bins(self) -> int:
         return len(self.edges or self.words) + 1
+
+    def encode_column(self, column: EventColumn) -> Array:
+        """Return the bins of a table's column. Where numbers are expected, any text is `MISSING`."""
+        return self.encode(column.as_numbers if self.holds_numbers else column.texts)
+
+    def unread_warnings(self, column: EventColumn) -> list[str]:
+        """Warn if a column of numbers holds text."""
+        unread = column.texts[np.isnan(column.as_numbers) & (column.texts != "")] if self.holds_numbers else []
+        if not len(unread):
+            return []
+        return [f"{self.name} holds numbers, so {examples(pd.unique(unread))} is read as missing"]
 
     def encode(self, values: Array) -> Array:
         """Return uint8 bins from 1 on, of numbers or of texts. NaN and the empty text are `MISSING`."""

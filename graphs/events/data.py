@@ -12,18 +12,17 @@ from typing_extensions import Self
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
-from spikeloom.base.text import examples
 from spikeloom.graphs.data import Data, Examples, Extension, StoredData
 from spikeloom.graphs.dataset import Dataset, Schema
 from spikeloom.graphs.description import Description
-from spikeloom.graphs.events.building import build_log, describe_log
+from spikeloom.graphs.events.building import binned_values, build_log, describe_log
 from spikeloom.graphs.events.coding import ColumnCode
 from spikeloom.graphs.events.log import EventLog, Events
 from spikeloom.graphs.events.queries import Queries
 from spikeloom.graphs.events.recipe import HistoryRecipe
 from spikeloom.graphs.later_data import read_like
 from spikeloom.graphs.readers.dispatch import read_dataset
-from spikeloom.graphs.settings import READING_OPTIONS, ReadingSettings
+from spikeloom.graphs.settings import READING_OPTIONS, PreparationSettings, ReadingSettings
 
 _NODE_OPTIONS = {"labels", "label_columns", "features", "feature_size", "fading", "inductive", "only_own_features"}
 _SNAPSHOT_OPTIONS = {"snapshots", "snapshot_by", "recent_snapshots", "window", "directed", "split"}
@@ -42,7 +41,7 @@ class EventData(Data):
 
     kind = "events"
     noun = "query"
-    options = READING_OPTIONS - _NODE_OPTIONS - _SNAPSHOT_OPTIONS
+    options = READING_OPTIONS - _NODE_OPTIONS - _SNAPSHOT_OPTIONS - set(PreparationSettings.model_fields)
     snapshots: ClassVar[int] = 0  # `TrainedRun.graph` documents this count for every run
 
     queries: Queries
@@ -129,7 +128,10 @@ class EventData(Data):
         numbers, ids = pd.factorize(np.array([*known.ids, *dataset.ids], object))
         numbers = numbers[len(known.ids) :].astype(np.int32)
         warnings = list(dataset.warnings)
-        values = _binned_values(known.codes, dataset, warnings)
+        for code in known.codes:
+            if code.name in dataset.event_columns:
+                warnings += code.unread_warnings(dataset.event_columns[code.name])
+        values = binned_values(known.codes, dataset)
         asked = Events(numbers[dataset.source], numbers[dataset.target], dataset.time.astype(np.float64), values)
         events = known.events.followed_by(asked)  # one that the run has is a repeat, which changes nothing
         events = events.take(np.argsort(events.time, kind="stable"))
@@ -143,20 +145,3 @@ class EventData(Data):
         if places.dtype.kind not in "iu" or places.min() < 0 or places.max() >= len(self.queries):
             raise InputError(f"a stream's queries are numbered from 0 to {len(self.queries) - 1:,}, as in graph.split")
         return places
-
-
-def _binned_values(codes: Sequence[ColumnCode], dataset: Dataset, warnings: list[str]) -> Array:
-    values = np.zeros((len(dataset.time), len(codes)), np.uint8)
-    for place, code in enumerate(codes):
-        column = dataset.event_columns.get(code.name)
-        if column is None:
-            continue
-        if not code.holds_numbers:
-            values[:, place] = code.encode(column.texts)
-            continue
-        numbers = np.full(len(values), np.nan) if column.numbers is None else column.numbers
-        values[:, place] = code.encode(numbers)
-        if (unread := np.isnan(numbers) & (column.texts != "")).any():
-            texts = examples(pd.unique(column.texts[unread]))
-            warnings.append(f"{code.name} holds numbers, so {texts} is read as missing")
-    return values

@@ -26,6 +26,7 @@ class Stored:
     content: dict[str, Any]
     arrays: dict[str, Array]
     checksum: str
+    version: int
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,7 @@ def load(path: Path, kind: str) -> Stored:
                 f"{path}: has format version {version}, and this Spikeloom reads up to "
                 f"{FORMAT_VERSION}; upgrade Spikeloom"
             )
-        stored = Stored(dict(envelope["content"]), arrays, envelope["sha256"])
+        stored = Stored(dict(envelope["content"]), arrays, envelope["sha256"], version)
     except FileNotFoundError as error:
         raise InputError(f"{path}: is missing") from error
     except OSError as error:

@@ -37,7 +37,7 @@ SHARED_FLAGS = {
     "resume": Flag("Go on after an interruption, or with more --epochs."),
     "overwrite": Flag("Replace what --out holds."),
     "json": Flag("Print the summary as one JSON object."),
-    "nodes": Flag("How many test nodes. Default: all, or 256 on the chip's graph on the CPU."),
+    "nodes": Flag("How many test examples. Default: all, or 256 on the chip's graph on the CPU."),
     "aggregate_on_lava": Flag("GSAT: aggregate in Lava too, through sparse synapses."),
     "lava_python": Flag("Run Lava in this interpreter.", "PATH"),
     "columns": Flag("SOURCE,TARGET,TIME. Default: the run's.", "NAMES"),

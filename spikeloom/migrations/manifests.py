@@ -41,14 +41,13 @@ def upgrade_manifest(stored: dict[str, Any]) -> dict[str, Any]:
     if kind == "snapshots":
         figures = {**figures, "timeline": upgrade_timeline(stored["timeline"])}
         figures.setdefault("feature_ops_by_snapshot", None)
-        settings |= _settings_of(_rules(stored))
     elif kind == "samples":
         messages["warnings"] = [text.replace("test node", "test sample") for text in messages["warnings"]]
         del figures["events"]
         figures["samples"], figures["steps"] = figures.pop("nodes"), figures.pop("snapshots")
     return {name: stored[name] for name in ("classes", "training", "versions", "files")} | {
         "kind": kind,
-        "settings": _without_removed(settings),
+        "settings": _upgrade_settings(settings, _rules(stored)),
         "schema": schema,
         "decision_rule": decision_rule,
         "description": figures,
@@ -68,10 +67,8 @@ def upgrade_start(stored: dict[str, Any]) -> dict[str, Any]:
     settings = {"task": "nodes"} | stored["settings"]
     if settings.get("arithmetic", "simulator") == "simulator" and not settings["float_only"]:
         log.info("Note: %s", _ARITHMETIC_NOTE)
-    if settings["task"] not in ("links", "events"):
-        settings |= _settings_of(_rules(stored))
     kept = {name: stored[name] for name in ("sets_ratio", "data_checksum")}
-    return kept | {"settings": _without_removed(settings), "schema": _schema(stored)}
+    return kept | {"settings": _upgrade_settings(settings, _rules(stored)), "schema": _schema(stored)}
 
 
 def upgrade_search(stored: dict[str, Any]) -> dict[str, Any]:
@@ -80,7 +77,7 @@ def upgrade_search(stored: dict[str, Any]) -> dict[str, Any]:
         return stored
     journal = dict(stored)
     journal["space"] = journal.pop("dials")
-    journal["given"] = _without_removed(stored["given"]) | _settings_of(journal.pop("rules", 4))
+    journal["given"] = _upgrade_settings(stored["given"], journal.pop("rules", 4))
     return journal
 
 
@@ -109,12 +106,13 @@ def _schema(stored: Mapping[str, Any]) -> dict[str, Any]:
     return schema | {"date_order": stored.get("date_order"), "reading": reading_rules(_rules(stored)).to_json()}
 
 
-def _settings_of(rules: int) -> dict[str, Any]:
-    return {name: value for first, held in _SETTINGS_BEFORE.items() if rules < first for name, value in held.items()}
-
-
-def _without_removed(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in settings.items() if name not in _REMOVED_OPTIONS}
+def _upgrade_settings(stored: Mapping[str, Any], rules: int) -> dict[str, Any]:
+    """Drop the options that are gone, and write down what the rules of that format did to a graph."""
+    settings = {name: value for name, value in stored.items() if name not in _REMOVED_OPTIONS}
+    for first, earlier in _SETTINGS_BEFORE.items():
+        if rules < first and settings.get("task") not in ("links", "events", "sequences"):
+            settings |= earlier
+    return settings
 
 
 def _float_scores(scores: dict[str, Any] | None, kind: str) -> dict[str, Any] | None:

@@ -3,12 +3,16 @@
 import re
 from typing import Any
 
+from spikeloom.base import storage
+
 _REPORT_DATA = re.compile(rb'\{\n "name": [^\n]*\n "data": \{\n  "nodes":')
 
 
-def upgrade_result(name: str, result: dict[str, Any], kind: str) -> dict[str, Any]:
+def upgrade_result(name: str, stored: storage.Stored, kind: str) -> dict[str, Any]:
     """Return a command's stored result with today's keys. `kind` is that of the run's data."""
-    result = dict(result)
+    result = dict(stored.content["result"])
+    if stored.version > 5:
+        return result
     if name == "simulation":
         result["energy"] = {"feature_ops_per_node": None} | result["energy"]
     elif name == "comparison":

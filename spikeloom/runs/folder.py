@@ -207,12 +207,13 @@ class Run:
         path = staging.result_file(self.path, name)
         if not path.exists():
             return None
-        content = storage.load(path, "result").content
+        stored = storage.load(path, "result")
+        content = stored.content
         if not isinstance(content.get("result"), dict):
             raise InputError(f"{path}: holds no result")
         if content.get("network") != fingerprint(self.network):
             return None
-        return upgrade_result(name, content["result"], self.manifest.kind)
+        return upgrade_result(name, stored, self.manifest.kind)
 
     @contextmanager
     def _if_writable(self) -> Iterator[None]:

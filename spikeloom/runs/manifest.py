@@ -17,6 +17,8 @@ from spikeloom.migrations.data import earlier_checksums
 from spikeloom.migrations.manifests import upgrade_manifest, upgrade_start
 from spikeloom.runs.summary_keys import UpdateSummary
 
+_DATA_FIELDS = "classes", "schema", "decision_rule", "description", "notes", "warnings"
+
 
 class TrainingLog(TypedDict):
     """Each epoch's loss, validation scores and seconds, and the epoch that was kept, counted from 1."""
@@ -82,17 +84,8 @@ class Manifest(TrainingStart):
     @staticmethod
     def of(data: Data, settings: Mapping[str, Any] = {}, **fields: Any) -> "Manifest":
         """Describe a run on this data. `settings` are the model's, to which the data's own are added."""
-        return Manifest(
-            settings={**settings, **data.settings.to_json()},
-            schema=data.schema,
-            kind=data.kind,
-            classes=data.classes,
-            decision_rule=dict(data.decision_rule),
-            description=data.description,
-            notes=data.notes,
-            warnings=data.warnings,
-            **fields,
-        )
+        fields |= {name: getattr(data, name) for name in _DATA_FIELDS}
+        return Manifest(settings={**settings, **data.settings.to_json()}, kind=data.kind, **fields)
 
     @staticmethod
     def from_json(stored: dict[str, Any], path: Path) -> "Manifest":
@@ -110,8 +103,7 @@ class Manifest(TrainingStart):
 
     def data_fields(self) -> dict[str, Any]:
         """Return the fields of `Data` that the manifest holds."""
-        names = "classes", "schema", "decision_rule", "description", "notes", "warnings"
-        return {name: getattr(self, name) for name in names} | {"settings": self.reading_settings}
+        return {name: getattr(self, name) for name in _DATA_FIELDS} | {"settings": self.reading_settings}
 
 
 def data_checksum(data: Data) -> str:

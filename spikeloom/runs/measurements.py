@@ -15,6 +15,7 @@ import pandas as pd
 from spikeloom.base import storage
 from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log
+from spikeloom.base.units import plural
 from spikeloom.conversion.files import fingerprint
 from spikeloom.reporting.tables import write_table
 from spikeloom.runs import staging
@@ -57,7 +58,7 @@ def save_measurement(run: Run, result: dict[str, Any], table: pd.DataFrame, is_f
         storage.save(archive / result_file.name, "result", {"network": fingerprint(run.network), "result": result})
         write_table(archive / table_file.name, table)
         run.hold_result("loihi", result)
-        log.info("The report keeps the measurement on more nodes. This one is in %s", archive)
+        log.info("The report keeps the measurement on more %s. This one is in %s", plural(run.data.noun), archive)
         return
     with run.unchanged():
         earlier = [path for path in (result_file, table_file) if path.exists()]

@@ -14,10 +14,6 @@ class SplitSizes(TypedDict):
 class DataSummary(TypedDict):
     """The data's `kind` and sizes. `example` is `node`, `query` or `sample`, which every later `nodes` counts."""
 
-    kind: str
-    samples: int
-    steps: int
-    example: str
     nodes: int
     events: int
     snapshots: int
@@ -25,6 +21,10 @@ class DataSummary(TypedDict):
     labelled: int
     split: SplitSizes
     warnings: list[str]
+    kind: str
+    example: str
+    samples: int
+    steps: int
 
 
 class TrainingSummary(TypedDict):

@@ -8,6 +8,7 @@ import numpy as np
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import CheckFailedError, InputError
 from spikeloom.base.progress import log, progress
+from spikeloom.base.units import plural
 from spikeloom.conversion.ranges import Extent
 from spikeloom.conversion.stages.spiking import SpikingStage
 from spikeloom.conversion.stages.stage import Runner
@@ -95,7 +96,7 @@ def deploy(
     test = opened.test_nodes(nodes)
     terms = Terms(trees or max(fit["trees_per_chip"] // 2, 1), time_limit, values_of(chosen))
     plans = [JobPlan(stage, len(covering(network, graph.whole, test)[0]), terms) for stage in network.spiking_stages]
-    result = {"plan": _announce(plans, len(test))}
+    result = {"plan": _announce(plans, f"{len(test):,} {plural(graph.noun)}")}
     if chip:
         with deploying(opened):
             failure = _run_on_chip(opened, chip, plans, test, result, overwrite)
@@ -106,7 +107,7 @@ def deploy(
     return summarise(opened)
 
 
-def _announce(plans: list[JobPlan], nodes: int) -> dict[str, Any]:
+def _announce(plans: list[JobPlan], examples: str) -> dict[str, Any]:
     """Log and return the estimated jobs and seconds: their range, and their values in its middle."""
     fast, middle, slow = (
         [seconds for plan in plans for seconds in plan.estimate(tick)]
@@ -116,7 +117,7 @@ def _announce(plans: list[JobPlan], nodes: int) -> dict[str, Any]:
     longest = max(plan.time_limit for plan in plans)
     log.info(
         "%s",
-        f"On a chip, {nodes:,} nodes take {sum(fast) / 60:,.1f} to {sum(slow) / 60:,.1f} minutes in {jobs} jobs of "
+        f"On a chip, {examples} take {sum(fast) / 60:,.1f} to {sum(slow) / 60:,.1f} minutes in {jobs} jobs of "
         f"at most {longest:g} s, without compiling and queueing (estimated)",
     )
     ranges = {"jobs_range": [len(fast), len(slow)], "seconds_range": [sum(fast), sum(slow)]}

@@ -5,8 +5,7 @@ from spikeloom.graphs import cache
 from spikeloom.graphs.dataset import NodeFeatures
 from spikeloom.graphs.diffusion import anchor_features, diffusion_features
 from spikeloom.graphs.features import fit_scaling
-from spikeloom.graphs.store import edgeless_graph
-from tests.networks import random_source
+from tests.networks import edgeless_graph, random_source
 
 
 def test_a_snapshots_features_know_nothing_of_later_events():

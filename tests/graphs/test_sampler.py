@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 from spikeloom.graphs.sampler import sample_trees
-from spikeloom.graphs.store import edgeless_graph
-from tests.networks import random_source
+from tests.networks import edgeless_graph, random_source
 
 
 def neighbours(graph, node, step, window):

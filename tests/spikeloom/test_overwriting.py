@@ -72,7 +72,7 @@ def test_other_answers_replace_earlier_ones_only_if_asked(run, tmp_path, flag):
 
 
 def test_a_file_that_appears_during_a_prediction_stays(run, tmp_path, monkeypatch):
-    meanwhile(monkeypatch, prediction, "extend", lambda: (tmp_path / "classes.csv").write_text("mine"))
+    meanwhile(monkeypatch, prediction, "_predict", lambda: (tmp_path / "classes.csv").write_text("mine"))
     with pytest.raises(InputError, match="pass --overwrite"):
         spikeloom.predict(run, EDGES, tmp_path / "classes.csv")
     assert (tmp_path / "classes.csv").read_text() == "mine"
@@ -97,7 +97,7 @@ def test_nothing_else_trains_where_a_search_runs(graph_folder, tmp_path, monkeyp
             with pytest.raises(InputError, match="another process is training there"):
                 step(graph_folder, tmp_path / "run", overwrite=overwrite, **options)
 
-    meanwhile(monkeypatch, Objective, "make", intrude)
+    meanwhile(monkeypatch, Objective, "evaluate", intrude)
     assert spikeloom.search(graph_folder, tmp_path / "run", **SEARCH)["search"]["trials"] == 2
 
 
@@ -133,6 +133,6 @@ def test_a_search_that_is_stopped_as_its_run_is_installed_keeps_its_trials(
     meanwhile(monkeypatch, owner, name, stop)
     with pytest.raises(KeyboardInterrupt):
         spikeloom.search(graph_folder, tmp_path, **SEARCH)
-    monkeypatch.setattr(Objective, "make", lambda *_: pytest.fail("a trial was made again"))
+    monkeypatch.setattr(Objective, "evaluate", lambda *_: pytest.fail("a trial was made again"))
     search = spikeloom.search(graph_folder, tmp_path, resume=True, **SEARCH)["search"]
     assert (search["trials"], search["scored_on_test"]) == (2, 1)

@@ -53,7 +53,7 @@ def test_a_search_leaves_an_ordinary_verified_run_within_the_budget(graph_folder
 def test_a_stopped_search_goes_on_as_an_unbroken_one(graph_folder, tmp_path, unverified, monkeypatch):
     options = QUICK | {"max_energy": "0.1 uJ", "trials": 6}
     spikeloom.search(graph_folder, tmp_path / "whole", **options)
-    make = Objective.make
+    make = Objective.evaluate
 
     def interrupted(objective, positions, earlier, *rest):
         if len(earlier) == 5:
@@ -62,7 +62,7 @@ def test_a_stopped_search_goes_on_as_an_unbroken_one(graph_folder, tmp_path, unv
 
     out = tmp_path / "parts"
     with monkeypatch.context() as patch:
-        patch.setattr(Objective, "make", interrupted)
+        patch.setattr(Objective, "evaluate", interrupted)
         with pytest.raises(KeyboardInterrupt):
             spikeloom.search(graph_folder, out, **options)
     before = contents(out)
