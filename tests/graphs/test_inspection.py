@@ -20,6 +20,8 @@ def inspect(rows=RING, labels=LABELS, features=None, **options):
 
 def test_a_sound_graph():
     assert json.loads(json.dumps(inspect(features={node: [1, 2] for node in range(6)}))) == {
+        "kind": "snapshots",
+        "example": "node",
         "nodes": 6,
         "events": 6,
         "snapshots": 3,

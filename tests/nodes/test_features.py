@@ -156,4 +156,4 @@ def test_a_teacher_that_misleads_is_not_used(tmp_path):
     score, data = trained(tmp_path, *busy_and_quiet(), teacher="propagation", validation_ratio=0.15)
     assert score > 0.9
     assert "teacher" not in data
-    assert "the teacher is not used" in " ".join(data["notes"])
+    assert "the teacher is not used" in " ".join(Run(tmp_path / "run").manifest.notes)

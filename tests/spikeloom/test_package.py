@@ -100,6 +100,8 @@ def test_only_the_migrations_know_an_old_format():
     assert found == {  # which write today's version, and refuse a later one
         "spikeloom.base.storage: FORMAT_VERSION",
         'spikeloom.base.storage: ["version"]',
+        "spikeloom.serving.journal: FORMAT_VERSION",
+        "spikeloom.sim.availability: .version",  # Lava's
         "spikeloom.steps.reporting: FORMAT_VERSION",
     }
 

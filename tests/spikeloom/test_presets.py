@@ -50,7 +50,7 @@ def test_recent_snapshots_have_the_whole_timelines_diffusion_and_a_silent_input_
         for options in ({}, {"preset": "sparse"}, {"input_threshold": 3})
     )
     assert np.array_equal(sparse.whole.features, default.whole.features[-2:])
-    assert sparse.warnings == []
+    assert sparse.warnings == ()
     assert "100% of the nodes have no feature large enough" in silent.warnings[0]
 
 

@@ -74,5 +74,5 @@ def test_a_run_that_loses_a_worker_resumes_and_ends_as_an_unbroken_one(graph_fol
         assert json.loads(finish(process))["float"]["micro_f1"] > 0.8
     finish(train("whole", restarts=0))
     broken, whole = (Run(tmp_path / name).manifest for name in ("broken", "whole"))
-    assert broken["training"]["epochs"][0] == first_epoch  # its seconds too, so it was not trained again
-    assert broken["files"] == whole["files"]
+    assert broken.training["epochs"][0] == first_epoch  # its seconds too, so it was not trained again
+    assert broken.files == whole.files

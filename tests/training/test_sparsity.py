@@ -147,4 +147,4 @@ def test_a_subtraction_comes_after_the_leak():
     neurons = nn.Neurons(tau=2, threshold_decay=1, threshold_gain=0, reset="subtract")
     spikes, state = neurons(torch.tensor([[5.0], [1.0], [1.5]]), neurons.initial_state())
     assert spikes.ravel().tolist() == [1, 0, 1]  # 2.5, then 1.25 - 1 + 0.5, then 0.375 + 0.75
-    assert state.carry.item() == 1.125
+    assert state.v.item() == 1.125

@@ -7,6 +7,7 @@ from spikeloom.graphs.dataset import Schema
 from spikeloom.graphs.kinds import node_columns
 from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.graphs.settings import DataSettings
+from spikeloom.migrations.reading import reading_rules
 from tests.graphs.readers.reading import events, features, labels, read, save
 
 SHOP = "user_id,item_id,timestamp\n0,0,5\n1,0,6\n2,1,7\n"
@@ -76,7 +77,7 @@ def test_a_later_file_keeps_the_runs_kinds(tmp_path, later):
 
 
 def test_a_run_that_merged_the_kinds_goes_on_merging(tmp_path):
-    dataset = read_dataset(save(tmp_path, SHOP), DataSettings(), earlier=Schema.from_json(None))
+    dataset = read_dataset(save(tmp_path, SHOP), DataSettings(), earlier=Schema(reading=reading_rules(1)))
     assert dataset.ids == ("0", "1", "2")
     assert "the run has one kind of node" in dataset.warnings[0]
 
