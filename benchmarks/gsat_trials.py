@@ -30,7 +30,7 @@ GRID = (
     {"dropout": 0.6, "weight_decay": 5e-3},
     {"dropout": 0.4, "weight_decay": 1e-4},
 )
-TUNING_SEEDS, MOST_EDGES_FOR_SEVERAL = 3, 100_000  # on a larger graph GAT takes minutes, so all get one seed
+TUNING_SEEDS, MAX_EDGES_FOR_SEVERAL = 3, 100_000  # on a larger graph GAT takes minutes, so all get one seed
 SPARSE_INPUT_BELOW = 0.05  # with more non-zero features than this, PyTorch's dense product is the faster one
 SPLIT_WHERE_NONE = {"train_ratio": 0.2, "validation_ratio": 0.1}
 
@@ -95,7 +95,7 @@ def _train_and_score(graph: Graph, model: str, settings: Settings) -> dict[str, 
 
 def tuned(log: Path, graph: Graph, model: str, **options: Any) -> dict[str, Any]:
     with np.load(graph.path) as archive:
-        seeds = SEEDS[: TUNING_SEEDS if len(archive["adj_data"]) <= MOST_EDGES_FOR_SEVERAL else 1]
+        seeds = SEEDS[: TUNING_SEEDS if len(archive["adj_data"]) <= MAX_EDGES_FOR_SEVERAL else 1]
 
     def validation(candidate: dict[str, Any]) -> float:
         return sum(trial(log, graph, model, seed=seed, **candidate)["validation"] for seed in seeds)

@@ -8,6 +8,7 @@ import numpy as np
 from trial_log import logged
 
 import spikeloom
+from spikeloom.commands.baselines import own_row
 from spikeloom.graphs.edge_coding import EdgeCoding
 from spikeloom.graphs.history import EdgeHistory
 from spikeloom.graphs.propagation import Propagation
@@ -16,7 +17,6 @@ from spikeloom.graphs.snapshots import whole_timeline
 from spikeloom.graphs.splits import stratified_split
 from spikeloom.graphs.store import TemporalGraph
 from spikeloom.runs.folder import Run
-from spikeloom.steps.baselines import own_row
 from spikeloom.training.models import parse_settings
 
 

@@ -10,20 +10,20 @@ from spikeloom.base.arrays import Array
 from spikeloom.conversion.checkpoint import FloatPart
 from spikeloom.conversion.float_neuron import FloatNeuron
 from spikeloom.conversion.formats import WEIGHT_BITS
-from spikeloom.conversion.quantizer import FloatChain, FloatPopulation, FloatProjection, Gate, Part
-from spikeloom.conversion.stages.gather import Gather, features_name
-from spikeloom.conversion.stages.trees import TreeGather, neighbours_name
-from spikeloom.conversion.stand_ins import (
+from spikeloom.conversion.proxies import (
     Branch,
     Currents,
     FeatureFormat,
     Logits,
     NotConvertibleError,
-    StandIn,
+    Proxy,
     Values,
     require_currents,
     require_values,
 )
+from spikeloom.conversion.quantizer import FloatChain, FloatPopulation, FloatProjection, Gate, Part
+from spikeloom.conversion.stages.gather import Gather, features_name
+from spikeloom.conversion.stages.trees import TreeGather, neighbours_name
 from spikeloom.graphs.sampler import hop_starts
 
 MAX_CHANNELS = 8_192
@@ -67,13 +67,13 @@ class Builder:
         hops = tuple((Part(features_name(hop), 0, channels),) for hop in range(len(self.fanouts) + 1))
         return Values(self.fanouts, hops, channels, unit, FeatureFormat(channels, graded, threshold))
 
-    def weigh(self, owner: Any, inputs: StandIn, weights: Array, bias: Array) -> Currents:
+    def weigh(self, owner: Any, inputs: Proxy, weights: Array, bias: Array) -> Currents:
         """Add the currents `weights · inputs + bias` in every slot. `weights` is `[out, in]`."""
         values = self._weighable(inputs, weights)
         hops = tuple(FloatProjection(parts, weights, 1 / values.unit) for parts in values.hops)
         return Currents(self.fanouts, (Branch(owner, values, hops, bias),))
 
-    def weigh_children(self, owner: Any, inputs: StandIn, weights: Array, pooling: str) -> Currents:
+    def weigh_children(self, owner: Any, inputs: Proxy, weights: Array, pooling: str) -> Currents:
         """Add the currents `weights · pool(children)` in every parent slot. `pooling` is mean, sum or max."""
         values = self._weighable(inputs, weights)
         if len(values.hops) < 2:
@@ -85,7 +85,7 @@ class Builder:
             hops.append(FloatProjection(children, weights, 1 / values.unit / divisor))
         return Currents(self.fanouts, (Branch(owner, values, tuple(hops), np.zeros(len(weights))),))
 
-    def fire(self, owner: Any, inputs: StandIn, neuron: FloatNeuron, weight_bits: int = WEIGHT_BITS) -> Values:
+    def fire(self, owner: Any, inputs: Proxy, neuron: FloatNeuron, weight_bits: int = WEIGHT_BITS) -> Values:
         """Add a layer of neurons, with one population for each hop, and return its spikes."""
         currents = require_currents(inputs)
         self.layers.append(SpikingLayer(owner, currents.branches))
@@ -100,7 +100,7 @@ class Builder:
             hops.append((Part(name, 0, currents.channels),))
         return Values(self.fanouts, tuple(hops), currents.channels)
 
-    def read_out(self, owner: Any, inputs: StandIn, weights: Array, bias: Array) -> Logits:
+    def read_out(self, owner: Any, inputs: Proxy, weights: Array, bias: Array) -> Logits:
         """Add the readout `bias + Σ spikes[step] · weights[step]` on the root's spikes.
 
         `weights` is `[steps or 1, channels, outputs]`.
@@ -117,7 +117,7 @@ class Builder:
         self.readout_owner = owner
         return Logits(len(bias))
 
-    def sum_steps(self, inputs: StandIn) -> Logits:
+    def sum_steps(self, inputs: Proxy) -> Logits:
         """Add a readout that sums the root's spikes, or the outputs of one last Linear, over the steps."""
         if not self.layers:
             raise NotConvertibleError("has no Neurons before it")
@@ -137,7 +137,7 @@ class Builder:
         starts = hop_starts(self.fanouts)
         return starts[hop + 1] - starts[hop]
 
-    def _weighable(self, inputs: StandIn, weights: Array) -> Values:
+    def _weighable(self, inputs: Proxy, weights: Array) -> Values:
         values = require_values(inputs)
         self.require_channels(weights.shape[1], values.channels)
         if len(weights) > MAX_CHANNELS:

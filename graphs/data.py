@@ -17,7 +17,7 @@ from spikeloom.base.units import plural
 from spikeloom.graphs.dataset import UNLABELLED, Schema
 from spikeloom.graphs.description import Description
 from spikeloom.graphs.settings import RATIOS, ReadingSettings
-from spikeloom.graphs.source import Samples
+from spikeloom.graphs.source import NetworkInputs
 from spikeloom.graphs.splits import Split
 
 SplitPart = Literal["train", "validation", "test", "all"]
@@ -159,11 +159,11 @@ class Data(ABC):
 
     @property
     @abstractmethod
-    def whole(self) -> Samples:
+    def whole(self) -> NetworkInputs:
         """The network's inputs for all examples."""
 
     @property
-    def seen(self) -> Samples:
+    def seen(self) -> NetworkInputs:
         """The inputs that training may read."""
         return self.whole
 

@@ -14,8 +14,8 @@ VALUE_UNIT = 256
 WEIGHT = 0
 """The channel of the signed weight, if there is one. That of its size comes next."""
 
-_MOST_ATTRIBUTES = 8
-_MOST_WORDS = 8
+_MAX_ATTRIBUTES = 8
+_MAX_WORDS = 8
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,8 @@ class EdgeCoding:
     @classmethod
     def fit(cls, dataset: Dataset, seen: Array) -> "EdgeCoding":
         """Fit the coding on the `seen` rows."""
-        if len(dataset.event_columns) > _MOST_ATTRIBUTES:
-            raise InputError(
-                f"--attributes names {len(dataset.event_columns)} columns; the limit is {_MOST_ATTRIBUTES}"
-            )
+        if len(dataset.event_columns) > _MAX_ATTRIBUTES:
+            raise InputError(f"--attributes names {len(dataset.event_columns)} columns; the limit is {_MAX_ATTRIBUTES}")
         attributes = tuple(ColumnCode.fit(name, column, seen) for name, column in dataset.event_columns.items())
         weights = np.zeros(0) if dataset.weights is None else dataset.weights[seen]
         weights = weights[~np.isnan(weights)]
@@ -75,7 +73,7 @@ class EdgeCoding:
 def _attribute_channels(code: ColumnCode, column: EventColumn) -> list[Array]:
     bins = code.encode_column(column)
     if code.edges is None:
-        return [bins == place + 1 for place in range(min(len(code.words), _MOST_WORDS))]
+        return [bins == place + 1 for place in range(min(len(code.words), _MAX_WORDS))]
     places = np.where(bins == MISSING, 0, (2.0 * bins - 1) / code.bins - 1)
     if code.edges and code.edges[0] <= 0:
         return [places, np.sign(np.nan_to_num(column.as_numbers))]

@@ -7,7 +7,7 @@ import numpy as np
 from spikeloom.base.arrays import Array
 from spikeloom.graphs.features import FEATURE_UNIT
 
-MOST_PROBED = 2_000
+MAX_PROBED = 2_000
 _PENALTIES = 1, 10, 100, 1_000, 10_000
 
 

@@ -11,7 +11,7 @@ from spikeloom.base.errors import InputError
 from spikeloom.graphs.dataset import Dataset, TimeKind
 from spikeloom.graphs.settings import MAX_SNAPSHOTS, DataSettings, Period
 
-MOST_DISTINCT_BY_DEFAULT = 64
+MAX_DISTINCT_BY_DEFAULT = 64
 DEFAULT_SNAPSHOTS = 32
 
 _DISTINCT = "one per distinct time"
@@ -143,7 +143,7 @@ def _plan(dataset: Dataset, settings: DataSettings, feature_steps: int) -> Timel
 
 
 def _distinct_suits(distinct: int, feature_steps: int) -> bool:
-    return distinct <= MOST_DISTINCT_BY_DEFAULT or distinct == feature_steps
+    return distinct <= MAX_DISTINCT_BY_DEFAULT or distinct == feature_steps
 
 
 def _check_count(dataset: Dataset, count: int, cause: str) -> None:

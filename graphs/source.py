@@ -16,7 +16,7 @@ from spikeloom.graphs.store import NEVER, TemporalGraph
 _ENCODING = threading.Lock()
 
 
-class Samples(Protocol):
+class NetworkInputs(Protocol):
     """What a network runs on: a `FeatureTable`, a `Source` or `Queries`. Only its host stages know which."""
 
     @property

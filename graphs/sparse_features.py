@@ -8,7 +8,7 @@ from spikeloom.base.errors import InputError
 from spikeloom.graphs.dataset import NodeFeatures
 from spikeloom.graphs.features import FEATURE_PEAK, FeatureScaling, fit_scaling
 
-MOST_VALUES_IN_A_ROW = 100_000  # so that a projection's sums fit 32 bits
+MAX_VALUES_IN_A_ROW = 100_000  # so that a projection's sums fit 32 bits
 
 
 def fit_sparse_scaling(features: NodeFeatures, visible: Array) -> FeatureScaling:
@@ -45,10 +45,9 @@ def scale_sparse(scaling: FeatureScaling, features: NodeFeatures) -> tuple[scipy
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
     counts = np.diff(matrix.indptr)
-    if counts.max() > MOST_VALUES_IN_A_ROW:
+    if counts.max() > MAX_VALUES_IN_A_ROW:
         raise InputError(
-            f"{features.origin}: a node has {counts.max():,} non-zero features, "
-            f"above the limit {MOST_VALUES_IN_A_ROW:,}"
+            f"{features.origin}: a node has {counts.max():,} non-zero features, above the limit {MAX_VALUES_IN_A_ROW:,}"
         )
     matrix.data = np.rint(matrix.data / np.repeat(abs(matrix).max(1).toarray().ravel(), counts) * FEATURE_PEAK)
     matrix.eliminate_zeros()

@@ -15,24 +15,24 @@ _PROGRAM = """
 import gc, importlib, json, sys
 gc.disable()
 sys.path[:] = json.loads(sys.argv[1])
-importlib.import_module(sys.argv[2]).exercise()
+importlib.import_module(sys.argv[2]).warm_up()
 """
 
 
-class Exercise(NamedTuple):
-    """A kernel's warm-up: a module whose function `exercise` calls the kernel with the types of real work."""
+class WarmUp(NamedTuple):
+    """A kernel's warm-up: a module whose function `warm_up` calls the kernel with the types of real work."""
 
     kernel: Any
     module: str
 
 
 @contextmanager
-def compiling_aside(exercises: Iterable[Exercise]) -> Iterator[None]:
+def compiling_aside(warm_ups: Iterable[WarmUp]) -> Iterator[None]:
     """Compile the kernels that are not cached yet on spare cores, in this order, while the block runs.
 
     Any other kernel, or one whose warm-up fails, compiles when it is first called.
     """
-    modules = [module for kernel, module in exercises if not is_cached(kernel)][: thread_count() - 1]
+    modules = [module for kernel, module in warm_ups if not is_cached(kernel)][: thread_count() - 1]
     if modules:
         log.info("Compiling the kernels, which is needed only once")
     nothing = subprocess.DEVNULL

@@ -7,14 +7,14 @@ import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.conversion.network import Network
-from spikeloom.graphs.source import Samples
+from spikeloom.graphs.source import NetworkInputs
 from spikeloom.sim.executor import covering, execute
 from spikeloom.sim.reference import Moment, trace
 
 _NODES, _RASTER_NEURONS = 32, 48
 
 
-def look_closely(network: Network, source: Samples, nodes: Array) -> dict[str, Any]:
+def look_closely(network: Network, source: NetworkInputs, nodes: Array) -> dict[str, Any]:
     samples, places = covering(network, source, nodes[:_NODES])
     batch = next(execute(network, source, samples))
     places = places[places < len(batch.nodes)]

@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from spikeloom.reporting.colours import BLUE, GREY, ORANGE
 from spikeloom.reporting.search_plot import draw_search
 
-_MOST_CURVES = 6
+_MAX_CURVES = 6
 _STYLE: Any = {
     "font.size": 10,
     "axes.spines.top": False,
@@ -37,7 +37,7 @@ def draw_figures(details: Mapping[str, Any], metric: str, title: str) -> dict[st
         jobs["ranges"] = _ranges, simulation["ranges"], simulation["examples"]["spreads"]
         classes = (simulation["scores"] or {}).get("by_class", {})
         if curves := [row for row in classes.values() if row.get("curve")]:
-            jobs["precision_recall"] = _precision_recall, curves[:_MOST_CURVES]
+            jobs["precision_recall"] = _precision_recall, curves[:_MAX_CURVES]
     with matplotlib.rc_context(_STYLE):
         images = {name: _image(*job) for name, job in jobs.items()}
         if details.get("search"):

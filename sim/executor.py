@@ -16,7 +16,7 @@ from spikeloom.conversion.stages.histories import HistoryGather
 from spikeloom.conversion.stages.spiking import SpikingStage
 from spikeloom.conversion.stages.stage import FEATURES, LOGITS, Batch, Runner, SparseProduct
 from spikeloom.conversion.stages.trees import TreeGather
-from spikeloom.graphs.source import Samples
+from spikeloom.graphs.source import NetworkInputs
 from spikeloom.sim.history_engine import HistoryEngine
 from spikeloom.sim.native import NativeTrees, native_runner
 
@@ -30,7 +30,7 @@ def native_runners(network: Network) -> dict[SpikingStage, Runner]:
     return {stage: native_runner(stage) for stage in network.spiking_stages}
 
 
-def covering(network: Network, source: Samples, nodes: Array) -> tuple[Array, Array]:
+def covering(network: Network, source: NetworkInputs, nodes: Array) -> tuple[Array, Array]:
     """Return the nodes that must run for `nodes` to be scored, and the positions of `nodes` among them."""
     if network.reads_whole_graph:
         return np.arange(len(source.ids)), nodes
@@ -39,7 +39,7 @@ def covering(network: Network, source: Samples, nodes: Array) -> tuple[Array, Ar
 
 def run_batch(
     network: Network,
-    source: Samples,
+    source: NetworkInputs,
     runners: Mapping[SpikingStage, Runner],
     nodes: Array,
     sparse_product: SparseProduct | None = None,
@@ -52,7 +52,7 @@ def run_batch(
 
 def execute(
     network: Network,
-    source: Samples,
+    source: NetworkInputs,
     nodes: Array,
     runners: Mapping[SpikingStage, Runner] | None = None,
     sparse_product: SparseProduct | None = None,
@@ -74,7 +74,7 @@ def in_batches(network: Network, nodes: Array, runners: Mapping[SpikingStage, Ru
     return [nodes[start : start + size] for start in range(0, len(nodes), size)]
 
 
-def stream(network: Network, source: Samples, nodes: Array) -> Iterator[Batch]:
+def stream(network: Network, source: NetworkInputs, nodes: Array) -> Iterator[Batch]:
     """Run any `nodes` on the fastest native path, in order. Batches have logits, and for trees the last spikes."""
     if network.chain is None:
         samples, places = covering(network, source, nodes)
@@ -88,14 +88,14 @@ def stream(network: Network, source: Samples, nodes: Array) -> Iterator[Batch]:
         yield from execute(network, source, nodes)
 
 
-def classify(network: Network, source: Samples, nodes: Array) -> tuple[Array, dict[str, Extent]]:
+def classify(network: Network, source: NetworkInputs, nodes: Array) -> tuple[Array, dict[str, Extent]]:
     """Return the integer logits of `nodes` and each population's range, from the native engine."""
     distinct, places = np.unique(nodes, return_inverse=True)  # in this order they lie in memory
     logits, extents = joined(stream(network, source, distinct))
     return logits[places], extents
 
 
-def layer_spikes(network: Network, source: Samples, nodes: Array) -> dict[int, Array]:
+def layer_spikes(network: Network, source: NetworkInputs, nodes: Array) -> dict[int, Array]:
     """Return each layer's spikes by its number, as uint8 `[steps, nodes, slots, channels]` over all its hops.
 
     A neuron that was removed shows as silent.

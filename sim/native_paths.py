@@ -11,7 +11,7 @@ from spikeloom.conversion.stages.trees import TreeGather
 from spikeloom.graphs.events.histories import Histories
 from spikeloom.graphs.events.memory import UNDO_DEPTH
 from spikeloom.graphs.events.queries import Queries
-from spikeloom.graphs.source import Samples
+from spikeloom.graphs.source import NetworkInputs
 from spikeloom.sim.executor import Scorer, execute, joined, stream, tree_scorer
 from spikeloom.sim.history_engine import HistoryEngine
 
@@ -26,7 +26,7 @@ class NativePaths:
         extents: Of all the nodes, by the path's name.
     """
 
-    def __init__(self, network: Network, source: Samples, nodes: Array) -> None:
+    def __init__(self, network: Network, source: NetworkInputs, nodes: Array) -> None:
         self._source = source
         self._nodes = nodes
         self._spike_keepers: dict[str, Scorer] = {}

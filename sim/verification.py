@@ -25,10 +25,10 @@ class Difference:
     neuron: int
     expected: int
 
-    def __str__(self) -> str:
+    def describe(self, noun: str) -> str:
         what = "is silent where the reference fires" if self.expected else "fires where the reference is silent"
         return (
-            f"node {self.node!r}, step {self.step}, layer {self.layer} ({self.population}), "
+            f"{noun} {self.node!r}, step {self.step}, layer {self.layer} ({self.population}), "
             f"slot {self.slot}, neuron {self.neuron} {what}"
         )
 
@@ -54,8 +54,9 @@ class Comparison:
 
     @property
     def problem(self) -> str | None:
+        noun = "node" if self.network.sample_name == "tree" else self.network.sample_name
         findings = [
-            self.first and f"{self.mismatches:,} spikes differ; first, {self.first}",
+            self.first and f"{self.mismatches:,} spikes differ; first, {self.first.describe(noun)}",
             self.changed_logits and f"{self.changed_logits:,} logits differ",
             self.range_difference,
             self.failed_paths and f"this shows on {', and on '.join(self.failed_paths)}",

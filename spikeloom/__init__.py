@@ -47,28 +47,28 @@ __all__ = [
 if TYPE_CHECKING:
     from spikeloom import extend as extend
     from spikeloom import nn as nn
-    from spikeloom.steps.comparison import compare
-    from spikeloom.steps.converting import convert, lava_graph
-    from spikeloom.steps.deployment import deploy
-    from spikeloom.steps.diagnosis import doctor
-    from spikeloom.steps.exporting import export_graph
-    from spikeloom.steps.importing import import_nir
-    from spikeloom.steps.inspection import inspect
-    from spikeloom.steps.loading import load
-    from spikeloom.steps.own_models import convert_model, convert_stack
-    from spikeloom.steps.pipeline import demo, run
-    from spikeloom.steps.prediction import predict
-    from spikeloom.steps.reading import read_graph
-    from spikeloom.steps.reporting import report
-    from spikeloom.steps.searching import search
-    from spikeloom.steps.simulation import simulate
-    from spikeloom.steps.streaming import open_stream, stream
-    from spikeloom.steps.training import train
-    from spikeloom.steps.updating import update
-    from spikeloom.steps.verifying import verify
+    from spikeloom.commands.comparison import compare
+    from spikeloom.commands.converting import convert, lava_graph
+    from spikeloom.commands.deployment import deploy
+    from spikeloom.commands.diagnosis import doctor
+    from spikeloom.commands.exporting import export_graph
+    from spikeloom.commands.importing import import_nir
+    from spikeloom.commands.inspection import inspect
+    from spikeloom.commands.loading import load
+    from spikeloom.commands.own_models import convert_model, convert_stack
+    from spikeloom.commands.pipeline import demo, run
+    from spikeloom.commands.prediction import predict
+    from spikeloom.commands.reading import read_graph
+    from spikeloom.commands.reporting import report
+    from spikeloom.commands.searching import search
+    from spikeloom.commands.simulation import simulate
+    from spikeloom.commands.streaming import open_stream, stream
+    from spikeloom.commands.training import train
+    from spikeloom.commands.updating import update
+    from spikeloom.commands.verifying import verify
 
 _MODULES = "extend", "nn"
-_STEPS = {
+_COMMANDS = {
     "compare": "comparison",
     "convert": "converting",
     "convert_model": "own_models",
@@ -98,9 +98,9 @@ _STEPS = {
 def __getattr__(name: str) -> Any:
     if name in _MODULES:
         return _imported(name)
-    if name not in _STEPS:
+    if name not in _COMMANDS:
         raise AttributeError(f"module 'spikeloom' has no attribute {name!r}")
-    return getattr(_imported(f"steps.{_STEPS[name]}"), name)
+    return getattr(_imported(f"commands.{_COMMANDS[name]}"), name)
 
 
 def _imported(module: str) -> Any:

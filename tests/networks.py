@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from spikeloom.conversion import stand_ins
+from spikeloom.conversion import proxies
 from spikeloom.conversion.builder import Builder
 from spikeloom.conversion.calibration import calibrate, with_finest_units
 from spikeloom.conversion.checkpoint import Checkpoint
@@ -68,7 +68,7 @@ def tree_checkpoint(source, layers, readout, fanouts, aggregator="mean", seed=0,
         values = builder.features(source.channels, 32)
     for own, neighbours, bias in layers:
         pooled = builder.weigh_children(None, values, neighbours, aggregator)
-        currents = stand_ins.add(builder.weigh(None, values, own, bias).first_hops(pooled.depth), pooled)
+        currents = proxies.add(builder.weigh(None, values, own, bias).first_hops(pooled.depth), pooled)
         values = builder.fire(None, currents, Neurons(**neuron_options).constants())
     builder.read_out(None, values, *readout)
     return with_finest_units(Checkpoint(tuple(builder.parts)), len(layers))

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from spikeloom.base.arrays import Array
+from spikeloom.conversion.proxies import NotConvertibleError
 from spikeloom.conversion.serialization import stored
 from spikeloom.conversion.stages.gather import Gather, features_name
 from spikeloom.conversion.stages.spiking import Input
 from spikeloom.conversion.stages.stage import Batch, Shape, Work
-from spikeloom.conversion.stand_ins import NotConvertibleError
 from spikeloom.graphs.events.encoding import encoding_operations, storing_operations
 from spikeloom.graphs.events.queries import Queries, dense_spikes
 

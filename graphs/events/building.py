@@ -10,13 +10,13 @@ from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.base.text import counted, examples, loose_spelling
 from spikeloom.graphs.dataset import UNLABELLED, Dataset, EventColumn
-from spikeloom.graphs.events.coding import MOST_BINS, ColumnCode
+from spikeloom.graphs.events.coding import MAX_BINS, ColumnCode
 from spikeloom.graphs.events.log import EventLog, Events
-from spikeloom.graphs.events.recipe import MOST_COLUMNS
+from spikeloom.graphs.events.recipe import MAX_COLUMNS
 from spikeloom.graphs.inspection import node_warnings
 from spikeloom.graphs.settings import DataSettings
 
-MOST_CLASSES = 100
+MAX_CLASSES = 100
 
 _NOTHING_HAPPENED = ("0", "-", "false", "no", "none", "normal", "benign")
 
@@ -26,8 +26,8 @@ def build_log(dataset: Dataset, settings: DataSettings, train_ratio: float, vali
     if dataset.time_kind == "none":
         raise InputError(f"{dataset.origin}: the events have no times; name them with --columns SOURCE,TARGET,TIME")
     names = [*(settings.attributes or ()), *(settings.outcomes or ())]
-    if len(names) > MOST_COLUMNS:
-        raise InputError(f"{len(names)} attributes and outcomes are above the limit of {MOST_COLUMNS}")
+    if len(names) > MAX_COLUMNS:
+        raise InputError(f"{len(names)} attributes and outcomes are above the limit of {MAX_COLUMNS}")
     order = np.argsort(dataset.time, kind="stable")
     times = dataset.time[order].astype(np.float64)
     last_times = np.quantile(times, [round(train_ratio - validation_ratio, 12), train_ratio])
@@ -94,9 +94,9 @@ def _classes(column: EventColumn, order: Array, training: int, origin: str) -> t
     merged, keys = pd.factorize(np.array([_class_key(text) for text in spellings], object))
     labels = merged[places]
     real = [number for number, key in enumerate(keys) if key]
-    if not 2 <= len(real) <= MOST_CLASSES:
+    if not 2 <= len(real) <= MAX_CLASSES:
         raise InputError(
-            f"{origin}: --event-labels needs 2 to {MOST_CLASSES} classes, and its column has {len(real):,}: "
+            f"{origin}: --event-labels needs 2 to {MAX_CLASSES} classes, and its column has {len(real):,}: "
             f"{examples(spellings)}"
         )
     sizes = np.bincount(labels[:training], minlength=len(keys))
@@ -120,4 +120,4 @@ def _column_warnings(dataset: Dataset, log: EventLog) -> Iterator[str]:
         if (bins == bins[0]).all():
             yield f"{code.name} is the same in all training events, and tells the network nothing"
         elif not code.holds_numbers and (share := np.mean(bins == code.bins)) > 0.5:
-            yield f"{code.name} has a bin for only {MOST_BINS - 1} words, and {share:.0%} of its values are others"
+            yield f"{code.name} has a bin for only {MAX_BINS - 1} words, and {share:.0%} of its values are others"

@@ -10,7 +10,7 @@ from spikeloom.base.arrays import Array
 from spikeloom.base.text import examples, loose_spelling
 from spikeloom.graphs.dataset import EventColumn
 
-MOST_BINS = 24
+MAX_BINS = 24
 MISSING = 0
 
 
@@ -30,13 +30,13 @@ class ColumnCode:
         """Fit bins of about equal size, or for the most usual words, on the `training` rows."""
         if column.numbers is None:
             counts = pd.Series(_plain_words(column.texts[training])).value_counts().drop("", errors="ignore")
-            usual = counts.sort_index().sort_values(ascending=False, kind="stable").index[: MOST_BINS - 1]
+            usual = counts.sort_index().sort_values(ascending=False, kind="stable").index[: MAX_BINS - 1]
             return cls(name, words=tuple(usual))
         numbers = column.numbers[training]
         numbers = numbers[np.isfinite(numbers)]
         edges = np.unique(numbers)
-        if len(edges) > MOST_BINS:
-            edges = np.unique(np.quantile(numbers, np.arange(MOST_BINS) / MOST_BINS, method="higher"))
+        if len(edges) > MAX_BINS:
+            edges = np.unique(np.quantile(numbers, np.arange(MAX_BINS) / MAX_BINS, method="higher"))
         return cls(name, edges=tuple(map(float, edges[1:])))
 
     @classmethod

@@ -9,7 +9,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from spikeloom.base.arrays import Array
-from spikeloom.graphs.events.recipe import MOST_COLUMNS, NODE_EVENTS, PAIR_EVENTS, PARTNERS
+from spikeloom.graphs.events.recipe import MAX_COLUMNS, NODE_EVENTS, PAIR_EVENTS, PARTNERS
 from spikeloom.kernels.compiling import routine, subroutine
 from spikeloom.kernels.lanes import LANES, as_bits, load
 
@@ -29,14 +29,14 @@ NODE_ROW = np.dtype(
         ("time", "<f8", (2, NODE_EVENTS)),
         ("partner", "<i4", (2, NODE_EVENTS)),
         ("was_new", "u1", (2, NODE_EVENTS)),
-        ("values", "u1", (2, NODE_EVENTS, MOST_COLUMNS)),
-        ("means", "<i2", (2, MOST_COLUMNS)),
+        ("values", "u1", (2, NODE_EVENTS, MAX_COLUMNS)),
+        ("means", "<i2", (2, MAX_COLUMNS)),
         # Its latest partners, in no order, each with a ring by direction:
         ("partners", "<i4", PARTNERS),
         ("last_met", "<i8", PARTNERS),  # counted in its own events
         ("pair_events", "<i8", (PARTNERS, 2)),
         ("pair_time", "<f8", (PARTNERS, 2, PAIR_EVENTS)),
-        ("pair_values", "u1", (PARTNERS, 2, MOST_COLUMNS)),  # of the latest event only
+        ("pair_values", "u1", (PARTNERS, 2, MAX_COLUMNS)),  # of the latest event only
     ]
 )
 CLOCK = np.dtype([("time", "<f8"), ("moment", "<i8"), ("backups", "<i8"), ("events", "<i8"), ("repeats", "<i8")])

@@ -16,7 +16,7 @@ LAGS = (0, 1, 2, 4, 8, 15)  # which of a node's events the steps carry, counted 
 NODE_EVENTS = 16  # that a node remembers in each direction
 PARTNERS = 32  # that a node remembers
 PAIR_EVENTS = 4  # that it remembers with each partner, in each direction
-MOST_COLUMNS = 8
+MAX_COLUMNS = 8
 
 NODE_HISTORIES = 4
 HISTORIES = 6
@@ -26,7 +26,7 @@ TALLY_BINS = 24  # two for each doubling
 OWN_VALUE = HISTORIES + NODE_HISTORIES  # a column has a group for each history, each node history's mean, and this
 
 AGE_SHIFT = 50  # leaves a float64's exponent and two more bits: four bins for each doubling
-_MOST_AGE_BINS = 96
+_MAX_AGE_BINS = 96
 _SHORTEST_GAPS = 0.1  # this share of the gaps between events falls in the first bin
 
 
@@ -68,7 +68,7 @@ class HistoryRecipe:
         gaps = np.diff(distinct) if len(distinct) > 1 else np.ones(1)
         ends = np.array([np.quantile(gaps, _SHORTEST_GAPS), gaps.sum()])
         youngest, oldest = map(int, ends.view(np.int64) >> AGE_SHIFT)
-        return cls(len(LAGS), oldest, min(oldest - youngest + 1, _MOST_AGE_BINS), **columns)
+        return cls(len(LAGS), oldest, min(oldest - youngest + 1, _MAX_AGE_BINS), **columns)
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> "HistoryRecipe":

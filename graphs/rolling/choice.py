@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from spikeloom.base.arrays import Array
 from spikeloom.graphs.edge_coding import EdgeCoding
 from spikeloom.graphs.history import EdgeHistory
-from spikeloom.graphs.probe import MOST_PROBED, is_clear_gain, left_out_errors
+from spikeloom.graphs.probe import MAX_PROBED, is_clear_gain, left_out_errors
 from spikeloom.graphs.propagation import Propagation, Weighting
 from spikeloom.graphs.recipes import FeatureRecipe
 from spikeloom.graphs.rolling.block import Block
@@ -25,9 +25,9 @@ from spikeloom.graphs.splits import Split
 
 _FADING = 2.0
 _DAMPING = 0.5
-_LEAST_GAIN = 0.02  # of the error that is left
-_FEWEST_PROBED = 10
-_FEWEST_TO_DROP_BY = 100  # on fewer nodes, a block that helps can seldom show it
+_MIN_GAIN = 0.02  # of the error that is left
+_MIN_PROBED = 10
+_MIN_TO_DROP_BY = 100  # on fewer nodes, a block that helps can seldom show it
 
 
 class KnownClasses(NamedTuple):
@@ -42,7 +42,7 @@ class KnownClasses(NamedTuple):
 
     @property
     def probed(self) -> Array:
-        return np.concatenate([self.split.validation[: MOST_PROBED // 2], self.split.train])[:MOST_PROBED]
+        return np.concatenate([self.split.validation[: MAX_PROBED // 2], self.split.train])[:MAX_PROBED]
 
 
 def choose_recipe(
@@ -61,9 +61,9 @@ def choose_recipe(
         groups.append(_long_ranges(dimensions, powers, False))
     groups.append([ShortRange.fit(snapshot, max(dimensions // 2, 1), coding.has_weights)])
     groups += _statistics(snapshot, [NodeActivity, Surroundings], [EdgeMeans])
-    if known and len(known.probed) >= _FEWEST_TO_DROP_BY:
+    if known and len(known.probed) >= _MIN_TO_DROP_BY:
         # Many labels keep the network from learning noise, and it may find more in the long range than the probe.
-        start = [0] if len(known.probed) == MOST_PROBED else []
+        start = [0] if len(known.probed) == MAX_PROBED else []
         chosen = _worth_adding(snapshot, groups, known, np.zeros((len(known.probed), 0), np.int8), start)
         groups = [groups[place] for place in chosen] or groups
     return RollingRecipe(tuple(block for group in groups for block in group))
@@ -127,7 +127,7 @@ def _worth_adding(
 ) -> list[int]:
     """Choose groups by forward selection, beginning with `start`, and return their indices."""
     nodes = known.probed
-    if len(nodes) < _FEWEST_PROBED:
+    if len(nodes) < _MIN_PROBED:
         return start
     with threadpool_limits(1, "blas"):
         tables = [np.hstack([_rows_of(nodes, block, snapshot) for block in group]) for group in groups]
@@ -142,7 +142,7 @@ def _worth_adding(
             trials = {place: errors_with([*chosen, place]) for place in others}
             best = min(trials, key=lambda place: trials[place].mean())
             gains = errors - trials[best]
-            if gains.mean() < _LEAST_GAIN * errors.mean() or not is_clear_gain(gains):
+            if gains.mean() < _MIN_GAIN * errors.mean() or not is_clear_gain(gains):
                 break
             chosen = [*chosen, best]
             errors = trials[best]

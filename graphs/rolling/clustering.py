@@ -9,13 +9,13 @@ from spikeloom.graphs.features import ROWS_AT_ONCE
 from spikeloom.graphs.randomness import below, mix
 from spikeloom.kernels.compiling import kernel, subroutine
 
-MOST_PAIRS = 256
+MAX_PAIRS = 256
 
 
 def clustering(links: scipy.sparse.csr_matrix) -> Array:
     """Return each node's clustering coefficient.
 
-    At most `MOST_PAIRS` pairs are sampled, so that a hub costs no more.
+    At most `MAX_PAIRS` pairs are sampled, so that a hub costs no more.
     """
     links.sort_indices()
     start = links.indptr.astype(np.int64)
@@ -30,9 +30,9 @@ def _closed_shares(start: Array, neighbours: Array, first: int, last: int, share
     for node in range(first, last):
         degree = start[node + 1] - start[node]
         pairs = degree * (degree - 1) // 2
-        for pair in range(min(pairs, MOST_PAIRS)):
+        for pair in range(min(pairs, MAX_PAIRS)):
             drawn = pair
-            if pairs > MOST_PAIRS:
+            if pairs > MAX_PAIRS:
                 drawn = below(mix(np.uint64(degree), pair), min(pairs, 2**31))
             # Going round the partners with ever longer strides meets each pair once.
             one = drawn % degree
@@ -40,7 +40,7 @@ def _closed_shares(start: Array, neighbours: Array, first: int, last: int, share
             shares[node] += _is_linked(
                 start, neighbours, neighbours[start[node] + one], neighbours[start[node] + other]
             )
-        shares[node] /= max(min(pairs, MOST_PAIRS), 1)
+        shares[node] /= max(min(pairs, MAX_PAIRS), 1)
 
 
 @subroutine

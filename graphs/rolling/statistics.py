@@ -12,11 +12,11 @@ from typing_extensions import Self
 from spikeloom.base.arrays import Array
 from spikeloom.graphs.features import quantize_features
 from spikeloom.graphs.rolling.block import Block
-from spikeloom.graphs.rolling.clustering import MOST_PAIRS, clustering
+from spikeloom.graphs.rolling.clustering import MAX_PAIRS, clustering
 from spikeloom.graphs.rolling.snapshot import Snapshot, SnapshotSize
 
 _SIZE = 1.5  # of a full channel, which is then above the usual input threshold
-_LEAST_GAP = 1e-6  # between two knots that move onto one value
+_MIN_GAP = 1e-6  # between two knots that move onto one value
 _FOR_A_CHANNEL = 3
 
 
@@ -71,7 +71,7 @@ class CumulativeStatistics(Statistics):
         for knots, old, new in zip(self.knots, self.measure(before), self.measure(after), strict=True):
             values, firsts, counts = np.unique(np.sort(old), return_index=True, return_counts=True)
             places = np.interp(knots, values, np.add.reduceat(np.sort(new[stayed]), firsts) / counts)
-            moved.append(tuple((places + _LEAST_GAP * np.arange(len(knots))).tolist()))
+            moved.append(tuple((places + _MIN_GAP * np.arange(len(knots))).tolist()))
         return type(self)(tuple(moved))
 
 
@@ -105,7 +105,7 @@ class Surroundings(CumulativeStatistics):
 
     def operations(self, size: SnapshotSize, is_first: bool) -> float:
         """Return an upper bound on the operations, in which each pair takes a binary search."""
-        pairs = min(MOST_PAIRS * size.nodes, math.sqrt(MOST_PAIRS / 2) * size.links)
+        pairs = min(MAX_PAIRS * size.nodes, math.sqrt(MAX_PAIRS / 2) * size.links)
         return super().operations(size, is_first) + pairs * math.log2(1 + size.nodes)
 
 

@@ -13,13 +13,13 @@ import numpy as np
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 
-MOST_BYTES_IN_MEMORY = 500_000_000
+MAX_BYTES_IN_MEMORY = 500_000_000
 HEADER_BYTES = 4_096  # of a safetensors file that is written in place
 
 
 def is_large(shape: tuple[int, ...]) -> bool:
     """Return whether an array of bytes of this shape belongs in a mapped file."""
-    return math.prod(shape) > MOST_BYTES_IN_MEMORY
+    return math.prod(shape) > MAX_BYTES_IN_MEMORY
 
 
 def reserve_disk(file: IO[bytes], folder: Path, size: int) -> None:

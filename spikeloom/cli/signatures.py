@@ -16,7 +16,7 @@ _FLAG_TYPES = {"bool": bool, "int": int, "float": float}
 
 def read_parameters(function: str) -> list[Parameter]:
     """Return its named parameters, each with its default and the type that its flag is parsed as."""
-    arguments = _definitions(f"spikeloom.steps.{spikeloom._STEPS[function]}")[function].args
+    arguments = _definitions(f"spikeloom.commands.{spikeloom._COMMANDS[function]}")[function].args
     required = [None] * (len(arguments.args) - len(arguments.defaults))
     defaults = [*required, *arguments.defaults, *arguments.kw_defaults]
     return [

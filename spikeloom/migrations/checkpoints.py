@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from spikeloom.base.arrays import Array
-from spikeloom.conversion import stand_ins
+from spikeloom.conversion import proxies
 from spikeloom.conversion.attention import FloatAttention
 from spikeloom.conversion.builder import Builder
 from spikeloom.conversion.checkpoint import Checkpoint, StoredModel
@@ -74,10 +74,10 @@ class OldTreeCheckpoint:
         builder = Builder(self.tree)
         values = builder.features(self._channels, self.input_unit, self.graded_input, self.tree.input_threshold)
         for layer in self.layers:
-            currents: stand_ins.Values | stand_ins.Currents = builder.weigh(None, values, layer.weights[0], layer.bias)
+            currents: proxies.Values | proxies.Currents = builder.weigh(None, values, layer.weights[0], layer.bias)
             if self.tree.fanouts:
                 pooled = builder.weigh_children(None, values, layer.weights[1], self.aggregator)
-                currents = stand_ins.add(currents.first_hops(pooled.depth), pooled)
+                currents = proxies.add(currents.first_hops(pooled.depth), pooled)
             values = builder.fire(None, currents, layer.neuron)
         builder.read_out(None, values, self.readout_weights, self.readout_bias)
         return SimulatorCheckpoint(tuple(builder.parts), tuple(layer.unit for layer in self.layers), model)

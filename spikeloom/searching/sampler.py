@@ -12,7 +12,7 @@ from spikeloom.searching.trials import TOLERANCE, Positions, Trial, finished
 
 _TRIALS_BEFORE_STOPPING = 3
 _TENTHS_BEFORE_STOPPING = 3
-_MOST_DRAWS = 50
+_MAX_DRAWS = 50
 _FOR_TWICE_THE_BUDGET = 0.1  # of the score
 _ONE_IN = 3  # with no budget, so many trials hold one that looks for a better score, and not for a lower cost
 
@@ -44,7 +44,7 @@ class TrialSampler:
         tried = [trial.positions for trial in self._earlier]
         if len(tried) < len(self._starts) and self._starts[len(tried)] not in tried:
             return self._starts[len(tried)]
-        for _ in range(_MOST_DRAWS):
+        for _ in range(_MAX_DRAWS):
             positions: Positions = self._study.ask(dict(self._ranges)).params
             if positions not in tried:
                 return positions

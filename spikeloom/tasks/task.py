@@ -14,7 +14,7 @@ from spikeloom.conversion.network import Network
 from spikeloom.graphs.data import Data, Examples
 from spikeloom.graphs.demo import demo_files
 from spikeloom.graphs.graph import Graph
-from spikeloom.graphs.source import Samples
+from spikeloom.graphs.source import NetworkInputs
 from spikeloom.graphs.splits import Split, stratified_split
 from spikeloom.tasks.settings import TaskSettings
 
@@ -46,7 +46,7 @@ class BaselineResult(NamedTuple):
     work: Mapping[str, float] = {}
     feature_snapshots: int = 0
     further_scores: Mapping[str, Any] = {}
-    integer: tuple[Network, Samples] | None = None
+    integer: tuple[Network, NetworkInputs] | None = None
 
 
 class Baseline(NamedTuple):

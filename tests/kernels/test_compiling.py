@@ -10,10 +10,10 @@ import numpy as np
 
 import spikeloom
 from spikeloom.kernels.records import Records, as_records
-from spikeloom.sim import exercise as engine_exercise
+from spikeloom.sim import warm_up as engine_warm_up
 from spikeloom.sim.kernels import run_population
 from spikeloom.training.fused.tree_kernel import run_trees
-from spikeloom.training.models.spikenet import exercise as training_exercise
+from spikeloom.training.models.spikenet import warm_up as training_warm_up
 
 SLOW_KERNEL = """
 import sys, time
@@ -42,13 +42,13 @@ def test_of_two_processes_one_compiles_and_the_other_only_loads(tmp_path):
     assert sorted(process.communicate()[0] for process in both) == ["42 0 False\n", "42 1 True\n"]
 
 
-def test_the_exercises_compile_what_a_real_training_needs(run):
+def test_the_warm_ups_compile_what_a_real_training_needs(run):
     trained = spikeloom.load(run)
     trees, _ = next(iter(trained.loader()))
     trained.model(trees).sum().backward()
     trained.spikes(trained.graph.ids[:2])
-    engine_exercise.exercise()
-    training_exercise.exercise()
+    engine_warm_up.warm_up()
+    training_warm_up.warm_up()
     assert len(run_population.signatures) == len(run_trees.signatures) == 1
 
 

@@ -27,7 +27,7 @@ def cluster(standin, monkeypatch):
 @pytest.fixture(params=["doctor", "deploy"])
 def chip_command(request, monkeypatch, watch):  # noqa: F811
     """Runs the command with more flags. Afterwards no process may be left."""
-    monkeypatch.setattr("spikeloom.steps.diagnosis.BACKENDS", [])
+    monkeypatch.setattr("spikeloom.commands.diagnosis.BACKENDS", [])
     monkeypatch.setattr(probes, "PROBES", {name: probes.PROBES[name] for name in ("timing", "graded")})
     monkeypatch.setattr("spikeloom.loihi_runtime.jobs.ChipRunner._measure_held", lambda *_: None)
     is_doctor = request.param == "doctor"

@@ -18,7 +18,7 @@ REFUSED = "width", "fork"  # where these fail, the graph does not compile
 @pytest.fixture(autouse=True)
 def no_other_back_end(monkeypatch, tmp_path):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    monkeypatch.setattr("spikeloom.steps.diagnosis.BACKENDS", [])
+    monkeypatch.setattr("spikeloom.commands.diagnosis.BACKENDS", [])
 
 
 def test_all_hold_on_a_chip_that_is_as_we_assume(standin):

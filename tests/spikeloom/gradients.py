@@ -5,8 +5,8 @@ import sys
 
 import numpy as np
 
+from spikeloom.commands.workers import joined
 from spikeloom.graphs.readers.dispatch import read_dataset
-from spikeloom.steps.workers import joined
 from spikeloom.training.models import parse_settings
 from spikeloom.training.preparation import prepare
 from spikeloom.training.trainer import Trainer

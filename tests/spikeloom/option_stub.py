@@ -4,8 +4,8 @@ import types
 from pathlib import Path
 from typing import Annotated, Literal, Union, get_args, get_origin
 
+from spikeloom.commands import option_keys
 from spikeloom.graphs.settings import KEYWORDS, READING_OPTIONS, PreparationSettings
-from spikeloom.steps import option_keys
 from spikeloom.training.models import EveryOption
 
 STUB = Path(option_keys.__file__)

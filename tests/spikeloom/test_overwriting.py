@@ -4,10 +4,10 @@ import pytest
 
 import spikeloom
 from spikeloom import InputError
+from spikeloom.commands import baselines, pipeline, prediction, searching, training
 from spikeloom.runs import staging
 from spikeloom.runs.folder import Run
 from spikeloom.searching.objective import Objective
-from spikeloom.steps import baselines, pipeline, prediction, searching, training
 from tests.tables import SMALL, command, contents, graph_tables
 
 EDGES, _ = graph_tables()

@@ -24,7 +24,7 @@ LAYERS = (
     "reporting training",
     "runs",
     "searching serving nn extend",
-    "steps",
+    "commands",
     "",  # the package itself
     "cli",
     "__main__",
@@ -61,7 +61,7 @@ def package_of(module):
 
 def test_no_modules_import_each_other_in_a_circle():
     graph = import_graph()
-    assert graph.has_edge("spikeloom.steps.training", "spikeloom.training.trainer")  # a late import
+    assert graph.has_edge("spikeloom.commands.training", "spikeloom.training.trainer")  # a late import
     assert [sorted(group) for group in networkx.strongly_connected_components(graph) if len(group) > 1] == []
 
 
@@ -102,7 +102,7 @@ def test_only_the_migrations_know_an_old_format():
         'spikeloom.base.storage: ["version"]',
         "spikeloom.serving.journal: FORMAT_VERSION",
         "spikeloom.sim.availability: .version",  # Lava's
-        "spikeloom.steps.reporting: FORMAT_VERSION",
+        "spikeloom.commands.reporting: FORMAT_VERSION",
     }
 
 

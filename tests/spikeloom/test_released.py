@@ -19,13 +19,13 @@ import typer
 
 import spikeloom
 from spikeloom.cli.app import app
+from spikeloom.commands.option_keys import TrainOptions
 from spikeloom.conversion.files import fingerprint
 from spikeloom.graphs.rolling.statistics import CumulativeStatistics
 from spikeloom.graphs.settings import PreparationSettings
 from spikeloom.runs.folder import Run
 from spikeloom.runs.summary_keys import Summary
 from spikeloom.sim.executor import classify
-from spikeloom.steps.option_keys import TrainOptions
 from spikeloom.training.models import EveryOption, parse_settings
 from tests.conftest import ROOT
 from tests.spikeloom.option_stub import STUB, stub_text

@@ -6,13 +6,13 @@ import pytest
 
 import spikeloom
 from spikeloom import InputError
+from spikeloom.commands import pipeline
 from spikeloom.runs.folder import Run
 from spikeloom.searching.budget import Budget, Cost
 from spikeloom.searching.hyperparameters import Hyperparameters
 from spikeloom.searching.objective import Objective
 from spikeloom.searching.sampler import TrialSampler
 from spikeloom.searching.trials import Trial, choose
-from spikeloom.steps import pipeline
 from tests.streams.events import EARLIER
 from tests.tables import command, contents, graph_tables
 

@@ -20,7 +20,7 @@ from tests.tables import SMALL, graph_tables
 
 @pytest.fixture
 def map_features(monkeypatch):
-    return lambda: monkeypatch.setattr(mapping, "MOST_BYTES_IN_MEMORY", 2_000)
+    return lambda: monkeypatch.setattr(mapping, "MAX_BYTES_IN_MEMORY", 2_000)
 
 
 @pytest.mark.parametrize("kind", ["default", "diffusion", "inductive", "own"])

@@ -12,7 +12,7 @@ import pytest
 import spikeloom
 from spikeloom import InputError
 from spikeloom.base import storage
-from spikeloom.steps import training
+from spikeloom.commands import training
 from tests.tables import SMALL, SMALL_FLAGS, command, contents, graph_tables
 
 EDGES, _ = graph_tables()

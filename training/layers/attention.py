@@ -15,7 +15,7 @@ from spikeloom.base.errors import InputError
 from spikeloom.conversion.attention import FULL_VALUE, VALUE_UNIT, FloatAttention, encoder, narrow_theta
 from spikeloom.conversion.builder import Builder
 from spikeloom.conversion.formats import WEIGHT_BITS
-from spikeloom.conversion.stand_ins import Logits, NodeValues, out_of_place
+from spikeloom.conversion.proxies import Logits, NodeValues, out_of_place
 from spikeloom.training.layers.layer import Layer, as_array, require_choice, straight_through
 from spikeloom.training.layers.settings import MAX_ATTENTION_STEPS, Surrogate
 from spikeloom.training.layers.sparse_product import drop_entries, sparse_product

@@ -13,7 +13,7 @@ from torch.nn import functional
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.conversion.builder import Builder
-from spikeloom.conversion.stand_ins import Currents
+from spikeloom.conversion.proxies import Currents
 from spikeloom.training.layers.layer import Layer, as_array, straight_through
 from spikeloom.training.layers.pruning import pruning_bound
 from spikeloom.training.layers.rounding import Rounding

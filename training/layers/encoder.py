@@ -8,7 +8,7 @@ from torch import Tensor
 
 from spikeloom.base.errors import InputError
 from spikeloom.conversion.builder import Builder
-from spikeloom.conversion.stand_ins import NotConvertibleError, Values, require_values
+from spikeloom.conversion.proxies import NotConvertibleError, Values, require_values
 from spikeloom.training.layers.layer import Layer
 
 SPIKE_VALUE = 2.0  # what an input spike stands for: about the size of a feature that fires

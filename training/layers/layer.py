@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.conversion.builder import Builder
-from spikeloom.conversion.stand_ins import StandIn
+from spikeloom.conversion.proxies import Proxy
 
 KINDS: dict[str, type["Rebuildable"]] = {}
 """The classes that a stored run can name."""
@@ -43,7 +43,7 @@ class Rebuildable(nn.Module):
 class Layer(Rebuildable):
     """A module that has an integer form. Conversion does not look inside its `forward`, but calls its `wire`."""
 
-    def wire(self, builder: Builder, *inputs: Any) -> StandIn:
+    def wire(self, builder: Builder, *inputs: Any) -> Proxy:
         """Tell `builder` what `forward` does. It takes proxies for the arguments, and returns one for the result."""
         raise NotImplementedError
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from spikeloom.conversion.builder import Builder
 from spikeloom.conversion.float_neuron import FloatNeuron
-from spikeloom.conversion.stand_ins import NotConvertibleError, Values
+from spikeloom.conversion.proxies import NotConvertibleError, Values
 from spikeloom.conversion.stock_neuron import StockNeuron
 from spikeloom.training.layers.layer import Layer, straight_through
 from spikeloom.training.layers.settings import NeuronKind, NeuronSettings, Reset, Surrogate

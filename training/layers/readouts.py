@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from spikeloom.base.errors import InputError
 from spikeloom.conversion.builder import Builder
-from spikeloom.conversion.stand_ins import Logits
+from spikeloom.conversion.proxies import Logits
 from spikeloom.training.layers.layer import Layer, as_array
 from spikeloom.training.layers.rounding import ReadoutRounding
 

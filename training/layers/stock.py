@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from spikeloom.conversion.builder import Builder
-from spikeloom.conversion.stand_ins import Currents
+from spikeloom.conversion.proxies import Currents
 from spikeloom.training.layers.layer import Layer, as_array
 from spikeloom.training.layers.rounding import ReadoutRounding, Rounding
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from spikeloom.base.errors import InputError
-from spikeloom.conversion import stand_ins
+from spikeloom.conversion import proxies
 from spikeloom.conversion.builder import Builder
 from spikeloom.graphs.sampler import hop_starts
 from spikeloom.training.layers.layer import Layer, as_array, require_choice
@@ -70,13 +70,13 @@ class TreeConv(Layer):
 
     def wire(self, builder: Builder, x: Any, fanouts: Sequence[int]) -> Any:
         if self.aggregator == "max-after":
-            raise stand_ins.NotConvertibleError("takes a maximum after the weights, which no synapse can; use max")
+            raise proxies.NotConvertibleError("takes a maximum after the weights, which no synapse can; use max")
         if fanouts != builder.fanouts:
-            raise stand_ins.NotConvertibleError(f"is given other fanouts than the loader's, {builder.fanouts}")
+            raise proxies.NotConvertibleError(f"is given other fanouts than the loader's, {builder.fanouts}")
         own_weights, neighbour_weights, bias = map(as_array, self.terms())
         from_children = builder.weigh_children(self, x, neighbour_weights, self.aggregator)
         own = builder.weigh(self, x, own_weights, bias)
-        return stand_ins.add(own.first_hops(from_children.depth), from_children)
+        return proxies.add(own.first_hops(from_children.depth), from_children)
 
     def terms(self) -> tuple[Tensor, Tensor, Tensor]:
         """Return the `[out, in]` matrices for a slot and for its children, and the bias, whatever `combine` is."""

@@ -11,8 +11,8 @@ from torch import Tensor
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.conversion.builder import Builder
+from spikeloom.conversion.proxies import LoaderBatch
 from spikeloom.conversion.stages.histories import HistoryGather
-from spikeloom.conversion.stand_ins import LoaderBatch
 from spikeloom.graphs.data import Data, SplitPart
 from spikeloom.graphs.events.data import EventData
 from spikeloom.graphs.events.encoding import NO_SPIKE

@@ -16,7 +16,7 @@ from spikeloom.base.errors import InputError
 from spikeloom.base.units import plural
 from spikeloom.conversion.builder import Builder
 from spikeloom.conversion.calibration import CALIBRATION_NODES
-from spikeloom.conversion.stand_ins import StandIn
+from spikeloom.conversion.proxies import Proxy
 from spikeloom.graphs.data import Data, SplitPart
 from spikeloom.graphs.events.data import EventData
 from spikeloom.graphs.graph import Graph
@@ -112,5 +112,5 @@ class Loader(ABC):
         """Return the constructor's arguments, which a run stores."""
 
     @abstractmethod
-    def start_conversion(self) -> tuple[Builder, StandIn]:
+    def start_conversion(self) -> tuple[Builder, Proxy]:
         """Return an empty builder, and the proxy for the model's input."""

@@ -14,8 +14,8 @@ from spikeloom.base.errors import InputError
 from spikeloom.base.units import plural
 from spikeloom.conversion.builder import Builder
 from spikeloom.conversion.outliers import OUTLIER_RATIO, typical_size
+from spikeloom.conversion.proxies import Values
 from spikeloom.conversion.stages.trees import TreeGather
-from spikeloom.conversion.stand_ins import Values
 from spikeloom.graphs.data import Data, SplitPart
 from spikeloom.graphs.features import FEATURE_PEAK
 from spikeloom.graphs.samples import SampleData, numbered_samples

@@ -14,8 +14,8 @@ from torch import Tensor
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.conversion.builder import Builder
+from spikeloom.conversion.proxies import LoaderBatch
 from spikeloom.conversion.stages.trees import TreeGather
-from spikeloom.conversion.stand_ins import LoaderBatch
 from spikeloom.graphs.data import Data, SplitPart
 from spikeloom.graphs.features import FEATURE_UNIT
 from spikeloom.graphs.source import Source

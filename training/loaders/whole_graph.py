@@ -12,8 +12,8 @@ from torch import Tensor
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.conversion.builder import Builder
+from spikeloom.conversion.proxies import LoaderBatch, NodeValues
 from spikeloom.conversion.stages.stage import FEATURES
-from spikeloom.conversion.stand_ins import LoaderBatch, NodeValues
 from spikeloom.graphs.data import Data, SplitPart
 from spikeloom.graphs.source import Source
 from spikeloom.training.loaders.loader import Loader, require_graph

@@ -9,7 +9,7 @@ from spikeloom.training.search_space import SearchSpace
 from spikeloom.training.settings import Settings
 
 if TYPE_CHECKING:  # `--help` reads this module, and must load nothing heavy
-    from spikeloom.kernels.warming import Exercise
+    from spikeloom.kernels.warming import WarmUp
     from spikeloom.training.learner import Learner
 
 
@@ -44,7 +44,7 @@ class ModelSpec(ABC):
         """Return what `search` varies."""
         raise InputError(f"the model {self.name} has no search space")
 
-    def warm_ups(self, settings: Any) -> list["Exercise"]:
+    def warm_ups(self, settings: Any) -> list["WarmUp"]:
         """List the kernels that its training needs and that are slow to compile."""
         return []
 
@@ -68,9 +68,9 @@ class ModelSpec(ABC):
         return []
 
 
-def engine_warm_up() -> "Exercise":
+def engine_warm_up() -> "WarmUp":
     """Return the warm-up of the native engine's kernel for nodes."""
-    from spikeloom.kernels.warming import Exercise
+    from spikeloom.kernels.warming import WarmUp
     from spikeloom.sim.kernels import run_population
 
-    return Exercise(run_population, "spikeloom.sim.exercise")
+    return WarmUp(run_population, "spikeloom.sim.warm_up")

@@ -19,7 +19,7 @@ from spikeloom.conversion.calibration import calibrate, unit_to_train_with, with
 from spikeloom.conversion.checkpoint import Checkpoint
 from spikeloom.conversion.formats import WEIGHT_BITS
 from spikeloom.conversion.outliers import clip_outliers
-from spikeloom.conversion.stand_ins import Logits, NotConvertibleError
+from spikeloom.conversion.proxies import Logits, NotConvertibleError
 from spikeloom.sim.executor import classify
 from spikeloom.training.layers.neurons import NeuronFormat, Neurons
 from spikeloom.training.layers.rounding import ReadoutRounding, Rounding

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import torch
 from torch.nn import functional
 
-from spikeloom.conversion import stand_ins
+from spikeloom.conversion import proxies
 from spikeloom.conversion.builder import Builder
-from spikeloom.conversion.stand_ins import LoaderBatch, NotConvertibleError
+from spikeloom.conversion.proxies import LoaderBatch, NotConvertibleError
 
 _ATTRIBUTES = "features", "fanouts", "shape"
 _ALL = slice(None)
@@ -37,8 +37,8 @@ def _attribute(_training: bool, given: Any, name: str) -> Any:
 
 def _wire_attribute(builder: Builder, given: Any, name: str) -> Any:
     if name == "shape":
-        tree = stand_ins.require_tree(given)
-        slots = (stand_ins.slot_count(tree),) if builder.fanouts else ()
+        tree = proxies.require_tree(given)
+        slots = (proxies.slot_count(tree),) if builder.fanouts else ()
         return builder.steps, None, *slots, tree.channels
     if not isinstance(given, LoaderBatch) or name not in _ATTRIBUTES:
         raise NotConvertibleError(f"reads .{name}, which cannot be converted")
@@ -52,20 +52,20 @@ def _wire_index(builder: Builder, given: Any, index: Any) -> Any:
         steps, batch, slots, *channels = index
         if (steps, batch, *channels) in ((_ALL, _ALL), (_ALL, _ALL, _ALL)):
             if slots == 0:
-                return stand_ins.first_slots(given, 1)
+                return proxies.first_slots(given, 1)
             if isinstance(slots, slice) and not slots.start and slots.step is None and slots.stop:
-                return stand_ins.first_slots(given, slots.stop)
+                return proxies.first_slots(given, slots.stop)
     raise NotConvertibleError("may only keep a tree's first slots, as in [:, :, :1], or its root, as in [:, :, 0]")
 
 
 def _wire_add(_builder: Builder, first: Any, second: Any) -> Any:
-    return stand_ins.add(first, second)
+    return proxies.add(first, second)
 
 
 def _wire_cat(builder: Builder, tensors: Sequence[Any], dim: int = 0) -> Any:
     if dim not in (-1, 3 if builder.fanouts else 2):
         raise NotConvertibleError("may only join channels, with dim=-1")
-    return stand_ins.concatenate(tensors)
+    return proxies.concatenate(tensors)
 
 
 def _wire_sum(builder: Builder, given: Any, dim: int | None = None) -> Any:

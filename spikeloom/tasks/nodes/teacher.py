@@ -7,7 +7,7 @@ import numpy as np
 from spikeloom.base.arrays import Array
 from spikeloom.graphs.dataset import UNLABELLED
 from spikeloom.graphs.graph import Graph
-from spikeloom.graphs.probe import MOST_PROBED, probe_classes
+from spikeloom.graphs.probe import MAX_PROBED, probe_classes
 from spikeloom.graphs.propagation import Propagation
 
 
@@ -42,5 +42,5 @@ def _probe_answers(graph: Graph, weights: Array, nodes: Array) -> Array:
     if not len(nodes):
         return nodes
     table = graph.seen.features[-1]
-    train = graph.split.train[: 2 * MOST_PROBED]
+    train = graph.split.train[: 2 * MAX_PROBED]
     return probe_classes(table[train], graph.labels[train], weights, table[nodes])

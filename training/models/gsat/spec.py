@@ -9,7 +9,7 @@ from spikeloom.training.models.spec import ModelSpec, engine_warm_up
 from spikeloom.training.search_space import PRUNING, WEIGHT_BITS, SearchSpace
 
 if TYPE_CHECKING:
-    from spikeloom.kernels.warming import Exercise
+    from spikeloom.kernels.warming import WarmUp
     from spikeloom.training.learner import Learner
 
 _DEFAULTS: dict[str, Any] = {
@@ -60,7 +60,7 @@ class GsatSpec(ModelSpec):
     def search_space(self, settings: Any) -> SearchSpace:
         return _SPACE
 
-    def warm_ups(self, settings: GsatSettings) -> list["Exercise"]:
+    def warm_ups(self, settings: GsatSettings) -> list["WarmUp"]:
         return [engine_warm_up()]
 
     def require_usable(self, settings: GsatSettings, workers: int) -> None:

@@ -10,7 +10,7 @@ from spikeloom.training.models.spikenet.settings import MEMORY_ADVICE, SpikeNetS
 from spikeloom.training.search_space import SearchSpace
 
 if TYPE_CHECKING:
-    from spikeloom.kernels.warming import Exercise
+    from spikeloom.kernels.warming import WarmUp
     from spikeloom.training.learner import Learner
 
 _SILENT_SHARE_WORTH_A_WARNING = 0.1
@@ -34,11 +34,11 @@ class SpikeNetSpec(ModelSpec):
     def search_space(self, settings: SpikeNetSettings) -> SearchSpace:
         return spikenet_space(settings.widths, settings.fanouts)
 
-    def warm_ups(self, settings: SpikeNetSettings) -> list["Exercise"]:
-        from spikeloom.kernels.warming import Exercise
+    def warm_ups(self, settings: SpikeNetSettings) -> list["WarmUp"]:
+        from spikeloom.kernels.warming import WarmUp
         from spikeloom.training.fused.tree_kernel import run_trees
 
-        own = Exercise(run_trees, "spikeloom.training.models.spikenet.exercise")
+        own = WarmUp(run_trees, "spikeloom.training.models.spikenet.warm_up")
         # With one spare core, the trainer compiles the engine itself, since it needs that first.
         return [*([own] if settings.device == "cpu" else []), engine_warm_up()]
 

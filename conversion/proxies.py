@@ -99,7 +99,7 @@ class LoaderBatch:
     fanouts: tuple[int, ...] = ()
 
 
-StandIn = Values | Currents | NodeValues | Logits | LoaderBatch
+Proxy = Values | Currents | NodeValues | Logits | LoaderBatch
 
 _DESCRIPTIONS = {
     Values: "features or spikes",

@@ -4,13 +4,13 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from spikeloom.base.progress import log
+from spikeloom.commands.simulation import simulate_run
 from spikeloom.graphs.data import Data
 from spikeloom.graphs.graph import Graph
 from spikeloom.reporting.activity import Activity
 from spikeloom.reporting.energy import SYNAPTIC_KINDS, estimate_energy
 from spikeloom.runs.folder import Run
 from spikeloom.sim.executor import execute
-from spikeloom.steps.simulation import simulate_run
 from spikeloom.tasks.task import BaselineResult, Task
 from spikeloom.training.baselines import baselines_of
 from spikeloom.training.models import MODELS

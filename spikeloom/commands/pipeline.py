@@ -6,17 +6,17 @@ from typing_extensions import Unpack
 
 from spikeloom.base.errors import CheckFailedError
 from spikeloom.base.launch import is_follower
+from spikeloom.commands.configuration import gather_options
+from spikeloom.commands.converting import open_converted
+from spikeloom.commands.option_keys import TrainOptions
+from spikeloom.commands.reporting import report
+from spikeloom.commands.simulation import simulate_run
+from spikeloom.commands.training import Request, train_run
+from spikeloom.commands.verifying import usable_backends, verify_run
 from spikeloom.runs.folder import PathLike, Run, as_path
 from spikeloom.runs.summary_keys import Summary
 from spikeloom.sim.availability import require_lava
 from spikeloom.sim.supervisor import preloading_lava
-from spikeloom.steps.configuration import gather_options
-from spikeloom.steps.converting import open_converted
-from spikeloom.steps.option_keys import TrainOptions
-from spikeloom.steps.reporting import report
-from spikeloom.steps.simulation import simulate_run
-from spikeloom.steps.training import Request, train_run
-from spikeloom.steps.verifying import usable_backends, verify_run
 from spikeloom.tasks.registry import TASKS
 from spikeloom.training.models import EveryOption
 

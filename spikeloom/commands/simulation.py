@@ -7,6 +7,7 @@ import numpy as np
 
 from spikeloom.base.errors import CheckFailedError, InputError
 from spikeloom.base.progress import log, progress
+from spikeloom.commands.converting import open_converted
 from spikeloom.conversion.network import Network
 from spikeloom.conversion.ranges import Extent
 from spikeloom.conversion.stages.stage import SparseProduct
@@ -22,7 +23,6 @@ from spikeloom.sim.backends.backend import Backend
 from spikeloom.sim.executor import classify, covering, execute, native_runners, run_batch
 from spikeloom.sim.supervisor import keeping_lava
 from spikeloom.sim.verification import Comparison
-from spikeloom.steps.converting import open_converted
 
 
 def simulate(

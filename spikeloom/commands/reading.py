@@ -6,9 +6,9 @@ from typing import Any
 from typing_extensions import Unpack
 
 from spikeloom.base.errors import InputError
+from spikeloom.commands.configuration import gather_options
+from spikeloom.commands.option_keys import ReadOptions
 from spikeloom.graphs.data import Data
-from spikeloom.steps.configuration import gather_options
-from spikeloom.steps.option_keys import ReadOptions
 from spikeloom.tasks.nodes.task import NodeClassification
 from spikeloom.tasks.registry import TASKS
 from spikeloom.training.models import parse_settings

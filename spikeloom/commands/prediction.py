@@ -14,22 +14,22 @@ from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log, progress
 from spikeloom.base.workers import Workers
+from spikeloom.commands.converting import open_converted
+from spikeloom.commands.event_prediction import event_header, predict_events
+from spikeloom.commands.later_scores import later_scores
+from spikeloom.commands.simulation import count_violations, range_problem
+from spikeloom.commands.workers import joined
 from spikeloom.conversion.network import Network
 from spikeloom.conversion.ranges import Extent
 from spikeloom.conversion.stages.stage import Batch
 from spikeloom.graphs.events.data import EventData
-from spikeloom.graphs.source import Samples
+from spikeloom.graphs.source import NetworkInputs
 from spikeloom.reporting.tables import write_table
 from spikeloom.runs.embeddings import embedding_file, is_embedding_file
 from spikeloom.runs.folder import PathLike, Run, as_path
 from spikeloom.runs.outputs import has_header, writing
 from spikeloom.runs.summary import summarise
 from spikeloom.sim.executor import add_extents, stream
-from spikeloom.steps.converting import open_converted
-from spikeloom.steps.event_prediction import event_header, predict_events
-from spikeloom.steps.later_scores import later_scores
-from spikeloom.steps.simulation import count_violations, range_problem
-from spikeloom.steps.workers import joined
 
 _EXAMPLES_IN_A_ROUND = 65_536
 
@@ -166,7 +166,7 @@ def _embedding_file(path: Path | None, network: Network, nodes: int) -> Abstract
 
 
 def _scored(
-    network: Network, source: Samples, nodes: Array, packs_spikes: bool, workers: Workers
+    network: Network, source: NetworkInputs, nodes: Array, packs_spikes: bool, workers: Workers
 ) -> Iterator[tuple[Array, Array | None, dict[str, Extent]]]:
     """Yield each batch's logits, packed spikes and extents. The workers share a round at a time, so little is held."""
 

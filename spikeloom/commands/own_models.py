@@ -7,12 +7,12 @@ from torch import nn
 
 from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log
+from spikeloom.commands.converting import convert
 from spikeloom.graphs.data import Data
 from spikeloom.runs import staging
 from spikeloom.runs.folder import PathLike, as_path, write_run
 from spikeloom.runs.manifest import Manifest
 from spikeloom.runs.summary_keys import Summary
-from spikeloom.steps.converting import convert
 from spikeloom.tasks.registry import task_for
 from spikeloom.training.assessment import assess
 from spikeloom.training.layers.attention import fixed_gains
@@ -20,7 +20,7 @@ from spikeloom.training.layers.neurons import Neurons
 from spikeloom.training.loaders.loader import Loader
 from spikeloom.training.loaders.samples import SampleLoader
 from spikeloom.training.tracing.converting import checkpoint_of, in_float, is_quantized, model_logits, wire
-from spikeloom.training.tracing.faithful import Conversion, most_faithful
+from spikeloom.training.tracing.post_training import Conversion, quantize_post_training
 from spikeloom.training.tracing.program import require_no_hooks
 
 
@@ -44,7 +44,7 @@ def convert_model(model: nn.Module, loader: Loader, out: PathLike, *, overwrite:
     require_no_hooks(model)
     wire(model, loader)  # its refusals say more than the errors of a forward pass
     task = task_for(loader.graph)
-    conversion = _as_trained(model, loader) if is_quantized(model) else most_faithful(model, loader, task)
+    conversion = _as_trained(model, loader) if is_quantized(model) else quantize_post_training(model, loader, task)
     checkpoint, loader, notes, warnings = conversion
     test = loader.on("test")
     with in_float(model), fixed_gains(model):

@@ -18,7 +18,7 @@ SOURCE = Source(TemporalGraph(("a", "b"), _ENDS, _ENDS[::-1], _ENDS.astype(np.in
 GATHER = TreeGather(steps=2, fanouts=(2,), history_share=0.5, walk=False, seed=0)
 
 
-def exercise() -> None:
+def warm_up() -> None:
     projection = Projection(features_name(0), np.ones((2, 2), np.int8), 0)
     neuron = StockNeuron(MIN_DECAY, MEMORYLESS_THRESHOLD)
     population = Population("y", 1, 1, neuron, np.zeros(2, np.int32), (projection,), 1)

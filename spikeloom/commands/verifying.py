@@ -7,6 +7,8 @@ from threadpoolctl import threadpool_limits
 
 from spikeloom.base.errors import CheckFailedError
 from spikeloom.base.progress import log, progress
+from spikeloom.commands.converting import open_converted
+from spikeloom.commands.simulation import range_problem, sparse_product
 from spikeloom.conversion.stages.stage import SparseProduct
 from spikeloom.runs.folder import PathLike, Run
 from spikeloom.runs.summary import summarise
@@ -19,8 +21,6 @@ from spikeloom.sim.native_paths import NativePaths
 from spikeloom.sim.reference import Reference
 from spikeloom.sim.supervisor import keeping_lava
 from spikeloom.sim.verification import Comparison
-from spikeloom.steps.converting import open_converted
-from spikeloom.steps.simulation import range_problem, sparse_product
 
 
 def verify(

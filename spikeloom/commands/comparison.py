@@ -9,15 +9,15 @@ from typing_extensions import Unpack
 from spikeloom.base.errors import InputError
 from spikeloom.base.launch import is_one_of_several
 from spikeloom.base.progress import log
+from spikeloom.commands.baselines import add_baselines
+from spikeloom.commands.configuration import gather_options
+from spikeloom.commands.converting import open_converted
+from spikeloom.commands.option_keys import TrainOptions
+from spikeloom.commands.reporting import report
+from spikeloom.commands.training import Request, plan_training, planned_settings, read_and_prepare, train_run
 from spikeloom.graphs.graph import Graph
 from spikeloom.runs.folder import PathLike, as_path
 from spikeloom.runs.summary_keys import Summary
-from spikeloom.steps.baselines import add_baselines
-from spikeloom.steps.configuration import gather_options
-from spikeloom.steps.converting import open_converted
-from spikeloom.steps.option_keys import TrainOptions
-from spikeloom.steps.reporting import report
-from spikeloom.steps.training import Request, plan_training, planned_settings, read_and_prepare, train_run
 from spikeloom.tasks.registry import TASKS
 from spikeloom.tasks.task import Task
 from spikeloom.training.baselines import baselines_of

@@ -25,7 +25,7 @@ class Conversion(NamedTuple):
     warnings: tuple[str, ...] = ()
 
 
-def most_faithful(model: nn.Module, loader: Loader, task: Task) -> Conversion:
+def quantize_post_training(model: nn.Module, loader: Loader, task: Task) -> Conversion:
     """Quantize with each input scale and way of clipping outliers, and return the one that changes fewest answers.
 
     Answers are compared on the calibration samples. The search stops at the first that is close enough.

@@ -22,7 +22,7 @@ from spikeloom.sim.availability import require_lava
 from spikeloom.sim.executor import classify
 
 if TYPE_CHECKING:
-    from spikeloom.steps.embedding import LavaGraph
+    from spikeloom.commands.lava_program import LavaGraph
 
 _CHANGES_WORTH_A_WARNING = 0.05
 
@@ -76,7 +76,7 @@ def lava_graph(run: PathLike, *, copies: int = 1) -> "LavaGraph":
     if copies < 1:
         raise InputError(f"copies = {copies}: give at least 1")
     require_lava()
-    from spikeloom.steps.embedding import LavaGraph
+    from spikeloom.commands.lava_program import LavaGraph
 
     opened = open_converted(run)
     chain = opened.network.chain

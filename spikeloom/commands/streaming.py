@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from typing import Any, TextIO, get_args
 
 from spikeloom.base.errors import InputError
+from spikeloom.commands.converting import open_converted
 from spikeloom.graphs.settings import DataSettings
 from spikeloom.runs.folder import PathLike, Run, as_path
 from spikeloom.serving.answering import Answerer
@@ -17,7 +18,6 @@ from spikeloom.serving.service import Service
 from spikeloom.serving.splitting import LineSplitter
 from spikeloom.serving.state import has_state, locked_journal
 from spikeloom.serving.stream import Start, Stream, stream_of
-from spikeloom.steps.converting import open_converted
 
 MAX_TOP_TARGETS = 100
 

@@ -9,6 +9,8 @@ from spikeloom.base.arrays import Array
 from spikeloom.base.errors import CheckFailedError, InputError
 from spikeloom.base.progress import log, progress
 from spikeloom.base.units import plural
+from spikeloom.commands.converting import open_converted
+from spikeloom.commands.simulation import range_problem
 from spikeloom.conversion.ranges import Extent
 from spikeloom.conversion.stages.spiking import SpikingStage
 from spikeloom.conversion.stages.stage import Runner
@@ -29,8 +31,6 @@ from spikeloom.sim.backends.lava import StockLava
 from spikeloom.sim.executor import classify, covering, execute, native_runners, run_batch
 from spikeloom.sim.supervisor import keeping_lava
 from spikeloom.sim.verification import Comparison
-from spikeloom.steps.converting import open_converted
-from spikeloom.steps.simulation import range_problem
 
 _FAILED_CHECK = "verify-loihi"
 _DOCTOR = "`spikeloom doctor --chip` finds the assumption that does not hold"

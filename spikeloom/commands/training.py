@@ -12,6 +12,9 @@ from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log
 from spikeloom.base.workers import Workers
+from spikeloom.commands.configuration import gather_options
+from spikeloom.commands.option_keys import TrainOptions
+from spikeloom.commands.workers import joined
 from spikeloom.graphs.data import Data
 from spikeloom.graphs.settings import KEYWORDS, RATIOS
 from spikeloom.kernels.warming import compiling_aside
@@ -22,9 +25,6 @@ from spikeloom.runs.manifest import Manifest, TrainingLog, TrainingStart, data_c
 from spikeloom.runs.summary import summarise
 from spikeloom.runs.summary_keys import Summary
 from spikeloom.searching.journal import SearchJournal
-from spikeloom.steps.configuration import gather_options
-from spikeloom.steps.option_keys import TrainOptions
-from spikeloom.steps.workers import joined
 from spikeloom.tasks.registry import TASKS
 from spikeloom.training.models import MODELS, parse_settings, unused_options
 from spikeloom.training.preparation import prepare, read

@@ -8,6 +8,7 @@ from typing import Any
 from spikeloom.base.errors import InputError
 from spikeloom.base.launch import is_one_of_several
 from spikeloom.base.text import examples
+from spikeloom.commands.training import planned_settings
 from spikeloom.graphs.events.data import EventData
 from spikeloom.graphs.graph import Graph
 from spikeloom.graphs.later_data import known_classes
@@ -16,7 +17,6 @@ from spikeloom.runs import staging
 from spikeloom.runs.folder import PathLike, Run, as_path, write_run
 from spikeloom.runs.summary import summarise
 from spikeloom.runs.summary_keys import Summary
-from spikeloom.steps.training import planned_settings
 from spikeloom.tasks.classes.task import Classification
 from spikeloom.tasks.task import Task
 from spikeloom.training.models import MODELS
@@ -74,7 +74,7 @@ def update(
     rule = {key: value for key, value in graph.decision_rule.items() if key != "calibration"}  # it is fitted again
     graph = replace(graph, decision_rule=rule)
     log_messages(graph)
-    from spikeloom.steps.retraining import Retraining  # PyTorch takes seconds to load
+    from spikeloom.commands.retraining import Retraining  # PyTorch takes seconds to load
 
     with staging.staging(folder, occupant) as building:
         write_run(building, *Retraining(old, graph).run(schedules))

@@ -5,14 +5,14 @@ import json
 from spikeloom.base import storage
 from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log
+from spikeloom.commands.baselines import add_baselines
+from spikeloom.commands.converting import open_converted
+from spikeloom.commands.simulation import simulate_run
 from spikeloom.reporting.page import render_page
 from spikeloom.runs import staging
 from spikeloom.runs.folder import PathLike, Run
 from spikeloom.runs.summary import details, summarise
 from spikeloom.runs.summary_keys import Summary
-from spikeloom.steps.baselines import add_baselines
-from spikeloom.steps.converting import open_converted
-from spikeloom.steps.simulation import simulate_run
 from spikeloom.training.models import MODELS, unused_options
 
 

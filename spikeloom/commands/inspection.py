@@ -4,8 +4,8 @@ from typing import Any
 
 from typing_extensions import Unpack
 
-from spikeloom.steps.configuration import gather_options
-from spikeloom.steps.option_keys import TrainOptions
+from spikeloom.commands.configuration import gather_options
+from spikeloom.commands.option_keys import TrainOptions
 from spikeloom.tasks.registry import TASKS
 from spikeloom.training.models import parse_settings
 from spikeloom.training.preparation import read

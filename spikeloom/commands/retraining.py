@@ -8,13 +8,13 @@ import spikeloom.nn  # noqa: F401 (it has every class that a run can name)
 from spikeloom.base.arrays import Array
 from spikeloom.base.progress import log
 from spikeloom.base.text import counted
+from spikeloom.commands.training import training_log, weights_to_train_on
 from spikeloom.conversion.checkpoint import Checkpoint
 from spikeloom.graphs.data import Data
 from spikeloom.runs.folder import Run
 from spikeloom.runs.manifest import Manifest, TrainingLog
 from spikeloom.runs.summary_keys import UpdateSummary
 from spikeloom.sim.executor import classify
-from spikeloom.steps.training import training_log, weights_to_train_on
 from spikeloom.tasks.registry import task_for
 from spikeloom.training.assessment import Assessment, assess, assess_training
 from spikeloom.training.resume import History

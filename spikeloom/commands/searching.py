@@ -14,6 +14,12 @@ from spikeloom.base.errors import CheckFailedError, InputError, UnavailableError
 from spikeloom.base.launch import is_one_of_several
 from spikeloom.base.options import Section
 from spikeloom.base.progress import hushed, log
+from spikeloom.commands.configuration import gather_options
+from spikeloom.commands.converting import open_converted
+from spikeloom.commands.option_keys import TrainOptions
+from spikeloom.commands.pipeline import verify_and_report
+from spikeloom.commands.simulation import simulate_run
+from spikeloom.commands.training import Request, train_run
 from spikeloom.graphs.dataset import Dataset
 from spikeloom.graphs.settings import KEYWORDS
 from spikeloom.runs import staging
@@ -25,12 +31,6 @@ from spikeloom.searching.hyperparameters import Hyperparameters
 from spikeloom.searching.journal import SearchJournal
 from spikeloom.searching.trials import Trial, choose, finished
 from spikeloom.sim.availability import require_lava
-from spikeloom.steps.configuration import gather_options
-from spikeloom.steps.converting import open_converted
-from spikeloom.steps.option_keys import TrainOptions
-from spikeloom.steps.pipeline import verify_and_report
-from spikeloom.steps.simulation import simulate_run
-from spikeloom.steps.training import Request, train_run
 from spikeloom.training.models import MODELS, EveryOption, parse_settings
 from spikeloom.training.preparation import read
 from spikeloom.training.settings import Settings

@@ -11,6 +11,8 @@ from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.base.options import AnyCase, Section
 from spikeloom.base.progress import log
+from spikeloom.commands.own_models import convert_model
+from spikeloom.commands.simulation import simulate_run
 from spikeloom.conversion.nir.files import read_nir
 from spikeloom.conversion.nir.layers import INSTANT, read_layers
 from spikeloom.conversion.nir.reading import Interpretation, choose_reading, distance
@@ -20,8 +22,6 @@ from spikeloom.runs.folder import PathLike, Run, as_path
 from spikeloom.runs.summary import summarise
 from spikeloom.runs.summary_keys import Summary
 from spikeloom.sim.executor import classify, layer_spikes
-from spikeloom.steps.own_models import convert_model
-from spikeloom.steps.simulation import simulate_run
 from spikeloom.training.devices import seeded
 from spikeloom.training.layers.settings import Reset
 from spikeloom.training.loaders.samples import SampleLoader, as_numbers

@@ -5,13 +5,13 @@ import numpy as np
 import pandas as pd
 
 from spikeloom.base.errors import InputError
+from spikeloom.commands.converting import open_converted
 from spikeloom.reporting.attention import attention_stages
 from spikeloom.reporting.tables import write_table
 from spikeloom.runs.folder import PathLike, as_path
 from spikeloom.runs.outputs import has_header, writing
 from spikeloom.runs.summary import summarise
 from spikeloom.sim.executor import execute
-from spikeloom.steps.converting import open_converted
 
 
 def export_graph(
