@@ -59,6 +59,7 @@ def test_sparsity_leaves_out_self_loops_and_dead_heads():
 def test_a_layer_of_dead_heads_is_not_reported_as_dense():
     found = sparsity(attention_on(random_source().graph.links, rate=0)[0])
     size = dict.fromkeys(("nodes", "events", "snapshots", "classes", "labelled"), 2)
+    size |= {"kind": "snapshots", "example": "node"}
     _, line, _ = summary_lines({"data": size, "attention": {"layers": [found]}, "run": "here"})
     assert line == "Attention  layer 1: 100.0% of weights are zero; 100.0% of edges in every head; dead heads: 3 of 3"
 
