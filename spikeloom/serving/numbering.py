@@ -1,7 +1,7 @@
 """Maps a stream's node ids to numbers."""
 
 from collections.abc import Callable, Iterable, Sequence
-from itertools import repeat
+from itertools import count, repeat
 from typing import Any
 
 import numpy as np
@@ -46,11 +46,11 @@ class Numbering:
             raise InputError(f"a node's id is a text or a number: {error}") from None
         missed = np.flatnonzero(numbers == UNKNOWN_NODE).tolist()
         texts = [self._prefixes[end] + _checked_text(given[place]) for place in missed]  # before any is added
+        if adds and (new := [text for text in dict.fromkeys(texts) if text not in self._numbers]):
+            self._make_room(len(self.ids) + len(new))
+            self._numbers.update(zip(new, count(len(self.ids)), strict=False))
+            self.ids += new
         for place, text in zip(missed, texts, strict=True):
-            if adds and text not in self._numbers:
-                self._make_room(len(self.ids) + 1)
-                self._numbers[text] = len(self.ids)
-                self.ids.append(text)
             if text in self._numbers:
                 numbers[place] = self._cached[end][given[place]] = self._numbers[text]
         return numbers

@@ -220,7 +220,8 @@ def test_a_spikenet_training_that_version_1_began_goes_on_in_the_chips_arithmeti
     caplog.set_level("INFO", "spikeloom")
     losses, expected = resume_version_1(tmp_path, "unfinished-spikenet")
     assert losses[:2] == expected[:2]
-    assert losses[2:] == pytest.approx(expected[2:], rel=0.1)
+    # As the release of format 5 ends it in the chip's arithmetic, with no dropout before a node arrives.
+    assert losses[2:] == pytest.approx([0.9018268, 0.8681376], rel=1e-4)
     assert "training goes on in the chip's" in caplog.text
     assert spikeloom.convert(tmp_path / "run")["arithmetic"] == "chip"
     assert not Run(tmp_path / "run").manifest.schema.reading.infers_schema
@@ -292,6 +293,19 @@ def test_a_run_of_format_version_5_opens_whole(tmp_path, name):
     spikeloom.simulate(path)
     summary = spikeloom.report(path)
     assert {key: {name: summary[key][name] for name in figures} for key, figures in expected.items()} == expected
+
+
+@pytest.mark.parametrize("name", ["updated", "sequences"])
+def test_a_run_of_format_version_6_opens_whole(tmp_path, name):
+    path = shutil.copytree(FIXTURES / "version6" / name, tmp_path / "run")
+    expected = json.loads((FIXTURES / "version6" / "expected.json").read_text())[name]
+    run = Run(path)
+    assert fingerprint(run.checkpoint.quantize()) == fingerprint(run.network)
+    assert classify(run.network, run.data.whole, run.data.split.test[:8])[0].tolist() == expected["logits"]
+    spikeloom.simulate(path)
+    summary = spikeloom.report(path)
+    for key, figures in expected["summary"].items():
+        assert {name: summary[key][name] for name in figures} == figures
 
 
 def test_a_training_and_a_search_that_version_5_began_go_on(tmp_path):
