@@ -10,6 +10,7 @@ import scipy.sparse
 from typing_extensions import Self
 
 from spikeloom.base.arrays import Array, read_only
+from spikeloom.base.errors import InputError
 from spikeloom.graphs.features import encoded_features
 from spikeloom.graphs.store import NEVER, TemporalGraph
 
@@ -46,6 +47,12 @@ class FeatureTable:
         self.ids = ids
         self.steps = steps
         self.is_sparse: bool = scipy.sparse.issparse(features)
+        shape = (1, *features.shape) if self.is_sparse else features.shape
+        if features.dtype != np.int8 or shape[:-1] not in ((1, len(ids)), (steps, len(ids))):
+            raise InputError(
+                f"the features are {features.dtype} of shape {list(features.shape)}; they must be int8 of shape "
+                f"[{steps} or 1, {len(ids)}, channels]"
+            )
         self.features: Any
         self.is_live: Array
         if self.is_sparse:
@@ -60,6 +67,14 @@ class FeatureTable:
     @property
     def channels(self) -> int:
         return int(self.features.shape[-1])
+
+    def require_like(self, trained: "FeatureTable") -> None:
+        """Refuse other numbers of time steps or channels than those of the inputs that a network was trained on."""
+        if (self.steps, self.channels) != (trained.steps, trained.channels):
+            raise InputError(
+                f"the new inputs have {self.steps} time steps and {self.channels} channels, but the network was "
+                f"trained on {trained.steps} and {trained.channels}"
+            )
 
     @cached_property
     def row_sizes(self) -> Array:

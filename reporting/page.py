@@ -15,7 +15,7 @@ from spikeloom.reporting.figures import draw_figures
 def render_page(
     details: Mapping[str, Any], metrics: Mapping[str, str], score_text: Callable[[float], str], section: Path | None
 ) -> str:
-    """Render the page. The last three arguments are the task's score titles, score format and template."""
+    """Render the page. `metrics`, `score_text` and `section` are the task's score titles, format and template."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("spikeloom.reporting"),
         autoescape=True,

@@ -4,6 +4,7 @@ import ast
 import importlib
 import json
 import os
+from dataclasses import replace
 
 import networkx
 import numpy as np
@@ -115,6 +116,27 @@ def test_classes_of_whole_graphs(added, tmp_path):
         spikeloom.predict(run, tmp_path / "new.csv", features="rolling")
     with pytest.raises(InputError, match="snapshots is not an option of the model node-sum"):
         spikeloom.train(tmp_path / "graphs.csv", tmp_path / "other", snapshots=4, **options)
+
+
+def test_new_inputs_of_another_shape_are_refused(added, tmp_path, monkeypatch):
+    write_shapes(tmp_path / "graphs.csv", 60, seed=0).to_csv(tmp_path / "classes.csv")
+    spikeloom.train(tmp_path / "graphs.csv", tmp_path / "run", labels=tmp_path / "classes.csv", task="graphs", epochs=1)
+    collection = importlib.import_module("graph_classification").GraphCollection
+
+    def with_more_steps(self, dataset):
+        return extend.Extension(replace(self, graphs=dataset, steps=self.steps + 1), np.arange(len(dataset.ids)))
+
+    monkeypatch.setattr(collection, "extend", with_more_steps)
+    with pytest.raises(
+        InputError, match="have 11 time steps and 16 channels, but the network was trained on 10 and 16"
+    ):
+        spikeloom.predict(tmp_path / "run", tmp_path / "graphs.csv")
+
+
+@pytest.mark.parametrize(("shape", "dtype"), [((3, 2, 4), "i1"), ((5, 1, 4), "i1"), ((2, 4), "i1"), ((5, 2, 4), "f4")])
+def test_a_feature_table_has_the_shape_that_it_states(shape, dtype):
+    with pytest.raises(InputError, match=r"must be int8 of shape \[5 or 1, 2, channels\]"):
+        extend.FeatureTable(["a", "b"], np.zeros(shape, dtype), steps=5)
 
 
 @pytest.mark.parametrize("task", ["node-regression", "graphs"])

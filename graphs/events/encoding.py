@@ -1,4 +1,8 @@
-"""Encoding a query as input spikes, from the histories of its two nodes. It only compares, adds and shifts."""
+"""Encoding a query as input spikes, from the histories of its two nodes. It only compares, adds and shifts.
+
+A query's two ends are its source and its target, and a node's partners are the neighbours that it met most recently.
+Each spike marks one bin: of an event's age, of a flag about its partner (a mark), of a count (a tally), or of a value.
+"""
 
 from typing import Any
 
@@ -37,22 +41,22 @@ def encoding_operations(recipe: HistoryRecipe) -> int:
     A search among a node's partners is a comparison with each.
     """
     searches = NODE_HISTORIES * recipe.steps + 4
-    return searches * PARTNERS + _OPERATIONS_FOR_A_BIN * _most_spikes(recipe)
+    return searches * PARTNERS + _OPERATIONS_FOR_A_BIN * _max_spikes(recipe)
 
 
 def storing_operations(recipe: HistoryRecipe) -> int:
     """Return an upper bound on the operations that store one event.
 
-    Each end makes three searches, and copies its row, of which a word is an operation.
+    Each end makes three searches and copies its history, at one operation for each 64-bit word.
     """
     writes = 20 + 8 * len(recipe.column_bins)
     return 2 * (3 * PARTNERS + NODE_ROW.itemsize // 8 + writes)
 
 
-def _most_spikes(recipe: HistoryRecipe) -> int:
+def _max_spikes(recipe: HistoryRecipe) -> int:
     columns = len(recipe.column_bins)
-    of_nodes = NODE_HISTORIES * recipe.steps * (2 + columns)
-    return of_nodes + 2 * PAIR_EVENTS + TALLIES + columns * (NODE_HISTORIES + 3)
+    node_spikes = NODE_HISTORIES * recipe.steps * (2 + columns)
+    return node_spikes + 2 * PAIR_EVENTS + TALLIES + columns * (NODE_HISTORIES + 3)
 
 
 @routine
@@ -65,17 +69,17 @@ def encode(ends: tuple[Row, Row], rows: tuple[int, int], time: float, known: Arr
     """
     places = find_partner(ends[0], rows[1]), find_partner(ends[1], rows[0])
     # Either end may have forgotten the other at some time, so the pair's history is that of the end that has more.
-    keeper = int(_pair_events(ends[1], places[1]) > _pair_events(ends[0], places[0]))
+    owner = int(_pair_events(ends[1], places[1]) > _pair_events(ends[0], places[0]))
     for step in range(len(out)):
         spikes = out[step]
         back = len(out) - 1 - step
         count = 0
         for end in range(2):
             count = _node_spikes(ends[end], end, ends[1 - end], rows[1 - end], LAGS[back], time, layout, spikes, count)
-        if places[keeper] < PARTNERS and back < PAIR_EVENTS:
-            count = _pair_spikes(ends[keeper], places[keeper], keeper, back, time, layout, spikes, count)
+        if places[owner] < PARTNERS and back < PAIR_EVENTS:
+            count = _pair_spikes(ends[owner], places[owner], owner, back, time, layout, spikes, count)
         if not back:
-            count = _tally_spikes(ends, places, keeper, rows[0] == rows[1], layout, spikes, count)
+            count = _tally_spikes(ends, places, owner, rows[0] == rows[1], layout, spikes, count)
             count = _summary_spikes(ends, known, layout, spikes, count)
         for unused in range(count, len(spikes)):
             spikes[unused] = NO_SPIKE
@@ -125,7 +129,7 @@ def _pair_spikes(row: Row, place: int, end: int, lag: int, time: float, layout: 
 
 @subroutine
 def _tally_spikes(
-    ends: tuple[Row, Row], places: tuple[int, int], keeper: int, is_loop: bool, layout: Any, spikes: Array, count: int
+    ends: tuple[Row, Row], places: tuple[int, int], owner: int, is_loop: bool, layout: Any, spikes: Array, count: int
 ) -> int:
     """Append the spikes of the counts.
 
@@ -137,10 +141,10 @@ def _tally_spikes(
         tallies = row.events[SENT], row.events[RECEIVED], row.met, recency, _new_partners(row, end)
         for number in range(len(tallies)):
             count = _add_tally(end * len(tallies) + number, tallies[number], layout, spikes, count)
-    if places[keeper] < PARTNERS:
+    if places[owner] < PARTNERS:
         for direction in SENT, RECEIVED:
-            events = ends[keeper].pair_events[places[keeper], direction]
-            count = _add_tally(TALLIES - 3 + (direction ^ keeper), events, layout, spikes, count)
+            events = ends[owner].pair_events[places[owner], direction]
+            count = _add_tally(TALLIES - 3 + (direction ^ owner), events, layout, spikes, count)
     return _add_tally(TALLIES - 1, ends[0].met if is_loop else 0, layout, spikes, count)
 
 

@@ -14,12 +14,13 @@ UNKNOWN_NODE = -1
 
 
 class Events(NamedTuple):
-    """Events, or queries, which are events that may happen.
+    """A batch of timed edges: events that happened, or queries, which are candidate edges to score.
 
     Attributes:
         source: int32 node numbers, as is `target`. In a query, `UNKNOWN_NODE` has no history.
         time: float64. Dates are microseconds since 1970 (UTC).
         values: uint8 `[events, columns]`: the bin of each attribute and outcome, from 1 on. 0 is a missing value.
+            An attribute is known when the event is scored, and an outcome only afterwards.
     """
 
     source: Array
@@ -58,7 +59,7 @@ class EventLog:
 
     Attributes:
         ids: The id of each node number.
-        codes: How each column of `events.values` was made.
+        codes: The bins of each column of `events.values`.
         labels: int32: each event's position in `classes`, or `UNLABELLED`. Empty if events have no classes.
         validation_start: The first validation event. Training learns from those before it.
         test_start: The first test event.

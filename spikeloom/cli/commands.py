@@ -94,7 +94,7 @@ COMMANDS = (
     ),
     Command("import_nir", "Make a run of another library's network."),
     Command("convert", "Write the integer network."),
-    Command("simulate", "Score the test nodes with the integer network."),
+    Command("simulate", "Score the test data with the integer network."),
     Command("verify", "Compare every layer's spikes across back ends."),
     Command(
         "deploy",

@@ -92,7 +92,7 @@ OWN_FLAGS = {
     "deploy": {
         "dry_run": Flag("Check the fit and run the chip's graph on the CPU."),
         "limit": Flag("Try another chip limit, as in cores=60. May be repeated.", "NAME=N", parsed_as=list[str]),
-        "trees": Flag("Most trees on the chip at once. Default: half of those that fit."),
+        "trees": Flag("Most examples on the chip at once. Default: half of those that fit."),
         "overwrite": Flag("Replace the run's measurement on a chip. Otherwise both are kept."),
     },
     "predict": {

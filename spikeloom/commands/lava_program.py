@@ -12,14 +12,14 @@ from spikeloom.runs.folder import Run
 
 
 class LavaGraph:
-    """The chip's graph as Lava processes, with methods that encode its input and decode its output.
+    """The network as the Lava processes that a chip would run, with methods to encode input and decode output.
 
     Attributes:
         processes: Every Lava process, by name.
-        inputs: For each signal, the in-ports that must all receive it, as integers.
+        inputs: For each of the network's inputs, the in-ports that must all receive it, as integers.
         outputs: For each population, the out-port of its spikes.
-        cycle: The time steps that one group of nodes takes. Cycles may follow each other without a pause.
-        nodes_per_cycle: The most nodes in a group.
+        cycle: The time steps that one batch of nodes takes. Batches may follow each other without a pause.
+        nodes_per_cycle: The most nodes in a batch.
     """
 
     def __init__(self, run: Run, chain: Chain, circuit: Circuit, copies: int) -> None:

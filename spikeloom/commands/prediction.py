@@ -23,7 +23,7 @@ from spikeloom.conversion.network import Network
 from spikeloom.conversion.ranges import Extent
 from spikeloom.conversion.stages.stage import Batch
 from spikeloom.graphs.events.data import EventData
-from spikeloom.graphs.source import NetworkInputs
+from spikeloom.graphs.source import FeatureTable, NetworkInputs
 from spikeloom.reporting.tables import write_table
 from spikeloom.runs.embeddings import embedding_file, is_embedding_file
 from spikeloom.runs.folder import PathLike, Run, as_path
@@ -31,7 +31,7 @@ from spikeloom.runs.outputs import has_header, writing
 from spikeloom.runs.summary import summarise
 from spikeloom.sim.executor import add_extents, stream
 
-_EXAMPLES_IN_A_ROUND = 65_536
+_EXAMPLES_IN_A_CHUNK = 65_536
 
 
 class _Extras(NamedTuple):
@@ -59,9 +59,10 @@ def predict(
     A run of the task `links` or `events` scores every row instead, from all events strictly before its time.
 
     Args:
+        data: New edges, in any form that `train` takes. A plug-in's task reads its own kind of data.
         out: A CSV file to write.
         embeddings: A .npy file for the last layer's spikes: uint8 `[steps, nodes, channels / 8]`.
-        features: Those of new nodes, if the run was trained on your own.
+        features: The features of new nodes, if the run was trained on your own.
         labels: The true classes of some nodes, as for `train`. The summary's `predict` then has their `scores`.
         probabilities: Add a column `p_CLASS` for each class.
         columns: As for `train`. Default: the run's; so are those of `date_order` and `encoding`.
@@ -74,7 +75,7 @@ def predict(
         of its own test nodes, and a key `predict` about `data`.
     """
     with joined() as workers:
-        workers.from_lead(lambda: open_converted(run).path)  # only the lead may write the network
+        workers.from_lead(lambda: open_converted(run).path)  # only the first worker may write the network
         opened = open_converted(run)
         reading = {"columns": columns, "date_order": date_order, "encoding": encoding}
         extras = _Extras(labels is not None, probabilities, embeddings is not None)
@@ -124,6 +125,8 @@ def _check_outputs(
 def _predict(run: Run, dataset: Any, spikes_file: Path | None, extras: _Extras, workers: Workers) -> pd.DataFrame:
     extension = run.data.extend(dataset)
     data, positions = extension.data, extension.positions
+    if isinstance(data.whole, FeatureTable) and isinstance(run.data.whole, FeatureTable):
+        data.whole.require_like(run.data.whole)
     parts = []
     extents: dict[str, Extent] = {}
     done = 0
@@ -168,7 +171,7 @@ def _embedding_file(path: Path | None, network: Network, nodes: int) -> Abstract
 def _scored(
     network: Network, source: NetworkInputs, nodes: Array, packs_spikes: bool, workers: Workers
 ) -> Iterator[tuple[Array, Array | None, dict[str, Extent]]]:
-    """Yield each batch's logits, packed spikes and extents. The workers share a round at a time, so little is held."""
+    """Yield each batch's logits, packed spikes and value ranges. Workers share a chunk at a time, to save memory."""
 
     def kept(batch: Batch) -> tuple[Array, Array | None, dict[str, Extent]]:
         spikes = None
@@ -176,7 +179,7 @@ def _scored(
             spikes = np.packbits(batch.signals[network.chain.readout.source][:, :, 0], 2)
         return batch.logits, spikes, batch.extents
 
-    size = len(nodes) if network.reads_whole_graph else _EXAMPLES_IN_A_ROUND * workers.count
+    size = len(nodes) if network.reads_whole_graph else _EXAMPLES_IN_A_CHUNK * workers.count
     with progress("Predicting", len(nodes)) as bar:
         for first in range(0, len(nodes), size):
             own = [kept(batch) for batch in stream(network, source, workers.share(nodes[first : first + size]))]

@@ -33,7 +33,7 @@ def simulate(
     aggregate_on_lava: bool = False,
     lava_python: str | None = None,
 ) -> Summary:
-    """Score the test nodes with the integer network, and count its firing and operations.
+    """Score the test data with the integer network, and count its firing and operations.
 
     Args:
         backend: native, lava, lava-stock, sana-fe, or one that was added. sana-fe also estimates time and energy.

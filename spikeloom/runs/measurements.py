@@ -31,7 +31,7 @@ def new_log_file(run: Run) -> Path:
 
 @contextmanager
 def deploying(run: Run) -> Iterator[None]:
-    """Refuse now if the results could not be stored, and keep other deployments out."""
+    """Lock the run against other deployments, after checking that the results can be stored."""
     table = run.path / staging.CHIP_PREDICTIONS
     if table.exists() and not has_header(run.task.header(run.data))(table):
         raise InputError(f"{table}: Spikeloom did not write this file, so it will not replace it; move it away")
@@ -51,7 +51,7 @@ def deploying(run: Run) -> Iterator[None]:
 
 
 def save_measurement(run: Run, result: dict[str, Any], table: pd.DataFrame, is_failure: bool, overwrite: bool) -> None:
-    """Store a measurement. Of this one and the earlier, the one that the report will not show is archived."""
+    """Store a measurement. If there is an earlier one, archive whichever the report will not show."""
     result_file, table_file = staging.result_file(run.path, "loihi"), run.path / staging.CHIP_PREDICTIONS
     if not (overwrite or is_failure or run.is_largest("loihi", result)):
         archive = _new_archive(run)

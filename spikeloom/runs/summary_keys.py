@@ -12,7 +12,7 @@ class SplitSizes(TypedDict):
 
 
 class DataSummary(TypedDict):
-    """The data's `kind` and sizes. `example` is `node`, `query` or `sample`, which every later `nodes` counts."""
+    """The data's `kind` and sizes. Elsewhere in a summary, `nodes` counts examples: nodes, queries or samples."""
 
     nodes: int
     events: int
@@ -75,6 +75,8 @@ class FiringSummary(TypedDict):
 
 
 class WorkSummary(TypedDict):
+    """Operations for one example. Helpers are the auxiliary neurons that keep time or delay spikes on a chip."""
+
     graded: float
     binary: float
     host: float
@@ -150,6 +152,8 @@ class CheckSummary(TypedDict):
 
 
 class FitSummary(TypedDict):
+    """The estimated room on a Loihi 2. `trees_per_chip` counts copies of the network, and `adapters` I/O processes."""
+
     fits: bool
     problem: str | None
     cores: int
@@ -183,6 +187,8 @@ class HostFedSummary(TypedDict):
 
 
 class DeploymentSummary(TypedDict):
+    """A run on the chip. `measured` has its input from the host, and `measured_held` from neurons on the chip."""
+
     nodes: int
     simulator: CheckSummary
     scores: dict[str, Any] | None
