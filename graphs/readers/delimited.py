@@ -88,6 +88,18 @@ def _tidied(origin: str, data: bytes, layout: Layout, reading: Reading) -> bytes
     return data
 
 
+def arrow_reader(*parts: bytes) -> Any:
+    """Return a reader of a copy that Arrow owns.
+
+    Arrow's threads may let go of their input after a read has returned. For a Python object that takes the
+    interpreter's lock, which aborts a process that is already ending.
+    """
+    copy = pa.BufferOutputStream()
+    for part in parts:
+        copy.write(part)
+    return pa.BufferReader(copy.getvalue())
+
+
 def _regular_batches(data: bytes, layout: Layout, batch_bytes: int) -> list[list[Array]] | None:
     """Read batches of columns with Arrow. Returns None if a row is blank, repeats the header or spans lines."""
     has_quotes = b'"' in data
@@ -95,7 +107,7 @@ def _regular_batches(data: bytes, layout: Layout, batch_bytes: int) -> list[list
     batches = []
     try:
         for batch in arrow_csv.open_csv(
-            pa.BufferReader(data if data.endswith(b"\n") else data + b"\n"),
+            arrow_reader(data, b"" if data.endswith(b"\n") else b"\n"),
             arrow_csv.ReadOptions(column_names=names, block_size=batch_bytes, use_threads=False),
             arrow_csv.ParseOptions(delimiter=layout.separator, newlines_in_values=has_quotes),
             arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),

@@ -12,7 +12,7 @@ import pandas as pd
 
 from spikeloom.base.errors import InputError
 from spikeloom.graphs.readers.columns import Role
-from spikeloom.graphs.readers.delimited import read_delimited
+from spikeloom.graphs.readers.delimited import arrow_reader, read_delimited
 from spikeloom.graphs.readers.reading import Reading
 from spikeloom.graphs.readers.table import Table, frame_table
 from spikeloom.graphs.readers.unpacking import Unpacked, require_room, unreadable
@@ -72,7 +72,7 @@ def _read_parquet(file: Unpacked) -> Table:
     import pyarrow.parquet  # type: ignore[import-untyped,unused-ignore]
 
     try:
-        stored = pyarrow.parquet.ParquetFile(io.BytesIO(file.data))
+        stored = pyarrow.parquet.ParquetFile(arrow_reader(file.data))
         require_room(file.origin, _BYTES_PER_CELL * stored.metadata.num_rows * stored.metadata.num_columns)
         # Integers with gaps would otherwise pass through floats, which merges large ids.
         frame = stored.read().to_pandas(ignore_metadata=True, integer_object_nulls=True, date_as_object=False)

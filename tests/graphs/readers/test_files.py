@@ -1,4 +1,5 @@
 import gzip
+import sys
 from datetime import date
 from decimal import Decimal
 
@@ -7,6 +8,7 @@ import pytest
 
 from spikeloom.base.errors import InputError
 from spikeloom.graphs.readers import delimited
+from spikeloom.graphs.readers.delimited import arrow_reader
 from tests.graphs.readers.reading import events, microseconds, read, save
 
 CLEAN = "source,target,time\na,b,1\nb,007,10\n007,7,2\n"
@@ -130,3 +132,12 @@ def test_missing_and_broken_files(tmp_path, name):
         read(tmp_path / name)
     with pytest.raises(InputError, match=name):
         read(save(tmp_path, gzip.compress(CLEAN.encode())[:-9], name))
+
+
+def test_arrow_is_given_no_python_object():
+    """Its threads would need the interpreter to let go of one, and abort a command that has just ended."""
+    data = bytes(bytearray(b"a,b"))
+    references = sys.getrefcount(data)
+    reader = arrow_reader(data, b"\n")
+    assert sys.getrefcount(data) == references
+    assert reader.read() == b"a,b\n"
