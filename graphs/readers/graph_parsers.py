@@ -1,98 +1,113 @@
-"""Parses the formats that `graph_files.py` detects. Each function returns a NetworkX graph."""
+"""Parses GML, adjacency lists and node-link JSON as NetworkX graphs, and builds the graphs of other parsers."""
 
-import io
 import re
+from contextlib import suppress
+from itertools import groupby
 from typing import Any
 
 import networkx as nx
 
+from spikeloom.base.errors import InputError
+from spikeloom.base.text import counted
 from spikeloom.graphs.readers.files import parse_json
 from spikeloom.graphs.readers.reading import Reading
-from spikeloom.graphs.readers.unpacking import Unpacked, require_room
+from spikeloom.graphs.readers.table import as_text
+from spikeloom.graphs.readers.unpacking import Unpacked
 
+Values = dict[str, Any]
+Edge = tuple[Any, Any, Values, bool]  # the ends, the attributes, and whether it runs both ways
 
-def _text(file: Unpacked, reading: Reading) -> str:
-    return file.utf8(reading.settings.encoding).decode()
-
-
-def _xml(file: Unpacked) -> io.BytesIO:
-    """Return the undecoded bytes, as XML names its own encoding. Entity definitions are refused."""
-    if b"<!ENTITY" in file.data.replace(b"\0", b""):
-        raise ValueError("it defines XML entities, which can expand without limit")
-    return io.BytesIO(file.data)
-
-
-def graphml(file: Unpacked, reading: Reading) -> Any:
-    graphs = list(nx.GraphMLReader(force_multigraph=True)(path=_xml(file)))
-    if len(graphs) > 1:
-        raise ValueError(f"it holds {len(graphs)} graphs; keep one")
-    return graphs[0] if graphs else nx.read_graphml(_xml(file))  # which also tries without the namespace
-
-
-def gexf(file: Unpacked, reading: Reading) -> Any:
-    """Parse GEXF. NetworkX ignores GEXF 1.3's `timestamp`, so it is rewritten as a `start` with no end."""
-    text = _xml(file).getvalue()
-    if b"<timestamps>" in text:
-        reading.warn(file.origin, "the lists of 'timestamps' are not read; export one edge for each event")
-    return nx.read_gexf(io.BytesIO(re.sub(rb"(<edge [^>]*)\btimestamp=", rb"\1start=", text)))
+CUT_SHORT = "the file is cut short; download or export it again"
 
 
 def gml(file: Unpacked, reading: Reading) -> Any:
-    """Parse GML. Nodes are identified by their labels if these are distinct, and otherwise by their ids."""
-    text = _text(file, reading)
+    # NetworkX would read igraph's 1e-05 as 1.
+    text = re.sub(r'("[^"]*")|(?<=\s)([-+]?\d+)(?=[eE][-+]?\d)', lambda m: m[1] or m[2] + ".0", decoded(file, reading))
     if not re.search(r"\bmultigraph\s", text):  # published files repeat edges without saying so
-        text = re.sub(r"\bgraph\s*\[", "graph [ multigraph 1 ", text, count=1)
-    graph = nx.parse_gml(text, label=None)
-    names = dict(graph.nodes(data="label"))
-    if None in names.values() or len(set(names.values())) < len(names):
-        return graph
-    for _, attributes in graph.nodes(data=True):
-        del attributes["label"]
-    return nx.relabel_nodes(graph, names)
-
-
-def pajek(file: Unpacked, reading: Reading) -> Any:
-    """Parse Pajek. NetworkX needs a line for each vertex, and would take a further section's title for an edge."""
-    text = re.sub(r"(?m)^\s*(%.*)?\n", "", _text(file, reading) + "\n")
-    sections = re.findall(r"(?m)^[ \t]*\*(\w+)(.*)\n((?:(?![ \t]*\*).*\n)*)", text)
-    vertices = []
-    arcs = []
-    count = 0
-    for name, title, body in sections:
-        if name.lower() == "vertices":
-            count = int(title.split()[0])
-            require_room(file.origin, 100 * count)
-            listed = {line.split()[0]: line for line in body.splitlines() if len(line.split()) > 1}
-            vertices = [listed.get(str(n), f"{n} {n}") for n in range(1, count + 1)]
-        elif name.lower() in ("edges", "arcs"):
-            arcs += body.splitlines()
-            if name.lower() == "edges" and reading.settings.directed:
-                arcs += [re.sub(r"(\S+)\s+(\S+)", r"\2 \1", line, count=1) for line in body.splitlines()]
-        elif name.lower() != "network":
-            raise ValueError(f"only *Vertices, *Edges and *Arcs are read, not *{name}")
-    graph = nx.parse_pajek([f"*vertices {count}", *vertices, "*arcs", *arcs])
-    if len(graph) != count:
-        raise ValueError(f"it has {count:,} vertices but {len(graph):,} different names")
-    for _, attributes in graph.nodes(data=True):
-        for drawing in ("id", "x", "y", "shape"):
-            attributes.pop(drawing, None)
-    return graph
+        text = re.sub(r"\bgraph(\s*\[)", r"graph\1 multigraph 1 ", text, count=1)
+    try:
+        graph = nx.parse_gml(text, label=None)
+    except Exception as error:  # its parser lets any error through
+        place, cause = re.search(r" at \((\d+), \d+\)$", str(error)), str(error)
+        if text.count('"') % 2:
+            cause = "a quotation mark is not closed, or the file is cut short"
+        elif text.count("[") > text.count("]") or "found EOF" in cause:
+            cause = f"a [ is not closed, or {CUT_SHORT}"
+        elif place:
+            raise InputError(f"{file.origin}, line {place[1]}: not GML's key and value; put text in quotes") from None
+        elif not isinstance(error, nx.NetworkXError):
+            cause = "GML needs each node as node [ id 1 ], and each edge as edge [ source 1 target 2 ]"
+        raise InputError(f"{file.origin}: {cause}") from None
+    return by_names(graph, file, reading)
 
 
 def adjacency_list(file: Unpacked, reading: Reading) -> Any:
-    text = _text(file, reading)
+    text = decoded(file, reading)
     if re.search(r"(?m)^[^#].* \{.*\}$", text):
-        raise ValueError("it is a multiline adjacency list, which is not read; write it with write_edgelist")
-    lines = [re.sub(r"^(\S+):(?=\s|$)", r"\1", line).replace(",", " ") for line in text.split("\n") if line.strip()]
-    return nx.parse_adjlist(lines, create_using=nx.DiGraph if reading.settings.directed else nx.Graph)
+        raise InputError(f"{file.origin}: a multiline adjacency list is not read; write it with write_edgelist")
+    lines = [re.sub(r"^(\S+):(?=\s|$)", r"\1", line).replace(",", " ").partition("#")[0] for line in text.split("\n")]
+    return nx.parse_adjlist(
+        filter(str.strip, lines), create_using=nx.DiGraph if reading.settings.directed else nx.Graph
+    )
 
 
 def node_link(file: Unpacked, reading: Reading) -> Any:
     document = parse_json(file.origin, file.utf8(reading.settings.encoding))
-    edges = document.get("edges", document.get("links"))
-    if edges is None:
-        raise ValueError("it has no 'edges' or 'links'")
-    graph = nx.MultiDiGraph() if document.get("directed", True) else nx.MultiGraph()
-    graph.add_nodes_from((node.pop("id", number), node) for number, node in enumerate(document["nodes"]))
-    graph.add_edges_from((edge.pop("source"), edge.pop("target"), edge) for edge in edges)
+    listed, links = document.get("nodes", []), document.get("edges", document.get("links"))
+    if not all(isinstance(part, list) and all(isinstance(item, dict) for item in part) for part in (listed, links)):
+        raise InputError(f"{file.origin}: node-link JSON needs lists of objects under 'nodes', and 'edges' or 'links'")
+    nodes = {as_text(node.pop("id", number)): node for number, node in enumerate(listed)}
+    ends = [link.pop(end, None) for link in links for end in ("source", "target")]
+    if None in ends:
+        raise InputError(f"{file.origin}: edge {ends.index(None) // 2 + 1} needs a 'source' and a 'target'")
+    ids, names = list(nodes), list(map(as_text, ends))
+    if set(names) - set(ids) and all(isinstance(end, int) and 0 <= end < len(ids) for end in ends):
+        names = [ids[end] for end in ends]  # D3 and early NetworkX give positions
+        reading.note(file.origin, "the edges' ends are read as positions in 'nodes', from 0")
+    is_directed = bool(document.get("directed", True))
+    edges = [(names[2 * n], names[2 * n + 1], link, not is_directed) for n, link in enumerate(links)]
+    return build_graph(nodes, edges, is_directed, file, reading)
+
+
+def decoded(file: Unpacked, reading: Reading) -> str:
+    return file.utf8(reading.settings.encoding).decode()
+
+
+def number_or_text(text: str) -> float | str:
+    with suppress(ValueError):
+        return float(text)
+    return text
+
+
+def build_graph(
+    nodes: dict[str, Values], edges: list[Edge], is_directed: bool, file: Unpacked, reading: Reading
+) -> Any:
+    """Build the graph. Where edges last for periods, one with no start has always been there."""
+    starts = [values["start"] for _, _, values, _ in edges if "start" in values]
+    if 0 < len(starts) < len(edges):
+        first = min(starts, key=lambda start: (isinstance(time := number_or_text(str(start)), str), time))
+        reading.note(
+            file.origin, f"the first time, {first}, goes to {counted(len(edges) - len(starts), 'edge')} with no start"
+        )
+        edges = [(source, target, {"start": first} | values, both) for source, target, values, both in edges]
+    is_directed = is_directed or not all(both_ways for *_, both_ways in edges)
+    graph = nx.MultiDiGraph() if is_directed else nx.MultiGraph()
+    graph.add_nodes_from(nodes.items())
+    for both_ways, section in groupby(edges, key=lambda edge: edge[3]):
+        arcs = [(source, target, None, values) for source, target, values, _ in section]
+        if both_ways and is_directed and reading.settings.directed:
+            arcs += [(target, source, None, values) for source, target, _, values in arcs if source != target]
+        graph.add_edges_from(arcs)
     return graph
+
+
+def by_names(graph: Any, file: Unpacked, reading: Reading) -> Any:
+    """Identify the nodes by their labels if these are distinct, and otherwise by their numbers."""
+    names = {node: None if name is None else as_text(name) for node, name in graph.nodes(data="label")}
+    if None in names.values() or len(set(names.values())) < len(names):
+        if any(names.values()):
+            reading.note(file.origin, "the nodes' names are not all different, so their numbers are their ids")
+        return graph
+    for _, attributes in graph.nodes(data=True):
+        del attributes["label"]
+    return nx.relabel_nodes(graph, names)

@@ -14,11 +14,12 @@ from spikeloom.graphs.readers.contents import Contents
 from spikeloom.graphs.readers.given_split import split_columns, table_split
 from spikeloom.graphs.readers.labels import find_label_column
 from spikeloom.graphs.readers.reading import Reading
-from spikeloom.graphs.readers.table import Table, as_text, frame_table
+from spikeloom.graphs.readers.table import Table, as_text, frame_table, texts
 from spikeloom.graphs.readers.times import Times, parse_times, untimed
 from spikeloom.graphs.readers.weights import read_weights
 
 _FEATURES = columns.name_tiers("features feature feat x")
+_CAPTION = columns.name_tiers("label")
 _TIME = (*columns.TIME, frozenset({"timeset"}), frozenset({"start"}))  # Gephi's and GEXF's words
 
 
@@ -54,8 +55,6 @@ def _read_times(edges: Table, count: int, used: list[int], reading: Reading) -> 
         time = columns.find_column(edges, role, "time", "name it last in --columns", weights)
     unused = [column for column in range(len(edges.columns)) if column not in (time, *used)]
     reading.note_unused(edges.origin, [f"the edge attribute {edges.title(column)}" for column in unused])
-    if "spells" in edges.names:
-        reading.warn(edges.origin, "the times in 'spells' are not read; export one edge for each event")
     return untimed(count) if time is None else parse_times(edges, time, reading)
 
 
@@ -68,7 +67,7 @@ def _with_node_attributes(contents: Contents, nodes: Table, reading: Reading) ->
     elif settings.label_columns:
         (label,) = columns.chosen_columns(nodes, settings.label_columns[-1:], "--label-columns")
     else:
-        label = find_label_column(nodes, [*splits], "name it last in --label-columns")
+        label = find_label_column(nodes, [*splits, *_captions(nodes)], "name it last in --label-columns")
     feature = next(iter(columns.matches(nodes.names, _FEATURES)), None)
     features = None if feature is None else _vectors(contents.ids, nodes.columns[feature])
     unused = [n for n in every if n not in (label, *splits) and not (features and n == feature)]
@@ -78,6 +77,12 @@ def _with_node_attributes(contents: Contents, nodes: Table, reading: Reading) ->
         return contents
     labels = Table(nodes.origin, ("node", nodes.names[label]), [contents.ids, nodes.columns[label]], nodes.locate)
     return replace(contents, labels=labels, label_columns=(0, 1))
+
+
+def _captions(nodes: Table) -> list[int]:
+    """Find the `label` that drawing programs show beside a node: it is blank, or most of its values differ."""
+    found = {n: [text for text in texts(nodes.columns[n]) if text] for n in columns.matches(nodes.names, _CAPTION)}
+    return [n for n, names in found.items() if not names or (len(nodes) > 3 and 2 * len(set(names)) > len(names))]
 
 
 def _vectors(ids: Array, cells: Array) -> dict[str, Any] | None:
