@@ -18,9 +18,11 @@ from spikeloom.graphs.readers.edges import read_edge_table
 from spikeloom.graphs.readers.features import FeatureRows, array_features, load_array, table_features
 from spikeloom.graphs.readers.files import read_table
 from spikeloom.graphs.readers.folders import read_file, read_folder
+from spikeloom.graphs.readers.frames import as_pandas
+from spikeloom.graphs.readers.geometric import is_geometric, read_geometric
 from spikeloom.graphs.readers.given_split import whole_split
 from spikeloom.graphs.readers.labels import NO_LABELS, Labels, read_label_file, read_label_table, read_labels
-from spikeloom.graphs.readers.matrices import read_geometric, read_matrix
+from spikeloom.graphs.readers.matrices import read_matrix
 from spikeloom.graphs.readers.named import NAMED, load_named
 from spikeloom.graphs.readers.networks import read_network
 from spikeloom.graphs.readers.node_values import feature_rows, label_table
@@ -43,7 +45,7 @@ def read_dataset(
     """Read a graph from a file, a folder or an object.
 
     Args:
-        data: A path, a NetworkX graph, a pandas frame, a SciPy matrix, or PyTorch Geometric data.
+        data: A path, a NetworkX graph, a pandas, Polars or Arrow frame, a SciPy matrix, or PyTorch Geometric data.
         labels: A dict, Series, frame or array, in place of `settings.labels` and of DATA's own.
         features: The same for features.
         split: The same for each node's part of the split.
@@ -58,7 +60,7 @@ def read_dataset(
     # DATA's reader offers labels only if the settings name no others.
     if _is_same_file(data, settings.labels):
         reading = replace(reading, settings=settings.model_copy(update={"labels": None}))
-    graph = _read_contents(data, reading)
+    graph = _read_contents(as_pandas(data, "the edge frame"), reading)
     if not len(graph.source):
         raise InputError(f"{graph.origin}: there are no edges")
     if settings.event_columns and not graph.schema.header:
@@ -128,11 +130,11 @@ def _read_contents(data: Any, reading: Reading) -> Contents:
         return read_matrix(data, "the sparse matrix", reading)
     if hasattr(data, "is_multigraph"):
         return read_network(data, reading)
-    if hasattr(data, "src") or getattr(data, "edge_index", None) is not None:
+    if is_geometric(data):
         return read_geometric(data, reading)
     raise InputError(
-        f"cannot read a graph from {type(data).__name__}; give a path, a NetworkX graph, a pandas frame, "
-        "a SciPy sparse matrix, or PyTorch Geometric Data (with edge_index) or TemporalData"
+        f"cannot read a graph from {type(data).__name__}; give a path, a NetworkX graph, a pandas, Polars or "
+        "Arrow frame, a SciPy sparse matrix, or PyTorch Geometric Data (with edge_index) or TemporalData"
     )
 
 
@@ -144,12 +146,13 @@ def _id_order(ids: Array) -> Array:
 
 
 def _first_given(argument: Any, option: str | None, own: Any, name: str, origin: str) -> tuple[Any, str]:
-    """Return the labels or features to read, and what to call them in messages."""
+    """Return the labels, features or split to read, and what to call them in messages."""
     value = argument if argument is not None else option or own
     path = _as_path(value)
     if path:
         return path, str(path)
-    return value, origin if argument is None else f"the {name} argument"
+    origin = origin if argument is None else f"the {name} argument"
+    return as_pandas(value, origin), origin
 
 
 def _read_labels(argument: Any, graph: Contents, reading: Reading) -> Labels:

@@ -7,6 +7,8 @@ import pyarrow  # type: ignore[import-untyped,unused-ignore]
 
 from spikeloom.base.errors import InputError
 
+_INDEX = "__index_level_0__"  # what Arrow calls the nameless index of a pandas frame
+
 
 def is_frame(value: Any) -> bool:
     """Tell whether this is a frame, or one column of a frame, of any library."""
@@ -16,7 +18,7 @@ def is_frame(value: Any) -> bool:
 
 
 def as_pandas(value: Any, origin: str = "the frame") -> Any:
-    """Convert a frame to a pandas frame, and a column to a Series. Anything else is returned as it is."""
+    """Convert a frame to a pandas frame, and a column to an array. Anything else is returned as it is."""
     if isinstance(value, pd.DataFrame | pd.Series) or not is_frame(value):
         return value
     if not hasattr(value, "__arrow_c_stream__"):
@@ -31,4 +33,6 @@ def as_pandas(value: Any, origin: str = "the frame") -> Any:
         raise InputError(
             f"{origin}: a column has a type that is not read; cast it to text or numbers ({error})"
         ) from None
-    return frame if is_table else frame["0"].rename(None)
+    if _INDEX in frame:
+        return frame.set_index(_INDEX).rename_axis(None)
+    return frame if is_table else frame["0"].to_numpy()

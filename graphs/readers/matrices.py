@@ -1,10 +1,9 @@
-"""Reads graphs with numbered nodes: SciPy and Matrix Market matrices, archives, and PyTorch Geometric objects."""
+"""Reads graphs with numbered nodes: SciPy and Matrix Market matrices, and archives."""
 
 import io
 import re
 import zipfile
 import zlib
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,31 +12,28 @@ import numpy as np
 import scipy  # which loads a subpackage only when it is used
 from scipy import sparse
 
-from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
+from spikeloom.base.text import listed
 from spikeloom.graphs.ids import numbered_ids
 from spikeloom.graphs.kinds import UNNAMED_KINDS
 from spikeloom.graphs.readers.bipartite import refuse_kinds, with_kinds
 from spikeloom.graphs.readers.contents import Contents
 from spikeloom.graphs.readers.given_split import array_split
 from spikeloom.graphs.readers.reading import Reading
-from spikeloom.graphs.readers.table import Table
-from spikeloom.graphs.readers.times import Times, parse_times, untimed
+from spikeloom.graphs.readers.times import untimed
 from spikeloom.graphs.readers.unpacking import Unpacked, check_expanded, require_room, unreadable
 
 _BANNER = re.compile(rb"(?i)(?:\xef\xbb\xbf)?\s*%+ *MatrixMarket\s+matrix\s+(\w+)\s+(\w+)[ \t]*([\w-]*)")
 _SIZE_LINE = re.compile(rb"(?:[ \t]*(?:%.*)?\r?\n)*[ \t]*(\d{1,18})[ \t]+(\d{1,18})[ \t]+(\d{1,18})[ \t]*\r?\n")
-_BYTES_PER_ID = 10
+BYTES_PER_ID = 10
+_MARKET_CAUSES = {  # by the words of SciPy's error
+    "Truncated": "it has fewer entries than its size line counts, so it may be cut short",
+    "Too many": "it has more entries than its size line counts; correct that line's third number",
+    "out of bounds|exceeds|negative": "an entry lies outside the size line's rows and columns, which count from 1",
+    "header element": "its first line must be like %%MatrixMarket matrix coordinate real general",
+    "": "it needs a line of rows, columns and entries, then each entry's row, column and value (none if a pattern)",
+}
 _STORED_PARTS = ("data", "indices", "indptr", "shape")
-
-
-def as_array(value: Any) -> Array:
-    """Convert a tensor or a sequence to an array, without importing torch."""
-    if hasattr(value, "detach"):
-        value = value.detach().cpu().to_dense()
-        value = (value.float() if "bfloat" in str(value.dtype) else value).numpy()
-    array: Array = np.asanyarray(value)
-    return array
 
 
 def read_matrix(
@@ -48,7 +44,7 @@ def read_matrix(
     if matrix.ndim != 2 or (matrix.shape[0] != matrix.shape[1] and not may_be_bipartite):
         cause = f"an adjacency matrix must be square, not of shape {list(matrix.shape)}, unless it is --bipartite"
         raise InputError(f"{origin}: {cause}")
-    require_room(origin, _BYTES_PER_ID * max(matrix.shape))
+    require_room(origin, BYTES_PER_ID * max(matrix.shape))
     ids = numbered_ids(max(matrix.shape), first_id)
     entries = matrix.tocoo()
     is_edge = entries.data != 0
@@ -90,10 +86,13 @@ def read_matrix_market(file: Unpacked, reading: Reading) -> Contents:
     try:
         entries = scipy.io.mminfo(io.BytesIO(data))[2]
         if entries > len(data):
-            raise ValueError(f"its size line promises {entries:,} entries")
+            raise ValueError("Truncated")
         matrix = sparse.coo_matrix(scipy.io.mmread(io.BytesIO(data)))
     except (ValueError, OverflowError, IndexError, RuntimeError) as error:
-        raise InputError(f"{file.origin}: not a whole Matrix Market file: {error}") from None
+        line = re.match(r"Line (\d+)", str(error))
+        place = f"{file.origin}, line {int(line[1]) - (not banner)}" if line else file.origin
+        cause = next(cause for words, cause in _MARKET_CAUSES.items() if re.search(words, str(error)))
+        raise InputError(f"{place}: not a whole Matrix Market file: {cause}") from None
     return read_matrix(matrix, file.origin, reading, first_id=1, declared_bipartite=matrix.shape[0] != matrix.shape[1])
 
 
@@ -104,90 +103,33 @@ def read_archive(path: Path, reading: Reading) -> Contents:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             check_expanded(origin, sum(member.file_size for member in zipfile.ZipFile(file).infolist()))
-            contents = read_matrix(_stored_matrix(archive, "adj"), origin, reading)
-            features = _stored_matrix(archive, "attr") if "attr_data" in archive else archive.get("attr_matrix")
+            contents = read_matrix(_stored_matrix(archive, "adj", origin), origin, reading)
+            features = _stored_matrix(archive, "attr", origin) if "attr_data" in archive else archive.get("attr_matrix")
             labels = archive.get("labels")
             split, used = array_split(archive.get, "idx", contents.ids, origin, reading)
             used += ["labels", "attr_matrix", *(f"{name}_{part}" for name in ("adj", "attr") for part in _STORED_PARTS)]
             reading.note_unused(origin, [name for name in archive.files if name not in used])
-    except OSError as error:
-        raise unreadable(path, error) from None
-    except (KeyError, ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        cause = error.args[0] if error.args else "it is cut short"
-        raise InputError(f"{path}: not a gnn-benchmark archive: {cause}") from None
+    except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        if isinstance(error, OSError) and error.filename:  # otherwise it comes from a wrong offset in the file
+            raise unreadable(path, error) from None
+        raise InputError(f"{path}: is cut short or damaged, or was not written by numpy.savez") from None
+    except InputError:
+        raise
+    except ValueError:
+        raise InputError(f"{path}: an array is damaged or holds Python objects; save it as numbers or text") from None
     return replace(contents, labels=labels, features=features, split=split)
 
 
-def read_geometric(
-    data: Any, reading: Reading, name: str | None = None, time_keys: Sequence[str] = ("edge_time", "t", "time")
-) -> Contents:
-    """Read PyTorch Geometric's `Data` or `TemporalData`, or any object with their attributes."""
-    origin = name or f"the {type(data).__name__} object"
-    per_event = hasattr(data, "src")
-    ends = [as_array(end) for end in ((data.src, data.dst) if per_event else data.edge_index)]
-    if len(ends) != 2 or ends[0].ndim != 1 or ends[0].shape != ends[1].shape or ends[0].dtype.kind not in "iu":
-        raise InputError(f"{origin}: edges must be integers of shape [2, edges]")
-    source, target = ends
-    if not len(source):
-        raise InputError(f"{origin}: there are no edges")
-    highest = int(max(source.max(), target.max()))
-    count = highest + 1 if per_event else int(data.num_nodes)
-    if min(source.min(), target.min()) < 0 or highest >= count:
-        raise InputError(f"{origin}: an edge names a node outside 0 to {count - 1}")
-
-    def get(key: str) -> Array | None:
-        value = getattr(data, key, None)
-        return None if value is None else as_array(value)
-
-    chosen = reading.settings.columns
-    time = next((key for key in (chosen[2:] if chosen else time_keys) if getattr(data, key, None) is not None), "")
-    if chosen and chosen[2:] and not time:
-        raise InputError(f"{origin}: it has no attribute {chosen[2]!r}")
-    times = _event_times(get(time), time, ends, count, origin, reading)
-    used = ["src", "dst", "edge_index", "num_nodes", "x", "y", time]
-    weights = get("edge_weight") if reading.settings.reads_weights else None
-    if weights is not None and weights.shape == source.shape:
-        weights = np.where(np.isfinite(weights), weights, np.nan)
-        used.append("edge_weight")
-    else:
-        weights = None
-    labels = getattr(data, "y", None)
-    if per_event:
-        if labels is not None and len(labels) == len(source):
-            reading.note(origin, "y has one value per event, so it is not read as node labels")
-            labels = None
-        numbers, codes = np.unique(np.concatenate(ends), return_inverse=True)
-        source, target = codes.reshape(2, -1)
-        contents = Contents(origin, numbers.astype(str).astype(object), source, target, times)
-        contents = with_kinds(contents, UNNAMED_KINDS, reading, declared=False)
-    else:
-        refuse_kinds(origin, reading)
-        require_room(origin, _BYTES_PER_ID * count)
-        ids = numbered_ids(count)
-        split, masks = array_split(get, "mask", ids, origin, reading)
-        used += masks
-        contents = Contents(origin, ids, source, target, times, row_ids=ids, split=split)
-    keys = data.keys() if hasattr(data, "keys") else vars(data)
-    reading.note_unused(origin, sorted(set(keys) - set(used)))
-    return replace(contents, labels=labels, features=getattr(data, "x", None), weights=weights)
-
-
-def _event_times(values: Array | None, key: str, ends: list[Array], nodes: int, origin: str, reading: Reading) -> Times:
-    """Parse the events' times from one time for each edge, or for each node."""
-    events = len(ends[0])
-    if values is None:
-        return untimed(events)
-    values = values.ravel()
-    if len(values) == nodes and (nodes != events or key.startswith("node")):
-        values = np.maximum(values[ends[0]], values[ends[1]])
-        reading.note(origin, f"{key} is per node; an edge takes the later of its ends' times")
-    if len(values) != events:
-        raise InputError(f"{origin}: {key} has {len(values):,} times for {events:,} edges")
-    return parse_times(Table(origin, (), [values], "edge {}".format), 0, reading)
-
-
-def _stored_matrix(archive: Any, name: str) -> Any:
-    *parts, shape = (archive[f"{name}_{part}"] for part in _STORED_PARTS)
-    matrix = sparse.csr_matrix(tuple(parts), shape=tuple(shape))
-    matrix.check_format(full_check=True)
+def _stored_matrix(archive: Any, name: str, origin: str) -> Any:
+    keys = [f"{name}_{part}" for part in _STORED_PARTS]
+    if missing := [key for key in keys if key not in archive.files]:
+        cause = f"it lacks {listed(missing)}, and has {listed(archive.files) or 'nothing'}"
+        advice = "; in Python, pass scipy.sparse.load_npz(path)" if "format" in archive.files else ""
+        raise InputError(f"{origin}: not a gnn-benchmark archive: {cause}{advice}")
+    *parts, shape = (archive[key] for key in keys)
+    try:
+        matrix = sparse.csr_matrix(tuple(parts), shape=tuple(shape))
+        matrix.check_format(full_check=True)
+    except (ValueError, TypeError):
+        raise InputError(f"{origin}: {listed(keys)} do not fit together as one CSR matrix") from None
     return matrix

@@ -11,7 +11,7 @@ from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.graphs.ids import numbered_ids
 from spikeloom.graphs.readers import columns
-from spikeloom.graphs.readers.matrices import as_array
+from spikeloom.graphs.readers.geometric import as_array
 from spikeloom.graphs.readers.table import Table, frame_table
 
 

@@ -1,6 +1,7 @@
 """Reads the raw folder of an Open Graph Benchmark data set, whose files have no headers and no ids."""
 
 import io
+import re
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,9 +10,9 @@ import pandas as pd
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.graphs.readers.contents import Contents
-from spikeloom.graphs.readers.matrices import read_geometric
+from spikeloom.graphs.readers.geometric import read_geometric
 from spikeloom.graphs.readers.reading import Reading
-from spikeloom.graphs.readers.unpacking import unpack, unreadable
+from spikeloom.graphs.readers.unpacking import unpack
 
 _TIMES = ("edge_time", "edge_year", "node_time", "node_year")
 _USED = ("edge", "node-label", "node-feat", "num-node-list", *_TIMES)
@@ -46,10 +47,21 @@ def _tables(folder: Path) -> dict[str, Path]:
 
 def _load(path: Path) -> Array:
     """Load a CSV file as an array. An empty line is a missing value, since a row's place is its id."""
+    data = unpack(path).utf8(None)
     try:
-        values: Array = pd.read_csv(io.BytesIO(unpack(path).data), header=None, skip_blank_lines=False).to_numpy()
+        frame = pd.read_csv(io.BytesIO(data), header=None, skip_blank_lines=False, low_memory=False)
     except ValueError as error:
-        raise unreadable(path, error) from None
+        line = re.search(r"in line (\d+)", str(error))
+        cause = (
+            f", line {line[1]}: has more values than the first line" if line else ": has no numbers in its first line"
+        )
+        raise InputError(f"{path}{cause}") from None
+    if not path.name.startswith("node-label"):
+        for _, cells in frame.select_dtypes(exclude="integer").items():
+            if (wrong := pd.to_numeric(cells, errors="coerce").isna()).any():
+                cause = "a value is missing or is no number; OGB's files have no header and no empty lines"
+                raise InputError(f"{path}, line {wrong.argmax() + 1}: {cause}")
+    values: Array = frame.to_numpy()
     return values
 
 

@@ -47,7 +47,7 @@ def compare(
         return cast(Summary, {key: value for key, value in summary.items() if key not in ("run", "report")})
     if is_one_of_several():
         raise InputError("compare takes one worker; run it without torchrun")
-    given, objects = gather_options(config, options)
+    given, objects = gather_options(config, options, data)
     request = Request(given, objects, resume=not overwrite, overwrite=overwrite, keeps_finished=True)
     plan = plan_training(data, as_path(out), request)
     settings = planned_settings(as_path(out), plan.earlier, given)

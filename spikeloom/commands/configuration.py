@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from spikeloom.base.errors import InputError
+from spikeloom.graphs.readers.geometric import vector_options
 from spikeloom.graphs.settings import KEYWORDS, separate_objects
 from spikeloom.training.models import EveryOption
 
@@ -17,12 +18,13 @@ else:
 
 
 def gather_options(
-    config: str | os.PathLike[str] | None, options: Mapping[str, Any]
+    config: str | os.PathLike[str] | None, options: Mapping[str, Any], data: Any = None
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the options that were given, and apart from them any labels, features or split that are objects."""
     given = _read_config(Path(config)) if config is not None else {}
     values, objects = separate_objects(options)
-    return {name: value for name, value in given.items() if name not in objects} | values, objects
+    given = {name: value for name, value in given.items() if name not in objects} | values
+    return given | vector_options(data, given), objects
 
 
 def _read_config(path: Path) -> dict[str, Any]:

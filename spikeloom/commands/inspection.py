@@ -13,6 +13,6 @@ from spikeloom.training.preparation import read
 
 def inspect(data: Any, *, config: Any = None, **options: Unpack[TrainOptions]) -> dict[str, Any]:
     """Read `data` as `train` would, and describe it under the key `data`."""
-    given, objects = gather_options(config, options)
+    given, objects = gather_options(config, options, data)
     settings = parse_settings(given)
     return {"data": TASKS[settings.task].data_type.describe(read(data, settings, **objects), settings)}

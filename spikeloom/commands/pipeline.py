@@ -32,7 +32,7 @@ def run(
     **options: Unpack[TrainOptions],
 ) -> Summary:
     """Train, convert, simulate, verify on some of the test examples, and report."""
-    given, objects = gather_options(config, options)
+    given, objects = gather_options(config, options, data)
     return _run_all(data, out, Request(given, objects, resume, overwrite), lava_python)
 
 

@@ -24,7 +24,7 @@ def read_graph(data: Any, **options: Unpack[ReadOptions]) -> Data:
             one snapshot and sparse features, as a `GraphLoader` needs them. The tasks `links` and `events` give
             a stream, for an `EventLoader`.
     """
-    given, objects = gather_options(None, options)
+    given, objects = gather_options(None, options, data)
     settings = parse_settings(given)
     if unused := sorted(given.keys() - ReadOptions.__annotations__.keys()):
         raise InputError(f"{unused[0]} does not concern reading; give it to the loader, the model or the optimiser")

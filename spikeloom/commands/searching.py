@@ -80,7 +80,7 @@ def search(
     folder = as_path(out)
     effort = _Effort.parse({"time_limit": time_limit, "trials": trials})
     budget = Budget.parse({"max_cores": max_cores, "max_operations": max_operations, "max_energy": max_energy})
-    given, objects = gather_options(config, options)
+    given, objects = gather_options(config, options, data)
     occupant = staging.require_free(folder, resume, overwrite, [data, *map(given.get, KEYWORDS)], is_search=True)
     journal = _journal(SearchJournal.read(folder) if resume else None, folder, given, budget)
     _require_searchable(parse_settings(journal.given), lava_python)

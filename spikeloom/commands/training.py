@@ -86,7 +86,7 @@ def train(
         overwrite: Replace the run in `out`, once the new one is whole.
         options: The command line's, as in `train_ratio=0.4`. `labels`, `features` and `split` may be objects.
     """
-    return train_run(data, as_path(out), Request(*gather_options(config, options), resume, overwrite))
+    return train_run(data, as_path(out), Request(*gather_options(config, options, data), resume, overwrite))
 
 
 def train_run(data: Any, out: Path, request: Request, converts: bool = False) -> Summary:

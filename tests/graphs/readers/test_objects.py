@@ -95,7 +95,7 @@ def test_a_benchmark_archive(tmp_path):
     assert features(dataset) == {"0": [1, 0], "1": [0, 1], "2": [0, 0]}
     assert [part.tolist() for part in dataset.split] == [[2], [0], [1]]
     np.savez(tmp_path / "g.npz", **arrays | {"labels": np.array([1, 0, 1], dtype=object)})
-    with pytest.raises(InputError, match="not a gnn-benchmark archive: Object arrays"):
+    with pytest.raises(InputError, match="holds Python objects"):
         read(tmp_path / "g.npz")
 
 
