@@ -1,6 +1,8 @@
 """Finds columns by the user's choice, by a usual name, or by position."""
 
+import itertools
 import re
+import shlex
 from collections.abc import Collection, Sequence
 
 from spikeloom.base.errors import InputError
@@ -24,7 +26,7 @@ TARGET = name_tiers(
 )
 TIME = name_tiers(
     "time timestamp datetime date ts t unixtime eventtime eventdate edgetime",
-    "createdat created when epoch snapshot step timestep period",
+    "createdat created when epoch snapshot step timestep period tick",
     "year month week day",
 )
 NODE = name_tiers("node nodeid vertex vertexid", "id", "nodename name user userid")
@@ -42,6 +44,21 @@ _PEOPLE, _THINGS = name_tiers(
     "business shop store merchant restaurant venue location poi course genre tag subreddit token repo company "
     "drug disease gene protein document word",
 )
+_ID_SPACE = re.compile(r":(?:START|END)_ID\((.+)\)", re.IGNORECASE)  # Neo4j's and LDBC's
+
+# The words inside longer names.
+_SOURCE_WORDS, _TARGET_WORDS, _ID_WORDS, _PROPERTY_WORDS, _NOT_EVENT_TIMES = name_tiers(
+    "source src from sender origin orig originator start payer caller citing follower",
+    "target tgt trg dst dest destination to receiver recipient resp beneficiary end payee callee cited followee",
+    "id ids idx key node vertex name address addr ip ipv4 h host account acct wallet email number",
+    "port p time date timestamp label class type group category role status amount value balance bytes pkts packets "
+    "count lat latitude lon lng longitude currency bank age gender mac",
+    "birth dob duration elapsed zone spent since until expiry expiration",
+)
+_END_WORDS = _SOURCE_WORDS | _TARGET_WORDS
+_JOINED_WORDS = re.compile(rf"^({'|'.join(sorted(_END_WORDS))})(ip|id|addr|address|account|host|user|node|port)$")
+_TIME_WORD = re.compile(r"ts|date|(start|end|unix|date|event|[sl])?time|.*timestamp")
+_MAX_NAMES = 500
 
 
 def name_key(name: str) -> str:
@@ -49,17 +66,60 @@ def name_key(name: str) -> str:
     return re.sub(r"\(.*\)|\[.*\]|[\W_]", "", name.casefold()) or name.strip()
 
 
+def name_words(name: str) -> list[str]:
+    """Split a column name into lower-case words, at punctuation and at capitals, without anything in brackets."""
+    spaced = re.sub(r"\(.*\)|\[.*\]|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", name)
+    return re.findall(r"[^\W_]+", spaced.casefold())
+
+
 def kind_name(name: str) -> str:
-    """Return the kind of node that a column is named for: `user` for `User_ID`."""
-    return re.sub(r"(?<=..)(ids?|idx|name|address|key)$", "", name_key(name)).replace(":", "")
+    """Return the kind of node that a column is named for: `user` for `User_ID`, `from_user` or `:START_ID(User)`."""
+    if space := _ID_SPACE.search(name):
+        return name_key(space[1])
+    words = name_words(name)
+    has_kind = not (_PEOPLE | _THINGS).isdisjoint(words)
+    key = "".join(word for word in words if word not in _END_WORDS) if has_kind else name_key(name)
+    return re.sub(r"(?<=..)(ids?|idx|name|address|key)$", "", key).replace(":", "")
 
 
 def two_kinds(names: Sequence[str]) -> list[int]:
     """Find the two columns that are named for different kinds of node, if there are exactly two."""
     kinds = [kind_name(name) for name in names]
-    found = [column for column, kind in enumerate(kinds) if kind in _PEOPLE or kind in _THINGS]
+    spaces = [column for column, name in enumerate(names) if _ID_SPACE.search(name)]
+    found = spaces or [column for column, kind in enumerate(kinds) if kind in _PEOPLE or kind in _THINGS]
     distinct = {kinds[column] for column in found}
-    return found if len(found) == len(distinct) == 2 and distinct & _THINGS else []
+    return found if len(found) == len(distinct) == 2 and (spaces or distinct & _THINGS) else []
+
+
+def worded_ends(names: Sequence[str]) -> list[tuple[int, int, int]]:
+    """Pair the columns whose words name a source and a target, such as `Source IP` and `Destination IP`.
+
+    Returns:
+        A rank, the source and the target, the likeliest first. Rank 0 names ids, 1 anything else, and 2 a property.
+    """
+    words = [set(name_words(_JOINED_WORDS.sub(r"\1_\2", name))) for name in names[:_MAX_NAMES]]
+    sources = [n for n, own in enumerate(words) if own & _SOURCE_WORDS and not own & _TARGET_WORDS]
+    targets = [n for n, own in enumerate(words) if own & _TARGET_WORDS and not own & _SOURCE_WORDS]
+    pairs = []
+    for source, target in itertools.product(sources, targets):
+        rests = words[source] - _END_WORDS, words[target] - _END_WORDS
+        are_ids = all(rest & _ID_WORDS or rest <= _PEOPLE | _THINGS for rest in rests)
+        could_be_times = "start" in words[source] and not (are_ids and all(rests))
+        is_property = could_be_times or any(rest & _PROPERTY_WORDS for rest in rests)
+        is_matched = rests[0] == rests[1] or (are_ids and len(sources) == len(targets) == 1)
+        if is_matched or two_kinds([names[source], names[target]]):
+            pairs.append((2 if is_property else int(not are_ids), "name" in rests[0], source, target))
+    return [(rank, source, target) for rank, _, source, target in sorted(pairs)]
+
+
+def worded_times(names: Sequence[str]) -> list[int]:
+    """Find the columns whose words name a moment, such as `block_timestamp` or `sentAt`."""
+    found = []
+    for column, words in enumerate(map(name_words, names)):
+        is_moment = any(map(_TIME_WORD.fullmatch, words)) or (len(words) > 1 and words[-1] == "at")
+        if is_moment and _NOT_EVENT_TIMES.isdisjoint(words):
+            found.append(column)
+    return found
 
 
 def matches(names: Sequence[str], role: Role, without: Collection[int | None] = ()) -> list[int]:
@@ -106,6 +166,13 @@ def other_columns(table: Table, *taken: int | None) -> list[int]:
     is_numbered = len(table.columns) > 2 and table.names[:1] in (("",), ("#",), ("Unnamed: 0",))
     first = 1 if is_numbered else 0
     return [column for column in range(first, len(table.columns)) if column not in taken]
+
+
+def spelling(table: Table, chosen: Sequence[int]) -> str:
+    """Write columns as an option takes them in a shell: by name if that is plain and distinct, or else by position."""
+    names = [table.names[column] if table.names else "" for column in chosen]
+    is_plain = all(re.fullmatch(r"[A-Za-z][\w .]*", name) and table.names.count(name) == 1 for name in names)
+    return shlex.quote(",".join(names if is_plain else [str(column + 1) for column in chosen]))
 
 
 def list_columns(table: Table) -> str:
