@@ -1,30 +1,29 @@
 """Reads a file's bytes, undoing any compression within limits on size."""
 
-import bz2
-import gzip
 import io
 import lzma
 import re
 import shutil
 import zipfile
 import zlib
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
+
+import pyarrow as pa  # type: ignore[import-untyped,unused-ignore]
+from pandas.io.common import get_handle
 
 from spikeloom.base.errors import InputError
 from spikeloom.base.memory import require_memory
 from spikeloom.base.text import examples
 
 MAX_EXPANDED_BYTES = 4 * 10**9
-COMPRESSED_SUFFIX = re.compile(r"\.(gz|bz2|xz|zip)$")
+COMPRESSED_SUFFIX = re.compile(r"\.(gz|bz2|xz|zst|zip)$")
 
 _CHUNK_BYTES = 2**24
 _SMALL_READ_BYTES = 4_096
 _USUAL_EXPANSION = 50
 _MEMORY_PER_BYTE = 10
-_STREAMS: dict[bytes, Callable[..., Any]] = {rb"\x1f\x8b": gzip.open, rb"BZh\d1AY": bz2.open, rb"\xfd7zXZ": lzma.open}
+_METHODS = {rb"\x1f\x8b": "gzip", rb"BZh\d1AY": "bz2", rb"\xfd7zXZ": "xz", rb"\x28\xb5\x2f\xfd|P\x2aM\x18": "zstd"}
 _AUXILIARY_FILE = re.compile(r"(^|/)(__macosx/|\.|readme|licen[cs]e)|/$", re.IGNORECASE)
 _SIGNATURES_NOT_READ = {
     rb"\x93NUMPY": "a NumPy array, which can only hold labels or features",
@@ -35,7 +34,6 @@ _SIGNATURES_NOT_READ = {
     rb"SQLite format": "an SQLite database",
     rb"ARROW1": "an Arrow or Feather file",
     rb"%PDF": "a PDF document",
-    rb"\x28\xb5\x2f\xfd": "a Zstandard archive",
     rb"7z\xbc\xaf|Rar!\x1a": "a 7-Zip or RAR archive",
     rb"(?s:.{257})ustar[\0 ]": "a tar archive",
     rb"PK\x03\x04(?s:.{26})mimetype": "an OpenDocument file",
@@ -93,23 +91,31 @@ def unpack(path: Path) -> Unpacked:
         require_room(origin, path.stat().st_size)
         data = path.read_bytes()
         _refuse_other_formats(origin, data)
-        opener = next((opener for signature, opener in _STREAMS.items() if re.match(signature, data)), None)
-        if opener:
-            check_expanded(origin, _stated_xz_size(data) if opener is lzma.open else 0)
-            data = _expand(origin, data, opener)
+        if method := next((method for signature, method in _METHODS.items() if re.match(signature, data)), None):
+            data = _expand(origin, data, method)
         elif data.startswith(b"PK\x03\x04"):
             name, data = _unzip(origin, data)
-    # zipfile raises RuntimeError for a password or an unknown method.
     except (OSError, EOFError, ValueError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
         raise unreadable(path, error) from None
     _refuse_other_formats(origin, data)
+    if data.startswith(b"PAR1\x15") and not data.endswith(b"PAR1"):
+        raise unreadable(path, EOFError())
     return Unpacked(origin, name, data)
 
 
 def unreadable(path: Path | str, error: Exception) -> InputError:
+    """Say why a file could not be opened, decompressed or decoded."""
+    cause = "it is damaged or cut off, or not in the format that its name says; download or save it again"
     if isinstance(error, FileNotFoundError):
         return InputError(f"{path}: no such file or folder")
-    cause = str(getattr(error, "strerror", None) or error).partition("\n")[0]
+    if isinstance(error, OSError) and error.strerror:
+        cause = error.strerror
+    elif isinstance(error, UnicodeError):
+        cause = "it is not text in the given --encoding; with no byte order mark, write utf-16-le or utf-16-be"
+    elif "files found in" in str(error):  # pandas has no error class for this
+        cause = "the archive does not hold exactly one file; unpack it first"
+    elif isinstance(error, RuntimeError):  # as zipfile and Arrow raise
+        cause = "it needs a password, or a method that is not read here; unpack it first, or save it as CSV"
     return InputError(f"{path}: cannot be read: {cause}")
 
 
@@ -140,19 +146,21 @@ def _stated_xz_size(data: bytes) -> int:
     return sum((byte & 0x7F) << 7 * place for size in numbers[2::2] for place, byte in enumerate(size))
 
 
-def _expand(origin: str, data: bytes, opener: Callable[..., Any]) -> bytes:
+def _expand(origin: str, data: bytes, method: str) -> bytes:
     """Decompress in chunks. No stated size covers all streams, so the total is predicted from each chunk."""
-    packed = _SmallReads(data)
-    expanded = io.BytesIO()
-    with opener(packed) as stream:
-        while True:
-            before = packed.tell()
-            if expanded.write(stream.read(_CHUNK_BYTES)) < _CHUNK_BYTES:
-                return expanded.getvalue()
-            expansion = _CHUNK_BYTES / max(packed.tell() - before, 1)
-            to_come = expansion * (len(data) - packed.tell() + _SMALL_READ_BYTES) if expansion > _USUAL_EXPANSION else 0
-            check_expanded(origin, expanded.tell() + to_come)
-            require_room(origin, expanded.tell())
+    check_expanded(origin, _stated_xz_size(data) if method == "xz" else 0)
+    packed, expanded, before = _SmallReads(data), io.BytesIO(), 0
+    # Arrow lacks xz, and pandas needs another package for Zstandard.
+    if method == "zstd":
+        stream = pa.input_stream(packed, method)
+    else:
+        stream = get_handle(packed, "rb", compression=method, is_text=False).handle
+    while expanded.write(stream.read(_CHUNK_BYTES)) == _CHUNK_BYTES:
+        expansion, before = _CHUNK_BYTES / max(packed.tell() - before, 1), packed.tell()
+        to_come = expansion * (len(data) - before + _SMALL_READ_BYTES) if expansion > _USUAL_EXPANSION else 0
+        check_expanded(origin, expanded.tell() + to_come)
+        require_room(origin, expanded.tell())
+    return expanded.getvalue()
 
 
 def _unzip(origin: str, data: bytes) -> tuple[str, bytes]:
