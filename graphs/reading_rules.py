@@ -18,6 +18,7 @@ class ReadingRules:
         reads_weights: Read a table's weight and sign columns.
         reads_partial_splits: Accept a split in arrays of any known form, even with a part missing.
         float32_features: Round all features to float32, even columns that need more digits.
+        reads_missing_codes: Take numbers such as -999 to mean that a node has no label.
         no_label_words: If set, the only lower-case words that can mean that a node has no label.
     """
 
@@ -27,6 +28,7 @@ class ReadingRules:
     reads_weights: bool = True
     reads_partial_splits: bool = True
     float32_features: bool = False
+    reads_missing_codes: bool = True
     no_label_words: tuple[str, ...] | None = None
 
     def to_json(self) -> dict[str, Any]:

@@ -14,10 +14,10 @@ from spikeloom.base.text import counted, examples, listed
 from spikeloom.graphs.dataset import NodeFeatures
 from spikeloom.graphs.ids import numbered_ids, positions
 from spikeloom.graphs.readers import columns
-from spikeloom.graphs.readers.bipartite import kind_column, node_column, read_ids, spell_ids
+from spikeloom.graphs.readers.bipartite import kind_column, read_ids, spell_ids
 from spikeloom.graphs.readers.contents import Contents
 from spikeloom.graphs.readers.given_split import split_columns, table_split
-from spikeloom.graphs.readers.labels import Labels
+from spikeloom.graphs.readers.labels import Labels, likeliest_nodes
 from spikeloom.graphs.readers.leaks import label_copies
 from spikeloom.graphs.readers.numbers import parse_numbers
 from spikeloom.graphs.readers.reading import Reading
@@ -113,19 +113,17 @@ def table_features(table: Table, graph: Contents, labels: Labels, reading: Readi
     """Read features from a table with a row for each node, leaving out text, labels and split columns."""
     if len(table.columns) < 2 or not len(table):
         raise InputError(f"{table.origin}: features need a column of node ids and at least one of numbers")
-    node = node_column(table, graph, "keep one")
-    if node is None:
-        node = labels.node_column if labels.origin == table.origin else 0
+    first_node = labels.node_column if labels.origin == table.origin else 0
+    node, *rivals = likeliest_nodes(table, graph, columns.other_columns(table), first_node)
+    if rivals and labels.origin == table.origin:
+        node = labels.node_column
+    elif rivals:
+        raise InputError(f"{table.origin}: {table.titles([node, *rivals])} could each be the node; name one 'node'")
     nodes, ids = read_ids(table, node, graph)
     first = np.unique(nodes, return_index=True)[1]
     free = columns.other_columns(table, node, kind_column(table, graph))
-    answers = {
-        "label",
-        "labels",
-        "nodelabel",
-        "class",
-        *map(columns.name_key, (reading.settings.label_columns or ())[1::2]),
-    }
+    chosen = (reading.settings.label_columns or ())[1::2]
+    answers = {"label", "labels", "nodelabel", "class", *map(columns.name_key, chosen)}
     named = [column for column in free if table.names and columns.name_key(table.names[column]) in answers]
     splits = split_columns(table, free) if reading.earlier is None else []
     free = [column for column in free if column not in named and column not in splits]

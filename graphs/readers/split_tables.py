@@ -10,9 +10,10 @@ from spikeloom.base.text import counted, examples
 from spikeloom.graphs.dataset import UNLABELLED
 from spikeloom.graphs.ids import positions
 from spikeloom.graphs.readers import columns
-from spikeloom.graphs.readers.bipartite import kind_column, node_column, read_ids
+from spikeloom.graphs.readers.bipartite import kind_column, read_ids
 from spikeloom.graphs.readers.contents import Contents
 from spikeloom.graphs.readers.given_split import split_columns, table_split
+from spikeloom.graphs.readers.labels import likeliest_nodes, with_header
 from spikeloom.graphs.readers.reading import Reading
 from spikeloom.graphs.readers.table import Table
 
@@ -31,16 +32,16 @@ def read_split_table(table: Table, graph: Contents, ids: Array, labels: Array, r
     """Read a table of nodes and their parts. `ids` and `labels` are those of all nodes in the graph."""
     if not len(table) or len(table.columns) < 2:
         raise InputError(f"{table.origin}: {_FORM}")
-    node = node_column(table, graph, "keep one")
-    free = columns.other_columns(table, node, kind_column(table, graph))
-    parts = split_columns(table, free) or free[-1:]
-    free = [column for column in free if column not in parts]
-    if node is None and not free:
-        raise InputError(f"{table.origin}: has no column of nodes; {_FORM}")
-    if node is None:
-        node = free.pop(0)
-    reading.note_unused(table.origin, map(table.title, free))
-    codes, names = read_ids(table, node, graph)
+    if not split_columns(table, range(len(table.columns))):
+        table = with_header(table, graph, reading)
+    free = columns.other_columns(table, kind_column(table, graph))
+    parts = split_columns(table, free) or [n for n in free if n not in likeliest_nodes(table, graph, free)[:1]][-1:]
+    nodes = likeliest_nodes(table, graph, [column for column in free if column not in parts])
+    if len(nodes) != 1:
+        cause = f"{table.titles(nodes)} could each be the node; name one 'node'" if nodes else "has no column of nodes"
+        raise InputError(f"{table.origin}: {cause}; {_FORM}")
+    reading.note_unused(table.origin, [table.title(column) for column in free if column not in nodes + parts])
+    codes, names = read_ids(table, nodes[0], graph)
     split = table_split(table, parts, names[codes])
     listed = np.concatenate(list(split.values()))
     places = positions(ids, listed)

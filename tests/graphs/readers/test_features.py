@@ -18,6 +18,7 @@ def read_array(folder, array, edges="0,1,1\n1,2,2\n"):
     "text",
     [
         "node,p,q\nb,0.5,1\na,1200.25,0\nz,9,9\n",
+        "p,Account Number,q\n0.5,b,1\n1200.25,a,0\n",
         "b 0.5 1\na 1200.25 0\n",
         ",0,1\nb,0.5,1\na,1200.25,0\n",
         "p;Node;q\n0,5;b;1\n1.200,25;a;0\n",

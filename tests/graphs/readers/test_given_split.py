@@ -24,6 +24,12 @@ def test_a_split_in_the_label_table(tmp_path, columns):
     assert parts(read(EDGES, labels=path)) == EXPECTED
 
 
+def test_a_split_file_names_its_nodes_in_any_column(tmp_path):
+    given = pd.DataFrame({"age": [3, 4] * 6, "Data Split": PARTS, "user_id": range(12)})
+    dataset = read_dataset(EDGES, DataSettings(split=save(tmp_path, given.to_csv(index=False))), labels=NODES)
+    assert parts(dataset) == EXPECTED
+
+
 def test_masks_in_the_feature_table_are_a_split_and_no_features():
     given = pd.DataFrame({"node": range(12), "age": range(12), **MASKS})
     dataset = read_dataset(EDGES, DataSettings(), labels=NODES, features=given)
