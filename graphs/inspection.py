@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from spikeloom.graphs.dataset import SMALLEST_CLASS, UNLABELLED, Dataset
 from spikeloom.graphs.snapshots import Timeline
 
 _NEARLY_ALL = 0.9
+_NUMBER = re.compile(r"(?<![^:])\+?(\d{1,40}(?:[.,]\d{1,40})?e\+?\d\d?|\d{1,40}(?:[.,]0+)?)$")  # after any kind
 
 
 def describe(dataset: Dataset, timeline: Timeline, needs_labels: bool = True) -> dict[str, Any]:
@@ -63,8 +65,9 @@ def _class_warnings(dataset: Dataset, sizes: Array) -> Iterator[str]:
             f"too small to split into training, validation and test, with under {SMALLEST_CLASS} nodes: "
             f"{len(small):,} of {len(sizes):,} classes ({examples(small)})"
         )
-    if "-1" in dataset.classes and "0" in dataset.classes:
-        yield "'-1' is read as a class; leave the label empty if it means unlabelled"
+    codes = [name for name in dataset.classes if re.fullmatch(r"-\d+|99+|255|65535", name)]
+    if "0" in dataset.classes and ("-1" in codes or (len(codes) == 1 and len(sizes) < 99)):
+        yield f"{examples(codes)} is read as a class; leave the label empty if it means unlabelled"
 
 
 def untrained_class_warnings(labels: Array, classes: Sequence[str], train: Array) -> list[str]:
@@ -93,6 +96,8 @@ def node_warnings(dataset: Dataset) -> Iterator[str]:
     if (loops := np.mean(dataset.source == dataset.target)) > 0.5:
         yield f"{loops:.0%} of the events join a node to itself; check --columns"
     yield from _spelling_warnings(dataset.ids)
+    if rounded := _rounded_id(dataset):
+        yield f"ids such as {rounded!r} look rounded by a spreadsheet or a column of floats, which merges nodes"
 
 
 def _spelling_warnings(ids: tuple[str, ...]) -> Iterator[str]:
@@ -108,12 +113,27 @@ def _spelling_warnings(ids: tuple[str, ...]) -> Iterator[str]:
         yield f"{examples(blank)} is read as a node; remove those rows if it means a missing value"
     if 0 < len(marked := re.findall(r"\n([#%].*)", listing)) < max(len(ids) / 10, 2):
         yield f"{examples(marked)} is read as a node; a comment needs a space after its mark"
-    if rounded := re.search(r"\n(\d[.,]\d+[eE]\+\d+)\n", listing):
-        yield f"ids such as {rounded[1]!r} look rounded by a spreadsheet, which merges nodes"
+
+
+def _rounded_id(dataset: Dataset) -> str | None:
+    """Find an id that has lost digits: it is written as 1.2E+17, or all long ids at one end of the edges are floats."""
+    listing = "\n".join(dataset.ids)
+    if written := re.search(r"(?m)(?:^|:)(\d[.,]\d+[eE]\+\d+)$", listing):
+        return written[1]
+    for end in (dataset.source, dataset.target) if re.search(r"\d{16}", listing) else ():
+        names = (dataset.ids[node].rpartition(":")[2] for node in np.flatnonzero(np.bincount(end)))
+        large = [int(name) for name in names if name.isdecimal() and len(name) < 40 and int(name) > 2**53]
+        zero_bits = sum(number.bit_length() - 53 for number in large)
+        if zero_bits >= 12 and all(float(number) == number for number in large):  # too many to be chance
+            return str(large[0])
+    return None
 
 
 def _plainest(name: str) -> str:
-    return (name.lstrip("0") or "0") if name.isdigit() else loose_spelling(name).removesuffix(".0")
+    if name.isdigit():
+        return name.lstrip("0") or "0"
+    plain = _NUMBER.sub(lambda number: f"{Decimal(number[1].replace(',', '.')):f}", loose_spelling(name))
+    return re.sub(r"\.0+$", "", plain)
 
 
 def _snapshot_warnings(timeline: Timeline, events: Array) -> Iterator[str]:

@@ -9,6 +9,7 @@ from spikeloom.graphs.settings import DataSettings
 from spikeloom.graphs.snapshots import whole_timeline
 
 RING = [(node, (node + 1) % 6, node // 2) for node in range(6)]
+LARGE = 10**18 + 7
 LABELS = {node: "xy"[node % 2] for node in range(6)}
 
 
@@ -54,7 +55,16 @@ def test_a_sound_graph():
         ({"rows": [*RING, ("NULL", 2, 0)]}, "'NULL' is read as a node"),
         ({"rows": [*RING, ("#1", 2, 0)]}, "a comment needs a space"),
         ({"rows": [*RING, ("1.23E+17", 2, 0)]}, "rounded by a spreadsheet"),
+        ({"rows": [*RING, ("1e+05", 100_000, 0)]}, "'100000' and '1e+05' are different nodes"),
+        ({"rows": [*RING, ("user:1.5E3", "user:1500", 0)]}, "are different nodes"),
+        ({"rows": [*RING, ("2.00", 1, 0)]}, "'2' and '2.00' are different nodes"),
+        ({"rows": [(LARGE + n, float(LARGE + 999 * n), n) for n in range(4)]}, "or a column of floats"),
+        ({"labels": dict(enumerate([0, 0, 1, 1, 999, 999]))}, "'999' is read as a class"),
     ],
 )
 def test_warnings(change, warning):
     assert warning in "\n".join(inspect(**change)["warnings"])
+
+
+def test_long_ids_that_kept_their_digits_are_not_warned_of():
+    assert "rounded" not in "\n".join(inspect([(LARGE + n, LARGE + n + 1, n) for n in range(600)])["warnings"])
