@@ -30,13 +30,13 @@ def build_log(dataset: Dataset, settings: DataSettings, train_ratio: float, vali
         raise InputError(f"{len(names)} attributes and outcomes are above the limit of {MAX_COLUMNS}")
     order = np.argsort(dataset.time, kind="stable")
     times = dataset.time[order].astype(np.float64)
-    last_times = np.quantile(times, [round(train_ratio - validation_ratio, 12), train_ratio])
-    validation_start, test_start = map(int, np.searchsorted(times, last_times, "right"))
-    if not validation_start < test_start < len(times):
+    starts = _period_starts(times, train_ratio, validation_ratio)
+    if starts is None:
         raise InputError(
             f"{dataset.origin}: {counted(len(np.unique(times)), 'distinct time')} leave no validation or no test "
-            "events, as a split never divides one time; give finer times, or lower --train-ratio"
+            f"events, as a split never divides one time; {_split_advice(times, train_ratio, validation_ratio)}"
         )
+    validation_start, test_start = starts
     codes = tuple(ColumnCode.fit(name, dataset.event_columns[name], order[:validation_start]) for name in names)
     values = binned_values(codes, dataset)[order]
     labels = np.zeros(0, np.int32)
@@ -86,6 +86,27 @@ def describe_log(dataset: Dataset, log: EventLog) -> dict[str, Any]:
         "notes": notes,
         "warnings": [*dataset.warnings, *node_warnings(dataset), *_column_warnings(dataset, log)],
     }
+
+
+def _period_starts(times: Array, train_ratio: float, validation_ratio: float) -> tuple[int, int] | None:
+    """Return where validation and test start among the sorted times, or None if either would be empty."""
+    last_times = np.quantile(times, [round(train_ratio - validation_ratio, 12), train_ratio])
+    validation_start, test_start = map(int, np.searchsorted(times, last_times, "right"))
+    return (validation_start, test_start) if validation_start < test_start < len(times) else None
+
+
+def _split_advice(times: Array, train_ratio: float, validation_ratio: float) -> str:
+    """Offer the ratios that cut at the changes of time nearest to those asked for, in as few digits as work."""
+    changes = (np.flatnonzero(np.diff(times)) + 0.5) / max(len(times) - 1, 1)
+    for digits in range(2, 12) if len(changes) > 1 else ():
+        test = 1 + np.abs(changes[1:] - train_ratio).argmin()
+        validation = np.abs(changes[:test] - train_ratio + validation_ratio).argmin()
+        first, train = np.floor(changes[[validation, test]] * 10**digits) / 10**digits
+        for share in (validation_ratio, round(train - first, digits)):
+            if 0 < share < train and _period_starts(times, train, share):
+                verb = "raise" if train > train_ratio else "lower" if train < train_ratio else "keep"
+                return f"give finer times, or {verb} the ratio: --train-ratio {train} --validation-ratio {share}"
+    return "give finer times, as it needs at least 3"
 
 
 def _classes(column: EventColumn, order: Array, training: int, origin: str) -> tuple[Array, tuple[str, ...]]:
