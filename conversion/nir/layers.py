@@ -3,7 +3,6 @@
 In a step of `dt`, a LIF's potential moves by `dt / tau · (v_leak - v + r · input)`, and an IF's by `r · input`.
 """
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
@@ -96,7 +95,10 @@ def read_layers(graph: Any, dt: float) -> NirLayers:
         raise InputError(f"these nodes cannot be imported: {', '.join(others)}; only {', '.join(_KINDS[1:-1])} can")
     sources = _sources(graph, kinds)
     first, last = (_only(kind, kinds) for kind in ("Input", "Output"))
-    channels = math.prod(int(size) for size in graph.nodes[first].input_type["input"])
+    # An exporter may leave its example's batch or step axes in the input's shape; the first weights show which.
+    sizes = np.cumprod([1, *map(int, graph.nodes[first].input_type["input"][::-1])], dtype=object).tolist()
+    widths = [graph.nodes[name].weight.shape[-1] for name in sources if kinds[name] in ("Linear", "Affine")]
+    channels = widths[0] if widths and widths[0] in sizes[1:] else sizes[-1]
     results = {first: _signal(first, channels)}
     neurons = {}
     output_leak = 0.0

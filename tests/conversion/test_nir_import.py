@@ -270,6 +270,14 @@ def test_samples_that_can_be_read_in_two_ways_are_refused_and_both_ways_can_be_h
     assert [(data["nodes"], data["snapshots"]) for data in (still, single)] == [(20, 5), (1, 20)]
 
 
+@pytest.mark.parametrize("shape", [[8, 6], [5, 8, 2, 3]])
+def test_a_batch_in_the_inputs_shape_is_passed_over(tmp_path, shape):
+    nodes = {"w": WEIGHTS, "n": lif(3)}
+    plain = spikeloom.import_nir(written(tmp_path / "plain.nir", nodes), SPIKES, tmp_path / "plain")
+    file = written(tmp_path / "batch.nir", {"input": nir.Input(np.array(shape)), **nodes})
+    assert spikeloom.import_nir(file, SPIKES, tmp_path / "batch")["import"] == plain["import"]
+
+
 def test_a_network_whose_last_layer_never_fires_imports_with_a_warning(tmp_path):
     nodes = {"w": WEIGHTS, "n": lif(3), "weak": nir.Linear(np.eye(3) / 100), "last": lif(3)}
     np.save(tmp_path / "x.npy", SPIKES)
