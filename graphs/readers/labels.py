@@ -18,7 +18,7 @@ from spikeloom.graphs.readers.contents import Contents
 from spikeloom.graphs.readers.event_columns import NO_VALUE
 from spikeloom.graphs.readers.files import read_table
 from spikeloom.graphs.readers.given_split import split_columns, table_split
-from spikeloom.graphs.readers.layout import is_value
+from spikeloom.graphs.readers.rows import is_value
 from spikeloom.graphs.readers.reading import Reading
 from spikeloom.graphs.readers.table import Table, distinct_text, texts
 from spikeloom.graphs.readers.unpacking import unpack
@@ -81,6 +81,8 @@ def _with_nodes(table: Table, graph: Contents, reading: Reading) -> Table:
     fits = [first for first in (0, 1) if (positions(numbered_ids(count, first), graph.ids) >= 0).all()]
     if end - start >= count:
         cause = "it has empty lines, so write NA for no label, or"
+    elif len(set(texts(table.columns[0]))) == count > 3:
+        cause = "no two are alike, as if they were the ids, so"
     elif not fits:
         cause = f"the nodes ({examples(graph.ids)}) are not numbered from 0 or 1 to match, so"
     elif len(fits) == 2 or (len(graph.ids) == count - 1 and table.cell(0, 0) == "0"):  # pandas' header is 0

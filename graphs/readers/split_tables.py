@@ -46,7 +46,8 @@ def read_split_table(table: Table, graph: Contents, ids: Array, labels: Array, r
     listed = np.concatenate(list(split.values()))
     places = positions(ids, listed)
     if (places < 0).all():
-        raise InputError(f"{table.origin}: puts no node of the graph in a part; {_FORM}")
+        found = f"its rows are for {examples(names)} and the nodes are {examples(ids)}"
+        raise InputError(f"{table.origin}: puts no node of the graph in a part; {found}; {_FORM}")
     if (places < 0).any():
         unknown = listed[places < 0]
         reading.warn(table.origin, f"the graph lacks {counted(len(unknown), 'node')} of it ({examples(unknown)})")

@@ -137,6 +137,7 @@ def test_one_label_a_line(tmp_path, edges, first, header):
         ("0,1\n1,4\n", "5\n5\n6\n6\n", "are not numbered from 0 or 1"),
         ("a,b\nb,c\n", "5\n5\n6\n", "are not numbered from 0 or 1"),
         ("0,1\n1,2\n", "5\n\n6\n6\n", "has empty lines"),
+        ("0,1\n1,3\n", "node\n0\n1\n2\n3\n", "as if they were the ids"),
     ],
 )
 def test_labels_without_ids_must_fit_the_nodes_in_one_way(tmp_path, edges, text, message):
