@@ -18,8 +18,8 @@ from spikeloom.graphs.readers.contents import Contents
 from spikeloom.graphs.readers.event_columns import NO_VALUE
 from spikeloom.graphs.readers.files import read_table
 from spikeloom.graphs.readers.given_split import split_columns, table_split
-from spikeloom.graphs.readers.rows import is_value
 from spikeloom.graphs.readers.reading import Reading
+from spikeloom.graphs.readers.rows import is_value
 from spikeloom.graphs.readers.table import Table, distinct_text, texts
 from spikeloom.graphs.readers.unpacking import unpack
 
