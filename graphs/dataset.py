@@ -91,6 +91,12 @@ class EventColumn(NamedTuple):
     def as_numbers(self) -> Array:
         return np.full(len(self.texts), np.nan) if self.numbers is None else self.numbers
 
+    @property
+    def unreadable(self) -> Array:
+        """Which cells of a column of numbers hold something else."""
+        found: Array = np.isnan(self.as_numbers) & (self.texts != "") & (self.numbers is not None)
+        return found
+
 
 @dataclass(frozen=True)
 class Schema:
@@ -98,9 +104,14 @@ class Schema:
 
     Attributes:
         kinds: The kinds of the sources and of the targets, if the graph is bipartite.
-        header: A title for each column of the edge table.
-        columns: The positions in it of the source, the target and any time.
+        header: The name of each column of the edge table, which is empty for one that has none.
+        columns: The positions in it of the source, the target, any time, and any separate time of day.
         value_columns: The position of each attribute, outcome or event label, by name.
+        mixed_columns: Those of them that held some text among numbers. Only in these may later text count as missing.
+        weight_columns: The positions of the weight and the sign.
+        separator: That of a text table.
+        decimal: The decimal mark, if the table's numbers showed one.
+        time_kind: Whether the times were numbers or dates.
         date_order: How dates such as 03/04/2020 were read, if there were any.
         feature_count: The number of feature columns as they were given.
         left_out: The titles of the feature columns that hold labels or the split.
@@ -111,10 +122,27 @@ class Schema:
     header: tuple[str, ...] = ()
     columns: tuple[int, ...] = ()
     value_columns: Mapping[str, int] = field(default_factory=dict)
+    mixed_columns: tuple[str, ...] = ()
+    weight_columns: tuple[int, ...] = ()
+    separator: str | None = None
+    decimal: str | None = None
+    time_kind: TimeKind = "none"
     date_order: DateOrder | None = None
     feature_count: int = 0
     left_out: tuple[str, ...] = ()
     reading: ReadingRules = field(default_factory=ReadingRules)
+
+    def describe(self) -> dict[str, Any]:
+        """Describe it in JSON's types. A column is given by its name, or else by its position from 1."""
+        titles = [name or position for position, name in enumerate(self.header, 1)]
+        roles = zip(("source", "target", "time", "time_of_day"), self.columns, strict=False)
+        return {
+            "columns": {role: titles[column] for role, column in roles},
+            "values": [titles[column] for column in (*self.weight_columns, *self.value_columns.values())],
+            "header": any(self.header),
+            "kinds": list(self.kinds or ()),
+            **{name: getattr(self, name) for name in ("separator", "decimal", "time_kind", "date_order")},
+        }
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -169,6 +197,8 @@ class Dataset:
 
     @property
     def full_schema(self) -> Schema:
-        """The schema, with the date order and the value columns that were found."""
+        """The schema, with the times and the value columns that were found."""
         positions = {name: column.position for name, column in self.event_columns.items()}
-        return replace(self.schema, date_order=self.date_order, value_columns=positions)
+        mixed = tuple(name for name, column in self.event_columns.items() if column.unreadable.any())
+        schema = replace(self.schema, value_columns=positions, mixed_columns=mixed)
+        return replace(schema, time_kind=self.time_kind, date_order=self.date_order)

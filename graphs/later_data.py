@@ -9,9 +9,9 @@ from spikeloom.base.arrays import Array
 from spikeloom.base.text import loose_spelling
 from spikeloom.graphs.dataset import UNLABELLED, Dataset, Schema
 from spikeloom.graphs.readers.dispatch import read_dataset
-from spikeloom.graphs.settings import DataSettings, separate_objects
+from spikeloom.graphs.settings import DataSettings, inherited_options, separate_objects
 
-_INHERITED = "columns", "encoding", "directed", "attributes", "outcomes"
+_INHERITED = "directed", "attributes", "outcomes"
 
 
 class _Unweighted(DataSettings):
@@ -32,12 +32,17 @@ def read_like(
 ) -> Dataset:
     """Read a later table as the training table was read. The user's `options` override the `trained` ones."""
     inherited = {name: getattr(trained, name) for name in _INHERITED} | {"date_order": schema.date_order}
-    chosen = {**options, **{name: options.get(name) or value for name, value in inherited.items()}}
+    if not schema.header:
+        inherited["columns"] = trained.columns
+    chosen = {
+        **inherited_options(options, trained),
+        **{name: options.get(name) or value for name, value in inherited.items()},
+    }
     if options.get("labels") is not None and len(trained.label_columns or ()) == 2:
         chosen["label_columns"] = trained.label_columns
     if not reads_attributes:
         chosen["attributes"] = None
-    if reads_weights:
+    if reads_weights and not schema.header:
         chosen["weight_column"] = trained.weight_column
     given, objects = separate_objects(chosen)
     settings = (DataSettings if reads_weights else _Unweighted).parse(given)

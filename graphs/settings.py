@@ -44,6 +44,13 @@ def _text_encoding(name: str) -> str:
     return name
 
 
+def _separator(text: str) -> str:
+    text = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}.get(text.lower(), text)
+    if not text or any(mark in text for mark in '"\r\n\0'):
+        raise ValueError("a separator is some text with no quote or line end, or the word tab or space")
+    return text
+
+
 class DataSettings(Section):
     """How the graph is read and cut into snapshots."""
 
@@ -81,6 +88,12 @@ class DataSettings(Section):
     encoding: Annotated[str, AfterValidator(_text_encoding)] | None = Field(
         None, description="The encoding of text files, such as cp1252 or utf-16. Default: UTF-8."
     )
+    separator: Annotated[str, AfterValidator(_separator)] | None = Field(
+        None, description="What separates a table's values, such as ';', '::' or tab. Default: found."
+    )
+    header: bool | None = Field(None, description="Whether the edge table's first row holds names. Default: found.")
+    decimal: Literal[".", ","] | None = Field(None, description="The decimal mark of text tables. Default: found.")
+    skip_incomplete: bool = Field(False, description="Leave out, and count, the rows with no source or no target.")
     date_order: Annotated[Literal["dmy", "mdy"], AnyCase] | None = Field(
         None, description="How to read dates such as 03/04/2020: dmy or mdy."
     )
@@ -199,7 +212,18 @@ class ReadingSettings(PreparationSettings, ExampleSettings, DataSettings):
 
 
 READING_OPTIONS = frozenset(ReadingSettings.model_fields)
+_TABLE_OPTIONS = "columns", "separator", "header", "decimal", "skip_incomplete", "date_order", "encoding"
 EVENT_OPTIONS = frozenset({"outcomes", "event_labels"})
+
+
+def table_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Pick the options that overrule a run's schema out of a command's arguments."""
+    return {name: arguments[name] for name in _TABLE_OPTIONS}
+
+
+def inherited_options(given: Mapping[str, Any], trained: DataSettings) -> dict[str, Any]:
+    """Complete the options for later data with those of the training that its schema does not hold."""
+    return {**given, **{name: given.get(name) or getattr(trained, name) for name in ("encoding", "skip_incomplete")}}
 
 
 def separate_objects(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

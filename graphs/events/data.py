@@ -130,7 +130,14 @@ class EventData(Data):
         warnings = list(dataset.warnings)
         for code in known.codes:
             if code.name in dataset.event_columns:
-                warnings += code.unread_warnings(dataset.event_columns[code.name])
+                column = dataset.event_columns[code.name]
+                if code.holds_numbers and code.name not in self.schema.mixed_columns and column.unreadable.any():
+                    row = int(column.unreadable.argmax())
+                    cause = (
+                        f"{code.name} is {column.texts[row]!r}, which is not a number; correct it, or leave it empty"
+                    )
+                    raise InputError(f"{dataset.origin}, {dataset.locate(row)}: {cause}")
+                warnings += code.unread_warnings(column)
         values = binned_values(known.codes, dataset)
         asked = Events(numbers[dataset.source], numbers[dataset.target], dataset.time.astype(np.float64), values)
         events = known.events.followed_by(asked)  # one that the run has is a repeat, which changes nothing

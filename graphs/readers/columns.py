@@ -59,6 +59,7 @@ _END_WORDS = _SOURCE_WORDS | _TARGET_WORDS
 _JOINED_WORDS = re.compile(rf"^({'|'.join(sorted(_END_WORDS))})(ip|id|addr|address|account|host|user|node|port)$")
 _TIME_WORD = re.compile(r"ts|date|(start|end|unix|date|event|[sl])?time|.*timestamp")
 _MAX_NAMES = 500
+PROPERTY = 3
 
 
 def name_key(name: str) -> str:
@@ -95,7 +96,7 @@ def worded_ends(names: Sequence[str]) -> list[tuple[int, int, int]]:
     """Pair the columns whose words name a source and a target, such as `Source IP` and `Destination IP`.
 
     Returns:
-        A rank, the source and the target, the likeliest first. Rank 0 names ids, 1 anything else, and 2 a property.
+        A rank, the source and the target, the likeliest first. Ids come before names, and a `PROPERTY` last.
     """
     words = [set(name_words(_JOINED_WORDS.sub(r"\1_\2", name))) for name in names[:_MAX_NAMES]]
     sources = [n for n, own in enumerate(words) if own & _SOURCE_WORDS and not own & _TARGET_WORDS]
@@ -108,8 +109,8 @@ def worded_ends(names: Sequence[str]) -> list[tuple[int, int, int]]:
         is_property = could_be_times or any(rest & _PROPERTY_WORDS for rest in rests)
         is_matched = rests[0] == rests[1] or (are_ids and len(sources) == len(targets) == 1)
         if is_matched or two_kinds([names[source], names[target]]):
-            pairs.append((2 if is_property else int(not are_ids), "name" in rests[0], source, target))
-    return [(rank, source, target) for rank, _, source, target in sorted(pairs)]
+            pairs.append((PROPERTY if is_property else ("name" in rests[0]) if are_ids else 2, source, target))
+    return sorted(pairs)
 
 
 def worded_times(names: Sequence[str]) -> list[int]:

@@ -1,6 +1,5 @@
 """Reads a table from delimited text: with Arrow if all rows are regular, and otherwise row by row."""
 
-import csv
 import io
 import itertools
 import re
@@ -16,17 +15,17 @@ from pyarrow import csv as arrow_csv
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.base.text import counted, examples
-from spikeloom.graphs.readers.columns import Role
-from spikeloom.graphs.readers.layout import SEPARATORS, SPACES, Layout, comment_pattern, find_layout, first_lines
+from spikeloom.graphs.readers.columns import SOURCE, Role
+from spikeloom.graphs.readers.layout import find_layout, first_lines
 from spikeloom.graphs.readers.reading import Reading
-from spikeloom.graphs.readers.table import Table
+from spikeloom.graphs.readers.rows import MARKED_LINE, ONE_BYTE, OPEN_QUOTE, SEPARATORS, SPACES, Layout, read_row
+from spikeloom.graphs.readers.table import DecimalMark, Table
 
 MAX_COLUMNS = 100_000
 
 _BATCH_CELLS = 200_000  # few enough to stay in the processor's cache
 _MIN_BATCH_ROWS = 2_000
 _MAX_BATCH_BYTES = 2**26
-_END = "\uffff"  # a last line, which only an open quote swallows
 
 
 def read_delimited(origin: str, data: bytes, roles: Sequence[Role], reading: Reading, if_ragged: str = "") -> Table:
@@ -36,48 +35,62 @@ def read_delimited(origin: str, data: bytes, roles: Sequence[Role], reading: Rea
         roles: The names by which to know a header.
         if_ragged: What rows of different lengths may mean in this kind of table.
     """
-    head = first_lines(data)
+    head = first_lines(data) or [""]
     if any(line.count(mark) > MAX_COLUMNS for line in head for mark in SEPARATORS):
         raise InputError(f"{origin}: has more than the limit of {MAX_COLUMNS:,} columns; give features as a .npy file")
-    layout = find_layout(head, roles)
+    settings = reading.settings
+    is_data = SOURCE in roles  # a table of nodes may have its own separator and header
+    separator = settings.separator if is_data or (settings.separator or "\n") in head[-1] else None
+    layout = find_layout(head, roles, separator, settings.header if is_data else None)
     if layout is None:
         raise InputError(f"{origin}: the file is empty, or holds only comments")
     if layout.titles:
         reading.note(origin, f"skipped the title {examples(layout.titles)}")
     # Cut by bytes, so that a stray quote in a title cannot swallow rows.
     data = data[sum(len(line.encode()) + 1 for line in head[: layout.start]) :]
-    data = _tidied(origin, data, layout, reading)
 
     def rows() -> Iterator[tuple[int, list[str]]]:
         return _whole_rows(origin, data, layout, reading, if_ragged)
 
     batch_rows = max(_BATCH_CELLS // layout.width, _MIN_BATCH_ROWS)
     batch_bytes = min(batch_rows * max(len(head[-1]), 2 * layout.width), _MAX_BATCH_BYTES)
-    batches = _regular_batches(data, layout, batch_bytes) or _batches((row for _, row in rows()), batch_rows)
+    batches = _regular_batches(_tidied(origin, data, layout, reading), layout, batch_bytes)
+    batches = batches or _batches((row for _, row in rows()), batch_rows)
     if not batches:
         raise InputError(f"{origin}: the file has a header but no rows")
     columns = [_join(parts) for parts in zip(*batches, strict=True)]
     # A column with no name and no value is what a trailing or leading separator leaves.
     names = layout.names or ("",) * layout.width
-    kept = [n for n, cells in enumerate(columns) if names[n] or cells.dtype != object or any(cells)]
+    filled = [n for n, cells in enumerate(columns) if names[n] or cells.dtype != object or any(cells)]
+    is_as_trained = is_data and reading.earlier and len(reading.earlier.header) == layout.width
+    kept = range(layout.width) if is_as_trained or not filled else range(filled[0], filled[-1] + 1)
     return Table(
         origin,
         tuple(names[n] for n in kept) if layout.names else (),
         [columns[n] for n in kept],
         lambda row: f"line {next(itertools.islice(rows(), row, None))[0]}",
-        semicolons=layout.separator == ";",
+        layout.separator,
+        DecimalMark(settings.decimal, is_certain=True) if settings.decimal else None,
     )
 
 
 def _tidied(origin: str, data: bytes, layout: Layout, reading: Reading) -> bytes:
-    """Empty the comment lines, collapse runs of spaces, and cut off any list that ends each row."""
+    """Prepare text for Arrow: empty the comments, shorten the separators, and cut off any list that ends each row."""
+    comments = []
+
+    def kept(line: re.Match[bytes]) -> bytes:
+        if not layout.is_comment(line[0].decode()):
+            return line[0]
+        comments.append(line)
+        return b""
+
     if any(mark in data for mark in (b"#", b"%", b"`", b"//")):
-        data, comments = re.subn(comment_pattern(layout.separator).encode(), b"", data)
-        if comments:
-            reading.note(origin, f"skipped {counted(comments, 'comment line')} among the rows")
+        data = re.sub(MARKED_LINE.encode(), kept, data)
+    if comments:
+        reading.note(origin, f"skipped {counted(len(comments), 'comment line')} among the rows")
     if layout.separator == SPACES:
         data = data.replace(b"\t", b" ")
-    if layout.separator == SPACES and re.search(rb"(?m)^ | $|  ", data[:10_000]):  # so that Arrow can read it
+    if layout.separator == SPACES and re.search(rb"(?m)^ | $|  ", data[:10_000]):
         while b"  " in data and b'"' not in data:
             data = data.replace(b"  ", b" ")
         data = data.replace(b" \n", b"\n").replace(b"\n ", b"\n").strip(b" ")
@@ -103,19 +116,24 @@ def arrow_reader(*parts: bytes) -> Any:
 def _regular_batches(data: bytes, layout: Layout, batch_bytes: int) -> list[list[Array]] | None:
     """Read batches of columns with Arrow. Returns None if a row is blank, repeats the header or spans lines."""
     has_quotes = b'"' in data
+    separator = layout.separator
+    if len(separator.encode()) > 1:
+        if has_quotes:
+            return None
+        data, separator = data.replace(separator.encode(), ONE_BYTE.encode()), ONE_BYTE
     names = [str(column) for column in range(layout.width)]
     batches = []
     try:
         for batch in arrow_csv.open_csv(
             arrow_reader(data, b"" if data.endswith(b"\n") else b"\n"),
             arrow_csv.ReadOptions(column_names=names, block_size=batch_bytes, use_threads=False),
-            arrow_csv.ParseOptions(delimiter=layout.separator, newlines_in_values=has_quotes),
+            arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=has_quotes),
             arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
         ):
             starts = [compute.ascii_trim_whitespace(cells) for cells in batch.columns[:2]]
             irregular = [compute.equal(compute.binary_join_element_wise(*starts, ""), "")]
             if layout.names:
-                irregular.append(compute.equal(starts[0], layout.names[0]))
+                irregular.append(compute.is_in(starts[0], pa.array(layout.names)))
             if has_quotes:  # Arrow takes a quote after a space for text, and lets the last one stay open
                 irregular += [compute.match_substring_regex(cells, '^ +"|\n') for cells in batch.columns]
             if any(found.true_count for found in irregular):
@@ -129,45 +147,29 @@ def _regular_batches(data: bytes, layout: Layout, batch_bytes: int) -> list[list
 def _whole_rows(
     origin: str, data: bytes, layout: Layout, reading: Reading, if_ragged: str
 ) -> Iterator[tuple[int, list[str]]]:
-    """Yield the line number and the cells of each row that is neither blank nor a repeated header."""
-    width = layout.width
-    needed = max((n + 1 for n, name in enumerate(layout.names) if name), default=width)
-    header = list(layout.names[:needed])
+    """Yield the line number and the cells of each row that is not blank, a comment or a repeated header."""
+    lines = (line.decode().removesuffix("\n") for line in io.BytesIO(data))
+    following = layout.start + 1
     repeats = 0
-    for line, row in _records(origin, data, layout, reading):
+    for line in lines:
+        row, count = ([""], 1) if layout.is_comment(line) else read_row(line, lines, layout.separator)
+        number, following = following, following + count
+        if row is None:
+            raise InputError(f"{origin}, line {number}: {OPEN_QUOTE}")
+        if count > 1:
+            reading.warn(origin, "a quoted value spans lines; a stray quote would hide rows in it")
         if not "".join(row).strip():
             continue
-        if len(row) < needed or any(row[width:]):
-            expected = f"{'the header has' if layout.names else 'other rows have'} {width}"
-            cause = f"too {'long' if len(row) > width else 'short'}: {counted(len(row), 'value')} where {expected}"
-            if len(row) > width and layout.separator != SPACES:
-                cause += "; put quotes round a value that holds the separator"
-            raise InputError(f"{origin}, line {line}: the row is {cause}{if_ragged}")
-        if row[:needed] == header:
+        if len(row) != layout.width and (fault := layout.width_fault(row)):
+            raise InputError(f"{origin}, line {number}: {fault}{if_ragged}")
+        if not layout.is_header(row):
+            yield number, row[: layout.width] + [""] * (layout.width - len(row))
+        elif all(cell.strip() == name for cell, name in zip(row, layout.names, strict=False)):
             repeats += 1
         else:
-            yield line, row[:width] + [""] * (width - len(row))
+            raise InputError(f"{origin}, line {number}: the header comes again in another order; split the file here")
     if repeats:
         reading.note(origin, f"skipped {counted(repeats, 'repeated header')}")
-
-
-def _records(origin: str, data: bytes, layout: Layout, reading: Reading) -> Iterator[tuple[int, list[str]]]:
-    """Yield each record, with the line on which it starts."""
-    lines = itertools.chain(map(bytes.decode, io.BytesIO(data)), [_END])
-    reader = csv.reader(lines, delimiter=layout.separator, skipinitialspace=True)
-    line = layout.start + 1
-    with suppress(csv.Error):  # a cell of over 128 kB
-        for row in reader:
-            if row == [_END]:
-                return
-            if row and row[-1].endswith(_END):
-                break
-            yield line, row
-            following = layout.start + reader.line_num + 1
-            if following > line + 1:
-                reading.warn(origin, "a quoted value spans lines; a stray quote would hide rows in it")
-            line = following
-    raise InputError(f"{origin}, line {line}: a quote opens here and never closes, or a value is too long")
 
 
 def _batches(rows: Iterator[list[str]], size: int) -> list[list[Array]]:

@@ -1,6 +1,7 @@
-"""Finds an edge table's source, target and time columns: by the user's choice, by name, or by their values."""
+"""Finds a training table's source, target and time: by the user's choice, by the header, or else by the values."""
 
 import math
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,56 +11,65 @@ from spikeloom.graphs.readers import columns
 from spikeloom.graphs.readers.evidence import FEW_ROWS, ColumnProfile, label_pairs, weigh_pairs
 from spikeloom.graphs.readers.reading import Reading
 from spikeloom.graphs.readers.table import Table, texts
+from spikeloom.graphs.readers.times import are_dates, is_clock, is_day
 
-_ADVICE = "pass --columns SOURCE,TARGET,TIME (names, or positions from 1)"
-_MAX_WEIGHED = 12  # columns
+ADVICE = "pass --columns SOURCE,TARGET,TIME (names, or positions from 1)"
+
+_NARROW = 5  # columns: a time, two nodes and their classes
+_MAX_WEIGHED = 12
 # The margins in weight of evidence by which a pair of columns is taken for the ends.
 _MARGIN_TO_WARN = 1
 _MARGIN_TO_TRUST = 4
 _MARGIN_TO_REORDER = 5
 _MARGIN_TO_REORDER_WITH_LOOPS = 7  # items and small times can look just like such a graph
 _NEVER_TIMES = columns.name_tiers("id idx index edgeid key label statelabel sign")
-_GEPHI_TIME = columns.name_tiers("timeset")
+_LAST_TIMES = columns.name_tiers("timeset", "blocknumber blockheight")
 _LABEL_WORDS = ("label", "class", "group", "category", "community", "role", "status")
 
 
-def find_roles(table: Table, reserved: Sequence[int | None], reading: Reading) -> list[int]:
-    """Find the columns of the source, the target and any time, passing over the `reserved` ones."""
-    settings = reading.settings
-    weights = []
-    if settings.weight_column:
-        weights = columns.chosen_columns(table, [settings.weight_column], "--weight-column")
-    if settings.columns is not None:
-        if len(settings.columns) not in (2, 3):
-            raise InputError(f"{table.origin}: --columns takes SOURCE,TARGET or SOURCE,TARGET,TIME")
-        chosen = columns.chosen_columns(table, settings.columns, "--columns")
-        if set(weights) & set(chosen):
-            raise InputError(f"{table.origin}: --columns and --weight-column both name {table.titles(weights)}")
-        return chosen
-
-    taken = [*reserved, *weights, *columns.matches(table.names, columns.WEIGHT)]
-    times = columns.matches(table.names, columns.TIME, taken)
-    if not times and reading.rules.detects_dialects:  # Gephi writes its column even for a static graph
-        times = [n for n in columns.matches(table.names, _GEPHI_TIME, taken) if any(texts(table.columns[n]))]
-    free = columns.other_columns(table, *times, *taken)
-    source, target = _named_ends(table, free, reading)
-    unnamed = [column for column in free if column not in (source, target)][:_MAX_WEIGHED]
-    time = times[0] if times else None
-    if source is None or target is None:
-        source, target = _weighed_ends(table, source, target, unnamed, time, reading)
-    stored = _stored_roles(table, reading)
-    if stored[:2] == (source, target):
-        return list(stored)
-    if len(times) > 1:
-        raise _ambiguous_times(table, (source, target), times)
-    if time is None:
-        rest = [ColumnProfile(n, table.columns[n]) for n in unnamed if n not in (source, target)]
-        time = _weighed_time(table, (source, target), rest, reading)
-    return [source, target] if time is None else [source, target, time]
+def chosen_roles(table: Table, chosen: Sequence[str]) -> list[int]:
+    if len(chosen) not in (2, 3, 4):
+        raise InputError(
+            f"{table.origin}: --columns takes SOURCE,TARGET, SOURCE,TARGET,TIME or SOURCE,TARGET,DATE,TIME"
+        )
+    return columns.chosen_columns(table, chosen, "--columns")
 
 
-def header_of(table: Table) -> tuple[str, ...]:
-    return tuple(table.title(column) for column in range(len(table.columns)))
+def find_roles(table: Table, reserved: Sequence[int], reading: Reading) -> list[int]:
+    """Find the columns of the source, the target, any time and any time of day, passing over the `reserved` ones."""
+    pairs = _dates_with_clocks(table)
+    if reading.settings.columns is not None:
+        roles = chosen_roles(table, reading.settings.columns)
+    else:
+        _refuse_a_matrix(table)
+        taken = [*reserved, *columns.matches(table.names, columns.WEIGHT), *(clock for _, clock in pairs)]
+        free = columns.other_columns(table, *taken)
+        times = _named_times(table, free, reading)
+        free = [column for column in free if column not in times]
+        ends = _find_ends(table, free, times[:1], reading)
+        if len(times) > 1:
+            raise _ambiguous_times(table, ends, times)
+        rest = [ColumnProfile(n, table.columns[n]) for n in free[:_MAX_WEIGHED] if n not in ends and not times]
+        roles = [*ends, *(times or _unnamed_time(table, ends, rest, reading))]
+    return next(([*roles[:2], *pair] for pair in pairs if len(roles) == 3 and roles[2] in pair), roles)
+
+
+def named_ends(names: Sequence[str], free: Sequence[int]) -> list[tuple[int, int]]:
+    """Return the pairs of columns that the header best names as the source and the target."""
+    others = set(range(len(names))) - set(free)
+    sources, targets = (columns.matches(names, role, others) for role in (columns.SOURCE, columns.TARGET))
+    keys = [columns.name_key(name) for name in names]
+    if not sources and "i" in keys and "j" in keys:  # beside u, i is the item
+        return [(keys.index("i"), keys.index("j"))]
+    if sources and targets:
+        return [(source, target) for source in sources for target in targets]
+    worded = [pair for pair in columns.worded_ends(names) if pair[0] < columns.PROPERTY and others.isdisjoint(pair[1:])]
+    if worded:
+        return [(source, target) for rank, source, target in worded if rank == worded[0][0]]
+    pair = [column for column in columns.two_kinds(names) if column in free]
+    if len(pair) != 2 or not {*sources, *targets} <= {*pair}:
+        return []
+    return [(pair[1], pair[0]) if pair[1] in sources or pair[0] in targets else (pair[0], pair[1])]
 
 
 def find_end_labels(table: Table, used: Sequence[int]) -> tuple[int, ...]:
@@ -78,8 +88,18 @@ def find_end_labels(table: Table, used: Sequence[int]) -> tuple[int, ...]:
     return (source, found[0][0], target, found[0][1]) if len(found) == 1 else ()
 
 
-def _stored_roles(table: Table, reading: Reading) -> tuple[int, ...]:
-    return reading.earlier.columns if reading.earlier and reading.earlier.header == header_of(table) else ()
+def refuse_other_order(table: Table, roles: Sequence[int]) -> None:
+    """Refuse a later table with no header whose values clearly put the nodes in other columns than the run's."""
+    if table.names or len(table.columns) > _NARROW or len(table) < FEW_ROWS:
+        return
+    profiles = [ColumnProfile(*column) for column in enumerate(table.columns)]
+    weights = weigh_pairs(profiles, None)
+    trained = weights.get((min(roles[:2]), max(roles[:2])), math.inf)
+    if weights and max(weights.values()) > trained + _MARGIN_TO_REORDER:
+        ends = max(weights, key=weights.__getitem__)
+        choices = f"{_choice(table, *ends, *_likeliest_time(profiles, ends))} or {_choice(table, *roles)}"
+        cause = f"the run's nodes are in {table.titles(roles[:2])}, but here they seem to be in {table.titles(ends)}"
+        raise InputError(f"{table.origin}: {cause}; pass {choices}")
 
 
 def _named_labels(table: Table, end: int, role: columns.Role, letters: str) -> list[int]:
@@ -89,102 +109,126 @@ def _named_labels(table: Table, end: int, role: columns.Role, letters: str) -> l
     return columns.matches(table.names, (frozenset({*names, "c" + letters[0]}),))
 
 
-def _named_ends(table: Table, free: list[int], reading: Reading) -> tuple[int | None, int | None]:
-    source = columns.find_column(table, columns.SOURCE, "source", _ADVICE)
-    target = columns.find_column(table, columns.TARGET, "target", _ADVICE)
-    if reading.rules.columns_by_position:
-        return source, target
-    keys = [columns.name_key(name) for name in table.names]
-    if source is None and "i" in keys and "j" in keys:  # beside u, i is the item
-        return keys.index("i"), keys.index("j")
-    kinds = [column for column in columns.two_kinds(table.names) if column in free]
-    if len(kinds) == 2 and {source, target} <= {None, *kinds}:
-        first, second = kinds
-        return (second, first) if source == second or target == first else (first, second)
-    return source, target
+def _refuse_a_matrix(table: Table) -> None:
+    size = len(table)
+    if size > 2 and len(table.columns) == size + 1 and set(table.names[1:]) == set(texts(table.columns[0])):
+        advice = "give a row for each edge, as pandas.read_csv(FILE, index_col=0).stack().loc[lambda w: w != 0] has"
+    elif size > _NARROW and len(table.columns) == size and all(cells.dtype.kind in "if" for cells in table.columns):
+        advice = "in Python, give scipy.sparse.coo_matrix(values) as DATA"
+    else:
+        return
+    raise InputError(f"{table.origin}: this is an adjacency matrix, not a table of edges; {advice}")
 
 
-def _weighed_ends(
-    table: Table, source: int | None, target: int | None, unnamed: list[int], time: int | None, reading: Reading
-) -> tuple[int, int]:
-    """Choose the source and target by their values. The run's pair, or else the first, needs less evidence."""
-    known = [end for end in (source, target) if end is not None]
-    profiles = [ColumnProfile(n, table.columns[n]) for n in sorted(known + unnamed)]
-    weights = weigh_pairs(profiles, next(iter(known), None))
-    refusal = f"{table.origin}: cannot tell the source and target; {columns.list_columns(table)}"
-    if not weights:
-        raise InputError(f"{refusal}; {_ADVICE}")
-    stored = tuple(sorted(_stored_roles(table, reading)[:2]))
-    usual = next((pair for pair in weights if pair == stored), next(iter(weights)))
-    pairs = sorted(weights, key=weights.__getitem__, reverse=True)
-    ends = pairs[0]
-    if reading.rules.columns_by_position:
-        undated = [profile.position for profile in profiles if profile.position in unnamed and not profile.holds_dates]
-        first, second = sorted((known + undated)[:2])
-        ends = usual = (first, second)
-    margin = weights.get(ends, -math.inf) - max((weights[pair] for pair in pairs if pair != ends), default=-math.inf)
-    has_loops = np.equal(*(profile.sample for profile in profiles if profile.position in ends)).any()
-    to_reorder = _MARGIN_TO_REORDER_WITH_LOOPS if has_loops else _MARGIN_TO_REORDER
-    if margin < (_MARGIN_TO_TRUST if ends == usual else to_reorder):
-        advice = "pass " + " or ".join(_choice(table, pair, time, profiles) for pair in pairs[:4])
+def _dates_with_clocks(table: Table) -> list[tuple[int, int]]:
+    """Pair each column of times of day with the dates before it, or else after it, or else with the only ones."""
+    first = [table.cell(0, column) for column in range(min(len(table.columns), 100))]
+    clocks = [column for column, cell in enumerate(first) if is_clock(cell)]
+    days = [n for n, cell in enumerate(first) if clocks and is_day(cell) and are_dates(np.array([cell], object))]
+    pairs: dict[int, int] = {}
+    for clock in clocks:
+        name = table.title(clock).lower()
+        is_named = len(days) == 1 and re.search("time|clock|hour", name)
+        near = [day for day in days if day not in pairs and (abs(day - clock) == 1 or is_named) and "dura" not in name]
+        pairs |= dict.fromkeys(near[:1], clock)
+    return list(pairs.items())
+
+
+def _named_times(table: Table, free: list[int], reading: Reading) -> list[int]:
+    """Find the columns that are named as the time. One such as `travel_time` must hold moments, too."""
+    others = set(range(len(table.names))) - set(free)
+    named = columns.matches(table.names, columns.TIME, others)
+    if not reading.rules.detects_dialects or columns.matches(table.names, columns.TIME[:1], others):
+        return named
+    worded = (ColumnProfile(n, table.columns[n]) for n in columns.worded_times(table.names) if n not in others)
+    moments = [own.position for own in worded if own.holds_dates or own.holds_unix_times or own.is_sorted]
+    # Gephi writes its column even for a static graph.
+    last = [n for n in columns.matches(table.names, _LAST_TIMES, others) if any(texts(table.columns[n][:1]))]
+    return list(dict.fromkeys(moments + named)) or last
+
+
+def _find_ends(table: Table, free: list[int], time: list[int], reading: Reading) -> tuple[int, int]:
+    by_position = reading.rules.columns_by_position
+    named = [] if by_position else named_ends(table.names, free)
+    if len(named) == 1:
+        return named[0]
+    source, target = (columns.matches(table.names, role)[:1] for role in (columns.SOURCE, columns.TARGET))
+    known = [column for column in (*source, *target) if column in free]
+    profiles = [ColumnProfile(n, table.columns[n]) for n in dict.fromkeys(known + free[:_MAX_WEIGHED])]
+    undated = [profile.position for profile in profiles if profile.position in known or not profile.holds_dates]
+
+    def directed(pair: Sequence[int]) -> tuple[int, int]:
+        first, second = sorted(pair)
+        return (second, first) if second in source or first in target else (first, second)
+
+    if len(undated) == 2 or (by_position and len(undated) > 2):
+        return directed(undated[:2])
+    weights = weigh_pairs(sorted(profiles, key=lambda profile: profile.position), next(iter(known), None))
+    likeliest = sorted(weights, key=weights.__getitem__, reverse=True)
+    worded = [pair[1:] for pair in columns.worded_ends(table.names) if set(pair[1:]) <= set(free)]
+    offered = list(dict.fromkeys([*named, *map(directed, likeliest[:1]), *worded, *map(directed, likeliest)]))
+    choices = (_choice(table, *pair, *(time or _likeliest_time(profiles, pair))) for pair in offered[:4])
+    advice = "pass " + " or ".join(choices) if offered else ADVICE
+    if weights and not table.names and len(table.columns) <= _NARROW:
+        ends, usual = likeliest[0], next(iter(weights))
+        margin = weights[ends] - max((weights[pair] for pair in likeliest[1:]), default=-math.inf)
+        has_loops = np.equal(*(profile.sample for profile in profiles if profile.position in ends)).any()
+        to_reorder = _MARGIN_TO_REORDER_WITH_LOOPS if has_loops else _MARGIN_TO_REORDER
+        if margin >= (_MARGIN_TO_TRUST if ends == usual else to_reorder):
+            return ends
         is_scant = len(table) < FEW_ROWS or sum(len(profile.counts) > 2 for profile in profiles) < 2
-        says_too_little = is_scant and (len(profiles) == 3 or not table.names)
-        if not (says_too_little or reading.earlier or (ends == usual and margin >= _MARGIN_TO_WARN)):
-            raise InputError(f"{refusal}; {advice}")
-        ends = usual
-        if ends != stored:
-            reading.warn(table.origin, f"{table.titles(ends)} are the nodes mostly by position; to choose, {advice}")
-    first, second = ends
-    return (second, first) if source == second or target == first else (first, second)
+        if is_scant or (ends == usual and margin >= _MARGIN_TO_WARN):
+            reading.warn(table.origin, f"{table.titles(usual)} are the nodes mostly by position; to choose, {advice}")
+            return usual
+    if not table.names:
+        advice += " (or --header, if its first row holds names)"
+    raise InputError(f"{table.origin}: cannot tell the source and target; {columns.list_columns(table)}; {advice}")
 
 
-def _choice(table: Table, ends: Sequence[int], time: int | None, profiles: Sequence[ColumnProfile] = ()) -> str:
-    """Spell a `--columns` option. With no `time`, it takes the last other column that could be one."""
-    times = [profile.position for profile in profiles if profile.holds_values and profile.position not in ends]
-    chosen = [*ends, *times[-1:]] if time is None else [*ends, time]
-    return "--columns " + ",".join(_spelling(table, column) for column in chosen)
+def _choice(table: Table, *chosen: int) -> str:
+    return f"--columns {columns.spelling(table, chosen)}"
 
 
-def _spelling(table: Table, column: int) -> str:
-    return table.names[column] if table.names and table.names[column].isidentifier() else str(column + 1)
+def _by_likeness_to_time(profiles: Sequence[ColumnProfile], ends: Sequence[int]) -> list[ColumnProfile]:
+    possible = [profile for profile in profiles if profile.holds_values and profile.position not in ends]
+    return sorted(possible, key=lambda own: (own.holds_dates, own.is_sorted, own.holds_unix_times), reverse=True)
 
 
-def _weighed_time(table: Table, ends: tuple[int, int], rest: list[ColumnProfile], reading: Reading) -> int | None:
-    """Choose the time column by its values, where no name identifies it."""
-    excluded = columns.matches(table.names, _NEVER_TIMES) + list(find_end_labels(table, ends))
-    possible = [profile for profile in rest if profile.holds_values and profile.position not in excluded]
-    dated = [profile for profile in possible if profile.holds_dates]
-    if len(dated) == 1:
-        return dated[0].position
+def _likeliest_time(profiles: Sequence[ColumnProfile], ends: Sequence[int]) -> list[int]:
+    return [profile.position for profile in _by_likeness_to_time(profiles, ends)[:1]]
+
+
+def _unnamed_time(table: Table, ends: tuple[int, int], rest: list[ColumnProfile], reading: Reading) -> list[int]:
+    """Take a column of dates for the time, or with no header a sorted one. Any other number is only offered."""
+    excluded = [*columns.matches(table.names, _NEVER_TIMES), *find_end_labels(table, ends)]
+    possible = _by_likeness_to_time(rest, excluded)
+    times = [profile for profile in possible if profile.holds_dates]
+    if not times and (reading.rules.columns_by_position or not table.names):
+        times = [profile for profile in possible if profile.is_sorted or reading.rules.columns_by_position]
+        times = [profile for profile in times if profile.holds_unix_times] or times
+    if len(times) > 1:
+        raise _ambiguous_times(table, ends, [profile.position for profile in times])
+    if times and (times[0].holds_dates or times[0].holds_unix_times or len(table) >= FEW_ROWS):
+        return [times[0].position]
     if not possible:
-        return None
-    names = [table.names[end] for end in ends] if table.names else []
-    if columns.matches(names, columns.SOURCE) and columns.matches(names, columns.TARGET):
-        choices = " or ".join(_choice(table, ends, profile.position) for profile in possible[:4])
-        reading.warn(table.origin, f"no column is named as a time, so the graph is static; if one is, pass {choices}")
-        return None
-
-    possible = [profile for profile in possible if profile.holds_unix_times] or possible
-    possible = [profile for profile in possible if len(profile.counts) > 1] or possible
-    if len(possible) > 1:
-        raise _ambiguous_times(table, ends, [profile.position for profile in possible])
-    time = possible[0].position
-    if _could_be_weights(possible[0], ends):
-        reading.warn(
-            table.origin,
-            f"{table.title(time)} is read as the time, but could be a weight; pass --weight-column "
-            f"{_spelling(table, time)} if it is a weight, or {_choice(table, ends, time)} if it is the time",
-        )
-    return time
+        return []
+    choices = " or ".join(_choice(table, *ends, profile.position) for profile in possible[:4])
+    first = (times or possible)[0]
+    weight = f"--weight-column {columns.spelling(table, [first.position])}"
+    could_be_static = len(table) < FEW_ROWS or all(profile.holds_weights for profile in possible)
+    if times:
+        cause = "is read as the time, but could be a weight"
+    elif not table.names and (first.holds_unix_times or not could_be_static):
+        cause = "could be the time, but is not sorted"
+        raise InputError(f"{table.origin}: {table.title(first.position)} {cause}; pass {choices}, or {weight}")
+    else:
+        cause = f"is not {'named as a time' if table.names else 'sorted'}, so the graph is read as static"
+    reading.warn(table.origin, f"{table.title(first.position)} {cause}; pass {choices} for a time, or {weight}")
+    return [profile.position for profile in times]
 
 
 def _ambiguous_times(table: Table, ends: tuple[int, int], times: list[int]) -> InputError:
     candidates = " and ".join(map(table.title, times[:4]))
-    choices = " or ".join(_choice(table, ends, time) for time in times[:4])
-    static = f"{_choice(table, ends, None)} for a static graph"
+    choices = " or ".join(_choice(table, *ends, time) for time in times[:4])
+    static = f"{_choice(table, *ends)} for a static graph"
     return InputError(f"{table.origin}: {candidates} could each be the time; pass {choices}, or {static}")
-
-
-def _could_be_weights(profile: ColumnProfile, ends: tuple[int, int]) -> bool:
-    is_a_clock = profile.is_ascending and (profile.position < min(ends) or profile.numbers[-1] >= 10_000)
-    return not (profile.holds_unix_times or profile.holds_years or is_a_clock)

@@ -6,23 +6,27 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
+from spikeloom.base.text import counted
 from spikeloom.graphs.dataset import Schema
 from spikeloom.graphs.kinds import UNNAMED_KINDS
 from spikeloom.graphs.readers import columns
 from spikeloom.graphs.readers.bipartite import with_kinds
 from spikeloom.graphs.readers.contents import Contents
-from spikeloom.graphs.readers.edge_columns import find_end_labels, find_roles, header_of
-from spikeloom.graphs.readers.event_columns import find_event_columns, read_event_columns
+from spikeloom.graphs.readers.edge_columns import find_end_labels, find_roles, refuse_other_order
+from spikeloom.graphs.readers.event_columns import find_event_columns, read_event_columns, require_event_columns
 from spikeloom.graphs.readers.evidence import FEW_ROWS, ColumnProfile
 from spikeloom.graphs.readers.files import read_table
 from spikeloom.graphs.readers.given_split import split_columns
-from spikeloom.graphs.readers.layout import is_value
+from spikeloom.graphs.readers.later_columns import later_decimal_mark, match_columns
+from spikeloom.graphs.readers.numbers import find_decimal_mark
 from spikeloom.graphs.readers.reading import Reading
-from spikeloom.graphs.readers.table import Table, distinct_text, texts
-from spikeloom.graphs.readers.times import is_clock, is_date, parse_times, untimed, with_possible_days
+from spikeloom.graphs.readers.rows import SEPARATORS, is_value
+from spikeloom.graphs.readers.table import DecimalMark, Table, distinct_text, texts
+from spikeloom.graphs.readers.times import parse_times, untimed, with_clock, with_possible_days
 from spikeloom.graphs.readers.unpacking import Unpacked
-from spikeloom.graphs.readers.weights import read_weights
+from spikeloom.graphs.readers.weights import chosen_weight, named_weights, read_weights
 
 _KONECT = re.compile(rb"(?:\xef\xbb\xbf)?\s*%\s*(sym|asym|bip)[ \t]+(\w*weighted|positive|\w*signed|dynamic)\b")
 _AUTHORS_FILES = ("dblp.txt", "tmall.txt", "patent_edges.json")
@@ -33,11 +37,16 @@ _IF_RAGGED = ". If this is an adjacency list, end its name with .adjlist"
 def read_edge_file(file: Unpacked, reading: Reading) -> Contents:
     """Read a file that holds an edge table, allowing for KONECT's header and the SpikeNet benchmarks' files."""
     settings = reading.settings
-    roles = columns.header_roles(settings.columns, *_ROLES)
+    trained = reading.earlier or Schema()
+    names = [trained.header[column] for column in trained.columns if trained.header[column]]
+    roles = columns.header_roles([*(settings.columns or ()), *names], *_ROLES)
+    if not settings.separator and trained.separator not in (None, *SEPARATORS):  # the usual ones are found anyway
+        is_kept = str(trained.separator).encode() in file.data[:100_000]
+        settings = settings.model_copy(update={"separator": trained.separator if is_kept else None})
     konect = _KONECT.match(file.data) if reading.rules.detects_dialects else None
     if konect:  # its files mix tabs and spaces
         file = replace(file, data=file.data.replace(b"\t", b" "))
-    table = read_table(file, roles, reading, _IF_RAGGED)
+    table = read_table(file, roles, replace(reading, settings=settings), _IF_RAGGED)
     if konect and not table.names:
         if konect[2] == b"dynamic":
             reading.warn(file.origin, "KONECT's rows with the weight -1 remove an edge, but are read as events")
@@ -54,25 +63,24 @@ def read_edge_table(table: Table, reading: Reading, *, declared_bipartite: bool 
     if not len(table):
         raise InputError(f"{table.origin}: there are no edges")
     if len(table.columns) < 2:
-        raise table.error(0, "an edge needs a source and a target, separated by a comma, tab or space")
-    table, clock = _join_date_and_clock(table)
-    named = find_event_columns(table, reading)
-    used = find_roles(table, [clock, *named.values()], reading)
-    event_columns = read_event_columns(table, named, used, reading)
-    ends = [table.columns[column] for column in used[:2]]
-    if ends[0].dtype != ends[1].dtype:
-        ends = [end.astype(object) for end in ends]
-    codes, ids = distinct_text(np.concatenate(ends))
-    codes = codes.astype(np.int32).reshape(2, -1)
-    missing = (ids == "")[codes]
-    table.refuse_any(missing.any(axis=0), lambda row: f"the {'source' if missing[0, row] else 'target'} is missing")
-    for row in range(min(len(table), FEW_ROWS)):
-        if ids[codes[1, row]].startswith(("{}", "{'")):
-            cause = "the target is a set of attributes; multiline adjacency lists and nested records are not read"
-            raise table.error(row, cause)
-    times = parse_times(table, used[2], reading) if len(used) == 3 else untimed(len(table))
-    schema = Schema(header=header_of(table), columns=tuple(used))
-    weights, weight_columns = read_weights(table, [*used, clock, *named.values()], reading)
+        cause = "an edge needs a source and a target; if another mark separates them, name it, as in --separator ::"
+        raise table.error(0, cause)
+    used, named, weight_columns = _find_columns(table, reading)
+    table, codes, ids = _read_ends(table, used, reading)
+    table = _with_decimal_mark(table, [*used[2:3], *named.values(), *weight_columns], reading)
+    if len(used) == 4:
+        days, clocks = (texts(table.columns[column]) for column in used[2:])
+        table = table.with_column(used[2], np.array(list(map(with_clock, days, clocks)), object))
+    times = parse_times(table, used[2], reading) if len(used) > 2 else untimed(len(table))
+    event_columns = read_event_columns(table, named, reading)
+    weights, weight_columns = read_weights(table, weight_columns, reading)
+    schema = Schema(
+        header=table.names or ("",) * len(table.columns),
+        columns=tuple(used),
+        weight_columns=tuple(weight_columns),
+        separator=table.separator,
+        decimal=table.decimal.mark if table.decimal and table.decimal.is_certain else None,
+    )
     contents = Contents(table.origin, ids, codes[0], codes[1], times, schema=schema)
     contents = replace(contents, event_columns=event_columns, weights=weights)
     if reading.earlier:  # it holds on to the whole file, and only later data needs it
@@ -83,9 +91,64 @@ def read_edge_table(table: Table, reading: Reading, *, declared_bipartite: bool 
     contents = with_kinds(contents, names, reading, declared=declared_bipartite or bool(columns.two_kinds(names)))
     _warn_of_two_numberings(table, used, contents, reading)
     _note_roles(table, used, reading)
-    if clock is not None and clock - 1 in used:
-        used.append(clock)
     return _with_own_labels(contents, table, [*used, *named.values(), *weight_columns], reading)
+
+
+def _find_columns(table: Table, reading: Reading) -> tuple[list[int], dict[str, int], list[int]]:
+    """Return the positions of `Schema.columns`, of the event columns by name, and of the weight and the sign."""
+    settings, trained = reading.settings, reading.earlier
+    if trained and trained.header:
+        values = [name for names in settings.event_columns.values() for name in names]
+        roles, places = match_columns(table, trained, settings.columns, values)
+        if not settings.columns:
+            refuse_other_order(table, roles)
+        weights = [places[column] for column in trained.weight_columns if column in places]
+        weights = weights or (named_weights(table.names, roles) if trained.weight_columns else [])
+        named = {name: places[trained.value_columns[name]] for name in values if trained.value_columns[name] in places}
+        require_event_columns(table, named, reading)
+        return list(roles), named, weights
+    named = find_event_columns(table, reading)
+    weights = chosen_weight(table, reading)
+    used = find_roles(table, [*named.values(), *weights], reading)
+    if twice := sorted(set(used) & {*named.values(), *weights}):
+        raise InputError(f"{table.origin}: {table.titles(twice)} is an end or the time of the events, and no more")
+    if not settings.columns:
+        weights = named_weights(table.names, [*used, *named.values()], weights)
+    return used, named, weights
+
+
+def _read_ends(table: Table, used: list[int], reading: Reading) -> tuple[Table, Array, Array]:
+    """Return the table without any skipped rows, the codes `[2, rows]` of their ends, and the ids."""
+    ends = [table.columns[column] for column in used[:2]]
+    if ends[0].dtype != ends[1].dtype:
+        ends = [end.astype(object) for end in ends]
+    codes, ids = distinct_text(np.concatenate(ends))
+    codes = codes.astype(np.int32).reshape(2, -1)
+    missing = (ids == "")[codes]
+    if reading.settings.skip_incomplete and missing.any():
+        rows = np.flatnonzero(~missing.any(axis=0))
+        if not len(rows):
+            raise InputError(f"{table.origin}: no row has both {table.titles(used[:2])}")
+        reading.note(table.origin, f"left out {counted(len(table) - len(rows), 'row')} with no source or no target")
+        return _read_ends(table.take(rows), used, reading)
+    advice = "is missing; --skip-incomplete leaves out such rows"
+    table.refuse_any(missing.any(axis=0), lambda row: f"the {'source' if missing[0, row] else 'target'} {advice}")
+    for row in range(min(len(table), FEW_ROWS)):
+        if ids[codes[1, row]].startswith(("{}", "{'")):
+            cause = "the target is a set of attributes; multiline adjacency lists and nested records are not read"
+            raise table.error(row, cause)
+    return table, codes, ids
+
+
+def _with_decimal_mark(table: Table, numeric: list[int], reading: Reading) -> Table:
+    """Decide the decimal mark. A later table's own values can settle only what the training table left open."""
+    if table.decimal:
+        return table
+    decimal = find_decimal_mark(table, numeric)
+    if reading.earlier and reading.earlier.header:
+        trained = later_decimal_mark(reading.earlier, table.separator)
+        decimal = DecimalMark(decimal.mark) if decimal.is_certain and not trained.is_certain else trained
+    return replace(table, decimal=decimal)
 
 
 def _note_roles(table: Table, used: list[int], reading: Reading) -> None:
@@ -102,26 +165,15 @@ def _with_konect_names(table: Table) -> Table:
     return replace(table, names=tuple(names))
 
 
-def _join_date_and_clock(table: Table) -> tuple[Table, int | None]:
-    """Join a date column to a time of day in the next one. Also returns the position of the latter."""
-    for clock in range(1, len(table.columns)):
-        day = table.cell(0, clock - 1)
-        if is_clock(table.cell(0, clock)) and is_date(day) and ":" not in day:
-            joined = texts(table.columns[clock - 1]) + " " + texts(table.columns[clock])
-            return table.with_column(clock - 1, joined), clock
-    return table, None
-
-
 def _warn_of_a_header(table: Table, contents: Contents, reading: Reading) -> None:
     """Warn if the first row may be an unusual header: it alone joins two nodes that have no other edge."""
     first = contents.ids[[contents.source[0], contents.target[0]]]
-    if table.names or len(table) < FEW_ROWS or any(map(is_value, first)):
+    if table.names or reading.settings.header is False or len(table) < FEW_ROWS or any(map(is_value, first)):
         return
     degrees = np.bincount(np.concatenate([contents.source, contents.target]))
     is_apart = (degrees[contents.source] == 1) & (degrees[contents.target] == 1)
     if is_apart[0] and is_apart.sum() == 1:
-        names = ",".join(first)
-        reading.warn(table.origin, f"the first row is read as an edge; if it is a header, pass --columns {names}")
+        reading.warn(table.origin, "the first row is read as an edge; pass --header if it holds names, or --no-header")
 
 
 def _warn_of_two_numberings(table: Table, used: list[int], contents: Contents, reading: Reading) -> None:

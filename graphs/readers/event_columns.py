@@ -1,9 +1,8 @@
 """Reads the columns of an edge table that `--attributes`, `--outcomes` and `--event-labels` name."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 
 import numpy as np
-import pandas as pd
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
@@ -21,8 +20,6 @@ def find_event_columns(table: Table, reading: Reading) -> dict[str, int]:
     """Return each event column's position, by the name that the user gave."""
     found: dict[str, int] = {}
     for option, names in reading.settings.event_columns.items():
-        if reading.earlier and option == "--outcomes":  # those of new events may not be known yet
-            names = tuple(name for name in names if _has_column(table, name, reading))
         found |= dict(zip(names, columns.chosen_columns(table, names, option), strict=True))
     known = {found[name] for name in reading.settings.attributes or ()}
     for name in (*(reading.settings.outcomes or ()), reading.settings.event_labels):
@@ -34,25 +31,22 @@ def find_event_columns(table: Table, reading: Reading) -> dict[str, int]:
     return found
 
 
-def _has_column(table: Table, name: str, reading: Reading) -> bool:
-    try:
-        columns.chosen_columns(table, [name], "--outcomes")
-    except InputError:
-        reading.warn(table.origin, f"has no {name}, which the run was trained with")
-        return False
-    return True
+def require_event_columns(table: Table, found: Collection[str], reading: Reading) -> None:
+    """Refuse a later table that lacks an attribute. The outcomes of its events may not be known yet."""
+    for name in reading.settings.attributes or ():
+        if name not in found:
+            raise InputError(f"{table.origin}: the run reads each event's {name}; {columns.list_columns(table)}")
+    for name in reading.settings.outcomes or ():
+        if name not in found:
+            reading.warn(table.origin, f"has no {name}, which the run was trained with")
 
 
-def read_event_columns(
-    table: Table, found: dict[str, int], roles: Sequence[int], reading: Reading
-) -> dict[str, EventColumn]:
-    """Read the columns that were `found`. `roles` are the positions of the source, the target and the time."""
-    if taken := sorted(set(roles) & set(found.values())):
-        raise InputError(f"{table.origin}: {table.titles(taken)} is an end or the time of the events, and no more")
-    read = {name: read_event_column(table, position) for name, position in found.items()}
+def read_event_columns(table: Table, found: dict[str, int], reading: Reading) -> dict[str, EventColumn]:
+    """Read the columns that were `found`. For a later table, the run's bins say which of them hold numbers."""
+    read = {name: read_event_column(table, position, bool(reading.earlier)) for name, position in found.items()}
     for name, column in read.items():
-        rows = np.flatnonzero(unreadable(column))
-        if len(rows) and name != reading.settings.event_labels:
+        rows = np.flatnonzero(column.unreadable)
+        if len(rows) and name != reading.settings.event_labels and not reading.earlier:
             reading.warn(
                 f"{table.origin}, {table.locate(int(rows[0]))}",
                 f"{table.title(column.position)} holds numbers, so {column.texts[rows[0]]!r} counts as missing "
@@ -61,20 +55,17 @@ def read_event_columns(
     return read
 
 
-def unreadable(column: EventColumn) -> Array:
-    """Mark the cells of a column of numbers that hold something else."""
-    if column.numbers is None:
-        return np.zeros(len(column.texts), bool)
-    is_unreadable: Array = np.isnan(column.numbers) & (column.texts != "")
-    return is_unreadable
-
-
-def read_event_column(table: Table, position: int) -> EventColumn:
+def read_event_column(table: Table, position: int, always_numbers: bool = False) -> EventColumn:
     """Read a column as text, and also as numbers if most of its values are numbers."""
-    places, distinct = distinct_text(table.columns[position])
-    is_blank = pd.Series(distinct, dtype=object).str.lower().isin(NO_VALUE).to_numpy()
-    texts = np.where(is_blank, "", distinct)[places]
+    texts = plain_texts(table.columns[position])
     (numbers,) = parse_numbers(table, [position])
     numbers = np.where(np.isfinite(numbers), numbers, np.nan)
-    are_numbers = 2 * np.count_nonzero(~np.isnan(numbers)) > np.count_nonzero(~is_blank[places])
-    return EventColumn(position, texts, numbers if are_numbers else None)
+    are_numbers = 2 * np.count_nonzero(~np.isnan(numbers)) > np.count_nonzero(texts != "")
+    return EventColumn(position, texts, numbers if are_numbers or always_numbers else None)
+
+
+def plain_texts(cells: Array) -> Array:
+    """Return the cells as text, which is empty for any spelling of no value."""
+    places, distinct = distinct_text(cells)
+    texts: Array = np.array(["" if text.lower() in NO_VALUE else text for text in distinct], object)[places]
+    return texts

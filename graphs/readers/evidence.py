@@ -13,13 +13,14 @@ import pandas as pd
 import scipy  # which loads a subpackage only when it is used
 
 from spikeloom.base.arrays import Array
-from spikeloom.graphs.readers.layout import is_value
+from spikeloom.graphs.readers.rows import is_value
 from spikeloom.graphs.readers.table import texts
-from spikeloom.graphs.readers.times import is_date
+from spikeloom.graphs.readers.times import are_dates
 
 FEW_ROWS = 8  # fewer fall into any pattern by chance
 
 _SAMPLE_ROWS = 5_000
+_STEPS_PER_SLIP = 20
 _POSSIBLE_TEXTS = 2.0**64
 _CONCENTRATIONS = 4.0 ** np.arange(-1, 12)[:, None]
 
@@ -32,7 +33,7 @@ class ColumnProfile:
         self.sample = texts(cells[:: len(cells) // _SAMPLE_ROWS + 1])
         self.counts = pd.Series(self.sample, dtype=object).value_counts()
         some = [text for text in self.sample[:: len(self.sample) // 9 + 1] if text]
-        self.holds_dates = 2 * sum(map(is_date, some)) > len(some)
+        self.holds_dates = cells.dtype.kind not in "biuf" and are_dates(np.array(some, object))
         self.holds_values = self.holds_dates or 2 * sum(map(is_value, some)) > len(some)
         pointed = pd.Series(self.sample, dtype=object).str.replace(",", ".")
         self.numbers = numbers = pd.to_numeric(pointed, errors="coerce").to_numpy(dtype=np.float64)
@@ -40,7 +41,14 @@ class ColumnProfile:
         self.holds_fractions = bool((np.abs(np.modf(numbers)[0]) > 0).any())
         self.holds_unix_times = bool((numbers >= 10**8).all())
         self.holds_years = bool(((numbers >= 1800) & (numbers <= 2100)).all())
-        self.is_ascending = len(numbers) > 3 and bool((numbers[1:] >= numbers[:-1]).all() and numbers[-1] > numbers[0])
+        # Shares, ratings, or counts of which many are 1. Steps start at 0, and are spread evenly.
+        are_counts = numbers.all() and (self.size <= 11 or (numbers == 1).mean() > 1 / 3)
+        self.holds_weights = self.holds_fractions or bool(are_counts)
+        rises, falls = (int((sign * np.diff(numbers) > 0).sum()) for sign in (1, -1))
+        self.is_ascending = len(numbers) > 3 and rises > 0 and not falls
+        self.is_a_clock = self.holds_unix_times and self.is_ascending
+        # Logs that were joined, or that arrived a little out of order, count as sorted.
+        self.is_sorted = len(numbers) == 1 or _STEPS_PER_SLIP * min(rises, falls) < max(rises, falls)
 
 
 def weigh_pairs(profiles: Sequence[ColumnProfile], named: int | None) -> dict[tuple[int, int], float]:
@@ -49,7 +57,8 @@ def weigh_pairs(profiles: Sequence[ColumnProfile], named: int | None) -> dict[tu
     pairs = [pair for pair in itertools.combinations(undated, 2) if named in (None, *_positions(pair))]
     if len(pairs) == 1:
         return {_positions(pairs[0]): 0.0}
-    labels = {column for pair in pairs for found in label_pairs(pair, undated, errors=0.2) for column in found}
+    varied = [pair for pair in pairs if all(len(end.counts) > 1 and not end.is_a_clock for end in pair)]
+    labels = {column for pair in varied for found in label_pairs(pair, undated, errors=0.2) for column in found}
     pairs = [pair for pair in pairs if labels.isdisjoint(_positions(pair))]
     pairs = [pair for pair in pairs if not any(end.holds_fractions for end in pair)] or pairs
     return {_positions(pair): _weight(*pair) for pair in pairs}
@@ -94,7 +103,7 @@ def _weight(source: ColumnProfile, target: ColumnProfile) -> float:
         (target.is_ascending, -5),
         (source.holds_years or target.holds_years, -2.5),
         (source.holds_unix_times or target.holds_unix_times, -2.5),  # or long ids, unless they are sorted
-        (any(end.holds_unix_times and end.is_ascending for end in (source, target)), -6),
+        (source.is_a_clock or target.is_a_clock, -6),
     ]
     return weight + sum(value for is_seen, value in clues if is_seen)
 

@@ -13,8 +13,9 @@ import pandas as pd
 from spikeloom.base.errors import InputError
 from spikeloom.graphs.readers.columns import Role
 from spikeloom.graphs.readers.delimited import arrow_reader, read_delimited
+from spikeloom.graphs.readers.frames import as_pandas
 from spikeloom.graphs.readers.reading import Reading
-from spikeloom.graphs.readers.table import Table, frame_table
+from spikeloom.graphs.readers.table import DecimalMark, Table, frame_table
 from spikeloom.graphs.readers.unpacking import Unpacked, require_room, unreadable
 
 MAX_LINE_BYTES = 16 * 10**6
@@ -31,7 +32,9 @@ def read_table(file: Unpacked, roles: Sequence[Role], reading: Reading, if_ragge
     if file.suffix in (".parquet", ".pq") or file.data[:4] == file.data[-4:] == b"PAR1":
         return _read_parquet(file)
     if file.data.startswith(b"PK\x03\x04") and file.suffix == ".xlsx":
-        return read_delimited(file.origin, _sheet_as_text(file, reading), roles, reading, if_ragged)
+        as_written = replace(reading, settings=reading.settings.model_copy(update={"separator": "\t"}))
+        table = read_delimited(file.origin, _sheet_as_text(file, reading), roles, as_written, if_ragged)
+        return replace(table, separator=None, decimal=DecimalMark("."))
     data = file.utf8(reading.settings.encoding)
     _check_line_length(file.origin, data)
     if re.match(rb'\s*(\[\s*)?\{\s*"', data):
@@ -55,7 +58,8 @@ def parse_json(origin: str, text: bytes, first_line: int = 1) -> Any:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
         line = first_line + getattr(error, "lineno", 1) - 1
-        raise InputError(f"{origin}, line {line}: not valid JSON: {getattr(error, 'msg', error)}") from None
+        cause = "a quote, a comma or a bracket is missing or misplaced, or the file is cut off"
+        raise InputError(f"{origin}, line {line}: not valid JSON: {cause}") from None
 
 
 def _check_line_length(origin: str, data: bytes) -> None:
@@ -74,8 +78,7 @@ def _read_parquet(file: Unpacked) -> Table:
     try:
         stored = pyarrow.parquet.ParquetFile(arrow_reader(file.data))
         require_room(file.origin, _BYTES_PER_CELL * stored.metadata.num_rows * stored.metadata.num_columns)
-        # Integers with gaps would otherwise pass through floats, which merges large ids.
-        frame = stored.read().to_pandas(ignore_metadata=True, integer_object_nulls=True, date_as_object=False)
+        frame = as_pandas(stored.read(), file.origin)
     except (pyarrow.ArrowException, OSError, ValueError) as error:
         raise unreadable(file.origin, error) from None
     return frame_table(frame, file.origin, lambda row: f"row {row + 1}")

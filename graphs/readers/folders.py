@@ -91,7 +91,7 @@ def _find(files: list[Path], *stems: str) -> Path | None:
     for suffixes in _SUFFIX_GROUPS:
         for stem in stems:
             found = [path for path in files if _plain_name(path).name in [stem + suffix for suffix in suffixes]]
-            found = [path for path in found if path.suffix.lower() not in (".zip", ".bz2", ".xz")] or found
+            found = [path for path in found if path.suffix.lower() not in (".zip", ".bz2", ".xz", ".zst")] or found
             if len(found) > 1:
                 names = " and ".join(path.name for path in found)
                 raise InputError(f"{found[0].parent}: holds both {names}; keep one, or name the file to use")

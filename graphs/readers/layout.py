@@ -1,58 +1,20 @@
 """Infers a text table's separator, its header and where its rows start, from its first lines."""
 
-import csv
 import io
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
-from spikeloom.graphs.readers.columns import Role, matches, two_kinds
-
-SPACES = " "
-SEPARATORS = ("\t", ";", "|", ",", SPACES)
+from spikeloom.graphs.readers.columns import Role, matches, two_kinds, worded_ends
+from spikeloom.graphs.readers.rows import SEPARATORS, SPACES, Layout, is_value, split_line
 
 _SAMPLE_LINES = 200
 _SAMPLE_BYTES = 10**6
 _MAX_TITLE_LINES = 30
 _LIST_NAME = re.compile(r"list|feat|msg|vector|embedding|\.\.\.", re.IGNORECASE)
 _SPACED_NUMBERS = re.compile(r"(?!\d{1,3}( \d{3})+\t)\d+( \d+)+\t")  # but not 1 500
-_VALUE = re.compile(r"[-+−]?[.,]?\d[\d\s.,:/+\-eETZ]*|.*\d:\d\d.*|(\d+\W)?[A-Za-z]{3,9}\W[\d\s,]*\d\d")
-
-
-@dataclass(frozen=True)
-class Layout:
-    """The layout of a text table. `start` counts the lines above the first row, and `titles` are the skipped ones.
-
-    With `ends_in_list`, the header's last name stands for all further cells of a row, as in JODIE's files.
-    """
-
-    separator: str
-    width: int
-    names: tuple[str, ...]
-    start: int
-    titles: tuple[str, ...]
-    ends_in_list: bool = False
-
-
-def comment_pattern(separator: str) -> str:
-    """Return a regex for comments: a mark and a space, or a mark on a line of one cell. `#python,#rust,3` is a row."""
-    breaks = r" \t" if separator == SPACES else re.escape(separator)
-    return rf"(?m)^ *(?:[#%]+|//)(?: .*|[^{breaks}\n]*)$|^```\w*$"
-
-
-def is_value(cell: str) -> bool:
-    """Return whether a cell looks like a number or a date, and so not like a name."""
-    return _VALUE.fullmatch(cell) is not None
-
-
-def split_line(line: str, separator: str) -> list[str]:
-    if separator == SPACES:
-        line = line.replace("\t", " ").strip()
-    try:
-        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
-    except csv.Error:  # a wide row is one overlong cell under the wrong separator
-        return [line]
+_COMMENT_MARK = re.compile(r"^#fields\t|^[#%/ ]+")  # the first is Zeek's
 
 
 def first_lines(data: bytes) -> list[str]:
@@ -68,35 +30,54 @@ def first_lines(data: bytes) -> list[str]:
     return lines
 
 
-def find_layout(lines: Sequence[str], roles: Sequence[Role]) -> Layout | None:
-    """Infer the layout, or return None if no line holds anything. `roles` are the names that a header may have."""
-    comment = re.compile(comment_pattern(SPACES))
-    numbers = [n for n, line in enumerate(lines) if line.strip(' \t,;|"') and not comment.match(line)]
+def find_layout(
+    lines: Sequence[str], roles: Sequence[Role], separator: str | None = None, header: bool | None = None
+) -> Layout | None:
+    """Infer what is not given, or return None if no line holds anything. `roles` are the names in a header."""
+    filled = [number for number, line in enumerate(lines) if line.strip(' \t,;|"')]
+    plain = [lines[number] for number in filled if not Layout(SPACES, 0).is_comment(lines[number])]
+    layout = _by_header(plain, roles, separator) or Layout(*_find_separator(plain or lines, separator))
+    numbers = [number for number in filled if not layout.is_comment(lines[number])]
     if not numbers:
         return None
-    separator, width = _find_separator([lines[number] for number in numbers])
-    rows = [split_line(lines[number], separator) for number in numbers]
-    first, is_header = _find_first_row(rows, width, roles)
+    rows = [split_line(lines[number], layout.separator) for number in numbers]
+    first, is_header = _find_first_row(rows, layout.width, roles)
     titles = tuple(lines[number].strip(" \t,;|") for number in numbers[:first])
-    if is_header:
-        names = tuple(rows[first])
-        ends_in_list = len(names) < width and _ends_in_list(names, roles)
-        return Layout(separator, len(names), names, numbers[first] + 1, titles, ends_in_list)
-    # SNAP and numpy.savetxt write the header as a comment.
-    for line in reversed(lines[: numbers[first]]):
-        for mark in (separator, ","):
-            cells = split_line(line.lstrip("#%/ "), mark)
-            if len(cells) == width and _is_named(cells, roles):
-                return Layout(separator, width, tuple(cells), numbers[first], titles)
-    return Layout(separator, width, (), numbers[first], titles)
+    layout = replace(layout, start=numbers[first], titles=titles)
+    # SNAP, Zeek and numpy.savetxt write the header as a comment.
+    for line in reversed(lines[: layout.start] if not is_header and header is not False else ()):
+        for mark in (layout.separator, ","):
+            names = header_names(line, mark)
+            if len(names) == layout.width and _is_named(names, roles):
+                return replace(layout, names=names)
+    if not (is_header if header is None else header):
+        return layout
+    names = tuple(rows[first])
+    has_list = len(names) < layout.width and ends_in_list(names) and _is_named(names[:-1], roles)
+    return replace(layout, width=len(names), names=names, start=layout.start + 1, ends_in_list=has_list)
 
 
-def _find_separator(lines: Sequence[str]) -> tuple[str, int]:
+def header_names(comment: str, separator: str) -> tuple[str, ...]:
+    return tuple(split_line(_COMMENT_MARK.sub("", comment), separator))
+
+
+def _by_header(lines: Sequence[str], roles: Sequence[Role], given: str | None) -> Layout | None:
+    """Take the separator and the width from a first line of known names, whatever the rows below hold."""
+    for separator in [given] if given else SEPARATORS[:-1]:
+        names = split_line(lines[0], separator) if len(lines) > 1 else []
+        if len(names) > 1 and _is_named(names, roles) and not ends_in_list(names) and separator in "".join(lines[1:]):
+            return Layout(separator, len(names))
+    return None
+
+
+def _find_separator(lines: Sequence[str], given: str | None) -> tuple[str, int]:
     """Return the separator that cuts most lines into the same number of cells, and that number."""
     votes = {}
-    for separator in SEPARATORS:
+    for separator in [given] if given else SEPARATORS:
         widths = Counter(len(split_line(line, separator)) for line in lines)
         votes[separator] = max(((n, width) for width, n in widths.items() if width > 1), default=(0, 1))
+    if given:
+        return given, votes[given][1]
     spaced = votes.pop(SPACES)
     best = max(votes, key=votes.__getitem__)
     agreeing, width = votes[best]
@@ -108,11 +89,12 @@ def _find_separator(lines: Sequence[str]) -> tuple[str, int]:
 
 
 def _is_named(cells: Sequence[str], roles: Sequence[Role]) -> bool:
-    return sum(bool(matches(cells, role)) for role in roles) >= min(2, len(roles)) or bool(two_kinds(cells))
+    is_usual = sum(bool(matches(cells, role)) for role in roles) >= min(2, len(roles))
+    return is_usual or bool(two_kinds(cells) or worded_ends(cells))
 
 
-def _ends_in_list(cells: Sequence[str], roles: Sequence[Role]) -> bool:
-    return len(cells) > 2 and _is_named(cells[:-1], roles) and bool(_LIST_NAME.search(cells[-1]))
+def ends_in_list(names: Sequence[str]) -> bool:
+    return len(names) > 2 and bool(_LIST_NAME.search(names[-1]))
 
 
 def _find_first_row(rows: list[list[str]], width: int, roles: Sequence[Role]) -> tuple[int, bool]:
@@ -131,7 +113,7 @@ def _find_first_row(rows: list[list[str]], width: int, roles: Sequence[Role]) ->
         return (len(row) != width or len(filled) < 2) and not recurs and not starts_with_number
 
     for index, row in enumerate(rows[:_MAX_TITLE_LINES]):
-        is_wide_enough = len(row) >= max(width - 1, 2) or _ends_in_list(row, roles)
+        is_wide_enough = len(row) >= max(width - 1, 2) or ends_in_list(row)
         if is_wide_enough and _is_named(row, roles):
             if index == 0 or sum(map(bool, row)) > 1:
                 return index, _is_header(row, rows[index + 1 :], roles)
@@ -142,16 +124,18 @@ def _find_first_row(rows: list[list[str]], width: int, roles: Sequence[Role]) ->
 
 
 def _is_header(row: list[str], below: list[list[str]], roles: Sequence[Role]) -> bool:
-    below = [other for other in below if other != row]
+    below = [other for other in below if other != row and (len(row) < 3 or set(other) != set(row))]
     named = _is_named(row, roles)
     if (named or not row[0]) and row[1:] == [str(number) for number in range(len(row) - 1)]:
         return True  # a frame whose columns pandas numbered
+    if not row[0] and row[1:3] == [other[0] for other in below[:2]]:
+        return True  # a matrix
     if any(map(is_value, row)):
         return named and len(roles) == 1
     seen = {cell for other in below for cell in other}
     if any(cell in seen for cell in row if cell):
         return named and not all(cell in seen for cell in row)
-    if any(matches(row, role) for role in roles):
+    if named or any(matches(row, role) for role in roles):
         return True
     for column, name in enumerate(row):
         cells = [other[column] for other in below if len(other) > column and other[column]]

@@ -16,7 +16,7 @@ from spikeloom.graphs.readers.labels import find_label_column
 from spikeloom.graphs.readers.reading import Reading
 from spikeloom.graphs.readers.table import Table, as_text, frame_table, texts
 from spikeloom.graphs.readers.times import Times, parse_times, untimed
-from spikeloom.graphs.readers.weights import read_weights
+from spikeloom.graphs.readers.weights import chosen_weight, named_weights, read_weights
 
 _FEATURES = columns.name_tiers("features feature feat x")
 _CAPTION = columns.name_tiers("label")
@@ -37,7 +37,8 @@ def read_network(graph: Any, reading: Reading, origin: str = "the NetworkX graph
     position = {node: index for index, node in enumerate(graph)}
     source, target = np.array([(position[edge[0]], position[edge[1]]) for edge in edges]).T
     attributes = frame_table(pd.DataFrame([edge[2] for edge in edges]), origin, lambda row: f"edge {edges[row][:2]}")
-    weights, weight_columns = read_weights(attributes, [], reading)
+    named = named_weights(attributes.names, [], chosen_weight(attributes, reading))
+    weights, weight_columns = read_weights(attributes, named, reading)
     times = _read_times(attributes, len(edges), weight_columns, reading)
     contents = Contents(origin, ids, source, target, times, weights=weights)
 

@@ -1,86 +1,119 @@
-"""Parses numbers as people write them: with a decimal point or comma, and with or without grouped thousands."""
+"""Parses numbers as people and spreadsheets write them. Given the decimal mark, no cell depends on another."""
 
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa  # type: ignore[import-untyped,unused-ignore]
+from pyarrow import compute
 
 from spikeloom.base.arrays import Array
-from spikeloom.graphs.readers.table import Table, distinct_text
+from spikeloom.graphs.readers.table import DecimalMark, Table
 
-_GROUPING_SPACE = r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))"
-_LEDGER_NEGATIVE = r"^\((.+)\)$|^(.+)-$"
-_POINT_STYLE = r"[-+]?[1-9]\d{0,2}(?:,\d{2,3})*,\d{3}(?:\.\d*)?|[^,]*"
-_COMMA_STYLE = r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+(?:,\d*)?|[^.,]*,?[^.,]*"
+_OTHER = {".": ",", ",": "."}
+_STYLES = {
+    ".": r"^[-+]?([1-9]\d{0,2}(,\d{2,3})*,\d{3}(\.\d*)?|(\d+\.?\d*|\.\d+)(e[-+]?\d+)?)$",
+    ",": r"^[-+]?([1-9]\d{0,2}(\.\d{3})+(,\d*)?|(\d+,?\d*|,\d+)(e[-+]?\d+)?)$",
+}
+# A minus sign, a ledger's negatives, spaces between thousands, a percentage, and truth values.
+_RESPELLINGS = {
+    "−": "-",
+    r"^\((.+)\)$|^(.+)-$": r"-\1\2",
+    "(\\d)[\\s'\u2019](\\d{3})(?:[\\s'\u2019](\\d{3}))?(?:[\\s'\u2019](\\d{3}))?\\b": r"\1\2\3\4",
+    r"^([^e]+?) ?%$": r"\1e-2",
+    "^true$": "1",
+    "^false$": "0",
+}
+_SAMPLE_CELLS = 100_000
 
 
 def parse_numbers(table: Table, columns: Sequence[int]) -> list[Array]:
-    """Parse each column as int64 or float64, with NaN for a cell that is not a number."""
-    plain = [numbers for column in columns if (numbers := _plain(table.columns[column])) is not None]
-    if len(plain) == len(columns) and not (table.semicolons and all(map(_could_be_thousands, plain))):
-        return plain
-
-    spelled = {column: _spelling(table.columns[column]) for column in columns}
-    decimal_comma = _has_decimal_comma(table, spelled)
+    """Parse each column as int64 or float64, with NaN for a cell that is not a number. An ambiguous one is refused."""
+    decimal = table.decimal or find_decimal_mark(table, columns)
     parsed = []
-    for codes, texts in spelled.values():
-        grouping = "." if decimal_comma else ","
-        bare = texts.str.replace(grouping, "", regex=False).str.replace(",", ".", regex=False)
-        bare = bare.where(texts.str.fullmatch(_COMMA_STYLE if decimal_comma else _POINT_STYLE), "")
-        bare = bare.str.replace(r"^([^e]+?) ?%$", r"\1e-2", regex=True)
-        numeric = pd.to_numeric(bare, errors="coerce").notna()
-        numbers = _plain(bare.where(numeric, "nan").to_numpy(dtype=object))
-        parsed.append(np.full(len(codes), np.nan) if numbers is None else numbers[codes])
+    for column in columns:
+        numbers, misfits = read_numbers(table.columns[column], decimal)
+        if misfits.any() and 2 * (misfits | ~np.isnan(numbers)).sum() > len(numbers):  # or it is a column of text
+            row = int(misfits.argmax())
+            raise table.error(row, f"{table.cell(row, column)!r} {misfit_cause(decimal)}")
+        parsed.append(numbers)
     return parsed
 
 
-def _plain(cells: Array) -> Array | None:
+def read_numbers(cells: Array, decimal: DecimalMark) -> tuple[Array, Array]:
+    """Return the numbers, with NaN for any other cell, and which of those would be a number with another mark."""
+    fitting = np.zeros(len(cells), bool)
     if cells.dtype.kind in "biu":
-        return cells.astype(np.int64, copy=False)
-    if cells.dtype.kind in "mM":
-        return np.full(len(cells), np.nan)
-    with suppress(ValueError, TypeError, OverflowError):
-        floats = cells.astype(np.float64, copy=False)
-        if cells.dtype == object and (np.abs(floats) >= 2**53).any():
-            with suppress(ValueError, TypeError, OverflowError):
-                return cells.astype(np.int64)  # nanoseconds need more digits than a float has
-        return floats
-    return None
+        return cells.astype(np.int64, copy=False), fitting
+    if cells.dtype.kind not in "OUS":
+        return np.full(len(cells), np.nan) if cells.dtype.kind in "mM" else cells.astype(np.float64), fitting
+    mark = decimal.mark or "."
+    texts, is_typed = _texts(cells)
+    if decimal.mark == ".":
+        with suppress(pa.ArrowInvalid):
+            return _cast(texts), fitting
+    texts = _respelled(texts)
+    own, other = (_read(texts, style) for style in (mark, _OTHER[mark]))
+    is_own, is_other = ~np.isnan(own), ~np.isnan(other)
+    if is_typed.any():  # a float has a point, however the texts beside it are written
+        own = np.where(is_typed, own if mark == "." else other, own)
+    if decimal.is_certain:
+        misfits = is_other & ~is_own
+    else:
+        has_mark = compute.match_substring(texts, mark).to_numpy(False) if decimal.mark else fitting
+        misfits = is_own & is_other & (own != other) & ~has_mark
+        own = own if is_own.all() else np.where(np.isnan(own), other, own)
+    misfits &= ~is_typed
+    return np.where(misfits, np.nan, own) if misfits.any() else own, misfits
 
 
-def _could_be_thousands(numbers: Array) -> bool:
-    """Return whether the points could group thousands. One value such as 0.5 shows that they do not."""
-    fractions = np.abs(numbers[numbers != np.rint(numbers)])
-    return bool(((fractions > 1) & (fractions < 1_000) & (fractions.round(3) == fractions)).all())
+def misfit_cause(decimal: DecimalMark) -> str:
+    if decimal.is_certain:
+        mark = str(decimal.mark)
+        return f"does not have the decimal mark {mark!r}; correct it, or pass --decimal {_OTHER[mark]}"
+    return "could have a decimal mark or a thousands separator; pass --decimal . or --decimal ,"
 
 
-def _spelling(cells: Array) -> tuple[Array, pd.Series]:
-    codes, distinct = distinct_text(cells)
-    texts = pd.Series(distinct, dtype=object).str.normalize("NFKC").str.lower()
-    texts = texts.str.replace("−", "-", regex=False).str.replace(_LEDGER_NEGATIVE, r"-\1\2", regex=True)
-    texts = texts.str.replace(_GROUPING_SPACE, "", regex=True)
-    return codes, texts.mask(texts == "true", "1").mask(texts == "false", "0")
+def usual_mark(separator: str | None) -> DecimalMark:
+    """Return what to expect of a table that shows no mark. Where semicolons are usual, 1.500 is fifteen hundred."""
+    return DecimalMark(None if separator == ";" else ".")
 
 
-def _has_decimal_comma(table: Table, spelled: dict[int, tuple[Array, pd.Series]]) -> bool:
-    """Decide the decimal mark for the whole table, as the one that more values allow."""
-    only_point = only_comma = 0
-    either = None
-    for codes, texts in spelled.values():
-        numeric = texts.str.fullmatch(r"[-+]?[\d.,]+(?:e[-+]?\d+| ?%)?")
-        point = numeric & texts.str.fullmatch(_POINT_STYLE) & (texts.str.count(r"\.") < 2)
-        comma = numeric & texts.str.fullmatch(_COMMA_STYLE)
-        only_point += int((point & ~comma).sum())
-        only_comma += int((comma & ~point).sum())
-        doubtful = (point & comma & texts.str.contains("[,.]" if table.semicolons else ",")).to_numpy(dtype=bool)[codes]
-        if either is None and doubtful.any():
-            either = int(doubtful.argmax()), texts[codes[doubtful.argmax()]]
-    if either and not only_point and not only_comma:
-        row, text = either
-        raise table.error(
-            row,
-            f"{text!r} could be {text.replace(',', '').replace('.', '')} or a fraction; "
-            "save the table with commas between values, decimal points and no thousands separator",
-        )
-    return only_comma > only_point
+def find_decimal_mark(table: Table, columns: Sequence[int]) -> DecimalMark:
+    """Choose the mark that more of the values in these columns need."""
+    sample = [table.columns[column][:: len(table) * len(columns) // _SAMPLE_CELLS + 1] for column in columns]
+    cells = pd.unique(np.concatenate([np.empty(0, object), *(part for part in sample if part.dtype == object)]))
+    texts, is_typed = _texts(cells)
+    texts = _respelled(texts.filter(~is_typed))
+    points, commas = (compute.match_substring_regex(texts, style).true_count for style in _STYLES.values())
+    return usual_mark(table.separator) if points == commas else DecimalMark("." if points > commas else ",", True)
+
+
+def _texts(cells: Array) -> tuple[Any, Array]:
+    """Return the cells as Arrow's strings, and which of them were not text."""
+    if pd.api.types.infer_dtype(cells, skipna=False) == "string":
+        return pa.array(cells, pa.large_string()), np.zeros(len(cells), bool)
+    return pa.array(map(str, cells), pa.large_string()), np.array([not isinstance(cell, str) for cell in cells], bool)
+
+
+def _respelled(texts: Any) -> Any:
+    texts = compute.utf8_trim_whitespace(compute.utf8_lower(compute.utf8_normalize(texts, "NFKC")))
+    if compute.match_substring_regex(texts, r"[^-+.,\de]|-$").true_count:
+        for pattern, replacement in _RESPELLINGS.items():
+            texts = compute.replace_substring_regex(texts, pattern, replacement)
+    return texts
+
+
+def _read(texts: Any, mark: str) -> Array:
+    bare = compute.replace_substring(compute.replace_substring(texts, _OTHER[mark], ""), ",", ".")
+    return _cast(compute.if_else(compute.match_substring_regex(texts, _STYLES[mark]), bare, "nan"))
+
+
+def _cast(texts: Any) -> Array:
+    numbers = np.array(texts.cast(pa.float64()))
+    if (np.abs(numbers) >= 2**53).any():
+        with suppress(pa.ArrowInvalid):
+            return np.array(texts.cast(pa.int64()))  # nanoseconds need more digits than a float has
+    return numbers

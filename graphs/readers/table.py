@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,16 @@ from spikeloom.base.errors import InputError
 from spikeloom.base.text import listed
 
 
+class DecimalMark(NamedTuple):
+    """The mark that is expected in numbers, if any is.
+
+    Unless it `is_certain`, a number may have the other mark, but none may depend on a thousands separator.
+    """
+
+    mark: str | None
+    is_certain: bool = False
+
+
 @dataclass(frozen=True)
 class Table:
     """Columns of equal length.
@@ -21,14 +31,16 @@ class Table:
     Attributes:
         names: Empty without a header.
         locate: Turns a row into words such as "line 7".
-        semicolons: Saved as in regions that write 1.500 for fifteen hundred.
+        separator: That of a table that was read from text.
+        decimal: How its numbers are written, if that has been decided.
     """
 
     origin: str
     names: tuple[str, ...]
     columns: list[Array]
     locate: Callable[[int], str] = "row {}".format
-    semicolons: bool = False
+    separator: str | None = None
+    decimal: DecimalMark | None = None
 
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 0
@@ -44,6 +56,9 @@ class Table:
 
     def with_column(self, column: int, cells: Array) -> "Table":
         return replace(self, columns=[*self.columns[:column], cells, *self.columns[column + 1 :]])
+
+    def take(self, rows: Array) -> "Table":
+        return replace(self, columns=[cells[rows] for cells in self.columns], locate=lambda row: self.locate(rows[row]))
 
     def refuse_any(self, wrong: Array, cause: Callable[[int], str]) -> None:
         """Raise for the first row that is `wrong`, if any is."""

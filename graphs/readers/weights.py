@@ -1,11 +1,13 @@
 """Reads the edges' weights and signs from the columns that are named for them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.text import loose_spelling
 from spikeloom.graphs.readers import columns
-from spikeloom.graphs.readers.event_columns import read_event_column, unreadable
+from spikeloom.graphs.readers.event_columns import read_event_column
 from spikeloom.graphs.readers.reading import Reading
 from spikeloom.graphs.readers.table import Table
 
@@ -15,18 +17,21 @@ _SIGN = columns.name_tiers("sign signs edgesign polarity")
 _SIGN_WORDS = {"": np.nan, "+": 1, "pos": 1, "positive": 1, "-": -1, "neg": -1, "negative": -1}
 
 
-def read_weights(table: Table, taken: list[int | None], reading: Reading) -> tuple[Array | None, list[int]]:
+def chosen_weight(table: Table, reading: Reading) -> list[int]:
+    name = reading.settings.weight_column
+    return columns.chosen_columns(table, [name], "--weight-column") if name else []
+
+
+def named_weights(names: Sequence[str], taken: Sequence[int], chosen: Sequence[int] = ()) -> list[int]:
+    """Find the column that is named as the weight, unless one was `chosen`, and the one that is named as the sign."""
+    found = list(chosen) or columns.matches(names, _WEIGHT, taken)[:1]
+    return found + columns.matches(names, _SIGN, [*taken, *found])[:1]
+
+
+def read_weights(table: Table, found: list[int], reading: Reading) -> tuple[Array | None, list[int]]:
     """Return each row's weight times its sign, or NaN if it has neither, and the columns that they came from."""
-    settings = reading.settings
-    if not (settings.reads_weights and reading.rules.reads_weights):
+    if not (reading.settings.reads_weights and reading.rules.reads_weights):
         return None, []
-    found = []
-    if settings.weight_column:
-        found += columns.chosen_columns(table, [settings.weight_column], "--weight-column")
-    elif not settings.columns:
-        found += columns.matches(table.names, _WEIGHT, taken)[:1]
-    if not settings.columns:
-        found += columns.matches(table.names, _SIGN, [*taken, *found])[:1]
     factors = {column: numbers for column in found if (numbers := _numbers(table, column)) is not None}
     if not factors:
         return None, []
@@ -39,7 +44,7 @@ def _numbers(table: Table, position: int) -> Array | None:
     column = read_event_column(table, position)
     if column.numbers is not None:
         cause = f"is not a number, as the rest of {table.title(position)} is; correct it, or leave the cell empty"
-        table.refuse_any(unreadable(column), lambda row: f"{column.texts[row]!r} {cause}")
+        table.refuse_any(column.unreadable, lambda row: f"{column.texts[row]!r} {cause}")
         return column.numbers
     words = list(map(loose_spelling, column.texts))
     return np.array([_SIGN_WORDS[word] for word in words], float) if set(words) <= _SIGN_WORDS.keys() else None

@@ -72,7 +72,7 @@ def _function_flags(function: str) -> Iterator[Parameter]:
 
 def _setting_flag(name: str, field: FieldInfo, panel: str) -> Parameter:
     """Make the flag for a field of the settings. It passes on text, or None if not given, for the settings to check."""
-    is_switch = field.annotation is bool
+    is_switch = field.annotation in (bool, bool | None)
     default = field.default
     shown = ",".join(map(str, default)) if isinstance(default, tuple) else str(default)
     option = typer.Option(
@@ -87,7 +87,7 @@ def _setting_flag(name: str, field: FieldInfo, panel: str) -> Parameter:
 
 
 def _spelling(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
+    return "--header/--no-header" if name == "header" else f"--{name.replace('_', '-')}"
 
 
 for _command in COMMANDS:

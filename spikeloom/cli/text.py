@@ -149,6 +149,8 @@ def data_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     """Format what `inspect` found."""
     data = summary["data"]
     yield line("Data", size_text(data))
+    if "schema" in data:
+        yield line("Schema", _schema_text(data["schema"]))
     if data["kind"] == "snapshots":
         yield line("Snapshots", data["snapshot_rule"])
         yield line("Events", _abridged(dict(zip(data["snapshot_names"], data["events_by_snapshot"], strict=True))))
@@ -159,6 +161,22 @@ def data_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     yield line("Features", data["features"] or "none given, so they will be computed")
     yield from (line("Note", note) for note in data["notes"])
     yield from (line("Warning", warning) for warning in data["warnings"])
+
+
+def _schema_text(schema: Mapping[str, Any]) -> str:
+    def title(column: str | int) -> str:
+        return repr(column) if isinstance(column, str) else f"column {column}"
+
+    roles = ", ".join(f"{role.replace('_', ' ')} {title(column)}" for role, column in schema["columns"].items())
+    details = {
+        f"values {', '.join(map(title, schema['values']))}": schema["values"],
+        "no header": not schema["header"],
+        f"separator {schema['separator']!r}": schema["separator"],
+        f"decimal mark {schema['decimal']!r}": schema["decimal"],
+        f"times are {schema['time_kind']}s": schema["time_kind"] != "none",
+        f"date order {schema['date_order']}": schema["date_order"],
+    }
+    return "; ".join([roles, *(text for text, applies in details.items() if applies)])
 
 
 def _abridged(counts: Mapping[str, int]) -> str:

@@ -6,6 +6,7 @@ from typing_extensions import Unpack
 
 from spikeloom.commands.configuration import gather_options
 from spikeloom.commands.option_keys import TrainOptions
+from spikeloom.graphs.dataset import Dataset
 from spikeloom.tasks.registry import TASKS
 from spikeloom.training.models import parse_settings
 from spikeloom.training.preparation import read
@@ -15,4 +16,8 @@ def inspect(data: Any, *, config: Any = None, **options: Unpack[TrainOptions]) -
     """Read `data` as `train` would, and describe it under the key `data`."""
     given, objects = gather_options(config, options, data)
     settings = parse_settings(given)
-    return {"data": TASKS[settings.task].data_type.describe(read(data, settings, **objects), settings)}
+    dataset = read(data, settings, **objects)
+    found = TASKS[settings.task].data_type.describe(dataset, settings)
+    if isinstance(dataset, Dataset) and dataset.schema.header:
+        found["schema"] = dataset.full_schema.describe()
+    return {"data": found}

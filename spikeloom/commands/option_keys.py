@@ -22,6 +22,10 @@ class ReadOptions(TypedDict, total=False):
     bipartite: bool
     one_kind: bool
     encoding: str | None
+    separator: str | None
+    header: bool | None
+    decimal: Literal[".", ","] | None
+    skip_incomplete: bool
     date_order: Literal["dmy", "mdy"] | None
     snapshots: int | Literal["hour", "day", "week", "month", "quarter", "year"] | Literal["distinct"] | None
     snapshot_by: Literal["events", "time"]

@@ -23,6 +23,7 @@ from spikeloom.conversion.network import Network
 from spikeloom.conversion.ranges import Extent
 from spikeloom.conversion.stages.stage import Batch
 from spikeloom.graphs.events.data import EventData
+from spikeloom.graphs.settings import table_options
 from spikeloom.graphs.source import FeatureTable, NetworkInputs
 from spikeloom.reporting.tables import write_table
 from spikeloom.runs.embeddings import embedding_file, is_embedding_file
@@ -50,6 +51,10 @@ def predict(
     labels: Any = None,
     probabilities: bool = False,
     columns: Any = None,
+    separator: str | None = None,
+    header: bool | None = None,
+    decimal: str | None = None,
+    skip_incomplete: bool = False,
     date_order: str | None = None,
     encoding: str | None = None,
     overwrite: bool = False,
@@ -65,7 +70,7 @@ def predict(
         features: The features of new nodes, if the run was trained on your own.
         labels: The true classes of some nodes, as for `train`. The summary's `predict` then has their `scores`.
         probabilities: Add a column `p_CLASS` for each class.
-        columns: As for `train`. Default: the run's; so are those of `date_order` and `encoding`.
+        columns: As for `train`, like the options up to `encoding`. Each overrules the run's schema.
         overwrite: Replace what `out` and `embeddings` hold. An input of this call is never replaced.
 
     Returns:
@@ -77,7 +82,7 @@ def predict(
     with joined() as workers:
         workers.from_lead(lambda: open_converted(run).path)  # only the first worker may write the network
         opened = open_converted(run)
-        reading = {"columns": columns, "date_order": date_order, "encoding": encoding}
+        reading = table_options(locals())
         extras = _Extras(labels is not None, probabilities, embeddings is not None)
         if (extras.scores or probabilities) and not opened.task.reads_labels:
             raise InputError(f"{opened.path}: the task {opened.task.name} takes no labels or probabilities")

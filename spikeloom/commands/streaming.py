@@ -7,7 +7,7 @@ from typing import Any, TextIO, get_args
 
 from spikeloom.base.errors import InputError
 from spikeloom.commands.converting import open_converted
-from spikeloom.graphs.settings import DataSettings
+from spikeloom.graphs.settings import DataSettings, inherited_options, table_options
 from spikeloom.runs.folder import PathLike, Run, as_path
 from spikeloom.serving.answering import Answerer
 from spikeloom.serving.header import ColumnFinder
@@ -46,6 +46,10 @@ def stream(
     late: LateRule = "skip",
     strict: bool = False,
     columns: Sequence[str | int] | str | None = None,
+    separator: str | None = None,
+    header: bool | None = None,
+    decimal: str | None = None,
+    skip_incomplete: bool = False,
     date_order: str | None = None,
     encoding: str | None = None,
     overwrite: bool = False,
@@ -59,15 +63,15 @@ def stream(
         top: Also give each source's likeliest targets, so many.
         history: As for `open_stream`; so is `late`.
         strict: End with an error at the first malformed or late line.
-        columns: As for `train`. Default: the run's; so are those of `date_order` and `encoding`.
+        columns: As for `train`, like the options up to `encoding`. Each overrules the run's schema.
         overwrite: Start `out` afresh, whatever it holds.
 
     Returns:
         Under the key `stream`, how many events were answered, late, ahead, out of order and repeated,
-        and how many lines were malformed or are waiting for their line end.
+        and how many lines were malformed or incomplete, or are waiting for their line end.
     """
     opened = _stream_run(run, history, late)
-    reading: Any = DataSettings.parse({"columns": columns, "date_order": date_order, "encoding": encoding})
+    reading = DataSettings.parse(inherited_options(table_options(locals()), opened.data.settings))
     path = None if data is None or data == "-" else as_path(data)
     origin = str(path or "standard input")
     state_path = None if state is None else as_path(state)
@@ -80,19 +84,17 @@ def stream(
                 raise InputError(f"top = {top:,} is above the limit of {MAX_TOP_TARGETS}")
         if path and (not path.exists() or path.is_dir()):
             raise InputError(f"{path}: no such file")
-        live.parser.date_order = reading.date_order or live.parser.date_order
-        splitter = LineSplitter(live.parser, ColumnFinder(live.graph, reading.columns, origin))
+        splitter = LineSplitter(live.parser, ColumnFinder(live.parser, reading, origin))
         answerer = Answerer(live, top or 0)
         inputs = [path, *([state_path, journal_path(state_path)] if state_path else [])]
         output = stack.enter_context(open_output(opened, out, answerer.header(), overwrite, inputs))
         progress = live.origin.progress if live.origin else StreamProgress()
         service = Service(live, splitter, answerer, output, journal, progress, origin, strict)
         service.begin()
-        chosen_encoding = reading.encoding or opened.manifest.settings["encoding"]
         if path:
-            service.follow_file(path, chosen_encoding)
+            service.follow_file(path, reading.encoding)
         else:
-            service.follow(sys.stdin.buffer, chosen_encoding)
+            service.follow(sys.stdin.buffer, reading.encoding)
         service.end()
     return {"run": str(opened.path), "stream": service.summarise()}
 

@@ -12,6 +12,7 @@ from spikeloom.commands.training import planned_settings
 from spikeloom.graphs.events.data import EventData
 from spikeloom.graphs.graph import Graph
 from spikeloom.graphs.later_data import known_classes
+from spikeloom.graphs.settings import table_options
 from spikeloom.graphs.updating import updated_graph
 from spikeloom.runs import staging
 from spikeloom.runs.folder import PathLike, Run, as_path, write_run
@@ -37,6 +38,10 @@ def update(
     epochs: int | None = None,
     learning_rate: float | None = None,
     columns: Any = None,
+    separator: str | None = None,
+    header: bool | None = None,
+    decimal: str | None = None,
+    skip_incomplete: bool = False,
     date_order: str | None = None,
     encoding: str | None = None,
     overwrite: bool = False,
@@ -53,7 +58,7 @@ def update(
         epochs: Default: a tenth of the run's, or all of them if the validation score then moves. With 0,
             the network stays as it is.
         learning_rate: Default: half of the run's for the short training, and the run's own for the long one.
-        columns: As for `train`. Default: the run's; so are those of `date_order` and `encoding`.
+        columns: As for `train`, like the options up to `encoding`. Each overrules the run's schema.
         overwrite: Replace the run in `out`, once the new one is whole.
     """
     old = Run(run)
@@ -61,7 +66,7 @@ def update(
     old_graph, task = _movable(old, folder)
     schedules = _schedules(old, epochs, learning_rate)
     occupant = staging.require_free(folder, overwrite=overwrite, inputs=[data, labels, features])
-    reading = {"columns": columns, "date_order": date_order, "encoding": encoding}
+    reading = table_options(locals())
     dataset = old_graph.read_later(data, reading | {"labels": labels, "features": features})
     given_labels, unknown = known_classes(old_graph.classes, dataset)
     if unknown:

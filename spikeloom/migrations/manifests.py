@@ -6,7 +6,7 @@ from typing import Any
 from spikeloom.base.progress import log
 from spikeloom.conversion.checkpoint import Checkpoint
 from spikeloom.migrations.data import upgrade_timeline
-from spikeloom.migrations.reading import reading_rules
+from spikeloom.migrations.reading import upgrade_schema, with_stored_columns
 
 _ARITHMETIC_NOTE = "this run began in the simulator's arithmetic; training goes on in the chip's"
 
@@ -35,9 +35,10 @@ def upgrade_manifest(stored: dict[str, Any]) -> dict[str, Any]:
     messages = {name: figures.pop(name) for name in _MESSAGES}
     decision_rule = {name: figures.pop(name) for name in _DECISIONS if name in figures}
     kind, noun, task = _kind_of(stored)
-    schema = _schema(stored) | {"value_columns": figures.pop("column_positions", {})}
+    schema = upgrade_schema(stored, _rules(stored))
+    figures.pop("column_positions", None)
     figures = {"kind": kind, "example": noun} | figures
-    settings = {"task": task} | stored["settings"]
+    settings = with_stored_columns({"task": task} | stored["settings"], schema)
     if kind == "snapshots":
         figures = {**figures, "timeline": upgrade_timeline(stored["timeline"])}
         figures.setdefault("feature_ops_by_snapshot", None)
@@ -68,7 +69,11 @@ def upgrade_start(stored: dict[str, Any]) -> dict[str, Any]:
     if settings.get("arithmetic", "simulator") == "simulator" and not settings["float_only"]:
         log.info("Note: %s", _ARITHMETIC_NOTE)
     kept = {name: stored[name] for name in ("sets_ratio", "data_checksum")}
-    return kept | {"settings": _upgrade_settings(settings, _rules(stored)), "schema": _schema(stored)}
+    schema = upgrade_schema(stored, _rules(stored))
+    return kept | {
+        "settings": _upgrade_settings(with_stored_columns(settings, schema), _rules(stored)),
+        "schema": schema,
+    }
 
 
 def upgrade_search(stored: dict[str, Any]) -> dict[str, Any]:
@@ -99,11 +104,6 @@ def _kind_of(manifest: Mapping[str, Any]) -> tuple[str, str, str]:
 def _rules(stored: Mapping[str, Any]) -> int:
     """Return the format in which the rules that prepared the data had last changed."""
     return int((stored.get("conventions") or {}).get("version", 1))
-
-
-def _schema(stored: Mapping[str, Any]) -> dict[str, Any]:
-    schema = {name: value for name, value in (stored.get("conventions") or {}).items() if name != "version"}
-    return schema | {"date_order": stored.get("date_order"), "reading": reading_rules(_rules(stored)).to_json()}
 
 
 def _upgrade_settings(stored: Mapping[str, Any], rules: int) -> dict[str, Any]:

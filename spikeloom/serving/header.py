@@ -1,97 +1,105 @@
-"""Finds the role of each column of a stream from one line, as a stream cannot look ahead."""
+"""Finds a stream's layout and columns from one line, as a stream cannot look ahead."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NamedTuple
+
+import numpy as np
 
 from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log
 from spikeloom.base.text import listed
-from spikeloom.graphs.events.data import EventData
-from spikeloom.graphs.readers import columns
-from spikeloom.graphs.readers.layout import is_value
-
-_USUAL_ROLES = columns.SOURCE, columns.TARGET, columns.TIME
+from spikeloom.graphs.readers.later_columns import match_columns
+from spikeloom.graphs.readers.layout import ends_in_list, header_names
+from spikeloom.graphs.readers.rows import SEPARATORS, Layout, is_value, split_line
+from spikeloom.graphs.readers.table import Table
+from spikeloom.graphs.settings import DataSettings
+from spikeloom.serving.parsing import EventParser
 
 
 class Positions(NamedTuple):
-    """The positions of a line's source, target and time (`roles`) and of the run's columns, or None if absent."""
+    """The positions of `Schema.columns` in a row, and of the run's columns, with None for one that is absent."""
 
-    width: int
     roles: tuple[int, ...]
     values: tuple[int | None, ...]
 
 
 class ColumnFinder:
-    """Matches a stream's columns to those of the run's table. `chosen` is the value of `--columns`."""
+    """Matches a stream's columns to the run's schema, unless the user's `options` overrule it."""
 
-    def __init__(self, graph: EventData, chosen: Sequence[str] | None, origin: str) -> None:
-        if chosen is not None and len(chosen) != 3:
-            raise InputError("--columns takes SOURCE,TARGET,TIME")
-        self._chosen = chosen
+    def __init__(self, parser: EventParser, options: DataSettings, origin: str) -> None:
+        if options.columns is not None and len(options.columns) not in (3, 4):
+            raise InputError("--columns takes SOURCE,TARGET,TIME or SOURCE,TARGET,DATE,TIME")
+        self.options = options
+        self._parser = parser
         self._origin = origin
-        self._trained = graph.schema
-        self._names = [code.name for code in graph.log.codes]
-        self._trained_values = tuple(graph.schema.value_columns[name] for name in self._names)
-        self._needed = graph.whole.recipe.known_columns
+        usual = dict.fromkeys([parser.schema.separator or ",", *SEPARATORS])
+        self._separators = [options.separator] if options.separator else list(usual)
+        parser.expect(None, options)
+        self._unmatched: dict[tuple[str, int], InputError] = {}
 
-    def in_header(self, cells: Sequence[str]) -> Positions | None:
-        """Find the columns by name. Returns None if the cells are not a header."""
-        roles = self._named_roles(cells)
-        if roles is None:
-            return None
-        values: list[int | None] = []
-        for name, position in zip(self._names, self._trained_values, strict=True):
-            found = _first(cells, self._trained.header[position] if name.isdecimal() else name)
-            if found is None and len(values) < self._needed:
-                raise InputError(
-                    f"{self._origin}: the run scores an event with its {name}, but there is no such column"
-                )
-            values.append(found)
-        return Positions(len(cells), roles, tuple(values))
+    def find(self, line: str) -> tuple[Layout, Positions] | None:
+        """Read a line as a header, or else as a first row. Returns None if it is neither."""
+        for separator in self._separators:
+            cells = tuple(split_line(line, separator))
+            if is_comment := Layout(separator, len(cells)).is_comment(line):
+                cells = header_names(line, separator)
+            self._parser.expect(separator, self.options)
+            if len(cells) < 3:
+                continue
+            if self._could_be_header(cells):
+                found = self._as_header(cells, separator, is_comment)
+            else:
+                found = None if is_comment else self._as_row(cells, separator)
+            if found:
+                self.require_columns(found[1], found[0].names or [""] * found[0].width)
+                return found
+        self._parser.expect(None, self.options)
+        return None
 
-    def without_header(self, width: int) -> Positions | None:
-        """Find the columns by position: as in the run's table, or as source, target, time, attributes and outcomes."""
-        roles: tuple[int, ...] = (0, 1, 2)
-        values: tuple[int | None, ...] = tuple(n if n < width else None for n in range(3, 3 + len(self._names)))
-        if width == len(self._trained.header) and len(self._trained.columns) == 3:
-            roles = self._trained.columns
-            values = self._trained_values
-        elif width not in (3 + self._needed, 3 + len(self._names)) and not (self._chosen and not self._names):
-            return None
-        if self._chosen:
-            if not all(name.isdecimal() and 1 <= int(name) <= width for name in self._chosen):
-                return None
-            roles = tuple(int(name) - 1 for name in self._chosen)
-        return Positions(width, roles, values)
+    def match(self, names: Sequence[str], width: int) -> Positions:
+        """Return the positions under these names, or in a row of this width if there are none."""
+        schema, values = self._parser.schema, [code.name for code in self._parser.codes]
+        header = Table(self._origin, tuple(names), [np.empty(0)] * width)
+        roles, places = match_columns(header, schema, self.options.columns, values)
+        if len(roles) < 3:
+            raise InputError(f"{self._origin}: no column holds the time; name it with --columns")
+        return Positions(roles, tuple(places.get(schema.value_columns[name]) for name in values))
 
-    def announce(self, positions: Positions, names: Sequence[str] = ()) -> None:
-        """Log the columns that are absent or unused."""
-        for name, position in zip(self._names, positions.values, strict=True):
+    def require_columns(self, positions: Positions, names: Sequence[str]) -> None:
+        """Refuse a stream that lacks what a score needs, and log the other columns that are absent or unused."""
+        for code, position in zip(self._parser.codes, positions.values, strict=True):
+            if position is None and code in self._parser.needed:
+                raise InputError(f"{self._origin}: the run scores an event with its {code.name}, but no column has it")
             if position is None:
-                log.warning("Warning: %s has no %s, which the run was trained with", self._origin, name)
-        titles = list(map(repr, names)) or [f"column {number + 1}" for number in range(positions.width)]
+                log.warning("Warning: %s has no %s, which the run was trained with", self._origin, code.name)
+        titles = [repr(name) if name else f"column {number}" for number, name in enumerate(names, 1)]
         if unused := [title for n, title in enumerate(titles) if n not in (*positions.roles, *positions.values)]:
             log.info("Note: %s: unused: %s", self._origin, listed(unused))
 
-    def _named_roles(self, cells: Sequence[str]) -> tuple[int, ...] | None:
-        if any(map(is_value, cells)):
+    def _could_be_header(self, cells: Sequence[str]) -> bool:
+        if self.options.header is not None:
+            return self.options.header
+        return not any(is_value(cell) and cell not in self._parser.schema.header for cell in cells)
+
+    def _as_header(self, names: tuple[str, ...], separator: str, is_comment: bool) -> tuple[Layout, Positions] | None:
+        if is_comment and all(name.isdecimal() for name in self.options.columns or ["none"]):
+            return None  # positions would fit any remark
+        try:
+            positions = self.match(names, len(names))
+        except InputError as error:
+            if not is_comment:
+                self._unmatched[separator, len(names)] = error
             return None
-        if self._chosen:
-            found = [int(name) - 1 if name.isdecimal() else _first(cells, name) for name in self._chosen]
-            return _if_complete(found, len(cells))
-        as_trained = [_first(cells, self._trained.header[position]) for position in self._trained.columns]
-        usual = [next(iter(columns.matches(cells, role)), None) for role in _USUAL_ROLES]
-        either = [own if own is not None else other for own, other in zip(as_trained, usual, strict=False)]
-        return _if_complete(either, len(cells)) or _if_complete(usual, len(cells))
+        return Layout(separator, len(names), names, ends_in_list=ends_in_list(names)), positions
 
-
-def _first(cells: Sequence[str], name: str) -> int | None:
-    with suppress(ValueError):
-        return [columns.name_key(cell) for cell in cells].index(columns.name_key(name))
-    return None
-
-
-def _if_complete(found: Sequence[int | None], width: int) -> tuple[int, ...] | None:
-    roles = tuple(position for position in found if position is not None and 0 <= position < width)
-    return roles if len(set(roles)) == 3 else None
+    def _as_row(self, cells: tuple[str, ...], separator: str) -> tuple[Layout, Positions] | None:
+        if error := self._unmatched.get((separator, len(cells))):  # reading on by position could swap the ends
+            raise InputError(f"{error}, or --no-header if that line is no header")
+        trained = len(self._parser.schema.header)
+        width = len(cells) if any(cells[trained:]) else min(len(cells), trained)
+        try:
+            positions = self.match((), width)
+            self._parser.times(np.array([cells[positions.roles[2]]], object))
+        except InputError:
+            return None
+        return Layout(separator, width), positions

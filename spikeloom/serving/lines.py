@@ -12,6 +12,7 @@ from typing import Any
 
 from pandas.io.common import get_handle
 
+from spikeloom.base.errors import InputError
 from spikeloom.graphs.readers.unpacking import unreadable
 
 MAX_LINE_CHARACTERS = 100_000
@@ -21,6 +22,8 @@ _BYTES_AT_ONCE = 65_536
 @contextmanager
 def opened(path: Path) -> Iterator[Any]:
     """Open a file for reading bytes, decompressing it as its suffix says."""
+    if path.suffix.lower() == ".zst":
+        raise InputError(f"{path}: a stream does not read Zstandard; pipe it in, as in zstdcat FILE | spikeloom stream")
     with _reading(path):
         handles = get_handle(path.absolute(), "rb", compression="infer", is_text=False)
     with handles:
@@ -41,7 +44,7 @@ class LineReader:
 
     def __init__(self, file: Any, encoding: str | None, origin: str, may_grow: bool = False) -> None:
         self._file = file
-        self._may_grow = may_grow
+        self.may_grow = may_grow
         self.unfinished = ""
         self.is_cut_short = False
         self.batches = self._batches(encoding or "utf-8", origin)
@@ -54,7 +57,7 @@ class LineReader:
                 data = self._read()
                 has_ended = not data
                 *lines, rest = (self.unfinished + decoder.decode(data, has_ended)).split("\n")
-            if has_ended and rest and not self._may_grow:
+            if has_ended and rest and not self.may_grow:
                 lines, rest = [*lines, rest], ""
             self.unfinished = rest[: MAX_LINE_CHARACTERS + 1]
             if lines:
@@ -64,7 +67,7 @@ class LineReader:
         try:
             data: bytes = self._file.read1(_BYTES_AT_ONCE)
         except EOFError:
-            if not self._may_grow:
+            if not self.may_grow:
                 raise
             self.is_cut_short = True
             return b""

@@ -36,6 +36,7 @@ class Service:
     origin: str
     strict: bool
     malformed: int = 0
+    incomplete: int = 0
     is_waiting: bool = False
     _last_fault: str = ""
     _earlier_repeats: int = 0
@@ -73,6 +74,7 @@ class Service:
             "out_of_order": stream.out_of_order,
             "repeated": max(stream.order.repeats - self._earlier_repeats, 0),
             "malformed": self.malformed,
+            "incomplete": self.incomplete,
             "waiting": int(self.is_waiting),
             "range_violations": stream.engine.violations,
             "events": stream.events,
@@ -107,7 +109,7 @@ class Service:
                     self._take_all(chain([rest], reader.batches), reader)
                     return
             log.info("Note: %s does not begin with the lines that the state has, so all of it is read", self.origin)
-            self.splitter.forget_columns()
+            self.splitter.columns = None
         with opened(path) as file:
             self.follow(file, encoding, may_grow)
 
@@ -125,8 +127,7 @@ class Service:
         digest = 0
         for lines in reader.batches:
             known = lines[:left]
-            if not self.splitter.knows_columns:
-                self.splitter.parse(known, 1)
+            self.splitter.skip(known)
             digest = fold_lines(digest, known)
             left -= len(known)
             if not left:
@@ -137,24 +138,34 @@ class Service:
         return None
 
     def _take_all(self, batches: Iterator[list[str]], reader: LineReader) -> None:
+        held: list[str] = []
         for lines in batches:
-            self._take(lines)
-        self.is_waiting = reader.is_cut_short or bool(reader.unfinished.strip())
+            held = self._take(held + lines)
+        if held and not reader.may_grow:
+            held = self._take(held, is_last=True)
+        self.is_waiting = reader.is_cut_short or bool(held or reader.unfinished.strip())
 
-    def _take(self, lines: list[str]) -> None:
+    def _take(self, lines: list[str], is_last: bool = False) -> list[str]:
+        """Answer the lines, and return the last ones if a quote in them may yet close."""
         number = self.progress.lines + 1
-        parsed = self.splitter.parse(lines, number)
+        columns = self.splitter.columns
+        parsed = self.splitter.parse(lines, number, is_last)
         if not self.strict or not (parsed.faults or self.answerer.goes_back(parsed)):
             self._warn(parsed.faults)
+            self.incomplete += parsed.incomplete
             if not len(parsed.lines):
                 self._require_an_event(MAX_WARNINGS)
-            self._commit(lines, parsed)
-        elif len(lines) > 1:  # all before the first fault are answered
-            self._take(lines[: len(lines) // 2])
-            self._take(lines[len(lines) // 2 :])
-        else:
-            cause = parsed.faults.get(number, "its time is before that of an earlier event")
-            raise InputError(f"{self.origin}, line {number}: {cause}")
+            if whole := lines[: len(lines) - len(parsed.held)]:
+                self._commit(whole, parsed)
+            return list(parsed.held)
+        starts = sorted([*parsed.lines.tolist(), *parsed.faults])
+        if len(starts) == 1:
+            cause = parsed.faults.get(starts[0], "its time is before that of an earlier event")
+            raise InputError(f"{self.origin}, line {starts[0]}: {cause}")
+        middle = starts[len(starts) // 2] - number  # all before the first fault are answered
+        self.splitter.columns = columns
+        self._take(lines[:middle], is_last=True)
+        return self._take(lines[middle:], is_last)
 
     def _commit(self, lines: list[str], parsed: Parsed) -> None:
         rows = self.answerer.answer(parsed)

@@ -2,163 +2,174 @@
 
 import json
 import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
-from spikeloom.base.text import counted
-from spikeloom.graphs.readers.layout import SEPARATORS, SPACES, comment_pattern, split_line
+from spikeloom.graphs.readers.rows import JSON_OBJECT, OPEN_QUOTE, SPACES, Layout, is_value, read_row, split_line
 from spikeloom.graphs.readers.table import as_text
-from spikeloom.graphs.readers.times import is_clock
+from spikeloom.graphs.readers.times import with_clock
 from spikeloom.serving.header import ColumnFinder, Positions
 from spikeloom.serving.lines import MAX_LINE_CHARACTERS
 from spikeloom.serving.parsing import EventParser, NamedEvents
 
-_NOT_TEXT = re.compile("[\0\ufffd]")
-_COMMENT = re.compile(comment_pattern(SPACES))
+_NOT_TEXT = re.compile("[\0\ufffd\ud800-\udfff]")
 _OTHER_ENCODING = "not text in this encoding; name the right one with --encoding"
 _UNKNOWN_SHAPE = (
     "neither a header that names the source, the target and the time, nor a row as in the run's table; "
-    "--columns names the columns"
+    "--columns and --separator overrule that"
 )
 
 
 class Parsed(NamedTuple):
-    """The events of some lines, each with its line's number and its time as it was written.
+    """The events of some lines, each with its first line's number and its time as it was written.
 
-    `faults` has the cause for each malformed line.
+    Attributes:
+        faults: The cause for each malformed line.
+        incomplete: How many rows were left out, at the user's wish, for want of a source or a target.
+        held: The last lines, if a quote in them may yet close.
     """
 
     lines: Array
     events: NamedEvents
     time_texts: Array
     faults: dict[int, str]
+    incomplete: int = 0
+    held: Sequence[str] = ()
 
     def take(self, places: Array) -> "Parsed":
-        return Parsed(self.lines[places], self.events.take(places), self.time_texts[places], {})
-
-
-class _MalformedError(Exception):
-    pass
+        return self._replace(
+            lines=self.lines[places], events=self.events.take(places), time_texts=self.time_texts[places]
+        )
 
 
 class LineSplitter:
-    """Splits delimited text and JSON objects. Blank lines, comments and repeated headers are skipped."""
+    """Splits delimited text and JSON objects. Blank lines, comments and repeated headers are skipped.
+
+    Attributes:
+        columns: The layout of delimited text, once a line has shown it.
+    """
 
     def __init__(self, parser: EventParser, finder: ColumnFinder) -> None:
         self._parser = parser
         self._finder = finder
-        self._separator = ","
-        self._header: list[str] = []
-        self._positions: Positions | None = None
+        self.columns: tuple[Layout, Positions] | None = None
         self._key_positions = lru_cache(64)(self._find_key_positions)
 
-    @property
-    def knows_columns(self) -> bool:
-        return self._positions is not None
+    def skip(self, lines: Sequence[str]) -> None:
+        """Pass over lines that were answered before, and heed only their headers."""
+        for place, line in enumerate(lines):
+            if self.columns is None or (self.columns[0].names and max(self.columns[0].names, key=len) in line):
+                self._row(lines, place)
 
-    def forget_columns(self) -> None:
-        self._positions = None
-
-    def parse(self, lines: Sequence[str], first: int) -> Parsed:
+    def parse(self, lines: Sequence[str], first: int, is_last: bool = False) -> Parsed:
         """Return the events on these lines, of which the first has the number `first`."""
-        rows = []
-        numbers = []
+        rows, numbers = [], []
         faults: dict[int, str] = {}
-        for number, line in enumerate(lines, first):
-            try:
-                if row := self._row(line.removeprefix("\ufeff")):
-                    rows.append(row)
-                    numbers.append(number)
-            except _MalformedError as error:
-                faults[number] = str(error)
+        incomplete = place = 0
+        while place < len(lines):
+            row, count = self._row(lines, place)
+            if count > len(lines) - place and not is_last:
+                break
+            if isinstance(row, str):
+                faults[first + place] = row
+                count = 1
+            elif row and row[0] and row[1]:
+                rows.append(row)
+                numbers.append(first + place)
+            elif row and self._finder.options.skip_incomplete:
+                incomplete += 1
+            elif row:
+                faults[first + place] = f"the {'target' if row[0] else 'source'} is missing"
+            place += count
         events, causes = self._parser.parse_rows(rows)
-        parsed = Parsed(np.array(numbers, np.int64), events, np.array([row[2] for row in rows], object), faults)
-        if causes.any():
-            faults |= {numbers[place]: causes[place] for place in np.flatnonzero(causes)}
-            parsed = parsed.take(np.flatnonzero(causes == ""))
-        return parsed._replace(faults=dict(sorted(faults.items())))
+        faults |= {numbers[row]: cause for row, cause in causes.items()}
+        times = np.array([str(row[2]) for row in rows], object)
+        parsed = Parsed(
+            np.array(numbers, np.int64), events, times, dict(sorted(faults.items())), incomplete, lines[place:]
+        )
+        return parsed.take(np.delete(np.arange(len(rows)), list(causes))) if causes else parsed
 
-    def _row(self, line: str) -> list[str] | None:
-        """Return a line's source, target and time and the run's columns, or None if it holds no event."""
+    def _row(self, lines: Sequence[str], place: int) -> tuple[list[Any] | str, int]:
+        """Return a row's source, target, time and values, no cells if it is no event, or a fault; and its lines."""
+        line = lines[place].removeprefix("\ufeff")
         if len(line) > MAX_LINE_CHARACTERS:
-            raise _MalformedError(f"longer than the limit of {MAX_LINE_CHARACTERS:,} characters")
-        bare = line.strip(' \t,;|"')
-        if not bare or (bare[0] in "#%/`" and _COMMENT.fullmatch(line)):
-            return None
-        if bare[0] == "{":
-            return self._json_row(line)
-        if self._positions is None:
-            self._find_columns(line)
-        assert self._positions
-        if _NOT_TEXT.search(line):
-            raise _MalformedError(_OTHER_ENCODING)
-        is_plain = '"' not in line and self._separator != SPACES
-        cells = line.split(self._separator) if is_plain else split_line(line, self._separator)
-        if self._header and cells[0].strip() == self._header[0] and split_line(line, self._separator) == self._header:
-            return None
-        return _picked(cells, self._positions)
+            return f"longer than the limit of {MAX_LINE_CHARACTERS:,} characters", 1
+        if not (bare := line.lstrip(' \t,;|"')):
+            return [], 1
+        if bare[0] == "{" and JSON_OBJECT.match(line):
+            return self._json_row(line), 1
+        self.columns = self.columns or self._finder.find(line)
+        if self.columns is None:
+            fault = _OTHER_ENCODING if _NOT_TEXT.search(line) else _UNKNOWN_SHAPE
+            return [] if Layout(SPACES, 0).is_comment(line) else fault, 1
+        layout, positions = self.columns
+        if bare[0] in "#%/`" and layout.is_comment(line):
+            return [], 1
+        cells, count = read_row(line, self._following(lines, place) if '"' in line else (), layout.separator)
+        if cells is None:
+            return OPEN_QUOTE, count
+        if _NOT_TEXT.search(line if count == 1 else "".join(cells)):
+            return _OTHER_ENCODING, count
+        if layout.is_header(cells):
+            names = tuple(cell.strip() for cell in cells)
+            self.columns = replace(layout, width=len(names), names=names), self._finder.match(names, len(names))
+            return [], count
+        if len(cells) != layout.width:
+            if fault := layout.width_fault(cells):
+                return fault, count
+            cells += [""] * (layout.width - len(cells))
+        return _picked(cells, positions), count
 
-    def _find_columns(self, line: str) -> None:
-        splits = {separator: split_line(line, separator) for separator in SEPARATORS}
-        for separator, cells in splits.items():
-            self._parser.semicolons = separator == ";"
-            positions = self._finder.in_header(cells)
-            self._header = cells if positions else []
-            if positions := positions or self._headerless(cells):
-                self._separator = separator
-                self._positions = positions
-                self._finder.announce(positions, self._header)
+    def _following(self, lines: Sequence[str], place: int) -> Iterator[str]:
+        """Yield the lines that an open quote may take in. One that is an event by itself shows a stray quote."""
+        assert self.columns
+        layout, positions = self.columns
+        size = len(lines[place])
+        for later in range(place + 1, len(lines)):
+            line = lines[later]
+            size += len(line)
+            cells = split_line(line, layout.separator)
+            is_row = len(cells) == layout.width and line.count('"') % 2 == 0
+            if size > MAX_LINE_CHARACTERS or (is_row and is_value(cells[positions.roles[2]])):
                 return
-        raise _MalformedError(_OTHER_ENCODING if _NOT_TEXT.search(line) else _UNKNOWN_SHAPE)
+            yield line
 
-    def _headerless(self, cells: list[str]) -> Positions | None:
-        positions = self._finder.without_header(len(cells))
-        with suppress(InputError, _MalformedError):
-            if positions:
-                self._parser.screened_times(np.array(_picked(cells, positions)[2:3], object))
-                return positions
-        return None
-
-    def _json_row(self, line: str) -> list[str]:
+    def _json_row(self, line: str) -> list[Any] | str:
         try:
             record = json.loads(line)
+            positions = self._key_positions(tuple(record))
+        except InputError:
+            return "not an object with the source, the target, the time and the run's attributes"
         except (ValueError, RecursionError):
-            raise _MalformedError("not valid JSON") from None
-        positions = self._key_positions(tuple(record)) if isinstance(record, dict) else None
-        if positions is None:
-            raise _MalformedError("not an object with the source, the target, the time and the run's attributes")
-        used = [value for place, value in enumerate(record.values()) if place in (*positions.roles, *positions.values)]
-        if any(isinstance(value, dict | list) for value in used):
-            raise _MalformedError("a value is a list or an object")
-        cells = ["" if value is None else as_text(value) for value in record.values()]
+            return "not valid JSON"
+        values = list(record.values())
+        if any(isinstance(values[n], dict | list) for n in (*positions.roles, *positions.values) if n is not None):
+            return "a value is a list or an object"
+        # A float keeps its type, as its point is no matter of the table's decimal mark.
+        kept = {positions.roles[2], *positions.values} if len(positions.roles) == 3 else set(positions.values)
+        cells = [
+            value if isinstance(value, float) and n in kept else "" if value is None else as_text(value)
+            for n, value in enumerate(values)
+        ]
         row = _picked(cells, positions)
-        if _NOT_TEXT.search("".join(row)) or any("\ud800" <= character <= "\udfff" for character in "".join(row)):
-            raise _MalformedError("a value is not text")
-        return row
+        return "a value is not text" if _NOT_TEXT.search("".join(map(str, row))) else row
 
-    def _find_key_positions(self, keys: tuple[str, ...]) -> Positions | None:
-        with suppress(InputError):  # the next object may have the attribute
-            if positions := self._finder.in_header(keys):
-                self._finder.announce(positions, keys)
-                return positions
-        return None
+    def _find_key_positions(self, keys: tuple[str, ...]) -> Positions:
+        positions = self._finder.match(keys, len(keys))
+        self._finder.require_columns(positions, keys)
+        return positions
 
 
-def _picked(cells: list[str], positions: Positions) -> list[str]:
-    width, (source, target, time), values = positions
-    if len(cells) != width and (len(cells) < width or any(cell.strip() for cell in cells[width:])):
-        raise _MalformedError(f"{counted(len(cells), 'value')} where the other lines have {width}")
-    row = [cells[source].strip(), cells[target].strip(), cells[time].strip()]
-    if not row[0] or not row[1]:
-        raise _MalformedError(f"the {'target' if row[0] else 'source'} is missing")
-    if time + 1 < width and ":" in cells[time + 1] and ":" not in row[2] and is_clock(cells[time + 1]):
-        row[2] += " " + cells[time + 1].strip()
-    for position in values:
+def _picked(cells: list[Any], positions: Positions) -> list[Any]:
+    source, target, time, *clock = positions.roles
+    when = cells[time].strip() if isinstance(cells[time], str) else cells[time]
+    row = [cells[source].strip(), cells[target].strip(), with_clock(when, cells[clock[0]].strip()) if clock else when]
+    for position in positions.values:
         row.append("" if position is None else cells[position])
     return row

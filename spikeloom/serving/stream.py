@@ -54,8 +54,7 @@ class Stream:
         self.origin: StateOrigin | None = None
         self.engine = HistoryEngine(run.network)
         self.parser = EventParser(
-            self._log.time_kind,
-            run.manifest.schema.date_order,
+            run.manifest.schema,
             self._log.codes,
             attributes=len(run.manifest.settings["attributes"] or ()),
             needs_attributes=bool(self.graph.whole.recipe.known_columns),

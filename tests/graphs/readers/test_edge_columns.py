@@ -59,7 +59,7 @@ def test_few_nodes_in_many_rows_are_not_classes(tmp_path):
     draw = np.random.default_rng(0)
     rows = [(*map(str, draw.choice(6, 2, replace=False)), int(draw.integers(20))) for _ in range(1_500)]
     path = save(tmp_path, "".join(f"{t} {i} {j} {draw.integers(5)}\n" for i, j, t in rows))
-    with pytest.raises(InputError, match="column 1 and column 4 could each be the time"):
+    with pytest.raises(InputError, match=r"column 1 could be the time, but is not sorted.*2,3,1 or --columns 2,3,4"):
         read(path)
 
 
@@ -84,14 +84,18 @@ def test_a_short_later_file_is_read_as_the_runs_was(tmp_path):
     assert (events(later), later.warnings) == ([("1401", "1409", 900)], ())
 
 
-def test_a_later_file_in_another_order_follows_its_evidence(tmp_path):
+def test_a_later_file_with_no_header_in_another_order_is_refused(tmp_path):
     earlier = read(save(tmp_path, lines("{i} {j} {t}"))).schema
-    assert events(read_dataset(save(tmp_path, lines("{t} {i} {j}")), DataSettings(), earlier=earlier)) == CONTACTS
+    path = save(tmp_path, lines("{t} {i} {j}"))
+    with pytest.raises(InputError, match="seem to be in column 2, column 3; pass --columns 2,3,1"):
+        read_dataset(path, DataSettings(), earlier=earlier)
+    assert events(read_dataset(path, DataSettings(columns="2,3,1"), earlier=earlier)) == CONTACTS
 
 
 def test_a_third_column_that_could_be_a_weight(tmp_path):
     path = save(tmp_path, lines("{i} {j} {w}"))
-    assert "could be a weight; pass --weight-column 3" in read(path).warnings[0]
+    assert read(path).time_kind == "none"
+    assert "pass --columns 1,2,3 for a time, or --weight-column 3" in read(path).warnings[0]
     as_weight = read(path, weight_column=3)
     assert (as_weight.time_kind, as_weight.warnings) == ("none", ())
     assert "the edges' weights are in column 3" in as_weight.notes[0]
@@ -130,11 +134,115 @@ def test_a_gephi_edge_with_several_times_is_refused(tmp_path):
 
 
 def test_a_header_of_unusual_words_is_warned_of(tmp_path):
-    path = save(tmp_path, lines("p{i},p{j}", "caller,callee\n"))
-    assert "pass --columns caller,callee" in read(path).warnings[0]
-    assert len(read(path, columns="caller,callee").source) == len(CONTACTS)
+    path = save(tmp_path, lines("p{i},p{j}", "who,whom\n"))
+    assert "pass --header if it holds names, or --no-header" in read(path).warnings[0]
+    for options, rows in ({"columns": "who,whom"}, 0), ({"header": True}, 0), ({"header": False}, 1):
+        dataset = read(path, **options)
+        assert (len(dataset.source), dataset.warnings) == (len(CONTACTS) + rows, ())
 
 
 def test_a_split_of_the_events_is_warned_of():
     frame = pd.DataFrame({"source": [1, 2], "target": [2, 3], "part": ["train", "test"]})
     assert "'part' splits the events, and is not used" in read(frame).warnings[0]
+
+
+def wide(header, ends, time):
+    """A table whose other columns look more like nodes and times than the named ones do."""
+    names = header.split(",")
+    draw = np.random.default_rng(0)
+    table = pd.DataFrame({name: draw.integers(9, size=len(CONTACTS)) * 10**9 for name in names})
+    table[[*ends, time]] = CONTACTS
+    return table.to_csv(index=False)
+
+
+@pytest.mark.parametrize(
+    ("header", "source", "target", "time"),
+    [
+        ("gas,to_address,from_address,block_number,block_timestamp", "from_address", "to_address", "block_timestamp"),
+        ("gas_price,from_address,to_address,block_number", "from_address", "to_address", "block_number"),
+        ("Src Port,Src IP,Dst Port,Dst IP,Flow Duration,Timestamp", "Src IP", "Dst IP", "Timestamp"),
+        ("srcip,sport,dstip,dsport,Stime", "srcip", "dstip", "Stime"),
+        ("step,nameOrig,oldbalanceOrg,nameDest,oldbalanceDest", "nameOrig", "nameDest", "step"),
+        ("started_at,start_name,start_id,end_name,end_id,start_lat,end_lat", "start_id", "end_id", "started_at"),
+        ("n,SOURCE_SUBREDDIT,TARGET_SUBREDDIT,POST_ID,sentAt", "SOURCE_SUBREDDIT", "TARGET_SUBREDDIT", "sentAt"),
+        ("payee,payer,amount,ts", "payer", "payee", "ts"),
+    ],
+)
+def test_the_words_of_a_header_decide(tmp_path, header, source, target, time):
+    text = wide(header, [source, target], time)
+    dataset = read(save(tmp_path, text))
+    assert events(dataset) == CONTACTS
+
+
+@pytest.mark.parametrize(
+    ("header", "chosen"),
+    [
+        ("from_ip,from_host,to_ip,to_host,t", ["from_host", "to_host", "t"]),
+        ("n,m,who,whom,moment", ["who", "whom", "moment"]),
+    ],
+)
+def test_where_a_header_leaves_a_choice_each_offer_can_be_pasted(tmp_path, header, chosen):
+    path = save(tmp_path, wide(header, chosen[:2], chosen[2]))
+    with pytest.raises(InputError, match="cannot tell the source and target") as refusal:
+        read(path)
+    offers = re.findall(r"--columns (\S+)", str(refusal.value))
+    assert ",".join(chosen) in offers[:2]
+    assert all(len(read(path, columns=offer).source) == len(CONTACTS) for offer in offers)
+
+
+def test_a_number_that_no_name_calls_the_time_is_only_offered(tmp_path):
+    dataset = read(save(tmp_path, wide("from_id,to_id,price,n", ["from_id", "to_id"], "n")))
+    assert dataset.time_kind == "none"
+    assert "pass --columns from_id,to_id,n or --columns from_id,to_id,price" in dataset.warnings[0]
+
+
+def test_a_wide_table_with_no_header_is_not_judged_by_its_values(tmp_path):
+    with pytest.raises(InputError, match="no header; pass --columns 1,2,3 or"):
+        read(save(tmp_path, lines("{i} {j} {t} 0.5 0.5 0.5")))
+
+
+def test_mails_to_many_at_once_do_not_make_the_nodes_labels(tmp_path):
+    rows = [(str(n % 7), str((n + k) % 7), 1_700_000_000 + n) for n in range(40) for k in (1, 2, 3)]
+    assert events(read(save(tmp_path, "".join(f"{i} {j} 1 {t}\n" for i, j, t in rows)))) == rows
+
+
+@pytest.mark.parametrize("header", [":START_ID(Person),:END_ID(Tag)", "from_user,to_item"])
+def test_a_header_names_two_kinds_in_its_words(tmp_path, header):
+    assert len(read(save(tmp_path, f"{header}\n1,1\n2,1\n")).ids) == 3
+
+
+def test_a_log_with_its_header_in_a_comment(tmp_path):
+    head = "#separator \\x09\n#path\tconn\n#fields\tts\tid.orig_h\tid.orig_p\tid.resp_h\tid.resp_p\n"
+    text = head + "#types\ttime\taddr\tport\taddr\tport\n" + lines("{t}\t{i}\t80\t{j}\t80") + "#close\t2025-01-01\n"
+    assert events(read(save(tmp_path, text))) == CONTACTS
+
+
+@pytest.mark.parametrize("separator", ["::", "¦", " -> "])
+def test_any_separator_can_be_named(tmp_path, separator):
+    path = save(tmp_path, lines("{i},{j},{t}").replace(",", separator))
+    assert events(read(path, separator=separator)) == CONTACTS
+
+
+def test_rows_with_no_end_are_refused_or_counted(tmp_path):
+    path = save(tmp_path, "from,to,time\na,,1\nb,c,2\n,d,3\nb,c,noon\n")
+    with pytest.raises(InputError, match="line 2: the target is missing; --skip-incomplete"):
+        read(path)
+    with pytest.raises(InputError, match="line 5: the time 'noon'"):
+        read(path, skip_incomplete=True)
+    dataset = read(path, skip_incomplete=True, columns="from,to")
+    assert (dataset.ids, "left out 2 rows" in dataset.notes[0]) == (("b", "c"), True)
+
+
+@pytest.mark.parametrize("pattern", ["{clock},{day},a,b", "{day},a,b,{clock}"])
+def test_a_time_of_day_joins_its_date_wherever_it_stands(tmp_path, pattern):
+    header = pattern.format(clock="Time", day="Date").replace("a,b", "from,to")
+    path = save(tmp_path, f"{header}\n{pattern.format(clock='09:30', day='2020-03-14')}\n")
+    assert events(read(path)) == [("a", "b", microseconds("2020-03-14T09:30"))]
+
+
+def test_an_adjacency_matrix_is_named_and_the_advice_works(tmp_path):
+    path = save(tmp_path, ",a,b,c\na,0,1,0\nb,0,0,2\nc,1,0,0\n")
+    with pytest.raises(InputError, match="adjacency matrix"):
+        read(path)
+    pd.read_csv(path, index_col=0).stack().loc[lambda w: w != 0].to_csv(path, header=False)
+    assert [event[:2] for event in events(read(path))] == [("a", "b"), ("b", "c"), ("c", "a")]

@@ -11,9 +11,9 @@ from spikeloom.graphs.readers import delimited
 from spikeloom.graphs.readers.delimited import arrow_reader
 from tests.graphs.readers.reading import events, microseconds, read, save
 
-CLEAN = "source,target,time\na,b,1\nb,007,10\n007,7,2\n"
+CLEAN = "source,target,time\na,b,1\nb,007,2\n007,7,10\n"
 ROWS = CLEAN.partition("\n")[2]
-EXPECTED = [("a", "b", 1), ("b", "007", 10), ("007", "7", 2)]
+EXPECTED = [("a", "b", 1), ("b", "007", 2), ("007", "7", 10)]
 SAVED_AS = {
     "clean": CLEAN,
     "tabs": CLEAN.replace(",", "\t"),
@@ -37,7 +37,7 @@ SAVED_AS = {
     "markdown fence": f"```csv\n{CLEAN}```\n",
     "trailing separators": CLEAN.replace("\n", ",,\n"),
     "repeated header": CLEAN.replace("b,007", "source,target,time\nb,007"),
-    "reordered and extra": ",time,weight,target,source\n0,1,5,b,a\n1,10,,007,b\n2,2.0,5,7,007\n",
+    "reordered and extra": ",time,weight,target,source\n0,1,5,b,a\n1,2.0,,007,b\n2,10,5,7,007\n",
 }
 
 
@@ -114,7 +114,7 @@ def test_a_weight_is_not_a_time(tmp_path):
         (CLEAN + '"x\ny",z,1\nx,,2\n', "line 7: the target is missing"),
         (CLEAN.encode() + "José,b,1\n".encode("latin-1"), "line 5: not UTF-8"),
         (b"\x00\x01\x02", "line 1: holds binary data"),
-        (b"PK\x03\x04rest", "not a zip file"),
+        (b"PK\x03\x04rest", "damaged or cut off"),
         ("1\n2\n", "line 1: an edge needs a source and a target"),
         ("1 2 3 4\n2 3 4 5\n", "column 3 and column 4 could each be the time"),
         ("source,target,time,date\na,b,1,2\n", "'time' and 'date' could each be the time"),

@@ -64,10 +64,12 @@ def test_that_graph_or_a_refusal(tmp_path):
     for seed in range(250):
         content, expected = written_graph(random.Random(seed))
         try:
-            assert events(read(save(tmp_path, content))) == expected, f"seed {seed}"
+            dataset = read(save(tmp_path, content))
+            assert events(dataset) == expected, f"seed {seed}: {dataset.warnings}"
         except InputError as error:
             refusals.append(str(error))
-    assert len(refusals) < 50
+    unsorted = [message for message in refusals if "is not sorted" in message]  # these must be asked about
+    assert len(refusals) - len(unsorted) < 50
     assert [message for message in refusals if "--columns" not in message and "--date-order" not in message] == []
 
 
@@ -79,11 +81,13 @@ def test_small_times_among_the_ids_with_no_header(tmp_path):
         steps = draw.choice([3, 12, 50])
         ends = draw.choice([draw.sample, draw.choices])  # without loops, or with them
         rows = [(*map(str, ends(nodes, k=2)), draw.randrange(steps)) for _ in range(draw.choice([60, 300]))]
-        rows.sort(key=draw.choice([lambda row: row[2], lambda row: int(row[0]), lambda row: 0]))
+        order = draw.choice(["time", "source", "none"])
+        rows.sort(key=lambda row: {"time": row[2], "source": int(row[0]), "none": 0}[order])
         pattern = draw.choice(["{0} {1} {2}\n", "{0} {2} {1}\n", "{2} {0} {1}\n"])
         try:
             assert events(read(save(tmp_path, "".join(pattern.format(*row) for row in rows)))) == rows, f"seed {seed}"
+            assert order == "time", "an unsorted number was taken for the time"
         except InputError:
-            outcomes["plain refused" if pattern.endswith("{2}\n") else "refused"] += 1
+            outcomes["plain refused" if pattern.endswith("{2}\n") else "refused"] += order == "time"
     assert outcomes["plain refused"] == 0
-    assert outcomes["refused"] < 40
+    assert outcomes["refused"] < 14

@@ -61,13 +61,13 @@ def test_spellings_of_numbers(tmp_path, times, expected):
     ("times", "message"),
     [
         (["01/01/2020", "03/04/2020"], "line 3: the time '03/04/2020' could have the day or the month first"),
-        (["13/01/2020", "14/01/2020", "01/15/2020"], "line 4: .* has the month first"),
+        (["13/01/2020", "14/01/2020", "01/15/2020"], "line 4: .* the other way round"),
         (["20-01-05"], "line 2: .* could start or end with the year"),
         (["2020-02-28", "2020-02-30"], "line 3: the time '2020-02-30' is not a date"),
-        (["1", "2", "NaN"], "line 4: the time 'NaN' is not a finite number"),
+        (["1", "2", "NaN"], "line 4: the time 'NaN' is not a number"),
         (["1", ""], "line 3: the time is missing"),
-        (["2", "1.500"], "line 3: '1.500' could be 1500 or a fraction"),
-        (["2", "1,500"], "line 3: '1,500' could be 1500 or a fraction"),
+        (["2", "1.500"], "line 3: the time '1.500' could have a decimal mark or a thousands"),
+        (["2", "1,500"], "line 3: the time '1,500' could have a decimal mark or a thousands"),
     ],
 )
 def test_wrong_and_ambiguous_times(tmp_path, times, message):

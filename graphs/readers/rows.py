@@ -1,0 +1,89 @@
+"""Splits lines of delimited text into rows of cells, for tables and streams alike."""
+
+import csv
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+from spikeloom.base.text import counted
+
+SPACES = " "
+SEPARATORS = ("\t", ";", "|", ",", SPACES)
+ONE_BYTE = "\x1f"  # stands in for a longer separator, which the libraries do not take
+MARKED_LINE = r"(?m)^ *(?:[#%]|//|```).*"
+JSON_OBJECT = re.compile(r'\s*\{\s*["}]')
+OPEN_QUOTE = "a quote opens here and never closes, or a value is too long"
+
+_END = "\uffff"  # a last line, which only an open quote swallows
+_UNSPACED = re.compile(r"[^ \t]+")
+_MARK = re.compile(r" *(?:[#%]+|//|```)( |(?:fields|types|path|open|close|separator|\w+_(?:separator|field))\s)?")
+_VALUE = re.compile(r"[-+−]?[.,]?\d[\d\s.,:/+\-eETZ]*|.*\d:\d\d.*|(\d+\W)?[A-Za-z]{3,9}\W[\d\s,]*\d\d")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The layout of a text table. `start` counts the lines above the first row, and `titles` are the skipped ones.
+
+    With `ends_in_list`, the header's last name stands for all further cells of a row, as in JODIE's files.
+    """
+
+    separator: str
+    width: int
+    names: tuple[str, ...] = ()
+    start: int = 0
+    titles: tuple[str, ...] = ()
+    ends_in_list: bool = False
+
+    def is_comment(self, line: str) -> bool:
+        """Return whether a line is a comment. `#python,#rust,3` and `% Arabica,b,3` are rows, and `# 1,2,3` is not."""
+        if not (mark := _MARK.match(line)):
+            return False
+        first, *rest = cells = split_line(line, self.separator)
+        if not rest and f'{self.separator}"' in line and self.separator != SPACES:  # a value goes on in the next line
+            return False
+        if not mark[1]:
+            return not rest
+        first = first[len(mark[0].strip()) :].strip()
+        if len(cells) != self.width or self.separator == SPACES or is_value(first) or first.endswith(":"):
+            return True
+        is_prose = not self.names or f"{self.separator} " in line or tuple(rest) == self.names[1:]
+        return is_prose and not any(map(is_value, rest))
+
+    def is_header(self, row: Sequence[str]) -> bool:
+        """Return whether a row has the header's names, in any order."""
+        return row[0].strip() in self.names and {cell.strip() for cell in row} - {""} == {*self.names} - {""}
+
+    def width_fault(self, row: Sequence[str]) -> str:
+        """Say why a row has too few or too many cells, or return the empty text. Nameless last cells may be absent."""
+        is_long = not self.ends_in_list and any(cell.strip() for cell in row[self.width :])
+        if not is_long and (len(row) >= self.width or (self.names and not any(self.names[len(row) :]))):
+            return ""
+        expected = f"{'the header has' if self.names else 'other rows have'} {self.width}"
+        advice = "; put quotes round a value that holds the separator" if is_long and self.separator != SPACES else ""
+        return f"the row is too {'long' if is_long else 'short'}: {counted(len(row), 'value')} where {expected}{advice}"
+
+
+def is_value(cell: str) -> bool:
+    """Return whether a cell looks like a number or a date, and so not like a name."""
+    return _VALUE.fullmatch(cell) is not None
+
+
+def read_row(line: str, following: Iterable[str], separator: str) -> tuple[list[str] | None, int]:
+    """Return the cells of the row that starts on a line, or None if its quote never closes, and its count of lines."""
+    if '"' not in line:
+        return (_UNSPACED.findall(line) or [""]) if separator == SPACES else line.split(separator), 1
+    mark = separator if len(separator) == 1 else ONE_BYTE
+    first = line.replace("\t", " ").strip(" ") if separator == SPACES else line
+    lines = (f"{text.replace(separator, mark)}\n" for text in chain([first], following))
+    reader = csv.reader(chain(lines, [_END]), delimiter=mark, skipinitialspace=True)
+    try:
+        row = [cell.replace(mark, separator) for cell in next(reader)]
+    except csv.Error:  # a cell of over 128 kB
+        return None, reader.line_num
+    return None if row[-1].endswith(_END) else row, reader.line_num
+
+
+def split_line(line: str, separator: str) -> list[str]:
+    """Split one line by itself into trimmed cells."""
+    return [cell.strip() for cell in read_row(line, (), separator)[0] or [line]]
