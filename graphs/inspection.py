@@ -112,7 +112,7 @@ def _spelling_warnings(ids: tuple[str, ...]) -> Iterator[str]:
     if blank := re.findall(r"(?i)\n(nan|null|n/?a|none)(?=\n)", listing):
         yield f"{examples(blank)} is read as a node; remove those rows if it means a missing value"
     if 0 < len(marked := re.findall(r"\n([#%].*)", listing)) < max(len(ids) / 10, 2):
-        yield f"{examples(marked)} is read as a node; a comment needs a space after its mark"
+        yield f"{examples(marked)} is read as a node; delete its rows if they are comments"
 
 
 def _rounded_id(dataset: Dataset) -> str | None:

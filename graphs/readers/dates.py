@@ -58,14 +58,21 @@ def _day_and_clock(text: str) -> tuple[int, int, int]:
     found = TIME_OF_DAY.search(text)
     if not found:
         return *_days(text), 0
+    clock = _clock(found[0])
+    return (0, 0, 0) if clock is None else (*_days(text.replace(found[0], " ", 1)), clock)
+
+
+@lru_cache(4_096)
+def _clock(text: str) -> int | None:
+    found = TIME_OF_DAY.match(text)
+    assert found
     hour, minute, second, zone_hours, zone_minutes = (int(found[n] or 0) for n in (1, 2, 3, 7, 8))
     if hour > (12 if found[5] else 23) or minute > 59 or second > 60:
-        return 0, 0, 0
+        return None
     if found[5]:
         hour = hour % 12 + 12 * (found[5].lower() == "p")
     zone = (zone_hours * 60 + zone_minutes) * (-1 if found[6] == "-" else 1)
-    clock = ((hour * 60 + minute - zone) * 60 + second) * 10**6 + int((found[4] or "").ljust(6, "0")[:6])
-    return *_days(text.replace(found[0], " ", 1)), clock
+    return ((hour * 60 + minute - zone) * 60 + second) * 10**6 + int((found[4] or "").ljust(6, "0")[:6])
 
 
 @lru_cache(4_096)

@@ -84,10 +84,9 @@ def _tidied(origin: str, data: bytes, layout: Layout, reading: Reading) -> bytes
         comments.append(line)
         return b""
 
-    if any(mark in data for mark in (b"#", b"%", b"`", b"//")):
+    if any(mark in data for mark in (b"#", b"%", b"`")):  # a search for // would take a tenth of the whole time
         data = re.sub(MARKED_LINE.encode(), kept, data)
-    if comments:
-        reading.note(origin, f"skipped {counted(len(comments), 'comment line')} among the rows")
+    _note_comments(origin, len(comments), reading)
     if layout.separator == SPACES:
         data = data.replace(b"\t", b" ")
     if layout.separator == SPACES and re.search(rb"(?m)^ | $|  ", data[:10_000]):
@@ -99,6 +98,11 @@ def _tidied(origin: str, data: bytes, layout: Layout, reading: Reading) -> bytes
         named_cells = rf"(?m)^((?:[^{mark}\n]*{mark}){{{layout.width - 1}}}[^{mark}\n]*).*"
         data = re.sub(named_cells.encode(), rb"\1", data)
     return data
+
+
+def _note_comments(origin: str, count: int, reading: Reading) -> None:
+    if count:
+        reading.note(origin, f"skipped {counted(count, 'comment line')} among the rows")
 
 
 def arrow_reader(*parts: bytes) -> Any:
@@ -122,25 +126,31 @@ def _regular_batches(data: bytes, layout: Layout, batch_bytes: int) -> list[list
             return None
         data, separator = data.replace(separator.encode(), ONE_BYTE.encode()), ONE_BYTE
     names = [str(column) for column in range(layout.width)]
+    options = (
+        arrow_csv.ReadOptions(column_names=names, block_size=2 * _MAX_BATCH_BYTES, use_threads=False),
+        arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=has_quotes),
+        arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+    )
     batches = []
-    try:
-        for batch in arrow_csv.open_csv(
-            arrow_reader(data, b"" if data.endswith(b"\n") else b"\n"),
-            arrow_csv.ReadOptions(column_names=names, block_size=batch_bytes, use_threads=False),
-            arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=has_quotes),
-            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
-        ):
-            starts = [compute.ascii_trim_whitespace(cells) for cells in batch.columns[:2]]
-            irregular = [compute.equal(compute.binary_join_element_wise(*starts, ""), "")]
-            if layout.names:
-                irregular.append(compute.is_in(starts[0], pa.array(layout.names)))
-            if has_quotes:  # Arrow takes a quote after a space for text, and lets the last one stay open
-                irregular += [compute.match_substring_regex(cells, '^ +"|\n') for cells in batch.columns]
-            if any(found.true_count for found in irregular):
-                return None
-            batches.append([_compact(cells) for cells in batch.columns])
-    except pa.ArrowInvalid:
-        return None
+    end = 0
+    while (start := end) < len(data):
+        end = data.find(b"\n", start + batch_bytes) + 1 or len(data)
+        try:
+            batch = arrow_csv.read_csv(arrow_reader(data[start:end], b"\n"), *options)
+        except pa.ArrowInvalid:
+            return None
+        columns = [cells.combine_chunks() for cells in batch.columns]
+        starts = [compute.ascii_trim_whitespace(cells) for cells in columns[:2]]
+        irregular = [compute.equal(compute.binary_join_element_wise(*starts, ""), "")]
+        irregular.append(compute.starts_with(starts[0], "//"))
+        if layout.names:
+            irregular.append(compute.is_in(starts[0], pa.array(layout.names)))
+        if has_quotes:  # Arrow takes a quote after a space for text, and lets the last one stay open
+            irregular += [compute.match_substring_regex(cells, '^ +"|\n') for cells in columns]
+        if any(found.true_count for found in irregular):
+            return None
+        if len(starts[0]):
+            batches.append(list(map(_compact, columns)))
     return batches
 
 
@@ -150,9 +160,11 @@ def _whole_rows(
     """Yield the line number and the cells of each row that is not blank, a comment or a repeated header."""
     lines = (line.decode().removesuffix("\n") for line in io.BytesIO(data))
     following = layout.start + 1
-    repeats = 0
+    repeats = comments = 0
     for line in lines:
-        row, count = ([""], 1) if layout.is_comment(line) else read_row(line, lines, layout.separator)
+        is_comment = layout.is_comment(line)
+        comments += is_comment
+        row, count = ([""], 1) if is_comment else read_row(line, lines, layout.separator)
         number, following = following, following + count
         if row is None:
             raise InputError(f"{origin}, line {number}: {OPEN_QUOTE}")
@@ -168,6 +180,7 @@ def _whole_rows(
             repeats += 1
         else:
             raise InputError(f"{origin}, line {number}: the header comes again in another order; split the file here")
+    _note_comments(origin, comments, reading)
     if repeats:
         reading.note(origin, f"skipped {counted(repeats, 'repeated header')}")
 

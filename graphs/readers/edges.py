@@ -119,11 +119,10 @@ def _find_columns(table: Table, reading: Reading) -> tuple[list[int], dict[str, 
 
 def _read_ends(table: Table, used: list[int], reading: Reading) -> tuple[Table, Array, Array]:
     """Return the table without any skipped rows, the codes `[2, rows]` of their ends, and the ids."""
-    ends = [table.columns[column] for column in used[:2]]
-    if ends[0].dtype != ends[1].dtype:
-        ends = [end.astype(object) for end in ends]
-    codes, ids = distinct_text(np.concatenate(ends))
-    codes = codes.astype(np.int32).reshape(2, -1)
+    (sources, source_ids), (targets, target_ids) = (distinct_text(table.columns[column]) for column in used[:2])
+    places, ids = pd.factorize(np.concatenate([source_ids, target_ids]))
+    places = places.astype(np.int32)
+    codes = np.stack([places[sources], places[len(source_ids) :][targets]])
     missing = (ids == "")[codes]
     if reading.settings.skip_incomplete and missing.any():
         rows = np.flatnonzero(~missing.any(axis=0))

@@ -43,12 +43,16 @@ class ColumnProfile:
         self.holds_years = bool(((numbers >= 1800) & (numbers <= 2100)).all())
         # Shares, ratings, or counts of which many are 1. Steps start at 0, and are spread evenly.
         are_counts = numbers.all() and (self.size <= 11 or (numbers == 1).mean() > 1 / 3)
-        self.holds_weights = self.holds_fractions or bool(are_counts)
+        self.holds_weights = self.holds_fractions or bool(are_counts) or len(self.counts) == 1
         rises, falls = (int((sign * np.diff(numbers) > 0).sum()) for sign in (1, -1))
         self.is_ascending = len(numbers) > 3 and rises > 0 and not falls
         self.is_a_clock = self.holds_unix_times and self.is_ascending
         # Logs that were joined, or that arrived a little out of order, count as sorted.
-        self.is_sorted = len(numbers) == 1 or _STEPS_PER_SLIP * min(rises, falls) < max(rises, falls)
+        self.is_sorted = (
+            len(numbers) == 1
+            or (self.holds_unix_times and not falls)
+            or _STEPS_PER_SLIP * min(rises, falls) < max(rises, falls)
+        )
 
 
 def weigh_pairs(profiles: Sequence[ColumnProfile], named: int | None) -> dict[tuple[int, int], float]:

@@ -10,6 +10,7 @@ from spikeloom.graphs.readers.edge_columns import ADVICE, chosen_roles, named_en
 from spikeloom.graphs.readers.numbers import usual_mark
 from spikeloom.graphs.readers.table import DecimalMark, Table
 
+_CLOCK = columns.name_tiers("time clock hour timeofday")
 _ROLES = "source", "target", "time", "time of day"
 
 
@@ -31,19 +32,19 @@ def match_columns(table: Table, schema: Schema, chosen: Sequence[str] | None, va
     places = _by_name(table.names, schema) if is_named else _by_position(table, schema, values, bool(chosen))
     if chosen:
         roles = chosen_roles(table, chosen)
-        clock = [places[n] for n in schema.columns[3:] if n in places and roles[2:] == [places.get(schema.columns[2])]]
-        return Match((*roles, *clock), {old: new for old, new in places.items() if new not in roles})
+        values_only = {old: new for old, new in places.items() if new not in roles and old not in schema.columns}
+        return Match(_with_time_of_day(table, schema, roles, values_only), values_only)
     found = [places.get(column) for column in schema.columns]
     if is_named:
         found = _with_usual_names(table, found, places)
     roles = [column for column in found if column is not None]
     unknown = set(columns.other_columns(table, *roles, *places.values(), *columns.matches(table.names, columns.WEIGHT)))
     for role, column, trained in zip(_ROLES, found, schema.columns, strict=False):
-        if column is None and (role in _ROLES[:2] or unknown):
+        if column is None and (role in _ROLES[:2] or unknown) and (role != _ROLES[3] or schema.header[trained]):
             name = repr(schema.header[trained]) if schema.header[trained] else f"column {trained + 1}"
             cause = f"the run's {role} is {name}, and no column is named for it"
             raise InputError(f"{table.origin}: {cause}; {columns.list_columns(table)}; {ADVICE}")
-    return Match(tuple(roles), places)
+    return Match(_with_time_of_day(table, schema, roles, places) if is_named else tuple(roles), places)
 
 
 def later_decimal_mark(schema: Schema, separator: str | None) -> DecimalMark:
@@ -75,8 +76,18 @@ def _with_usual_names(table: Table, found: list[int | None], places: dict[int, i
         others = set(range(len(table.names))) - set(free) | set(found)
         worded = [column for column in columns.worded_times(table.names) if column not in others]
         times = columns.matches(table.names, columns.TIME, others) or worded
+        times = [column for column in times if len(times) == 1 or not columns.matches([table.names[column]], _CLOCK)]
         found[2] = times[0] if len(times) == 1 else None
     return found
+
+
+def _with_time_of_day(table: Table, schema: Schema, roles: list[int], places: dict[int, int]) -> tuple[int, ...]:
+    """Add a column that may hold the dates' times of day, where the training table had them together."""
+    if len(roles) != 3 or schema.time_kind != "date":
+        return tuple(roles)
+    taken = {*roles, *places.values()}
+    beside = {roles[2] + 1} & set(range(len(table.columns))) - taken
+    return *roles, *(columns.matches(table.names, _CLOCK, taken)[:1] if table.names else beside)
 
 
 def _by_position(table: Table, schema: Schema, values: Sequence[str], is_chosen: bool) -> dict[int, int]:

@@ -21,11 +21,11 @@ _MIDNIGHT = re.compile(r"[T ]00:00:00(\.0+)?$")
 _YEAR_FIRST = re.compile(r"\d\d-(0\d|1[0-2])-([0-2]\d|3[01])(?!\d)")
 _NOT_A_NUMBER, _MISFIT, _NOT_A_DATE, _A_NUMBER, _EITHER_ORDER, _OTHER_ORDER, _EITHER_END = range(1, 8)
 _CAUSES = {
-    _NOT_A_NUMBER: "is not a number, as the other times are",
+    _NOT_A_NUMBER: "is not a number, as {} times are",
     _NOT_A_DATE: "is not a date; write it as 2020-12-31 23:59:00",
-    _A_NUMBER: "is a number, but the other times are dates",
+    _A_NUMBER: "is a number, but {} times are dates",
     _EITHER_ORDER: "could have the day or the month first; pass --date-order dmy or --date-order mdy",
-    _OTHER_ORDER: "has its day and month the other way round from the other dates; correct it, or pass --date-order",
+    _OTHER_ORDER: "has its day and month the other way round from {} dates; correct it, or pass --date-order",
     _EITHER_END: "could start or end with the year; write the year in full, or pass --date-order if it comes last",
 }
 
@@ -38,11 +38,16 @@ class Times:
 
 
 class TimeFormat(NamedTuple):
-    """How times are written. Tables, streamed lines and values from Python are all parsed by one."""
+    """How times are written. Tables, streamed lines and values from Python are all parsed by one.
+
+    A spreadsheet's day numbers are dates only if the name of the `column` says so.
+    """
 
     kind: TimeKind
     date_order: DateOrder | None
     decimal: DecimalMark
+    column: str = ""
+    whose: str = "the run's"
 
     def read(self, cells: Array) -> tuple[Array, Array]:
         """Return numbers, or microseconds since 1970 (UTC), and a fault for each cell, which is 0 for a good one."""
@@ -60,7 +65,8 @@ class TimeFormat(NamedTuple):
         """Say why a cell with this fault is no time."""
         if not (text := as_text(cell) if isinstance(cell, str) or not pd.isna(cell) else ""):
             return "the time is missing"
-        return f"the time {text!r} {misfit_cause(self.decimal) if fault == _MISFIT else _CAUSES[fault]}"
+        cause = misfit_cause(self.decimal) if fault == _MISFIT else _CAUSES[fault]
+        return f"the time {text!r} {cause.format(self.whose)}"
 
     def _dates(self, spellings: Array) -> tuple[Array, Array]:
         readings = read_dates(spellings)
@@ -70,7 +76,8 @@ class TimeFormat(NamedTuple):
             faults[(readings[0] != readings[1]) & (readings.min(axis=0) != NO_DATE)] = _EITHER_ORDER
             faults[[row for row, text in enumerate(spellings) if _YEAR_FIRST.match(text)]] = _EITHER_END
         if rows := [row for row in np.flatnonzero(faults) if _NUMBER.fullmatch(spellings[row])]:
-            dates[rows] = _numbered_days(read_numbers(spellings[rows], DecimalMark(self.decimal.mark))[0])
+            numbers = read_numbers(spellings[rows], DecimalMark(self.decimal.mark))[0]
+            dates[rows] = _numbered_days(numbers, "date" in self.column.lower())
             faults[rows] = _A_NUMBER * (dates[rows] == NO_DATE)
         return dates, faults.astype(np.int8)
 
@@ -88,7 +95,8 @@ def parse_times(table: Table, column: int, reading: Reading) -> Times:
     kind = reading.earlier.time_kind if reading.earlier else "none"
     if kind == "none":
         kind = _find_kind(table, column, decimal, reading)
-    form = TimeFormat(kind, reading.settings.date_order, decimal)
+    whose = "the run's" if reading.earlier else "the other"
+    form = TimeFormat(kind, reading.settings.date_order, decimal, table.title(column), whose)
     codes = None
     if kind == "date" and cells.dtype.kind != "M":
         codes, cells = distinct_text(cells)
@@ -174,7 +182,8 @@ def _find_kind(table: Table, column: int, decimal: DecimalMark, reading: Reading
 
 def _find_order(spellings: Array, given: DateOrder | None) -> DateOrder | None:
     """Return the order that was given, or that fewer dates contradict; or None if no date depends on one."""
-    doubtful = np.array([text for text in spellings if not text[:4].isdecimal()], object)
+    days = {TIME_OF_DAY.sub(" ", text) for text in spellings if not text[:4].isdecimal()}
+    doubtful = np.array(list(days), object)
     readings = read_dates(doubtful)
     differs = readings[0] != readings[1]
     could_start_with_year = len(doubtful) and all(map(_YEAR_FIRST.match, doubtful))
@@ -193,9 +202,9 @@ def _could_be_serials(numbers: Array) -> Array:
     return (numbers > 20_000) & (numbers < 60_000)
 
 
-def _numbered_days(numbers: Array) -> Array:
+def _numbered_days(numbers: Array, has_serials: bool) -> Array:
     """Parse yyyymmdd, and a spreadsheet's day numbers."""
     days = compact_days(np.where(_could_be_days(numbers), numbers, 0).astype(np.int64))
-    is_serial = _could_be_serials(numbers)
+    is_serial = _could_be_serials(numbers) & has_serials
     days[is_serial] = np.rint((numbers[is_serial] - _SPREADSHEET_1970) * 86_400).astype(np.int64) * 10**6
     return days

@@ -111,7 +111,8 @@ def stream_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     """Format the counts that `stream` returns."""
     counts = summary["stream"]
     text = "{answered:,} events: {repeated:,} repeated, {late:,} late, {out_of_order:,} out of order; "
-    yield line("Answered", (text + "{malformed:,} malformed lines").format(**counts))
+    text += "{malformed:,} malformed lines" + (", {incomplete:,} incomplete" if counts["incomplete"] else "")
+    yield line("Answered", text.format(**counts))
     if counts["waiting"]:
         yield line("Waiting", "1 unfinished line, which the next call answers once it has its line end")
     yield line("Range", "{range_violations:,} currents out of range".format(**counts))

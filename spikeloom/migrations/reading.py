@@ -29,7 +29,8 @@ def upgrade_schema(stored: Mapping[str, Any], rules: int) -> dict[str, Any]:
     figures = stored.get("data", {})
     header = [_name(title) for title in schema.get("header", ())]
     roles = list(schema.get("columns", ()))
-    values = figures.get("column_positions", {})
+    attributes = (stored["settings"].get("attributes") or ()) if header else ()
+    values = figures.get("column_positions") or {name: _position(header, name) for name in attributes}
     weights = _weight_columns(header, stored["settings"], [*roles, *values.values()])
     time_kind = _time_kind(stored)
     clock = roles[2] + 1 if len(roles) == 3 and time_kind == "date" else len(header)
@@ -63,13 +64,24 @@ def _name(title: str) -> str:
     return title[1:-1].encode("latin-1", "backslashreplace").decode("unicode_escape") if title[0] in "'\"" else ""
 
 
-def _weight_columns(header: list[str], settings: Mapping[str, Any], taken: list[int]) -> list[int]:
+def _position(header: list[str], name: str) -> int:
+    """Find the column that an option named, or counted from 1."""
     from spikeloom.graphs.readers.columns import name_key  # the readers import pandas
+
+    keys = list(map(name_key, header))
+    return (
+        header.index(name)
+        if name in header
+        else keys.index(name_key(name))
+        if name_key(name) in keys
+        else int(name) - 1
+    )
+
+
+def _weight_columns(header: list[str], settings: Mapping[str, Any], taken: list[int]) -> list[int]:
     from spikeloom.graphs.readers.weights import named_weights
 
-    chosen = []
-    if header and (name := settings.get("weight_column")):
-        chosen = [column for column, own in enumerate(header) if name_key(own) == name_key(name)][:1] or [int(name) - 1]
+    chosen = [_position(header, settings["weight_column"])] if header and settings.get("weight_column") else []
     return chosen if settings.get("columns") else named_weights(header, taken, chosen)
 
 

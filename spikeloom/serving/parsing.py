@@ -54,14 +54,17 @@ class EventParser:
         self.schema = schema
         self.codes = codes
         self.needed = codes[:attributes] if needs_attributes else ()
-        self._format = TimeFormat(schema.time_kind, schema.date_order, later_decimal_mark(schema, schema.separator))
+        name = "".join(schema.header[column] for column in schema.columns[2:3])
+        self._format = TimeFormat(
+            schema.time_kind, schema.date_order, later_decimal_mark(schema, schema.separator), name
+        )
         self._codes_by_kind = {"attributes": codes[:attributes], "outcomes": codes[attributes:]}
         self._warnings: set[str] = set()
 
     def expect(self, separator: str | None, options: DataSettings) -> None:
         """Parse the cells of a table with this separator from now on."""
         decimal = DecimalMark(options.decimal, True) if options.decimal else later_decimal_mark(self.schema, separator)
-        self._format = TimeFormat(self.schema.time_kind, options.date_order or self.schema.date_order, decimal)
+        self._format = self._format._replace(date_order=options.date_order or self.schema.date_order, decimal=decimal)
 
     def parse(
         self,

@@ -53,7 +53,7 @@ def test_a_sound_graph():
         ({"rows": [*RING, ("al", "AL", 0)]}, "'al' and 'AL' are different nodes"),
         ({"rows": [*RING, ("al", "\uff41\uff4c", 0)]}, "are different nodes"),
         ({"rows": [*RING, ("NULL", 2, 0)]}, "'NULL' is read as a node"),
-        ({"rows": [*RING, ("#1", 2, 0)]}, "a comment needs a space"),
+        ({"rows": [*RING, ("#1", 2, 0)]}, "delete its rows if they are comments"),
         ({"rows": [*RING, ("1.23E+17", 2, 0)]}, "rounded by a spreadsheet"),
         ({"rows": [*RING, ("1e+05", 100_000, 0)]}, "'100000' and '1e+05' are different nodes"),
         ({"rows": [*RING, ("user:1.5E3", "user:1500", 0)]}, "are different nodes"),

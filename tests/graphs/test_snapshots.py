@@ -116,7 +116,7 @@ def test_shuffling_rows_changes_no_snapshot(tmp_path_factory, rows, snapshots, b
     def understand(edge_rows, label_rows):
         save(folder, "source,target,time\n" * header + "".join(f"{s},{t},{at}\n" for s, t, at in edge_rows))
         save(folder, "node,label\n" + "".join(f"{n},{c}\n" for n, c in label_rows), "labels.csv")
-        dataset = read(folder)
+        dataset = read(folder, columns=None if header else "1,2,3")
         timeline = whole_timeline(dataset, DataSettings(snapshots=snapshots, snapshot_by=by))
         assert events(dataset) == list(edge_rows)
         members = sorted(zip(timeline.assign(dataset.time), dataset.source, dataset.target, strict=True))

@@ -47,12 +47,12 @@ def test_a_compressed_file_in_another_encoding(links_run, tmp_path):
 
 def test_bad_lines_are_named_and_cost_no_other(events_run, tmp_path, caplog):
     bad = {
-        b"a1,a2": "2 values",
+        b"a1,a2": "the row is too short: 2 values",
         b"a1,a2,noon,5,web,3,0": "the time 'noon' is not a number",
         b"a1,a2,inf,5,web,3,0": "the time 'inf' is not a number",
         b",a2,99999,5,web,3,0": "the source is missing",
         b"a1,a2,99999,much,web,3,0": "amount is 'much'",
-        b'"a1,a2,99999,5,web,3,0': "1 value",
+        b'"a1,a2,99999,5,web,3,0': "a quote opens here",
         b"a\xff,a2,99999,5,web,3,0": "not text in this encoding",
         b'{"source": ': "not valid JSON",
         b"x" * 300_000: "longer than the limit",
@@ -66,7 +66,11 @@ def test_bad_lines_are_named_and_cost_no_other(events_run, tmp_path, caplog):
         assert f"line {line} is skipped: {cause}" in caplog.text
 
     result = command("stream", events_run, tmp_path / "lines.txt", "--strict")
-    assert (result.status, len(read_answers(result.out)), "line 51: 2 values" in result.err) == (2, 49, True)
+    assert (result.status, len(read_answers(result.out)), "line 51: the row is too short" in result.err) == (
+        2,
+        49,
+        True,
+    )
 
 
 def test_top_gives_the_targets_before_the_event_and_no_formula(links_run, tmp_path):

@@ -77,7 +77,7 @@ def test_own_features_of_new_nodes(tmp_path):
 
 
 def test_times_of_another_kind_are_refused(run):
-    with pytest.raises(InputError, match="its times are dates, but the run was trained on numbers"):
+    with pytest.raises(InputError, match="'2031-05-01' is not a number, as the run's times are"):
         spikeloom.predict(run, LATER.assign(time="2031-05-01"))
 
 
