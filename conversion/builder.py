@@ -9,6 +9,7 @@ import numpy as np
 from spikeloom.base.arrays import Array
 from spikeloom.conversion.checkpoint import FloatPart
 from spikeloom.conversion.float_neuron import FloatNeuron
+from spikeloom.conversion.float_trace_neuron import FloatTraceNeuron
 from spikeloom.conversion.formats import WEIGHT_BITS
 from spikeloom.conversion.proxies import (
     Branch,
@@ -34,6 +35,7 @@ class SpikingLayer(NamedTuple):
 
     owner: Any
     branches: tuple[Branch, ...]
+    neuron: FloatNeuron | FloatTraceNeuron
 
 
 class Builder:
@@ -62,6 +64,14 @@ class Builder:
     def fanouts(self) -> tuple[int, ...]:
         return self._gather.fanouts
 
+    @property
+    def has_traces(self) -> bool:
+        return any(isinstance(part, FloatChain) and part.has_traces for part in self.parts)
+
+    @property
+    def reads_sequences(self) -> bool:
+        return isinstance(self._gather, TreeGather) and not self.fanouts
+
     def features(self, channels: int, unit: float, graded: bool = True, threshold: int = 0) -> Values:
         """Return a proxy for the input features of each tree slot. `unit` is the integer that stands for 1.0."""
         hops = tuple((Part(features_name(hop), 0, channels),) for hop in range(len(self.fanouts) + 1))
@@ -85,20 +95,32 @@ class Builder:
             hops.append(FloatProjection(children, weights, 1 / values.unit / divisor))
         return Currents(self.fanouts, (Branch(owner, values, tuple(hops), np.zeros(len(weights))),))
 
-    def fire(self, owner: Any, inputs: Proxy, neuron: FloatNeuron, weight_bits: int = WEIGHT_BITS) -> Values:
-        """Add a layer of neurons, with one population for each hop, and return its spikes."""
+    def fire(
+        self,
+        owner: Any,
+        inputs: Proxy,
+        neuron: FloatNeuron | FloatTraceNeuron,
+        weight_bits: int = WEIGHT_BITS,
+        feedback: tuple[Any, Array] | None = None,
+    ) -> Values:
+        """Add a layer of neurons, with one population for each hop, and return its spikes.
+
+        `feedback` is the layer and the weights through which they take their own last spikes.
+        """
         currents = require_currents(inputs)
-        self.layers.append(SpikingLayer(owner, currents.branches))
+        names = [f"layer{len(self.layers) + 1}.hop{hop}" for hop in range(currents.depth)]
+        spikes = Values(self.fanouts, tuple((Part(name, 0, currents.channels),) for name in names), currents.channels)
+        if feedback:
+            own = self.weigh(feedback[0], spikes, feedback[1], np.zeros(len(feedback[1])))
+            currents = replace(currents, branches=currents.branches + own.branches)
+        self.layers.append(SpikingLayer(owner, currents.branches, neuron))
         biases = tuple(branch.bias for branch in currents.branches)
-        hops = []
-        for hop in range(currents.depth):
-            name = f"layer{len(self.layers)}.hop{hop}"
+        for hop, name in enumerate(names):
             projections = tuple(branch.hops[hop] for branch in currents.branches)
             self._populations[name] = FloatPopulation(
                 name, len(self.layers), self._slots(hop), neuron, biases, projections, weight_bits
             )
-            hops.append((Part(name, 0, currents.channels),))
-        return Values(self.fanouts, tuple(hops), currents.channels)
+        return spikes
 
     def read_out(self, owner: Any, inputs: Proxy, weights: Array, bias: Array) -> Logits:
         """Add the readout `bias + Σ spikes[step] · weights[step]` on the root's spikes.
@@ -128,6 +150,10 @@ class Builder:
             raise NotConvertibleError("is a sum of currents; end the model in a readout, a Linear or Neurons")
         (branch,) = inputs.branches
         return self.read_out(branch.owner, branch.inputs, branch.hops[0].weights.T[None], branch.bias * self.steps)
+
+    def take_traces(self) -> None:
+        """Give the neurons of a finished chain traces, where they would have had relays."""
+        self.parts = [part.with_traces() if isinstance(part, FloatChain) else part for part in self.parts]
 
     def require_channels(self, taken: int, given: int) -> None:
         if taken != given:
@@ -191,4 +217,8 @@ class Builder:
         assert self._feature_format
         channels, graded, threshold = self._feature_format
         gather = self._gather.as_read(bool(self._features_pooled_by_max), threshold)
-        return FloatChain(gather, gather.inputs(needed, channels, graded), populations, source, weights, bias)
+        chain = FloatChain(gather, gather.inputs(needed, channels, graded), populations, source, weights, bias)
+        projections = (own for p in populations if isinstance(p, FloatPopulation) for own in p.projections)
+        if chain.has_traces or not all(projection.is_plain for projection in projections):
+            return chain.with_traces()  # a stage has one kind of neuron
+        return chain

@@ -70,6 +70,12 @@ def calibrate(checkpoint: Checkpoint, measure: Measure, is_trained: bool = False
     return _lowered(finer, measure, margins)[0]
 
 
+def lowered_to_fit(checkpoint: Checkpoint, measure: Measure) -> Checkpoint:
+    """Lower only those scales at which a layer comes close to its limit."""
+    margins = dict.fromkeys(range(1, len(checkpoint.units) + 1), _MARGIN_FOR_VALUES_ONCE_TRAINED)
+    return _lowered(checkpoint, measure, margins, is_trained=True)[0]
+
+
 def _lowered(
     checkpoint: Checkpoint, measure: Measure, margins: Mapping[int, float], is_trained: bool = False
 ) -> tuple[Checkpoint, dict[int, float]]:

@@ -7,12 +7,20 @@ import numpy as np
 from spikeloom.base.arrays import Array
 from spikeloom.conversion.formats import ONE, PACKED_TAP_BITS, WEIGHT_MAX, as_mantissa
 from spikeloom.conversion.serialization import stored
-from spikeloom.conversion.stock_neuron import DECAY_ONE, MAX_TAPS, MEMORYLESS_THRESHOLD, MIN_DECAY, StockNeuron
+from spikeloom.conversion.stock_neuron import (
+    DECAY_BITS,
+    DECAY_ONE,
+    MAX_TAPS,
+    MEMORYLESS_THRESHOLD,
+    MIN_DECAY,
+    StockNeuron,
+)
 
 # Each tap of the adaptation kernel but the first costs a relay neuron. The kernel is cut off once its tail sums to
 # less than this share of the initial threshold.
 _FORGOTTEN_SHARE = 1 / 8
 _MAX_PACKED_TAPS = 5
+_SLOW_DECAY = 0.75
 _USUAL_RATE = 0.4  # of a neuron that is firing
 
 
@@ -28,6 +36,8 @@ class FloatNeuron:
         rest: The reset potential, from which potentials and their `floor` are measured.
         strict: It fires on `>`, not `>=`.
         subtracts: It resets by subtracting the initial threshold, in the step after the spike.
+        leak_bits: The bits to which the leak is rounded.
+        least_threshold: In integers, a decaying threshold stops here, so that a neuron with no input stays silent.
     """
 
     leak: float
@@ -39,12 +49,28 @@ class FloatNeuron:
     floor: float | None
     strict: bool
     subtracts: bool = field(default=False, metadata={"optional": True})
+    leak_bits: int = DECAY_BITS
+    least_threshold: int = 1
+
+    @property
+    def _rounded_leak(self) -> float:
+        return round(self.leak * (1 << self.leak_bits)) / (1 << self.leak_bits)
+
+    @property
+    def has_few_taps(self) -> bool:
+        """Whether it has no memory but a short adaptation kernel, which a few relays hold."""
+        is_brief = self._count_taps(self.decay ** np.arange(MAX_TAPS)) <= _MAX_PACKED_TAPS and self.decay <= _SLOW_DECAY
+        return not self.leak and (is_brief or (self.decay, self.gain) == (1, 0))
+
+    def input_gain(self, unit: int) -> float:
+        """Return the integer input that stands for a current of 1."""
+        return self.drive * unit
 
     def in_fixed_point(self, unit: int) -> "FloatNeuron":
         """Return its constants rounded at the scale `unit`, as quantization-aware training uses them for gradients."""
         mantissa, exponent = as_mantissa(round(self.gain * unit))
         return FloatNeuron(
-            leak=round(self.leak * ONE) / ONE,
+            leak=self._rounded_leak,
             drive=self.drive * unit,
             threshold=max(round(self.threshold * unit), 1),
             decay=round(self.decay * ONE) / ONE,
@@ -64,11 +90,12 @@ class FloatNeuron:
         it a typical threshold below the one that it has just reached. The floor is the LIF's own.
         """
         fading = self.decay ** np.arange(steps)
-        thresholds = (self.threshold * fading - self.rest) * unit + self.strict
+        least = 0 if self.strict else self.least_threshold / unit
+        thresholds = (np.maximum(self.threshold * fading, least) - self.rest) * unit + self.strict
         raises = self.gain * unit * fading[: self._count_taps(fading[:-1])]
         if self.subtracts:
             return self._as_subtracting(thresholds, raises, (self.threshold - self.rest) * unit)
-        leak = round(self.leak * ONE) / ONE
+        leak = self._rounded_leak
         if not leak:
             schedule = _schedule(thresholds - MEMORYLESS_THRESHOLD)
             return StockNeuron(MIN_DECAY, MEMORYLESS_THRESHOLD, schedule, _taps(raises))

@@ -1,6 +1,7 @@
 """Loihi 2's number formats, and rounding into them."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -26,16 +27,19 @@ def require_range(what: str, value: int, low: int, high: int) -> None:
         raise ValueError(f"{what} is {value:,}, outside {low:,} to {high:,}")
 
 
-def freeze(array: Array, dtype: type, dimensions: int, what: str) -> None:
-    """Check an array's type and dimensions, and make it read-only."""
-    if array.dtype != dtype or array.ndim != dimensions or not array.size:
+def freeze(array: Any, dtype: type, dimensions: int, what: str) -> None:
+    """Check the type and the dimensions of an array or a CSR matrix, and make it read-only."""
+    if array.dtype != dtype or array.ndim != dimensions or not all(array.shape):
         raise ValueError(f"{what} must be a {dimensions}-dimensional array of {dtype.__name__}")
-    array.setflags(write=False)
+    if isinstance(array, np.ndarray):
+        array.setflags(write=False)
+    else:
+        array.check_format()  # kernels check no bounds
 
 
 def quantize_weights(weights: Array, min_exponent: int = 0) -> tuple[Array, int]:
     """Return int8 mantissas, and the finest exponent at which `mantissas · 2^exponent` holds the largest weight."""
-    largest = float(np.abs(weights).max())
+    largest = float(np.abs(weights).max(initial=0))
     needed = math.ceil(math.log2(largest / WEIGHT_MAX)) if largest else 0
     exponent = min(max(needed, min_exponent), EXPONENT_MAX)
     return np.clip(np.rint(weights / 2.0**exponent), -WEIGHT_MAX, WEIGHT_MAX).astype(np.int8), exponent

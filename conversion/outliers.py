@@ -35,12 +35,14 @@ def _clip_population(population: FloatPopulation | Gate, ceiling: float) -> Floa
     if isinstance(population, Gate):
         return population
     projections = tuple(piece for projection in population.projections for piece in _split(projection, ceiling))
-    firing_current = population.neuron.threshold / population.neuron.drive
+    firing_current = float(np.max(population.neuron.threshold / population.neuron.drive))
     biases = tuple(_clip(bias, ceiling, firing_current) for bias in population.biases)
     return replace(population, projections=projections, biases=biases)
 
 
 def _split(projection: FloatProjection, ceiling: float) -> list[FloatProjection]:
+    if not isinstance(projection.weights, np.ndarray):
+        return [projection]
     weights = _clip(projection.weights, ceiling)
     is_outlier = np.abs(weights) > OUTLIER_RATIO * typical_size(weights)
     if not is_outlier.any():

@@ -71,6 +71,10 @@ class Currents:
     def channels(self) -> int:
         return len(self.branches[0].bias)
 
+    @property
+    def sample_shape(self) -> tuple[int, ...]:
+        return (self.channels,)
+
     def first_hops(self, count: int) -> "Currents":
         branches = tuple(branch._replace(hops=branch.hops[:count]) for branch in self.branches)
         return replace(self, branches=branches)

@@ -9,6 +9,7 @@ import numpy as np
 from spikeloom.base.arrays import Array
 from spikeloom.conversion.network import Chain, Network
 from spikeloom.conversion.stages.spiking import Population, SpikingStage
+from spikeloom.conversion.trace_neuron import TraceNeuron
 
 
 def remove_dead_channels(network: Network) -> Network:
@@ -42,8 +43,10 @@ def _channels_read(chain: Chain) -> dict[str, Array]:
     is_read[readout.source] |= readout.weights.any((0, 2))
     for population in reversed(stage.populations):
         rows = is_read[population.name] = _at_least_one(is_read[population.name])
+        if population.forward_projections != population.projections:  # its neurons read each other
+            rows[:] = True
         for projection in population.projections:
-            is_read[projection.source] |= projection.weights[rows].any(0)
+            is_read[projection.source] |= replace(projection, weights=projection.weights[rows]).fan_out > 0
     features = _at_least_one(np.any([is_read[signal.name] for signal in stage.inputs], 0))
     return is_read | {signal.name: features for signal in stage.inputs}
 
@@ -54,8 +57,11 @@ def _at_least_one(is_read: Array) -> Array:
 
 def _narrowed(population: Population, kept: Mapping[str, Array]) -> Population:
     rows = kept[population.name]
-    projections = tuple(replace(p, weights=p.weights[np.ix_(rows, kept[p.source])]) for p in population.projections)
-    return replace(population, bias=population.bias[rows], projections=projections, removed=_removed(rows))
+    projections = tuple(replace(p, weights=p.weights[:, kept[p.source]][rows]) for p in population.projections)
+    neuron = population.neuron.of_channels(rows) if isinstance(population.neuron, TraceNeuron) else population.neuron
+    return replace(
+        population, neuron=neuron, bias=population.bias[rows], projections=projections, removed=_removed(rows)
+    )
 
 
 def _removed(is_kept: Array) -> tuple[int, ...]:

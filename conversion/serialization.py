@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
+import scipy.sparse
 
 from spikeloom.base.arrays import Array
 
@@ -31,6 +32,8 @@ def encode(root: object) -> tuple[dict[str, Any], dict[str, Array]]:
         if isinstance(value, np.ndarray):
             arrays[path] = value
             return {"array": path}
+        if isinstance(value, scipy.sparse.csr_matrix):
+            return {"sparse": visit((value.data, value.indices, value.indptr), path), "shape": list(value.shape)}
         if isinstance(value, tuple | list):
             return [visit(item, f"{path}.{place}") for place, item in enumerate(value)]
         if isinstance(value, dict):
@@ -46,7 +49,8 @@ def encode(root: object) -> tuple[dict[str, Any], dict[str, Array]]:
 
 def _is_left_out(value: object, field: dataclasses.Field[Any]) -> bool:
     """Return whether an optional field has its default. It is then not written, so fingerprints stay stable."""
-    return "optional" in field.metadata and getattr(value, field.name) == field.default
+    own = getattr(value, field.name)
+    return "optional" in field.metadata and (own is None if field.default is None else own == field.default)
 
 
 def decode(value: Any, arrays: Mapping[str, Array]) -> Any:
@@ -56,6 +60,10 @@ def decode(value: Any, arrays: Mapping[str, Array]) -> Any:
         return value
     if "array" in value:
         return arrays[value["array"]]
+    if "sparse" in value:
+        matrix = scipy.sparse.csr_matrix(decode(value["sparse"], arrays), tuple(value["shape"]), copy=True)
+        matrix.check_format()
+        return matrix
     if "mapping" in value:
         return {key: decode(item, arrays) for key, item in value["mapping"].items()}
     fields = {name: decode(item, arrays) for name, item in value.items() if name != "type"}

@@ -4,7 +4,7 @@ Training, the native engine and both Lava graphs are tested against `StockNeuron
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -112,10 +112,10 @@ class StockNeuron(IntegerNeuron):
         inhibition = np.full(current.shape, self.scheduled(state.step))
         for age, tap in enumerate(self.taps):
             inhibition += tap * (state.recent >> age & 1)
-        kept_current = _decayed(state.current, self.current_kept)
+        kept_current = decayed(state.current, self.current_kept)
         drive = np.clip(current - inhibition, -DRIVE_MAX, DRIVE_MAX)
         u = np.clip(kept_current + (drive << STATE_BITS), -POTENTIAL_MAX, POTENTIAL_MAX)
-        v = np.clip(_decayed(state.potential, self.potential_kept) + u, -POTENTIAL_MAX, POTENTIAL_MAX)
+        v = np.clip(decayed(state.potential, self.potential_kept) + u, -POTENTIAL_MAX, POTENTIAL_MAX)
         spikes = v > (self.threshold - 1) << STATE_BITS
         seen = Step(
             spikes=spikes,
@@ -127,6 +127,7 @@ class StockNeuron(IntegerNeuron):
         return seen, StockState(u, v * ~spikes, recent, state.step + 1)
 
 
-def _decayed(values: Array, decay: int) -> Array:
-    decayed: Array = np.sign(values) * (np.abs(values) * decay >> DECAY_BITS)
-    return decayed
+def decayed(values: Array, decay: Any) -> Array:
+    """Multiply by 4096ths, rounding toward zero as a LIF does."""
+    kept: Array = np.sign(values) * (np.abs(values) * decay >> DECAY_BITS)
+    return kept

@@ -87,16 +87,16 @@ class Activity:
         for stage in self._network.spiking_stages:
             circuit = lower(stage)
             placements = place_groups(circuit.wiring, values_of(LIMITS))
-            for signal, part, rows, _ in (*circuit.inputs, *circuit.outputs):
+            for signal, part, rows, _, neurons in (*circuit.inputs, *circuit.outputs):
                 reached = cores_reached(circuit.wiring, placements, part)
                 if reached.ndim:
-                    total += (self._counts[signal].reshape(stage.steps, -1) * reached[rows]).sum()
+                    total += (self._counts[signal].reshape(stage.steps, -1)[:, neurons] * reached[rows]).sum()
         return total / self._nodes
 
     def _population_work(self, stage: SpikingStage, population: Population, helpers: HelperWork) -> Work:
         totals = {"graded": 0, "binary": 0, "spikes": int(self._counts[population.name].sum())}
         for projection in population.projections:
-            met = self._counts[projection.source].sum((0, 1)) @ np.count_nonzero(projection.weights, 0)
+            met = self._counts[projection.source].sum((0, 1)) @ projection.fan_out
             totals["graded" if stage.is_graded(projection.source) else "binary"] += int(met)
         work = {kind: total / self._nodes for kind, total in totals.items()}
         work["updates"] = stage.steps * population.slots * population.channels

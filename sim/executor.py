@@ -100,6 +100,18 @@ def layer_spikes(network: Network, source: NetworkInputs, nodes: Array) -> dict[
 
     A neuron that was removed shows as silent.
     """
+    return _by_layer(network, source, nodes, lambda spikes: spikes)
+
+
+def spike_counts(network: Network, source: NetworkInputs, nodes: Array) -> dict[int, Array]:
+    """Return the `layer_spikes` summed over the steps, in little memory."""
+    counts = _by_layer(network, source, nodes, lambda spikes: spikes.sum(0, np.int32)[None])
+    return {layer: found[0] for layer, found in counts.items()}
+
+
+def _by_layer(
+    network: Network, source: NetworkInputs, nodes: Array, reduced: Callable[[Array], Array]
+) -> dict[int, Array]:
     hops = defaultdict(list)
     for _, population in network.populations():
         if not population.is_gate:
@@ -108,7 +120,7 @@ def layer_spikes(network: Network, source: NetworkInputs, nodes: Array) -> dict[
     batches = defaultdict(list)
     for batch in execute(network, source, samples):
         for layer, populations in hops.items():
-            spikes = [with_zeros_for(batch.signals[p.name], p.removed) for p in populations]
+            spikes = [with_zeros_for(reduced(batch.signals[p.name]), p.removed) for p in populations]
             batches[layer].append(np.concatenate(spikes, 2))
     return {layer: np.concatenate(parts, 1)[:, places] for layer, parts in batches.items()}
 

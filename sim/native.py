@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from spikeloom.kernels.lanes import LANES, WIDE
 from spikeloom.kernels.records import as_records
 from spikeloom.sim.firing import EngineState, engine_constants, new_state
 from spikeloom.sim.kernels import plan_visits, run_population, unpack
+from spikeloom.sim.native_traces import NativeTraces
 from spikeloom.sim.projection import BITS, FEATURES, VALUES, Signal, Synapses, Tile, new_tile
 from spikeloom.sim.reference import Reference
 
@@ -107,9 +109,14 @@ class Native(_Engine, Runner):
             signals[signal.name] = _UNREAD._replace(values=read_only(values))
         return self._run(signals, np.zeros(samples, np.int64), self._stage.populations)
 
+    def resume(self, inputs: Mapping[str, Array], states: Mapping[str, Any]) -> Record:
+        return Reference(self._stage).resume(inputs, states)  # the kernels keep no state
+
 
 def native_runner(stage: SpikingStage) -> Runner:
     """Return the compiled runner, or the NumPy one for neurons that have no kernel."""
+    if stage.has_traces:
+        return NativeTraces(stage)
     return Native(stage) if stage.is_stock else Reference(stage)
 
 

@@ -1,5 +1,6 @@
 """The plain NumPy runner, which defines the spikes that all others must fire."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -9,8 +10,9 @@ from spikeloom.base.arrays import Array
 from spikeloom.conversion.formats import shift
 from spikeloom.conversion.neuron import Step
 from spikeloom.conversion.ranges import Extent
-from spikeloom.conversion.stages.spiking import Population, SpikingStage
+from spikeloom.conversion.stages.spiking import Population, Projection, SpikingStage
 from spikeloom.conversion.stages.stage import Record, Runner
+from spikeloom.conversion.trace_neuron import TraceNeuron
 
 
 class Moment(NamedTuple):
@@ -20,21 +22,22 @@ class Moment(NamedTuple):
     seen: Step
 
 
-def trace(stage: SpikingStage, inputs: Mapping[str, Array]) -> Iterator[Moment]:
-    """Simulate the stage step by step, and yield each population's result."""
-    batch = inputs[stage.inputs[0].name].shape[1]
-    states: dict[str, Any] = {p.name: p.neuron.initial_state((batch, p.slots, p.channels)) for p in stage.populations}
-    for step in range(stage.steps):
+def trace(stage: SpikingStage, inputs: Mapping[str, Array], states: dict[str, Any] | None = None) -> Iterator[Moment]:
+    """Simulate the stage step by step, and yield each population's result. `states` is kept up to date."""
+    steps, batch = inputs[stage.inputs[0].name].shape[:2]
+    states = {} if states is None else states
+    for population in stage.populations:
+        states.setdefault(
+            population.name, population.neuron.initial_state((batch, population.slots, population.channels))
+        )
+    for step in range(steps):
         now = {signal.name: inputs[signal.name][step] for signal in stage.inputs}
         for population in stage.populations:
-            current = population.bias
-            for projection in population.projections:
-                channels = projection.weights.shape[1]
-                pooled = now[projection.source].reshape(batch * population.slots, -1, channels).sum(1)
-                sums = pooled.astype(np.float64) @ projection.weights.T  # exact: sums stay below 2^53
-                current = current + shift(sums.astype(np.int32), projection.exponent)
-            current = current.reshape(batch, population.slots, population.channels)
-            seen, states[population.name] = population.neuron.step(states[population.name], current)
+            state = states[population.name]
+            current = population.bias + _feedback(population, state)
+            for projection in population.forward_projections:
+                current = current + _weighted(population, projection, now[projection.source])
+            seen, states[population.name] = population.neuron.step(state, current)
             now[population.name] = seen.spikes
             yield Moment(population, seen)
 
@@ -47,10 +50,42 @@ class Reference(Runner):
         self._limits = {population.name: stage.limit(population) for population in stage.populations}
 
     def run(self, inputs: Mapping[str, Array]) -> Record:
-        spikes: dict[str, list[Array]] = {name: [] for name in self._limits}
+        record = self._run(inputs, {}, keeps_margins=False)
+        for population in self._stage.populations:
+            neuron, state = population.neuron, record.states[population.name]
+            if isinstance(neuron, TraceNeuron):  # the step after a sample's last must be in range too
+                seen, _ = neuron.step(state, _feedback(population, state) - neuron.offset)
+                record.extents[population.name] += self._extent(population, seen)
+        return Record(record.spikes, record.extents)
+
+    def resume(self, inputs: Mapping[str, Array], states: Mapping[str, Any]) -> Record:
+        return self._run(inputs, dict(states), keeps_margins=True)
+
+    def _run(self, inputs: Mapping[str, Array], states: dict[str, Any], keeps_margins: bool) -> Record:
+        spikes, margins = defaultdict(list), defaultdict(list)
         extents = dict.fromkeys(self._limits, Extent())
-        for population, seen in trace(self._stage, inputs):
+        for population, seen in trace(self._stage, inputs, states):
             spikes[population.name].append(seen.spikes.view(np.uint8))
-            violations = int(np.count_nonzero(np.abs(seen.bounded) > self._limits[population.name]))
-            extents[population.name] += Extent(int(seen.bounded.min()), int(seen.bounded.max()), violations)
-        return Record({name: np.stack(steps) for name, steps in spikes.items()}, extents)
+            extents[population.name] += self._extent(population, seen)
+            if keeps_margins:
+                margins[population.name].append((seen.potential - seen.threshold).astype(np.float32))
+        return Record(_stacked(spikes), extents, states, _stacked(margins))
+
+    def _extent(self, population: Population, seen: Step) -> Extent:
+        violations = int(np.count_nonzero(np.abs(seen.bounded) > self._limits[population.name]))
+        return Extent(int(seen.bounded.min()), int(seen.bounded.max()), violations)
+
+
+def _feedback(population: Population, state: Any) -> Any:
+    return sum(_weighted(population, p, state.fired) for p in population.projections if p.source == population.name)
+
+
+def _weighted(population: Population, projection: Projection, values: Array) -> Array:
+    """Return a projection's currents `[batch, slots, channels]`."""
+    pooled = values.reshape(len(values) * population.slots, -1, projection.weights.shape[1]).sum(1)
+    sums = pooled.astype(np.float64) @ projection.weights.T  # exact: sums stay below 2^53
+    return shift(sums.astype(np.int32), projection.exponent).reshape(len(values), population.slots, -1)
+
+
+def _stacked(steps: Mapping[str, list[Array]]) -> dict[str, Array]:
+    return {name: np.stack(arrays) for name, arrays in steps.items()}

@@ -5,9 +5,11 @@ from torch.nn import Linear
 from spikeloom.training.layers.attention import SpikingAttention
 from spikeloom.training.layers.binned import BinnedLinear
 from spikeloom.training.layers.encoder import OnOffEncoder
+from spikeloom.training.layers.equations import NeuronState
 from spikeloom.training.layers.layer import Layer
-from spikeloom.training.layers.neurons import Neurons, NeuronState
+from spikeloom.training.layers.neurons import Neurons
 from spikeloom.training.layers.readouts import CountReadout, StepReadout
+from spikeloom.training.layers.recurrent import Recurrent
 from spikeloom.training.layers.tree_conv import TreeConv
 from spikeloom.training.loaders.events import EventLoader, QueryBatch
 from spikeloom.training.loaders.samples import SampleLoader, SequenceLoader
@@ -16,7 +18,8 @@ from spikeloom.training.loaders.whole_graph import GraphLoader, WholeGraph
 from spikeloom.training.models.gsat.module import GSAT
 from spikeloom.training.models.spikenet.module import SpikeNet
 from spikeloom.training.models.streamnet.module import StreamNet
-from spikeloom.training.tracing.converting import dequantize, quantize
+from spikeloom.training.tracing.converting import quantize
+from spikeloom.training.tracing.modes import dequantize
 
 __all__ = [
     "GSAT",
@@ -30,6 +33,7 @@ __all__ = [
     "Neurons",
     "OnOffEncoder",
     "QueryBatch",
+    "Recurrent",
     "SampleLoader",
     "SequenceLoader",
     "SpikeNet",

@@ -19,8 +19,10 @@ from spikeloom.tasks.registry import task_for
 from spikeloom.training.layers.attention import SpikingAttention
 from spikeloom.training.layers.layer import as_array
 from spikeloom.training.layers.neurons import Neurons
+from spikeloom.training.layers.recurrent import Recurrent
 from spikeloom.training.loaders.loader import Loader
-from spikeloom.training.tracing.converting import in_float, model_logits
+from spikeloom.training.tracing.converting import model_logits
+from spikeloom.training.tracing.modes import in_float
 from spikeloom.training.tracing.program import python_name
 from spikeloom.training.trainer import Trainer
 
@@ -106,7 +108,7 @@ def _float_activity(model: nn.Module, loader: Loader, nodes: Array) -> list[tupl
     names = {
         module: python_name(path)
         for path, module in model.named_modules()
-        if isinstance(module, Neurons | SpikingAttention)
+        if isinstance(module, Neurons | Recurrent | SpikingAttention)
     }
     outputs: list[tuple[str, Array]] = []
     hooks = [

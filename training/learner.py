@@ -15,7 +15,8 @@ from spikeloom.training.loaders.loader import Loader
 from spikeloom.training.resume import restore
 from spikeloom.training.settings import Settings
 from spikeloom.training.sparsity import SparsityRegulariser
-from spikeloom.training.tracing.converting import checkpoint_of, in_float, model_logits, quantize
+from spikeloom.training.tracing.converting import checkpoint_of, model_logits, quantize
+from spikeloom.training.tracing.modes import in_float
 
 
 class Learner:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import scipy.sparse
-from lava.proc.graded.process import GradedVec
+from lava.proc.graded.process import GradedReluVec, GradedVec
 from lava.proc.lif.process import LIF, LIFReset
 from lava.proc.sparse.process import Sparse
 from lava.utils.weightutils import SignMode
@@ -40,7 +40,7 @@ def _neurons(group: Group, cycle: int) -> Any:
     process, du, dv, vth, first_tick = group.dynamics
     shape = (group.size,)
     if group.dynamics.is_graded:
-        return GradedVec(shape=shape, vth=vth)
+        return (GradedVec if process == "GradedVec" else GradedReluVec)(shape=shape, vth=vth)
     parameters = {"shape": shape, "du": du, "dv": dv, "vth": vth, "bias_mant": group.bias, "bias_exp": STATE_BITS}
     if process == "LIF":
         return LIF(**parameters)

@@ -5,8 +5,10 @@ Every signal is `[steps, batch, slots, channels]`. A slot is a position in a sam
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from spikeloom.base.arrays import Array
 from spikeloom.conversion.formats import CURRENT_MAX, EXPONENT_MAX, WEIGHT_BITS, freeze, largest_weight, require_range
@@ -14,6 +16,7 @@ from spikeloom.conversion.neuron import IntegerNeuron
 from spikeloom.conversion.serialization import stored
 from spikeloom.conversion.stages.stage import Batch, Shape, Stage
 from spikeloom.conversion.stock_neuron import StockNeuron
+from spikeloom.conversion.trace_neuron import TraceNeuron
 
 # With any inputs at all, a current then fits int32, so every back end counts the same violations.
 WORST_CURRENT = 2**30
@@ -46,12 +49,13 @@ class Input:
 class Projection:
     """Adds `floor(weights · x · 2^exponent)` to a slot's current. `weights` is int8 `[out, in]`.
 
+    They are a dense array, or a CSR matrix. If the source is the population itself, x is its last step's spikes.
     If the source has k times the slots of its target, x is the sum of k slots in a row.
     The chip holds each weight in so many `bits`, its sign included.
     """
 
     source: str
-    weights: Array
+    weights: Any
     exponent: int
     bits: int = field(default=WEIGHT_BITS, metadata={"optional": True})
 
@@ -63,7 +67,12 @@ class Projection:
 
     @property
     def largest(self) -> int:
-        return int(np.abs(self.weights.astype(np.int16)).max())
+        return int(abs(self.weights.astype(np.int16)).max())
+
+    @property
+    def fan_out(self) -> Array:
+        """The number of synapses that each of the source's channels has."""
+        return np.asarray((self.weights != 0).sum(0)).ravel()
 
 
 @stored("population")
@@ -95,6 +104,10 @@ class Population:
         return len(self.bias)
 
     @property
+    def forward_projections(self) -> tuple[Projection, ...]:
+        return tuple(projection for projection in self.projections if projection.source != self.name)
+
+    @property
     def largest_bias(self) -> int:
         return int(np.abs(self.bias.astype(np.int64)).max())
 
@@ -102,7 +115,7 @@ class Population:
 @stored("spiking_stage")
 @dataclass(frozen=True, eq=False)
 class SpikingStage(Stage):
-    """A feed-forward spiking network, with populations in topological order. Every sample starts at rest."""
+    """A spiking network, whose populations read earlier ones and may read themselves. Every sample starts at rest."""
 
     steps: int
     inputs: tuple[Input, ...]
@@ -111,6 +124,8 @@ class SpikingStage(Stage):
     def __post_init__(self) -> None:
         if len(self.signals) != len(self.inputs) + len(self.populations):
             raise ValueError("two signals share a name")
+        if len({isinstance(population.neuron, TraceNeuron) for population in self.populations}) > 1:
+            raise ValueError("only some of its neurons have traces")
         earlier = {signal.name for signal in self.inputs}
         for population in self.populations:
             self._check_wiring(population, earlier)
@@ -139,13 +154,17 @@ class SpikingStage(Stage):
     @cached_property
     def results(self) -> tuple[str, ...]:
         """The populations that no other reads, which are all that the host needs."""
-        read = {projection.source for population in self.populations for projection in population.projections}
+        read = {projection.source for population in self.populations for projection in population.forward_projections}
         return tuple(population.name for population in self.populations if population.name not in read)
 
     @property
     def is_stock(self) -> bool:
-        """Whether all its neurons are `StockNeuron`s, for which the native engine has kernels."""
+        """Whether all its neurons are `StockNeuron`s, as those of trees and streams are."""
         return all(isinstance(population.neuron, StockNeuron) for population in self.populations)
+
+    @property
+    def has_traces(self) -> bool:
+        return isinstance(self.populations[0].neuron, TraceNeuron)
 
     @property
     def chip_refusal(self) -> str | None:
@@ -176,7 +195,7 @@ class SpikingStage(Stage):
 
     def largest_sum(self, population: Population, projection: Projection) -> int:
         """Return a bound on `|weights · x|` over all inputs."""
-        return self.peak(population, projection) * int(np.abs(projection.weights.astype(np.int32)).sum(1).max())
+        return self.peak(population, projection) * int(abs(projection.weights.astype(np.int32)).sum(1).max())
 
     def limit(self, population: Population) -> int:
         """Return the largest value that the chip holds for a population. Beyond it, a step is a range violation."""
@@ -186,12 +205,18 @@ class SpikingStage(Stage):
         return neuron.limit(self.steps, population.largest_bias)
 
     def _check_wiring(self, population: Population, earlier: set[str]) -> None:
-        if not population.projections:
+        neuron = population.neuron
+        if not population.forward_projections:
             raise ValueError(f"{population.name} has no input")
+        if isinstance(neuron, TraceNeuron) and neuron.channels != population.channels:
+            raise ValueError(f"{population.name} has constants for {neuron.channels:,} channels")
         for projection in population.projections:
             what = f"the exponent of weights from {projection.source}"
             require_range(what, projection.exponent, population.neuron.min_exponent, EXPONENT_MAX)
-            if projection.source not in earlier:
+            is_sparse = scipy.sparse.issparse(projection.weights)
+            if is_sparse and (projection.source == population.name or not self.has_traces):
+                raise ValueError(f"the weights from {projection.source} to {population.name} must be dense")
+            if projection.source not in earlier and not (projection.source == population.name and self.has_traces):
                 raise ValueError(f"{population.name} reads {projection.source}, which does not come before it")
             source = self.signals[projection.source]
             is_pooled = source.slots != population.slots

@@ -44,10 +44,14 @@ class Record:
     Attributes:
         spikes: For each population's name, uint8 `[steps, batch, slots, channels]`.
         extents: For each population's name, the range of its potentials. Empty if they cannot be seen.
+        states: Each population's state after the last step, from `Runner.resume`.
+        margins: From it too, how far each potential was above its threshold, in the shape of the spikes.
     """
 
     spikes: dict[str, Array]
     extents: dict[str, Extent] = field(default_factory=dict)
+    states: dict[str, Any] = field(default_factory=dict)
+    margins: dict[str, Array] = field(default_factory=dict)
 
 
 class Runner(ABC):
@@ -64,6 +68,10 @@ class Runner(ABC):
     @abstractmethod
     def run(self, inputs: Mapping[str, Array]) -> Record:
         """Run a batch. `inputs` has integers `[steps, batch, slots, channels]` under each input's name."""
+
+    def resume(self, inputs: Mapping[str, Array], states: Mapping[str, Any]) -> Record:
+        """Run any number of steps from an earlier record's `states`, or from rest if there are none."""
+        raise NotImplementedError
 
 
 @dataclass

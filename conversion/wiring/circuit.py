@@ -17,13 +17,15 @@ from spikeloom.conversion.wiring.parts import Link, Wiring, doubled
 class Place(NamedTuple):
     """The location of a signal: these `rows` of a port or group, with its first step at `tick`.
 
-    Where each step has rows of its own, they are `[steps, rows]`.
+    Where each step has rows of its own, they are `[steps, rows]`. A signal that lies in several groups has a place
+    in each, for these of its `neurons`.
     """
 
     signal: str
     part: str
     rows: Array
     tick: int
+    neurons: Array | slice = slice(None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,13 +61,14 @@ class Circuit:
 
     def collect(self, sent: Mapping[str, Array], samples: int) -> dict[str, Array]:
         """Extract each population's spikes `[steps, samples, slots, channels]` from the groups' `[ticks, values]`."""
-        spikes = {}
+        spikes: dict[str, Array] = {}
         for place in self.outputs:
             if place.part in sent:
                 by_copy = sent[place.part].reshape(len(sent[place.part]), -1, self.wiring.group(place.part).size)
                 fired = by_copy[self._index(place, samples, by_copy.shape[1])] != 0
-                channels = self.stage.signals[place.signal].channels
-                spikes[place.signal] = fired.view(np.uint8).reshape(self.stage.steps, samples, -1, channels)
+                signal = self.stage.signals[place.signal]
+                empty = np.zeros((self.stage.steps, samples, signal.slots, signal.channels), np.uint8)
+                spikes.setdefault(place.signal, empty).reshape(*fired.shape[:2], -1)[:, :, place.neurons] = fired
         return spikes
 
     def _index(self, place: Place, samples: int, copies: int) -> tuple[Array, Array, Array]:
@@ -80,7 +83,9 @@ def projection_link(
 ) -> Link:
     """Return a projection's synapses for all slots. A zero weight gets no synapse."""
     unused_bits = WEIGHT_BITS - projection.bits
-    one_slot = scipy.sparse.hstack([doubled(projection.weights << unused_bits)] * stage.fan_in(population, projection))
+    one_slot = scipy.sparse.hstack(
+        [doubled(projection.weights) * (1 << unused_bits)] * stage.fan_in(population, projection)
+    )
     weights = scipy.sparse.block_diag([one_slot] * population.slots, "csr")
     return Link(
         source, target, weights, projection.exponent - 1 - unused_bits, is_projection=True, bits=projection.bits

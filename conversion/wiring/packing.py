@@ -27,9 +27,10 @@ def pack(circuit: Circuit) -> Circuit:
     wiring = circuit.wiring
     port = Port(INPUT, sum(port.size for port in wiring.ports), any(port.is_graded for port in wiring.ports))
     seats = _seats(INPUT, {port.name: port.size for port in wiring.ports}, np.arange(port.size))
+    results = {place.part for place in circuit.outputs if place.signal in circuit.stage.results}
     alike: dict[tuple[Dynamics, bool], list[Group]] = defaultdict(list)
     for group in wiring.groups:
-        alike[group.dynamics, group.name in circuit.stage.results].append(group)
+        alike[group.dynamics, group.name in results].append(group)
     groups: list[Group] = []
     for (dynamics, _), members in alike.items():
         name = _name(members, {group.name for group in groups})
@@ -70,14 +71,14 @@ def _name(members: Sequence[Group], taken: set[str]) -> str:
 
 
 def _merged_links(links: Sequence[Link], seats: dict[str, _Seat]) -> Iterator[Link]:
-    """Yield the links between the merged groups. One of fewer than 8 bits joins only others like it."""
+    """Yield the links between the merged groups. One that is not whole joins only others like it."""
     narrow: list[Link] = []
     totals: dict[tuple[str, str], scipy.sparse.csr_matrix] = {}
     for link in links:
         source = seats[link.source]
         target = seats[link.target]
         weights = embedded(link.weights, target.rows, source.rows, (target.size, source.size))
-        if link.bits < WEIGHT_BITS:
+        if not link.is_whole:
             _join(narrow, Link(source.part, target.part, weights, link.exponent, bits=link.bits))
         else:
             ends = source.part, target.part
@@ -91,7 +92,13 @@ def _merged_links(links: Sequence[Link], seats: dict[str, _Seat]) -> Iterator[Li
 def _join(links: list[Link], new: Link) -> None:
     for place, link in enumerate(links):
         is_alike = all(getattr(link, name) == getattr(new, name) for name in ("source", "target", "exponent", "bits"))
-        if is_alike and not link.weights.multiply(new.weights).count_nonzero():
+        if is_alike and not _clash(link, new):
             links[place] = replace(link, weights=link.weights + new.weights)
             return
     links.append(new)
+
+
+def _clash(link: Link, other: Link) -> bool:
+    if link.bits == WEIGHT_BITS:  # a product that rounds must be its target's only one in the link
+        return bool((link.weights.getnnz(1) * other.weights.getnnz(1)).any())
+    return bool(link.weights.multiply(other.weights).count_nonzero())

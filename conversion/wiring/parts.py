@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -17,7 +17,7 @@ INPUT, CLOCK = "input", "clock"
 class Dynamics(NamedTuple):
     """A Lava process and its parameters. A LIFReset starts afresh at `first_tick` of each cycle."""
 
-    process: Literal["LIF", "LIFReset", "GradedVec"]
+    process: Literal["LIF", "LIFReset", "GradedVec", "GradedReluVec"]
     du: int = 0
     dv: int = 0
     vth: int = 0
@@ -25,12 +25,13 @@ class Dynamics(NamedTuple):
 
     @property
     def is_graded(self) -> bool:
-        return self.process == "GradedVec"
+        return self.process.startswith("Graded")
 
 
 # It fires at each tick at which its input and bias reach MEMORYLESS_THRESHOLD. Lava adds 1 to du.
 COMPARATOR = Dynamics("LIF", du=DECAY_ONE - 1, dv=DECAY_ONE - MIN_DECAY, vth=MEMORYLESS_THRESHOLD - 1)
 VALUE = Dynamics("GradedVec")
+RECTIFIER = Dynamics("GradedReluVec")  # it sends its input if that is positive, so one pulse can clear it
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +42,7 @@ class Group:
         owner: The population that it is or serves, if there is only one.
         channels: Its neurons are so many channels, slot after slot.
         copies: They are so many like sets, one after another.
+        sends: How often each neuron sends in a sample, if that does not follow its owner's spikes.
     """
 
     name: str
@@ -50,6 +52,7 @@ class Group:
     owner: str = ""
     channels: int = 1
     copies: int = 1
+    sends: int | None = None
 
     @property
     def size(self) -> int:
@@ -77,6 +80,11 @@ class Link:
     exponent: int
     is_projection: bool = False
     bits: int = WEIGHT_BITS
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it has 8 bits and rounds nothing, so that its weights may be added to another's."""
+        return self.bits == WEIGHT_BITS and self.exponent >= -1
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,20 +114,20 @@ class Wiring:
         )
         return Wiring(ports, groups, links, self.cycle)
 
-    def split(self, name: str, pieces: Mapping[str, slice]) -> "Wiring":
+    def split(self, name: str, pieces: Mapping[str, slice | Array]) -> "Wiring":
         """Return the wiring with a group split into the named `pieces`."""
         whole = self.group(name)
         groups = [group for group in self.groups if group is not whole]
         groups += [replace(whole, name=piece, bias=whole.bias[rows]) for piece, rows in pieces.items()]
 
-        def pieces_of(end: str) -> Mapping[str, slice]:
+        def pieces_of(end: str) -> Mapping[str, slice | Array]:
             return pieces if end == name else {end: slice(None)}
 
         links = []
         for link in self.links:
             for target, rows in pieces_of(link.target).items():
                 for source, columns in pieces_of(link.source).items():
-                    weights = link.weights[rows, columns]
+                    weights = link.weights[rows][:, columns]
                     if weights.nnz or link.source != link.target:
                         links.append(replace(link, source=source, target=target, weights=weights))
         return replace(self, groups=tuple(groups), links=tuple(links))
@@ -158,6 +166,13 @@ def ring(name: str, cycle: int) -> tuple[Group, list[Link]]:
     weights = MEMORYLESS_THRESHOLD * np.eye(cycle, k=-1, dtype=np.int32)
     weights[0, :-1] = -MEMORYLESS_THRESHOLD
     return Group(name, COMPARATOR, bias, helpers=cycle), list(whole_links(name, name, weights))
+
+
+def padded(weights: Any, rows: int, columns: int) -> scipy.sparse.csr_matrix:
+    """Return the weights with further empty rows and columns."""
+    matrix = scipy.sparse.csr_matrix(weights, copy=True)
+    matrix.resize(rows, columns)
+    return matrix
 
 
 def embedded(

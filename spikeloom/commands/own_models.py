@@ -19,7 +19,8 @@ from spikeloom.training.layers.attention import fixed_gains
 from spikeloom.training.layers.neurons import Neurons
 from spikeloom.training.loaders.loader import Loader
 from spikeloom.training.loaders.samples import SampleLoader
-from spikeloom.training.tracing.converting import checkpoint_of, in_float, is_quantized, model_logits, wire
+from spikeloom.training.tracing.converting import checkpoint_of, model_logits, wire
+from spikeloom.training.tracing.modes import in_float, is_quantized
 from spikeloom.training.tracing.post_training import Conversion, quantize_post_training
 from spikeloom.training.tracing.program import require_no_hooks
 

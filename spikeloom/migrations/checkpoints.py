@@ -33,7 +33,7 @@ def decode_checkpoint(
     A model that was trained in the simulator's arithmetic is marked as not quantized, so it loads in float.
     """
     checkpoint: Checkpoint | OldTreeCheckpoint | OldAttentionCheckpoint = decode(
-        {name: value for name, value in content.items() if name != "arithmetic"}, arrays
+        _with_coarse_neurons({name: value for name, value in content.items() if name != "arithmetic"}), arrays
     )
     if not isinstance(checkpoint, Checkpoint):
         return checkpoint.upgrade(settings)
@@ -41,6 +41,16 @@ def decode_checkpoint(
         return checkpoint
     model = checkpoint.model and replace(checkpoint.model, is_quantized=False)
     return SimulatorCheckpoint(checkpoint.parts, checkpoint.units, model, checkpoint.refusal, checkpoint.removes_dead)
+
+
+def _with_coarse_neurons(record: Any) -> Any:
+    """Write down how each neuron was rounded: its leak to 256ths, and a decayed threshold to zero."""
+    if isinstance(record, list):
+        return list(map(_with_coarse_neurons, record))
+    if not isinstance(record, dict):
+        return record
+    earlier = {"leak_bits": 8, "least_threshold": 0} if record.get("type") == "float_neuron" else {}
+    return earlier | {name: _with_coarse_neurons(value) for name, value in record.items()}
 
 
 @stored("float_layer")

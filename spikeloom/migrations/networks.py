@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from spikeloom.conversion.attention import FloatAttention
 from spikeloom.conversion.checkpoint import Checkpoint, FloatPart
+from spikeloom.conversion.float_neuron import FloatNeuron
 from spikeloom.conversion.formats import ONE, WEIGHT_BITS, quantize_weights
 from spikeloom.conversion.quantizer import FloatChain, FloatPopulation, Gate
 from spikeloom.conversion.serialization import stored
@@ -31,6 +32,7 @@ def _population(chain: FloatChain, real: FloatPopulation | Gate, unit: int) -> P
     population = real.quantize(unit, chain.gather.steps, chain.graded)
     if isinstance(real, Gate):
         return replace(population, neuron=_GATE)
+    assert isinstance(real.neuron, FloatNeuron)
     scaled = real.neuron.in_fixed_point(unit)
     neuron = SimulatorNeuron(
         leak=round(scaled.leak * ONE),

@@ -127,7 +127,7 @@ def _projection(weights: ScaledWeights, rounding: Rounding, reads_features: bool
 
 
 def is_fusable(neurons: nn.Module) -> bool:
-    return type(neurons) is Neurons and neurons.settings.reset == "zero"
+    return type(neurons) is Neurons and neurons.is_plain and not neurons.observer and neurons.settings.reset == "zero"
 
 
 def step_constants(neurons: Neurons, steps: int, has_memory: bool) -> StepConstants:

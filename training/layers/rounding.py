@@ -4,7 +4,7 @@ The integers come from the converter's own functions, so training cannot drift f
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -50,18 +50,18 @@ class Rounding:
 
     def weights(self, weights: Tensor, divisor: int = 1) -> ScaledWeights:
         scale = 1 / self.input_unit / divisor
-        smooth = weights * (self.neurons.gain() * scale)
+        smooth = weights * (_by_row(self.neurons.gain(), weights.ndim) * scale)
         if self.neurons.unit is None:
             return ScaledWeights(smooth)
-        scaled = as_array(weights).astype(np.float64) * (self.neurons.working_constants().drive * scale)
+        scaled = as_array(weights).astype(np.float64) * (_by_row(self.neurons.integer_gain(), weights.ndim) * scale)
         mantissas, exponent = round_weights(scaled, self.neurons.settings.weight_bits, self.is_graded)
         return ScaledWeights(smooth, mantissas, exponent)
 
     def bias(self, bias: Tensor) -> Tensor:
-        smooth = bias * self.neurons.gain()
+        smooth: Tensor = bias * _by_row(self.neurons.gain(), 1)
         if self.neurons.unit is None:
             return smooth
-        return _exactly(smooth, quantize_bias(as_array(bias), self.neurons.working_constants().drive))
+        return _exactly(smooth, quantize_bias(as_array(bias), _by_row(self.neurons.integer_gain(), 1)))
 
     def linear(self, inputs: Tensor, weights: Tensor, bias: Tensor | None = None, divisor: int = 1) -> Tensor:
         """Compute `inputs · weights / divisor + bias` as the integer network does, and rescale it to real numbers."""
@@ -90,6 +90,11 @@ class ReadoutRounding:
         total_bias = weights.new_zeros(len(weights)) if bias is None else bias * self.steps
         weights, total_bias = self.round(weights, total_bias)
         return functional.linear(inputs, weights, total_bias / self.steps)
+
+
+def _by_row(gains: Any, dimensions: int) -> Any:
+    """Shape the neurons' gains to multiply weights whose first axis is the channel."""
+    return gains.reshape(-1, *[1] * (dimensions - 1)) if getattr(gains, "ndim", 0) else gains
 
 
 def _exactly(smooth: Tensor, values: Array) -> Tensor:

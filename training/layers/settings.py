@@ -8,6 +8,9 @@ from typing_extensions import Self, TypedDict
 from spikeloom.base.options import AnyCase, Section
 
 MAX_TAU = 256
+MAX_LAYER_TAU = 4_096  # the chip's slowest decay
+IF_FLOOR = -8.0  # with no floor, a silent neuron would sink out of any number format
+PER_NEURON = "tau", "tau_syn", "threshold", "threshold_baseline", "threshold_gain", "threshold_decay"
 MAX_ATTENTION_STEPS = 127  # so that two spike counts fit one 8-bit weight
 
 NeuronKind = Literal["lif", "plif", "if"]
@@ -61,4 +64,26 @@ class NeuronSettings(Section):
             raise ValueError("the if neuron has no leak, so it takes no tau")
         if self.v_reset >= self.threshold:
             raise ValueError("v_reset must lie below the threshold")
+        return self
+
+
+class LayerNeuronSettings(NeuronSettings):
+    """The settings of a `Neurons` layer. The built-in models have flags for only the inherited ones."""
+
+    tau: float = Field(1.0, ge=1, le=MAX_LAYER_TAU)
+    tau_syn: float = Field(1.0, ge=1, le=MAX_LAYER_TAU)
+    threshold_baseline: float = 0.0
+    reset: Annotated[Literal["zero", "subtract", "subtract-now"], AnyCase] = "zero"  # type: ignore[assignment]
+    floor: float | None = Field(IF_FLOOR, lt=0)
+    tau_levels: int = Field(8, ge=1, le=32)
+
+    @property
+    def is_plain(self) -> bool:
+        is_usual = (self.tau_syn, self.threshold_baseline, self.floor) == (1, 0, IF_FLOOR)
+        return is_usual and self.reset != "subtract-now"
+
+    @model_validator(mode="after")
+    def _check_baseline(self) -> Self:
+        if self.threshold_baseline > self.threshold:
+            raise ValueError("threshold_baseline must not lie above the first threshold")
         return self

@@ -1,6 +1,7 @@
 """Loaders of sequences: tensors `[steps, batch, channels]`."""
 
 import copy
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -28,7 +29,9 @@ from spikeloom.training.loaders.loader import Loader
 _BATCH_SIZE = 1_024
 _MAX_BATCH_VALUES = 2**25
 _BLOCK_VALUES = 2**21  # so many are looked at in float64 at a time
-_COARSER = 6  # where no synapse rounds, fewer bits in the samples leave more for the weights
+# Where no synapse rounds, fewer bits in the samples leave more for the weights.
+_LEVELS = FEATURE_PEAK, 48, 20, 8, 3, 1
+_MIN_GRID_LEVELS = 8
 _USUAL_PEAKS = 4  # a sample is usual if its largest value is at most this many times the median sample's
 
 
@@ -87,7 +90,7 @@ class SampleLoader(SequenceLoader):
             raise InputError("samples hold NaN or infinite values")
         self._is_graded = not all(((block == 0) | (block == 1)).all() for _, block in self._blocks())
         self._labels = _checked_labels(labels, self._values.shape[1])
-        self._store(peak=max(float(np.abs(block).max()) for _, block in self._blocks()))
+        self._store(self._natural_unit())
 
     def other_scales(self) -> Iterator[Self]:
         """Yield loaders with other scales. Each has its own int8 copy of the samples, so it is made on demand."""
@@ -97,10 +100,13 @@ class SampleLoader(SequenceLoader):
         sizes = (np.abs(block) for _, block in self._blocks())
         of_usual_values = max(size.max(where=size <= OUTLIER_RATIO * typical, initial=0) for size in sizes)
         peaks = sorted({sample_peaks.max(), of_usual_samples, of_usual_values}, reverse=True)
-        for peak in peaks[1:] + [_COARSER * peak for peak in peaks if self._is_graded]:
-            loader = copy.copy(self)
-            loader._store(float(peak))
-            yield loader
+        tried = {self._unit}
+        for levels, peak in itertools.product(_LEVELS if self._is_graded else (), peaks):
+            if levels / peak not in tried and (levels / peak < self._unit or peak < peaks[0]):
+                tried.add(levels / peak)
+                loader = copy.copy(self)
+                loader._store(float(levels / peak))
+                yield loader
 
     @classmethod
     def restore(cls, graph: Data, arguments: dict[str, Any]) -> Self:
@@ -124,9 +130,26 @@ class SampleLoader(SequenceLoader):
     def arguments(self) -> dict[str, Any]:
         return {"unit": self._unit, "graded": self._is_graded}
 
-    def _store(self, peak: float) -> None:
-        """Store the samples as int8, in which `peak` is the largest size."""
-        self._unit = FEATURE_PEAK / peak if self._is_graded else 1.0
+    def _natural_unit(self) -> float:
+        """Return the scale at which counts or other evenly spaced levels are exact, or else the finest one."""
+        if not self._is_graded:
+            return 1.0
+        peak = max(float(np.abs(block).max()) for _, block in self._blocks())
+        levels = np.zeros(1)
+        for _, block in self._blocks():
+            for values in block:  # a step at a time, which takes little memory
+                if len(levels := np.union1d(levels, values)) > 2 * FEATURE_PEAK:
+                    return FEATURE_PEAK / peak
+        for step in (1.0, *([np.diff(levels).min()] if len(levels) >= _MIN_GRID_LEVELS else [])):
+            is_exact = np.allclose(levels / step, np.rint(levels / step), rtol=0, atol=1e-4)
+            if is_exact and peak <= FEATURE_PEAK * step and len(levels) > 2:
+                return float(1 / step)
+        return FEATURE_PEAK / peak
+
+    def _store(self, unit: float) -> None:
+        """Store the samples as int8, in which `unit` stands for 1.0."""
+        self._unit = unit
+        peak = FEATURE_PEAK / unit * (1 + 1e-9)
         features = np.empty(_distinct_steps(self._values).shape, np.int8)
         outliers = 0
         for place, block in self._blocks():

@@ -15,21 +15,29 @@ from torch import nn
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.conversion.builder import Builder, SpikingLayer
-from spikeloom.conversion.calibration import calibrate, unit_to_train_with, with_finest_units
+from spikeloom.conversion.calibration import calibrate, lowered_to_fit, unit_to_train_with, with_finest_units
 from spikeloom.conversion.checkpoint import Checkpoint
+from spikeloom.conversion.float_neuron import FloatNeuron
 from spikeloom.conversion.formats import WEIGHT_BITS
+from spikeloom.conversion.network import Network
 from spikeloom.conversion.outliers import clip_outliers
 from spikeloom.conversion.proxies import Logits, NotConvertibleError
+from spikeloom.conversion.quantizer import FloatChain, FloatPopulation
+from spikeloom.conversion.ranges import Extent
 from spikeloom.sim.executor import classify
 from spikeloom.training.layers.neurons import NeuronFormat, Neurons
 from spikeloom.training.layers.rounding import ReadoutRounding, Rounding
-from spikeloom.training.layers.stock import RoundedLinear, rule_for
+from spikeloom.training.layers.stock import rule_for
 from spikeloom.training.loaders.loader import Loader
+from spikeloom.training.tracing.modes import evaluating, is_quantized, set_rounding
+from spikeloom.training.tracing.observing import observe
 from spikeloom.training.tracing.operations import OPERATIONS
-from spikeloom.training.tracing.program import Call, evaluating, python_name, trace
+from spikeloom.training.tracing.program import Call, python_name, trace
 from spikeloom.training.tracing.storing import store_model
+from spikeloom.training.tracing.trace_scales import finest_units, with_usual_thresholds
 
 _Model = TypeVar("_Model", bound=nn.Module)
+_OBSERVED = 256
 
 
 def quantize(model: _Model, loader: Loader) -> _Model:
@@ -52,37 +60,9 @@ def quantize(model: _Model, loader: Loader) -> _Model:
         raise InputError(
             "the model has no Neurons to quantize; SpikingAttention trains in float, and converts as it is"
         )
-    max_units = [_unit_with_headroom(layer) for layer in builder.layers]
-    round_as_wired(model, builder, _calibrated(builder, loader, max_units))
+    max_units = [] if builder.has_traces else [_unit_with_headroom(layer) for layer in builder.layers]
+    round_as_wired(model, builder, _calibrated(model, builder, loader, max_units, will_train=True))
     return model
-
-
-def dequantize(model: _Model) -> _Model:
-    """Undo `quantize`: the model computes in real numbers again. It is changed in place, and returned."""
-    for module in model.modules():
-        if isinstance(module, Neurons):
-            module.format = None
-        if getattr(module, "rounding", None):
-            module.rounding = None  # type: ignore[assignment]
-        if type(module) is RoundedLinear:
-            module.__class__ = nn.Linear  # type: ignore[assignment]
-    return model
-
-
-def is_quantized(model: nn.Module) -> bool:
-    return any(module.format for module in model.modules() if isinstance(module, Neurons))
-
-
-@contextmanager
-def in_float(model: nn.Module) -> Iterator[None]:
-    """Dequantize the model while the block runs."""
-    formats = {module: module.format for module in model.modules() if isinstance(module, Neurons)}
-    roundings = {module: module.rounding for module in model.modules() if getattr(module, "rounding", None)}
-    dequantize(model)
-    try:
-        yield
-    finally:
-        _set_rounding(formats, roundings)
 
 
 def wire(model: nn.Module, loader: Loader) -> Builder:
@@ -92,7 +72,15 @@ def wire(model: nn.Module, loader: Loader) -> Builder:
     if not isinstance(output, Logits):
         with _naming("the model's output"):
             builder.sum_steps(output)
+    if builder.reads_sequences and not is_quantized(model) and _prefers_traces(builder):
+        builder.take_traces()
     return builder
+
+
+def _prefers_traces(builder: Builder) -> bool:
+    """Return whether traces would hold some neuron better than relays, and would leave every weight exact."""
+    has_few_taps = all(isinstance(layer.neuron, FloatNeuron) and layer.neuron.has_few_taps for layer in builder.layers)
+    return not has_few_taps and all(branch.owner is not None for layer in builder.layers for branch in layer.branches)
 
 
 def checkpoint_of(
@@ -101,6 +89,7 @@ def checkpoint_of(
     keeps_units: bool = False,
     ceiling: float | None = None,
     removes_dead: bool = False,
+    with_traces: bool = False,
 ) -> Checkpoint:
     """Convert and calibrate a model. A quantized model takes on the checkpoint's scales.
 
@@ -108,12 +97,15 @@ def checkpoint_of(
         keeps_units: No scale becomes finer than the model has now.
         ceiling: If given, outlying weights are split off and clipped, as by `clip_outliers`.
         removes_dead: Leave out the neurons and inputs that nothing reads.
+        with_traces: Give even those neurons traces whose adaptation a few relays could hold.
     """
     builder = wire(model, loader)
+    if with_traces:
+        builder.take_traces()
     if ceiling:
         builder.parts = [clip_outliers(part, ceiling) for part in builder.parts]
     trained = [layer.owner.unit for layer in builder.layers] if keeps_units else []
-    checkpoint = _calibrated(builder, loader, trained, is_trained=keeps_units)
+    checkpoint = _calibrated(model, builder, loader, trained, is_trained=keeps_units)
     if is_quantized(model):
         round_as_wired(model, builder, checkpoint)
     return replace(checkpoint, model=store_model(model, loader, is_quantized(model)), removes_dead=removes_dead)
@@ -122,9 +114,11 @@ def checkpoint_of(
 def round_as_wired(model: nn.Module, builder: Builder, checkpoint: Checkpoint) -> None:
     """Give each layer its fake quantizer, at the checkpoint's scales. A refusal leaves the model as it was."""
     names = {module: python_name(path) for path, module in model.named_modules()}
+    chains = [part for part in checkpoint.parts if isinstance(part, FloatChain)]
+    has_traces = any(chain.has_traces for chain in chains)
     wanted: list[tuple[nn.Module, Rounding | ReadoutRounding]] = []
     for layer in builder.layers:
-        wanted += _roundings(layer, names[layer.owner])
+        wanted += _roundings(layer, names[layer.owner], has_traces)
     if builder.readout_owner:
         wanted.append((builder.readout_owner, ReadoutRounding(builder.steps)))
     roundings = dict(wanted)
@@ -134,11 +128,12 @@ def round_as_wired(model: nn.Module, builder: Builder, checkpoint: Checkpoint) -
                 f"{names[owner]} is used in two places, where its weights would round differently; "
                 "give each place a layer of its own, or convert the model without quantizing it"
             )
+    converted = {p.layer: p.neuron for chain in chains for p in chain.populations if isinstance(p, FloatPopulation)}
     formats = {
-        layer.owner: NeuronFormat(unit, builder.steps)
-        for layer, unit in zip(builder.layers, checkpoint.units, strict=True)
+        layer.owner: NeuronFormat(unit, builder.steps, converted.get(number, layer.neuron))
+        for number, (layer, unit) in enumerate(zip(builder.layers, checkpoint.units, strict=True), 1)
     }
-    _set_rounding(formats, roundings)
+    set_rounding(formats, roundings)
 
 
 @torch.no_grad()
@@ -191,28 +186,48 @@ def _unit_with_headroom(layer: SpikingLayer) -> int | None:
 
 
 def _calibrated(
-    builder: Builder, loader: Loader, max_units: Sequence[int | None], is_trained: bool = False
+    model: nn.Module,
+    builder: Builder,
+    loader: Loader,
+    max_units: Sequence[int | None],
+    is_trained: bool = False,
+    will_train: bool = False,
 ) -> Checkpoint:
     """Return a calibrated checkpoint, in which no layer's scale exceeds its entry in `max_units`, if it has one."""
     source = loader.graph.seen
     nodes = loader.calibration_nodes
-    checkpoint = with_finest_units(Checkpoint(tuple(builder.parts)), len(builder.layers))
-    units = (min(finest, own or finest) for finest, own in zip_longest(checkpoint.units, max_units))
-    checkpoint = replace(checkpoint, units=tuple(units))
-    checkpoint = calibrate(checkpoint, lambda network: classify(network, source, nodes)[1], is_trained)
+
+    def measure(network: Network) -> dict[str, Extent]:
+        return classify(network, source, nodes)[1]
+
+    checkpoint = Checkpoint(tuple(builder.parts))
+    if not builder.has_traces:
+        checkpoint = with_finest_units(checkpoint, len(builder.layers))
+        units = (min(finest, own or finest) for finest, own in zip_longest(checkpoint.units, max_units))
+        checkpoint = calibrate(replace(checkpoint, units=tuple(units)), measure, is_trained)
+    elif is_trained:
+        checkpoint = lowered_to_fit(replace(checkpoint, units=tuple(unit or 1 for unit in max_units)), measure)
+    else:
+        (chain,) = builder.parts
+        assert isinstance(chain, FloatChain)
+        batches = (seen for _, seen in observe(model, loader.on("train"), builder, nodes[:_OBSERVED]))
+        chain, depths = with_usual_thresholds(chain, len(builder.layers), batches)
+        checkpoint = lowered_to_fit(Checkpoint((chain,), finest_units(chain, depths, measure, will_train)), measure)
     coarsest: dict[Neurons, int] = {}  # one module may serve as several layers, and it has one unit
     for layer, unit in zip(builder.layers, checkpoint.units, strict=True):
         coarsest[layer.owner] = min(unit, coarsest.get(layer.owner, unit))
     return replace(checkpoint, units=tuple(coarsest[layer.owner] for layer in builder.layers))
 
 
-def _roundings(layer: SpikingLayer, name: str) -> Iterator[tuple[nn.Module, Rounding]]:
+def _roundings(layer: SpikingLayer, name: str, has_traces: bool) -> Iterator[tuple[nn.Module, Rounding]]:
     neurons: Neurons = layer.owner
     for branch in layer.branches:
         if branch.owner is not None:
             inputs = branch.inputs
             is_graded = bool(inputs.feature_format and inputs.feature_format.graded)
             yield branch.owner, Rounding(neurons, inputs.unit, is_graded)
+        elif has_traces:
+            raise InputError(f"{name} takes spikes with no weights, which it cannot round; pass them through a Linear")
         elif neurons.settings.weight_bits < WEIGHT_BITS:
             raise InputError(f"{name} takes spikes with no weights, which need 8 bits; pass them through a Linear")
         elif neurons.drive_logit is not None or not math.log2(neurons.settings.tau).is_integer():
@@ -220,12 +235,3 @@ def _roundings(layer: SpikingLayer, name: str) -> Iterator[tuple[nn.Module, Roun
                 f"{name} takes spikes with no weights, which round exactly only if its tau is a fixed power of two; "
                 "pass them through a Linear"
             )
-
-
-def _set_rounding(formats: dict[Neurons, Any], roundings: dict[nn.Module, Any]) -> None:
-    for neurons, number_format in formats.items():
-        neurons.format = number_format
-    for layer, rounding in roundings.items():
-        if type(layer) is nn.Linear:  # as torch.nn.utils.parametrize does, which keeps its parameters and hooks
-            layer.__class__ = RoundedLinear
-        layer.rounding = rounding

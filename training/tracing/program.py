@@ -6,14 +6,14 @@ Result 0 is the model's input, and result n that of the nth call. An argument is
 
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from torch import fx, nn
 
 from spikeloom.base.errors import InputError
 from spikeloom.training.layers.stock import is_leaf, rule_for
+from spikeloom.training.tracing.modes import evaluating
 from spikeloom.training.tracing.operations import OPERATIONS
 
 Call = Mapping[str, Any]
@@ -80,17 +80,6 @@ def require_no_hooks(model: nn.Module) -> None:
 def python_name(path: str) -> str:
     """Spell a submodule's path as its user would: `blocks.0.conv` is `model.blocks[0].conv`."""
     return re.sub(r"\.(\d+)\b", r"[\1]", f"model.{path}".removesuffix("."))
-
-
-@contextmanager
-def evaluating(model: nn.Module) -> Iterator[None]:
-    modes = {module: module.training for module in model.modules()}
-    model.eval()
-    try:
-        yield
-    finally:
-        for module, mode in modes.items():
-            module.training = mode
 
 
 class _LayerTracer(fx.Tracer):
