@@ -106,6 +106,7 @@ class Schema:
         kinds: The kinds of the sources and of the targets, if the graph is bipartite.
         header: The name of each column of the edge table, which is empty for one that has none.
         columns: The positions in it of the source, the target, any time, and any separate time of day.
+        clock_digits: The digits of a time of day with no colon: 2, 4 or 6. With 0, that column may hold anything.
         value_columns: The position of each attribute, outcome or event label, by name.
         mixed_columns: Those of them that held some text among numbers. Only in these may later text count as missing.
         weight_columns: The positions of the weight and the sign.
@@ -121,6 +122,7 @@ class Schema:
     kinds: Kinds | None = None
     header: tuple[str, ...] = ()
     columns: tuple[int, ...] = ()
+    clock_digits: int = 0
     value_columns: Mapping[str, int] = field(default_factory=dict)
     mixed_columns: tuple[str, ...] = ()
     weight_columns: tuple[int, ...] = ()

@@ -14,6 +14,7 @@ from spikeloom.graphs.dataset import Dataset
 from spikeloom.graphs.features import allocate_features, with_blank_rows
 from spikeloom.graphs.history import EdgeHistory
 from spikeloom.graphs.ids import positions
+from spikeloom.graphs.inspection import LookAlikes
 from spikeloom.graphs.known_rows import row_keys
 from spikeloom.graphs.later_snapshots import extend_timeline
 from spikeloom.graphs.own_features import in_trained_order, unused_columns, with_own_rows, write_own_rows
@@ -49,6 +50,7 @@ def extend(stored: Provenance, dataset: Dataset) -> Extended:
     """Add a dataset for prediction. Known nodes keep their features, and later events join the last snapshot."""
     merged = _merged(stored, stored.timeline, dataset)
     history, nodes = merged.provenance.history, merged.nodes
+    look_alikes = _look_alikes(stored, history, dataset)
     dataset, warnings = _with_trained_columns(stored, dataset, ())
     features, kept = _with_new_nodes(stored, history, dataset, nodes)
     if dataset.features and len(kept):
@@ -58,7 +60,7 @@ def extend(stored: Provenance, dataset: Dataset) -> Extended:
             f"{dataset.features.origin}: the rows of {counted(len(kept), 'known node')} are not used ({names}); "
             "known nodes keep the features that they were trained with",
         )
-    return replace(merged, provenance=replace(merged.provenance, tables=features), warnings=tuple(warnings))
+    return replace(merged, provenance=replace(merged.provenance, tables=features), warnings=(*look_alikes, *warnings))
 
 
 def move_on(stored: Provenance, dataset: Dataset, known: KnownClasses | None, will_train: bool) -> Extended:
@@ -74,6 +76,7 @@ def move_on(stored: Provenance, dataset: Dataset, known: KnownClasses | None, wi
     timeline = extend_timeline(provenance.timeline, dataset, events_by_snapshot)
     merged = _merged(provenance, timeline, dataset)
     provenance, history, nodes = merged.provenance, merged.provenance.history, merged.nodes
+    look_alikes = _look_alikes(stored, history, dataset)
     added = history.snapshots - old.snapshots
     dataset, warnings = _with_trained_columns(stored, dataset, (added, history.snapshots))
     so_far = history.first(old.snapshots)
@@ -105,7 +108,7 @@ def move_on(stored: Provenance, dataset: Dataset, known: KnownClasses | None, wi
     return replace(
         merged,
         provenance=replace(provenance, tables=tables),
-        warnings=(*gap_warnings, *merged.warnings, *warnings),
+        warnings=(*look_alikes, *gap_warnings, *merged.warnings, *warnings),
         renewed=renewed,
     )
 
@@ -152,6 +155,11 @@ def _merged(provenance: Provenance, timeline: Timeline, dataset: Dataset) -> Ext
     known_rows = provenance.known_rows.with_more(keys[is_new])
     merged = replace(provenance, history=history, timeline=timeline, past=history.snapshots, known_rows=known_rows)
     return Extended(merged, nodes, int(is_later.sum()), tuple(warnings), int(np.sum(~is_new)))
+
+
+def _look_alikes(stored: Provenance, history: EdgeHistory, dataset: Dataset) -> list[str]:
+    known = stored.history.events.ids
+    return LookAlikes.check(known, history.events.ids[len(known) :], dataset.origin)
 
 
 def _require_like_times(timeline: Timeline, dataset: Dataset) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from spikeloom.base.arrays import Array
+from spikeloom.base.errors import InputError
 from spikeloom.base.text import counted, examples, loose_spelling
 from spikeloom.graphs.dataset import SMALLEST_CLASS, UNLABELLED, Dataset
 from spikeloom.graphs.snapshots import Timeline
@@ -109,10 +110,38 @@ def _spelling_warnings(ids: tuple[str, ...]) -> Iterator[str]:
             yield f"ids are text, so {other!r} and {name!r} are different nodes"
             break
     listing = "\n" + "\n".join(ids) + "\n"
-    if blank := re.findall(r"(?i)\n(nan|null|n/?a|none)(?=\n)", listing):
+    if blank := re.findall(r"(?i)\n(?:[a-z]+:)?(nan|null|n/?a|none|\\N|-)(?=\n)", listing):
         yield f"{examples(blank)} is read as a node; remove those rows if it means a missing value"
     if 0 < len(marked := re.findall(r"\n([#%].*)", listing)) < max(len(ids) / 10, 2):
         yield f"{examples(marked)} is read as a node; delete its rows if they are comments"
+
+
+class LookAlikes:
+    """Finds the new ids that are a run's own in another spelling, as `16` is `016` after pandas has read it."""
+
+    def __init__(self, known: Sequence[str]) -> None:
+        self._known = {_plainest(name): name for name in known}
+        self._has_pairs = len(self._known) < len(known)
+
+    def among(self, new: Sequence[str]) -> dict[str, str]:
+        return {name: other for name in new if (other := self._known.get(_plainest(name)))}
+
+    @staticmethod
+    def cause(alike: dict[str, str]) -> str:
+        name, other = next(iter(alike.items()))
+        advice = "spell ids as the run does (in pandas, read them with dtype=str), or rename a node that is new"
+        return f"ids are text, so {name!r} is a new node, and not the run's {other!r}; {advice}"
+
+    @classmethod
+    def check(cls, known: Sequence[str], new: Sequence[str], origin: str) -> list[str]:
+        """Warn of a table's look-alikes. Refuse it if most new ids are such, unless the run has such pairs too."""
+        finder = cls(known if len(new) else ())
+        if not (alike := finder.among(new)):
+            return []
+        finding = f"{origin}: {len(alike):,} of {counted(len(new), 'new id')} look like the run's: {cls.cause(alike)}"
+        if len(alike) > max(len(new) / 2, 1) and not finder._has_pairs:
+            raise InputError(finding)
+        return [finding]
 
 
 def _rounded_id(dataset: Dataset) -> str | None:

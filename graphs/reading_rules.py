@@ -14,7 +14,7 @@ class ReadingRules:
         columns_by_position: Take the first columns that hold no dates for the source and the target, unless the
             header has their usual names. Otherwise other names and the values count too.
         detects_dialects: Recognise KONECT's header, Gephi's and GEXF's time attributes, Matrix Market files
-            without the exact banner, and the impossible days in the Patent data.
+            without the exact banner, a frame's named index, and the impossible days in the Patent data.
         reads_weights: Read a table's weight and sign columns.
         reads_partial_splits: Accept a split in arrays of any known form, even with a part missing.
         float32_features: Round all features to float32, even columns that need more digits.

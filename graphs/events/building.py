@@ -18,6 +18,7 @@ from spikeloom.graphs.settings import DataSettings
 
 MAX_CLASSES = 100
 
+_FEW_GAPS = 0.05
 _NOTHING_HAPPENED = ("0", "-", "false", "no", "none", "normal", "benign")
 
 
@@ -56,6 +57,41 @@ def binned_values(codes: Sequence[ColumnCode], dataset: Dataset) -> Array:
         if code.name in dataset.event_columns:
             values[:, place] = code.encode_column(dataset.event_columns[code.name])
     return values
+
+
+def count_gaps(codes: Sequence[ColumnCode], values: Array) -> Array:
+    """Return `[codes, 2]`: how many values are missing, and how many are words without a bin."""
+    return np.array([code.gaps(values[:, place]) for place, code in enumerate(codes)], np.int64).reshape(-1, 2)
+
+
+def gap_warnings(log: EventLog, attributes: int, gaps: Array, events: int) -> Iterator[str]:
+    """Warn of the later events' `gaps` in the first so many columns, where the training events had few."""
+    usual = count_gaps(log.codes, log.events.values[: log.validation_start]) / log.validation_start
+    for code, counts, shares in zip(log.codes[:attributes], gaps, usual, strict=False):
+        for what, count, share in zip(("missing", "a word that the run does not know"), counts, shares, strict=True):
+            if share <= _FEW_GAPS and count > 2 * share * events:
+                found = f"{code.name} is {what} in {count:,} of {counted(events, 'event')}"
+                yield f"{found}, against {share:.1%} in training; check the column's name and values"
+
+
+def far_time_warnings(log: EventLog, dataset: Dataset) -> Iterator[str]:
+    """Warn of later times beyond a gap, before or after the run's events, that is longer than those events span."""
+    first, last = log.events.time[[0, -1]]
+    times = np.sort(np.r_[first, last, dataset.time])
+    breaks = np.flatnonzero(np.diff(times) > last - first)
+    ahead, behind = times[breaks + 1], times[breaks]
+    is_far = dataset.time >= ahead[ahead > last].min(initial=np.inf)
+    is_far |= dataset.time <= behind[behind < first].max(initial=-np.inf)
+    if is_far.any():
+        row = int(is_far.argmax())
+        time = float(dataset.time[row])
+        cause = "it may be mistyped, or from another column, as after a row number in front; see --columns"
+        if any(last * unit / 2 < time < last * unit * 2 for unit in (1e-9, 1e-6, 1e-3, 1e3, 1e6, 1e9)):
+            cause = "it seems to be in another unit, as milliseconds are for seconds; convert it"
+        yield (
+            f"{dataset.origin}, {dataset.locate(row)}: the time {log.time_text(time)} is far outside the run's, "
+            f"{log.time_text(first)} to {log.time_text(last)} ({counted(int(is_far.sum()), 'such row')}); {cause}"
+        )
 
 
 def describe_log(dataset: Dataset, log: EventLog) -> dict[str, Any]:

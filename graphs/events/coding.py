@@ -63,6 +63,11 @@ class ColumnCode:
             return []
         return [f"{self.name} holds numbers, so {examples(pd.unique(unread))} is read as missing"]
 
+    def gaps(self, bins: Array) -> Array:
+        """Count the bins that are `MISSING`, and those of words that have no bin of their own."""
+        others = 0 if self.holds_numbers else np.count_nonzero(bins == self.bins)
+        return np.array([np.count_nonzero(bins == MISSING), others])
+
     def encode(self, values: Array) -> Array:
         """Return uint8 bins from 1 on, of numbers or of texts. NaN and the empty text are `MISSING`."""
         if self.edges is not None:

@@ -15,11 +15,19 @@ from spikeloom.base.errors import InputError
 from spikeloom.graphs.data import Data, Examples, Extension, StoredData
 from spikeloom.graphs.dataset import Dataset, Schema
 from spikeloom.graphs.description import Description
-from spikeloom.graphs.events.building import binned_values, build_log, describe_log
+from spikeloom.graphs.events.building import (
+    binned_values,
+    build_log,
+    count_gaps,
+    describe_log,
+    far_time_warnings,
+    gap_warnings,
+)
 from spikeloom.graphs.events.coding import ColumnCode
 from spikeloom.graphs.events.log import EventLog, Events
 from spikeloom.graphs.events.queries import Queries
 from spikeloom.graphs.events.recipe import HistoryRecipe
+from spikeloom.graphs.inspection import LookAlikes
 from spikeloom.graphs.later_data import read_like
 from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.graphs.settings import READING_OPTIONS, PreparationSettings, ReadingSettings
@@ -127,7 +135,8 @@ class EventData(Data):
             )
         numbers, ids = pd.factorize(np.array([*known.ids, *dataset.ids], object))
         numbers = numbers[len(known.ids) :].astype(np.int32)
-        warnings = list(dataset.warnings)
+        warnings = [*dataset.warnings, *far_time_warnings(known, dataset)]
+        warnings += LookAlikes.check(known.ids, ids[len(known.ids) :], dataset.origin)
         for code in known.codes:
             if code.name in dataset.event_columns:
                 column = dataset.event_columns[code.name]
@@ -139,12 +148,17 @@ class EventData(Data):
                     raise InputError(f"{dataset.origin}, {dataset.locate(row)}: {cause}")
                 warnings += code.unread_warnings(column)
         values = binned_values(known.codes, dataset)
+        warnings += self.gap_warnings(count_gaps(known.codes, values), len(values))
         asked = Events(numbers[dataset.source], numbers[dataset.target], dataset.time.astype(np.float64), values)
         events = known.events.followed_by(asked)  # one that the run has is a repeat, which changes nothing
         events = events.take(np.argsort(events.time, kind="stable"))
         queries = Queries(replace(known, ids=tuple(ids), events=events), self.queries.recipe, asked)
         counts = {"events": asked.size, "nodes": len(dataset.ids), "new_nodes": len(ids) - len(known.ids)}
         return Extension(replace(self, queries=queries), np.arange(asked.size), counts, dataset.notes, warnings)
+
+    def gap_warnings(self, gaps: Array, events: int) -> list[str]:
+        """Warn of unusually many gaps in later events' attributes. Their outcomes may not be known yet."""
+        return list(gap_warnings(self.log, len(self.settings.attributes or ()), gaps, events))
 
     def positions(self, ids: Sequence[Any]) -> Array:
         """Check the numbers of some queries. A query's id is its number, as in `split.test`."""

@@ -48,8 +48,8 @@ _ID_SPACE = re.compile(r":(?:START|END)_ID\((.+)\)", re.IGNORECASE)  # Neo4j's a
 
 # The words inside longer names.
 _SOURCE_WORDS, _TARGET_WORDS, _ID_WORDS, _PROPERTY_WORDS, _NOT_EVENT_TIMES = name_tiers(
-    "source src from sender origin orig originator start payer caller citing follower",
-    "target tgt trg dst dest destination to receiver recipient resp beneficiary end payee callee cited followee",
+    "source src from sender origin orig originator start payer caller calling citing follower",
+    "target tgt trg dst dest destination to receiver recipient resp beneficiary end payee callee called cited followee",
     "id ids idx key node vertex name address addr ip ipv4 h host account acct wallet email number",
     "port p time date timestamp label class type group category role status amount value balance bytes pkts packets "
     "count lat latitude lon lng longitude currency bank age gender mac",
@@ -58,6 +58,7 @@ _SOURCE_WORDS, _TARGET_WORDS, _ID_WORDS, _PROPERTY_WORDS, _NOT_EVENT_TIMES = nam
 _END_WORDS = _SOURCE_WORDS | _TARGET_WORDS
 _JOINED_WORDS = re.compile(rf"^({'|'.join(sorted(_END_WORDS))})(ip|id|addr|address|account|host|user|node|port)$")
 _TIME_WORD = re.compile(r"ts|date|(start|end|unix|date|event|[sl])?time|.*timestamp")
+_CLOCK_WORDS = {"time", "clock", "hour", "timeofday"}
 _MAX_NAMES = 500
 PROPERTY = 3
 
@@ -111,6 +112,27 @@ def worded_ends(names: Sequence[str]) -> list[tuple[int, int, int]]:
         if is_matched or two_kinds([names[source], names[target]]):
             pairs.append((PROPERTY if is_property else ("name" in rests[0]) if are_ids else 2, source, target))
     return sorted(pairs)
+
+
+def numbered_ends(names: Sequence[str]) -> list[tuple[int, int]]:
+    """Pair the columns that are named for a first and a second node, such as `Person1Id` and `Person2Id`."""
+    keys = [name_key(name) for name in names[:_MAX_NAMES]]
+    firsts = [n for n, key in enumerate(keys) if key.count("1") == 1 and is_id_name(names[n].replace("1", ""))]
+    return [(n, keys.index(second)) for n in firsts if (second := keys[n].replace("1", "2")) in keys]
+
+
+def is_id_name(name: str) -> bool:
+    return name_key(name) in _PEOPLE | _THINGS or name_words(name)[-1:] in (["id"], ["code"])
+
+
+def is_person(name: str) -> bool:
+    return kind_name(name) in _PEOPLE
+
+
+def names_time_of_day(name: str, date: str) -> bool:
+    """Tell whether a name is that of a date's time of day, as `order_time` is for `order_date`. `talk_time` is not."""
+    words = set(name_words(name))
+    return bool(words & _CLOCK_WORDS) and words <= {*_CLOCK_WORDS, *name_words(date), "of", "day", "utc", "local"}
 
 
 def worded_times(names: Sequence[str]) -> list[int]:

@@ -14,7 +14,7 @@ NO_DATE = np.iinfo(np.int64).min  # what NaT is as an integer
 ORDERS = "dmy", "mdy"
 TIME_OF_DAY = re.compile(
     r"T?(?<!\d)(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d+))?)?\s*(?:([ap])\.?m\.?)?"
-    r"\s*(?:Z|UTC|GMT)?\s*(?:([-+])(\d\d):?(\d\d)?)?",
+    r"\s*(?:Z\[UTC\]|Z|UTC|GMT)?\s*(?:([-+])(\d\d):?(\d\d)?(?: ?\([a-z ]+\)|\[[\w/+-]+\])?)?",  # with the zone's name
     re.IGNORECASE,
 )
 
@@ -67,7 +67,7 @@ def _clock(text: str) -> int | None:
     found = TIME_OF_DAY.match(text)
     assert found
     hour, minute, second, zone_hours, zone_minutes = (int(found[n] or 0) for n in (1, 2, 3, 7, 8))
-    if hour > (12 if found[5] else 23) or minute > 59 or second > 60:
+    if hour > (12 if found[5] else 23 if minute or second else 24) or minute > 59 or second > 60:
         return None
     if found[5]:
         hour = hour % 12 + 12 * (found[5].lower() == "p")

@@ -18,7 +18,7 @@ from spikeloom.base.text import counted, examples
 from spikeloom.graphs.readers.columns import SOURCE, Role
 from spikeloom.graphs.readers.layout import find_layout, first_lines
 from spikeloom.graphs.readers.reading import Reading
-from spikeloom.graphs.readers.rows import MARKED_LINE, ONE_BYTE, OPEN_QUOTE, SEPARATORS, SPACES, Layout, read_row
+from spikeloom.graphs.readers.rows import MARKED_LINE, ONE_BYTE, OPEN_QUOTE, SEPARATORS, SPACES, Layout
 from spikeloom.graphs.readers.table import DecimalMark, Table
 
 MAX_COLUMNS = 100_000
@@ -33,7 +33,7 @@ def read_delimited(origin: str, data: bytes, roles: Sequence[Role], reading: Rea
 
     Args:
         roles: The names by which to know a header.
-        if_ragged: What rows of different lengths may mean in this kind of table.
+        if_ragged: What rows of different lengths may mean in this kind of table, if it has no header.
     """
     head = first_lines(data) or [""]
     if any(line.count(mark) > MAX_COLUMNS for line in head for mark in SEPARATORS):
@@ -158,22 +158,26 @@ def _whole_rows(
     origin: str, data: bytes, layout: Layout, reading: Reading, if_ragged: str
 ) -> Iterator[tuple[int, list[str]]]:
     """Yield the line number and the cells of each row that is not blank, a comment or a repeated header."""
-    lines = (line.decode().removesuffix("\n") for line in io.BytesIO(data))
+    file = io.BytesIO(data)
     following = layout.start + 1
     repeats = comments = 0
-    for line in lines:
+    spanning = []
+    for line in _lines(file):
+        end = file.tell()
         is_comment = layout.is_comment(line)
         comments += is_comment
-        row, count = ([""], 1) if is_comment else read_row(line, lines, layout.separator)
+        row, count = ([""], 1) if is_comment else layout.read(line, _lines(file))
         number, following = following, following + count
         if row is None:
             raise InputError(f"{origin}, line {number}: {OPEN_QUOTE}")
         if count > 1:
-            reading.warn(origin, "a quoted value spans lines; a stray quote would hide rows in it")
+            spanning.append(number)
+        else:
+            file.seek(end)  # it may have looked ahead
         if not "".join(row).strip():
             continue
         if len(row) != layout.width and (fault := layout.width_fault(row)):
-            raise InputError(f"{origin}, line {number}: {fault}{if_ragged}")
+            raise InputError(f"{origin}, line {number}: {fault}{'' if layout.names else if_ragged}")
         if not layout.is_header(row):
             yield number, row[: layout.width] + [""] * (layout.width - len(row))
         elif all(cell.strip() == name for cell, name in zip(row, layout.names, strict=False)):
@@ -181,8 +185,18 @@ def _whole_rows(
         else:
             raise InputError(f"{origin}, line {number}: the header comes again in another order; split the file here")
     _note_comments(origin, comments, reading)
+    if spanning:
+        cause = (
+            f"a quoted value spans lines ({counted(len(spanning), 'such row')}); a stray quote would hide rows in it"
+        )
+        reading.warn(f"{origin}, line {spanning[0]}", cause)
     if repeats:
         reading.note(origin, f"skipped {counted(repeats, 'repeated header')}")
+
+
+def _lines(file: io.BytesIO) -> Iterator[str]:
+    for line in file:
+        yield line.decode().removesuffix("\n")
 
 
 def _batches(rows: Iterator[list[str]], size: int) -> list[list[Array]]:

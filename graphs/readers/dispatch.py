@@ -125,6 +125,9 @@ def _read_contents(data: Any, reading: Reading) -> Contents:
         is_folder = os.path.isdir(path)  # noqa: PTH112 (Path.is_dir raises on a forbidden or overlong path)
         return read_folder(path, reading) if is_folder else read_file(path, reading)
     if isinstance(data, pd.DataFrame):
+        levels = [name for name in data.index.names if name is not None and name not in data.columns]
+        if levels and reading.rules.detects_dialects:  # last, so that the columns keep their positions
+            data = data.assign(**{str(name): data.index.get_level_values(name) for name in levels})
         return read_edge_table(frame_table(data, "the edge frame"), reading)
     if sparse.issparse(data):
         return read_matrix(data, "the sparse matrix", reading)

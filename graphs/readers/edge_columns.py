@@ -1,27 +1,28 @@
 """Finds a training table's source, target and time: by the user's choice, by the header, or else by the values."""
 
+import itertools
 import math
-import re
 from collections.abc import Sequence
-
-import numpy as np
 
 from spikeloom.base.errors import InputError
 from spikeloom.graphs.readers import columns
-from spikeloom.graphs.readers.evidence import FEW_ROWS, ColumnProfile, label_pairs, weigh_pairs
+from spikeloom.graphs.readers.evidence import (
+    CLEAR_LEAD,
+    FEW_ROWS,
+    ColumnProfile,
+    label_pairs,
+    overrules_order,
+    rank_pairs,
+)
 from spikeloom.graphs.readers.reading import Reading
 from spikeloom.graphs.readers.table import Table, texts
-from spikeloom.graphs.readers.times import are_dates, is_clock, is_day
+from spikeloom.graphs.readers.times import is_bare_date, is_clock
 
 ADVICE = "pass --columns SOURCE,TARGET,TIME (names, or positions from 1)"
 
 _NARROW = 5  # columns: a time, two nodes and their classes
 _MAX_WEIGHED = 12
-# The margins in weight of evidence by which a pair of columns is taken for the ends.
-_MARGIN_TO_WARN = 1
-_MARGIN_TO_TRUST = 4
-_MARGIN_TO_REORDER = 5
-_MARGIN_TO_REORDER_WITH_LOOPS = 7  # items and small times can look just like such a graph
+_SLIGHT_LEAD = 0.1
 _NEVER_TIMES = columns.name_tiers("id idx index edgeid key label statelabel sign")
 _LAST_TIMES = columns.name_tiers("timeset", "blocknumber blockheight")
 _LABEL_WORDS = ("label", "class", "group", "category", "community", "role", "status")
@@ -68,7 +69,7 @@ def named_ends(names: Sequence[str], free: Sequence[int]) -> list[tuple[int, int
         return [(source, target) for rank, source, target in worded if rank == worded[0][0]]
     pair = [column for column in columns.two_kinds(names) if column in free]
     if len(pair) != 2 or not {*sources, *targets} <= {*pair}:
-        return []
+        return [] if sources or targets else [ends for ends in columns.numbered_ends(names) if others.isdisjoint(ends)]
     return [(pair[1], pair[0]) if pair[1] in sources or pair[0] in targets else (pair[0], pair[1])]
 
 
@@ -93,10 +94,12 @@ def refuse_other_order(table: Table, roles: Sequence[int]) -> None:
     if table.names or len(table.columns) > _NARROW or len(table) < FEW_ROWS:
         return
     profiles = [ColumnProfile(*column) for column in enumerate(table.columns)]
-    weights = weigh_pairs(profiles, None)
-    trained = weights.get((min(roles[:2]), max(roles[:2])), math.inf)
-    if weights and max(weights.values()) > trained + _MARGIN_TO_REORDER:
-        ends = max(weights, key=weights.__getitem__)
+    likeness = rank_pairs([profile for profile in profiles if not profile.holds_dates])
+    trained = min(roles[:2]), max(roles[:2])
+    if trained not in likeness:
+        return
+    ends = max(likeness, key=likeness.__getitem__)
+    if overrules_order([profiles[n] for n in ends], likeness[ends], likeness[ends] - likeness[trained]):
         choices = f"{_choice(table, *ends, *_likeliest_time(profiles, ends))} or {_choice(table, *roles)}"
         cause = f"the run's nodes are in {table.titles(roles[:2])}, but here they seem to be in {table.titles(ends)}"
         raise InputError(f"{table.origin}: {cause}; pass {choices}")
@@ -121,16 +124,16 @@ def _refuse_a_matrix(table: Table) -> None:
 
 
 def _dates_with_clocks(table: Table) -> list[tuple[int, int]]:
-    """Pair each column of times of day with the dates before it, or else after it, or else with the only ones."""
+    """Pair each column of times of day with the dates that it is named for, or with no name with those beside it."""
     first = [table.cell(0, column) for column in range(min(len(table.columns), 100))]
-    clocks = [column for column, cell in enumerate(first) if is_clock(cell)]
-    days = [n for n, cell in enumerate(first) if clocks and is_day(cell) and are_dates(np.array([cell], object))]
+    names = table.names or [""] * len(first)
     pairs: dict[int, int] = {}
-    for clock in clocks:
-        name = table.title(clock).lower()
-        is_named = len(days) == 1 and re.search("time|clock|hour", name)
-        near = [day for day in days if day not in pairs and (abs(day - clock) == 1 or is_named) and "dura" not in name]
-        pairs |= dict.fromkeys(near[:1], clock)
+    for clock in (column for column, cell in enumerate(first) if is_clock(cell)):
+        for day in sorted(range(len(first)), key=lambda day: abs(day - clock)):
+            fits = columns.names_time_of_day(names[clock], names[day]) if names[clock] else abs(day - clock) == 1
+            if fits and day not in pairs and is_bare_date(first[day]):
+                pairs[day] = clock
+                break
     return list(pairs.items())
 
 
@@ -154,35 +157,47 @@ def _find_ends(table: Table, free: list[int], time: list[int], reading: Reading)
         return named[0]
     source, target = (columns.matches(table.names, role)[:1] for role in (columns.SOURCE, columns.TARGET))
     known = [column for column in (*source, *target) if column in free]
-    profiles = [ColumnProfile(n, table.columns[n]) for n in dict.fromkeys(known + free[:_MAX_WEIGHED])]
-    undated = [profile.position for profile in profiles if profile.position in known or not profile.holds_dates]
+    profiles = {n: ColumnProfile(n, table.columns[n]) for n in known + free[:_MAX_WEIGHED]}
+    undated = [n for n, profile in profiles.items() if n in known or not profile.holds_dates]
 
-    def directed(pair: Sequence[int]) -> tuple[int, int]:
+    def directed(pair: Sequence[int], firsts: Sequence[int] = ()) -> tuple[int, int]:
         first, second = sorted(pair)
-        return (second, first) if second in source or first in target else (first, second)
+        is_reversed = second in source or first in target or (second in firsts and first not in (*firsts, *source))
+        return (second, first) if is_reversed else (first, second)
 
     if len(undated) == 2 or (by_position and len(undated) > 2):
         return directed(undated[:2])
-    weights = weigh_pairs(sorted(profiles, key=lambda profile: profile.position), next(iter(known), None))
-    likeliest = sorted(weights, key=weights.__getitem__, reverse=True)
+    likeness = rank_pairs([profiles[n] for n in sorted(undated)])
+    ids = {n for n, name in enumerate(table.names) if columns.is_id_name(name)}
+    pairs = [pair for pair in likeness if set(known[:1]) <= set(pair)]
+    pairs.sort(key=lambda pair: -likeness[pair] - len(ids.intersection(pair)))
+    people = [n for n, name in enumerate(table.names) if columns.is_person(name)]
+    likeliest = [directed(pair, people) for pair in pairs]
     worded = [pair[1:] for pair in columns.worded_ends(table.names) if set(pair[1:]) <= set(free)]
-    offered = list(dict.fromkeys([*named, *map(directed, likeliest[:1]), *worded, *map(directed, likeliest)]))
-    choices = (_choice(table, *pair, *(time or _likeliest_time(profiles, pair))) for pair in offered[:4])
-    advice = "pass " + " or ".join(choices) if offered else ADVICE
-    if weights and not table.names and len(table.columns) <= _NARROW:
-        ends, usual = likeliest[0], next(iter(weights))
-        margin = weights[ends] - max((weights[pair] for pair in likeliest[1:]), default=-math.inf)
-        has_loops = np.equal(*(profile.sample for profile in profiles if profile.position in ends)).any()
-        to_reorder = _MARGIN_TO_REORDER_WITH_LOOPS if has_loops else _MARGIN_TO_REORDER
-        if margin >= (_MARGIN_TO_TRUST if ends == usual else to_reorder):
+    offered = list(dict.fromkeys([*named, *likeliest[:1], *worded, *likeliest]))[:4]
+    advice = _offers(table, [[*pair, *(time or _likeliest_time([*profiles.values()], pair))] for pair in offered])
+    if pairs and not table.names and len(table.columns) <= _NARROW:
+        ends, usual = pairs[0], next(iter(likeness))
+        lead = likeness[ends] - (likeness[pairs[1]] if pairs[1:] else -math.inf)
+        if lead >= CLEAR_LEAD if ends == usual else overrules_order([profiles[n] for n in ends], likeness[ends], lead):
             return ends
-        is_scant = len(table) < FEW_ROWS or sum(len(profile.counts) > 2 for profile in profiles) < 2
-        if is_scant or (ends == usual and margin >= _MARGIN_TO_WARN):
+        is_scant = len(table) < FEW_ROWS or sum(len(profile.distinct) > 2 for profile in profiles.values()) < 2
+        if is_scant or (ends == usual and lead >= _SLIGHT_LEAD):
             reading.warn(table.origin, f"{table.titles(usual)} are the nodes mostly by position; to choose, {advice}")
             return usual
     if not table.names:
         advice += " (or --header, if its first row holds names)"
     raise InputError(f"{table.origin}: cannot tell the source and target; {columns.list_columns(table)}; {advice}")
+
+
+def _offers(table: Table, choices: list[list[int]]) -> str:
+    """Offer each choice of columns, and the first one's ends as a static graph."""
+    if not choices:
+        return ADVICE
+    offers = " or ".join(_choice(table, *choice) for choice in choices)
+    if len(choices[0]) == 2:
+        return f"pass {offers} for a static graph, and add a third column for a time"
+    return f"pass {offers} or {_choice(table, *choices[0][:2])} for a static graph"
 
 
 def _choice(table: Table, *chosen: int) -> str:
@@ -195,7 +210,8 @@ def _by_likeness_to_time(profiles: Sequence[ColumnProfile], ends: Sequence[int])
 
 
 def _likeliest_time(profiles: Sequence[ColumnProfile], ends: Sequence[int]) -> list[int]:
-    return [profile.position for profile in _by_likeness_to_time(profiles, ends)[:1]]
+    likeliest = _by_likeness_to_time(profiles, ends)[:1]
+    return [own.position for own in likeliest if own.holds_dates or own.is_sorted or own.holds_unix_times]
 
 
 def _unnamed_time(table: Table, ends: tuple[int, int], rest: list[ColumnProfile], reading: Reading) -> list[int]:
@@ -229,6 +245,8 @@ def _unnamed_time(table: Table, ends: tuple[int, int], rest: list[ColumnProfile]
 
 def _ambiguous_times(table: Table, ends: tuple[int, int], times: list[int]) -> InputError:
     candidates = " and ".join(map(table.title, times[:4]))
-    choices = " or ".join(_choice(table, *ends, time) for time in times[:4])
-    static = f"{_choice(table, *ends)} for a static graph"
-    return InputError(f"{table.origin}: {candidates} could each be the time; pass {choices}, or {static}")
+    choices = [[*ends, time] for time in times[:4]]
+    for day, clock in itertools.permutations(times[:4] if table.names else (), 2):
+        if columns.names_time_of_day(table.names[clock], table.names[day]) and is_bare_date(table.cell(0, day)):
+            choices.insert(0, [*ends, day, clock])
+    return InputError(f"{table.origin}: {candidates} could each be the time; {_offers(table, choices)}")

@@ -19,12 +19,12 @@ from spikeloom.graphs.readers.event_columns import find_event_columns, read_even
 from spikeloom.graphs.readers.evidence import FEW_ROWS, ColumnProfile
 from spikeloom.graphs.readers.files import read_table
 from spikeloom.graphs.readers.given_split import split_columns
-from spikeloom.graphs.readers.later_columns import later_decimal_mark, match_columns
+from spikeloom.graphs.readers.later_columns import ROLE_NAMES, later_decimal_mark, match_columns
 from spikeloom.graphs.readers.numbers import find_decimal_mark
 from spikeloom.graphs.readers.reading import Reading
 from spikeloom.graphs.readers.rows import SEPARATORS, is_value
-from spikeloom.graphs.readers.table import DecimalMark, Table, distinct_text, texts
-from spikeloom.graphs.readers.times import parse_times, untimed, with_clock, with_possible_days
+from spikeloom.graphs.readers.table import DecimalMark, Table, distinct_text
+from spikeloom.graphs.readers.times import join_clocks, parse_times, untimed, with_possible_days
 from spikeloom.graphs.readers.unpacking import Unpacked
 from spikeloom.graphs.readers.weights import chosen_weight, named_weights, read_weights
 
@@ -63,20 +63,19 @@ def read_edge_table(table: Table, reading: Reading, *, declared_bipartite: bool 
     if not len(table):
         raise InputError(f"{table.origin}: there are no edges")
     if len(table.columns) < 2:
-        cause = "an edge needs a source and a target; if another mark separates them, name it, as in --separator ::"
-        raise table.error(0, cause)
+        advice = "; if another mark separates them, name it, as in --separator ::" if table.separator else ""
+        raise table.error(0, f"an edge needs a source and a target{advice}")
     used, named, weight_columns = _find_columns(table, reading)
     table, codes, ids = _read_ends(table, used, reading)
     table = _with_decimal_mark(table, [*used[2:3], *named.values(), *weight_columns], reading)
-    if len(used) == 4:
-        days, clocks = (texts(table.columns[column]) for column in used[2:])
-        table = table.with_column(used[2], np.array(list(map(with_clock, days, clocks)), object))
+    table, clock_digits = join_clocks(table, used[2], used[3], reading) if len(used) == 4 else (table, 0)
     times = parse_times(table, used[2], reading) if len(used) > 2 else untimed(len(table))
     event_columns = read_event_columns(table, named, reading)
     weights, weight_columns = read_weights(table, weight_columns, reading)
     schema = Schema(
         header=table.names or ("",) * len(table.columns),
         columns=tuple(used),
+        clock_digits=clock_digits,
         weight_columns=tuple(weight_columns),
         separator=table.separator,
         decimal=table.decimal.mark if table.decimal and table.decimal.is_certain else None,
@@ -152,9 +151,10 @@ def _with_decimal_mark(table: Table, numeric: list[int], reading: Reading) -> Ta
 
 def _note_roles(table: Table, used: list[int], reading: Reading) -> None:
     """Note which column has which role, unless the header makes that obvious."""
-    roles = list(zip(("source", "target", "time"), used, _ROLES, strict=False))
-    if len(used) < len(table.columns) or any(columns.matches(table.names, usual) != [n] for _, n, usual in roles):
-        reading.note(table.origin, ", ".join(f"{role} is {table.title(n)}" for role, n, _ in roles))
+    is_obvious = all(columns.matches(table.names, usual) == [n] for n, usual in zip(used, _ROLES, strict=False))
+    if len(used) == 4 or len(used) < len(table.columns) or not is_obvious:
+        roles = zip(ROLE_NAMES, used, strict=False)
+        reading.note(table.origin, ", ".join(f"{role} is {table.title(n)}" for role, n in roles))
 
 
 def _with_konect_names(table: Table) -> Table:
@@ -176,13 +176,16 @@ def _warn_of_a_header(table: Table, contents: Contents, reading: Reading) -> Non
 
 
 def _warn_of_two_numberings(table: Table, used: list[int], contents: Contents, reading: Reading) -> None:
-    """Warn if sources and targets seem separately numbered: without gaps from one start, up to different ends."""
+    """Warn if sources and targets seem separately numbered: from one start up to different ends."""
     ends = [table.columns[column] for column in used[:2]]
     is_settled = contents.schema.kinds or reading.settings.one_kind or reading.earlier
-    if is_settled or any(end.dtype.kind != "i" for end in ends) or ends[0].min() != ends[1].min():
+    if is_settled or any(end.dtype.kind != "i" for end in ends):
         return
     fewer, more = sorted(int(end.max()) - int(end.min()) + 1 for end in ends)
-    if fewer >= FEW_ROWS and more > 1.2 * fewer and sum(len(pd.unique(end)) for end in ends) == fewer + more:
+    if fewer < FEW_ROWS or more <= 1.2 * fewer or abs(int(ends[0].min()) - int(ends[1].min())) > fewer / 10:
+        return
+    # User 7 meets item 7 by chance, where most graphs have no loops. Or else neither numbering has a gap.
+    if (ends[0] == ends[1]).any() or sum(len(pd.unique(end)) for end in ends) == fewer + more:
         advice = "pass --bipartite if they are two kinds of node, or --one-kind if not"
         reading.warn(table.origin, f"{table.titles(used[:2])} each seem to have their own numbering; {advice}")
 

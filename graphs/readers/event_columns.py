@@ -11,9 +11,7 @@ from spikeloom.graphs.dataset import EventColumn
 from spikeloom.graphs.readers import columns
 from spikeloom.graphs.readers.numbers import parse_numbers
 from spikeloom.graphs.readers.reading import Reading
-from spikeloom.graphs.readers.table import Table, distinct_text
-
-NO_VALUE = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?"})
+from spikeloom.graphs.readers.table import NO_VALUE, Table, distinct_text
 
 
 def find_event_columns(table: Table, reading: Reading) -> dict[str, int]:

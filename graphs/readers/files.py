@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from spikeloom.base.errors import InputError
-from spikeloom.graphs.readers.columns import Role
+from spikeloom.graphs.readers.columns import Role, name_key
 from spikeloom.graphs.readers.delimited import arrow_reader, read_delimited
 from spikeloom.graphs.readers.frames import as_pandas
 from spikeloom.graphs.readers.reading import Reading
@@ -128,4 +128,10 @@ def _read_edges_with_dicts(origin: str, data: bytes) -> Table:
 
 
 def _records_table(origin: str, records: dict[str, Any]) -> Table:
-    return frame_table(pd.DataFrame(list(records.values()), dtype=object), origin, list(records).__getitem__)
+    frame = pd.DataFrame(list(records.values()), dtype=object)
+    firsts: dict[str, Any] = {}
+    for name in frame.columns:  # a key in another letter case is the same, unless an object has both
+        first = firsts.setdefault(name_key(str(name)), name)
+        if first != name and not (frame[first].notna() & frame[name].notna()).any():
+            frame[first] = frame[first].where(frame[first].notna(), frame.pop(name))
+    return frame_table(frame, origin, list(records).__getitem__)

@@ -15,12 +15,11 @@ from spikeloom.graphs.ids import numbered_ids, positions
 from spikeloom.graphs.readers import columns
 from spikeloom.graphs.readers.bipartite import kind_column, node_column, read_ids
 from spikeloom.graphs.readers.contents import Contents
-from spikeloom.graphs.readers.event_columns import NO_VALUE
 from spikeloom.graphs.readers.files import read_table
 from spikeloom.graphs.readers.given_split import split_columns, table_split
 from spikeloom.graphs.readers.reading import Reading
 from spikeloom.graphs.readers.rows import is_value
-from spikeloom.graphs.readers.table import Table, distinct_text, texts
+from spikeloom.graphs.readers.table import NO_VALUE, Table, distinct_text, texts
 from spikeloom.graphs.readers.unpacking import unpack
 
 _ADVICE = "--label-columns NODE,LABEL"
@@ -144,12 +143,7 @@ def read_labels(table: Table, pairs: list[int], graph: Contents, reading: Readin
     return Labels(ids[nodes[kept]], codes[kept].astype(np.int32), tuple(classes), table.origin, pairs[0], title, split)
 
 
-def find_label_column(table: Table, taken: list[int | None], advice: str) -> int | None:
-    """Find the label column by its usual names."""
-    return columns.find_column(table, columns.LABEL, "label", advice, taken + _captions(table))
-
-
-def _captions(table: Table) -> list[int | None]:
+def _captions(table: Table) -> list[int]:
     """Find Gephi's `Label`, which is a distinct caption for each node."""
     named = columns.matches(table.names, columns.LABEL[:1])
     return [column for column in named if len(distinct_text(table.columns[column])[1]) == len(table) > 3]
@@ -177,9 +171,10 @@ def _find_columns(table: Table, graph: Contents, taken: list[int | None], readin
     """Find the node and the label by the words in the header, or else by the values. Refuses to make a choice."""
     free = columns.other_columns(table, *taken)
     sizes = {n: len(distinct_text(table.columns[n])[1]) for n in free}
-    labels = columns.matches(table.names, columns.LABEL, taken + _captions(table))
+    captions = _captions(table)
+    labels = columns.matches(table.names, columns.LABEL, [*taken, *captions])
     if not (labels and (reading.earlier or columns.matches([table.names[labels[0]]], columns.LABEL[:1]))):
-        labels = [n for n in _named(table, _NAMES_LABEL, free) if n not in labels + _captions(table)] + labels
+        labels = [n for n in _named(table, _NAMES_LABEL, free) if n not in labels + captions] + labels
     nodes = likeliest_nodes(table, graph, [n for n in free if n not in labels])
     if len(free) == 2 and nodes:  # numbered classes name nodes too, but are few
         is_first = not (labels or columns.matches(table.names, columns.NODE)) and sizes[free[0]] >= sizes[nodes[0]]

@@ -10,8 +10,7 @@ from spikeloom.graphs.readers.edge_columns import ADVICE, chosen_roles, named_en
 from spikeloom.graphs.readers.numbers import usual_mark
 from spikeloom.graphs.readers.table import DecimalMark, Table
 
-_CLOCK = columns.name_tiers("time clock hour timeofday")
-_ROLES = "source", "target", "time", "time of day"
+ROLE_NAMES = "source", "target", "time", "time of day"
 
 
 class Match(NamedTuple):
@@ -39,8 +38,8 @@ def match_columns(table: Table, schema: Schema, chosen: Sequence[str] | None, va
         found = _with_usual_names(table, found, places)
     roles = [column for column in found if column is not None]
     unknown = set(columns.other_columns(table, *roles, *places.values(), *columns.matches(table.names, columns.WEIGHT)))
-    for role, column, trained in zip(_ROLES, found, schema.columns, strict=False):
-        if column is None and (role in _ROLES[:2] or unknown) and (role != _ROLES[3] or schema.header[trained]):
+    for role, column, trained in zip(ROLE_NAMES, found, schema.columns, strict=False):
+        if column is None and (role in ROLE_NAMES[:2] or unknown) and (role != ROLE_NAMES[3] or schema.header[trained]):
             name = repr(schema.header[trained]) if schema.header[trained] else f"column {trained + 1}"
             cause = f"the run's {role} is {name}, and no column is named for it"
             raise InputError(f"{table.origin}: {cause}; {columns.list_columns(table)}; {ADVICE}")
@@ -76,18 +75,24 @@ def _with_usual_names(table: Table, found: list[int | None], places: dict[int, i
         others = set(range(len(table.names))) - set(free) | set(found)
         worded = [column for column in columns.worded_times(table.names) if column not in others]
         times = columns.matches(table.names, columns.TIME, others) or worded
-        times = [column for column in times if len(times) == 1 or not columns.matches([table.names[column]], _CLOCK)]
+        times = [column for column in times if len(times) == 1 or not _is_clock_of_another(table, column, times)]
         found[2] = times[0] if len(times) == 1 else None
     return found
+
+
+def _is_clock_of_another(table: Table, clock: int, times: list[int]) -> bool:
+    return any(columns.names_time_of_day(table.names[clock], table.names[day]) for day in times if day != clock)
 
 
 def _with_time_of_day(table: Table, schema: Schema, roles: list[int], places: dict[int, int]) -> tuple[int, ...]:
     """Add a column that may hold the dates' times of day, where the training table had them together."""
     if len(roles) != 3 or schema.time_kind != "date":
         return tuple(roles)
-    taken = {*roles, *places.values()}
-    beside = {roles[2] + 1} & set(range(len(table.columns))) - taken
-    return *roles, *(columns.matches(table.names, _CLOCK, taken)[:1] if table.names else beside)
+    day, names = roles[2], table.names or ("",) * len(table.columns)
+    free = [n for n in range(len(names)) if n not in (*roles, *places.values())]
+    return *roles, *[
+        n for n in free if (columns.names_time_of_day(names[n], names[day]) if names[n] else n == day + 1)
+    ][:1]
 
 
 def _by_position(table: Table, schema: Schema, values: Sequence[str], is_chosen: bool) -> dict[int, int]:

@@ -37,10 +37,15 @@ def find_layout(
     filled = [number for number, line in enumerate(lines) if line.strip(' \t,;|"')]
     plain = [lines[number] for number in filled if not Layout(SPACES, 0).is_comment(lines[number])]
     layout = _by_header(plain, roles, separator) or Layout(*_find_separator(plain or lines, separator))
+    if plain[1:] and header is not False:
+        names = tuple(split_line(plain[0], layout.separator))
+        short = Layout(layout.separator, len(names), names, lines.index(plain[0]) + 1)
+        if _is_named(names, roles) and not ends_in_list(names) and (whole := short.with_unnamed(plain[1:])) != short:
+            return whole
     numbers = [number for number in filled if not layout.is_comment(lines[number])]
     if not numbers:
         return None
-    rows = [split_line(lines[number], layout.separator) for number in numbers]
+    rows = [[cell.strip() for cell in layout.read(lines[n], ())[0] or [lines[n]]] for n in numbers]
     first, is_header = _find_first_row(rows, layout.width, roles)
     titles = tuple(lines[number].strip(" \t,;|") for number in numbers[:first])
     layout = replace(layout, start=numbers[first], titles=titles)

@@ -12,7 +12,6 @@ from spikeloom.graphs.readers import columns
 from spikeloom.graphs.readers.bipartite import refuse_kinds
 from spikeloom.graphs.readers.contents import Contents
 from spikeloom.graphs.readers.given_split import split_columns, table_split
-from spikeloom.graphs.readers.labels import find_label_column
 from spikeloom.graphs.readers.reading import Reading
 from spikeloom.graphs.readers.table import Table, as_text, frame_table, texts
 from spikeloom.graphs.readers.times import Times, parse_times, untimed
@@ -68,7 +67,8 @@ def _with_node_attributes(contents: Contents, nodes: Table, reading: Reading) ->
     elif settings.label_columns:
         (label,) = columns.chosen_columns(nodes, settings.label_columns[-1:], "--label-columns")
     else:
-        label = find_label_column(nodes, [*splits, *_captions(nodes)], "name it last in --label-columns")
+        advice = "name it last in --label-columns"
+        label = columns.find_column(nodes, columns.LABEL, "label", advice, splits + _captions(nodes))
     feature = next(iter(columns.matches(nodes.names, _FEATURES)), None)
     features = None if feature is None else _vectors(contents.ids, nodes.columns[feature])
     unused = [n for n in every if n not in (label, *splits) and not (features and n == feature)]

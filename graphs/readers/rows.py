@@ -3,8 +3,8 @@
 import csv
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import chain
+from dataclasses import dataclass, replace
+from itertools import chain, takewhile
 
 from spikeloom.base.text import counted
 
@@ -13,7 +13,7 @@ SEPARATORS = ("\t", ";", "|", ",", SPACES)
 ONE_BYTE = "\x1f"  # stands in for a longer separator, which the libraries do not take
 MARKED_LINE = r"(?m)^ *(?:[#%]|//|```).*"
 JSON_OBJECT = re.compile(r'\s*\{\s*["}]')
-OPEN_QUOTE = "a quote opens here and never closes, or a value is too long"
+OPEN_QUOTE = "a quote opens here and never closes in its row, or a value is too long; close the quote, or remove it"
 
 _END = "\uffff"  # a last line, which only an open quote swallows
 _UNSPACED = re.compile(r"[^ \t]+")
@@ -50,6 +50,43 @@ class Layout:
         is_prose = not self.names or f"{self.separator} " in line or tuple(rest) == self.names[1:]
         return is_prose and not any(map(is_value, rest))
 
+    def read(self, line: str, following: Iterable[str]) -> tuple[list[str] | None, int]:
+        """Return the cells of the row that starts on a line, or None for a stray quote, and its count of lines.
+
+        A following line that is a whole row by itself shows a stray quote. Between tabs, that is plain text.
+        """
+        within = takewhile(lambda other: not self._is_next_row(line, other), following) if '"' in line else ()
+        cells, count = _read_row(line, within, self.separator)
+        if cells is None and self.separator == "\t" and line.count("\t") == self.width - 1:
+            return [split_line(cell, "\t")[0] for cell in line.split("\t")], 1
+        return cells, count
+
+    def _is_next_row(self, opening: str, line: str) -> bool:
+        """Tell whether a line has a row's width, and a number or a date where the opening line has one."""
+        first, cells = (split_line(text.replace('"', ""), self.separator) for text in (opening, line))
+        if line.count('"') % 2 == 0:
+            cells = split_line(line, self.separator)
+        elif len(first) != self.width:  # this line may close the quote, and hold the rest of the row
+            return False
+        valued = [n for n, cell in enumerate(first[: self.width]) if is_value(cell)] or range(self.width)
+        return len(cells) == self.width and any(is_value(cells[n]) for n in valued)
+
+    def with_unnamed(self, lines: Sequence[str]) -> "Layout":
+        """Add the columns that R's `write.table` leaves out of its header, if these lines have them.
+
+        They are the row numbers and, between spaces, each date's time of day.
+        """
+        rows = [split_line(line, self.separator) for line in lines]
+        numbers = [row[0] for row in rows]
+        is_counted = len(rows) > 7 and numbers == [str(n + 1) for n in range(len(rows))]
+        is_quoted = all(re.match(r'"\d+"[ \t]', line) for line in lines) and len(set(numbers)) == len(rows)
+        names = ["", *self.names] if is_counted or is_quoted else [*self.names]
+        for n, cell in enumerate(rows[0] if self.separator == SPACES else ()):
+            if re.fullmatch(r"\d\d:\d\d:[\d.]+", cell) and len(names) < len(rows[0]):
+                names.insert(n, "")
+        fits = all(len(row) == len(names) for row in rows) and any(row[-1] for row in rows)
+        return replace(self, width=len(names), names=tuple(names)) if fits else self
+
     def is_header(self, row: Sequence[str]) -> bool:
         """Return whether a row has the header's names, in any order."""
         return row[0].strip() in self.names and {cell.strip() for cell in row} - {""} == {*self.names} - {""}
@@ -69,7 +106,7 @@ def is_value(cell: str) -> bool:
     return _VALUE.fullmatch(cell) is not None
 
 
-def read_row(line: str, following: Iterable[str], separator: str) -> tuple[list[str] | None, int]:
+def _read_row(line: str, following: Iterable[str], separator: str) -> tuple[list[str] | None, int]:
     """Return the cells of the row that starts on a line, or None if its quote never closes, and its count of lines."""
     if '"' not in line:
         return (_UNSPACED.findall(line) or [""]) if separator == SPACES else line.split(separator), 1
@@ -86,4 +123,4 @@ def read_row(line: str, following: Iterable[str], separator: str) -> tuple[list[
 
 def split_line(line: str, separator: str) -> list[str]:
     """Split one line by itself into trimmed cells."""
-    return [cell.strip() for cell in read_row(line, (), separator)[0] or [line]]
+    return [cell.strip() for cell in _read_row(line, (), separator)[0] or [line]]

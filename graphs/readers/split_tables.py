@@ -44,6 +44,8 @@ def read_split_table(table: Table, graph: Contents, ids: Array, labels: Array, r
     codes, names = read_ids(table, nodes[0], graph)
     split = table_split(table, parts, names[codes])
     listed = np.concatenate(list(split.values()))
+    if not len(listed):
+        raise InputError(f"{table.origin}: {table.titles(parts)} is empty, or gives no node a part; {_FORM}")
     places = positions(ids, listed)
     if (places < 0).all():
         found = f"its rows are for {examples(names)} and the nodes are {examples(ids)}"

@@ -13,6 +13,8 @@ from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.base.text import listed
 
+NO_VALUE = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?"})
+
 
 class DecimalMark(NamedTuple):
     """The mark that is expected in numbers, if any is.

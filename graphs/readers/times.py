@@ -1,7 +1,9 @@
 """Decides how a column's times are written, and parses any cells that are written so."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -9,21 +11,23 @@ import pandas as pd
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.text import counted
-from spikeloom.graphs.dataset import DateOrder, TimeKind
+from spikeloom.graphs.dataset import DateOrder, Schema, TimeKind
 from spikeloom.graphs.readers.dates import NO_DATE, ORDERS, TIME_OF_DAY, compact_days, read_dates
 from spikeloom.graphs.readers.numbers import find_decimal_mark, misfit_cause, parse_numbers, read_numbers
 from spikeloom.graphs.readers.reading import Reading
-from spikeloom.graphs.readers.table import DecimalMark, Table, as_text, distinct_text, texts
+from spikeloom.graphs.readers.table import NO_VALUE, DecimalMark, Table, as_text, distinct_text, texts
 
 _SPREADSHEET_1970 = 25_569
 _NUMBER = re.compile(r"(?!\d\d?\.\d\d?\.\d{2,4}$|\d{4}\.\d\d?\.\d\d?$)[-+−]?[\d.,\s'\u2019]+([eE][-+]?\d+)?")
-_MIDNIGHT = re.compile(r"[T ]00:00:00(\.0+)?$")
+_MIDNIGHT = re.compile(r"[T ](0?0:00(:00(\.0+)?)?|12:00(:00)? ?AM)$")
+_COMPACT_DAY = re.compile(r"^([12]\d{3})([01]\d)([0-3]\d)$")
+_DIGITS = re.compile(r"[0-9]{1,6}")
 _YEAR_FIRST = re.compile(r"\d\d-(0\d|1[0-2])-([0-2]\d|3[01])(?!\d)")
 _NOT_A_NUMBER, _MISFIT, _NOT_A_DATE, _A_NUMBER, _EITHER_ORDER, _OTHER_ORDER, _EITHER_END = range(1, 8)
 _CAUSES = {
-    _NOT_A_NUMBER: "is not a number, as {} times are",
+    _NOT_A_NUMBER: "is not a number, as {} times are; give it in their unit, such as Unix seconds for a date",
     _NOT_A_DATE: "is not a date; write it as 2020-12-31 23:59:00",
-    _A_NUMBER: "is a number, but {} times are dates",
+    _A_NUMBER: "is a number, but {} times are dates; convert Unix times, as pandas.to_datetime(t, unit='s') does",
     _EITHER_ORDER: "could have the day or the month first; pass --date-order dmy or --date-order mdy",
     _OTHER_ORDER: "has its day and month the other way round from {} dates; correct it, or pass --date-order",
     _EITHER_END: "could start or end with the year; write the year in full, or pass --date-order if it comes last",
@@ -113,13 +117,13 @@ def parse_times(table: Table, column: int, reading: Reading) -> Times:
     return Times(values, kind, order)
 
 
-def is_clock(cell: object) -> bool:
-    return TIME_OF_DAY.fullmatch(as_text(cell)) is not None
+def is_clock(text: str) -> bool:
+    return TIME_OF_DAY.fullmatch(text) is not None
 
 
-def is_day(text: str) -> bool:
-    """Return whether a date has no time of day but a spreadsheet's midnight."""
-    return ":" not in _MIDNIGHT.sub("", text)
+def is_bare_date(text: str) -> bool:
+    """Return whether a text is a date with no time of day but a spreadsheet's midnight."""
+    return ":" not in (day := _bare_day(text)) and are_dates(np.array([day], object))
 
 
 def are_dates(cells: Array) -> bool:
@@ -128,9 +132,51 @@ def are_dates(cells: Array) -> bool:
     return bool(2 * (read_dates(words).max(axis=0, initial=NO_DATE) != NO_DATE).sum() > len(cells))
 
 
-def with_clock(day: str, clock: str) -> str:
-    """Join a date to its time of day, unless it has one."""
-    return f"{_MIDNIGHT.sub('', day)} {clock}" if day and ":" in clock and is_day(day) else day
+def with_clock(day: str, clock: str, digits: int) -> str | None:
+    """Join a date to its time of day, unless it has one. `digits` is as `Schema.clock_digits`.
+
+    Returns None if the column is known to hold times of day, and `clock` is none.
+    """
+    if not day or ":" in (bare := _bare_day(day)):
+        return day
+    if len(clock) <= digits and _DIGITS.fullmatch(clock):
+        clock = "{}{}:{}{}:{}{}".format(*clock.zfill(digits).ljust(6, "0"))
+    if ":" in clock and (not digits or is_clock(clock)):
+        return f"{bare} {clock}"
+    if not digits:
+        return day
+    return bare if clock.lower() in NO_VALUE else None
+
+
+def clock_cause(clock: str) -> str:
+    return f"{clock!r} is not a time of day; write it as 23:59, or leave its column out of --columns"
+
+
+def join_clocks(table: Table, day: int, clock: int, reading: Reading) -> tuple[Table, int]:
+    """Return the table with the times of day joined to their dates, and `Schema.clock_digits`."""
+    days, clocks = texts(table.columns[day]), texts(table.columns[clock])
+    if reading.earlier:
+        digits = later_clock_digits(reading.earlier, reading.settings.columns)
+    elif is_bare_date(days[0]):
+        longest = max(map(len, filter(_DIGITS.fullmatch, set(clocks))), default=4)
+        digits = longest + longest % 2
+    else:
+        cause = f"{days[0]!r} is not a date alone, so {table.title(clock)} cannot be its time of day"
+        raise table.error(0, f"{cause}; give one column of dates such as 2020-12-31, or three --columns")
+    joined = np.array([with_clock(*cells, digits) for cells in zip(days, clocks, strict=True)], object)
+    table.refuse_any(pd.isna(joined), lambda row: clock_cause(clocks[row]))
+    if digits and (missing := sum(cell.lower() in NO_VALUE for cell in clocks)):
+        reading.warn(table.origin, f"{table.title(clock)} is empty in {counted(missing, 'row')}, read as midnight")
+    return table.with_column(day, joined), digits
+
+
+def later_clock_digits(schema: Schema, chosen: Sequence[str] | None) -> int:
+    return schema.clock_digits or 4 * (len(chosen or ()) == 4)
+
+
+@lru_cache(4_096)
+def _bare_day(text: str) -> str:
+    return _COMPACT_DAY.sub(r"\1-\2-\3", _MIDNIGHT.sub("", text))
 
 
 def with_possible_days(table: Table, column: int, reading: Reading) -> Table:

@@ -110,7 +110,7 @@ def prediction_lines(summary: Mapping[str, Any]) -> Iterator[str]:
 def stream_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     """Format the counts that `stream` returns."""
     counts = summary["stream"]
-    text = "{answered:,} events: {repeated:,} repeated, {late:,} late, {out_of_order:,} out of order; "
+    text = "{answered:,} events: {repeated:,} repeated, {late:,} late, {ahead:,} ahead, {out_of_order:,} out of order; "
     text += "{malformed:,} malformed lines" + (", {incomplete:,} incomplete" if counts["incomplete"] else "")
     yield line("Answered", text.format(**counts))
     if counts["waiting"]:

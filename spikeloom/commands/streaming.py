@@ -84,7 +84,7 @@ def stream(
                 raise InputError(f"top = {top:,} is above the limit of {MAX_TOP_TARGETS}")
         if path and (not path.exists() or path.is_dir()):
             raise InputError(f"{path}: no such file")
-        splitter = LineSplitter(live.parser, ColumnFinder(live.parser, reading, origin))
+        splitter = LineSplitter(live.parser, ColumnFinder(live.parser, reading, origin, live.graph.log.ids))
         answerer = Answerer(live, top or 0)
         inputs = [path, *([state_path, journal_path(state_path)] if state_path else [])]
         output = stack.enter_context(open_output(opened, out, answerer.header(), overwrite, inputs))

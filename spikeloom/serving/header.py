@@ -1,5 +1,6 @@
 """Finds a stream's layout and columns from one line, as a stream cannot look ahead."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,10 +9,12 @@ import numpy as np
 from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log
 from spikeloom.base.text import listed
+from spikeloom.graphs.kinds import kind_prefix
 from spikeloom.graphs.readers.later_columns import match_columns
 from spikeloom.graphs.readers.layout import ends_in_list, header_names
-from spikeloom.graphs.readers.rows import SEPARATORS, Layout, is_value, split_line
+from spikeloom.graphs.readers.rows import SEPARATORS, SPACES, Layout, is_value, split_line
 from spikeloom.graphs.readers.table import Table
+from spikeloom.graphs.readers.times import later_clock_digits
 from spikeloom.graphs.settings import DataSettings
 from spikeloom.serving.parsing import EventParser
 
@@ -24,14 +27,18 @@ class Positions(NamedTuple):
 
 
 class ColumnFinder:
-    """Matches a stream's columns to the run's schema, unless the user's `options` overrule it."""
+    """Matches a stream's columns to the run's schema, unless the user's `options` overrule it. `ids` are the run's."""
 
-    def __init__(self, parser: EventParser, options: DataSettings, origin: str) -> None:
+    def __init__(self, parser: EventParser, options: DataSettings, origin: str, ids: Sequence[str] = ()) -> None:
         if options.columns is not None and len(options.columns) not in (3, 4):
             raise InputError("--columns takes SOURCE,TARGET,TIME or SOURCE,TARGET,DATE,TIME")
         self.options = options
         self._parser = parser
+        self.clock_digits = later_clock_digits(parser.schema, options.columns)
         self._origin = origin
+        self._ids = ids
+        names = [*(parser.schema.header[n] for n in parser.schema.columns[2:3]), *(options.columns or ())[2:3]]
+        self._time_names = {name.casefold() for name in names if name and not name.isdecimal()} | {"time", "date"}
         usual = dict.fromkeys([parser.schema.separator or ",", *SEPARATORS])
         self._separators = [options.separator] if options.separator else list(usual)
         parser.expect(None, options)
@@ -56,6 +63,20 @@ class ColumnFinder:
         self._parser.expect(None, self.options)
         return None
 
+    def later_header(self, line: str) -> tuple[Layout, Positions] | None:
+        """Read a line as a header that comes after rows with none. It must name the source, the target and the time."""
+        folded = line.casefold()
+        is_by_position = any(name.isdecimal() for name in self.options.columns or ())
+        if is_by_position or not any(name in folded for name in self._time_names):
+            return None
+        for separator in self._separators:
+            cells = tuple(split_line(line, separator))
+            if len(cells) > 2 and self._could_be_header(cells) and (found := self._as_header(cells, separator, False)):
+                self._parser.expect(separator, self.options)
+                self.require_columns(found[1], cells)
+                return found
+        return None
+
     def match(self, names: Sequence[str], width: int) -> Positions:
         """Return the positions under these names, or in a row of this width if there are none."""
         schema, values = self._parser.schema, [code.name for code in self._parser.codes]
@@ -65,13 +86,17 @@ class ColumnFinder:
             raise InputError(f"{self._origin}: no column holds the time; name it with --columns")
         return Positions(roles, tuple(places.get(schema.value_columns[name]) for name in values))
 
-    def require_columns(self, positions: Positions, names: Sequence[str]) -> None:
-        """Refuse a stream that lacks what a score needs, and log the other columns that are absent or unused."""
+    def require_columns(self, positions: Positions, names: Sequence[str], may_omit: bool = False) -> None:
+        """Refuse a stream that lacks what a score needs, and log the other columns that are absent or unused.
+
+        A JSON object `may_omit` any value, which is then missing.
+        """
         for code, position in zip(self._parser.codes, positions.values, strict=True):
-            if position is None and code in self._parser.needed:
+            if position is None and code in self._parser.needed and not may_omit:
                 raise InputError(f"{self._origin}: the run scores an event with its {code.name}, but no column has it")
             if position is None:
-                log.warning("Warning: %s has no %s, which the run was trained with", self._origin, code.name)
+                what = f"an object in {self._origin}" if may_omit else self._origin
+                log.warning("Warning: %s has no %s, which the run was trained with", what, code.name)
         titles = [repr(name) if name else f"column {number}" for number, name in enumerate(names, 1)]
         if unused := [title for n, title in enumerate(titles) if n not in (*positions.roles, *positions.values)]:
             log.info("Note: %s: unused: %s", self._origin, listed(unused))
@@ -102,4 +127,11 @@ class ColumnFinder:
             self._parser.times(np.array([cells[positions.roles[2]]], object))
         except InputError:
             return None
+        is_doubtful = separator == SPACES and separator != self._separators[0]  # a title has spaces too
+        if is_doubtful and not all(self._could_be_id(cells[end]) for end in positions.roles[:2]):
+            return None
         return Layout(separator, width), positions
+
+    def _could_be_id(self, cell: str) -> bool:
+        prefixes = [kind_prefix(kind) for kind in self._parser.schema.kinds or ()] or [""]
+        return bool(re.search(r"\d", cell)) or any(prefix + cell in self._ids for prefix in prefixes)

@@ -9,7 +9,9 @@ import pandas as pd
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
+from spikeloom.base.progress import log
 from spikeloom.graphs.events.log import UNKNOWN_NODE
+from spikeloom.graphs.inspection import LookAlikes
 from spikeloom.graphs.kinds import Kinds, kind_prefix
 from spikeloom.graphs.readers.table import as_text
 
@@ -27,6 +29,8 @@ class Numbering:
     def __init__(self, ids: Iterable[str], kinds: Kinds | None, make_room: Callable[[int], None]) -> None:
         self._make_room = make_room
         self.ids = list(ids)
+        self._look_alikes: LookAlikes | None = None  # built at the first new id
+        self._has_warned = False
         self._prefixes = tuple(map(kind_prefix, kinds)) if kinds else ("", "")
         self._numbers = {name: number for number, name in enumerate(self.ids)}
         self._cached: tuple[dict[Any, int], dict[Any, int]] = {}, {}  # by id as given, before it is normalised
@@ -46,7 +50,10 @@ class Numbering:
             raise InputError(f"a node's id is a text or a number: {error}") from None
         missed = np.flatnonzero(numbers == UNKNOWN_NODE).tolist()
         texts = [self._prefixes[end] + _checked_text(given[place]) for place in missed]  # before any is added
-        if adds and (new := [text for text in dict.fromkeys(texts) if text not in self._numbers]):
+        new = [text for text in dict.fromkeys(texts) if text not in self._numbers]
+        if new and not self._has_warned:
+            self._warn_of_look_alikes(new)
+        if new and adds:
             self._make_room(len(self.ids) + len(new))
             self._numbers.update(zip(new, count(len(self.ids)), strict=False))
             self.ids += new
@@ -54,6 +61,12 @@ class Numbering:
             if text in self._numbers:
                 numbers[place] = self._cached[end][given[place]] = self._numbers[text]
         return numbers
+
+    def _warn_of_look_alikes(self, new: list[str]) -> None:
+        self._look_alikes = self._look_alikes or LookAlikes(self.ids)
+        if alike := self._look_alikes.among(new):
+            self._has_warned = True
+            log.warning("Warning: %s", LookAlikes.cause(alike))
 
 
 def _checked_text(name: Any) -> str:

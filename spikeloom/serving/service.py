@@ -9,6 +9,7 @@ from typing import Any
 from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log
 from spikeloom.base.text import counted
+from spikeloom.graphs.events.building import count_gaps
 from spikeloom.serving.answering import Answerer
 from spikeloom.serving.journal import Journal, StreamProgress
 from spikeloom.serving.lines import LineReader, fold_lines, opened
@@ -40,6 +41,7 @@ class Service:
     is_waiting: bool = False
     _last_fault: str = ""
     _earlier_repeats: int = 0
+    _gaps: Any = 0  # the sum of `count_gaps`
 
     def begin(self) -> None:
         """Write the header, and any answers that the last call may not have written."""
@@ -67,6 +69,14 @@ class Service:
                 "order, --late now takes them as they come, and --history none starts without the run's events",
                 counted(counts["late"], "late event"),
             )
+        if counts["ahead"]:
+            log.warning(
+                "Warning: %s came after a gap longer than the run's events span. Unless that was a pause, a time is "
+                "mistyped or in another unit, as milliseconds are for seconds",
+                counted(counts["ahead"], "event"),
+            )
+        for warning in stream.graph.gap_warnings(self._gaps, counts["answered"]) if counts["answered"] else ():
+            log.warning("Warning: %s", warning)
         if self.is_waiting:
             log.warning("Warning: the last line of %s is unfinished, so it waits for its line end", self.origin)
         return {
@@ -169,6 +179,7 @@ class Service:
 
     def _commit(self, lines: list[str], parsed: Parsed) -> None:
         rows = self.answerer.answer(parsed)
+        self._gaps += count_gaps(self.stream.parser.codes, parsed.events.values)
         count, digest = self.progress.lines + len(lines), fold_lines(self.progress.digest, lines)
         self.progress = StreamProgress(count, digest, rows, self.output.position)
         if self.journal:

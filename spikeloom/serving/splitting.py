@@ -11,9 +11,9 @@ import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
-from spikeloom.graphs.readers.rows import JSON_OBJECT, OPEN_QUOTE, SPACES, Layout, is_value, read_row, split_line
+from spikeloom.graphs.readers.rows import JSON_OBJECT, OPEN_QUOTE, SPACES, Layout
 from spikeloom.graphs.readers.table import as_text
-from spikeloom.graphs.readers.times import with_clock
+from spikeloom.graphs.readers.times import clock_cause, with_clock
 from spikeloom.serving.header import ColumnFinder, Positions
 from spikeloom.serving.lines import MAX_LINE_CHARACTERS
 from spikeloom.serving.parsing import EventParser, NamedEvents
@@ -24,6 +24,10 @@ _UNKNOWN_SHAPE = (
     "neither a header that names the source, the target and the time, nor a row as in the run's table; "
     "--columns and --separator overrule that"
 )
+
+
+class _OpenQuoteError(Exception):
+    """A quote is open at the end of the lines so far, and may yet close."""
 
 
 class Parsed(NamedTuple):
@@ -59,13 +63,16 @@ class LineSplitter:
         self._parser = parser
         self._finder = finder
         self.columns: tuple[Layout, Positions] | None = None
+        self._has_row = False
         self._key_positions = lru_cache(64)(self._find_key_positions)
 
     def skip(self, lines: Sequence[str]) -> None:
         """Pass over lines that were answered before, and heed only their headers."""
         for place, line in enumerate(lines):
-            if self.columns is None or (self.columns[0].names and max(self.columns[0].names, key=len) in line):
-                self._row(lines, place)
+            if self.columns and not self.columns[0].names:
+                self.columns = self._finder.later_header(line) or self.columns
+            elif not (self.columns and self._has_row) or max(self.columns[0].names, key=len) in line:
+                self._row(lines, place, is_last=True)
 
     def parse(self, lines: Sequence[str], first: int, is_last: bool = False) -> Parsed:
         """Return the events on these lines, of which the first has the number `first`."""
@@ -73,8 +80,9 @@ class LineSplitter:
         faults: dict[int, str] = {}
         incomplete = place = 0
         while place < len(lines):
-            row, count = self._row(lines, place)
-            if count > len(lines) - place and not is_last:
+            try:
+                row, count = self._row(lines, place, is_last)
+            except _OpenQuoteError:
                 break
             if isinstance(row, str):
                 faults[first + place] = row
@@ -95,7 +103,7 @@ class LineSplitter:
         )
         return parsed.take(np.delete(np.arange(len(rows)), list(causes))) if causes else parsed
 
-    def _row(self, lines: Sequence[str], place: int) -> tuple[list[Any] | str, int]:
+    def _row(self, lines: Sequence[str], place: int, is_last: bool) -> tuple[list[Any] | str, int]:
         """Return a row's source, target, time and values, no cells if it is no event, or a fault; and its lines."""
         line = lines[place].removeprefix("\ufeff")
         if len(line) > MAX_LINE_CHARACTERS:
@@ -104,14 +112,17 @@ class LineSplitter:
             return [], 1
         if bare[0] == "{" and JSON_OBJECT.match(line):
             return self._json_row(line), 1
-        self.columns = self.columns or self._finder.find(line)
+        if self.columns is None:
+            self.columns = self._finder.find(line)
+        elif not self.columns[0].names:
+            self.columns = self._finder.later_header(line) or self.columns
         if self.columns is None:
             fault = _OTHER_ENCODING if _NOT_TEXT.search(line) else _UNKNOWN_SHAPE
             return [] if Layout(SPACES, 0).is_comment(line) else fault, 1
         layout, positions = self.columns
         if bare[0] in "#%/`" and layout.is_comment(line):
             return [], 1
-        cells, count = read_row(line, self._following(lines, place) if '"' in line else (), layout.separator)
+        cells, count = layout.read(line, _following(lines, place, is_last) if '"' in line else ())
         if cells is None:
             return OPEN_QUOTE, count
         if _NOT_TEXT.search(line if count == 1 else "".join(cells)):
@@ -119,33 +130,23 @@ class LineSplitter:
         if layout.is_header(cells):
             names = tuple(cell.strip() for cell in cells)
             self.columns = replace(layout, width=len(names), names=names), self._finder.match(names, len(names))
+            self._has_row = False
             return [], count
         if len(cells) != layout.width:
+            if layout.names and not self._has_row and (whole := layout.with_unnamed([line])) != layout:
+                self.columns = layout, positions = whole, self._finder.match(whole.names, whole.width)
             if fault := layout.width_fault(cells):
                 return fault, count
             cells += [""] * (layout.width - len(cells))
-        return _picked(cells, positions), count
-
-    def _following(self, lines: Sequence[str], place: int) -> Iterator[str]:
-        """Yield the lines that an open quote may take in. One that is an event by itself shows a stray quote."""
-        assert self.columns
-        layout, positions = self.columns
-        size = len(lines[place])
-        for later in range(place + 1, len(lines)):
-            line = lines[later]
-            size += len(line)
-            cells = split_line(line, layout.separator)
-            is_row = len(cells) == layout.width and line.count('"') % 2 == 0
-            if size > MAX_LINE_CHARACTERS or (is_row and is_value(cells[positions.roles[2]])):
-                return
-            yield line
+        self._has_row = True
+        return self._picked(cells, positions), count
 
     def _json_row(self, line: str) -> list[Any] | str:
         try:
             record = json.loads(line)
             positions = self._key_positions(tuple(record))
         except InputError:
-            return "not an object with the source, the target, the time and the run's attributes"
+            return "not an object with the source, the target and the time"
         except (ValueError, RecursionError):
             return "not valid JSON"
         values = list(record.values())
@@ -157,19 +158,32 @@ class LineSplitter:
             value if isinstance(value, float) and n in kept else "" if value is None else as_text(value)
             for n, value in enumerate(values)
         ]
-        row = _picked(cells, positions)
+        row = self._picked(cells, positions)
         return "a value is not text" if _NOT_TEXT.search("".join(map(str, row))) else row
 
     def _find_key_positions(self, keys: tuple[str, ...]) -> Positions:
         positions = self._finder.match(keys, len(keys))
-        self._finder.require_columns(positions, keys)
+        self._finder.require_columns(positions, keys, may_omit=True)
         return positions
 
+    def _picked(self, cells: list[Any], positions: Positions) -> list[Any] | str:
+        source, target, time, *clock = positions.roles
+        when = cells[time].strip() if isinstance(cells[time], str) else cells[time]
+        if clock and (when := with_clock(when, cells[clock[0]].strip(), self._finder.clock_digits)) is None:
+            return clock_cause(cells[clock[0]].strip())
+        row = [cells[source].strip(), cells[target].strip(), when]
+        for position in positions.values:
+            row.append("" if position is None else cells[position])
+        return row
 
-def _picked(cells: list[Any], positions: Positions) -> list[Any]:
-    source, target, time, *clock = positions.roles
-    when = cells[time].strip() if isinstance(cells[time], str) else cells[time]
-    row = [cells[source].strip(), cells[target].strip(), with_clock(when, cells[clock[0]].strip()) if clock else when]
-    for position in positions.values:
-        row.append("" if position is None else cells[position])
-    return row
+
+def _following(lines: Sequence[str], place: int, is_last: bool) -> Iterator[str]:
+    """Yield the lines that an open quote may take in."""
+    size = len(lines[place])
+    for later in range(place + 1, len(lines)):
+        size += len(lines[later])
+        if size > MAX_LINE_CHARACTERS:
+            return
+        yield lines[later]
+    if not is_last:
+        raise _OpenQuoteError

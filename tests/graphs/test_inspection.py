@@ -68,3 +68,8 @@ def test_warnings(change, warning):
 
 def test_long_ids_that_kept_their_digits_are_not_warned_of():
     assert "rounded" not in "\n".join(inspect([(LARGE + n, LARGE + n + 1, n) for n in range(600)])["warnings"])
+
+
+@pytest.mark.parametrize("mark", ["\\N", "-"])
+def test_marks_for_no_value_as_ids(mark):
+    assert f"{mark!r} is read as a node" in "\n".join(inspect([*RING, (0, mark, 1)])["warnings"])

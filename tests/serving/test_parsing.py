@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import random
 from datetime import datetime, timedelta
 from types import SimpleNamespace
@@ -50,7 +51,7 @@ class Run:
         self.folder = folder
         self.settings = DataSettings(attributes="amount", **options)
         dataset = read_dataset(save(folder, text, "train.csv"), self.settings)
-        self.schema = dataset.full_schema
+        self.schema, self.ids = dataset.full_schema, dataset.ids
         self.codes = build_log(dataset, self.settings, 0.85, 0.15).codes
 
     def predicted(self, text, **options):
@@ -60,7 +61,7 @@ class Run:
 
     def streamed(self, text, size=lambda: 10**6, **options):
         parser = EventParser(self.schema, self.codes, 1, True)
-        splitter = LineSplitter(parser, ColumnFinder(parser, DataSettings(**options), "input"))
+        splitter = LineSplitter(parser, ColumnFinder(parser, DataSettings(**options), "input", self.ids))
         data = io.BytesIO(text.encode())
         found, faults, held, number = [], {}, [], 1
         for lines in [*LineReader(SimpleNamespace(read1=lambda _: data.read(size())), None, "input").batches, []]:
@@ -182,6 +183,58 @@ def test_a_stray_quote_costs_its_own_line(tmp_path, most):
     text = 'payer;payee;ts;amount\n"a;b;1;2\nc;d;2;2\n"e";"f";3;2\n"g;h;4;2\n'
     found, faults = Run(tmp_path, COMMAS).streamed(text, lambda: most)
     assert ([event[0] for event in found], list(faults)) == (["c", "e"], [2, 5])
+
+
+@pytest.mark.parametrize("most", [1, 10**6])
+def test_a_stray_quote_between_tabs_is_text_in_both(tmp_path, most):
+    run = Run(tmp_path, COMMAS)
+    text = 'ts\tamount\tpayer\tpayee\n1\t2\ta\t"b\n2\t2\tc\td"\n3\t2\te\t"f\ng"\n4\t2\th\t"i\n'
+    assert [event[1] for event in run.predicted(text)] == ['"b', 'd"', "f\ng", '"i']
+    assert run.streamed(text, lambda: most) == (run.predicted(text), {})
+
+
+DATED = "payer,payee,ts,amount\n" + "".join(f"a,b,2025-03-{day:02},{day}\n" for day in range(1, 29))
+
+
+@pytest.mark.parametrize("title", ["Export of 2025-03-01 1", "Week 12 2025-03-01 1"])
+def test_a_title_with_a_date_is_no_event(tmp_path, title):
+    run = Run(tmp_path, DATED)
+    found, faults = run.streamed(f"{title}\n\n{DATED}")
+    assert (found, list(faults)) == (run.predicted(DATED), [1])
+
+
+@pytest.mark.parametrize("separator", " ;,")
+def test_a_header_may_follow_a_row(tmp_path, separator):
+    run, row = Run(tmp_path, DATED), "a,b,2025-03-01,1\n"
+    later = "amount,payee,payer,TS\n2,c,d,2025-03-02\n"
+    assert run.streamed(row.replace(",", separator) + later) == (run.predicted(row) + run.predicted(later), {})
+
+
+def test_rs_row_numbers_in_both(tmp_path):
+    run, text = Run(tmp_path, DATED), '"payee" "payer" "ts" "amount"\n"1" "a" "b" 2025-03-01 10:00:00 1\n'
+    assert run.predicted(text)[0][:3] == ("b", "a", microseconds("2025-03-01T10:00"))
+    assert run.streamed(text) == (run.predicted(text), {})
+
+
+def test_later_times_of_day_have_the_training_tables_digits(tmp_path):
+    text = DATED.replace("amount", "amount,dep").replace("\na", ",0815\na").replace("dep,0815", "dep")[:-1] + ",0815\n"
+    run, later = Run(tmp_path, text, columns="payer,payee,ts,dep"), "payer,payee,ts,amount,dep\na,b,2025-04-01,1,15\n"
+    assert run.predicted(later)[0][2] == microseconds("2025-04-01T00:15")
+    found, faults = run.streamed(later + "a,b,2025-04-01,1,soon\n")
+    assert (found, "'soon' is not a time of day" in faults[3]) == (run.predicted(later), True)
+
+
+@pytest.mark.parametrize("amounts", [[{}, {"amount": 9}], [{"amount": 9}, {"Amount": 20}], [{"amount": 9}, {"amt": 9}]])
+def test_json_objects_with_other_keys(tmp_path, amounts):
+    run = Run(tmp_path, DATED)
+    text = "".join(json.dumps({"payer": "a", "payee": "b", "ts": "2025-04-01", **own}) + "\n" for own in amounts)
+    assert [event[3] > 0 for event in run.predicted(text)] == ["amount" in str(own).lower() for own in amounts]
+    assert run.streamed(text) == (run.predicted(text), {})
+
+
+def test_unix_times_for_dates_get_advice(tmp_path):
+    with pytest.raises(InputError, match=r"convert Unix times, as pandas\.to_datetime"):
+        Run(tmp_path, DATED).predicted("a,b,1741000000,1\n")
 
 
 @pytest.mark.parametrize("bad", ["noon", "2025-02-30 10:00", "2025-03-04 25:00", "1700000000", "03/04/2025", ""])

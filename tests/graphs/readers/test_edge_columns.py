@@ -74,7 +74,8 @@ def test_where_the_evidence_does_not_decide_the_choices_are_printed_and_work(tmp
     path = save(tmp_path, "\n".join(" ".join(map(str, row)) for row in rows))
     with pytest.raises(InputError, match="cannot tell the source and target") as refusal:
         read(path)
-    assert sorted(re.findall(r"--columns (\S+)", str(refusal.value))) == ["1,2,3", "1,3,2", "2,3,1"]
+    assert sorted(re.findall(r"--columns (\S+)", str(refusal.value))) == ["1,2", "1,3", "2,3"]
+    assert "add a third column for a time" in str(refusal.value)
     assert read(path, columns="2,3,1").time.tolist() == rows[:, 0].tolist()
 
 
@@ -231,6 +232,103 @@ def test_rows_with_no_end_are_refused_or_counted(tmp_path):
         read(path, skip_incomplete=True)
     dataset = read(path, skip_incomplete=True, columns="from,to")
     assert (dataset.ids, "left out 2 rows" in dataset.notes[0]) == (("b", "c"), True)
+
+
+@pytest.mark.parametrize("options", [{}, {"columns": "caller,callee,call_date"}])
+@pytest.mark.parametrize(
+    ("name", "is_joined"), [("talk_time", False), ("response_time", False), ("call_time", True), ("Clock", True)]
+)
+def test_only_a_time_of_day_joins_the_date(tmp_path, options, name, is_joined):
+    dataset = read(save(tmp_path, f"caller,callee,call_date,{name}\n" + "a,b,2020-03-14,00:05:00\n" * 2), **options)
+    assert dataset.time[0] == microseconds("2020-03-14T00:05" if is_joined else "2020-03-14")
+    assert any(f"time of day is {name!r}" in note for note in dataset.notes) == is_joined
+
+
+@pytest.mark.parametrize("day", ["2020-03-14", "20200314", "3/14/2020 12:00:00 AM"])
+@pytest.mark.parametrize(
+    ("cells", "minutes"),
+    [(("0815", "5", "2400"), [495, 5, 1440]), (("081500", ""), [495, 0]), (("8", "17"), [480, 1020])],
+)
+def test_a_time_of_day_in_digits(tmp_path, day, cells, minutes):
+    path = save(tmp_path, "s,d,date,dep\n" + "".join(f"a,b,{day},{cell}\n" for cell in cells))
+    dataset = read(path, columns="s,d,date,dep")
+    assert ((dataset.time - microseconds("2020-03-14")) / 6e7).tolist() == minutes
+    assert any("'dep' is empty in 1 row" in warning for warning in dataset.warnings) == ("" in cells)
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [("2020-03-14,soon", "'soon' is not a time of day"), ("2020-03-14,0875", "08:75"), ("2008,3", "not a date alone")],
+)
+def test_a_fourth_column_that_is_no_time_of_day_is_refused(tmp_path, cells, cause):
+    with pytest.raises(InputError, match=f"line 2: .*{cause}"):
+        read(save(tmp_path, f"s,d,x,y\na,b,{cells}\n"), columns="s,d,x,y")
+
+
+@pytest.mark.parametrize("cell", ["0815", "soon"])
+def test_a_stored_fourth_column_that_may_hold_anything_is_harmless(tmp_path, cell):
+    earlier = Schema(header=("",) * 4, columns=(0, 1, 2, 3), time_kind="date")
+    later = read_dataset(save(tmp_path, f"a,b,2020-03-14,{cell}\n"), DataSettings(), earlier=earlier)
+    assert events(later) == [("a", "b", microseconds("2020-03-14"))]
+
+
+@pytest.mark.parametrize(
+    "time",
+    ["Sat, 14 Mar 2020 02:30:00 -0700 (PDT)", "2020-03-14T10:30:00+01:00[Europe/Berlin]", "2020-03-14T09:30Z[UTC]"],
+)
+def test_a_date_may_name_its_zone_after_its_offset(time):
+    frame = pd.DataFrame({"from": ["a"], "since:datetime": [time], "to": ["b"]})
+    assert events(read(frame)) == [("a", "b", microseconds("2020-03-14T09:30"))]
+
+
+@pytest.mark.parametrize("index", ["ts", ["src", "dst"], ["ts", "dst", "src"]])
+def test_a_frames_named_index_is_read_as_columns(index):
+    assert events(read(pd.DataFrame(CONTACTS, columns=["src", "dst", "ts"]).set_index(index))) == CONTACTS
+
+
+@pytest.mark.parametrize("ends", ["Person1Id,Person2Id", "protein1,protein2", "calling_number,called_number"])
+def test_a_first_and_a_second_node(tmp_path, ends):
+    assert events(read(save(tmp_path, wide(f"n,{ends},m,ts", ends.split(","), "ts")))) == CONTACTS
+
+
+@pytest.mark.parametrize(
+    ("header", "pattern", "first"),
+    [
+        ("who,whom,combined_score", "p{i},p{j},{w}", "who,whom"),
+        (
+            "helpful,reviewerID,reviewerName,text,asin,ts",
+            "x,A{i},N{i},it is a good book {t},B{j},{t}",
+            "reviewerID,asin,ts",
+        ),
+        ("StockCode,Description,Country,Note,ts,CustomerID", "{j}A,cup {j},UK,,{t},{i}", "CustomerID,StockCode,ts"),
+    ],
+)
+def test_the_first_offer(tmp_path, header, pattern, first):
+    with pytest.raises(InputError, match=f"; pass --columns {first} or .* for a static graph"):
+        read(save(tmp_path, lines(pattern, header + "\n")))
+
+
+def test_two_kinds_of_name_after_a_time(tmp_path):
+    rows = [(f"U{n % 11}", f"C{n % 13}", n) for n in range(40)]
+    assert events(read(save(tmp_path, "".join(f"{t},{i},{j}\n" for i, j, t in rows)))) == rows
+
+
+def test_users_and_items_with_gaps_in_their_numbers_are_warned_of():
+    draw = np.random.default_rng(0)
+    ratings = pd.DataFrame({0: draw.integers(1, 60, 200), 1: draw.integers(1, 100, 200)})
+    assert "pass --bipartite" in read(ratings).warnings[0]
+    assert read(ratings[ratings[0] != ratings[1]]).warnings == ()
+
+
+def test_a_frame_gets_no_advice_on_separators():
+    with pytest.raises(InputError, match=r"an edge needs a source and a target$"):
+        read(pd.DataFrame({"a": [1]}))
+
+
+def test_an_empty_split_column_is_named(tmp_path):
+    split = save(tmp_path, "node,split\n1401,\n1402,\n", "split.csv")
+    with pytest.raises(InputError, match="'split' is empty"):
+        read(save(tmp_path, lines("{i} {j}")), split=split)
 
 
 @pytest.mark.parametrize("pattern", ["{clock},{day},a,b", "{day},a,b,{clock}"])

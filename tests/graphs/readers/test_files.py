@@ -80,9 +80,45 @@ def test_rows_read_one_by_one_give_the_same(tmp_path, monkeypatch, form):
     assert events(read(save(tmp_path, SAVED_AS[form]))) == EXPECTED
 
 
-def test_stray_quotes_that_hide_rows_are_warned_of(tmp_path):
-    dataset = read(save(tmp_path, 'source,target,time,note\na,b,1,"x\nb,c,2,y"\nc,d,3,z\n'))
-    assert "spans lines" in dataset.warnings[0]
+@pytest.mark.parametrize("rows", ['a,b,1,"x\nb,c,2,y"\nc,d,3,z\n', 'a,b,1,"x\nb,c,2,y\nc,d,3,12" z"\n'])
+def test_a_stray_quote_that_would_hide_rows_is_refused_by_its_line(tmp_path, rows):
+    with pytest.raises(InputError, match="line 2: a quote opens here"):
+        read(save(tmp_path, "source,target,time,note\n" + rows))
+
+
+def test_a_value_that_spans_lines_is_warned_of_by_its_line(tmp_path):
+    dataset = read(
+        save(tmp_path, 'source,target,time,note\na,b,1,x\nb,c,2,"Hi,\nsee you, Bob, or, not\nAnn"\nc,d,3,z\n')
+    )
+    assert events(dataset) == [("a", "b", 1), ("b", "c", 2), ("c", "d", 3)]
+    assert "line 3: a quoted value spans lines" in dataset.warnings[0]
+
+
+def test_a_stray_quote_between_tabs_is_text(tmp_path):
+    songs = ['"Heroes', "Low", '12" mix"', '"Time', 'Fame"', '"Stay']
+    dataset = read(save(tmp_path, "".join(f'"u{n}"\t{n}\t{song}\n' for n, song in enumerate(songs))), columns="1,3,2")
+    assert (events(dataset), dataset.warnings) == ([(f"u{n}", song, n) for n, song in enumerate(songs)], ())
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ('"to" "from" "time"', '"{n}" {j} {i} 2020-03-14 09:30:00'),
+        ('"to" "from" "time"', '"{n}" "{j}" "{i}" "2020-03-14 09:30"'),
+        ("from\tto\ttime", "{n}\t{i}\t{j}\t2020-03-14 09:30"),
+    ],
+)
+def test_r_leaves_its_row_numbers_out_of_the_header(tmp_path, header, row):
+    rows = [row.format(n=n, i=n % 3, j=n % 4 + 7) for n in range(1, 10)]
+    moment = microseconds("2020-03-14T09:30")
+    assert events(read(save(tmp_path, "\n".join([header, *rows])))) == [
+        (f"{n % 3}", f"{n % 4 + 7}", moment) for n in range(1, 10)
+    ]
+
+
+def test_a_header_that_lacks_another_name_is_refused_and_is_no_adjacency_list(tmp_path):
+    with pytest.raises(InputError, match=r"too long: 3 values where the header has 2$"):
+        read(save(tmp_path, "from to\n1 2 5\n2 3 6\n"))
 
 
 def test_columns_by_name_and_by_position(tmp_path):
