@@ -220,7 +220,7 @@ def test_a_spikenet_training_that_version_1_began_goes_on_in_the_chips_arithmeti
     caplog.set_level("INFO", "spikeloom")
     losses, expected = resume_version_1(tmp_path, "unfinished-spikenet")
     assert losses[:2] == expected[:2]
-    # As the release of format 5 ends it in the chip's arithmetic, with no dropout before a node arrives.
+    # As the release of format 5 ends it in the chip's arithmetic, but for today's dropout and 12 bits of leak.
     assert losses[2:] == pytest.approx([0.9018268, 0.8781634], rel=1e-4)
     assert "training goes on in the chip's" in caplog.text
     assert spikeloom.convert(tmp_path / "run")["arithmetic"] == "chip"
