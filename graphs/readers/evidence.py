@@ -88,12 +88,14 @@ def label_pairs(
 
 def _likeness(source: ColumnProfile, target: ColumnProfile) -> float:
     """Return about 1 for numbers that are like nodes, up to 2 for such texts, and 0 or less for unrelated columns."""
-    likeness = len(source.distinct & target.distinct) / max(len(source.distinct), len(target.distinct))
+    fewer, more = sorted(len(end.distinct) for end in (source, target))
+    likeness = len(source.distinct & target.distinct) / more
     ranges = np.sort([[end.numbers.min(), end.numbers.max()] for end in (source, target)], axis=0)
     if np.isfinite(ranges).all():
         overlap = max(ranges[0, 1] - ranges[1, 0] + 1, 0) / (np.ptp(ranges) + 1)
         likeness = (likeness + overlap) / 2 - CLEAR_LEAD * (source.holds_unix_times or target.holds_unix_times)
-    elif not (source.holds_values or target.holds_values):
+    elif np.isnan(ranges).all() and source.holds_values == target.holds_values:  # both names, or both addresses
         likeness += 0.85
+    likeness -= np.log10(more / fewer) / 4  # even two kinds of node are more alike in variety than an id and a rating
     doubts = source.is_unlike_ids, target.is_unlike_ids, target.is_ascending  # edges are often sorted by their source
     return float(likeness - np.mean(source.sample == target.sample) - sum(doubts))

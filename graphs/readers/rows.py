@@ -78,7 +78,7 @@ class Layout:
         """
         rows = [split_line(line, self.separator) for line in lines]
         numbers = [row[0] for row in rows]
-        is_counted = len(rows) > 7 and numbers == [str(n + 1) for n in range(len(rows))]
+        is_counted = len(rows) > 7 and any(numbers == [str(n + first) for n in range(len(rows))] for first in (0, 1))
         is_quoted = all(re.match(r'"\d+"[ \t]', line) for line in lines) and len(set(numbers)) == len(rows)
         names = ["", *self.names] if is_counted or is_quoted else [*self.names]
         for n, cell in enumerate(rows[0] if self.separator == SPACES else ()):

@@ -313,6 +313,13 @@ def test_two_kinds_of_name_after_a_time(tmp_path):
     assert events(read(save(tmp_path, "".join(f"{t},{i},{j}\n" for i, j, t in rows)))) == rows
 
 
+@pytest.mark.parametrize(("source", "target"), [("10.0.0.{}", "172.16.{}.1"), ("user{}", "page{}")])
+def test_ends_that_share_no_id_beside_a_category(tmp_path, source, target):
+    rows = [(source.format(n % 41), target.format(n % 53), 0) for n in range(200)]
+    text = "".join(f"{i} {j} {'abc'[n % 3]}\n" for n, (i, j, _) in enumerate(rows))
+    assert events(read(save(tmp_path, text))) == rows
+
+
 def test_users_and_items_with_gaps_in_their_numbers_are_warned_of():
     draw = np.random.default_rng(0)
     ratings = pd.DataFrame({0: draw.integers(1, 60, 200), 1: draw.integers(1, 100, 200)})
