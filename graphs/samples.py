@@ -1,14 +1,18 @@
 """Samples: independent sequences of input, such as spike trains or recordings."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 from typing_extensions import Self
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.graphs.data import Data, StoredData
+from spikeloom.graphs.features import FEATURE_PEAK
 from spikeloom.graphs.source import FeatureTable
 
 
@@ -19,7 +23,7 @@ def numbered_samples(features: Array, steps: int) -> FeatureTable:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class SampleData(Data):
-    """Sequences of equal length, which a `SampleLoader` makes from an array. All of them are test samples."""
+    """Sequences of equal length, which a `SampleLoader` makes. The test samples come first, then any to calibrate on."""
 
     kind = "samples"
     noun = "sample"
@@ -36,6 +40,12 @@ class SampleData(Data):
 
     snapshots = steps  # the name under which `TrainedRun.graph` documents the number of time steps
 
+    @property
+    def calibration(self) -> Array:
+        """The samples that decide the number formats: those kept for that, or else the test samples."""
+        apart = np.arange(len(self.split.test), len(self.ids))
+        return apart if len(apart) else self.split.test
+
     def save(self) -> StoredData:
         return StoredData({"steps": self.steps}, {}, {"values": self.table.features})
 
@@ -45,3 +55,38 @@ class SampleData(Data):
 
     def read_later(self, source: Any, options: Mapping[str, Any]) -> Any:
         raise InputError("this run holds a sequence model, which reads samples and not a graph")
+
+
+def as_array(values: Any, name: str) -> Array:
+    """Return an array, a tensor or a .npy file as an array, with no copy. A file is mapped into memory."""
+    if hasattr(values, "detach"):  # a tensor, known without importing PyTorch
+        values = (values.float() if "bfloat16" in str(values.dtype) else values).detach().cpu()
+    try:
+        if isinstance(values, str | os.PathLike):
+            return np.lib.format.open_memmap(Path(values).expanduser(), "r")
+        return np.asarray(values)
+    except (OSError, TypeError, ValueError, EOFError) as error:
+        source = f"{values}: " if isinstance(values, str | os.PathLike) else ""
+        raise InputError(f"{source}{name} must be an array, or a .npy file of one: {error}") from error
+
+
+def as_numbers(values: Any, name: str) -> Array:
+    """Convert to an array of real numbers. One that holds them already is not copied."""
+    array = as_array(values, name)
+    try:
+        if array.dtype.kind == "c":
+            raise TypeError("they are complex")
+        return array if array.dtype.kind in "biuf" else array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of numbers: {error}") from error
+
+
+def are_spikes(values: Array) -> bool:
+    return bool(((values == 0) | (values == 1)).all())
+
+
+def in_fixed_point(values: Array, unit: float) -> tuple[Array, int]:
+    """Return values as int8, in which `unit` stands for 1.0, and how many of them had to be cut off."""
+    integers = np.rint(np.multiply(values, unit, dtype=np.float64))
+    clipped = int(np.count_nonzero(np.abs(integers) > FEATURE_PEAK))
+    return integers.clip(-FEATURE_PEAK, FEATURE_PEAK).astype(np.int8), clipped

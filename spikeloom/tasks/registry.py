@@ -6,12 +6,18 @@ from typing import Any
 from spikeloom.base.registry import Registry
 from spikeloom.graphs.data import Data
 from spikeloom.tasks.nodes.task import NodeClassification
-from spikeloom.tasks.sequences import SequenceClassification
+from spikeloom.tasks.sequences import SequenceClassification, SequenceRegression
 from spikeloom.tasks.streams.events import EventClassification
 from spikeloom.tasks.streams.links import LinkPrediction
 from spikeloom.tasks.task import Task
 
-_BUILT_IN = NodeClassification(), LinkPrediction(), EventClassification(), SequenceClassification()
+_BUILT_IN = (
+    NodeClassification(),
+    LinkPrediction(),
+    EventClassification(),
+    SequenceClassification(),
+    SequenceRegression(),
+)
 TASKS: Registry[Task] = Registry("task", "spikeloom.tasks", _BUILT_IN)
 
 

@@ -35,7 +35,12 @@ class Loader(ABC):
 
     For the part `train`, each pass has another order and other random draws. Any other part comes in
     its own order, with the draws of the integer network.
+
+    Attributes:
+        keeps_steps: The model answers at every step, so its output is not summed over them.
     """
+
+    keeps_steps = False
 
     def __init__(self, graph: Data, part: SplitPart, batch_size: int | None, seed: int) -> None:
         self.graph = graph
