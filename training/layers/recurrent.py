@@ -21,12 +21,14 @@ class Recurrent(Layer):
     Args:
         neurons: A `Neurons` layer, which only this layer may use.
         channels: The number of neurons.
+        damping: The share of the gradient that passes back through `weight` to the earlier spikes. With all of it,
+            a wide surrogate such as the default makes the gradient explode.
 
     Shapes:
         As for `Neurons`, with currents `[steps, batch, ..., channels]`. It takes and returns a state in the same way.
     """
 
-    def __init__(self, neurons: Neurons, channels: int) -> None:
+    def __init__(self, neurons: Neurons, channels: int, *, damping: float = 0.3) -> None:
         super().__init__()
         if isinstance(neurons, Mapping):  # as `arguments` stored it
             neurons = Neurons(**neurons)
@@ -34,13 +36,16 @@ class Recurrent(Layer):
             raise InputError(
                 "Recurrent takes a Neurons layer and its number of channels, as in Recurrent(Neurons(), 64)"
             )
+        if not 0 <= damping <= 1:
+            raise InputError(f"damping = {damping}: give a share from 0 to 1")
         self.neurons = neurons
+        self.damping = damping
         self.channels = channels
         self.rounding: Rounding | None = None
         self.weight = nn.Linear(channels, channels, bias=False).weight
 
     def arguments(self) -> dict[str, Any]:
-        return {"neurons": self.neurons.arguments(), "channels": self.channels}
+        return {"neurons": self.neurons.arguments(), "channels": self.channels, "damping": self.damping}
 
     def extra_repr(self) -> str:
         return f"channels={self.channels}"
@@ -53,10 +58,10 @@ class Recurrent(Layer):
             raise InputError(f"Recurrent takes [steps, batch, {self.channels}], not {list(currents.shape)}")
         drive = self.neurons.drive().reshape(-1, 1)
         if self.rounding is None:
-            return self.neurons.run(currents, state, Feedback(self.weight * drive))
+            return self.neurons.run(currents, state, Feedback(self.weight * drive, self.damping))
         rounded = self.rounding.weights(self.weight)
         weights = rounded.values * (drive / self.neurons.gain().reshape(-1, 1))
-        return self.neurons.run(currents, state, Feedback(weights, rounded.numbers))
+        return self.neurons.run(currents, state, Feedback(weights, self.damping, rounded.numbers))
 
     def wire(self, builder: Builder, currents: Any, state: Any = None) -> Values:
         builder.require_channels(self.channels, require_currents(currents).channels)

@@ -38,9 +38,13 @@ class Firing(NamedTuple):
 
 
 class Feedback(NamedTuple):
-    """Recurrent weights `[out, in]`: what a spike adds to the next potentials, and if quantized the `whole` numbers."""
+    """Recurrent weights `[out, in]`: what a spike adds to the next potentials, and if quantized the `whole` numbers.
+
+    They pass only the share `damping` of a gradient back to the spikes.
+    """
 
     weights: Tensor
+    damping: float
     whole: Array | None = None
 
 
@@ -80,7 +84,8 @@ def run_steps(
             _, exact, held = _exact(integer, current[None], feedback, state.integer)
             exact = exact[0]
         if feedback and state.spikes.ndim:
-            current = current + state.spikes @ feedback.weights.T
+            last = straight_through(feedback.damping * state.spikes, state.spikes.detach())
+            current = current + last @ feedback.weights.T
         state = (step or Equations.step)(own, state, current, partial(spikes_of, exact))
         state = state._replace(integer=held) if integer else state
         fired.append(state.spikes)
@@ -124,8 +129,8 @@ def _compiled(
     shared = SharedTerms(own.subtracted is None, *map(np.float32, (own.rest, floor, least, own.feedback_share)))
     rows = currents.reshape(len(currents), -1, constants.shape[1]).contiguous()
     exact = _exact(integer, rows, feedback, None)[:2] if integer else None
-    weights = feedback.weights if feedback else None
-    spikes, margins = _Scan.apply(rows, constants, weights, shared, firing, exact)  # type: ignore[no-untyped-call]
+    weights, damping = feedback[:2] if feedback else (None, 0.0)
+    spikes, margins = _Scan.apply(rows, constants, weights, damping, shared, firing, exact)  # type: ignore[no-untyped-call]
     return spikes.view(currents.shape), margins.view(currents.shape)
 
 
@@ -136,6 +141,7 @@ class _Scan(torch.autograd.Function):
         currents: Tensor,
         constants: Tensor,
         weights: Tensor | None,
+        damping: float,
         shared: SharedTerms,
         firing: Firing,
         exact: Any,
@@ -148,7 +154,7 @@ class _Scan(torch.autograd.Function):
                 _array(currents), by_source, _array(constants), shared, scratch, spikes.numpy(), margins.numpy()
             )
         context.save_for_backward(currents, constants, weights, spikes, margins)
-        context.shared, context.firing = shared, firing
+        context.damping, context.shared, context.firing = damping, shared, firing
         context.mark_non_differentiable(margins)
         return spikes, margins
 
@@ -167,7 +173,7 @@ class _Scan(torch.autograd.Function):
             _array(slopes),
             _array(grad_spikes),
             _array(constants),
-            _NO_WEIGHTS if weights is None else _array(weights),
+            _NO_WEIGHTS if weights is None else _array(weights * context.damping),
             context.shared,
             np.empty((steps + 1, 4, channels), np.float32),
             np.empty((5, channels), np.float32),
@@ -175,7 +181,7 @@ class _Scan(torch.autograd.Function):
             grad_constants.numpy(),
         )
         grad_weights = None if weights is None else grad_currents[1:].flatten(0, 1).T @ spikes[:-1].flatten(0, 1)
-        return grad_currents, grad_constants, grad_weights, None, None, None
+        return grad_currents, grad_constants, grad_weights, None, None, None, None
 
 
 def _array(tensor: Tensor) -> Array:
