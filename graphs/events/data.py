@@ -135,8 +135,10 @@ class EventData(Data):
             )
         numbers, ids = pd.factorize(np.array([*known.ids, *dataset.ids], object))
         numbers = numbers[len(known.ids) :].astype(np.int32)
-        warnings = [*dataset.warnings, *far_time_warnings(known, dataset)]
-        warnings += LookAlikes.check(known.ids, ids[len(known.ids) :], dataset.origin)
+        far_times = list(far_time_warnings(known, dataset))
+        # Shifted columns give both, and the times show the cause.
+        place = f"{far_times[0]}. Also" if far_times else dataset.origin
+        warnings = [*dataset.warnings, *(LookAlikes.check(known.ids, ids[len(known.ids) :], place) or far_times)]
         for code in known.codes:
             if code.name in dataset.event_columns:
                 column = dataset.event_columns[code.name]

@@ -30,9 +30,8 @@ _LABEL_WORDS = ("label", "class", "group", "category", "community", "role", "sta
 
 def chosen_roles(table: Table, chosen: Sequence[str]) -> list[int]:
     if len(chosen) not in (2, 3, 4):
-        raise InputError(
-            f"{table.origin}: --columns takes SOURCE,TARGET, SOURCE,TARGET,TIME or SOURCE,TARGET,DATE,TIME"
-        )
+        forms = "SOURCE,TARGET, SOURCE,TARGET,TIME or SOURCE,TARGET,DATE,TIME"
+        raise InputError(f"{table.origin}: --columns takes {forms}")
     return columns.chosen_columns(table, chosen, "--columns")
 
 
@@ -144,7 +143,7 @@ def _named_times(table: Table, free: list[int], reading: Reading) -> list[int]:
     if not reading.rules.detects_dialects or columns.matches(table.names, columns.TIME[:1], others):
         return named
     worded = (ColumnProfile(n, table.columns[n]) for n in columns.worded_times(table.names) if n not in others)
-    moments = [own.position for own in worded if own.holds_dates or own.holds_unix_times or own.is_sorted]
+    moments = [own.position for own in worded if any(own.signs_of_time)]
     # Gephi writes its column even for a static graph.
     last = [n for n in columns.matches(table.names, _LAST_TIMES, others) if any(texts(table.columns[n][:1]))]
     return list(dict.fromkeys(moments + named)) or last
@@ -206,12 +205,11 @@ def _choice(table: Table, *chosen: int) -> str:
 
 def _by_likeness_to_time(profiles: Sequence[ColumnProfile], ends: Sequence[int]) -> list[ColumnProfile]:
     possible = [profile for profile in profiles if profile.holds_values and profile.position not in ends]
-    return sorted(possible, key=lambda own: (own.holds_dates, own.is_sorted, own.holds_unix_times), reverse=True)
+    return sorted(possible, key=lambda own: own.signs_of_time, reverse=True)
 
 
 def _likeliest_time(profiles: Sequence[ColumnProfile], ends: Sequence[int]) -> list[int]:
-    likeliest = _by_likeness_to_time(profiles, ends)[:1]
-    return [own.position for own in likeliest if own.holds_dates or own.is_sorted or own.holds_unix_times]
+    return [own.position for own in _by_likeness_to_time(profiles, ends)[:1] if any(own.signs_of_time)]
 
 
 def _unnamed_time(table: Table, ends: tuple[int, int], rest: list[ColumnProfile], reading: Reading) -> list[int]:

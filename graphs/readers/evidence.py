@@ -43,6 +43,7 @@ class ColumnProfile:
             or (self.holds_unix_times and not falls)
             or _STEPS_PER_SLIP * min(rises, falls) < max(rises, falls)
         )
+        self.signs_of_time = self.holds_dates, self.is_sorted, self.holds_unix_times  # the surest first
         is_prose = sum(text.count(" ") for text in some) > 3 * len(some)
         is_bare = len(self.distinct) == 1 < len(numbers) or 2 * (self.sample == "").sum() > len(numbers)
         self.is_unlike_ids = is_prose or is_bare or (self.holds_unix_times and self.is_ascending)

@@ -37,10 +37,10 @@ def find_layout(
     filled = [number for number, line in enumerate(lines) if line.strip(' \t,;|"')]
     plain = [lines[number] for number in filled if not Layout(SPACES, 0).is_comment(lines[number])]
     layout = _by_header(plain, roles, separator) or Layout(*_find_separator(plain or lines, separator))
-    if plain[1:] and header is not False:
-        names = tuple(split_line(plain[0], layout.separator))
+    names = tuple(split_line(plain[0], layout.separator)) if plain[1:] and header is not False else ()
+    if _is_whole_header(names, roles):
         short = Layout(layout.separator, len(names), names, lines.index(plain[0]) + 1)
-        if _is_named(names, roles) and not ends_in_list(names) and (whole := short.with_unnamed(plain[1:])) != short:
+        if (whole := short.with_unnamed(plain[1:])) != short:
             return whole
     numbers = [number for number in filled if not layout.is_comment(lines[number])]
     if not numbers:
@@ -70,7 +70,7 @@ def _by_header(lines: Sequence[str], roles: Sequence[Role], given: str | None) -
     """Take the separator and the width from a first line of known names, whatever the rows below hold."""
     for separator in [given] if given else SEPARATORS[:-1]:
         names = split_line(lines[0], separator) if len(lines) > 1 else []
-        if len(names) > 1 and _is_named(names, roles) and not ends_in_list(names) and separator in "".join(lines[1:]):
+        if _is_whole_header(names, roles) and separator in "".join(lines[1:]):
             return Layout(separator, len(names))
     return None
 
@@ -96,6 +96,10 @@ def _find_separator(lines: Sequence[str], given: str | None) -> tuple[str, int]:
 def _is_named(cells: Sequence[str], roles: Sequence[Role]) -> bool:
     is_usual = sum(bool(matches(cells, role)) for role in roles) >= min(2, len(roles))
     return is_usual or bool(two_kinds(cells) or worded_ends(cells))
+
+
+def _is_whole_header(cells: Sequence[str], roles: Sequence[Role]) -> bool:
+    return len(cells) > 1 and _is_named(cells, roles) and not ends_in_list(cells)
 
 
 def ends_in_list(names: Sequence[str]) -> bool:

@@ -69,6 +69,8 @@ class Service:
                 "order, --late now takes them as they come, and --history none starts without the run's events",
                 counted(counts["late"], "late event"),
             )
+        if counts["late"] == counts["answered"] > 1:
+            log.warning("Warning: all events are late; check the unit of their times, and the column with --columns")
         if counts["ahead"]:
             log.warning(
                 "Warning: %s came after a gap longer than the run's events span. Unless that was a pause, a time is "

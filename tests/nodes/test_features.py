@@ -77,7 +77,7 @@ def test_an_attribute_of_text_is_learned_and_needed_to_predict(tmp_path):
     assert trained(tmp_path, edges, labels, attributes="channel")[0] > 0.95
     newcomer = twin_of("n1", edges)
     assert spikeloom.predict(tmp_path / "run", newcomer).set_index("node")["class"]["new"] == "1"
-    with pytest.raises(spikeloom.InputError, match="'channel' matches no column"):
+    with pytest.raises(spikeloom.InputError, match="the run reads each event's channel"):
         spikeloom.predict(tmp_path / "run", newcomer.drop(columns="channel"))
 
 

@@ -144,7 +144,7 @@ def test_what_cannot_be_updated_is_refused_and_leaves_nothing(early, tmp_path):
         (EDGES, {"labels": {"n1": "purple"}}, "classes that the run lacks"),
         (EDGES, {"epochs": -1}, "epochs = -1"),
         (EDGES, {"features": {"n1": [1]}}, "cannot read yours"),
-        (EDGES.assign(time="2031-05-01"), {}, "its times are dates"),
+        (EDGES.assign(time="2031-05-01"), {}, "'2031-05-01' is not a number, as the run's times are"),
         (EDGES.assign(time=np.arange(3_000, 5_000)), {}, "2,000 more snapshots"),
     ]
     for edges, options, message in cases:

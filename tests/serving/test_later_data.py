@@ -55,6 +55,14 @@ def test_predict_warns_of_times_far_outside_the_runs(links_run, caplog, times, c
     assert cause in caplog.text
 
 
+def test_shifted_columns_are_named_as_the_cause(links_run, tmp_path, caplog):
+    shifted = SHOUTED.assign(time=-SHOUTED.time)
+    with pytest.raises(InputError, match=r"from another column.*look like the run's"):
+        spikeloom.predict(links_run, shifted)
+    streamed(links_run, shifted.to_csv(index=False), tmp_path)
+    assert "all events are late; check the unit" in caplog.text
+
+
 def test_a_stream_counts_times_that_are_ahead(links_run, tmp_path, caplog):
     _, counts = streamed(links_run, LATER[:1].assign(time=10**9).to_csv(index=False), tmp_path)
     assert "1 ahead" in next(stream_lines({"stream": counts}))
