@@ -1,6 +1,6 @@
 """Neurons in float, each with constants of its own, and their mapping onto `TraceNeuron`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -10,7 +10,7 @@ from spikeloom.conversion.float_neuron import FloatNeuron
 from spikeloom.conversion.formats import EXPONENT_MAX, POTENTIAL_MAX, WEIGHT_MAX
 from spikeloom.conversion.serialization import stored
 from spikeloom.conversion.stock_neuron import DECAY_ONE, MIN_DECAY
-from spikeloom.conversion.trace_neuron import LIMIT, TRACE_BITS, TraceNeuron, as_factors
+from spikeloom.conversion.trace_neuron import FACTOR_BITS, LIMIT, TRACE_BITS, TraceNeuron, as_factors
 
 AnyReset = Literal["zero", "subtract", "subtract-now"]
 DEFAULT_GROUPS = 8
@@ -31,6 +31,7 @@ class FloatTraceNeuron:
         usual: The mean threshold at a spike. A LIF clears its potential to a fixed distance below the threshold,
             and this distance makes that a reset to `rest`.
         groups: The most distinct time constants. A Lava process has only one.
+        resting: Where the potential starts, and what it leaks to, measured from `rest`. None is `rest` itself.
     """
 
     synapse: Array
@@ -46,6 +47,7 @@ class FloatTraceNeuron:
     strict: bool
     reset: AnyReset
     groups: int = DEFAULT_GROUPS
+    resting: Array | None = field(default=None, metadata={"optional": True})
 
     @classmethod
     def like(cls, neuron: FloatNeuron, channels: int) -> "FloatTraceNeuron":
@@ -91,7 +93,7 @@ class FloatTraceNeuron:
         none = np.zeros_like(leak)
         if self.reset != "zero":  # the potential is kept in u, which no spike clears
             current, potential, helped = leak, none, synapse
-        elif self.adapts and leak.any():  # the trace could not undo two decays
+        elif (self.adapts and leak.any()) or self.resting is not None:  # no input could undo two decays
             current, potential, helped = none, leak, synapse
         else:
             current, potential, helped = synapse, leak, none
@@ -107,6 +109,9 @@ class FloatTraceNeuron:
             "potential_kept": np.maximum(potential, MIN_DECAY),
             "synapse_loss": as_factors(np.maximum(DECAY_ONE - helped, 1)),
         }
+        if self.resting is not None:
+            for name, share in ("offset", 1 - kept), ("start", kept):
+                values[name] = values.get(name, 0) + share * self.resting * self.scales(unit)
         whole = {name: np.rint(value).clip(-POTENTIAL_MAX, POTENTIAL_MAX) for name, value in values.items()}
         return TraceNeuron.plain(len(leak), unit + self.strict, **whole)
 
@@ -121,7 +126,8 @@ class FloatTraceNeuron:
         tail = 1 - loss / DECAY_ONE - kept
         gained, first = self.gain * scales * np.abs(tail), fall * np.abs(tail)
         room = np.minimum(_ONE_SYNAPSE / (np.maximum(gained, first) + 1e-9), (LIMIT << 7) / (gained * lasting + 1e-9))
-        bits = np.floor(np.log2(room)).clip(0, TRACE_BITS)
+        finest = np.where(loss % (DECAY_ONE >> FACTOR_BITS), TRACE_BITS, FACTOR_BITS)  # 128ths need no lower exponent
+        bits = np.floor(np.log2(room)).clip(0, finest)
         gained, first = np.rint(gained * 2**bits), np.rint(first * 2**bits)
         offset = np.rint(fall * (1 - kept))
         return {

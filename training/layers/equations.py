@@ -37,6 +37,7 @@ class Equations(NamedTuple):
         subtracted: What a spike takes off the next potential. With None, a spike clears it.
         relaxation: What each step adds to the decayed threshold.
         feedback_share: The share of the gradient that passes from a raised threshold back to its spike.
+        inflow: What each step adds to the potential, to draw it to `v_leak`.
     """
 
     synapse: Constant | None
@@ -49,12 +50,13 @@ class Equations(NamedTuple):
     rest: float
     floor: float | None
     feedback_share: float
+    inflow: Constant | None = None
 
     def step(self, state: NeuronState, current: Tensor, fire: Callable[[Tensor], Tensor]) -> NeuronState:
         """Advance one step. `fire` turns the potential's margin over the threshold into spikes."""
         if self.synapse is not None:
             current = current + self.synapse * state.current
-        potential = current
+        potential = current if self.inflow is None else current + self.inflow
         if self.subtracted is not None:  # the subtraction passes no gradient to its spike
             potential = potential - self.subtracted * state.spikes.detach()
         if self.leak is not None:

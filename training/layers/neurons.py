@@ -62,6 +62,7 @@ class Neurons(Layer):
         tau: The membrane's time constant, in steps. At 1, the potential has no memory.
         tau_syn: The synapse's time constant, in steps. At 1, the current has none.
         v_reset: The potential at rest and after a spike.
+        v_leak: If given, V starts here and leaks to it, and `v_reset` is only the potential after a spike.
         threshold: The threshold at the first step.
         threshold_baseline: What the threshold relaxes to. For the usual adaptive neuron, give it `threshold`'s value.
         threshold_decay: The share of the threshold's distance from its baseline that is kept each step.
@@ -93,6 +94,7 @@ class Neurons(Layer):
         tau: PerNeuron = 1.0,
         tau_syn: PerNeuron = 1.0,
         v_reset: float = 0.0,
+        v_leak: PerNeuron | None = None,
         threshold: PerNeuron = 1.0,
         threshold_baseline: PerNeuron = 0.0,
         threshold_decay: PerNeuron = 0.7,
@@ -157,7 +159,7 @@ class Neurons(Layer):
 
     def initial_state(self) -> NeuronState:
         """Return the state at rest, which fits currents of any shape."""
-        return NeuronState(torch.tensor(0.0), torch.as_tensor(self.equations().threshold) * 1.0)
+        return NeuronState(torch.as_tensor(self._resting()), torch.as_tensor(self.equations().threshold) * 1.0)
 
     @overload
     def forward(self, currents: Tensor) -> Tensor: ...
@@ -183,7 +185,7 @@ class Neurons(Layer):
         scaled = currents * (self.gain() if step else self.drive())
         if step:  # quantized layers send whole numbers, but for the error of a division
             scaled = straight_through(scaled, scaled.detach().round())
-        compiles = state is None and (feedback is not None or not self.is_plain)
+        compiles = state is None and settings.v_leak is None and (feedback is not None or not self.is_plain)
         first = None if compiles else state or self.initial_state()
         spikes, last = run_steps(self.equations(), firing, scaled, first, feedback, integer, step)
         return spikes if state is None else (spikes, last)
@@ -257,6 +259,7 @@ class Neurons(Layer):
             rest=rest,
             floor=floor,
             feedback_share=self.feedback_share(),
+            inflow=None if settings.v_leak is None else (1 if leak is None else 1 - leak) * self._resting(),
         )
 
     def constants(self) -> FloatNeuron:
@@ -288,6 +291,8 @@ class Neurons(Layer):
         shared = own.rest, own.floor, settings.strict_threshold, settings.reset, settings.tau_levels
         fields: list[Any] = [*arrays, *shared]
         neuron = FloatTraceNeuron(*fields)
+        if settings.v_leak is not None:
+            neuron = replace(neuron, resting=_for_each(self._resting(), shape))
         if self.format and isinstance(converted := self.format.converted, FloatTraceNeuron) and not only_gain:
             return neuron.with_usual(
                 np.resize(converted.usual - converted.threshold, len(arrays[0])) + neuron.threshold
@@ -305,6 +310,9 @@ class Neurons(Layer):
             return None
         return _as_stock(self.constants(), self.format.unit, self.format.steps)
 
+    def _resting(self) -> Constant:
+        return 0.0 if self.settings.v_leak is None else self._value("v_leak") - self.settings.v_reset
+
     def _differs(self, name: str, value: float) -> bool:
         return name in self._per_neuron or getattr(self.settings, name) != value
 
@@ -314,7 +322,7 @@ class Neurons(Layer):
         if name == "threshold_baseline" and {name, "threshold"} & {*self._per_neuron}:
             threshold = torch.as_tensor(self._value("threshold"))
             return torch.where(value <= threshold, value, threshold)
-        if name not in self._per_neuron:
+        if name not in self._per_neuron or name == "v_leak":
             return value
         least = {"tau": 1, "tau_syn": 1, "threshold": self.settings.v_reset + _LEAST_DISTANCE}.get(name, 0)
         return straight_through(value, value.detach().clamp(least, 1 if name == "threshold_decay" else None))

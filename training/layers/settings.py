@@ -10,7 +10,7 @@ from spikeloom.base.options import AnyCase, Section
 MAX_TAU = 256
 MAX_LAYER_TAU = 4_096  # the chip's slowest decay
 IF_FLOOR = -8.0  # with no floor, a silent neuron would sink out of any number format
-PER_NEURON = "tau", "tau_syn", "threshold", "threshold_baseline", "threshold_gain", "threshold_decay"
+PER_NEURON = "v_leak", "tau", "tau_syn", "threshold", "threshold_baseline", "threshold_gain", "threshold_decay"
 MAX_ATTENTION_STEPS = 127  # so that two spike counts fit one 8-bit weight
 
 NeuronKind = Literal["lif", "plif", "if"]
@@ -72,6 +72,7 @@ class LayerNeuronSettings(NeuronSettings):
 
     tau: float = Field(1.0, ge=1, le=MAX_LAYER_TAU)
     tau_syn: float = Field(1.0, ge=1, le=MAX_LAYER_TAU)
+    v_leak: float | None = None
     threshold_baseline: float = 0.0
     reset: Annotated[Literal["zero", "subtract", "subtract-now"], AnyCase] = "zero"  # type: ignore[assignment]
     floor: float | None = Field(IF_FLOOR, lt=0)
@@ -79,7 +80,7 @@ class LayerNeuronSettings(NeuronSettings):
 
     @property
     def is_plain(self) -> bool:
-        is_usual = (self.tau_syn, self.threshold_baseline, self.floor) == (1, 0, IF_FLOOR)
+        is_usual = (self.tau_syn, self.threshold_baseline, self.floor, self.v_leak) == (1, 0, IF_FLOOR, None)
         return is_usual and self.reset != "subtract-now"
 
     @model_validator(mode="after")
