@@ -233,7 +233,8 @@ class SpikingStage(Stage):
         if limit <= 0:
             raise RangeError(population, f"the threshold can outgrow the 16-bit limit {CURRENT_MAX:,}")
         if bias > limit:
-            raise RangeError(population, f"the bias reaches {bias:,}, above the limit {limit:,}")
+            neuron = np.abs(population.bias).argmax()
+            raise RangeError(population, f"the bias reaches {bias:,} in neuron {neuron}, above the limit {limit:,}")
         worst = sum(self.largest_sum(population, p) << max(p.exponent, 0) for p in population.projections)
         if worst > WORST_CURRENT:
             raise RangeError(population, f"the current could reach {worst:,}, above {WORST_CURRENT:,}")

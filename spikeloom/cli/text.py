@@ -21,6 +21,11 @@ _TITLES = {
     "average_precision": "AP",
     "auc": "AUC",
     "mrr": "MRR",
+    "r2": "R²",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "rmse_of_mean": "the mean's RMSE",
+    "mae_of_mean": "the mean's MAE",
     "historical_average_precision": "historical AP",
     "new_node_average_precision": "new nodes' AP",
 }
@@ -64,6 +69,10 @@ def summary_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     if agreement := summary.get("agreement"):
         text = "float and integer answer differently on {changed:,} of {nodes:,} {nouns}"
         yield line("Agreement", text.format(**agreement, nouns=nouns))
+    if fidelity := summary.get("fidelity"):
+        errors = ", ".join(f"{percent(row['count_error'])} in layer {row['layer']}" for row in fidelity["layers"])
+        scored = "; it trained with its rounding, so the integer network counts" * fidelity["trained_quantized"]
+        yield line("Fidelity", f"float and integer spike counts differ by {errors}{scored}")
     if "integer" in summary:
         yield line("Range", "{range_violations:,} currents out of range".format(**summary["integer"]))
         yield line("Firing", f"{percent(summary['firing']['rate'])} of neuron steps")
@@ -101,8 +110,10 @@ def prediction_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     sizes = _PREDICTED.get(summary["data"]["kind"], "{nodes:,} {nouns}")
     text = sizes + "; {range_violations:,} currents out of range"
     yield line("Predicted", text.format(**counts, nouns=example_nouns(summary["data"])[1]))
+    if counts.get("clipped"):
+        yield line("Cut off", "{clipped:,} input values beyond the input's scale".format(**counts))
     if scores := counts.get("scores"):
-        yield line("Scores", f"{_listed(scores)} on {scores['nodes']:,} labelled nodes")
+        yield line("Scores", f"{_listed(scores)} on {scores['nodes']:,} labelled {example_nouns(summary['data'])[1]}")
         yield from _interval_and_threshold_lines(scores)
     yield line("Run", summary["run"])
 

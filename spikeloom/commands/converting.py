@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, overload
 
 from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log
@@ -11,7 +11,8 @@ from spikeloom.conversion.calibration import CALIBRATION_NODES, calibrate, with_
 from spikeloom.conversion.nir.files import FORMS, export_nir, is_nir_export
 from spikeloom.conversion.nir.portable import portable_refusal
 from spikeloom.conversion.wiring.limits import LIMITS
-from spikeloom.conversion.wiring.lowering import wire
+from spikeloom.conversion.wiring.lowering import wire, wire_freely
+from spikeloom.graphs.samples import SampleData
 from spikeloom.loihi_runtime.fit import assess_fit
 from spikeloom.runs import staging
 from spikeloom.runs.folder import PathLike, Run, as_path, write_run
@@ -22,7 +23,7 @@ from spikeloom.sim.availability import require_lava
 from spikeloom.sim.executor import classify
 
 if TYPE_CHECKING:
-    from spikeloom.commands.lava_program import LavaGraph
+    from spikeloom.commands.lava_program import FreeLavaGraph, LavaGraph
 
 _CHANGES_WORTH_A_WARNING = 0.05
 
@@ -71,17 +72,32 @@ def open_converted(run: PathLike) -> Run:
     return opened
 
 
-def lava_graph(run: PathLike, *, copies: int = 1) -> "LavaGraph":
-    """Build the chip's graph as Lava processes, to wire into a program of your own. This imports Lava."""
+@overload
+def lava_graph(run: PathLike, *, copies: int = 1, free_running: Literal[False] = False) -> "LavaGraph": ...
+
+
+@overload
+def lava_graph(run: PathLike, *, copies: int = 1, free_running: Literal[True]) -> "FreeLavaGraph": ...
+
+
+def lava_graph(run: PathLike, *, copies: int = 1, free_running: bool = False) -> "LavaGraph | FreeLavaGraph":
+    """Build the chip's graph as Lava processes, to wire into a program of your own. This imports Lava.
+
+    Args:
+        copies: How many nodes or samples run side by side.
+        free_running: For a run on sequences, take a step of input at every tick, and never reset.
+    """
     if copies < 1:
         raise InputError(f"copies = {copies}: give at least 1")
     require_lava()
-    from spikeloom.commands.lava_program import LavaGraph
+    from spikeloom.commands.lava_program import FreeLavaGraph, LavaGraph
 
     opened = open_converted(run)
     chain = opened.network.chain
     if chain is None:
         raise InputError(f"{opened.path}: has host stages between its spiking ones, so it is not one Lava graph")
+    if free_running:
+        return FreeLavaGraph(opened, chain, wire_freely(chain.neurons), copies)
     return LavaGraph(opened, chain, wire(chain.neurons, overlaps=False), copies)
 
 
@@ -90,7 +106,7 @@ def _converted_anew(run: Run, out: Path, overwrite: bool) -> Run:
     occupant = staging.require_free(out, overwrite=overwrite, inputs=[run.path / staging.MANIFEST])
     graph = run.data
     before = run.checkpoint.quantize()
-    nodes = (graph.split.train if len(graph.split.train) else graph.split.test)[:CALIBRATION_NODES]
+    nodes = (graph.calibration if isinstance(graph, SampleData) else graph.split.train)[:CALIBRATION_NODES]
     checkpoint = with_finest_units(run.checkpoint, len(run.checkpoint.units))
     checkpoint = calibrate(checkpoint, lambda network: classify(network, graph.seen, nodes)[1])
     test = graph.split.test
@@ -105,7 +121,7 @@ def _converted_anew(run: Run, out: Path, overwrite: bool) -> Run:
     else:
         graph = graph.with_messages([f"{finding.capitalize()}."])
     log.info("%s", finding.capitalize())
-    manifest = replace(run.manifest, notes=graph.notes, warnings=graph.warnings, agreement=None)
+    manifest = replace(run.manifest, notes=graph.notes, warnings=graph.warnings, agreement=None, fidelity=None)
     with staging.staging(out, occupant) as folder:
         write_run(folder, manifest, graph, checkpoint)
     return Run(out)

@@ -81,9 +81,8 @@ class Retraining:
             self._old.manifest.settings,
             sets_ratio=self._old.manifest.sets_ratio,
             training=training,
-            float_scores=assessment.float_scores,
-            agreement=assessment.agreement,
             update=update,
+            **assessment.findings,
         )
         return manifest, data, checkpoint
 

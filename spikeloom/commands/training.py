@@ -176,9 +176,9 @@ def _train(
             folder / staging.STARTED, "start", TrainingStart(settings=options, schema=data.schema, **begun).to_json()
         )
         history = trainer.train(folder / staging.STATE)
-        checkpoint, (data, scores, agreement) = assess_training(trainer)
+        checkpoint, (data, findings) = assess_training(trainer)
         training = training_log(history)
-        manifest = Manifest.of(data, options, training=training, float_scores=scores, agreement=agreement, **begun)
+        manifest = Manifest.of(data, options, training=training, **findings, **begun)
         write_run(folder, manifest, data, checkpoint)
         if search:
             search.save(folder)

@@ -15,7 +15,7 @@ from spikeloom.graphs.description import Description
 from spikeloom.graphs.settings import ReadingSettings
 from spikeloom.migrations.data import earlier_checksums
 from spikeloom.migrations.manifests import upgrade_manifest, upgrade_start
-from spikeloom.runs.summary_keys import UpdateSummary
+from spikeloom.runs.summary_keys import FidelitySummary, UpdateSummary
 
 _DATA_FIELDS = "classes", "schema", "decision_rule", "description", "notes", "warnings"
 
@@ -64,6 +64,7 @@ class Manifest(TrainingStart):
         training: None for a model of the user's own.
         float_scores: Those of the float model on the test examples. None without labels.
         agreement: On how many test examples the integer network answers differently.
+        fidelity: How each layer's spikes and weights compare in float and in integers.
         update: For a run that `update` made, how it compares with the old one.
         files: The checksum of each file that belongs with it.
     """
@@ -77,6 +78,7 @@ class Manifest(TrainingStart):
     training: TrainingLog | None = None
     float_scores: dict[str, Any] | None = None
     agreement: dict[str, int] | None = None
+    fidelity: FidelitySummary | None = None
     update: UpdateSummary | None = None
     versions: dict[str, str] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)

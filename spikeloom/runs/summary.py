@@ -41,6 +41,7 @@ def details(run: Run) -> dict[str, Any]:
         "arithmetic": run.network.arithmetic if run.is_converted else None,
         "chip_refusal": run.network.chip_refusal if run.is_converted else None,
         "agreement": manifest.agreement,
+        "fidelity": manifest.fidelity,
         "update": manifest.update,
         **results,
         "estimate": whole_chip(run.result("estimate"), results["fit"]),
@@ -59,6 +60,7 @@ def summarise(run: Run) -> Summary:
         "data": _pick(found["data"], *DataSummary.__annotations__, nouns),
         "float": _pick(found["float"], *scores),
         "agreement": found["agreement"],
+        "fidelity": found["fidelity"],
     }
     if training := found["training"]:
         best = training["best_epoch"]

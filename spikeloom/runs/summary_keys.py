@@ -69,6 +69,32 @@ class AgreementSummary(TypedDict):
     changed: int
 
 
+class LayerFidelity(TypedDict):
+    """One layer in float and in integers. `silenced` and `woken` list neurons. None stands for what is not measured."""
+
+    layer: int
+    name: str
+    neurons: int
+    float_spikes: int
+    integer_spikes: int
+    count_error: float
+    moved_share: float | None
+    silenced: list[int]
+    woken: list[int]
+    weight_error: float | None
+    zeroed_share: float | None
+    scale: int
+    range_used: float
+
+
+class FidelitySummary(TypedDict):
+    """The layers, compared on so many `nodes`. If `trained_quantized`, the integer network is the scored one."""
+
+    nodes: int
+    trained_quantized: bool
+    layers: list[LayerFidelity]
+
+
 class FiringSummary(TypedDict):
     rate: float
     by_layer: list[float]
@@ -97,6 +123,7 @@ class EnergySummary(TypedDict):
     feature_ops_per_node: float
     work_per_node: WorkSummary
     estimated_pj_per_node: EnergyByTable
+    helper_share: float
 
 
 class AttentionSummary(TypedDict):
@@ -164,6 +191,8 @@ class FitSummary(TypedDict):
     adapters: int
     outputs: int
     sample: str
+    helper_neurons: int
+    doubts: dict[str, str]
 
 
 class EstimateSummary(TypedDict):
@@ -216,6 +245,7 @@ Summary = TypedDict(
         "interval": list[float],
         "threshold": ThresholdSummary,
         "agreement": AgreementSummary,
+        "fidelity": FidelitySummary,
         "firing": FiringSummary,
         "energy": EnergySummary,
         "attention": AttentionSummary,

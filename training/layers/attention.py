@@ -1,6 +1,6 @@
 """Graph attention whose weights are spike counts, reconstructed from the prose of GSAT's paper."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -58,6 +58,7 @@ class SpikingAttention(Layer):
     Attributes:
         gain: Each head's factor on theta, from the last pass.
         fits_gain: Set it to False to keep `gain` as it is.
+        observer: If set, each call gives it the attention neurons' spike counts.
     """
 
     gain: Tensor
@@ -101,6 +102,7 @@ class SpikingAttention(Layer):
         self.depth = depth
         self.weight_bits = weight_bits
         self.fits_gain = True
+        self.observer: Callable[[Tensor], None] | None = None
         self.weights = nn.Parameter(nn.init.xavier_uniform_(torch.empty(in_channels, heads * out_channels)))
         glorot_bound = (6 / (out_channels + 2)) ** 0.5
         self.theta = nn.Parameter(torch.rand(heads, out_channels, 2) * glorot_bound)
@@ -120,6 +122,8 @@ class SpikingAttention(Layer):
             draw_seed = self._integer_seed
         values = x @ self.weights if isinstance(x, Tensor) else sparse_product(x, self.weights)
         counts = self._spike_counts(values, graph, draw_seed)
+        if self.observer:
+            self.observer(counts)
         heads = attend(values.unflatten(1, (self.heads, -1)), counts, graph.links, kept)
         if self.hidden:
             return (heads.flatten(1) + self.bias).relu()

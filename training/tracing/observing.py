@@ -1,49 +1,98 @@
-"""Watches the neurons of a model as it runs in float."""
+"""Watches the neurons of a model as it runs in float, and names its layers."""
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from spikeloom.base.arrays import Array
+from spikeloom.base.errors import CheckFailedError
 from spikeloom.conversion.builder import Builder
+from spikeloom.conversion.stages.spiking import RangeError
+from spikeloom.training.layers.attention import SpikingAttention, fixed_gains
 from spikeloom.training.layers.layer import as_array
 from spikeloom.training.loaders.loader import Loader
 from spikeloom.training.tracing.modes import evaluating, in_float
+from spikeloom.training.tracing.program import python_name, trace
 
 _BATCH_VALUES = 2**23
+_NO_MARGINS = np.zeros(0)
 
 
 class Observed(NamedTuple):
-    """A layer's `spikes`, and each potential's margin over its threshold, as `[steps, batch, slots, channels]`."""
+    """A layer's `spikes`, and each potential's margin over its threshold, as `[steps, batch, slots, channels]`.
+
+    Attention shows only its spike counts, as one step, and no margins.
+    """
 
     spikes: Array
-    margins: Array
+    margins: Array = _NO_MARGINS
 
 
 def observe(model: nn.Module, loader: Loader, builder: Builder, nodes: Array) -> Iterator[tuple[Array, list[Observed]]]:
     """Yield a few of the `nodes` at a time, with what each of the builder's layers did on them."""
+    if not builder.layers:  # attention runs on the whole graph
+        calls = _calls(model, loader.inputs(nodes), _owners(model, builder))
+        yield nodes, [Observed(counts[None, nodes, None]) for (counts,) in calls]
+        return
     channels = [len(layer.branches[0].bias) for layer in builder.layers]
-    size = max(min(_BATCH_VALUES // (builder.steps * max(sum(channels), 1)), loader.batch_size), 1)
+    size = max(min(_BATCH_VALUES // (builder.steps * sum(channels)), loader.batch_size), 1)
     for start in range(0, len(nodes), size):
         part = nodes[start : start + size]
-        calls: dict[nn.Module, list[tuple[Tensor, Tensor]]] = defaultdict(list)
-        try:
-            for layer in builder.layers:
-                layer.owner.observer = partial(lambda seen, *tensors: seen.append(tensors), calls[layer.owner])
-            with torch.no_grad(), evaluating(model), in_float(model):
-                model(loader.inputs(part).to(next(model.parameters())))
-        finally:
-            for layer in builder.layers:
-                layer.owner.observer = None
-        shapes = [(builder.steps, len(part), -1, width) for width in channels]
+        calls = _calls(model, loader.inputs(part), _owners(model, builder))
         yield (
             part,
             [
-                Observed(*(as_array(tensor).reshape(shape) for tensor in calls[layer.owner].pop(0)))
-                for layer, shape in zip(builder.layers, shapes, strict=True)
+                Observed(*(array.reshape(builder.steps, len(part), -1, width) for array in call))
+                for call, width in zip(calls, channels, strict=True)
             ],
         )
+
+
+def spread(nodes: Array, count: int) -> Array:
+    """Return at most `count` of the nodes, evenly spaced, since data is often sorted by class."""
+    return nodes if len(nodes) <= count else nodes[np.linspace(0, len(nodes) - 1, count).astype(int)]
+
+
+def layer_names(model: nn.Module, builder: Builder) -> list[str]:
+    """Return each spiking layer's name in the model, such as `model[3]`."""
+    names = {module: python_name(path) for path, module in model.named_modules()}
+    return [names[owner] for owner in _owners(model, builder)]
+
+
+@contextmanager
+def naming_layers(model: nn.Module, builder: Builder) -> Iterator[None]:
+    """Name the model's layer in the error about a value that no scale holds."""
+    try:
+        yield
+    except CheckFailedError as error:
+        if not isinstance(cause := error.__cause__, RangeError):
+            raise
+        layer = f"layer {cause.layer} ({layer_names(model, builder)[cause.layer - 1]})"
+        raise CheckFailedError(f"{layer} does not fit the chip's numbers:{str(error).partition(':')[2]}") from None
+
+
+def _owners(model: nn.Module, builder: Builder) -> list[Any]:
+    if builder.layers:
+        return [layer.owner for layer in builder.layers]
+    called = (model.get_submodule(call["layer"]) for call in trace(model).calls if "layer" in call)
+    return [layer for layer in called if isinstance(layer, SpikingAttention)]
+
+
+def _calls(model: nn.Module, inputs: Any, owners: list[Any]) -> list[list[Array]]:
+    """Run the model, and return the spikes and the margins of each of the `owners`. One may be listed twice."""
+    calls: dict[nn.Module, list[tuple[Tensor, ...]]] = defaultdict(list)
+    try:
+        for owner in owners:
+            owner.observer = partial(lambda seen, *tensors: seen.append(tensors), calls[owner])
+        with torch.no_grad(), evaluating(model), in_float(model), fixed_gains(model):
+            model(inputs.to(next(model.parameters())))
+    finally:
+        for owner in owners:
+            owner.observer = None
+    return [[as_array(tensor) for tensor in calls[owner].pop(0)] for owner in owners]

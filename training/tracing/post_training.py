@@ -7,19 +7,22 @@ from typing import NamedTuple
 import numpy as np
 from torch import nn
 
-from spikeloom.base.arrays import Array
 from spikeloom.base.errors import CheckFailedError
 from spikeloom.conversion.checkpoint import Checkpoint
+from spikeloom.conversion.network import Network
 from spikeloom.conversion.outliers import CEILINGS
 from spikeloom.sim.executor import classify, spike_counts
 from spikeloom.tasks.task import Task
 from spikeloom.training.loaders.loader import Loader
+from spikeloom.training.tracing.comparing import COMPARED, Counts
 from spikeloom.training.tracing.converting import checkpoint_of, model_logits, wire
-from spikeloom.training.tracing.observing import observe
+from spikeloom.training.tracing.observing import observe, spread
+from spikeloom.training.tracing.trimming import trim_neurons
 
 _CLOSE_ENOUGH = 0.01  # of the answers, and of a layer's spikes
 _WORTH_TRACES = 0.08  # of a layer's spikes. Relays need no graded neuron, and export exactly
-_COMPARED = 256
+_TRIMMED = "The biases or resets of some neurons were calibrated by their spike counts."
+_COST_OF_NEURONS_OFF = 0.02  # if there is any, so that a large layer does not hide it
 
 
 class Conversion(NamedTuple):
@@ -32,16 +35,24 @@ class Conversion(NamedTuple):
 
 
 class _Trial(NamedTuple):
-    """A conversion, with the share of the answers that it changes, and of the spikes in its worst layer."""
+    """A conversion, with the share of the answers that it changes, and of the spikes in its worst layer.
+
+    `neurons_off` is the largest share of a layer's neurons that are faulty.
+    """
 
     conversion: Conversion
     changed: float
     spike_error: float
+    neurons_off: float
     with_traces: bool
 
     @property
     def loss(self) -> float:
-        return self.changed + self.spike_error
+        return self.changed + self.spike_error + self.neurons_off + _COST_OF_NEURONS_OFF * bool(self.neurons_off)
+
+    @property
+    def is_close_enough(self) -> bool:
+        return max(self.changed, self.spike_error) <= _CLOSE_ENOUGH and not self.neurons_off
 
 
 def quantize_post_training(model: nn.Module, loader: Loader, task: Task) -> Conversion:
@@ -52,16 +63,16 @@ def quantize_post_training(model: nn.Module, loader: Loader, task: Task) -> Conv
     search = _Search(model, loader, task)
     best = search.best(None, [loader], [None], with_traces=False)
     best = search.best(best, loader.other_scales(), [None], with_traces=False)
-    if search.may_take_traces and (best is None or best.spike_error > _WORTH_TRACES):
+    if search.may_take_traces and (best is None or best.spike_error > _WORTH_TRACES or best.neurons_off):
         best = search.best(best, [loader], [None], with_traces=True)
         best = search.best(best, loader.other_scales(), [None], with_traces=True)
-    if best is None or best.changed > _CLOSE_ENOUGH:
+    if best is None or best.changed > _CLOSE_ENOUGH or best.neurons_off:
         best = search.best(
             best, [best.conversion.loader if best else loader], CEILINGS, bool(best and best.with_traces)
         )
     if best is None:
         raise search.refusals[0]
-    return best.conversion
+    return (search.trimmed(best) if best.neurons_off else best).conversion
 
 
 class _Search:
@@ -70,9 +81,10 @@ class _Search:
         self._model = model
         self._task = task
         self._nodes = loader.calibration_nodes
+        self._compared = spread(self._nodes, COMPARED)
         self._logits = model_logits(model, loader.on("train"), self._nodes)
         counts = defaultdict(list)
-        for _, layers in observe(model, loader.on("train"), builder, self._nodes[:_COMPARED]):
+        for _, layers in observe(model, loader.on("train"), builder, self._compared) if builder.layers else ():
             for number, seen in enumerate(layers, 1):
                 counts[number].append(seen.spikes.sum(0))
         self._counts = {number: np.concatenate(parts) for number, parts in counts.items()}
@@ -84,30 +96,39 @@ class _Search:
     ) -> _Trial | None:
         """Return the best of these conversions and an earlier one."""
         for loader, ceiling in ((loader, ceiling) for loader in loaders for ceiling in ceilings):
-            if best and max(best.changed, best.spike_error) <= _CLOSE_ENOUGH:
+            if best and best.is_close_enough:
                 break
             try:
                 checkpoint = checkpoint_of(self._model, loader, ceiling=ceiling, with_traces=with_traces)
             except CheckFailedError as error:  # no unit holds its potentials
                 self.refusals.append(error)
                 continue
-            trial = _Trial(
-                Conversion(checkpoint, loader, _notes(ceiling)), *self._errors(checkpoint, loader), with_traces
-            )
+            trial = self._trial(Conversion(checkpoint, loader, _notes(ceiling)), with_traces)
             best = trial if best is None or trial.loss < best.loss else best
         return best
 
-    def _errors(self, checkpoint: Checkpoint, loader: Loader) -> tuple[float, float]:
-        network, source = checkpoint.quantize(), loader.graph.seen
-        logits = classify(network, source, self._nodes)[0] * network.scale
-        counts = spike_counts(network, source, self._nodes[:_COMPARED]) if self._counts else {}
-        errors = (_count_error(self._counts[layer], found) for layer, found in counts.items())
-        return float(self._task.answers_differ(self._logits, logits).mean()), max(errors, default=0.0)
+    def trimmed(self, best: _Trial) -> _Trial:
+        """Return the conversion with its neurons trimmed, if that makes it more faithful."""
+        checkpoint, loader, notes, _ = best.conversion
+        checkpoint = trim_neurons(checkpoint, lambda tried: self._layer_counts(tried.quantize(), loader))
+        trial = self._trial(Conversion(checkpoint, loader, (*notes, _TRIMMED)), best.with_traces)
+        return trial if trial.loss < best.loss else best
 
+    def _trial(self, conversion: Conversion, with_traces: bool) -> _Trial:
+        network, loader = conversion.checkpoint.quantize(), conversion.loader
+        logits = classify(network, loader.graph.seen, self._nodes)[0] * network.scale
+        layers = self._layer_counts(network, loader).values()
+        return _Trial(
+            conversion,
+            float(self._task.answers_differ(self._logits, logits).mean()),
+            max((counts.error for counts in layers), default=0.0),
+            max((float(counts.is_faulty.mean()) for counts in layers), default=0.0),
+            with_traces,
+        )
 
-def _count_error(real: Array, integer: Array) -> float:
-    real = real[:, : integer.shape[1]]  # the float model may have slots that lead nowhere
-    return float(np.abs(real - integer).sum() / max(np.maximum(real, integer).sum(), 1))
+    def _layer_counts(self, network: Network, loader: Loader) -> dict[int, Counts]:
+        found = spike_counts(network, loader.graph.seen, self._compared) if self._counts else {}
+        return {layer: Counts.of(self._counts[layer], integer) for layer, integer in found.items()}
 
 
 def _notes(ceiling: float | None) -> tuple[str, ...]:

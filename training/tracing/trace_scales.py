@@ -16,6 +16,7 @@ from spikeloom.conversion.trace_neuron import LIMIT, THRESHOLD_MAX
 from spikeloom.training.tracing.observing import Observed
 
 _FINEST_UNIT = 2**15  # a potential can then sink to four thresholds below rest
+_FINEST_UNIT_WITH_NO_LEAK = 16_000  # what is left of a decayed trace then rounds to nothing, and does not pile up
 _TRIAL_UNIT = 256
 _DEEPEST = 512  # thresholds below rest; a potential that sinks further seldom comes back
 _MARGIN_TO_TRAIN = 2 * MARGIN
@@ -59,7 +60,8 @@ def finest_units(chain: FloatChain, depths: Array, measure: Measure, will_train:
         if neuron.floor is not None:  # the LIF's own floor is then the model's, where the range allows
             depth = -neuron.floor / (neuron.threshold - neuron.rest).min()
         margin = _MARGIN_TO_TRAIN if will_train else MARGIN
-        unit = max(int(min(_FINEST_UNIT, (THRESHOLD_MAX + 1) / max(depth, 1), LIMIT / margin / shares[place])), 1)
+        finest = _FINEST_UNIT_WITH_NO_LEAK if neuron.adapts and (neuron.leak == 1).any() else _FINEST_UNIT
+        unit = max(int(min(finest, (THRESHOLD_MAX + 1) / max(depth, 1), LIMIT / margin / shares[place])), 1)
         tried = np.unique(np.geomspace(unit, unit / 2, _STEPS_TRIED).astype(int).clip(1))[::-1].tolist()
         if population.weight_bits < WEIGHT_BITS:
             tried = [max(unit >> halvings, 1) for halvings in range(unit.bit_length())]
