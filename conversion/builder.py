@@ -12,6 +12,7 @@ from spikeloom.conversion.float_neuron import FloatNeuron
 from spikeloom.conversion.float_trace_neuron import FloatTraceNeuron
 from spikeloom.conversion.formats import WEIGHT_BITS
 from spikeloom.conversion.proxies import (
+    MAX_CHANNELS,
     Branch,
     Currents,
     FeatureFormat,
@@ -20,22 +21,23 @@ from spikeloom.conversion.proxies import (
     Proxy,
     Values,
     require_currents,
-    require_values,
+    require_flat,
 )
 from spikeloom.conversion.quantizer import FloatChain, FloatPopulation, FloatProjection, Gate, Part
 from spikeloom.conversion.stages.gather import Gather, features_name
 from spikeloom.conversion.stages.trees import TreeGather, neighbours_name
 from spikeloom.graphs.sampler import hop_starts
 
-MAX_CHANNELS = 8_192
+__all__ = ["MAX_CHANNELS", "Builder", "SpikingLayer"]
 
 
 class SpikingLayer(NamedTuple):
-    """A layer of neurons, and the weighted `branches` that add up to its current."""
+    """A layer of neurons, and the weighted `branches` that add up to its current, which has this `shape`."""
 
     owner: Any
     branches: tuple[Branch, ...]
     neuron: FloatNeuron | FloatTraceNeuron
+    shape: tuple[int, ...]
 
 
 class Builder:
@@ -44,13 +46,15 @@ class Builder:
     Attributes:
         parts: The checkpoint's parts so far. A layer that brings stages of its own appends to it.
         layers: Each layer of neurons, in order.
-        readout_owner: The layer that gives the logits, if it has weights.
+        readout: The layer that gives the logits, if it has weights, and what it reads.
+        pools: Each average or sum pooling, with the unit of its input if that is graded features.
     """
 
     def __init__(self, gather: Gather | None = None) -> None:
         self.parts: list[FloatPart] = []
         self.layers: list[SpikingLayer] = []
-        self.readout_owner: Any = None
+        self.readout: Branch | None = None
+        self.pools: list[tuple[Any, float | None]] = []
         self._gather = gather or TreeGather(1, (), 1.0, False, 0)
         self._populations: dict[str, FloatPopulation | Gate] = {}
         self._feature_format: FeatureFormat | None = None
@@ -72,15 +76,24 @@ class Builder:
     def reads_sequences(self) -> bool:
         return isinstance(self._gather, TreeGather) and not self.fanouts
 
-    def features(self, channels: int, unit: float, graded: bool = True, threshold: int = 0) -> Values:
-        """Return a proxy for the input features of each tree slot. `unit` is the integer that stands for 1.0."""
-        hops = tuple((Part(features_name(hop), 0, channels),) for hop in range(len(self.fanouts) + 1))
-        return Values(self.fanouts, hops, channels, unit, FeatureFormat(channels, graded, threshold))
+    def features(
+        self, channels: int, unit: float, graded: bool = True, threshold: int = 0, shape: Sequence[int] | None = None
+    ) -> Values:
+        """Return a proxy for the input features of each tree slot. `unit` is the integer that stands for 1.0.
 
-    def weigh(self, owner: Any, inputs: Proxy, weights: Array, bias: Array) -> Currents:
-        """Add the currents `weights · inputs + bias` in every slot. `weights` is `[out, in]`."""
+        `shape` is a sample's own, such as `(2, 34, 34)`, which has so many `channels` in all.
+        """
+        hops = tuple((Part(features_name(hop), 0, channels),) for hop in range(len(self.fanouts) + 1))
+        return Values(
+            self.fanouts, hops, channels, unit, FeatureFormat(channels, graded, threshold), tuple(shape or ())
+        )
+
+    def weigh(self, owner: Any, inputs: Proxy, weights: Any, bias: Array, peaks: Array | None = None) -> Currents:
+        """Add the currents `weights · inputs + bias` in every slot. The rest is as in `FloatProjection`."""
         values = self._weighable(inputs, weights)
-        hops = tuple(FloatProjection(parts, weights, 1 / values.unit) for parts in values.hops)
+        hops = tuple(
+            FloatProjection(parts, weights, 1 / values.unit, values.pooling, peaks=peaks) for parts in values.hops
+        )
         return Currents(self.fanouts, (Branch(owner, values, hops, bias),))
 
     def weigh_children(self, owner: Any, inputs: Proxy, weights: Array, pooling: str) -> Currents:
@@ -110,11 +123,14 @@ class Builder:
         currents = require_currents(inputs)
         names = [f"layer{len(self.layers) + 1}.hop{hop}" for hop in range(currents.depth)]
         spikes = Values(self.fanouts, tuple((Part(name, 0, currents.channels),) for name in names), currents.channels)
+        spikes = replace(spikes, shape=currents.shape)
         if feedback:
             own = self.weigh(feedback[0], spikes, feedback[1], np.zeros(len(feedback[1])))
             currents = replace(currents, branches=currents.branches + own.branches)
-        self.layers.append(SpikingLayer(owner, currents.branches, neuron))
-        biases = tuple(branch.bias for branch in currents.branches)
+        for branch in currents.branches:
+            _require_one_gain(branch.hops[0], neuron.input_gain(1))
+        self.layers.append(SpikingLayer(owner, currents.branches, neuron, currents.sample_shape))
+        biases = tuple(branch.pooled_bias for branch in currents.branches)
         for hop, name in enumerate(names):
             projections = tuple(branch.hops[hop] for branch in currents.branches)
             self._populations[name] = FloatPopulation(
@@ -122,21 +138,31 @@ class Builder:
             )
         return spikes
 
-    def read_out(self, owner: Any, inputs: Proxy, weights: Array, bias: Array) -> Logits:
+    def gate(self, spikes: Values, windows: Any) -> Values:
+        """Add an OR gate for each row of a sparse matrix of `windows`, and return their spikes."""
+        self._note_format(spikes)
+        name = f"pool{sum(not own.is_plain for own in self._populations.values() if isinstance(own, Gate)) + 1}"
+        self._add_gate(name, 1, spikes.hops[0], windows)
+        return Values((), ((Part(name, 0, windows.shape[0]),),), windows.shape[0])
+
+    def read_out(self, owner: Any, inputs: Proxy, weights: Array, bias: Array, norm: Any = None) -> Logits:
         """Add the readout `bias + Σ spikes[step] · weights[step]` on the root's spikes.
 
         `weights` is `[steps or 1, channels, outputs]`.
         """
         spikes = self._weighable(inputs, weights[0].T)
-        if spikes.feature_format:
+        if spikes.feature_format or not self.layers:
             raise NotConvertibleError("reads the features, with no Neurons before it")
         if len(weights) not in (1, self.steps):
             raise NotConvertibleError(f"has weights for {len(weights):,} steps, but it is given {self.steps:,}")
+        if spikes.pooling is not None:
+            weights = np.stack([plane.T.astype(np.float64) / spikes.unit @ spikes.pooling for plane in weights])
+            weights = weights.transpose(0, 2, 1)
         parts = spikes.hops[0]
         source = parts[0].source if len(parts) == 1 else self._side_by_side(parts)
         weights = np.concatenate([weights[:, part.columns] for part in parts], 1)
         self.parts.append(self._chain(source, weights, bias))
-        self.readout_owner = owner
+        self.readout = Branch(owner, spikes, (), bias, norm) if owner else None
         return Logits(len(bias))
 
     def sum_steps(self, inputs: Proxy) -> Logits:
@@ -144,12 +170,18 @@ class Builder:
         if not self.layers:
             raise NotConvertibleError("has no Neurons before it")
         if not isinstance(inputs, Currents):
-            channels = require_values(inputs).channels
+            channels = require_flat(inputs).channels
+            _require_few(channels)
             return self.read_out(None, inputs, np.eye(channels, dtype=np.float32)[None], np.zeros(channels))
         if len(inputs.branches) > 1:
             raise NotConvertibleError("is a sum of currents; end the model in a readout, a Linear or Neurons")
         (branch,) = inputs.branches
-        return self.read_out(branch.owner, branch.inputs, branch.hops[0].weights.T[None], branch.bias * self.steps)
+        weights = branch.hops[0].weights
+        if not isinstance(weights, np.ndarray):
+            raise NotConvertibleError(
+                "is the currents of a convolution; end the model in a readout, a Linear or Neurons"
+            )
+        return self.read_out(branch.owner, branch.inputs, weights.T[None], branch.bias * self.steps, branch.norm)
 
     def take_traces(self) -> None:
         """Give the neurons of a finished chain traces, where they would have had relays."""
@@ -163,16 +195,19 @@ class Builder:
         starts = hop_starts(self.fanouts)
         return starts[hop + 1] - starts[hop]
 
-    def _weighable(self, inputs: Proxy, weights: Array) -> Values:
-        values = require_values(inputs)
+    def _weighable(self, inputs: Proxy, weights: Any) -> Values:
+        values = require_flat(inputs)
         self.require_channels(weights.shape[1], values.channels)
-        if len(weights) > MAX_CHANNELS:
-            raise NotConvertibleError(f"gives {len(weights):,} channels, above the limit {MAX_CHANNELS:,}")
+        if isinstance(weights, np.ndarray):
+            _require_few(len(weights))
+        self._note_format(values)
+        return values
+
+    def _note_format(self, values: Values) -> None:
         if values.feature_format:
             if self._feature_format not in (None, values.feature_format):
                 raise NotConvertibleError("reads the features in another encoding than an earlier layer does")
             self._feature_format = values.feature_format
-        return values
 
     def _children(self, values: Values, hop: int, takes_max: bool) -> tuple[Part, ...]:
         """Return the signals that pool a hop's children.
@@ -187,7 +222,7 @@ class Builder:
             return (Part(neighbours_name(hop), 0, values.channels),)
         if not takes_max:
             return children
-        if sum(part.channels for part in children) > values.channels:
+        if values.is_sum:
             raise NotConvertibleError("takes the maximum of a sum of spikes, which no synapse can; use mean or sum")
         name = "+".join(part.source for part in children) + ".any"
         self._add_gate(name, self._slots(hop), children)
@@ -203,9 +238,9 @@ class Builder:
         self._add_gate("joined", 1, tuple(placed))
         return "joined"
 
-    def _add_gate(self, name: str, slots: int, parts: tuple[Part, ...]) -> None:
-        layer = max(self._populations[part.source].layer for part in parts)
-        self._populations.setdefault(name, Gate(name, layer, slots, parts))
+    def _add_gate(self, name: str, slots: int, parts: tuple[Part, ...], windows: Any = None) -> None:
+        layer = max((self._populations[p.source].layer for p in parts if p.source in self._populations), default=1)
+        self._populations.setdefault(name, Gate(name, layer, slots, parts, windows=windows))
 
     def _chain(self, source: str, weights: Array, bias: Array) -> FloatChain:
         """Assemble the populations that lead to `source`, and its readout."""
@@ -218,7 +253,22 @@ class Builder:
         channels, graded, threshold = self._feature_format
         gather = self._gather.as_read(bool(self._features_pooled_by_max), threshold)
         chain = FloatChain(gather, gather.inputs(needed, channels, graded), populations, source, weights, bias)
-        projections = (own for p in populations if isinstance(p, FloatPopulation) for own in p.projections)
-        if chain.has_traces or not all(projection.is_plain for projection in projections):
+        if chain.has_traces or not all(population.is_plain for population in populations):
             return chain.with_traces()  # a stage has one kind of neuron
         return chain
+
+
+def _require_few(channels: int) -> None:
+    if channels > MAX_CHANNELS:
+        raise NotConvertibleError(f"gives {channels:,} channels, above the limit {MAX_CHANNELS:,}")
+
+
+def _require_one_gain(projection: FloatProjection, gain: Array | float) -> None:
+    """Refuse neurons of unlike scales whose pooling windows share a current, as that is rounded only once."""
+    if projection.after is not None and isinstance(gain, np.ndarray):
+        neurons, rows = projection.after.nonzero()
+        if (projection.row_factors(gain)[rows] != gain[neurons] * projection.scale).any():
+            raise NotConvertibleError(
+                "has constants that differ within a channel, after pooling windows that overlap; "
+                "give them the shape [channels, 1, 1]"
+            )

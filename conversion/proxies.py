@@ -5,10 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse
 
 from spikeloom.base.arrays import Array
 from spikeloom.conversion.quantizer import FloatProjection, Part
 from spikeloom.graphs.sampler import hop_starts
+
+MAX_CHANNELS = 8_192  # of a dense layer
 
 
 class NotConvertibleError(Exception):
@@ -31,6 +34,8 @@ class Values:
         hops: For each hop of the tree that it still covers, the signals that it is made of.
         unit: The integer that stands for 1.0.
         feature_format: None for the spikes of neurons.
+        shape: That of an image, whose values in order are the `channels`.
+        pooling: A sparse matrix of whole numbers that gives the channels from the signals. The next weights apply it.
     """
 
     fanouts: tuple[int, ...]
@@ -38,6 +43,21 @@ class Values:
     channels: int
     unit: float = 1.0
     feature_format: FeatureFormat | None = None
+    shape: tuple[int, ...] | None = None
+    pooling: Any = None
+
+    @property
+    def sample_shape(self) -> tuple[int, ...]:
+        return self.shape or (self.channels,)
+
+    @property
+    def is_graded(self) -> bool:
+        return bool(self.feature_format and self.feature_format.graded)
+
+    @property
+    def is_sum(self) -> bool:
+        """Whether some of its signals overlap, as after `spikes + spikes`."""
+        return sum(part.channels for part in self.hops[0]) > max(part.columns.stop for part in self.hops[0])
 
     @property
     def depth(self) -> int:
@@ -48,12 +68,24 @@ class Values:
 
 
 class Branch(NamedTuple):
-    """One layer's share of a current, with a projection for each hop. Spikes added as they are have no `owner`."""
+    """One layer's share of a current, with a projection for each hop. Spikes added as they are have no `owner`.
+
+    Attributes:
+        bias: That of each output, before pooling adds up `summed` equal ones and divides by `divisor`.
+        norm: The batch normalisation that is folded in.
+    """
 
     owner: Any
     inputs: Values
     hops: tuple[FloatProjection, ...]
     bias: Array
+    norm: Any = None
+    summed: int = 1
+    divisor: int = 1
+
+    @property
+    def pooled_bias(self) -> Array:
+        return self.bias if self.summed == self.divisor else self.bias.astype(np.float64) * (self.summed / self.divisor)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +94,7 @@ class Currents:
 
     fanouts: tuple[int, ...]
     branches: tuple[Branch, ...]
+    shape: tuple[int, ...] | None = None
 
     @property
     def depth(self) -> int:
@@ -73,7 +106,7 @@ class Currents:
 
     @property
     def sample_shape(self) -> tuple[int, ...]:
-        return (self.channels,)
+        return self.shape or (self.channels,)
 
     def first_hops(self, count: int) -> "Currents":
         branches = tuple(branch._replace(hops=branch.hops[:count]) for branch in self.branches)
@@ -125,9 +158,16 @@ def require_values(given: object) -> Values:
     return given
 
 
+def require_flat(given: object) -> Values:
+    values = require_values(given)
+    if len(values.sample_shape) > 1:
+        raise NotConvertibleError(f"is given images of {list(values.sample_shape)}; put a Flatten before it")
+    return values
+
+
 def require_currents(given: object) -> Currents:
     if not isinstance(given, Currents):
-        raise out_of_place(given, "the currents of a Linear or a TreeConv")
+        raise out_of_place(given, "the currents of a Linear, a convolution or a TreeConv")
     return given
 
 
@@ -154,22 +194,34 @@ def add(first: object, second: object) -> Values | Currents:
     left, right = _alike([first, second])
     if left.channels != right.channels:
         raise NotConvertibleError(f"adds {left.channels:,} channels to {right.channels:,}")
+    if left.sample_shape != right.sample_shape:
+        raise NotConvertibleError(f"adds a shape of {list(left.sample_shape)} to one of {list(right.sample_shape)}")
     if isinstance(left, Values) and isinstance(right, Values):
+        _require_unpooled([left, right])
         hops = tuple(one + other for one, other in zip(left.hops, right.hops, strict=True))
         return replace(left, hops=hops)
-    return Currents(left.fanouts, _branches(left) + _branches(right))
+    return Currents(left.fanouts, _branches(left) + _branches(right), left.shape)
 
 
 def concatenate(given: Sequence[object]) -> Values:
     """Concatenate proxies for spikes along the channels."""
     pieces = [require_values(piece) for piece in _alike(given)]
+    _require_unpooled(pieces)
+    if len({piece.sample_shape[1:] for piece in pieces}) > 1:
+        raise NotConvertibleError("joins images of different sizes")
     hops: list[list[Part]] = [[] for _ in pieces[0].hops]
     channels = 0
     for piece in pieces:
         for joined, parts in zip(hops, piece.hops, strict=True):
             joined += [replace(part, first=part.first + channels) for part in parts]
         channels += piece.channels
-    return Values(pieces[0].fanouts, tuple(map(tuple, hops)), channels)
+    shape = sum(piece.sample_shape[0] for piece in pieces), *pieces[0].sample_shape[1:]
+    return Values(pieces[0].fanouts, tuple(map(tuple, hops)), channels, shape=shape)
+
+
+def _require_unpooled(pieces: Sequence[Values]) -> None:
+    if any(piece.pooling is not None for piece in pieces):
+        raise NotConvertibleError("joins pooled spikes; join them before pooling, or give each its own weights")
 
 
 def _alike(given: Sequence[object]) -> list[Values | Currents]:
@@ -187,6 +239,8 @@ def _alike(given: Sequence[object]) -> list[Values | Currents]:
 def _branches(tree: Values | Currents) -> tuple[Branch, ...]:
     if isinstance(tree, Currents):
         return tree.branches
-    identity = np.eye(tree.channels, dtype=np.float32)
-    hops = tuple(FloatProjection(parts, identity, 1.0) for parts in tree.hops)
+    identity = scipy.sparse.identity(tree.channels, np.float32, "csr")
+    if len(tree.sample_shape) == 1 and tree.channels <= MAX_CHANNELS:  # neurons with relays take only dense weights
+        identity = identity.toarray()
+    hops = tuple(FloatProjection(parts, identity, 1 / tree.unit, tree.pooling) for parts in tree.hops)
     return (Branch(None, tree, hops, np.zeros(tree.channels)),)

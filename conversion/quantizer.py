@@ -12,9 +12,9 @@ from spikeloom.conversion.checkpoint import FloatPart
 from spikeloom.conversion.float_neuron import FloatNeuron
 from spikeloom.conversion.float_trace_neuron import FloatTraceNeuron
 from spikeloom.conversion.formats import WEIGHT_BITS, WEIGHT_MAX, largest_weight, quantize_narrow, quantize_weights
-from spikeloom.conversion.serialization import stored
+from spikeloom.conversion.serialization import DESCRIPTIVE, stored
 from spikeloom.conversion.stages.gather import Gather
-from spikeloom.conversion.stages.readout import Readout
+from spikeloom.conversion.stages.readout import Readout, ReadoutTime
 from spikeloom.conversion.stages.spiking import Input, Population, Projection, SpikingStage
 from spikeloom.conversion.stages.stage import Stage
 from spikeloom.conversion.stock_neuron import MEMORYLESS_THRESHOLD, MIN_DECAY, StockNeuron
@@ -64,7 +64,8 @@ class FloatProjection:
     """Float synapses: `weights · scale`, `[out, in]`, applied to the integer signals in `parts`.
 
     The weights are a dense array or a CSR matrix. A pooling `before` or `after` them is a CSR matrix of whole
-    numbers, which is applied once they are rounded.
+    numbers, which is applied once they are rounded. A convolution has `peaks`: for each row, the largest size in its
+    kernel. They make the matrix round as the kernel does, even if that weight meets nothing but padding.
     """
 
     parts: tuple[Part, ...]
@@ -72,6 +73,7 @@ class FloatProjection:
     scale: float
     before: Any = field(default=None, metadata={"optional": True})
     after: Any = field(default=None, metadata={"optional": True})
+    peaks: Any = field(default=None, metadata={"optional": True})
 
     @property
     def is_plain(self) -> bool:
@@ -79,7 +81,7 @@ class FloatProjection:
 
     def quantize(self, gain: Array | float, bits: int, graded: Collection[str]) -> list[Projection]:
         """Return integer projections for each part. `graded` names the signals that are values, not spikes."""
-        mantissas, exponent = round_weights(self.scaled(gain), bits, self.parts[0].source in graded)
+        mantissas, exponent = self._rounded(gain, bits, graded)
         if self.is_plain:
             return [Projection(part.source, mantissas[:, part.columns].copy(), exponent, bits) for part in self.parts]
         left = self._matrix(mantissas).astype(np.int32)
@@ -98,19 +100,44 @@ class FloatProjection:
 
     def narrowing_error(self, gain: Array | float, bits: int, graded: Collection[str]) -> float:
         """Return the squared error of quantizing to so many bits, in the float model's numbers."""
-        scaled = self.scaled(gain)
-        mantissas, exponent = round_weights(scaled, bits, self.parts[0].source in graded)
-        return float(np.square((scaled - mantissas * 2.0**exponent) / (np.mean(gain) * self.scale)).sum())
+        return float(np.square(self.errors(gain, bits, graded) / (np.mean(gain) * self.scale)).sum())
+
+    def errors(self, gain: Array | float, bits: int, graded: Collection[str]) -> Array:
+        """Return what rounding takes off each of the `scaled` weights."""
+        mantissas, exponent = self._rounded(gain, bits, graded)
+        errors: Array = self.scaled(gain) - mantissas * 2.0**exponent
+        return errors
+
+    def times(self, factors: Array) -> "FloatProjection":
+        """Multiply each row of the weights by its factor."""
+        if isinstance(self.weights, np.ndarray):
+            return replace(self, weights=self.weights * factors[:, None])
+        weights = self._matrix(self.weights.data * np.repeat(factors, np.diff(self.weights.indptr)))
+        return replace(self, weights=weights, peaks=None if self.peaks is None else self.peaks * np.abs(factors))
+
+    def row_factors(self, gain: Array | float) -> Array:
+        """Return what puts each row of the weights on its neurons' scale, or 0 if the pooling `after` drops the row."""
+        if self.after is None:
+            return np.broadcast_to(gain * self.scale, self.weights.shape[:1])
+        neurons, rows = self.after.nonzero()
+        factors = np.zeros(self.weights.shape[0])
+        factors[rows] = np.broadcast_to(gain * self.scale, self.after.shape[:1])[neurons]
+        return factors
 
     def scaled(self, gain: Array | float) -> Array:
         """Return the weights on their neurons' scale. Of a sparse matrix, they are its entries."""
-        factors = np.broadcast_to(gain * self.scale, (self.weights if self.after is None else self.after).shape[:1])
-        if self.after is not None:
-            factors = self.after.T.multiply(factors).max(1).toarray().ravel() / self.after.data.max()
+        factors = self.row_factors(gain)
         if isinstance(self.weights, np.ndarray):
             return np.asarray(self.weights.astype(np.float64) * factors[:, None])
         entries: Array = self.weights.data.astype(np.float64) * np.repeat(factors, np.diff(self.weights.indptr))
         return entries
+
+    def _rounded(self, gain: Array | float, bits: int, graded: Collection[str]) -> tuple[Array, int]:
+        scaled, is_graded = self.scaled(gain), self.parts[0].source in graded
+        if self.peaks is None:
+            return round_weights(scaled, bits, is_graded)
+        mantissas, exponent = round_weights(np.r_[scaled, self.peaks * self.row_factors(gain)], bits, is_graded)
+        return mantissas[: len(scaled)], exponent
 
     def _matrix(self, values: Array) -> scipy.sparse.csr_matrix:
         if isinstance(self.weights, np.ndarray):
@@ -130,10 +157,15 @@ class FloatPopulation:
     biases: tuple[Array, ...]
     projections: tuple[FloatProjection, ...]
     weight_bits: int = field(default=WEIGHT_BITS, metadata={"optional": True})
+    shape: tuple[int, ...] = field(default=(), metadata=DESCRIPTIVE)  # the model's own, where it has several axes
 
     @property
     def sources(self) -> set[str]:
         return {part.source for projection in self.projections for part in projection.parts}
+
+    @property
+    def is_plain(self) -> bool:
+        return all(projection.is_plain for projection in self.projections)
 
     def best_unit(self, graded: Collection[str], units: Iterable[int] = _UNITS_TRIED) -> int:
         """Return the scale at which the weights have the least clipping and rounding error. The first wins a tie."""
@@ -161,15 +193,23 @@ class FloatPopulation:
 
 
 @stored("gate")
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Gate:
-    """OR gates: neurons that fire whenever an input does. They take a maximum of spikes, or concatenate signals."""
+    """OR gates: neurons that fire whenever an input does. They take a maximum of spikes, or concatenate signals.
+
+    Each reads one channel, or the channels in its row of a sparse matrix of `windows`.
+    """
 
     name: str
     layer: int
     slots: int
     parts: tuple[Part, ...]
     has_traces: bool = field(default=False, metadata={"optional": True})
+    windows: Any = field(default=None, metadata={"optional": True})
+
+    @property
+    def is_plain(self) -> bool:
+        return self.windows is None
 
     def with_traces(self) -> "Gate":
         return replace(self, has_traces=True)
@@ -179,9 +219,11 @@ class Gate:
         return {part.source for part in self.parts}
 
     def quantize(self, unit: int, steps: int, graded: Collection[str]) -> Population:
-        channels = max(part.columns.stop for part in self.parts)
-        identity = np.eye(channels, dtype=np.int8)
-        projections = tuple(Projection(part.source, identity[:, part.columns].copy(), 0) for part in self.parts)
+        width = max(part.columns.stop for part in self.parts)
+        weights = (scipy.sparse.identity(width, format="csr") if self.is_plain else self.windows).astype(np.int8)
+        channels = weights.shape[0]
+        weights = weights if self.has_traces else weights.toarray()
+        projections = tuple(Projection(part.source, weights[:, part.columns].copy(), 0) for part in self.parts)
         bias = np.zeros(channels, np.int32)
         neuron = TraceNeuron.plain(channels, threshold=1) if self.has_traces else _GATE
         return Population(self.name, self.layer, self.slots, neuron, bias, projections, unit=1, is_gate=True)
@@ -201,6 +243,8 @@ class FloatChain(FloatPart):
     readout_source: str
     readout_weights: Array
     readout_bias: Array
+    readout_time: ReadoutTime = field(default="fixed", metadata=DESCRIPTIVE)
+    readout_leak: Array | None = field(default=None, metadata={"optional": True})
 
     @property
     def layers_reading_values(self) -> set[int]:
@@ -230,5 +274,5 @@ class FloatChain(FloatPart):
     def stages(self, populations: tuple[Population, ...]) -> tuple[Stage, ...]:
         """Return the chain's stages around its quantized `populations`."""
         neurons = SpikingStage(self.gather.steps, self.inputs, populations)
-        readout = Readout(self.readout_source, *quantize_readout(self.readout_weights, self.readout_bias))
-        return self.gather, neurons, readout
+        rounded = quantize_readout(self.readout_weights, self.readout_bias)
+        return self.gather, neurons, Readout(self.readout_source, *rounded, self.readout_time, self.readout_leak)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from spikeloom.base.errors import InputError
 from spikeloom.conversion.builder import Builder
-from spikeloom.conversion.proxies import NotConvertibleError, Values, require_values
+from spikeloom.conversion.proxies import NotConvertibleError, Values, require_flat
 from spikeloom.training.layers.layer import Layer
 
 SPIKE_VALUE = 2.0  # what an input spike stands for: about the size of a feature that fires
@@ -40,7 +40,9 @@ class OnOffEncoder(Layer):
         return fires.to(x.dtype) * SPIKE_VALUE
 
     def wire(self, builder: Builder, x: Any) -> Values:
-        values = require_values(x)
+        values = require_flat(x)
+        if values.pooling is not None:
+            raise NotConvertibleError("is given pooled values, but the host encodes only the features")
         if not values.feature_format or values.feature_format.threshold:
             raise NotConvertibleError("is given spikes, but the host encodes only the features")
         spikes = builder.features(2 * values.channels, 1 / SPIKE_VALUE, False, self.integer_threshold(values.unit))

@@ -3,10 +3,14 @@
 The integers come from the converter's own functions, so training cannot drift from what it will write.
 """
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -14,6 +18,9 @@ from spikeloom.base.arrays import Array
 from spikeloom.conversion.quantizer import quantize_bias, quantize_readout, round_weights
 from spikeloom.training.layers.layer import as_array, straight_through
 from spikeloom.training.layers.neurons import Neurons
+from spikeloom.training.layers.normalisation import BatchNorm
+
+_DIVISION_ERROR = 1e-3
 
 
 class ScaledWeights(NamedTuple):
@@ -42,11 +49,16 @@ class Rounding:
         neurons: Those that take the currents. While they have no unit, weights are scaled and not rounded.
         input_unit: The integer that stands for 1.0 in the layer's input.
         is_graded: That input is features, which the network gets as integers.
+        norm: The batch normalisation that follows the layer, and is folded into its weights.
+        summed: Pooling then adds up so many of a convolution's currents, and divides them by `divisor`.
     """
 
     neurons: Neurons
     input_unit: float = 1.0
     is_graded: bool = False
+    norm: BatchNorm | None = None
+    summed: int = 1
+    divisor: int = 1
 
     def weights(self, weights: Tensor, divisor: int = 1) -> ScaledWeights:
         scale = 1 / self.input_unit / divisor
@@ -58,38 +70,88 @@ class Rounding:
         return ScaledWeights(smooth, mantissas, exponent)
 
     def bias(self, bias: Tensor) -> Tensor:
-        smooth: Tensor = bias * _by_row(self.neurons.gain(), 1)
+        share = self.summed / self.divisor
+        smooth: Tensor = bias * share * _by_row(self.neurons.gain(), 1)
         if self.neurons.unit is None:
             return smooth
-        return _exactly(smooth, quantize_bias(as_array(bias), _by_row(self.neurons.integer_gain(), 1)))
+        pooled = as_array(bias).astype(np.float64) * share
+        return _exactly(smooth, quantize_bias(pooled, _by_row(self.neurons.integer_gain(), 1)))
 
     def linear(self, inputs: Tensor, weights: Tensor, bias: Tensor | None = None, divisor: int = 1) -> Tensor:
         """Compute `inputs · weights / divisor + bias` as the integer network does, and rescale it to real numbers."""
-        integers = inputs * self.input_unit
-        if self.is_graded:
-            integers = straight_through(integers, integers.detach().round())
-        currents = functional.linear(integers, self.weights(weights, divisor).values)
+        return _folded(self.norm, partial(self._linear, inputs, divisor), weights, bias)
+
+    def convolve(
+        self, product: Callable[[Tensor, Tensor], Tensor], inputs: Tensor, kernel: Tensor, bias: Tensor | None
+    ) -> Tensor:
+        """Do as `linear` does for a convolution, `product(inputs, kernel)`. Its currents are whole once pooled."""
+        return _folded(self.norm, partial(self._convolve, product, inputs), kernel, bias)
+
+    def _linear(self, inputs: Tensor, divisor: int, weights: Tensor, bias: Tensor | None) -> Tensor:
+        currents = functional.linear(self._integers(inputs), self.weights(weights, divisor).values)
         currents = straight_through(currents, currents.detach().floor())  # dropout's scaling leaves fractions
         if bias is not None:
             currents = currents + self.bias(bias)
         return currents / self.neurons.gain()
 
+    def _convolve(
+        self, product: Callable[[Tensor, Tensor], Tensor], inputs: Tensor, kernel: Tensor, bias: Tensor | None
+    ) -> Tensor:
+        currents = product(self._integers(inputs), self.weights(kernel, self.divisor).values)
+        currents = straight_through(currents, currents.detach().round())  # a fast convolution need not be exact
+        if bias is not None:
+            currents = currents + _by_row(self.bias(bias) / self.summed, kernel.ndim - 1)
+        real: Tensor = currents * self.divisor / _by_row(self.neurons.gain(), kernel.ndim - 1)
+        return real
+
+    def _integers(self, inputs: Tensor) -> Tensor:
+        integers = inputs * self.input_unit
+        if not self.is_graded and math.log2(self.input_unit).is_integer():
+            return integers
+        whole = integers.detach().round()
+        if not self.is_graded:  # undo the error of an average, and keep dropout's scaling
+            whole = torch.where((whole - integers).abs() < _DIVISION_ERROR, whole, integers.detach())
+        return straight_through(integers, whole)
+
+
+@dataclass(frozen=True)
+class InputRounding:
+    """The fake quantizer of features that are pooled before any weights. `unit` is the integer that stands for 1.0."""
+
+    unit: float
+
+    def round(self, features: Tensor) -> Tensor:
+        return straight_through(features, (features.detach() * self.unit).round() / self.unit)
+
 
 @dataclass(frozen=True)
 class ReadoutRounding:
-    """The fake quantizer of the readout, in a network of so many `steps`."""
+    """The fake quantizer of the readout, in a network of so many `steps`. The rest is as in `Rounding`."""
 
     steps: int
+    input_unit: float = 1.0
+    norm: BatchNorm | None = None
 
     def round(self, weights: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
-        mantissas, whole_bias, scale = quantize_readout(as_array(weights), as_array(bias))
-        return _exactly(weights, mantissas * scale), _exactly(bias, whole_bias * scale)
+        mantissas, whole_bias, scale = quantize_readout(
+            as_array(weights).astype(np.float64) / self.input_unit, as_array(bias)
+        )
+        return _exactly(weights, mantissas * scale * self.input_unit), _exactly(bias, whole_bias * scale)
 
     def linear(self, inputs: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
         """Compute one step's share of the logits."""
+        return _folded(self.norm, partial(self._linear, inputs), weights, bias)
+
+    def _linear(self, inputs: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
         total_bias = weights.new_zeros(len(weights)) if bias is None else bias * self.steps
         weights, total_bias = self.round(weights, total_bias)
         return functional.linear(inputs, weights, total_bias / self.steps)
+
+
+def _folded(
+    norm: BatchNorm | None, weigh: Callable[[Tensor, Tensor | None], Tensor], weights: Tensor, bias: Tensor | None
+) -> Tensor:
+    return norm.around(weigh, weights, bias) if norm else weigh(weights, bias)
 
 
 def _by_row(gains: Any, dimensions: int) -> Any:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from spikeloom.conversion.builder import Builder
 from spikeloom.conversion.proxies import Currents
 from spikeloom.training.layers.layer import Layer, as_array
+from spikeloom.training.layers.pooling import Flatten
 from spikeloom.training.layers.rounding import ReadoutRounding, Rounding
 
 
@@ -49,6 +50,7 @@ _RULES: dict[type[nn.Module], Rule] = {
     nn.Linear: Rule("Linear", _linear_arguments, _wire_linear),
     RoundedLinear: Rule("Linear", _linear_arguments, _wire_linear),
     nn.Dropout: Rule("Dropout", lambda dropout: {"p": dropout.p}, _pass_on),
+    nn.Flatten: Rule("Flatten", lambda own: {"start_dim": own.start_dim, "end_dim": own.end_dim}, Flatten.wire),
     nn.Identity: Rule("Identity", lambda _: {}, _pass_on),
 }
 

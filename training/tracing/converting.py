@@ -1,6 +1,7 @@
 """Converts a model to its checkpoint, and prepares a model for quantization-aware training."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -18,19 +19,18 @@ from spikeloom.conversion.builder import Builder, SpikingLayer
 from spikeloom.conversion.calibration import calibrate, lowered_to_fit, unit_to_train_with, with_finest_units
 from spikeloom.conversion.checkpoint import Checkpoint
 from spikeloom.conversion.float_neuron import FloatNeuron
-from spikeloom.conversion.formats import WEIGHT_BITS
 from spikeloom.conversion.network import Network
 from spikeloom.conversion.outliers import clip_outliers
 from spikeloom.conversion.proxies import Logits, NotConvertibleError
-from spikeloom.conversion.quantizer import FloatChain, FloatPopulation
+from spikeloom.conversion.quantizer import FloatChain
 from spikeloom.conversion.ranges import Extent
 from spikeloom.sim.executor import classify
-from spikeloom.training.layers.neurons import NeuronFormat, Neurons
-from spikeloom.training.layers.rounding import ReadoutRounding, Rounding
+from spikeloom.training.layers.neurons import Neurons
 from spikeloom.training.layers.stock import rule_for
 from spikeloom.training.loaders.loader import Loader
-from spikeloom.training.tracing.modes import evaluating, is_quantized, set_rounding
-from spikeloom.training.tracing.observing import observe
+from spikeloom.training.tracing.fake_quantizers import exact_unit, round_as_wired
+from spikeloom.training.tracing.modes import evaluating, is_quantized
+from spikeloom.training.tracing.observing import naming_layers, observe
 from spikeloom.training.tracing.operations import OPERATIONS
 from spikeloom.training.tracing.program import Call, python_name, trace
 from spikeloom.training.tracing.storing import store_model
@@ -61,7 +61,8 @@ def quantize(model: _Model, loader: Loader) -> _Model:
             "the model has no Neurons to quantize; SpikingAttention trains in float, and converts as it is"
         )
     max_units = [] if builder.has_traces else [_unit_with_headroom(layer) for layer in builder.layers]
-    round_as_wired(model, builder, _calibrated(model, builder, loader, max_units, will_train=True))
+    with naming_layers(model, builder):
+        round_as_wired(model, builder, _calibrated(model, builder, loader, max_units, will_train=True))
     return model
 
 
@@ -105,35 +106,11 @@ def checkpoint_of(
     if ceiling:
         builder.parts = [clip_outliers(part, ceiling) for part in builder.parts]
     trained = [layer.owner.unit for layer in builder.layers] if keeps_units else []
-    checkpoint = _calibrated(model, builder, loader, trained, is_trained=keeps_units)
+    with naming_layers(model, builder):
+        checkpoint = _calibrated(model, builder, loader, trained, is_trained=keeps_units)
     if is_quantized(model):
         round_as_wired(model, builder, checkpoint)
     return replace(checkpoint, model=store_model(model, loader, is_quantized(model)), removes_dead=removes_dead)
-
-
-def round_as_wired(model: nn.Module, builder: Builder, checkpoint: Checkpoint) -> None:
-    """Give each layer its fake quantizer, at the checkpoint's scales. A refusal leaves the model as it was."""
-    names = {module: python_name(path) for path, module in model.named_modules()}
-    chains = [part for part in checkpoint.parts if isinstance(part, FloatChain)]
-    has_traces = any(chain.has_traces for chain in chains)
-    wanted: list[tuple[nn.Module, Rounding | ReadoutRounding]] = []
-    for layer in builder.layers:
-        wanted += _roundings(layer, names[layer.owner], has_traces)
-    if builder.readout_owner:
-        wanted.append((builder.readout_owner, ReadoutRounding(builder.steps)))
-    roundings = dict(wanted)
-    for owner, rounding in wanted:
-        if roundings[owner] != rounding:
-            raise InputError(
-                f"{names[owner]} is used in two places, where its weights would round differently; "
-                "give each place a layer of its own, or convert the model without quantizing it"
-            )
-    converted = {p.layer: p.neuron for chain in chains for p in chain.populations if isinstance(p, FloatPopulation)}
-    formats = {
-        layer.owner: NeuronFormat(unit, builder.steps, converted.get(number, layer.neuron))
-        for number, (layer, unit) in enumerate(zip(builder.layers, checkpoint.units, strict=True), 1)
-    }
-    set_rounding(formats, roundings)
 
 
 @torch.no_grad()
@@ -146,8 +123,12 @@ def model_logits(model: nn.Module, loader: Loader, nodes: Array, batch_size: int
             output = model(loader.inputs(part).to(like))
             if output.ndim == 4:
                 output = output[:, :, 0]
+            if loader.keeps_steps and output.ndim != 3:
+                raise InputError(
+                    f"targets for each step need outputs [steps, batch, outputs], not {list(output.shape)}"
+                )
             if output.ndim == 3:
-                output = output.sum(0)
+                output = output.transpose(0, 1).flatten(1) if loader.keeps_steps else output.sum(0)
             if output.ndim != 2 or len(output) != len(part):
                 raise InputError(f"the model must give logits [batch, outputs], not {list(output.shape)}")
             parts.append(output.float().cpu().numpy())
@@ -165,7 +146,7 @@ def _wire_call(model: nn.Module, builder: Builder, call: Call, arguments: Sequen
     rule = rule_for(layer)
     assert rule
     with _naming(f"{python_name(call['layer'])} ({rule.kind})"):
-        if not all(parameter.isfinite().all() for parameter in layer.parameters()):
+        if not all(parameter.isfinite().all() for parameter in layer.state_dict().values()):
             raise NotConvertibleError("has weights that are not finite")
         return rule.wire(layer, builder, *arguments)
 
@@ -198,7 +179,7 @@ def _calibrated(
     nodes = loader.calibration_nodes
 
     def measure(network: Network) -> dict[str, Extent]:
-        return classify(network, source, nodes)[1]
+        return classify(network, source, nodes)[1] if len(nodes) else defaultdict(Extent)
 
     checkpoint = Checkpoint(tuple(builder.parts))
     if not builder.has_traces:
@@ -216,22 +197,7 @@ def _calibrated(
     coarsest: dict[Neurons, int] = {}  # one module may serve as several layers, and it has one unit
     for layer, unit in zip(builder.layers, checkpoint.units, strict=True):
         coarsest[layer.owner] = min(unit, coarsest.get(layer.owner, unit))
+    if builder.has_traces and (will_train or is_quantized(model)):
+        for layer in builder.layers:
+            coarsest[layer.owner] = exact_unit(layer, coarsest[layer.owner]) or coarsest[layer.owner]
     return replace(checkpoint, units=tuple(coarsest[layer.owner] for layer in builder.layers))
-
-
-def _roundings(layer: SpikingLayer, name: str, has_traces: bool) -> Iterator[tuple[nn.Module, Rounding]]:
-    neurons: Neurons = layer.owner
-    for branch in layer.branches:
-        if branch.owner is not None:
-            inputs = branch.inputs
-            is_graded = bool(inputs.feature_format and inputs.feature_format.graded)
-            yield branch.owner, Rounding(neurons, inputs.unit, is_graded)
-        elif has_traces:
-            raise InputError(f"{name} takes spikes with no weights, which it cannot round; pass them through a Linear")
-        elif neurons.settings.weight_bits < WEIGHT_BITS:
-            raise InputError(f"{name} takes spikes with no weights, which need 8 bits; pass them through a Linear")
-        elif neurons.drive_logit is not None or not math.log2(neurons.settings.tau).is_integer():
-            raise InputError(
-                f"{name} takes spikes with no weights, which round exactly only if its tau is a fixed power of two; "
-                "pass them through a Linear"
-            )

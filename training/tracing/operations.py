@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.nn import functional
 
-from spikeloom.conversion import proxies
+from spikeloom.conversion import images, proxies
 from spikeloom.conversion.builder import Builder
 from spikeloom.conversion.proxies import LoaderBatch, NotConvertibleError
 
@@ -39,7 +39,7 @@ def _wire_attribute(builder: Builder, given: Any, name: str) -> Any:
     if name == "shape":
         tree = proxies.require_tree(given)
         slots = (proxies.slot_count(tree),) if builder.fanouts else ()
-        return builder.steps, None, *slots, tree.channels
+        return builder.steps, None, *slots, *tree.sample_shape
     if not isinstance(given, LoaderBatch) or name not in _ATTRIBUTES:
         raise NotConvertibleError(f"reads .{name}, which cannot be converted")
     return getattr(given, name)
@@ -63,7 +63,10 @@ def _wire_add(_builder: Builder, first: Any, second: Any) -> Any:
 
 
 def _wire_cat(builder: Builder, tensors: Sequence[Any], dim: int = 0) -> Any:
-    if dim not in (-1, 3 if builder.fanouts else 2):
+    if (axes := len(proxies.require_tree(tensors[0]).sample_shape)) > 1:
+        if dim not in (-axes, 2):
+            raise NotConvertibleError("may only join the channels of images, with dim=2")
+    elif dim not in (-1, 3 if builder.fanouts else 2):
         raise NotConvertibleError("may only join channels, with dim=-1")
     return proxies.concatenate(tensors)
 
@@ -72,6 +75,14 @@ def _wire_sum(builder: Builder, given: Any, dim: int | None = None) -> Any:
     if dim != 0:
         raise NotConvertibleError("may only sum over the steps, with dim=0, at the end of the model")
     return builder.sum_steps(given)
+
+
+def _flatten(_training: bool, given: Any, start_dim: int = 0, end_dim: int = -1) -> Any:
+    return given.flatten(start_dim, end_dim)
+
+
+def _wire_flatten(_builder: Builder, given: Any, start_dim: int = 0, end_dim: int = -1) -> Any:
+    return images.flatten(given, start_dim, end_dim)
 
 
 def _dropout(is_training: bool, given: Any, p: float = 0.5, training: bool = True, inplace: bool = False) -> Any:
@@ -90,5 +101,6 @@ OPERATIONS = {
     "add": Operation((operator.add, torch.add, "add"), lambda _, first, second: first + second, _wire_add),
     "cat": Operation((torch.cat, torch.concat), lambda _, tensors, dim=0: torch.cat(tensors, dim), _wire_cat),
     "sum": Operation((torch.sum, "sum"), lambda _, given, dim: given.sum(dim), _wire_sum),
+    "flatten": Operation((torch.flatten, "flatten"), _flatten, _wire_flatten),
     "dropout": Operation((functional.dropout,), _dropout, _wire_dropout),
 }
