@@ -46,7 +46,7 @@ def load_network(path: Path, origin: str | None = None) -> Network:
 
 
 def fingerprint(model: Network | Checkpoint) -> str:
-    return storage.checksum(*encode(model))
+    return storage.checksum(*encode(model, for_fingerprint=True))
 
 
 @contextmanager

@@ -12,6 +12,8 @@ from spikeloom.base.arrays import Array
 _Class = TypeVar("_Class", bound=type)
 _CLASSES: dict[str, type] = {}
 _NAMES: dict[type, str] = {}
+DESCRIPTIVE = {"optional": True, "descriptive": True}
+"""The metadata of a field that changes no stored sample's spikes, and so no fingerprint."""
 
 
 def stored(name: str) -> Callable[[_Class], _Class]:
@@ -25,7 +27,7 @@ def stored(name: str) -> Callable[[_Class], _Class]:
     return mark
 
 
-def encode(root: object) -> tuple[dict[str, Any], dict[str, Array]]:
+def encode(root: object, for_fingerprint: bool = False) -> tuple[dict[str, Any], dict[str, Array]]:
     arrays: dict[str, Array] = {}
 
     def visit(value: Any, path: str) -> Any:
@@ -39,7 +41,8 @@ def encode(root: object) -> tuple[dict[str, Any], dict[str, Array]]:
         if isinstance(value, dict):
             return {"mapping": {key: visit(item, f"{path}.{key}") for key, item in value.items()}}
         if type(value) in _NAMES:
-            names = (field.name for field in dataclasses.fields(value) if not _is_left_out(value, field))
+            own = (f for f in dataclasses.fields(value) if not (for_fingerprint and "descriptive" in f.metadata))
+            names = (field.name for field in own if not _is_left_out(value, field))
             fields = {name: visit(getattr(value, name), f"{path}.{name}") for name in names}
             return {"type": _NAMES[type(value)], **fields}
         return value

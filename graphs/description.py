@@ -35,3 +35,5 @@ class Description(TypedDict, total=False):
     # Samples
     samples: int
     steps: int
+    calibration_samples: int
+    targets: str

@@ -23,7 +23,7 @@ def numbered_samples(features: Array, steps: int) -> FeatureTable:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class SampleData(Data):
-    """Sequences of equal length, which a `SampleLoader` makes. The test samples come first, then any to calibrate on."""
+    """Sequences of equal length, which a `SampleLoader` makes. Any to calibrate on follow the test samples."""
 
     kind = "samples"
     noun = "sample"

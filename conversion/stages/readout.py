@@ -1,18 +1,28 @@
 """The stage that turns a population's spikes into logits."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.conversion.formats import freeze
-from spikeloom.conversion.serialization import stored
+from spikeloom.conversion.serialization import DESCRIPTIVE, stored
 from spikeloom.conversion.stages.stage import LOGITS, Batch, LastStage, Shape, Work
 from spikeloom.kernels.compiling import kernel
 from spikeloom.kernels.lanes import LANES, convert, load, store
 
+ReadoutTime = Literal["fixed", "count", "mean", "sum", "each"]
 _ROWS_IN_16_BITS = 256
+
+
+class ReadoutState(NamedTuple):
+    """The last step's `outputs` and the `total` of all steps', as `[batch, outputs]`, after so many `steps`."""
+
+    outputs: Array
+    total: Array
+    steps: int
 
 
 @stored("readout")
@@ -20,34 +30,82 @@ _ROWS_IN_16_BITS = 256
 class Readout(LastStage):
     """A linear readout: `logits = bias + Σ spikes[step] · weights[step]`.
 
-    `weights` is int8 `[steps or 1, channels, outputs]`.
+    Attributes:
+        weights: int8 `[steps or 1, channels, outputs]`. Like the bias, they are for the neurons' number of steps, T.
+        time: How it treats n steps. `fixed` takes only T. `count` adds the bias once, and `mean` also multiplies the
+            sum by T / n. `sum` adds bias / T at every step, and so does `each`, whose logits are the outputs of one
+            step after another.
+        leak: With `sum` or `each`, the share of each output that the next step's keeps.
     """
 
     source: str
     weights: Array
     bias: Array
     scale: float
+    time: ReadoutTime = field(default="fixed", metadata=DESCRIPTIVE)
+    leak: Array | None = field(default=None, metadata={"optional": True})
 
     def __post_init__(self) -> None:
         freeze(self.weights, np.int8, 3, "the readout's weights")
         freeze(self.bias, np.int64, 1, "the readout's bias")
+        if self.time not in get_args(ReadoutTime) or (self.time != "fixed" and len(self.weights) > 1):
+            raise ValueError(f"the readout's weights do not fit the time {self.time!r}")
+        if self.leak is not None:
+            freeze(self.leak, np.float64, 1, "the readout's leak")
+            if self.leak.shape != self.bias.shape or not self._adds_bias or not (np.abs(self.leak) <= 1).all():
+                raise ValueError("the readout's leak does not fit its outputs")
 
     def check(self, shapes: dict[str, Shape]) -> None:
         channels, steps, slots = shapes.get(self.source, Shape(None))
         fitting = {(planes, channels, len(self.bias)) for planes in (1, steps)}
         if slots != 1 or self.weights.shape not in fitting:
             raise ValueError(f"the readout's shape does not fit {self.source}")
-        shapes[LOGITS] = Shape(len(self.bias))
+        shapes[LOGITS] = Shape(len(self.bias) * (steps if self.time == "each" else 1))
 
     def run(self, batch: Batch) -> None:
         batch.signals[LOGITS] = self.read(batch.signals[self.source])
 
     def read(self, spikes: Array) -> Array:
-        """Return int64 logits `[batch, outputs]` for spikes `[steps, batch, 1, channels]`."""
+        """Return int64 logits `[batch, outputs]` for spikes `[T, batch, 1, channels]`.
+
+        With a leak, or for each step, they have fractions and are float64.
+        """
+        if self.time == "each" or self.leak is not None:
+            outputs, state = self.resume(spikes, len(spikes), self.initial_state(spikes.shape[1]))
+            return outputs.swapaxes(0, 1).reshape(spikes.shape[1], -1) if self.time == "each" else state.total
         sums = np.zeros((spikes.shape[1], self._padded.shape[2]), np.int32)  # 1,024 steps of 8,192 channels fit
         _add_fired_rows(np.ascontiguousarray(spikes[:, :, 0]), self._padded, sums)
         logits: Array = sums[:, : len(self.bias)] + self.bias
         return logits
+
+    def initial_state(self, batch: int) -> ReadoutState:
+        zeros = np.zeros((batch, len(self.bias)))
+        return ReadoutState(zeros, zeros, 0)
+
+    def resume(self, spikes: Array, own_steps: int, state: ReadoutState) -> tuple[Array, ReadoutState]:
+        """Return the outputs `[steps, batch, outputs]` of any number of further steps, and the state after them."""
+        sums = np.matmul(spikes[:, :, 0].astype(np.float64), self.weights.astype(np.float64))  # exact
+        outputs = sums + self.bias / own_steps if self._adds_bias else sums
+        if self.leak is not None:
+            last = state.outputs
+            for step in range(len(outputs)):
+                last = outputs[step] = outputs[step] + self.leak * last
+        # Step by step, and with no bias where that can wait, so that no cut between calls changes the rounding.
+        total = np.concatenate([state.total[None], sums if self.leak is None else outputs]).cumsum(0)[-1].copy()
+        state = ReadoutState(outputs[-1].copy() if len(outputs) else state.outputs, total, state.steps + len(spikes))
+        return outputs * own_steps if self.time == "mean" else outputs, state
+
+    def logits(self, state: ReadoutState, own_steps: int) -> Array:
+        """Return the logits of all steps so far, which `scale` turns into real numbers."""
+        if self.leak is not None:
+            return state.total
+        total = state.total * own_steps / max(state.steps, 1) if self.time == "mean" else state.total
+        logits: Array = total + (self.bias * (state.steps / own_steps) if self._adds_bias else self.bias)
+        return logits
+
+    @property
+    def _adds_bias(self) -> bool:
+        return self.time in ("sum", "each")
 
     @cached_property
     def _padded(self) -> Array:

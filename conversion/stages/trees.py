@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from spikeloom.base.arrays import Array
-from spikeloom.conversion.serialization import stored
+from spikeloom.conversion.serialization import DESCRIPTIVE, stored
 from spikeloom.conversion.stages.gather import Gather, features_name
 from spikeloom.conversion.stages.spiking import Input
 from spikeloom.conversion.stages.stage import Batch, Shape, Work
@@ -45,7 +45,8 @@ class TreeGather(Gather):
     """Samples each node's tree. For each hop, gives its slots' features and their children's sum or max.
 
     With an `input_threshold`, it gives the features' on and off spikes instead, and leaves their sum to the synapses.
-    A tree with no fanouts is just its node.
+    A tree with no fanouts is just its node, or a sequence. One step of a sequence has the `shape`, and its values are
+    multiplied by `unit`, rounded half to even and cut off at ±127.
     """
 
     steps: int
@@ -56,6 +57,8 @@ class TreeGather(Gather):
     takes_max: bool = False
     input_threshold: int = field(default=0, metadata={"optional": True})
     removed: tuple[int, ...] = field(default=(), metadata={"optional": True})
+    unit: float | None = field(default=None, metadata=DESCRIPTIVE)
+    shape: tuple[int, ...] = field(default=(), metadata=DESCRIPTIVE)
 
     @property
     def sample_name(self) -> str:

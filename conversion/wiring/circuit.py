@@ -56,25 +56,28 @@ class Circuit:
         fed = {port.name: np.zeros((ticks, copies, port.size), np.int32) for port in self.wiring.ports}
         for place in self.inputs:
             values = inputs[place.signal]
-            fed[place.part][self._index(place, values.shape[1], copies)] = values.reshape(*values.shape[:2], -1)
+            fed[place.part][self._index(place, *values.shape[:2], copies)] = values.reshape(*values.shape[:2], -1)
         return {name: values.reshape(ticks, -1) for name, values in fed.items()}
 
-    def collect(self, sent: Mapping[str, Array], samples: int) -> dict[str, Array]:
+    def collect(self, sent: Mapping[str, Array], samples: int, steps: int | None = None) -> dict[str, Array]:
         """Extract each population's spikes `[steps, samples, slots, channels]` from the groups' `[ticks, values]`."""
+        steps = self.stage.steps if steps is None else steps
         spikes: dict[str, Array] = {}
         for place in self.outputs:
             if place.part in sent:
-                by_copy = sent[place.part].reshape(len(sent[place.part]), -1, self.wiring.group(place.part).size)
-                fired = by_copy[self._index(place, samples, by_copy.shape[1])] != 0
+                (ticks, values), size = sent[place.part].shape, self.wiring.group(place.part).size
+                by_copy = sent[place.part].reshape(ticks, values // size, size)
+                fired = by_copy[self._index(place, steps, samples, by_copy.shape[1])] != 0
                 signal = self.stage.signals[place.signal]
-                empty = np.zeros((self.stage.steps, samples, signal.slots, signal.channels), np.uint8)
-                spikes.setdefault(place.signal, empty).reshape(*fired.shape[:2], -1)[:, :, place.neurons] = fired
+                empty = np.zeros((steps, samples, signal.slots, signal.channels), np.uint8)
+                flat = spikes.setdefault(place.signal, empty).reshape(steps, samples, signal.slots * signal.channels)
+                flat[:, :, place.neurons] = fired
         return spikes
 
-    def _index(self, place: Place, samples: int, copies: int) -> tuple[Array, Array, Array]:
+    def _index(self, place: Place, steps: int, samples: int, copies: int) -> tuple[Array, Array, Array]:
         """Return the index that picks `[steps, samples, values]` from `[ticks, copies, rows]`."""
         rounds, copy = np.divmod(np.arange(samples), copies)
-        ticks = place.tick + np.arange(self.stage.steps)[:, None] + rounds * self.cycle
+        ticks = place.tick + np.arange(steps)[:, None] + rounds * self.cycle
         return ticks[:, :, None], copy[:, None], place.rows[..., None, :]
 
 

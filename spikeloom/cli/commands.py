@@ -101,10 +101,10 @@ COMMANDS = (
         "Run on Loihi 2, and measure time and energy.",
         if_stopped="The same command goes on after the last job.",
     ),
-    Command("report", "Write RUN/report.html and RUN/report.json."),
+    Command("report", "Write RUN/report.html and RUN/report.json, and the tables as CSV."),
     Command(
         "predict",
-        "Give the class of every node in DATA, new ones too; for links and events, the score of every row.",
+        "Answer every node in DATA, new ones too; every row, for links and events; or every sample of a .npy file.",
         summary_of=lambda table: table.attrs["summary"],
         lines=prediction_lines,
     ),

@@ -6,14 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
+from spikeloom.commands.new_samples import sequence_engine, warn_of_ranges
 from spikeloom.conversion.checkpoint import StoredModel
 from spikeloom.conversion.network import Network
 from spikeloom.conversion.nir.portable import portable_inputs
 from spikeloom.graphs.data import Data, SplitPart
-from spikeloom.runs.folder import PathLike, Run
+from spikeloom.runs.folder import PathLike, Run, as_path
 from spikeloom.runs.summary import summarise
 from spikeloom.runs.summary_keys import Summary
 from spikeloom.sim.executor import layer_spikes
+from spikeloom.sim.lasting_state import State
+from spikeloom.sim.sequences import Inference, SequenceEngine
 
 if TYPE_CHECKING:
     from torch import nn
@@ -46,7 +49,8 @@ class TrainedRun:
     def model(self) -> "nn.Module":
         """The trained module, on the CPU and out of training mode. It is quantized if it was trained so."""
         import spikeloom.nn  # noqa: F401 (it has every class that a run can name; PyTorch takes seconds to load)
-        from spikeloom.training.tracing.converting import round_as_wired, wire
+        from spikeloom.training.tracing.converting import wire
+        from spikeloom.training.tracing.fake_quantizers import round_as_wired
         from spikeloom.training.tracing.storing import restore_model
 
         model = restore_model(self._stored_model)
@@ -70,6 +74,26 @@ class TrainedRun:
         fired = layer_spikes(self._network, self.graph.whole, self._positions(ids))
         return {f"layer{layer}": spikes for layer, spikes in fired.items()}
 
+    def infer(self, samples: Any, state: State | None = None) -> Inference:
+        """Run new samples through the integer network of a run on sequences. It does not import PyTorch.
+
+        Args:
+            samples: `[steps, batch, ...]`, as an array, a tensor or a .npy file, of any number of steps.
+            state: An earlier result's `state`, to go on from there. By default the network starts at rest.
+
+        Returns:
+            `logits`, each step's `outputs`, the new `state`, and `spikes`, `potentials` and `thresholds` by layer.
+        """
+        result, extents = self._engine.infer(samples, state)
+        warn_of_ranges(self._network, extents)
+        return result
+
+    def load_state(self, path: PathLike) -> State:
+        """Read a state of this run's network that `state.save(path)` wrote."""
+        state = State.load(as_path(path))
+        self._engine.require_own(state)
+        return state
+
     def nir_inputs(self, ids: Sequence[object]) -> Array:
         """Return what the portable form of its NIR export takes for these examples: float32 `[examples, values]`."""
         if self._network.chain is None:
@@ -85,6 +109,10 @@ class TrainedRun:
     def _network(self) -> Network:
         return self._run.network if self._run.is_converted else self._run.checkpoint.quantize()
 
+    @cached_property
+    def _engine(self) -> SequenceEngine:
+        return sequence_engine(self._run, self._network)
+
     @property
     def _stored_model(self) -> StoredModel:
         assert self._run.checkpoint.model
@@ -92,5 +120,5 @@ class TrainedRun:
 
 
 def load(run: PathLike) -> TrainedRun:
-    """Open a run, for its trained `.model`, its `.graph`, a `.loader()` and every layer's `.spikes(ids)`."""
+    """Open a run, for its trained `.model`, its `.graph`, a `.loader()`, its `.spikes(ids)` and `.infer(samples)`."""
     return TrainedRun(run)

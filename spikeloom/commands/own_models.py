@@ -98,9 +98,12 @@ def convert_stack(
 
 def _trained_input(builder: Builder) -> tuple[float, bool]:
     """Return the input's scale that a quantized model rounds for, and whether it takes values and not spikes."""
+    for pool, _ in builder.pools:
+        if pool.rounding:  # it reads graded input, and the weights after it see a multiple of the scale
+            return pool.rounding.unit, True
     for branch in (branch for layer in builder.layers for branch in layer.branches):
         if branch.inputs.feature_format and (rounding := getattr(branch.owner, "rounding", None)):
-            return rounding.input_unit, rounding.is_graded
+            return (rounding.input_unit, True) if rounding.is_graded else (1.0, False)
     return 1.0, False
 
 

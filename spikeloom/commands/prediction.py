@@ -17,12 +17,14 @@ from spikeloom.base.workers import Workers
 from spikeloom.commands.converting import open_converted
 from spikeloom.commands.event_prediction import event_header, predict_events
 from spikeloom.commands.later_scores import later_scores
+from spikeloom.commands.new_samples import predict_samples
 from spikeloom.commands.simulation import count_violations, range_problem
 from spikeloom.commands.workers import joined
 from spikeloom.conversion.network import Network
 from spikeloom.conversion.ranges import Extent
 from spikeloom.conversion.stages.stage import Batch
 from spikeloom.graphs.events.data import EventData
+from spikeloom.graphs.samples import SampleData
 from spikeloom.graphs.settings import table_options
 from spikeloom.graphs.source import FeatureTable, NetworkInputs
 from spikeloom.reporting.tables import write_table
@@ -62,20 +64,23 @@ def predict(
     """Score every node of `data`, whose events are added to the run's graph. The run is not changed.
 
     A run of the task `links` or `events` scores every row instead, from all events strictly before its time.
+    A run on sequences answers each sample of an array.
 
     Args:
-        data: New edges, in any form that `train` takes. A plug-in's task reads its own kind of data.
+        data: New edges, in any form that `train` takes, or samples `[steps, batch, ...]` in an array or a .npy file.
+            A plug-in's task reads its own kind of data.
         out: A CSV file to write.
         embeddings: A .npy file for the last layer's spikes: uint8 `[steps, nodes, channels / 8]`.
         features: The features of new nodes, if the run was trained on your own.
         labels: The true classes of some nodes, as for `train`. The summary's `predict` then has their `scores`.
+            For samples, an array or a .npy file of their classes or target values.
         probabilities: Add a column `p_CLASS` for each class.
         columns: As for `train`, like the options up to `encoding`. Each overrules the run's schema.
         overwrite: Replace what `out` and `embeddings` hold. An input of this call is never replaced.
 
     Returns:
         The columns node, class and confidence, and kind if the graph is bipartite; for a stream, source, target,
-        time and score, and class for the task `events`.
+        time and score, and class for the task `events`. A regression has sample, any step, and its values.
         `attrs["summary"]` holds the run's summary, whose scores are those
         of its own test nodes, and a key `predict` about `data`.
     """
@@ -83,6 +88,15 @@ def predict(
         workers.from_lead(lambda: open_converted(run).path)  # only the first worker may write the network
         opened = open_converted(run)
         reading = table_options(locals())
+        if isinstance(opened.data, SampleData):
+            unused = reading | {
+                "features": features,
+                "embeddings": embeddings,
+                "skip_incomplete": skip_incomplete or None,
+            }
+            if given := [name for name, value in unused.items() if value is not None]:
+                raise InputError(f"{opened.path}: reads an array of samples, so it takes no {given[0]}")
+            return workers.from_lead(lambda: predict_samples(opened, data, out, labels, probabilities, overwrite))
         extras = _Extras(labels is not None, probabilities, embeddings is not None)
         if (extras.scores or probabilities) and not opened.task.reads_labels:
             raise InputError(f"{opened.path}: the task {opened.task.name} takes no labels or probabilities")

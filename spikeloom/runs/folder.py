@@ -24,6 +24,7 @@ from spikeloom.graphs.splits import Split
 from spikeloom.migrations.checkpoints import decode_checkpoint
 from spikeloom.migrations.data import upgrade_data
 from spikeloom.migrations.results import upgrade_result
+from spikeloom.migrations.sequences import upgrade_sequence_checkpoint, upgrade_sequence_network
 from spikeloom.runs import staging
 from spikeloom.runs.manifest import Manifest
 from spikeloom.runs.outputs import require_writable
@@ -112,11 +113,12 @@ class Run:
         decoder = partial(decode_checkpoint, settings=self.manifest.settings)
         checkpoint, checksum = load_checkpoint(self.path / staging.CHECKPOINT, decoder)
         self._require_own(staging.CHECKPOINT, checksum)
-        return checkpoint
+        return upgrade_sequence_checkpoint(checkpoint)
 
     @cached_property
     def network(self) -> Network:
-        return load_network(self.path / staging.NETWORK, self.manifest.files[staging.CHECKPOINT])
+        network = load_network(self.path / staging.NETWORK, self.manifest.files[staging.CHECKPOINT])
+        return upgrade_sequence_network(network, lambda: self.checkpoint)
 
     @property
     def is_converted(self) -> bool:

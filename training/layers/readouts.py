@@ -1,13 +1,18 @@
 """Layers that turn the root's spikes into logits. On a chip, the host does their work."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.conversion.builder import Builder
-from spikeloom.conversion.proxies import Logits
+from spikeloom.conversion.proxies import Logits, NotConvertibleError
+from spikeloom.conversion.sequence_builder import SequenceBuilder
+from spikeloom.conversion.stages.readout import ReadoutTime
 from spikeloom.training.layers.layer import Layer, as_array
 from spikeloom.training.layers.rounding import ReadoutRounding
 
@@ -53,7 +58,14 @@ class ReadoutLayer(Layer):
         return torch.addmm(bias, spikes.transpose(0, 1).flatten(1), planes.flatten(0, 1))
 
     def wire(self, builder: Builder, spikes: Any) -> Logits:
-        return builder.read_out(self, spikes, as_array(self.planes(builder.steps)), as_array(self.bias))
+        logits = builder.read_out(self, spikes, as_array(self.planes(builder.steps)), as_array(self.bias))
+        if isinstance(builder, SequenceBuilder):
+            builder.time_readout(self._time)
+        return logits
+
+    @property
+    def _time(self) -> ReadoutTime:
+        return "fixed"
 
 
 class StepReadout(ReadoutLayer):
@@ -103,3 +115,56 @@ class CountReadout(ReadoutLayer):
     def planes(self, steps: int) -> Tensor:
         plane = self.weight.T[None]
         return plane / steps if self.mean else plane
+
+    def terms(self, steps: int) -> tuple[Tensor, Tensor]:
+        if not (self.mean and self.rounding) or steps == self.rounding.steps:
+            return super().terms(steps)
+        planes, bias = super().terms(self.rounding.steps)  # the integer network has one rounding for every length
+        return planes * (self.rounding.steps / steps), bias
+
+    @property
+    def _time(self) -> ReadoutTime:
+        return "mean" if self.mean else "count"
+
+
+class LeakyReadout(ReadoutLayer):
+    """Reads spikes through leaky integrators, over any number of steps of a sequence.
+
+        outputs[t] = leak · outputs[t - 1] + weight · spikes[t] + bias
+
+    Args:
+        in_channels: Channels of the spikes.
+        out_channels: The number of outputs.
+        leak: From 0 to 1, for all outputs or for each. A time constant tau gives 1 - 1 / tau.
+        each_step: Return every step's outputs, and not their sum.
+
+    Shapes:
+        `[steps, batch, in_channels]` gives `[batch, out_channels]`, or `[steps, batch, out_channels]`.
+    """
+
+    def __init__(
+        self, in_channels: int, out_channels: int, leak: float | Sequence[float], *, each_step: bool = False
+    ) -> None:
+        super().__init__(in_channels, out_channels, planes=1)
+        leaks = np.asarray(leak, np.float64)
+        if leaks.shape not in ((), (out_channels,)) or not ((leaks >= 0) & (leaks <= 1)).all():
+            raise InputError(f"leak = {leak}: give a number from 0 to 1, or one for each of {out_channels:,} outputs")
+        self.leak = leaks.tolist()
+        self.each_step = each_step
+
+    def forward(self, spikes: Tensor) -> Tensor:
+        linear = self.rounding.linear if self.rounding else nn.functional.linear
+        first, *later = linear(spikes, self.weight, self.bias)
+        leak = first.new_tensor(self.leak)
+        outputs = [first]
+        for added in later:
+            outputs.append(leak * outputs[-1] + added)
+        return torch.stack(outputs) if self.each_step else torch.stack(outputs).sum(0)
+
+    def wire(self, builder: Builder, spikes: Any) -> Logits:
+        if not isinstance(builder, SequenceBuilder):
+            raise NotConvertibleError("reads only sequences; on a graph, use a StepReadout")
+        logits = builder.read_out(self, spikes, as_array(self.weight.T[None]), as_array(self.bias * builder.steps))
+        leak: Array = np.full(self.out_channels, self.leak)
+        builder.time_readout("sum", leak if leak.any() else None)
+        return logits

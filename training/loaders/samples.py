@@ -17,7 +17,7 @@ from spikeloom.base.units import plural
 from spikeloom.conversion.builder import Builder
 from spikeloom.conversion.outliers import OUTLIER_RATIO, typical_size
 from spikeloom.conversion.proxies import Values
-from spikeloom.conversion.stages.trees import TreeGather
+from spikeloom.conversion.sequence_builder import SequenceBuilder
 from spikeloom.graphs.data import Data, SplitPart
 from spikeloom.graphs.features import FEATURE_PEAK
 from spikeloom.graphs.sample_targets import Targets, read_classes, read_values
@@ -72,9 +72,8 @@ class SequenceLoader(Loader):
         return {"batch_size": self.batch_size, "unit": self._unit, "graded": self._is_graded, "seed": self.seed}
 
     def start_conversion(self) -> tuple[Builder, Values]:
-        builder = Builder(TreeGather(self.steps, (), history_share=1.0, walk=False, seed=0))
-        shape = {"shape": self._shape} if len(self._shape) > 1 else {}
-        return builder, builder.features(self.graph.channels, self._unit, self._is_graded, **shape)
+        builder = SequenceBuilder(self.steps, self._shape, self._unit, self.keeps_steps)
+        return builder, builder.features(self.graph.channels, self._unit, self._is_graded, shape=self._shape)
 
 
 class SampleLoader(SequenceLoader):
@@ -253,7 +252,7 @@ def _as_data(features: Array, steps: int, count: int, targets: Targets, is_grade
         "labelled": len(rows),
         "features": f"{features.shape[2]} channels of {'values' if is_graded else 'spikes'}",
         **({"calibration_samples": apart} if apart else {}),
-        **({"targets": "each step" if targets.each_step else "each sample"} if are_values else {}),
+        **({"targets": "each step" if targets.each_step else "each sample", "classes": 0} if are_values else {}),
     }
     return SampleData(
         table=numbered_samples(features, steps),
