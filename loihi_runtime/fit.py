@@ -11,21 +11,23 @@ from spikeloom.base.units import plural
 from spikeloom.conversion.network import Network
 from spikeloom.conversion.stages.spiking import SpikingStage
 from spikeloom.conversion.wiring.limits import Limit, values_of
-from spikeloom.conversion.wiring.lowering import MAX_SYNAPSES, count_synapses, wire
+from spikeloom.conversion.wiring.lowering import MAX_SYNAPSES, count_synapses, shrinking_advice, wire
 from spikeloom.conversion.wiring.packing import pack
 from spikeloom.conversion.wiring.parts import INPUT
 from spikeloom.conversion.wiring.placement import core_needs, max_copies, place_groups, synapse_bits, words_on_cores
+from spikeloom.loihi_runtime.assumptions import doubts
 from spikeloom.loihi_runtime.layout import result_reads
 
-_REMEDY = "use smaller --widths or --fanouts, or fewer feature dimensions"
 _MOSTLY_HELPERS = 0.9
 
 
 class _StageFit:
     """The estimated placement of one spiking stage, and the `problem` if it does not fit."""
 
-    def __init__(self, stage: SpikingStage, limits: Mapping[str, int]) -> None:
+    def __init__(self, stage: SpikingStage, limits: Mapping[str, int], sample: str) -> None:
         self._limits = limits
+        self._sample = sample
+        self._shrink = shrinking_advice(stage)
         self._unpacked = wire(stage)
         self.circuit = pack(self._unpacked)
         self.placements = place_groups(self.circuit.wiring, limits)
@@ -68,7 +70,7 @@ class _StageFit:
             if amount > self._limits[name]:
                 needs = f"{amount:,} {'input axons' if name == 'axons_per_core' else 'words of memory'}"
                 limit = f"the limit {name} = {self._limits[name]:,}"
-                return f"one neuron of {widest.group.name} needs {needs}, above {limit}; {_REMEDY}"
+                return f"one neuron of {widest.group.name} needs {needs}, above {limit}; {self._shrink}"
         return None
 
     def _output_problem(self) -> str | None:
@@ -86,20 +88,27 @@ class _StageFit:
         synapses = sum(placement.synapses for placement in self.placements)
         for name, amount in ("cores", self.cores), ("synapses", synapses):
             if amount > self._limits[name]:
-                return f"one tree needs {amount:,} {name}, above the limit {self._limits[name]:,}; {self._remedy()}"
+                needs = f"one {self._sample} needs {amount:,} {name}"
+                return f"{needs}, above the limit {self._limits[name]:,}; {self._remedy()}"
         return None
 
     def _remedy(self) -> str:
+        has_traces = self.circuit.stage.has_traces
         if len(self.placements) > self._limits["cores"]:
+            groups = (
+                "Each layer has a group for each of its time constants, so lower tau_levels, or use fewer layers"
+                if has_traces
+                else "The last layer is always one group, and each layer with a leak is one more"
+            )
             return (
                 f"each of its {len(self.placements)} groups of like neurons needs a core, so smaller layers would "
-                "not help. The last layer is always one group, and each layer with a leak is one more"
+                f"not help. {groups}"
             )
         largest = max(self.placements, key=lambda placement: (placement.cores(1), placement.synapses))
         found = f"the largest group is {largest.group.name}, with {largest.synapses:,} synapses"
-        if largest.group.helpers > _MOSTLY_HELPERS * largest.group.size:
-            return f"{found}; most of its neurons are relays, so lower --threshold-decay, or {_REMEDY}"
-        return f"{found}; {_REMEDY}"
+        if not has_traces and largest.group.helpers > _MOSTLY_HELPERS * largest.group.size:
+            return f"{found}; most of its neurons are relays, so lower --threshold-decay, or {self._shrink}"
+        return f"{found}; {self._shrink}"
 
 
 def assess_fit(network: Network, chosen: Mapping[str, Limit]) -> dict[str, Any]:
@@ -112,13 +121,16 @@ def assess_fit(network: Network, chosen: Mapping[str, Limit]) -> dict[str, Any]:
     shared["sample"] = network.sample_name
     if network.chip_refusal:
         return shared | {"fits": False, "cores": 0, "trees_per_chip": 0, "problem": network.chip_refusal}
-    synapses = max(map(count_synapses, network.spiking_stages))
-    if synapses > MAX_SYNAPSES:
+    largest = max(network.spiking_stages, key=count_synapses)
+    if (synapses := count_synapses(largest)) > MAX_SYNAPSES:
         cores = math.ceil(synapses / limits["synapses_per_word"] / limits["words_per_core"])
-        problem = f"one tree has {synapses:,} synapses, above the limit {MAX_SYNAPSES:,}, and needs {cores:,} cores"
-        return shared | {"fits": False, "cores": cores, "trees_per_chip": 0, "problem": f"{problem}; {_REMEDY}"}
+        problem = (
+            f"one {network.sample_name} has {synapses:,} synapses, above the limit {MAX_SYNAPSES:,}, and needs "
+            f"{cores:,} cores; {shrinking_advice(largest)}"
+        )
+        return shared | {"fits": False, "cores": cores, "trees_per_chip": 0, "problem": problem}
 
-    stages = [_StageFit(stage, limits) for stage in network.spiking_stages]
+    stages = [_StageFit(stage, limits, network.sample_name) for stage in network.spiking_stages]
     circuits = [stage.circuit for stage in stages]
     placements = [placement for stage in stages for placement in stage.placements]
     problems = [stage.problem for stage in stages if stage.problem]
@@ -131,6 +143,7 @@ def assess_fit(network: Network, chosen: Mapping[str, Limit]) -> dict[str, Any]:
         "helper_neurons": sum(placement.group.helpers for placement in placements),
         "synapses": sum(placement.synapses for placement in placements),
         "words": sum(placement.words for placement in placements),
+        "doubts": doubts(circuit.wiring for circuit in circuits),
         "copies": copies,
         "trees_per_chip": copies,
         "ticks_per_cycle": sum(circuit.cycle for circuit in circuits),

@@ -77,7 +77,7 @@ class Activity:
                     rows.append(Work(title, place, {kind: total / self._nodes for kind, total in totals.items()}))
             if isinstance(stage, SpikingStage):
                 populations = sorted(stage.populations, key=lambda population: population.layer)
-                helpers = helper_work(stage, {p.name: self._counts[p.name].sum() / self._nodes for p in populations})
+                helpers = helper_work(stage, {name: self._counts[name] / self._nodes for name in stage.signals})
                 rows += _merged([self._population_work(stage, p, helpers[p.name]) for p in populations])
         return [{"stage": title, "place": place, "work": dict(amounts)} for title, place, amounts in rows]
 
@@ -96,7 +96,8 @@ class Activity:
     def _population_work(self, stage: SpikingStage, population: Population, helpers: HelperWork) -> Work:
         totals = {"graded": 0, "binary": 0, "spikes": int(self._counts[population.name].sum())}
         for projection in population.projections:
-            met = self._counts[projection.source].sum((0, 1)) @ projection.fan_out
+            read = slice(-1 if projection.source == population.name else None)  # no step reads the last's own spikes
+            met = self._counts[projection.source][read].sum((0, 1)) @ projection.fan_out
             totals["graded" if stage.is_graded(projection.source) else "binary"] += int(met)
         work = {kind: total / self._nodes for kind, total in totals.items()}
         work["updates"] = stage.steps * population.slots * population.channels

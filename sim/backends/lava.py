@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from spikeloom.conversion.network import Network
 from spikeloom.conversion.stages.spiking import SpikingStage
 from spikeloom.conversion.stages.stage import Runner
-from spikeloom.conversion.wiring.lowering import MAX_SYNAPSES, count_synapses, lower
+from spikeloom.conversion.wiring.lowering import MAX_SYNAPSES, count_synapses, lower, shrinking_advice
 from spikeloom.sim.availability import missing_lava
 from spikeloom.sim.backends.backend import Backend
 from spikeloom.sim.lava_runner import LavaRunner, LavaSynapses
@@ -46,9 +46,9 @@ class StockLava(LavaBackend):
     def refusal(self, network: Network) -> str | None:
         if network.chip_refusal:
             return network.chip_refusal
-        synapses = max(map(count_synapses, network.spiking_stages))
-        if synapses > MAX_SYNAPSES:
-            return f"it has {synapses:,} synapses, above the limit {MAX_SYNAPSES:,}; use smaller --widths or --fanouts"
+        for stage in network.spiking_stages:
+            if (synapses := count_synapses(stage)) > MAX_SYNAPSES:
+                return f"it has {synapses:,} synapses, above the limit {MAX_SYNAPSES:,}; {shrinking_advice(stage)}"
         return None
 
     def start(self, stage: SpikingStage, samples: int, python: str | None) -> AbstractContextManager[Runner]:

@@ -54,6 +54,8 @@ class SanaFe(Backend):
             if count_synapses(stage) > _MAX_SYNAPSES:
                 return f"it has over {_MAX_SYNAPSES:,} synapses"
             wiring = lower(stage).wiring
+            if any(group.dynamics.is_graded for group in wiring.groups):
+                return "graded helpers hold its slow adaptation or its synaptic current, and SANA-FE has only spikes"
             cores = math.ceil(wiring.ports[0].size / _NEURONS_PER_CORE) + sum(p.cores(1) for p in _placements(wiring))
             if cores > _CORES:
                 return f"its neurons and inputs need {cores:,} cores, and SANA-FE's chip has {_CORES}"

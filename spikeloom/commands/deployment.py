@@ -34,6 +34,7 @@ from spikeloom.sim.verification import Comparison
 
 _FAILED_CHECK = "verify-loihi"
 _DOCTOR = "`spikeloom doctor --chip` finds the assumption that does not hold"
+_DOUBTED = "public sources do not settle these assumptions of this network; `spikeloom doctor --chip` probes them:"
 
 
 def deploy(
@@ -92,6 +93,9 @@ def deploy(
     log.info("%s", fit_table(fit))
     if problem := _refusal(opened, fit, trees, classify(network, graph.whole, graph.split.test)[1]):
         raise CheckFailedError(problem, summarise(opened))
+    if fit["doubts"]:
+        listed = "".join(f"\n  {name}: {assumption}" for name, assumption in fit["doubts"].items())
+        log.warning("Warning: %s%s", _DOUBTED, listed)
 
     test = opened.test_nodes(nodes)
     terms = Terms(trees or max(fit["trees_per_chip"] // 2, 1), time_limit, values_of(chosen))

@@ -15,10 +15,11 @@ from spikeloom.conversion.network import Network
 from spikeloom.conversion.stages.readout import Readout
 from spikeloom.conversion.stages.spiking import Input, Population, Projection, SpikingStage
 from spikeloom.conversion.stock_neuron import MEMORYLESS_THRESHOLD, MIN_DECAY, StockNeuron
+from spikeloom.loihi_runtime.assumptions import PROBES
 from spikeloom.loihi_runtime.board import Board
 from spikeloom.loihi_runtime.deadline import TimeLimits
 from spikeloom.loihi_runtime.hardware import Chip
-from spikeloom.loihi_runtime.probes import PROBES, run_probes
+from spikeloom.loihi_runtime.probes import run_probes
 from spikeloom.sim.availability import EXTENSION_ADVICE, installed
 from spikeloom.sim.backends import BACKENDS
 from spikeloom.sim.backends.backend import Backend

@@ -1,11 +1,12 @@
-"""The graph that `deploy` builds holds only what public sources show of a Loihi 2."""
+"""The graph that `deploy` builds holds only what public sources show of a Loihi 2, or `deploy` names the probe."""
 
 import json
 
 import pytest
 
 import spikeloom
-from tests.tables import SMALL
+from tests.sequence_runs import convert_recurrent
+from tests.tables import SMALL, command
 
 LIF_MODEL = "Lava 0.10.0, proc/lif/models.py: the precisions of PyLifModelBitAcc"
 SPARSE_MODEL = "Lava 0.10.0, proc/sparse/models.py and utils/weightutils.py"
@@ -34,6 +35,18 @@ EVIDENCE = {
     "connections of an adapter": ({1}, LAVA_VA),
 }
 
+# What a network with traces has besides, by the probe that must settle it. The nearest public sources do not.
+UNSETTLED = {
+    # Lava 0.10.0 has a CPU model, with 24 bits. We found no output of it from a chip.
+    "relu": ("process", {"GradedReluVec"}),
+    # Lava's lava_va tutorial has output from a chip at -7, and its comments go to -8. That output and loihi2round
+    # fit our rule, but the extension is closed, and no source promises it.
+    "rounding": ("weight_exp", range(-8, -1)),
+    "exponent": ("weight_exp", range(-13, -8)),
+    # In that tutorial, each adapter has one connection.
+    "fork": ("connections of an adapter", range(2, 20)),
+}
+
 NETWORKS = {
     "default": {"widths": (128, 64)},
     "sparse": {"preset": "sparse", "widths": (128, 64), "teacher": "none"},
@@ -48,8 +61,10 @@ def test_every_job_of_a_deployment(tmp_path, graph_folder, standin, monkeypatch,
     spikeloom.train(graph_folder, tmp_path / "run", **options | {"epochs": 2})
     trees = spikeloom.convert(tmp_path / "run")["fit"]["trees_per_chip"]
     monkeypatch.setenv("STANDIN_GRAPHS", str(tmp_path / "graphs"))
-    found = spikeloom.deploy(tmp_path / "run", trees=trees)["deploy"]["loihi"]
+    summary = spikeloom.deploy(tmp_path / "run", trees=trees)
+    found = summary["deploy"]["loihi"]
     assert found["simulator"]["mismatches"] == 0
+    assert not summary["fit"]["doubts"]
     assert found["simulator"]["spikes"] > 0
     jobs = [json.loads(line) for line in (tmp_path / "graphs").read_text().splitlines()]
     assert 3 <= len(jobs) <= found["plan"]["jobs_range"][1]
@@ -59,3 +74,22 @@ def test_every_job_of_a_deployment(tmp_path, graph_folder, standin, monkeypatch,
         for kind, values in job.items():
             allowed, source = EVIDENCE[kind]
             assert [value for value in values if value not in allowed] == [], f"{kind}; see {source}"
+
+
+def test_a_network_with_traces_is_exact_and_names_what_no_source_shows(tmp_path, standin, monkeypatch):
+    convert_recurrent(tmp_path / "run")
+    monkeypatch.setenv("STANDIN_GRAPHS", str(tmp_path / "graphs"))
+    result = command("deploy", tmp_path / "run", "--json")
+    found = result.summary["deploy"]["loihi"]
+    assert (found["simulator"]["mismatches"], found["layers"]["mismatches"]) == (0, 0)
+    assert [layer["spikes"] > 0 for layer in found["layers"]["layers"].values()] == [True, True]
+    assert found["measured_held"]["seconds_per_node"] > 0
+    jobs = [json.loads(line) for line in (tmp_path / "graphs").read_text().splitlines()]
+    unshown = {(kind, v) for job in jobs for kind, values in job.items() for v in values if v not in EVIDENCE[kind][0]}
+    probes = [
+        next((probe for probe, (own, values) in UNSETTLED.items() if own == kind and value in values), (kind, value))
+        for kind, value in unshown
+    ]
+    assert set(probes) == set(UNSETTLED)
+    assert result.summary["fit"]["doubts"].keys() == {*UNSETTLED, "sums"}  # a value's size is not in the graph
+    assert all(f"{probe}: " in result.err for probe in UNSETTLED)

@@ -6,6 +6,7 @@ from spikeloom.conversion.stock_neuron import StockNeuron
 from spikeloom.conversion.wiring.limits import chosen_limits
 from spikeloom.loihi_runtime.fit import assess_fit
 from tests.networks import as_network, random_source, tree_network
+from tests.traces import random_stage
 
 
 def dense_stage(inputs, outputs):
@@ -79,3 +80,9 @@ def test_a_refusal_names_the_amount_the_limit_and_what_to_shrink(limits, problem
 
 def test_a_network_too_large_to_wire_does_not_fit():
     assert "25,000,000 synapses" in dense_fit(5_000, 5_000)["problem"]
+
+
+def test_a_network_with_traces_gets_advice_that_it_can_follow():
+    network = as_network(random_stage(4)[0])
+    assert "lower tau_levels" in assess_fit(network, chosen_limits({"cores": 2}))["problem"]
+    assert "fewer neurons or inputs" in assess_fit(network, chosen_limits({"synapses": 9}))["problem"]

@@ -6,9 +6,10 @@ import pytest
 
 import spikeloom
 from spikeloom.loihi_runtime import probes
+from spikeloom.loihi_runtime.assumptions import PROBES
 from spikeloom.loihi_runtime.board import Board
 from spikeloom.loihi_runtime.hardware import Chip
-from spikeloom.loihi_runtime.probes import PROBES, run_probes
+from spikeloom.loihi_runtime.probes import run_probes
 from tests.conftest import ROOT
 from tests.tables import command
 

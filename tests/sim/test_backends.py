@@ -9,6 +9,7 @@ from spikeloom.conversion.wiring.limits import LIMITS, values_of
 from spikeloom.loihi_runtime.hardware import Board, Chip
 from spikeloom.loihi_runtime.jobs import ChipRunner, JobPlan, LayerRunner, Terms
 from tests.networks import count_differences, direct_stage, random_source, run_stage, tree_inputs, tree_network
+from tests.traces import random_stage
 
 SHAPES = {
     "paper": {},
@@ -127,4 +128,12 @@ def test_extreme_and_pruned_weights(check_backend):
     expected = run_stage("reference", stage, inputs)
     assert all(0.1 < spikes.mean() < 0.9 for spikes in expected.spikes.values())
     assert not any(extent.violations for extent in expected.extents.values())
+    check_backend(stage, inputs, expected)
+
+
+@pytest.mark.parametrize("seed", [4, 7], ids=["spikes in", "values in"])
+def test_recurrent_sparse_neurons_with_traces(check_backend, seed):
+    stage, inputs = random_stage(seed)
+    expected = run_stage("reference", stage, inputs)
+    assert all(0.02 < spikes.mean() < 0.98 for spikes in expected.spikes.values())
     check_backend(stage, inputs, expected)

@@ -8,6 +8,7 @@ from spikeloom.conversion.stages.spiking import Input, Population, Projection, S
 from spikeloom.conversion.stock_neuron import StockNeuron
 from spikeloom.sim.backends.sana_fe import SanaFe
 from tests.networks import as_network
+from tests.sequence_runs import SLOW, convert_recurrent
 from tests.tables import SMALL, command
 
 
@@ -38,3 +39,12 @@ def test_a_network_that_needs_too_many_cores_is_refused(monkeypatch):
     # A core has the words for at most 15 of these neurons, and the inputs take three more cores.
     monkeypatch.setattr("spikeloom.sim.backends.sana_fe._CORES", 42)
     assert "cores, and SANA-FE's chip has 42" in SanaFe().refusal(network)
+
+
+def test_a_recurrent_network_runs_unless_it_needs_graded_helpers(tmp_path):
+    convert_recurrent(tmp_path / "plain", {"threshold_decay": 1.0, "threshold_gain": 0.0})
+    check = spikeloom.simulate(tmp_path / "plain", backend="sana-fe")["estimate"]["check"]
+    assert check["mismatches"] == 0 < check["spikes"]
+    convert_recurrent(tmp_path / "slow", SLOW)
+    with pytest.raises(spikeloom.InputError, match="graded helpers hold its slow adaptation"):
+        spikeloom.simulate(tmp_path / "slow", backend="sana-fe")

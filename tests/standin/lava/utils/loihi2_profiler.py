@@ -15,6 +15,7 @@ from lava.magma.core.process.process import AbstractProcess
 from lava.magma.core.run_conditions import RunSteps
 from lava.magma.core.run_configs import Loihi2HwCfg
 from lava.proc.embedded_io.spike import ADAPTERS, BROKEN, Adapter, AdapterModel
+from lava.proc.lif.models import PyLifResetModelBitAcc
 from lava.proc.sparse.models import PySparseModelBitAcc
 
 FAULT = os.environ.get("STANDIN_FAULT")
@@ -40,9 +41,31 @@ def _round_each_synapse(self):
     received = self.s_in.recv()
     values = received if self.num_message_bits.item() else received != 0
     products = self.weights.astype(np.float64)
-    products.data *= values[products.indices] * 2.0 ** self.proc_params["weight_exp"]
-    products.data = np.sign(products.data) * np.floor(np.abs(products.data) + 0.5)
+    exponent = self.proc_params["weight_exp"]
+    products.data *= values[products.indices] * 2.0 ** (max(exponent, -8) if BROKEN == "exponent" else exponent)
+    away_from_zero = np.sign(products.data) * np.floor(np.abs(products.data) + 0.5)
+    products.data = np.rint(products.data) if BROKEN == "rounding" else away_from_zero  # rint takes halves to even
     self.a_buff = np.asarray(products.sum(1)).ravel().astype(np.int32)
+
+
+def _send_negative_values(self):
+    self.s_out.send(self.a_in.recv())
+
+
+def _send_16_bits(self):
+    self.s_out.send(self.a_in.recv().clip(0, 2**15 - 1))
+
+
+def _wrap_potential(self, activation_in):
+    PyLifResetModelBitAcc.subthr_dynamics(self, activation_in)
+    self.v[self.v <= 1 - 2**23] = 2**23 - 1
+
+
+BROKEN_METHODS = {
+    ("relu", "GradedReluVec"): {"run_spk": _send_negative_values},
+    ("sums", "GradedReluVec"): {"run_spk": _send_16_bits},
+    ("floor", "LIFReset"): {"subthr_dynamics": _wrap_potential},
+}
 
 
 def _break(process):
@@ -57,6 +80,12 @@ def _break(process):
         process.du.init = 1024
     if BROKEN == "decay" and kind == "LIFReset":
         process.du.init += 256
+    if BROKEN == "counter" and kind == "LIF" and not process.dv.init:
+        process.dv.init = 1
+    if BROKEN == "decays" and kind == "LIFReset" and process.du.init < 4094 and process.dv.init < 4095:
+        process.du.init += 256
+    if BROKEN == "vth" and kind == "LIFReset":
+        process.vth.init %= 2**15
     if BROKEN == "bits" and kind == "Sparse":
         missing = 8 - process.proc_params["num_weight_bits"]
         process.proc_params.overwrite("weight_exp", process.proc_params["weight_exp"] - missing)
@@ -74,6 +103,7 @@ def _select(config, process, models):
     if type(process).__name__ == os.environ.get("STANDIN_LACKS"):
         return model
     methods = {"run_spk": _round_each_synapse} if model.__name__ == PySparseModelBitAcc.__name__ else {}
+    methods |= BROKEN_METHODS.get((BROKEN, type(process).__name__), {})
     return type(model.__name__, (model, AbstractNcProcessModel), methods)
 
 
