@@ -69,8 +69,15 @@ def estimate_energy(stages: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         "synaptic_ops_per_node": sum(work[kind] for kind in SYNAPTIC_KINDS),
         "work_per_node": work,
         "estimated_pj_per_node": {name: price(work, table) for name, table in TABLES.items()},
+        "helper_share": _helper_share(work),
         "stages": priced,
     }
+
+
+def _helper_share(work: Mapping[str, float]) -> float:
+    """Return the share of the energy, by Loihi 1's constants, that the chip's graph adds to the model's own."""
+    helpers = price({kind: work.get(kind, 0) for kind in ("helper_ops", "helper_updates")}, TABLES["loihi1"])
+    return helpers and helpers / price(work, TABLES["loihi1"])
 
 
 def price(work: Mapping[str, float], table: EnergyTable) -> float:

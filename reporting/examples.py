@@ -7,6 +7,7 @@ import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.conversion.network import Network
+from spikeloom.conversion.trace_neuron import TraceNeuron
 from spikeloom.graphs.source import NetworkInputs
 from spikeloom.sim.executor import covering, execute
 from spikeloom.sim.reference import Moment, trace
@@ -37,6 +38,7 @@ def look_closely(network: Network, source: NetworkInputs, nodes: Array) -> dict[
         "population": population.name,
         "spike_steps": [np.flatnonzero(train).tolist() for train in spikes[:, sample].T],
         "neuron": neuron,
+        "has_traces": isinstance(population.neuron, TraceNeuron),
         "potential": [float(m.seen.potential[sample, 0, neuron]) / population.unit for m in first],
         "threshold": [float(m.seen.threshold[sample, 0, neuron]) / population.unit for m in first],
     }

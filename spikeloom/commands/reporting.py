@@ -1,6 +1,10 @@
 """The `report` command, which writes a run's page and its figures."""
 
 import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
 from spikeloom.base import storage
 from spikeloom.base.errors import InputError
@@ -8,7 +12,9 @@ from spikeloom.base.progress import log
 from spikeloom.commands.baselines import add_baselines
 from spikeloom.commands.converting import open_converted
 from spikeloom.commands.simulation import simulate_run
-from spikeloom.reporting.page import render_page
+from spikeloom.reporting.neurobench import neurobench_figures
+from spikeloom.reporting.page import render_report
+from spikeloom.reporting.speed import compare_speed, time_computer
 from spikeloom.runs import staging
 from spikeloom.runs.folder import PathLike, Run
 from spikeloom.runs.summary import details, summarise
@@ -17,9 +23,9 @@ from spikeloom.training.models import MODELS, unused_options
 
 
 def report(run: PathLike) -> Summary:
-    """Write `report.html` and `report.json` in the run. It is simulated first if it never was.
+    """Write `report.html`, `report.json` and `report-tables/` in the run. It is simulated first if it never was.
 
-    The quick baselines are scored too.
+    The quick baselines are scored too, and the native engine is timed.
     """
     opened = Run(run)
     if not opened.checkpoint.refusal:
@@ -45,11 +51,36 @@ def report(run: PathLike) -> Summary:
     if opened.manifest.training:
         unused = unused_options(MODELS[found["settings"]["model"]])
         found["settings"] = {name: value for name, value in found["settings"].items() if name not in unused}
-    page = render_page(found, task.metrics, task.score_text, task.report_section)
+    found |= _costs(opened, found)
+    page, tables = render_report(found, task.metrics, task.score_text, task.report_section)
     mark = {"kind": "report", "version": storage.FORMAT_VERSION}  # by which we know the file as ours
     with opened.unchanged():
+        with staging.as_input_error(opened.path):
+            for earlier in staging.report_tables(opened.path):
+                earlier.unlink()
+        found["tables"] = {name: staging.table_digest(text.encode()) for name, text in tables.items()}
         storage.write_text(data_file, json.dumps(mark | found, indent=1) + "\n")
         storage.write_text(page_file, page)
+        _write_tables(opened.path / staging.REPORT_TABLES, tables)
     summary = summarise(opened)
     summary["report"] = str(page_file)
     return summary
+
+
+def _costs(run: Run, found: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the figures that each report measures anew, as a run may have come from another computer."""
+    if not (simulation := found["simulation"]):
+        return {"speed": None, "neurobench": None}
+    source, nodes = run.data.whole, run.test_nodes(simulation["nodes"])
+    speed = compare_speed(time_computer(run.network, source, run.data.split.test), found)
+    log.info("%s", speed["verdict"])
+    return {"speed": speed, "neurobench": neurobench_figures(run.network, run.checkpoint, simulation, source, nodes)}
+
+
+def _write_tables(folder: Path, tables: Mapping[str, str]) -> None:
+    """Write the tables, once the last report's are gone. What has their names then is the user's."""
+    for name, text in tables.items():
+        if os.path.lexists(folder / name):
+            log.warning("Warning: %s is not as Spikeloom wrote it, so it is left as it is; move it away", folder / name)
+        else:
+            storage.write_text(folder / name, text)

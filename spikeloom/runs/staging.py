@@ -5,6 +5,7 @@ the run next completes a move that was cut short, so a kill leaves the old run o
 """
 
 import fcntl
+import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +19,7 @@ from spikeloom.runs.ownership import LOCK, is_foreign, is_stored, is_work_folder
 MANIFEST, GRAPH, FEATURES = "run.json", "graph.safetensors", "features.safetensors"
 CHECKPOINT, NETWORK = "checkpoint.safetensors", "network.safetensors"
 REPORT_PAGE, REPORT_DATA, CHIP_PREDICTIONS = "report.html", "report.json", "loihi-predictions.csv"
+REPORT_TABLES = "report-tables"
 STARTED, STATE, SEARCH = "start.json", "state.safetensors", "search.json"
 DEPLOYMENTS = "dry_run", "loihi"
 
@@ -41,11 +43,25 @@ def chip_jobs(out: Path) -> list[Path]:
     return [path for path in out.glob("results/loihi-job-*.safetensors") if is_stored(path)]
 
 
+def table_digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def report_tables(out: Path) -> list[Path]:
+    """Return the tables that the last report wrote. A CSV file has no room for a mark, so report.json has digests."""
+    if not is_stored(out / REPORT_DATA):
+        return []
+    listed = (out / REPORT_DATA).read_bytes()
+    files = (path for path in (out / REPORT_TABLES).glob("*.csv") if path.is_file())
+    return [path for path in files if f'"{path.name}": "{table_digest(path.read_bytes())}"'.encode() in listed]
+
+
 def derived_files(out: Path) -> list[Path]:
     """Return the files that the commands after training may have written."""
     results = [*_RESULTS, *(f"verify-{backend}" for backend in verified_backends(out))]
     others = NETWORK, REPORT_PAGE, REPORT_DATA, CHIP_PREDICTIONS, SEARCH
-    return [out / name for name in others] + [result_file(out, name) for name in results] + chip_jobs(out)
+    named = [out / name for name in others] + [result_file(out, name) for name in results]
+    return named + chip_jobs(out) + report_tables(out)
 
 
 def run_files(out: Path) -> list[Path]:
@@ -210,11 +226,14 @@ def _require_no_foreign_files(out: Path, further: Iterable[str]) -> None:
 def _remove_derived_files(out: Path) -> None:
     if is_stored(result_file(out, "loihi")):  # only then is the table ours
         (out / CHIP_PREDICTIONS).unlink(missing_ok=True)
+    for path in report_tables(out):
+        path.unlink()
     for path in derived_files(out):
         if is_stored(path):
             path.unlink()
-    with suppress(OSError):  # it may hold files of the user's
-        (out / "results").rmdir()
+    for folder in "results", REPORT_TABLES:
+        with suppress(OSError):  # it may hold files of the user's
+            (out / folder).rmdir()
 
 
 @contextmanager
