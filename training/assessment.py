@@ -11,21 +11,18 @@ from spikeloom.base.progress import log
 from spikeloom.base.units import plural
 from spikeloom.conversion.checkpoint import Checkpoint
 from spikeloom.graphs.data import Data
-from spikeloom.runs.summary_keys import FidelitySummary
 from spikeloom.sim.executor import classify
 from spikeloom.tasks.registry import task_for
 from spikeloom.training.loaders.loader import Loader
-from spikeloom.training.tracing.comparing import COMPARED, Comparison, compare_layers, table_row
+from spikeloom.training.tracing.comparing import Comparison, compare_layers, compared_nodes, fidelity_of
 from spikeloom.training.tracing.converting import wire
 from spikeloom.training.tracing.faults import changed_neurons, diagnose
-from spikeloom.training.tracing.observing import spread
 from spikeloom.training.trainer import Trainer
 
 _MAX_CHANGED = 0.05  # of the answers
 _MAX_CHANGED_IF_QUANTIZED = 0.1  # then the float model is the one that was never trained
 _LARGE_LAYER_DIFFERENCE = 0.1  # of its spikes
 _MAX_EXAMPLES = 20_000
-_COMPARED_IF_QUANTIZED = 32  # nothing is decided by them, and `train` must not wait
 _TRAINED_ROUNDED = "It was trained with its rounding, so go by the integer network's score"
 _ROUNDED_LATER = "Rounding loses what it needs; bring weights and inputs to like sizes, or train with quantization"
 
@@ -38,12 +35,18 @@ class Assessment(NamedTuple):
 
 
 def assess(
-    model: nn.Module, loader: Loader, checkpoint: Checkpoint, float_logits: Array, diagnoses: bool = False
+    model: nn.Module,
+    loader: Loader,
+    checkpoint: Checkpoint,
+    float_logits: Array,
+    diagnoses: bool = False,
+    advice: str | None = None,
 ) -> Assessment:
     """Fit the decision rule, and compare the float model with the integer network on the test examples.
 
     Args:
         diagnoses: Look for the cause where rounding has changed neurons, and refuse one that cannot be held.
+        advice: What to do about such changes, if the user has not written the model.
     """
     graph = loader.graph
     task = task_for(graph)
@@ -59,25 +62,26 @@ def assess(
         integer_logits, extents = classify(network, graph.whole, nodes)
         changed = int(task.answers_differ(logits, integer_logits * network.scale).sum())
         logits = integer_logits * network.scale
-        is_quantized = checkpoint.model is not None and checkpoint.model.is_quantized
-        compared = spread(nodes, _COMPARED_IF_QUANTIZED if is_quantized else COMPARED)
+        compared = compared_nodes(checkpoint, nodes)
         test = loader.on("test")
         builder = wire(model, test)
         layers = compare_layers(model, test, builder, checkpoint, compared)
-        rows = [table_row(layer, network, extents) for layer in layers]
-        fidelity = FidelitySummary(nodes=len(compared), trained_quantized=is_quantized, layers=rows)
+        fidelity = fidelity_of(layers, checkpoint, len(compared), extents)
+        is_quantized = fidelity["trained_quantized"]
         findings = {"agreement": {"nodes": len(nodes), "changed": changed}, "fidelity": fidelity}
         if changed > (_MAX_CHANGED_IF_QUANTIZED if is_quantized else _MAX_CHANGED) * len(nodes):
             warnings.append(
                 f"the integer network answers differently from the float model on {changed:,} of {len(nodes):,} "
                 f"test {plural(graph.noun)}; {_first_difference(layers)}. "
-                + (_TRAINED_ROUNDED if is_quantized else _ROUNDED_LATER)
+                + (_TRAINED_ROUNDED if is_quantized else advice or _ROUNDED_LATER)
             )
         if not is_quantized:
             examples = f"{len(compared):,} {graph.noun if len(compared) == 1 else plural(graph.noun)}"
             notes, faults = changed_neurons(layers, examples)
             if faults and diagnoses and builder.layers:
                 faults[0] += f". {diagnose(model, test, layers, compared, examples)}"
+            elif faults and advice and not warnings:
+                faults[0] += f". {advice}"
             warnings += faults
     warnings += task.warnings(graph, nodes, logits)
     for warning in warnings:

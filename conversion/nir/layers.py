@@ -1,212 +1,185 @@
-"""Another library's feed-forward NIR graph, as layers of neurons that read weighted spikes.
+"""Another library's NIR graph, as layers of neurons that read weighted spikes, and its simulation in float."""
 
-In a step of `dt`, a LIF's potential moves by `dt / tau · (v_leak - v + r · input)`, and an IF's by `r · input`.
-"""
-
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
-from spikeloom.conversion.builder import MAX_CHANNELS
-from spikeloom.conversion.nir.exporters import USUAL_STEPS_TEXT
+from spikeloom.conversion.float_trace_neuron import AnyReset
+from spikeloom.conversion.nir.dynamics import Dynamics, Firing, read_dynamics
+from spikeloom.conversion.nir.paths import Conv, Path, Shape, start
+from spikeloom.conversion.nir.structure import INTEGRATORS, NEURONS, WEIGHTS, Structure, kind_of, read_structure
+from spikeloom.conversion.proxies import MAX_CHANNELS, NotConvertibleError
 
 INSTANT = 1e-30  # a step that suits any tau, to look at a graph whose step is not known
-_KINDS = "Input", "Linear", "Affine", "Flatten", "LIF", "IF", "LI", "Output"
-_CLOSE = 1e-3  # files hold float32, in which tau = dt may not divide to 1
-_BATCH_VALUES = 2**22
+_BATCH_VALUES = 2**17  # of one step, so that the potentials stay in the cache
+_BATCH_SPIKES = 2**25
+_MAX_PATHS = 256
 
 
-class Weighted(NamedTuple):
-    """An affine map, `bias + Σ weights[source] · source`, where a source is the input or a layer of neurons."""
+class NirLayer(NamedTuple):
+    """Neurons or integrators that take the sum of their `paths`, and of the `loops` from their own last spikes."""
 
-    weights: Mapping[str, Array]
-    bias: Array
+    dynamics: Dynamics
+    paths: Sequence[Path]
+    loops: Sequence[Path] = ()
 
-    def of(self, signals: Mapping[str, Array]) -> Array:
-        terms = (np.tensordot(signals[source], weights.T, 1) for source, weights in self.weights.items())
-        total: Array = self.bias + sum(terms)
-        return total
+    @property
+    def shape(self) -> Shape:
+        return self.paths[0].shape
 
-    def scaled(self, factors: Array) -> "Weighted":
-        return Weighted({name: factors[:, None] * w for name, w in self.weights.items()}, factors * self.bias)
-
-
-class NirNeurons(NamedTuple):
-    """A layer with `v = leak · v + current`, from `v = first`. It resets to 0, and its threshold is 1."""
-
-    current: Weighted
-    leak: float
-    first: Array
+    @property
+    def size(self) -> int:
+        return len(self.dynamics.gain)
 
 
 @dataclass(frozen=True)
 class NirLayers:
-    """A feed-forward NIR graph, reduced to layers of neurons and a linear output.
+    """A NIR graph, reduced to layers of neurons and a linear output.
 
     Attributes:
-        input: The name of the input, which has `channels` values at each step.
-        neurons: By name, in an order in which each reads only earlier ones.
-        output: Its result, before any last leaky integrator. The sum over all steps is the logits.
-        output_leak: That of such an integrator, or 0.
+        input: The name of the input, which has values in the `shape` at each step.
+        neurons: By name, in an order in which each reads only earlier ones and itself.
+        output: The last integrator, or one with no memory. Its sum over all steps is the logits.
     """
 
     input: str
-    channels: int
-    neurons: Mapping[str, NirNeurons]
-    output: Weighted
-    output_leak: float
+    shape: Shape
+    neurons: Mapping[str, NirLayer]
+    output: NirLayer
 
-    def step_shares(self, steps: int) -> Array:
-        """Return the factor with which each step's `output` enters the logits."""
-        return np.cumsum(self.output_leak ** np.arange(steps))[::-1]
+    @property
+    def channels(self) -> int:
+        return math.prod(self.shape)
 
     def batches(self, samples: Array) -> Iterator[slice]:
         """Split `[steps, samples, channels]` into slices of samples whose spikes take little memory."""
-        width = self.channels + sum(len(layer.first) for layer in self.neurons.values())
-        size = max(_BATCH_VALUES // (len(samples) * width), 1)
-        return (slice(start, start + size) for start in range(0, samples.shape[1], size))
+        width = self.channels + sum(layer.size for layer in self.neurons.values())
+        size = max(min(_BATCH_VALUES, _BATCH_SPIKES // len(samples)) // width, 1)
+        return (slice(first, first + size) for first in range(0, samples.shape[1], size))
 
-    def spikes(self, samples: Array, subtracts: bool) -> dict[str, Array]:
-        """Simulate each layer in float64, as `[steps, samples, neurons]`. As in snnTorch, subtraction follows leak."""
-        signals = {self.input: samples.astype(np.float64)}
-        for name, layer in self.neurons.items():
-            currents = layer.current.of(signals)
-            signals[name] = np.empty_like(currents)
-            potential, fired = layer.first, np.zeros(())
-            for step, current in enumerate(currents):
-                kept = layer.leak * potential
-                potential = (kept - fired if subtracts else kept * (1 - fired)) + current
-                fired = signals[name][step] = (potential > 1).astype(np.float64)
-        return {name: signals[name] for name in self.neurons}
+    def run(self, samples: Array, resets: Sequence[AnyReset], holds_back: bool) -> Iterator[dict[str, Array]]:
+        """Yield each step's spikes by layer, as `[samples, neurons]`. `Firing` explains the last argument."""
+        layers = {
+            name: Firing(layer.dynamics, samples.shape[1], reset, holds_back)
+            for (name, layer), reset in zip(self.neurons.items(), resets, strict=True)
+        }
+        for values in samples:
+            signals = {self.input: values}
+            for name, firing in layers.items():
+                layer = self.neurons[name]
+                firing.step(_summed([*layer.paths, *layer.loops], signals | {name: firing.spikes}))
+                signals[name] = firing.spikes
+            yield {name: firing.spikes for name, firing in layers.items()}
 
-    def logits(self, spikes: Mapping[str, Array]) -> Array:
-        outputs = self.output.of(spikes)
-        return np.tensordot(self.step_shares(len(outputs)), outputs, 1)
+    def outputs(self, spikes: Iterable[Mapping[str, Array]]) -> Array:
+        """Return the graph's output `[steps, samples, outputs]` for each step's spikes."""
+        return self.output.dynamics.integrated(_summed(self.output.paths, step) for step in spikes)
+
+    def silent_logits(self, steps: int) -> Array:
+        """Return the logits of a network that never fires."""
+        bias = np.sum([path.bias for path in self.output.paths], 0)
+        logits: Array = self.output.dynamics.integrated([bias] * steps).sum(0)
+        return logits
 
 
-def read_layers(graph: Any, dt: float) -> NirLayers:
-    kinds = {name: type(node).__name__ for name, node in graph.nodes.items()}
-    if others := [f"{name} ({kind})" for name, kind in kinds.items() if kind not in _KINDS]:
-        raise InputError(f"these nodes cannot be imported: {', '.join(others)}; only {', '.join(_KINDS[1:-1])} can")
-    sources = _sources(graph, kinds)
-    first, last = (_only(kind, kinds) for kind in ("Input", "Output"))
-    # An exporter may leave its example's batch or step axes in the input's shape; the first weights show which.
-    sizes = np.cumprod([1, *map(int, graph.nodes[first].input_type["input"][::-1])], dtype=object).tolist()
-    widths = [graph.nodes[name].weight.shape[-1] for name in sources if kinds[name] in ("Linear", "Affine")]
-    channels = widths[0] if widths and widths[0] in sizes[1:] else sizes[-1]
-    results = {first: _signal(first, channels)}
-    neurons = {}
-    output_leak = 0.0
-    for name, its_sources in sources.items():
-        if name == first:
-            continue
-        node = graph.nodes[name]
+class _NodeError(InputError):
+    """A refusal of the node at a `place` in the graph's order."""
+
+    place = 0
+
+
+def read_layers(graph: Any, dt: float, jumps: bool = False) -> NirLayers:
+    """Reduce a graph to layers. `read_dynamics` explains the last argument."""
+    structure = read_structure(graph)
+    declared = tuple(map(int, structure.nodes[structure.input].input_type["input"])) or (1,)
+    errors = []
+    # An exporter may leave its example's batch or step axes in the input's shape; the nodes that follow show which.
+    for skipped in range(len(declared)):
         try:
-            given = results[name] = _summed([results[source] for source in its_sources])
-            if kinds[name] in ("Linear", "Affine"):
-                results[name] = _through_weights(node, given)
-            elif kinds[name] in ("LIF", "IF"):
-                neurons[name] = _neurons(node, given, dt)
-                results[name] = _signal(name, len(given.bias))
-            elif kinds[name] == "LI":
-                if sources[last] != [name]:
+            return _reduced(structure, declared[skipped:], dt, jumps)
+        except _NodeError as error:
+            errors.append(error)
+    raise InputError(str(max(errors, key=lambda error: error.place)))
+
+
+def _reduced(structure: Structure, shape: Shape, dt: float, jumps: bool) -> NirLayers:
+    nodes, sources, loops, first, last = structure
+    results: dict[str, list[Path]] = {}
+    layers: dict[str, NirLayer] = {}
+    steps = [*((name, sources[name]) for name in nodes), *loops.items()]
+    for place, (name, its_sources) in enumerate(steps):
+        node, kind = nodes[name], kind_of(nodes[name])
+        given = [path for source in its_sources for path in results.get(source, ())]
+        try:
+            if name == first:
+                results[name] = [start(name, shape)]
+            elif name in layers:
+                layers[name] = _with_loops(layers[name], given)
+            elif len({len(path.factors) for path in given}) != 1:
+                raise ValueError("its inputs differ in size" if given else "it has no input")
+            elif len(given) > _MAX_PATHS:
+                raise ValueError(f"over {_MAX_PATHS} paths lead to it with no neurons on them")
+            elif kind in WEIGHTS:
+                results[name] = _merged([path.through(node, not number) for number, path in enumerate(given)])
+            elif kind in NEURONS + INTEGRATORS:
+                if kind in INTEGRATORS and not _is_last(name, structure):
                     raise ValueError("it can only be the last node, which alone feeds the Output")
-                output_leak, results[name] = _charging(node, given, dt, np.zeros_like(given.bias))
-        except ValueError as error:
-            raise InputError(f"the node {name} ({kinds[name]}) cannot be imported: {error}") from error
-    if first in results[last].weights:
+                layers[name] = NirLayer(read_dynamics(node, given[0].shape, dt, jumps), given)
+                results[name] = [start(name, given[0].shape)]
+            else:
+                results[name] = given
+            if given and (not given[0].is_sparse or name == last or loops.get(name)):
+                _require_few(len(given[0].factors))
+        except (ValueError, NotConvertibleError) as cause:
+            subject = "it " if isinstance(cause, NotConvertibleError) else ""
+            error = _NodeError(f"the node {name} ({kind}) cannot be imported: {subject}{cause}")
+            error.place = place
+            raise error from cause
+    neurons = {name: layer for name, layer in layers.items() if kind_of(nodes[name]) in NEURONS}
+    zeros = np.zeros(len(results[last][0].factors))
+    plain = NirLayer(Dynamics(zeros, zeros, zeros + 1, zeros), results[last])
+    output = next((layer for name, layer in layers.items() if name not in neurons), plain)
+    if any(path.source == first for path in output.paths):
         raise InputError("the input reaches the Output through no LIF or IF node, so no spikes would carry it")
-    return NirLayers(first, channels, neurons, results[last], output_leak)
+    return NirLayers(first, shape, neurons, output)
 
 
-def _sources(graph: Any, kinds: Mapping[str, str]) -> dict[str, list[str]]:
-    """Return each node's sources, with the nodes in topological order."""
-    sources: dict[str, list[str]] = {name: [] for name in kinds}
-    for source, target in dict.fromkeys(map(tuple, graph.edges)):
-        if source not in kinds or target not in kinds:
-            raise InputError(f"the edge from {source} to {target} names a node that the graph lacks")
-        sources[target].append(source)
-    try:
-        return {name: sources[name] for name in TopologicalSorter(sources).static_order()}
-    except CycleError as error:
-        raise InputError(
-            f"only a feed-forward graph imports, and this has a loop: {' to '.join(error.args[1])}"
-        ) from None
-
-
-def _only(kind: str, kinds: Mapping[str, str]) -> str:
-    names = [name for name in kinds if kinds[name] == kind]
-    if len(names) != 1:
-        raise InputError(f"the graph must have one {kind} node, and it has {', '.join(names) or 'none'}")
-    return names[0]
-
-
-def _signal(name: str, channels: int) -> Weighted:
+def _require_few(channels: int) -> None:
     if channels > MAX_CHANNELS:
-        raise InputError(f"the node {name} has {channels:,} channels, above the limit {MAX_CHANNELS:,}")
-    return Weighted({name: np.eye(channels)}, np.zeros(channels))
+        raise ValueError(f"it has {channels:,} channels, above the limit {MAX_CHANNELS:,} of a dense layer")
 
 
-def _summed(terms: list[Weighted]) -> Weighted:
-    if len({len(term.bias) for term in terms}) != 1:
-        raise ValueError("its inputs differ in size" if terms else "it has no input")
-    if len(terms) == 1:
-        return terms[0]
-    weights: dict[str, Array] = {}
-    for term in terms:
-        weights |= {source: matrix + weights.get(source, 0) for source, matrix in term.weights.items()}
-    return Weighted(weights, np.sum([term.bias for term in terms], 0))
+def _is_last(name: str, structure: Structure) -> bool:
+    """Return whether only the ends of nested graphs lie between a node and the Output."""
+    current = structure.output
+    while kind_of(structure.nodes[current]) == "Output" and len(structure.sources[current]) == 1:
+        (current,) = structure.sources[current]
+    return current == name
 
 
-def _through_weights(node: Any, given: Weighted) -> Weighted:
-    matrix = np.asarray(node.weight, np.float64)
-    if matrix.ndim != 2 or matrix.shape[1] != len(given.bias):
-        raise ValueError(f"its weights are {list(matrix.shape)}, and it is given {len(given.bias):,} values")
-    own_bias = _for_each(node, "bias", len(matrix))
-    if not (np.isfinite(matrix).all() and np.isfinite(own_bias).all()):
-        raise ValueError("it has weights that are not finite")
-    bias = matrix @ given.bias + own_bias
-    return Weighted({source: matrix @ weights for source, weights in given.weights.items()}, bias)
+def _merged(paths: list[Path]) -> list[Path]:
+    """Add up the dense paths from one source, whose number could otherwise double at each branch of the graph."""
+    merged: dict[Any, Path] = {}
+    for path in paths:
+        key = path if path.is_sparse or path.before else path.source
+        merged[key] = merged[key].plus(path) if key in merged else path
+    return list(merged.values())
 
 
-def _neurons(node: Any, given: Weighted, dt: float) -> NirNeurons:
-    size = len(given.bias)
-    reset = _for_each(node, "v_reset", size)
-    distance = _for_each(node, "v_threshold", size) - reset
-    if not (distance > 0).all():
-        raise ValueError("a threshold is not above its reset value")
-    leak, current = _charging(node, given, dt, reset)
-    return NirNeurons(current.scaled(1 / distance), leak, (_for_each(node, "v_leak", size) - reset) / distance)
+def _with_loops(layer: NirLayer, loops: list[Path]) -> NirLayer:
+    if any(isinstance(path.weights, Conv) or path.before for path in loops):
+        raise ValueError("its loop onto itself has a convolution or a pooling, and only a Linear or a Scale imports")
+    if any(len(path.factors) != layer.size for path in loops):
+        raise ValueError("its inputs differ in size")
+    return layer._replace(loops=loops)
 
 
-def _charging(node: Any, given: Weighted, dt: float, origin: Array) -> tuple[float, Weighted]:
-    """Return the leak, and what a step adds to a potential that is measured from `origin`."""
-    size = len(given.bias)
-    resistance = _for_each(node, "r", size)
-    if not hasattr(node, "tau"):
-        return 1.0, given.scaled(resistance)
-    taus = _for_each(node, "tau", size)
-    if np.isinf(taus).all():  # snnTorch's way to write beta = 1
-        return 1.0, given
-    if not (taus > 0).all():
-        raise ValueError("a tau is not above zero")
-    if not np.allclose(taus, taus[0], rtol=_CLOSE, atol=0):
-        raise ValueError("its neurons differ in tau, and a layer has only one")
-    if dt > taus[0] * (1 + _CLOSE):
-        raise ValueError(f"its tau, {taus[0]:.3g}, is shorter than a step of {dt:.3g}; give --dt. {USUAL_STEPS_TEXT}")
-    share = 1.0 if dt > taus[0] * (1 - _CLOSE) else dt / taus[0]
-    current = given.scaled(share * resistance)
-    return 1 - share, current._replace(bias=current.bias + share * (_for_each(node, "v_leak", size) - origin))
-
-
-def _for_each(node: Any, parameter: str, size: int) -> Array:
-    """Return a node's parameter for each channel. A parameter that the node lacks is zero."""
-    values = np.asarray(getattr(node, parameter, 0), np.float64).ravel()
-    if len(values) not in (1, size):
-        raise ValueError(f"it has {len(values):,} values of {parameter} for {size:,} channels")
-    return np.broadcast_to(values, size)
+def _summed(paths: Sequence[Path], signals: Mapping[str, Array]) -> Array:
+    terms = (path.of(signals[path.source]) for path in paths)
+    total: Array = sum(terms, next(terms))
+    return total

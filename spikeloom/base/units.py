@@ -52,13 +52,15 @@ def import_text(found: Mapping[str, Any]) -> str:
         f"summed over the steps, the integer outputs are {percent(found['output_error'])} away from our own reading "
         f"of the file in float{accuracy}; {found['changed']:,} of {found['samples']:,} answers differ"
     )
-    if found["spike_error"] is not None:
-        text += f", and step by step so do {percent(found['spike_error'])} of the spikes"
+    if found["spike_error"] is not None:  # first, since a sum hides a spike that comes at another step
+        text = f"step by step, {percent(found['spike_error'])} of the spikes are lost, added or moved; {text}"
     if found["library_error"] is None:
         return f"{text}. That cannot show a wrong time step or reset; import-nir --outputs can"
+    steps = found["library_step_error"]
+    stepwise = "" if steps is None else f"{percent(steps)} away step by step, and "
     return (
-        f"the integer outputs are {percent(found['library_error'])} away from the library's own; "
-        f"{found['library_changed']:,} of {found['samples']:,} answers differ. Also, {text}"
+        f"the integer outputs are {stepwise}in their sums {percent(found['library_error'])} away from the "
+        f"library's own; {found['library_changed']:,} of {found['samples']:,} answers differ. Also, {text}"
     )
 
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -9,13 +10,16 @@ from pydantic import Field
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
-from spikeloom.base.options import AnyCase, Section
+from spikeloom.base.options import AnyCase, Listed, Section
 from spikeloom.base.progress import log
-from spikeloom.commands.own_models import convert_model
+from spikeloom.base.units import percent
+from spikeloom.commands.own_models import Origin, write_converted
 from spikeloom.commands.simulation import simulate_run
+from spikeloom.conversion.float_trace_neuron import AnyReset
 from spikeloom.conversion.nir.files import read_nir
+from spikeloom.conversion.nir.interpretation import Evidence, Interpretation, distance
 from spikeloom.conversion.nir.layers import INSTANT, read_layers
-from spikeloom.conversion.nir.reading import Interpretation, choose_reading, distance
+from spikeloom.conversion.nir.reading import choose_reading
 from spikeloom.graphs.settings import MAX_SNAPSHOTS
 from spikeloom.runs import staging
 from spikeloom.runs.folder import PathLike, Run, as_path
@@ -23,15 +27,20 @@ from spikeloom.runs.summary import summarise
 from spikeloom.runs.summary_keys import Summary
 from spikeloom.sim.executor import classify, layer_spikes
 from spikeloom.training.devices import seeded
-from spikeloom.training.layers.settings import Reset
 from spikeloom.training.loaders.samples import SampleLoader, as_numbers
-from spikeloom.training.models.imported import ImportedNetwork
+from spikeloom.training.models.imported import ImportedNetwork, input_shape
+
+_ADVICE = (
+    "The chip's weights have 8 bits, on one scale for each layer. Train the network in its own library with weights "
+    "rounded or clipped to that, and export it again; or train spikeloom.load(RUN).model on after "
+    "spikeloom.nn.quantize, and give it to spikeloom.convert_stack"
+)
 
 
 class _Options(Section):
     steps: int | None = Field(ge=1, le=MAX_SNAPSHOTS)
     dt: float | None = Field(gt=0)
-    reset: Annotated[Reset | None, AnyCase]
+    reset: Annotated[tuple[Annotated[AnyReset, AnyCase], ...] | None, Listed]
 
 
 def import_nir(
@@ -46,7 +55,7 @@ def import_nir(
     reset: str | None = None,
     overwrite: bool = False,
 ) -> Summary:
-    """Make `out` a converted run of a feed-forward NIR graph. Its logits are the graph's output, summed over the steps.
+    """Make `out` a converted run of a NIR graph. Its logits are the graph's output, summed over the steps.
 
     The summary's key `import` says how far the integer network is from the library's `outputs`, and from our own
     reading of the file in float. Only the first can show a wrong time step or reset.
@@ -58,8 +67,9 @@ def import_nir(
             `[steps, samples, outputs]`, or its sum over the steps. The import fails if they show another network.
         steps: For samples `[samples, ...]`: each is given for so many steps.
         dt: A step's length, in the unit of the file's time constants. It is needed unless the file shows it.
-        reset: `zero` or `subtract`, which NIR does not record. By default `outputs` decide. Without them it is `zero`,
-            but a file that may be from snnTorch or Sinabs is refused if the reset changes its spikes.
+        reset: `zero`, `subtract` or `subtract-now`, which NIR does not record; or one for each layer, with commas.
+            By default `outputs` decide. Without them it is `zero`, but a file that may be from snnTorch or Sinabs
+            is refused if the reset changes its spikes.
 
     Raises:
         InputError: A node cannot be imported, or the time step or the reset is unknown or wrong.
@@ -67,19 +77,24 @@ def import_nir(
     options = _Options.parse({"steps": steps, "dt": dt, "reset": reset})
     staging.require_free(as_path(out), overwrite=overwrite, inputs=[file, samples, labels, outputs])
     graph = read_nir(as_path(file))
-    step = options.dt or _Options.parse(dict(options) | {"dt": graph.metadata.get("dt")}).dt
-    values = _sequences(_array(samples, "samples"), read_layers(graph, INSTANT).channels, options.steps)
-    loader = SampleLoader(values, None if labels is None else _array(labels, "labels"))
-    library = None if outputs is None else _summed_outputs(_array(outputs, "outputs"), values)
-    reading = choose_reading(graph, values, step, options.reset, loader.graph.labels, library)
+    recorded = {name: graph.metadata.get(name) for name in ("dt", "reset") if getattr(options, name) is None}
+    options = _Options.parse(dict(options) | recorded)
+    layers = read_layers(graph, INSTANT)
+    values = _sequences(_array(samples, "samples"), layers.channels, options.steps)
+    shaped = values.reshape(*values.shape[:2], *input_shape(layers))
+    loader = SampleLoader(shaped, None if labels is None else _array(labels, "labels"))
+    library = None if outputs is None else _checked_outputs(_array(outputs, "outputs"), values)
+    reading = choose_reading(graph, Evidence(values, loader.graph.labels, library), options.dt, options.reset or ())
     log.info("Reading it with %s, on %d samples of %d steps", reading.options, values.shape[1], len(values))
     with seeded(0):
-        model = ImportedNetwork(reading.layers, len(values), reading.reset)
-    convert_model(model, loader, out, overwrite=overwrite)
+        model = ImportedNetwork(reading.layers, len(values), reading.resets)
+    names = ", ".join(f"{number} is {name}" for number, name in enumerate(layers.neurons, 1))
+    origin = Origin(_ADVICE, (f"Of the file's nodes, layer {names}.",), tuple(_warnings(reading)))
+    write_converted(model, loader, out, overwrite, origin)
 
     run = Run(out)
     simulate_run(run)
-    run.save_result("import", _differences(run, reading, values, library))
+    run.save_result("import", _differences(run, reading))
     return summarise(run)
 
 
@@ -121,31 +136,37 @@ def _sequences(values: Array, channels: int, steps: int | None) -> Array:
     raise InputError(f"the samples are {list(values.shape)}, but {problem}")
 
 
-def _summed_outputs(outputs: Array, values: Array) -> Array:
-    """Return the library's outputs summed over the steps, as `[samples, outputs]`."""
+def _checked_outputs(outputs: Array, values: Array) -> Array:
     steps, count, _ = values.shape
     if outputs.shape[:-1] not in ((count,), (steps, count)):
         raise InputError(
             f"the outputs are {list(outputs.shape)}; for these samples give [{steps}, {count}, outputs], "
             f"or their sum over the steps, [{count}, outputs]"
         )
-    summed: Array = outputs.sum(0, np.float64) if outputs.ndim == 3 else outputs.astype(np.float64)
-    if not np.isfinite(summed).all():
+    if not np.isfinite(outputs).all():
         raise InputError("the outputs hold NaN or infinite values")
-    return summed
+    return outputs if outputs.ndim == 3 else outputs.astype(np.float64)
 
 
-def _differences(run: Run, reading: Interpretation, values: Array, library: Array | None) -> dict[str, Any]:
+def _differences(run: Run, reading: Interpretation) -> dict[str, Any]:
     """Compare the integer network with the file's float network, and with the library's outputs."""
-    real, labels = reading.logits, run.data.labels
-    integer = classify(run.network, run.data.whole, run.data.split.test)[0] * run.network.scale
+    real, labels, library = reading.result.logits, run.data.labels, reading.evidence.logits
+    network, source, samples = run.network, run.data.whole, run.data.split.test
+    integer = classify(network, source, samples)[0] * network.scale
+
+    def integer_spikes(batch: slice) -> dict[str, Array]:
+        found = layer_spikes(network, source, samples[batch])
+        return {name: found[layer][:, :, 0].view(bool) for layer, name in enumerate(reading.layers.neurons, 1)}
+
+    spike_error, step_error = reading.compare(integer_spikes)
     return {
         "samples": len(real),
         "changed": _changed(real, integer),
         "output_error": distance(real, integer),
-        "spike_error": _spike_error(run, reading, values),
+        "spike_error": spike_error,
         "library_changed": None if library is None else _changed(library, integer),
         "library_error": None if library is None else distance(library, integer),
+        "library_step_error": step_error,
         "accuracy": float(np.mean(real.argmax(1) == labels)) if len(labels) else None,
         "dt": reading.dt,
         "reset": reading.reset,
@@ -156,12 +177,13 @@ def _changed(first: Array, second: Array) -> int:
     return int(np.count_nonzero(first.argmax(1) != second.argmax(1)))
 
 
-def _spike_error(run: Run, reading: Interpretation, values: Array) -> float:
-    """Return the share of the spikes of either network that the other does not fire in the same step."""
-    differing = fired = 0
-    for batch in reading.layers.batches(values):
-        real = list(reading.layers.spikes(values[:, batch], reading.reset == "subtract").values())
-        for layer, spikes in layer_spikes(run.network, run.data.whole, run.data.split.test[batch]).items():
-            differing += int(np.count_nonzero(spikes[:, :, 0] != real[layer - 1]))
-            fired += int(np.count_nonzero(spikes[:, :, 0] + real[layer - 1]))
-    return differing / fired if fired else 0.0
+def _warnings(reading: Interpretation) -> list[str]:
+    """Say what the library does that the chip's neurons cannot, and how much that alone changes."""
+    if not reading.holds_back:
+        return []
+    change = distance(replace(reading, holds_back=False).result.logits, reading.result.logits)
+    return [
+        "with reset_delay=False, a snnTorch neuron that is still above its threshold after the subtraction needs twice "
+        f"the threshold in the next step. The chip's neurons do not, which alone moves the outputs by {percent(change)}"
+        ". A network that is trained with reset_delay=True has no such difference"
+    ]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import nn
 
@@ -30,6 +30,14 @@ from spikeloom.training.tracing.post_training import Conversion, quantize_post_t
 from spikeloom.training.tracing.program import require_no_hooks
 
 
+class Origin(NamedTuple):
+    """What an importer says of its model. Its `advice` on rounding replaces that for a model's author."""
+
+    advice: str | None = None
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
 def convert_model(model: nn.Module, loader: Loader, out: PathLike, *, overwrite: bool = False) -> Summary:
     """Make `out` a converted run, which `simulate`, `verify`, `deploy`, `report`, `predict` and `load` then take.
 
@@ -45,6 +53,10 @@ def convert_model(model: nn.Module, loader: Loader, out: PathLike, *, overwrite:
         InputError: A part of the model cannot be converted. The message names it.
         CheckFailedError: The chip's numbers cannot hold a neuron. The message names it, and what would convert.
     """
+    return write_converted(model, loader, out, overwrite, Origin())
+
+
+def write_converted(model: nn.Module, loader: Loader, out: PathLike, overwrite: bool, origin: Origin) -> Summary:
     if not isinstance(loader, Loader):
         raise InputError(f"the loader is a {type(loader).__name__}; give a TreeLoader, GraphLoader or SampleLoader")
     occupant = staging.require_free(as_path(out), overwrite=overwrite)
@@ -59,8 +71,9 @@ def convert_model(model: nn.Module, loader: Loader, out: PathLike, *, overwrite:
     with in_float(model), fixed_gains(model):
         logits = model_logits(model, test, test.nodes)
         test.graph = _with_outputs(loader.graph, logits.shape[1])
-        data, findings = assess(model, test, checkpoint, logits, diagnoses=True)
-    data = data.with_messages(notes, warnings)
+        data, findings = assess(model, test, checkpoint, logits, diagnoses=not origin.advice, advice=origin.advice)
+    warnings += origin.warnings
+    data = data.with_messages((*origin.notes, *notes), warnings)
     for warning in (*warnings, *(loader.graph.warnings if isinstance(loader, SampleLoader) else ())):
         log.warning("Warning: %s", warning)
     with staging.staging(as_path(out), occupant) as folder:

@@ -20,7 +20,7 @@ def upgrade_result(name: str, stored: storage.Stored, kind: str) -> dict[str, An
     elif name == "fit":
         result.setdefault("ticks_per_cycle", None)
     elif name == "import":
-        result = dict.fromkeys(("spike_error", "library_changed", "library_error")) | result
+        result = dict.fromkeys(("spike_error", "library_changed", "library_error", "library_step_error")) | result
     elif name in ("dry_run", "loihi"):
         result.setdefault("nodes", result["simulator"]["nodes"])
     if kind == "samples" and name == "fit":

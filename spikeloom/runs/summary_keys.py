@@ -4,6 +4,8 @@ from typing import Any
 
 from typing_extensions import TypedDict
 
+from spikeloom.conversion.fidelity import FidelitySummary
+
 
 class SplitSizes(TypedDict):
     train: int
@@ -45,6 +47,11 @@ class FloatSummary(TypedDict):
     macro_f1: float
     average_precision: float
     auc: float
+    r2: float
+    rmse: float
+    mae: float
+    rmse_of_mean: float
+    mae_of_mean: float
     nodes: int
 
 
@@ -67,32 +74,6 @@ class ThresholdSummary(TypedDict):
 class AgreementSummary(TypedDict):
     nodes: int
     changed: int
-
-
-class LayerFidelity(TypedDict):
-    """One layer in float and in integers. `silenced` and `woken` list neurons. None stands for what is not measured."""
-
-    layer: int
-    name: str
-    neurons: int
-    float_spikes: int
-    integer_spikes: int
-    count_error: float
-    moved_share: float | None
-    silenced: list[int]
-    woken: list[int]
-    weight_error: float | None
-    zeroed_share: float | None
-    scale: int
-    range_used: float
-
-
-class FidelitySummary(TypedDict):
-    """The layers, compared on so many `nodes`. If `trained_quantized`, the integer network is the scored one."""
-
-    nodes: int
-    trained_quantized: bool
-    layers: list[LayerFidelity]
 
 
 class FiringSummary(TypedDict):
@@ -163,6 +144,7 @@ class ImportSummary(TypedDict):
     spike_error: float | None
     library_changed: int | None
     library_error: float | None
+    library_step_error: float | None
     accuracy: float | None
     dt: float
     reset: str
