@@ -40,7 +40,9 @@ def _raster(axes: Axes, arrays: Mapping[str, Array], neurons: Sequence[int]) -> 
         axes.vlines(steps, rows + shift - 0.16, rows + shift + 0.16, colour)
     axes.set(ylim=(len(neurons) - 0.5, -0.5), ylabel="Spikes of neuron")
     axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda row, _: neurons[int(row)] if 0 <= row < len(neurons) else ""))
+    axes.yaxis.set_major_formatter(
+        FuncFormatter(lambda row, _: str(neurons[int(row)]) if 0 <= row < len(neurons) else "")
+    )
 
 
 def _potentials(axes: Axes, arrays: Mapping[str, Array]) -> None:

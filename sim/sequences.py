@@ -27,6 +27,7 @@ from spikeloom.graphs.samples import are_spikes, as_numbers, in_fixed_point, num
 from spikeloom.sim.executor import add_extents
 from spikeloom.sim.lasting_state import State, as_arrays
 from spikeloom.sim.native import native_runner
+from spikeloom.sim.potentials import constants_of, real_margins
 
 _BATCH_VALUES = 2**22  # the inputs and neurons of a batch, times its steps
 _SETTLED = 4_096  # steps after which a threshold that still sinks is taken to have arrived
@@ -177,17 +178,11 @@ class SequenceEngine:
 
         potentials, thresholds, ends = {}, {}, {**record.states, "readout": readout}
         for population, real in self._layers.items():
-            name, neuron = _title(population), real.with_traces().neuron
-            assert not isinstance(neuron, FloatNeuron)
+            name, neuron = _title(population), constants_of(real)
             first = _Threshold(np.tile(neuron.threshold, (batch, 1, 1)))
             first = first if state is None else state.restored(name, first)
             implied, last = neuron.thresholds(answer.spikes[name].reshape(steps, batch, 1, -1), first.threshold)
-            scales = population.unit if isinstance(real.neuron, FloatNeuron) else neuron.scales(population.unit)
-            # A strict threshold is one higher in integers. A removed neuron has no potential.
-            margins = np.full(implied.shape, np.nan, np.float32)
-            kept = np.delete(np.arange(implied.shape[-1]), population.removed)
-            margins[..., kept] = record.margins[population.name] + neuron.strict
-            potentials[name] = _shaped(real, (implied + margins / scales).astype(np.float32))
+            potentials[name] = _shaped(real, implied + real_margins(population, real, record.margins[population.name]))
             thresholds[name], ends[name] = _shaped(real, implied), _Threshold(last)
         arrays = {key: array for name, end in ends.items() for key, array in as_arrays(name, end).items()}
         state = State(self._checksum, batch, readout.steps, arrays)

@@ -33,6 +33,7 @@ __all__ = [
     "load",
     "open_stream",
     "predict",
+    "profile",
     "read_graph",
     "report",
     "run",
@@ -58,6 +59,7 @@ if TYPE_CHECKING:
     from spikeloom.commands.own_models import convert_model, convert_stack
     from spikeloom.commands.pipeline import demo, run
     from spikeloom.commands.prediction import predict
+    from spikeloom.commands.profiling import profile
     from spikeloom.commands.reading import read_graph
     from spikeloom.commands.reporting import report
     from spikeloom.commands.searching import search
@@ -83,6 +85,7 @@ _COMMANDS = {
     "load": "loading",
     "open_stream": "streaming",
     "predict": "prediction",
+    "profile": "profiling",
     "read_graph": "reading",
     "report": "reporting",
     "run": "pipeline",

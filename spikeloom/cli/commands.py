@@ -10,6 +10,7 @@ from pydantic.fields import FieldInfo
 import spikeloom
 from spikeloom.cli.chip_text import doctor_lines
 from spikeloom.cli.outcome import conclude
+from spikeloom.cli.profile_text import profile_lines
 from spikeloom.cli.text import data_lines, prediction_lines, stream_lines, summary_lines
 from spikeloom.graphs.settings import RATIOS, DataSettings, ExampleSettings
 from spikeloom.tasks.settings import TargetSettings
@@ -94,6 +95,12 @@ COMMANDS = (
     ),
     Command("import_nir", "Make a run of another library's network."),
     Command("convert", "Write the integer network."),
+    Command(
+        "profile",
+        "Set the float model beside the integer network: a table of the layers, and some neurons' traces.",
+        summary_of=lambda found: found.summary,
+        lines=profile_lines,
+    ),
     Command("simulate", "Score the test data with the integer network."),
     Command("verify", "Compare every layer's spikes across back ends."),
     Command(

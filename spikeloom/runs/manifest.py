@@ -9,13 +9,14 @@ from typing_extensions import TypedDict
 
 from spikeloom.base import storage
 from spikeloom.base.errors import InputError
+from spikeloom.conversion.fidelity import FidelitySummary
 from spikeloom.graphs.data import Data
 from spikeloom.graphs.dataset import Schema
 from spikeloom.graphs.description import Description
 from spikeloom.graphs.settings import ReadingSettings
 from spikeloom.migrations.data import earlier_checksums
 from spikeloom.migrations.manifests import upgrade_manifest, upgrade_start
-from spikeloom.runs.summary_keys import FidelitySummary, UpdateSummary
+from spikeloom.runs.summary_keys import UpdateSummary
 
 _DATA_FIELDS = "classes", "schema", "decision_rule", "description", "notes", "warnings"
 

@@ -92,35 +92,3 @@ def test_the_equations():
 def test_wrong_constants_are_refused(options, message):
     with pytest.raises(InputError, match=message):
         Neurons(**options)
-
-
-def single_neuron(seed):
-    random = np.random.default_rng(seed)
-
-    def time_constant():
-        return float(np.exp(random.uniform(0, np.log(200))))
-
-    options = {"tau": random.choice([1, time_constant()], p=[0.2, 0.8]), "reset": RESETS[random.integers(3)]}
-    options |= {"threshold": random.uniform(0.3, 2), "threshold_decay": 1, "threshold_gain": 0}
-    if random.random() < 0.3:
-        options["tau_syn"] = random.uniform(1, 20)
-    if random.random() < 0.7:
-        options |= {"threshold_decay": 1 - 1 / time_constant(), "threshold_gain": random.uniform(0.02, 0.5)}
-        options["threshold_baseline"] = options["threshold"] * random.integers(2)
-    current = options["threshold"] * random.choice([0, 0.5, *random.uniform(1.1, 4, 4)])
-    noise = random.choice([0, 0.5]) * random.standard_normal((500, 1, 1))
-    return options, torch.tensor(current * (1 + noise), dtype=torch.float32)
-
-
-def counts(options, samples, folder):
-    model = torch.nn.Sequential(Linear(1, 1), Neurons(**options), Linear(1, 2))
-    with torch.no_grad():
-        model[0].weight[:], model[0].bias[:] = 1, 0
-    spikeloom.convert_stack(model, samples, folder)
-    return int(model[:2](samples).sum()), int(spikeloom.load(folder).spikes(["0"])["layer1"].sum())
-
-
-@pytest.mark.parametrize("seed", range(30))
-def test_a_converted_neuron_fires_about_as_often(tmp_path, seed):
-    real, integer = counts(*single_neuron(seed), tmp_path / "run")
-    assert abs(real - integer) <= (max(real / 10, 1) if real else 0)

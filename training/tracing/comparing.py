@@ -11,16 +11,17 @@ from torch import nn
 from spikeloom.base.arrays import Array
 from spikeloom.conversion.builder import Builder
 from spikeloom.conversion.checkpoint import Checkpoint
+from spikeloom.conversion.fidelity import FidelitySummary, LayerFidelity
 from spikeloom.conversion.network import Network
 from spikeloom.conversion.quantizer import FloatChain, FloatPopulation, FloatProjection, round_weights
 from spikeloom.conversion.ranges import Extent
-from spikeloom.runs.summary_keys import LayerFidelity
 from spikeloom.sim.executor import layer_spikes
 from spikeloom.training.loaders.loader import Loader
-from spikeloom.training.tracing.observing import layer_names, observe
+from spikeloom.training.tracing.observing import layer_names, observe, spread
 
 COMPARED = 256  # examples
 
+_COMPARED_IF_QUANTIZED = 32  # nothing is decided by them, and `train` must not wait
 _TOLERANCE = 0.1  # of a neuron's spikes
 _CHANCE_SHARE = 1 / 16  # so many spikes for each example come and go with any rounding, up to `_CHANCE_SPIKES`
 _CHANCE_SPIKES = 8
@@ -97,13 +98,18 @@ class Comparison(NamedTuple):
         return None if self.same_step is None else (both - self.same_step) / max(both, 1)
 
 
+def compared_nodes(checkpoint: Checkpoint, nodes: Array) -> Array:
+    return spread(nodes, _COMPARED_IF_QUANTIZED if _trained_quantized(checkpoint) else COMPARED)
+
+
 def compare_layers(
     model: nn.Module, loader: Loader, builder: Builder, checkpoint: Checkpoint, nodes: Array
 ) -> list[Comparison]:
     """Run both networks on the `nodes`, and compare each layer that leads to the logits."""
     network = checkpoint.quantize()
     removed = {population.layer: list(population.removed) for _, population in network.populations()}
-    counts, same_step = defaultdict(list), defaultdict(int)
+    counts = defaultdict(list)
+    same_step: dict[int, int] = defaultdict(int)
     for part, observed in observe(model, loader, builder, nodes):
         for number, integer in layer_spikes(network, loader.source, part).items():
             real = observed[number - 1].spikes[:, :, : integer.shape[2]].astype(np.uint8)
@@ -124,8 +130,20 @@ def compare_layers(
     ]
 
 
-def table_row(layer: Comparison, network: Network, extents: dict[str, Extent]) -> LayerFidelity:
-    """Return what a run keeps of a layer's comparison."""
+def fidelity_of(
+    layers: list[Comparison], checkpoint: Checkpoint, nodes: int, extents: dict[str, Extent]
+) -> FidelitySummary:
+    """Return what a run keeps of a comparison on so many examples."""
+    network = checkpoint.quantize()
+    rows = [_row(layer, network, extents) for layer in layers]
+    return {"nodes": nodes, "trained_quantized": _trained_quantized(checkpoint), "layers": rows}
+
+
+def _trained_quantized(checkpoint: Checkpoint) -> bool:
+    return checkpoint.model is not None and checkpoint.model.is_quantized
+
+
+def _row(layer: Comparison, network: Network, extents: dict[str, Extent]) -> LayerFidelity:
     real, integer = layer.counts.totals
     own = [(stage, p) for stage, p in network.populations() if p.layer == layer.number and not p.is_gate]
     size, error, weights, zeroed = (float(values.sum()) for values in layer.weights or np.zeros((4, 1)))

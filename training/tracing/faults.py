@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import CheckFailedError, InputError
@@ -115,14 +115,18 @@ def _remedies(neurons: Neurons) -> Iterator[_Remedy]:
     settings, own = neurons.settings, neurons.equations()
     if settings.weight_bits < WEIGHT_BITS:
         yield _Remedy(f"{settings.weight_bits} bits are too few for the weights", {"weight_bits": WEIGHT_BITS})
-    if settings.tau_levels < _MAX_TAU_LEVELS and any(np.ndim(decay) for decay in (own.leak, own.synapse)):
+    if settings.tau_levels < _MAX_TAU_LEVELS and any(_is_per_neuron(decay) for decay in (own.leak, own.synapse)):
         cause = f"The time constants are rounded to {settings.tau_levels} values"
         yield _Remedy(cause, {"tau_levels": _MAX_TAU_LEVELS})
     if settings.reset == "zero" and own.leak is not None and (settings.threshold_gain or settings.threshold_decay < 1):
         cause = "The chip resets to a fixed distance below the moving threshold, which is too far from v_reset"
         yield _Remedy(cause, {"reset": "subtract"})
-    if own.synapse is not None and not np.ndim(own.synapse):
+    if own.synapse is not None and not isinstance(own.synapse, Tensor):
         yield _Remedy("The slow synapse makes each step's input too small for whole numbers", {"tau_syn": 1.0})
+
+
+def _is_per_neuron(constant: Any) -> bool:
+    return isinstance(constant, Tensor) and constant.numel() > 1
 
 
 def _is_on_the_edge(model: nn.Module, loader: Loader, layer: Comparison, nodes: Array) -> Array:

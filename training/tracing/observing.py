@@ -44,14 +44,15 @@ def observe(model: nn.Module, loader: Loader, builder: Builder, nodes: Array) ->
     size = max(min(_BATCH_VALUES // (builder.steps * sum(channels)), loader.batch_size), 1)
     for start in range(0, len(nodes), size):
         part = nodes[start : start + size]
-        calls = _calls(model, loader.inputs(part), _owners(model, builder))
-        yield (
-            part,
-            [
-                Observed(*(array.reshape(builder.steps, len(part), -1, width) for array in call))
-                for call, width in zip(calls, channels, strict=True)
-            ],
-        )
+        yield part, observe_inputs(model, builder, loader.inputs(part))
+
+
+def observe_inputs(model: nn.Module, builder: Builder, inputs: Any) -> list[Observed]:
+    """Return what each of the builder's layers does on one batch, which may have any number of steps."""
+    return [
+        Observed(*(array.reshape(*array.shape[:2], -1, len(layer.branches[0].bias)) for array in call))
+        for call, layer in zip(_calls(model, inputs, _owners(model, builder)), builder.layers, strict=True)
+    ]
 
 
 def spread(nodes: Array, count: int) -> Array:
