@@ -87,6 +87,7 @@ def are_spikes(values: Array) -> bool:
 
 def in_fixed_point(values: Array, unit: float) -> tuple[Array, int]:
     """Return values as int8, in which `unit` stands for 1.0, and how many of them had to be cut off."""
-    integers = np.rint(np.multiply(values, unit, dtype=np.float64))
-    clipped = int(np.count_nonzero(np.abs(integers) > FEATURE_PEAK))
-    return integers.clip(-FEATURE_PEAK, FEATURE_PEAK).astype(np.int8), clipped
+    integers = np.multiply(values, unit, dtype=np.float64)
+    np.rint(integers, out=integers)
+    clipped = int(np.count_nonzero((integers > FEATURE_PEAK) | (integers < -FEATURE_PEAK)))
+    return integers.clip(-FEATURE_PEAK, FEATURE_PEAK, out=integers).astype(np.int8), clipped

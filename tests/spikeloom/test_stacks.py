@@ -70,10 +70,14 @@ def test_expanded_samples_make_the_run_that_repeated_ones_make(tmp_path):
 
 def test_formats_that_training_has_outgrown_leave_a_warning_in_the_run(tmp_path):
     torch.manual_seed(0)
-    loader = spikeloom.nn.SampleLoader(torch.randn(6, 40, 5))
+    samples = torch.randn(6, 40, 5)
+    loader = spikeloom.nn.SampleLoader(samples)
     model = spikeloom.nn.quantize(nn.Sequential(Linear(5, 9), Neurons(), Linear(9, 2)), loader)
     model[0].weight.data *= 30
-    assert "outgrown" in spikeloom.convert_model(model, loader, tmp_path)["data"]["warnings"][0]
+    kept = spikeloom.convert_model(model, loader, tmp_path / "kept")
+    assert "layer1 are outside the chip's range" in kept["data"]["warnings"][0]
+    lowered = spikeloom.convert_stack(model, samples, tmp_path / "lowered", calibration=samples)
+    assert "outgrown" in lowered["data"]["warnings"][0]
 
 
 def test_samples_need_no_labels(tmp_path):

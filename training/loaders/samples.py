@@ -30,7 +30,7 @@ from spikeloom.training.loaders.loader import Loader
 
 _BATCH_SIZE = 1_024
 _MAX_BATCH_VALUES = 2**25
-_BLOCK_VALUES = 2**21  # so many are looked at in float64 at a time
+_BLOCK_VALUES = 2**20  # so many are looked at in float64 at a time
 # Where no synapse rounds, fewer bits in the samples leave more for the weights.
 _LEVELS = FEATURE_PEAK, 48, 20, 8, 3, 1
 _MIN_GRID_LEVELS = 8
