@@ -24,7 +24,6 @@ _NO_HELPERS = (
     "Give `Neurons` threshold_decay=1 and threshold_gain=0, and unless they reset to zero, tau_syn=1. "
     "They then need no graded helper"
 )
-_SUBTRACT = 'Give `Neurons` reset="subtract"'
 
 
 class Probe(NamedTuple):
@@ -136,12 +135,12 @@ PROBES = {
     ),
     "vth": Probe(
         "A LIF compares its potential with a threshold of up to 17 bits",
-        f"{_SUBTRACT}, which keeps the threshold under 15 bits",
+        "Give `Neurons` strict_threshold=False. The finest scale then still has a threshold of 15 bits",
         lambda: _traced(2 * CURRENT_MAX + 5_000, 7, 7, bias=11_000, potential_kept=DECAY_ONE),
     ),
     "floor": Probe(
         "A potential that sinks to the end of its 24 bits stays there, and does not wrap",
-        f"{_SUBTRACT}, which keeps the potential in the current, whose range `simulate` checks",
+        'Give `Neurons` reset="subtract", which keeps the potential in the current, whose range `simulate` checks',
         lambda: _traced(
             2_000, 7, 6, offset=np.resize([-12_000, 500], _CHANNELS), current_kept=3_000, potential_kept=DECAY_ONE
         ),

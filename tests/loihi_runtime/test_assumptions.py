@@ -22,7 +22,7 @@ SIGNS = {
 REMEDIES = [
     ("counter", {"tau": 3.0}, {"tau": 1.0}),
     ("decays", FIXED | {"tau": 4.0, "tau_syn": 3.0}, {"tau_syn": 1.0}),
-    ("vth", FIXED | {"tau": 200.0, "strict_threshold": True}, {"reset": "subtract"}),
+    ("vth", FIXED | {"tau": 1000.0, "strict_threshold": True}, {"strict_threshold": False}),
     ("floor", FIXED | {"tau": 50.0}, {"reset": "subtract"}),
     ("fork", EVERYTHING, {"tau_levels": 1, "tau_syn": 1.0}),
     ("relu", EVERYTHING, FIXED),
