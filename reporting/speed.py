@@ -22,7 +22,7 @@ from spikeloom.loihi_runtime.published import (
     HELD_TICK_SECONDS,
     SLOWEST_TICK_SECONDS,
 )
-from spikeloom.sim.executor import classify, native_runners, run_batch
+from spikeloom.sim.executor import classify, execute, joined, native_runners, run_batch
 
 _SECONDS = 0.1  # for each of the two timings, unless the fewest calls take longer
 _FEWEST_CALLS = 3
@@ -33,13 +33,18 @@ _PLACES = {"held": "with its input held on it", "fed": "fed from the host"}
 
 def time_computer(network: Network, source: NetworkInputs, nodes: Array) -> dict[str, Any]:
     """Return the native engine's median seconds for an example, once it is warm, with all the host's stages."""
-    single = None
+    single, runners = None, native_runners(network)
     if not network.reads_whole_graph:
-        runners = native_runners(network)
         single = _median_seconds(lambda call: run_batch(network, source, runners, nodes[[call % len(nodes)]]))
         nodes = nodes[: int(np.clip(4 * _SECONDS / single, 2 * thread_count(), _MAX_BATCH))]
     batch = len(source.ids) if network.reads_whole_graph else len(np.unique(nodes))
-    batched = _median_seconds(lambda _: classify(network, source, nodes)) / batch
+
+    def run_all(_: int) -> object:
+        if network.chain and network.chain.neurons.has_traces:  # `classify` would arrange the weights anew
+            return joined(execute(network, source, nodes, runners))
+        return classify(network, source, nodes)
+
+    batched = _median_seconds(run_all) / batch
     return {"processor": _processor(), "threads": thread_count(), "batch": batch, "single": single, "batched": batched}
 
 
