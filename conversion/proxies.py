@@ -36,6 +36,7 @@ class Values:
         feature_format: None for the spikes of neurons.
         shape: That of an image, whose values in order are the `channels`.
         pooling: A sparse matrix of whole numbers that gives the channels from the signals. The next weights apply it.
+        pools: The layers that make up that pooling.
     """
 
     fanouts: tuple[int, ...]
@@ -45,6 +46,7 @@ class Values:
     feature_format: FeatureFormat | None = None
     shape: tuple[int, ...] | None = None
     pooling: Any = None
+    pools: tuple[Any, ...] = ()
 
     @property
     def sample_shape(self) -> tuple[int, ...]:
@@ -57,7 +59,7 @@ class Values:
     @property
     def is_sum(self) -> bool:
         """Whether some of its signals overlap, as after `spikes + spikes`."""
-        return sum(part.channels for part in self.hops[0]) > max(part.columns.stop for part in self.hops[0])
+        return sum(part.channels for part in self.hops[0]) > max(part.first + part.channels for part in self.hops[0])
 
     @property
     def depth(self) -> int:
@@ -73,6 +75,7 @@ class Branch(NamedTuple):
     Attributes:
         bias: That of each output, before pooling adds up `summed` equal ones and divides by `divisor`.
         norm: The batch normalisation that is folded in.
+        pools: The layers that pool its currents.
     """
 
     owner: Any
@@ -82,6 +85,7 @@ class Branch(NamedTuple):
     norm: Any = None
     summed: int = 1
     divisor: int = 1
+    pools: tuple[Any, ...] = ()
 
     @property
     def pooled_bias(self) -> Array:

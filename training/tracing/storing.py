@@ -66,7 +66,8 @@ def store_model(model: nn.Module, loader: Loader, is_quantized: bool) -> StoredM
             assert rule
             layers[path] = {"kind": rule.kind, "arguments": rule.arguments(layer)}
             tensors |= layer.state_dict(prefix=f"{path}.")
-        structure = {"kind": Composition.kind, "arguments": {"layers": layers, **program._asdict()}}
+        arguments = {"layers": layers, "calls": program.calls, "output": program.output}
+        structure = {"kind": Composition.kind, "arguments": arguments}
     kind = next(name for name, cls in _LOADERS.items() if isinstance(loader, cls))
     state = {name: as_array(tensor) for name, tensor in tensors.items()}
     return StoredModel(structure, {"kind": kind, "arguments": loader.arguments()}, state, is_quantized)
