@@ -178,7 +178,7 @@ class Neurons(Layer):
         firing = Firing(settings.strict_threshold, settings.surrogate, settings.alpha, self.spike_cost, self.observer)
         step = integer = None
         if self.format and self._has_traces:
-            constants = self.trace_constants(currents.shape[2:])
+            constants = self.trace_constants(currents.shape[-1:] if feedback else currents.shape[2:])
             integer = constants.as_stock(self.format.unit, self.format.steps), constants.scales(self.format.unit)
         elif stock := self.stock_neuron():
             step = partial(stock_step, stock, self.unit or 1)
