@@ -58,10 +58,10 @@ class State:
 
     def restored(self, name: str, at_rest: _Fields) -> _Fields:
         """Return the named tuple that `as_arrays` stored under `name`. A number in it counts the steps."""
-        fields = []
+        fields: list[Any] = []
         for key, like in zip(_keys(name, at_rest), at_rest, strict=True):
-            if isinstance(like, np.ndarray) and np.shape(self.arrays.get(key)) != like.shape:  # kernels check no bounds
-                raise InputError(f"the state's {key} does not fit the network")
+            if isinstance(like, np.ndarray) and getattr(self.arrays.get(key), "shape", None) != like.shape:
+                raise InputError(f"the state's {key} does not fit the network")  # kernels check no bounds
             fields.append(self.arrays[key].astype(like.dtype) if isinstance(like, np.ndarray) else self.steps)
         return type(at_rest)(*fields)
 

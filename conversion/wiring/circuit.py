@@ -56,7 +56,8 @@ class Circuit:
         fed = {port.name: np.zeros((ticks, copies, port.size), np.int32) for port in self.wiring.ports}
         for place in self.inputs:
             values = inputs[place.signal]
-            fed[place.part][self._index(place, *values.shape[:2], copies)] = values.reshape(*values.shape[:2], -1)
+            steps, samples = values.shape[:2]
+            fed[place.part][self._index(place, steps, samples, copies)] = values.reshape(steps, samples, -1)
         return {name: values.reshape(ticks, -1) for name, values in fed.items()}
 
     def collect(self, sent: Mapping[str, Array], samples: int, steps: int | None = None) -> dict[str, Array]:

@@ -2,7 +2,9 @@
 
 import math
 import os
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -20,6 +22,7 @@ from spikeloom.conversion.nir.files import read_nir
 from spikeloom.conversion.nir.interpretation import Evidence, Interpretation, distance
 from spikeloom.conversion.nir.layers import INSTANT, read_layers
 from spikeloom.conversion.nir.reading import choose_reading
+from spikeloom.graphs.samples import as_numbers
 from spikeloom.graphs.settings import MAX_SNAPSHOTS
 from spikeloom.runs import staging
 from spikeloom.runs.folder import PathLike, Run, as_path
@@ -27,9 +30,10 @@ from spikeloom.runs.summary import summarise
 from spikeloom.runs.summary_keys import Summary
 from spikeloom.sim.executor import classify, layer_spikes
 from spikeloom.training.devices import seeded
-from spikeloom.training.loaders.samples import SampleLoader, as_numbers
+from spikeloom.training.loaders.samples import SampleLoader
 from spikeloom.training.models.imported import ImportedNetwork, input_shape
 
+_BLOCK_VALUES = 2**21
 _ADVICE = (
     "The chip's weights have 8 bits, on one scale for each layer. Train the network in its own library with weights "
     "rounded or clipped to that, and export it again; or train spikeloom.load(RUN).model on after "
@@ -99,15 +103,30 @@ def import_nir(
 
 
 def _array(given: Any, name: str) -> Array:
-    """Return the given array. A file is mapped, not read."""
+    """Return the given array. A file is mapped, unless it holds only small counts, which a byte each can hold."""
     if not isinstance(given, str | os.PathLike):
         return as_numbers(given, name)
     try:
-        return as_numbers(np.lib.format.open_memmap(as_path(given), "r"), name)
+        return _as_counts(partial(np.lib.format.open_memmap, as_path(given), "r"), name)
     except OSError as error:
         raise InputError(f"{given}: cannot be read: {error.strerror}") from error
     except ValueError as error:
         raise InputError(f"{given}: is not a .npy file of numbers, as numpy.save writes ({error})") from error
+
+
+def _as_counts(mapped: Callable[[], Array], name: str) -> Array:
+    """Each block is mapped anew, since the pages that a map has read stay in the process's memory."""
+    values = as_numbers(mapped(), name)
+    if values.itemsize == 1 or values.size < _BLOCK_VALUES:
+        return values
+    counts, size = np.empty(values.shape, np.int8), max(_BLOCK_VALUES // values[0].size, 1)
+    for start in range(0, len(values), size):
+        block = mapped()[start : start + size]
+        with np.errstate(invalid="ignore"):
+            counts[start : start + size] = block
+        if (counts[start : start + size] != block).any():
+            return values
+    return counts
 
 
 def _sequences(values: Array, channels: int, steps: int | None) -> Array:

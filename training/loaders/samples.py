@@ -161,7 +161,7 @@ class SampleLoader(SequenceLoader):
             is_own = (nodes >= 0) & (nodes < part.shape[1])
             values[:, torch.from_numpy(is_own)] = _sequences(part, nodes[is_own], self.steps, self._divisor)
             nodes = nodes - part.shape[1]
-        return values.unflatten(2, self._shape)
+        return values.reshape(self.steps, len(nodes), *self._shape)
 
     def labels(self, nodes: Array) -> Tensor:
         labels = super().labels(nodes)
@@ -200,7 +200,7 @@ class SampleLoader(SequenceLoader):
                 raise InputError(f"the samples hold values other than 0 and 1, but {basis} spikes")
             features[:, done : done + block.shape[1]], beyond = in_fixed_point(block, unit)
             done, clipped = done + block.shape[1], clipped + beyond
-        data = _as_data(features, *self._parts[0].shape[:2], self._targets, self._is_graded)
+        data = _as_data(features, len(self._parts[0]), self._parts[0].shape[1], self._targets, self._is_graded)
         cut = [f"{clipped:,} outlying values of the samples were cut off at ±{FEATURE_PEAK / unit:.3g}"] * bool(clipped)
         if self._is_trained_for or len(self._parts) > 1:
             self._start(data.with_messages(warnings=[f"{text}, where the input's scale ends" for text in cut]))
