@@ -118,6 +118,12 @@ def test_a_rare_spike_gets_a_note_and_no_warning(tmp_path):
     assert "neuron 1 is woken from 0 to 1 spikes" in " ".join(Run(tmp_path).manifest.notes)
 
 
+def test_a_threshold_too_small_for_its_input_is_refused_and_a_higher_one_converts(tmp_path):
+    with pytest.raises(CheckFailedError, match=r"model\[1\].*raise the threshold"):
+        counts(one_neuron(Neurons(tau=4, threshold=1e-6)), torch.ones(100, 1, 1), tmp_path)
+    assert is_faithful(*counts(one_neuron(Neurons(tau=4, threshold=0.1)), torch.ones(100, 1, 1), tmp_path))
+
+
 def test_a_value_that_no_scale_holds_is_refused_with_the_models_own_name():
     model = one_neuron(Neurons(), bias=1e7)
     with pytest.raises(CheckFailedError, match=r"^layer 1 \(model\[1\]\) does not fit .*bias .* in neuron 0"):

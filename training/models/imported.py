@@ -73,6 +73,7 @@ class ImportedNetwork(nn.Module):
         super().__init__()
         self._input = source.input
         self._names = list(source.neurons)
+        self.spiking_layer_names = [f"node {name}" for name in self._names]
         self.layers = nn.ModuleList()
         shapes = {source.input: input_shape(source)}
         for (name, layer), reset in zip(source.neurons.items(), resets, strict=True):

@@ -40,11 +40,16 @@ def observe(model: nn.Module, loader: Loader, builder: Builder, nodes: Array) ->
         calls = _calls(model, loader.inputs(nodes), _owners(model, builder))
         yield nodes, [Observed(counts[None, nodes, None]) for (counts,) in calls]
         return
-    channels = [len(layer.branches[0].bias) for layer in builder.layers]
-    size = max(min(_BATCH_VALUES // (builder.steps * sum(channels)), loader.batch_size), 1)
+    size = small_batch(builder, loader)
     for start in range(0, len(nodes), size):
         part = nodes[start : start + size]
         yield part, observe_inputs(model, builder, loader.inputs(part))
+
+
+def small_batch(builder: Builder, loader: Loader) -> int:
+    """Return a number of examples for which the model's layers take little memory. A convolution's are very wide."""
+    values = builder.steps * sum(len(layer.branches[0].bias) for layer in builder.layers)
+    return max(min(_BATCH_VALUES // values, loader.batch_size), 1) if values else loader.batch_size
 
 
 def observe_inputs(model: nn.Module, builder: Builder, inputs: Any) -> list[Observed]:
@@ -61,7 +66,9 @@ def spread(nodes: Array, count: int) -> Array:
 
 
 def layer_names(model: nn.Module, builder: Builder) -> list[str]:
-    """Return each spiking layer's name in the model, such as `model[3]`."""
+    """Return each spiking layer's name in the model, such as `model[3]`. An imported network gives its file's names."""
+    if own := getattr(model, "spiking_layer_names", None):
+        return list(own)
     names = {module: python_name(path) for path, module in model.named_modules()}
     return [names[owner] for owner in _owners(model, builder)]
 
@@ -75,7 +82,8 @@ def naming_layers(model: nn.Module, builder: Builder) -> Iterator[None]:
         if not isinstance(cause := error.__cause__, RangeError):
             raise
         layer = f"layer {cause.layer} ({layer_names(model, builder)[cause.layer - 1]})"
-        raise CheckFailedError(f"{layer} does not fit the chip's numbers:{str(error).partition(':')[2]}") from None
+        problem = str(error).partition(":")[2] + ", or raise the threshold" * builder.has_traces  # it sets their scale
+        raise CheckFailedError(f"{layer} does not fit the chip's numbers:{problem}") from None
 
 
 def _owners(model: nn.Module, builder: Builder) -> list[Any]:
