@@ -14,7 +14,7 @@ from spikeloom.graphs.data import Data
 from spikeloom.sim.executor import classify
 from spikeloom.tasks.registry import task_for
 from spikeloom.training.loaders.loader import Loader
-from spikeloom.training.tracing.comparing import Comparison, compare_layers, compared_nodes, fidelity_of
+from spikeloom.training.tracing.comparing import LayerComparison, compare_layers, compared_nodes, fidelity_of
 from spikeloom.training.tracing.converting import wire
 from spikeloom.training.tracing.faults import changed_neurons, diagnose
 from spikeloom.training.trainer import Trainer
@@ -98,7 +98,7 @@ def assess_training(trainer: Trainer) -> tuple[Checkpoint, Assessment]:
     return checkpoint, assess(learner.model, learner.loader, checkpoint, float_logits)
 
 
-def _first_difference(layers: Sequence[Comparison]) -> str:
+def _first_difference(layers: Sequence[LayerComparison]) -> str:
     """Name the first layer that differs much, or else the one that differs most."""
     shares = [1 - (1 - layer.counts.error) * (1 - (layer.moved or 0)) for layer in layers]
     layer, share = max(zip(layers, shares, strict=True), key=lambda pair: min(pair[1], _LARGE_LAYER_DIFFERENCE))

@@ -78,7 +78,7 @@ class WeightErrors(NamedTuple):
     zeroed: Array
 
 
-class Comparison(NamedTuple):
+class LayerComparison(NamedTuple):
     """One layer in float and in integers. `same_step` counts the spikes that both fire at the same step."""
 
     number: int
@@ -104,7 +104,7 @@ def compared_nodes(checkpoint: Checkpoint, nodes: Array) -> Array:
 
 def compare_layers(
     model: nn.Module, loader: Loader, builder: Builder, checkpoint: Checkpoint, nodes: Array
-) -> list[Comparison]:
+) -> list[LayerComparison]:
     """Run both networks on the `nodes`, and compare each layer that leads to the logits."""
     network = checkpoint.quantize()
     removed = {population.layer: list(population.removed) for _, population in network.populations()}
@@ -119,7 +119,7 @@ def compare_layers(
                 same_step[number] += int(np.count_nonzero(real & integer))
     names, weights = layer_names(model, builder), _weight_errors(checkpoint)
     return [
-        Comparison(
+        LayerComparison(
             number,
             names[number - 1],
             Counts.of(*map(np.concatenate, zip(*pairs, strict=True))),
@@ -131,7 +131,7 @@ def compare_layers(
 
 
 def fidelity_of(
-    layers: list[Comparison], checkpoint: Checkpoint, nodes: int, extents: dict[str, Extent]
+    layers: list[LayerComparison], checkpoint: Checkpoint, nodes: int, extents: dict[str, Extent]
 ) -> FidelitySummary:
     """Return what a run keeps of a comparison on so many examples."""
     network = checkpoint.quantize()
@@ -143,7 +143,7 @@ def _trained_quantized(checkpoint: Checkpoint) -> bool:
     return checkpoint.model is not None and checkpoint.model.is_quantized
 
 
-def _row(layer: Comparison, network: Network, extents: dict[str, Extent]) -> LayerFidelity:
+def _row(layer: LayerComparison, network: Network, extents: dict[str, Extent]) -> LayerFidelity:
     real, integer = layer.counts.totals
     own = [(stage, p) for stage, p in network.populations() if p.layer == layer.number and not p.is_gate]
     size, error, weights, zeroed = (float(values.sum()) for values in layer.weights or np.zeros((4, 1)))

@@ -13,7 +13,7 @@ from spikeloom.conversion.formats import WEIGHT_BITS
 from spikeloom.tasks.registry import task_for
 from spikeloom.training.layers.neurons import Neurons
 from spikeloom.training.loaders.loader import Loader
-from spikeloom.training.tracing.comparing import Comparison, Counts, compare_layers
+from spikeloom.training.tracing.comparing import Counts, LayerComparison, compare_layers
 from spikeloom.training.tracing.converting import quantize, wire
 from spikeloom.training.tracing.observing import observe
 from spikeloom.training.tracing.post_training import quantize_post_training
@@ -30,7 +30,7 @@ class _Remedy(NamedTuple):
     options: dict[str, Any]
 
 
-def changed_neurons(layers: Sequence[Comparison], examples: str) -> tuple[list[str], list[str]]:
+def changed_neurons(layers: Sequence[LayerComparison], examples: str) -> tuple[list[str], list[str]]:
     """Return notes on the neurons that differ by a few spikes in all, and warnings about those that differ by more."""
     notes, warnings = [], []
     for layer in layers:
@@ -42,7 +42,7 @@ def changed_neurons(layers: Sequence[Comparison], examples: str) -> tuple[list[s
     return notes, warnings
 
 
-def diagnose(model: nn.Module, loader: Loader, layers: Sequence[Comparison], nodes: Array, examples: str) -> str:
+def diagnose(model: nn.Module, loader: Loader, layers: Sequence[LayerComparison], nodes: Array, examples: str) -> str:
     """Return the cause of the first faulty layer's differences, and what would convert. Each change is tried first.
 
     Raises:
@@ -73,7 +73,7 @@ def _is_lost(counts: Counts) -> Array:
     return np.asarray(counts.is_changed & counts.is_off & is_large)
 
 
-def _listed(layer: Comparison, is_chosen: Array, examples: str) -> str:
+def _listed(layer: LayerComparison, is_chosen: Array, examples: str) -> str:
     real, integer = layer.counts.totals
     chosen = sorted(np.flatnonzero(is_chosen), key=lambda neuron: -abs(real[neuron] - integer[neuron]))
     named = []
@@ -84,7 +84,9 @@ def _listed(layer: Comparison, is_chosen: Array, examples: str) -> str:
     return f"{len(chosen):,} of the {len(real):,} neurons of {layer.title}: on {examples}, {', '.join(named)}{more}"
 
 
-def _cause(model: nn.Module, loader: Loader, layer: Comparison, is_faulty: Array, nodes: Array) -> tuple[Array, str]:
+def _cause(
+    model: nn.Module, loader: Loader, layer: LayerComparison, is_faulty: Array, nodes: Array
+) -> tuple[Array, str]:
     """Return the neurons whose fault has a cause in their own layer, and that cause with its remedy."""
     for remedy in _remedies(wire(model, loader).layers[layer.number - 1].owner):
         changed = copy.deepcopy(model)
@@ -129,7 +131,7 @@ def _is_per_neuron(constant: Any) -> bool:
     return isinstance(constant, Tensor) and constant.numel() > 1
 
 
-def _is_on_the_edge(model: nn.Module, loader: Loader, layer: Comparison, nodes: Array) -> Array:
+def _is_on_the_edge(model: nn.Module, loader: Loader, layer: LayerComparison, nodes: Array) -> Array:
     """Return the neurons whose float counts change as much when their input is nudged. Any rounding may tip those."""
     builder, totals = wire(model, loader), []
     for factor in 1 - _NUDGE, 1 + _NUDGE:
