@@ -17,6 +17,7 @@ DEFAULT_GROUPS = 8
 
 _ONE_SYNAPSE = WEIGHT_MAX << EXPONENT_MAX
 _CLUSTERING_ROUNDS = 12
+_USUAL_RATE = 0.1  # of a weight's input
 
 
 @stored("float_trace_neuron")
@@ -79,6 +80,13 @@ class FloatTraceNeuron:
         """Return the integer input that stands for a current of 1."""
         gains: Array = self.drive * self.scales(unit)
         return gains
+
+    def resting_error(self, unit: int) -> float:
+        """Return the squared error of the input that holds `resting`, as that of a weight with the same effect."""
+        if self.resting is None:
+            return 0.0
+        held = (1 - np.rint(self.leak * DECAY_ONE) / DECAY_ONE) * self.resting * self.scales(unit)
+        return float(np.square((held - np.rint(held)) / self.input_gain(unit) / _USUAL_RATE).sum())
 
     def with_usual(self, thresholds: Array) -> "FloatTraceNeuron":
         return replace(self, usual=np.asarray(thresholds, np.float64).ravel())

@@ -44,13 +44,15 @@ def pool(builder: Builder, owner: Any, inputs: object, axes: tuple[Axis, ...], d
     builder.pools.append((owner, unit))
     if isinstance(given, Values):
         pooling = _composed(matrix, given.pooling)
+        given = replace(given, pools=(*given.pools, owner))
         return replace(given, channels=math.prod(shape), shape=shape, unit=given.unit * divisor, pooling=pooling)
     if np.ptp(np.diff(matrix.indptr)):
         raise NotConvertibleError(
             "has windows that reach beyond the currents, which would give the border another bias; "
             "leave out padding and ceil_mode, or pool after the neurons"
         )
-    return replace(given, branches=tuple(_pooled(branch, matrix, divisor) for branch in given.branches), shape=shape)
+    branches = (_pooled(branch, matrix, divisor)._replace(pools=(*branch.pools, owner)) for branch in given.branches)
+    return replace(given, branches=tuple(branches), shape=shape)
 
 
 def pool_by_max(builder: Builder, inputs: object, axes: tuple[Axis, ...]) -> Values:

@@ -172,7 +172,8 @@ class FloatPopulation:
 
         def error(unit: int) -> float:
             gain = self.neuron.input_gain(unit)
-            return sum(projection.narrowing_error(gain, self.weight_bits, graded) for projection in self.projections)
+            of_weights = sum(own.narrowing_error(gain, self.weight_bits, graded) for own in self.projections)
+            return of_weights + (self.neuron.resting_error(unit) if isinstance(self.neuron, FloatTraceNeuron) else 0)
 
         return min(units, key=error)
 

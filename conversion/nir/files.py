@@ -1,7 +1,8 @@
 """Reading and writing NIR files."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,22 +13,31 @@ from spikeloom.conversion.network import Network
 from spikeloom.conversion.nir.portable import portable_graph, portable_refusal
 from spikeloom.conversion.nir.stepped import stepped_graph, stepped_refusal
 
-FORMS = {"stepped": (stepped_refusal, stepped_graph), "portable": (portable_refusal, portable_graph)}
+EXACT_FORMS = {"stepped": (stepped_refusal, stepped_graph), "portable": (portable_refusal, portable_graph)}
 _MAX_ARRAY_VALUES = MAX_CHANNELS**2
 _MAX_FILE_VALUES = 2 * _MAX_ARRAY_VALUES
 
 
 def export_nir(network: Network, path: Path, form: str = "stepped") -> None:
-    refusal_of, graph_of = FORMS[form]
+    """Write one of the `EXACT_FORMS`."""
+    refusal_of, graph_of = EXACT_FORMS[form]
     if network.chain is None:
         raise InputError("NIR cannot express the host's work between two spiking stages; SpikeNet and StreamNet export")
     if network.chip_refusal:
         raise InputError(f"the network cannot be exported: {network.chip_refusal}")
     if refusal := refusal_of(network):
         raise InputError(refusal)
-    nir = _nir()
-    graph = graph_of(nir, network.chain)
-    graph.metadata |= {"readout_weights": network.chain.readout.weights, "readout_bias": network.chain.readout.bias}
+    write_nir(network, path, partial(graph_of, chain=network.chain))
+
+
+def write_nir(network: Network, path: Path, graph_of: Callable[[Any], Any]) -> None:
+    """Write the graph that a function builds from the `nir` package, with the network's readout in its metadata."""
+    assert network.chain
+    nir, readout = _nir(), network.chain.readout
+    graph = graph_of(nir)
+    graph.metadata |= {"readout_weights": readout.weights, "readout_bias": readout.bias, "readout_scale": readout.scale}
+    if readout.leak is not None:
+        graph.metadata["readout_leak"] = readout.leak
     with storage.replacing(path) as scratch:
         nir.write(scratch, graph)
 

@@ -6,6 +6,8 @@ into each step's bias, and the adaptation kernel into weights between the steps.
 Norse runs the nodes depth first, whether or not their other inputs are ready. So one path leads through all the nodes,
 by weights of zero where need be. Potentials are whole and every threshold is 0.5, so a longer step, such as Norse's
 default, fires the same spikes.
+
+An adaptation trace is linear here, where the chip rounds it to at most one integer unit. That can move a rare spike.
 """
 
 from itertools import pairwise
@@ -19,10 +21,12 @@ from spikeloom.conversion.network import Chain, Network
 from spikeloom.conversion.nir.exporters import SNNTORCH_DT
 from spikeloom.conversion.nir.stepped import MAX_WEIGHTS, dense_weights, memory_refusal
 from spikeloom.conversion.stages.spiking import Population, SpikingStage
-from spikeloom.conversion.stock_neuron import DECAY_ONE, StockNeuron
+from spikeloom.conversion.stock_neuron import DECAY_ONE, STATE_BITS, StockNeuron
+from spikeloom.conversion.trace_neuron import TraceNeuron
 
 _INPUT, _OUTPUT = "input", "output"
 _MAX_RESIDUE = CURRENT_MAX // DECAY_ONE + 1
+_TRACE_MATRICES = 7
 
 
 def portable_refusal(network: Network) -> str | None:
@@ -75,13 +79,14 @@ def _count_weights(stage: SpikingStage) -> int:
     inputs = {signal.name: _size(stage, signal.name) for signal in stage.inputs}
     count = 0
     for population in stage.populations:
-        assert isinstance(population.neuron, StockNeuron)
+        neuron = population.neuron
+        own = len(neuron.taps) + 2 * (not stage.is_unrolled) if isinstance(neuron, StockNeuron) else _TRACE_MATRICES
         sources = {projection.source for projection in population.projections}
         size = _size(stage, population.name)
         read = sum(_size(stage, source) for source in sources - inputs.keys())
         if sources & inputs.keys():
             read += stage.steps * sum(inputs.values())
-        count += stage.steps * size * (read + size * (len(population.neuron.taps) + 2 * (not stage.is_unrolled)))
+        count += stage.steps * size * (read + size * own)
     return count
 
 
@@ -96,29 +101,38 @@ class _Unrolled:
         self._starts = {signal.name: sum(sizes[:place]) for place, signal in enumerate(stage.inputs)}
         self.nodes = {_INPUT: nir.Input(np.array([stage.steps * self._step_size]))}
         self.edges: list[tuple[str, str]] = []
+        self._kept: dict[str, list[str]] = {}
 
     def add_neurons(self, population: Population, step: int) -> None:
         neuron = population.neuron
-        assert isinstance(neuron, StockNeuron)
+        assert isinstance(neuron, StockNeuron | TraceNeuron)
         name = _at(population.name, step)
-        bias = np.tile(population.bias, population.slots) - neuron.scheduled(step)
+        bias = np.tile(population.bias, population.slots) - _scheduled(neuron, step)
         identity = np.eye(len(bias))
         matrices = self._projections(population, step)
-        for age, tap in enumerate(neuron.taps[:step], 1):
-            matrices[_at(population.name, step - age)] = -tap * identity
+        taps: Any = neuron.taps if isinstance(neuron, StockNeuron) else [neuron.tap]
+        for age, tap in enumerate(taps[:step], 1):
+            earlier = _at(population.name, step - age)
+            matrices[earlier] = matrices.get(earlier, 0) - tap * identity
 
         (first, weights), *others = matrices.items()
         terms = [self._add(f"{name}_from_{first}", self._nir.Affine(_real(weights), _real(bias)), first)]
         terms += [self._linear(f"{name}_from_{source}", weights, source) for source, weights in others]
         if step and not self._stage.is_unrolled:
-            terms.append(f"{_at(population.name, step - 1)}_kept")
+            terms += self._kept[population.name]
+        if isinstance(neuron, TraceNeuron) and neuron.trace_weight.any():
+            terms += self._trace(population.name, neuron, step)
         self._lif(name, len(bias), neuron.threshold, *terms)
         if step + 1 < self._stage.steps and not self._stage.is_unrolled:
             # The chip's LIF retains 1/4096 of a negative voltage, of which only the integer part matters.
             depth = self._linear(f"{name}_depth", -identity, *terms)
             units = range(1, _MAX_RESIDUE + 1)
             levels = [self._lif(f"{name}_below{unit}", len(bias), unit * DECAY_ONE, depth) for unit in units]
-            self._linear(f"{name}_kept", -identity, *levels)
+            self._kept[population.name] = [self._linear(f"{name}_kept", -identity, *levels)]
+            if isinstance(neuron, TraceNeuron):  # whose threshold is so high that a positive voltage leaves some too
+                height = *terms, self._linear(f"{name}_cleared", -4 * CURRENT_MAX * identity, name)
+                starts = range(DECAY_ONE >> STATE_BITS, neuron.threshold, DECAY_ONE)
+                self._kept[population.name] += [self._lif(f"{name}_above{at}", len(bias), at, *height) for at in starts]
 
     def add_output(self, source: str) -> None:
         size = _size(self._stage, source)
@@ -130,12 +144,25 @@ class _Unrolled:
         joined = self._lif("joined", len(whole), 1, *placed)  # an importer sums no edges into an Output
         self._add(_OUTPUT, self._nir.Output(np.array([len(whole)])), joined)
 
+    def _trace(self, population: str, neuron: TraceNeuron, step: int) -> list[str]:
+        """Add what the adaptation trace takes off a step's input for the spikes of two or more steps before."""
+        if step < 2:
+            return []
+        name, last = _at(population, step), _at(population, step - 1)
+        gains = np.diag(-neuron.trace_gain * (neuron.trace_weight / DECAY_ONE))
+        terms = [self._linear(f"{name}_gained", gains, _at(population, step - 2))]
+        if earlier := [own for own in (f"{last}_gained", f"{last}_faded") if own in self.nodes]:
+            terms.append(self._linear(f"{name}_faded", np.diag(1 - neuron.trace_loss / DECAY_ONE), *earlier))
+        return terms
+
     def _projections(self, population: Population, step: int) -> dict[str, Array]:
         """Return the population's weight matrices at one step, by the node that each reads."""
         matrices: dict[str, Array] = {}
         for projection in population.projections:
             weights = dense_weights(self._stage, population, projection)
-            source = _at(projection.source, step)
+            if projection.source == population.name and not step:
+                continue
+            source = _at(projection.source, step - (projection.source == population.name))
             if projection.source in self._starts:
                 source = _INPUT
                 first = step * self._step_size + self._starts[projection.source]
@@ -167,6 +194,16 @@ class _Unrolled:
         self.nodes[name] = node
         self.edges += [(source, name) for source in sources]
         return name
+
+
+def _scheduled(neuron: StockNeuron | TraceNeuron, step: int) -> Any:
+    """Return what a step takes off the input of neurons that have not fired."""
+    if isinstance(neuron, StockNeuron):
+        return neuron.scheduled(step)
+    if not step:
+        return -neuron.offset - neuron.start
+    trace = neuron.trace_start * (1 - neuron.trace_loss / DECAY_ONE) ** (step - 1)
+    return trace * neuron.trace_weight / DECAY_ONE - neuron.offset
 
 
 def _at(population: str, step: int) -> str:

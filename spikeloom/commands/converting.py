@@ -7,16 +7,15 @@ from typing import TYPE_CHECKING, Literal, overload
 from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log
 from spikeloom.base.units import plural
+from spikeloom.commands.nir_export import FORMS, write_export
 from spikeloom.conversion.calibration import CALIBRATION_NODES, calibrate, with_finest_units
-from spikeloom.conversion.nir.files import FORMS, export_nir, is_nir_export
-from spikeloom.conversion.nir.portable import portable_refusal
+from spikeloom.conversion.nir.files import is_nir_export
 from spikeloom.conversion.wiring.limits import LIMITS
 from spikeloom.conversion.wiring.lowering import wire, wire_freely
 from spikeloom.graphs.samples import SampleData
 from spikeloom.loihi_runtime.fit import assess_fit
 from spikeloom.runs import staging
 from spikeloom.runs.folder import PathLike, Run, as_path, write_run
-from spikeloom.runs.outputs import writing
 from spikeloom.runs.summary import summarise
 from spikeloom.runs.summary_keys import Summary
 from spikeloom.sim.availability import require_lava
@@ -40,12 +39,13 @@ def convert(
 
     Args:
         nir: A NIR file to write as well.
-        nir_form: `portable`, which snnTorch and Norse load, or `stepped`, which is the default.
+        nir_form: `standard` has NIR's own neurons. `stepped` and `portable` are exact, and snnTorch and Norse load
+            the latter. The default is `stepped`, or `standard` for a sequence model that has no exact form.
         out: Convert it anew, in the chip's arithmetic, into this new run. `run` stays as it is.
         overwrite: Replace what `nir` and `out` hold.
     """
-    form = "stepped" if nir_form is None else nir_form.strip().lower()
-    if form not in FORMS or (nir_form and nir is None):
+    form = None if nir_form is None else nir_form.strip().lower()
+    if form is not None and (form not in FORMS or nir is None):
         raise InputError(f"nir_form = {nir_form!r}: give {' or '.join(FORMS)}, together with --nir FILE")
     opened = Run(run)
     opened.require_writable(nir, is_nir_export, overwrite)
@@ -53,12 +53,7 @@ def convert(
         opened = _converted_anew(opened, as_path(out), overwrite)
     _convert(opened)
     if nir is not None:
-        with writing(as_path(nir), overwrite) as scratch:
-            export_nir(opened.network, scratch, form)
-        log.info("Wrote %s", nir)
-        if nir_form is None:
-            advice = portable_refusal(opened.network) or "they load --nir-form portable"
-            log.warning("Note: snnTorch and Norse cannot load this stepped form; %s", advice)
+        write_export(opened, as_path(nir), form, overwrite)
     elif opened.is_read_only:
         raise InputError(f"{opened.path}: is read-only, so the network cannot be written; convert a copy")
     return summarise(opened)

@@ -26,6 +26,7 @@ from spikeloom.training.loaders.loader import Loader
 from spikeloom.training.loaders.samples import SampleLoader
 from spikeloom.training.tracing.converting import checkpoint_of, model_logits, wire
 from spikeloom.training.tracing.modes import in_float, is_quantized
+from spikeloom.training.tracing.observing import small_batch
 from spikeloom.training.tracing.post_training import Conversion, quantize_post_training
 from spikeloom.training.tracing.program import require_no_hooks
 
@@ -69,7 +70,7 @@ def write_converted(model: nn.Module, loader: Loader, out: PathLike, overwrite: 
     checkpoint, loader, notes, warnings = conversion
     test = loader.on("test")
     with in_float(model), fixed_gains(model):
-        logits = model_logits(model, test, test.nodes)
+        logits = model_logits(model, test, test.nodes, small_batch(builder, loader))
         test.graph = _with_outputs(loader.graph, logits.shape[1])
         data, findings = assess(model, test, checkpoint, logits, diagnoses=not origin.advice, advice=origin.advice)
     warnings += origin.warnings

@@ -25,7 +25,7 @@ RULES = {
 def step_graph(graph, inputs):
     """By NIR's definitions alone. Returns each output as [steps, samples, neurons]."""
     sources = networkx.DiGraph(graph.edges).pred
-    delays = {name: 0.0 for name, node in graph.nodes.items() if isinstance(node, nir.Delay)}
+    delays = {name: 0 * node.delay for name, node in graph.nodes.items() if isinstance(node, nir.Delay)}
     assert all((graph.nodes[name].delay == graph.metadata["dt"]).all() for name in delays)
     order = list(TopologicalSorter({n: () if n in delays else sources[n] for n in graph.nodes}).static_order())
     history = []

@@ -138,17 +138,17 @@ def test_branches_resets_above_zero_and_a_last_integrator_follow_nirs_equations(
 
 
 WEIGHTS = nir.Linear(np.ones((3, 6)))
-LOOP = [("input", "w"), ("w", "n"), ("n", "back"), ("back", "n"), ("n", "output")]
+LOOP = [("input", "w"), ("w", "n"), ("n", "m"), ("m", "back"), ("back", "n"), ("n", "output")]
 
 
 @pytest.mark.parametrize(
     ("nodes", "edges", "message"),
     [
         ({"w": WEIGHTS, "wait": nir.Delay(np.ones(3)), "n": lif(3)}, None, r"wait \(Delay\)"),
-        ({"w": WEIGHTS, "n": lif(3), "back": nir.Linear(np.eye(3))}, LOOP, "has a loop: .*back"),
-        ({"w": WEIGHTS, "n": lif(3, tau=-1.0)}, None, "tau is not above zero"),
-        ({"w": WEIGHTS, "n": lif(3, tau=1e-5)}, None, r"n \(LIF\).*give --dt"),
-        ({"w": WEIGHTS, "n": lif(3, tau=np.array([1, 2, 3]))}, None, "differ in tau"),
+        ({"w": WEIGHTS, "n": lif(3), "m": lif(3), "back": nir.Linear(np.eye(3))}, LOOP, "has a loop: .*back"),
+        ({"w": WEIGHTS, "n": lif(3, tau=-1.0, r=np.ones(3))}, None, "tau is not above zero"),
+        ({"w": WEIGHTS, "n": lif(3, tau=1e-5, r=np.ones(3))}, None, r"n \(LIF\).*give --dt"),
+        ({"w": WEIGHTS, "pool": nir.SumPool2d(*np.ones((3, 2), int)), "n": lif(3)}, None, r"pool \(SumPool2d\).*\[3\]"),
         ({"w": WEIGHTS, "li": nir.LI(*np.ones((3, 3))), "n": lif(3)}, None, r"li \(LI\).*only be the last"),
         ({"w": nir.Linear(np.ones((3, 5))), "n": lif(3)}, None, r"weights are \[3, 5\]"),
         ({"w": nir.Linear(np.full((3, 6), np.inf)), "n": lif(3)}, None, "not finite"),
@@ -208,7 +208,7 @@ def test_a_reset_that_changes_no_spike_need_not_be_given(tmp_path):
 
 
 def test_outputs_that_no_reading_gives_fail_the_import(tmp_path):
-    file, outputs = from_snntorch(tmp_path / "own.nir", 0.6, reset_delay=False)
+    file, outputs = from_snntorch(tmp_path / "own.nir", 0.6, reset_mechanism="none")
     for given, message in [
         (outputs, "No usual --dt or --reset gives them"),
         (outputs[:, :5], r"give \[10, 40, outputs\]"),
@@ -250,13 +250,28 @@ def test_neurons_without_a_leak_need_no_step_but_those_from_sinabs_need_a_reset(
 
 
 def test_spikes_in_other_steps_are_reported_though_their_counts_agree(tmp_path):
-    """The file's neurons start at their resting potential, and ours at their reset value."""
-    neurons = lif(3, tau=1e-3, v_leak=np.full(3, 1.2))
-    file = written(tmp_path / "own.nir", {"w": WEIGHTS, "n": neurons})
-    np.save(tmp_path / "x.npy", np.zeros((36, 2, 6)))
-    printed = command("import-nir", file, "--samples", tmp_path / "x.npy", "--out", tmp_path / "run").out
-    assert "are 0.0% away from our own reading" in printed
-    assert "step by step so do 100.0% of the spikes" in printed
+    """The small weight, which rounds to zero, makes the file's neurons fire a step sooner."""
+    weights = nir.Linear(np.array([[1, 0.001, 0, 0, 0, 0]] * 3))
+    file = written(tmp_path / "own.nir", {"w": weights, "n": nir.IF(np.ones(3), np.full(3, 2.0005))})
+    samples, outputs = np.zeros((4, 1, 6)), np.zeros((4, 1, 3))
+    samples[:3, :, 0] = samples[0, :, 1] = outputs[1] = 1
+    np.save(tmp_path / "x.npy", samples)
+    np.save(tmp_path / "y.npy", outputs)
+    files = "--samples", tmp_path / "x.npy", "--outputs", tmp_path / "y.npy"
+    printed = " ".join(command("import-nir", file, *files, "--out", tmp_path / "run").out.split())
+    assert "200.0% away step by step, and in their sums 0.0% away from the library's own" in printed
+    assert "step by step, 100.0% of the spikes are lost, added or moved" in printed
+
+
+def test_neurons_that_rest_above_their_threshold_start_there(tmp_path):
+    file = written(tmp_path / "own.nir", {"w": WEIGHTS, "n": lif(3, tau=1e-3, v_leak=np.full(3, 1.2))})
+    assert spikeloom.import_nir(file, np.zeros((40, 2, 6)), tmp_path / "run")["import"]["spike_error"] == 0
+    period = np.ceil(np.log(0.2 / 1.2) / np.log(0.9))
+    assert np.flatnonzero(spikeloom.load(tmp_path / "run").spikes([0])["layer1"][:, 0, 0, 0]).tolist() == [
+        0,
+        period,
+        2 * period,
+    ]
 
 
 @pytest.mark.parametrize(("shape", "steps"), [((20, 1, 2, 3), None), ((20, 1, 6), 20)])

@@ -20,7 +20,7 @@ from spikeloom.training.loaders.loader import Loader
 from spikeloom.training.tracing.modes import evaluating, in_float
 from spikeloom.training.tracing.program import python_name, trace
 
-_BATCH_VALUES = 2**23
+_BATCH_VALUES = 2**22
 _NO_MARGINS = np.zeros(0)
 
 

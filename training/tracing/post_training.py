@@ -16,7 +16,7 @@ from spikeloom.tasks.task import Task
 from spikeloom.training.loaders.loader import Loader
 from spikeloom.training.tracing.comparing import COMPARED, Counts
 from spikeloom.training.tracing.converting import checkpoint_of, model_logits, wire
-from spikeloom.training.tracing.observing import observe, spread
+from spikeloom.training.tracing.observing import observe, small_batch, spread
 from spikeloom.training.tracing.trimming import trim_neurons
 
 _CLOSE_ENOUGH = 0.01  # of the answers, and of a layer's spikes
@@ -82,7 +82,7 @@ class _Search:
         self._task = task
         self._nodes = loader.calibration_nodes
         self._compared = spread(self._nodes, COMPARED)
-        self._logits = model_logits(model, loader.on("train"), self._nodes)
+        self._logits = model_logits(model, loader.on("train"), self._nodes, small_batch(builder, loader))
         counts = defaultdict(list)
         for _, layers in observe(model, loader.on("train"), builder, self._compared) if builder.layers else ():
             for number, seen in enumerate(layers, 1):
