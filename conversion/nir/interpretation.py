@@ -89,8 +89,8 @@ class Interpretation:
             nonlocal differing, fired
             found = integer(batch)
             for step, real in enumerate(self._run(batch)):
-                differing += sum(np.count_nonzero(found[name][step] != real[name]) for name in real)
-                fired += sum(np.count_nonzero(found[name][step] | real[name]) for name in real)
+                differing += sum(int(np.count_nonzero(found[name][step] != real[name])) for name in real)
+                fired += sum(int(np.count_nonzero(found[name][step] | real[name])) for name in real)
                 yield {name: spikes[step] for name, spikes in found.items()}
 
         step_error = self._read_out(counted).step_error

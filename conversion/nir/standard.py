@@ -78,7 +78,8 @@ class _Graph:
         channels = kernels[0].out_channels if kernels else len(gains)
         shared = gains.reshape(channels, -1)[:, 0].repeat(len(gains) // channels)
         bias = integer.bias / threshold * shared / gains
-        terms, loop = [], None
+        terms: list[str] = []
+        loop = None
         matrices = rounded_weights(layer, population, gain, self._graded)
         by_density = sorted(zip(layer.branches, matrices, strict=True), key=lambda pair: _sparseness(pair[0]))
         for number, (branch, matrix) in enumerate(by_density, 1):

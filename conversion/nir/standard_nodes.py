@@ -53,7 +53,7 @@ def rounded_kernel(
     kernel = np.zeros(numbers.size)
     kernel[places.data[entries != 0] - 1] = entries[entries != 0]  # a pooling may drop a row, which is then zero
     weights = real((kernel.reshape(sizes).T * gains).T)
-    geometry = [shape[1:], weights, *conv[3:6]]
+    geometry: list[Any] = [shape[1:], weights, *conv[3:6]]
     if len(shape) == 2:
         geometry = [value[0] if isinstance(value, tuple) else value for value in geometry]
     kind = nir.Conv1d if len(shape) == 2 else nir.Conv2d

@@ -157,7 +157,7 @@ LOOP = [("input", "w"), ("w", "n"), ("n", "m"), ("m", "back"), ("back", "n"), ("
 )
 def test_what_cannot_be_imported_is_refused_by_name(tmp_path, nodes, edges, message):
     with pytest.raises(InputError, match=message):
-        spikeloom.import_nir(written(tmp_path / "own.nir", nodes, edges), np.ones((2, 4, 6)), tmp_path / "run")
+        spikeloom.import_nir(written(tmp_path / "own.nir", nodes, edges), np.ones((2, 4, 6)), tmp_path / "run", dt=1e-4)
     assert not (tmp_path / "run").exists()
 
 

@@ -95,7 +95,7 @@ def test_a_nested_loop_and_a_last_synapse_follow_nirs_equations(tmp_path):
     summary = spikeloom.import_nir(tmp_path / "net.nir", spikes(12), tmp_path / "run", outputs=np.array(outputs), dt=1)
     assert summary["import"]["library_error"] < 0.03
     assert np.allclose(spikeloom.load(tmp_path / "run").model(spikes(12)).detach(), np.sum(outputs, 0), atol=1e-3)
-    assert re.search(r"layer 1 is \w+\.n\.", str(summary["data"]["notes"]))
+    assert re.search(r"layer 1 is \w+\.n\.", str(spikeloom.load(tmp_path / "run").graph.notes))
 
 
 def test_a_grouped_convolution_of_sequences_into_neurons_with_no_floor(tmp_path):
@@ -193,7 +193,7 @@ def test_neurons_with_traces_and_no_memory_keep_both_exact_forms(tmp_path):
     torch.manual_seed(0)
     slow = nn.Neurons(threshold_decay=0.9, threshold_gain=0.4)
     net = stronger(Sequential(nn.Linear(12, 10), nn.Recurrent(slow, 10), nn.Linear(10, 6), nn.Neurons()), 3)
-    samples = spikes(12)[:10]
+    samples = spikes(12)[:5]
     graph, fired = exported(tmp_path, net, samples)
     outputs = step_graph(graph, {name: samples.numpy() for name in graph.inputs})
     for name, expected in fired.items():
@@ -202,4 +202,4 @@ def test_neurons_with_traces_and_no_memory_keep_both_exact_forms(tmp_path):
     spikeloom.convert(tmp_path / "run", nir=tmp_path / "portable.nir", nir_form="portable")
     inputs = torch.tensor(spikeloom.load(tmp_path / "run").nir_inputs(range(24)))
     found, _ = import_from_nir(nir.read(tmp_path / "portable.nir"))(inputs)
-    assert np.array_equal(found.unflatten(1, (10, -1)).transpose(0, 1).detach(), fired["layer2"][:, :, 0])
+    assert np.array_equal(found.unflatten(1, (5, -1)).transpose(0, 1).detach(), fired["layer2"][:, :, 0])

@@ -135,7 +135,7 @@ def _thresholds(paths: Sequence[Path], gains: Array) -> Array:
     for path in paths:
         if isinstance(path.weights, Conv):
             sizes = np.abs(path.factors * gains).reshape(len(path.weights.bias), -1)
-            return np.divide(sizes.min(1, keepdims=True), sizes, out=np.ones_like(sizes), where=sizes > 0).ravel()
+            return np.ravel(np.divide(sizes.min(1, keepdims=True), sizes, out=np.ones_like(sizes), where=sizes > 0))
     return np.ones_like(gains)
 
 
