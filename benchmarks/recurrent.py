@@ -1,5 +1,7 @@
 """The accuracy of examples/recurrent_network.py as an integer network, beside snnTorch's recurrent layer in float.
 
+With `--file`, only the example runs.
+
     python benchmarks/recurrent.py runs/digits
     python benchmarks/recurrent.py runs/spoken --file spoken-digits.npz
 """
