@@ -312,3 +312,16 @@ def test_images_keep_their_shape_and_their_trained_scale(pooling, tmp_path):
     assert result.potentials["layer1"].shape == (6, 4, 2, 2, 2)
     assert result.spikes["layer1"].any()
     np.testing.assert_array_equal(result.spikes["layer1"], model[:3](images).detach())
+
+
+def test_a_neuron_that_calibration_never_fired_has_room_to_subtract(tmp_path):
+    neurons = Neurons(tau=4, threshold_baseline=1, threshold_gain=0, reset="subtract")
+    model = torch.nn.Sequential(Linear(8, 1, bias=False), neurons).eval()
+    model[0].weight.data[:] = 0.4
+    weak, strong = torch.zeros(40, 2, 8), torch.ones(40, 2, 8)
+    weak[::20, :, 0], strong[1::2] = 1, 0
+    assert not model(weak).any()
+    spikeloom.convert_stack(model, weak, tmp_path)
+    result = spikeloom.load(tmp_path).infer(strong.numpy())
+    assert result.range_violations == 0
+    assert np.abs(result.spikes["layer1"].sum(0) - model(strong).sum(0).detach().numpy()).max() <= 1

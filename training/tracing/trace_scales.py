@@ -61,6 +61,8 @@ def finest_units(chain: FloatChain, depths: Array, measure: Measure, will_train:
             depth = -neuron.floor / (neuron.threshold - neuron.rest).min()
         margin = _MARGIN_TO_TRAIN if will_train else MARGIN
         finest = _FINEST_UNIT_WITH_NO_LEAK if neuron.adapts and (neuron.leak == 1).any() else _FINEST_UNIT
+        if neuron.reset != "zero":  # a spike takes a whole unit off, though calibration may have seen none
+            shares[place] = max(shares[place], 1)
         unit = max(int(min(finest, (THRESHOLD_MAX + 1) / max(depth, 1), LIMIT / margin / shares[place])), 1)
         tried = np.unique(np.geomspace(unit, unit / 2, _STEPS_TRIED).astype(int).clip(1))[::-1].tolist()
         if population.weight_bits < WEIGHT_BITS:
