@@ -16,7 +16,7 @@ from spikeloom.conversion.nir.exporters import SNNTORCH_DT, USUAL_STEPS_TEXT
 _CLOSE = 1e-3  # files hold float32, in which tau = dt may not divide to 1
 
 
-class Dynamics(NamedTuple):
+class NodeDynamics(NamedTuple):
     """`i = synapse · i + gain · input` and `v = leak · v + (1 - leak) · resting + i`, from `v = resting`.
 
     Each has a value for each neuron. A spiking neuron's v is scaled so that it resets to 0, and its threshold is 1.
@@ -37,7 +37,7 @@ class Dynamics(NamedTuple):
         return np.array(potentials)
 
 
-class Firing:
+class FloatStepper:
     """Steps a batch of spiking neurons in float64.
 
     Args:
@@ -45,7 +45,7 @@ class Firing:
             fire in the next step. snnTorch does that, and no chip neuron does.
     """
 
-    def __init__(self, dynamics: Dynamics, batch: int, reset: AnyReset, holds_back: bool) -> None:
+    def __init__(self, dynamics: NodeDynamics, batch: int, reset: AnyReset, holds_back: bool) -> None:
         self._own, self._reset, self._holds_back = dynamics, reset, holds_back and reset == "subtract-now"
         self._inflow = (1 - dynamics.leak) * dynamics.resting
         self._current = np.zeros((batch, len(dynamics.gain)))
@@ -68,7 +68,7 @@ class Firing:
             potential -= self.spikes
 
 
-def read_dynamics(node: Any, shape: tuple[int, ...], dt: float, jumps: bool) -> Dynamics:
+def read_dynamics(node: Any, shape: tuple[int, ...], dt: float, jumps: bool) -> NodeDynamics:
     """Return a neuron's or an integrator's constants. If the synapse `jumps`, it takes `w_in · input` at once."""
     leak, gain = _decay(node, "tau_mem" if hasattr(node, "tau_mem") else "tau", "r", shape, dt)
     synapse = np.zeros_like(leak)
@@ -79,7 +79,7 @@ def read_dynamics(node: Any, shape: tuple[int, ...], dt: float, jumps: bool) -> 
     distance = for_each(node, "v_threshold", shape) - reset if hasattr(node, "v_threshold") else np.ones_like(leak)
     if not (distance > 0).all():
         raise ValueError("a threshold is not above its reset value")
-    dynamics = Dynamics(synapse, leak, gain / distance, (for_each(node, "v_leak", shape) - reset) / distance)
+    dynamics = NodeDynamics(synapse, leak, gain / distance, (for_each(node, "v_leak", shape) - reset) / distance)
     if not np.isfinite([*dynamics, distance]).all():
         raise ValueError("it has constants that are not finite")
     return dynamics

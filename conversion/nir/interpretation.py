@@ -42,7 +42,7 @@ class Result(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Interpretation:
-    """A graph's layers at a step of `dt`, with a reset for each. `Firing` explains `holds_back`."""
+    """A graph's layers at a step of `dt`, with a reset for each. `FloatStepper` explains `holds_back`."""
 
     layers: NirLayers
     evidence: Evidence

@@ -10,7 +10,7 @@ import numpy as np
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.conversion.float_trace_neuron import AnyReset
-from spikeloom.conversion.nir.dynamics import Dynamics, Firing, read_dynamics
+from spikeloom.conversion.nir.dynamics import FloatStepper, NodeDynamics, read_dynamics
 from spikeloom.conversion.nir.paths import Conv, Path, Shape, start
 from spikeloom.conversion.nir.structure import INTEGRATORS, NEURONS, WEIGHTS, Structure, kind_of, read_structure
 from spikeloom.conversion.proxies import MAX_CHANNELS, NotConvertibleError
@@ -24,7 +24,7 @@ _MAX_PATHS = 256
 class NirLayer(NamedTuple):
     """Neurons or integrators that take the sum of their `paths`, and of the `loops` from their own last spikes."""
 
-    dynamics: Dynamics
+    dynamics: NodeDynamics
     paths: Sequence[Path]
     loops: Sequence[Path] = ()
 
@@ -63,9 +63,9 @@ class NirLayers:
         return (slice(first, first + size) for first in range(0, samples.shape[1], size))
 
     def run(self, samples: Array, resets: Sequence[AnyReset], holds_back: bool) -> Iterator[dict[str, Array]]:
-        """Yield each step's spikes by layer, as `[samples, neurons]`. `Firing` explains the last argument."""
+        """Yield each step's spikes by layer, as `[samples, neurons]`. `FloatStepper` explains the last argument."""
         layers = {
-            name: Firing(layer.dynamics, samples.shape[1], reset, holds_back)
+            name: FloatStepper(layer.dynamics, samples.shape[1], reset, holds_back)
             for (name, layer), reset in zip(self.neurons.items(), resets, strict=True)
         }
         for values in samples:
@@ -142,7 +142,7 @@ def _reduced(structure: Structure, shape: Shape, dt: float, jumps: bool) -> NirL
             raise error from cause
     neurons = {name: layer for name, layer in layers.items() if kind_of(nodes[name]) in NEURONS}
     zeros = np.zeros(len(results[last][0].factors))
-    plain = NirLayer(Dynamics(zeros, zeros, zeros + 1, zeros), results[last])
+    plain = NirLayer(NodeDynamics(zeros, zeros, zeros + 1, zeros), results[last])
     output = next((layer for name, layer in layers.items() if name not in neurons), plain)
     if any(path.source == first for path in output.paths):
         raise InputError("the input reaches the Output through no LIF or IF node, so no spikes would carry it")
