@@ -13,7 +13,7 @@ import spikeloom
 from spikeloom.nn import CountReadout, Linear, Neurons, Recurrent, SampleLoader, quantize
 
 
-def train(x, y, width, epochs, taus, noise):
+def train(x, y, width, epochs, taus, rate, damping, dropout, noise):
     def learned(low, high):
         return torch.nn.Parameter(torch.empty(width).uniform_(low, high))
 
@@ -22,11 +22,11 @@ def train(x, y, width, epochs, taus, noise):
     neurons = Neurons(
         tau=learned(*taus), tau_levels=4, reset="subtract", surrogate="superspike", alpha=10, **adaptation
     )
-    layers = Linear(x.shape[2], width), Recurrent(neurons, width), torch.nn.Dropout(0.2)
+    layers = Linear(x.shape[2], width), Recurrent(neurons, width, damping=damping), torch.nn.Dropout(dropout)
     model = torch.nn.Sequential(*layers, CountReadout(width, int(y.max()) + 1, mean=True))
     model[0].weight.data *= 8  # so that the neurons fire from the start
     optimiser = torch.optim.Adam(model.parameters())
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.02, epochs * -(-len(y) // 32), pct_start=0.1)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, epochs * -(-len(y) // 32), pct_start=0.1)
     for epoch in range(epochs):
         if epoch == epochs // 2:  # the weights now have their size, and the number formats can follow it
             quantize(model, SampleLoader(x))
@@ -43,10 +43,10 @@ def train(x, y, width, epochs, taus, noise):
 def main(file=None, seed=0, out="runs/recurrent"):
     if file:
         x, y, is_test = (np.load(file)[name] for name in ("x", "y", "is_test"))
-        recipe = {"width": 128, "epochs": 20, "taus": (2, 12), "noise": 0}
+        recipe = {"width": 128, "epochs": 20, "taus": (2, 12), "rate": 0.02, "damping": 0.3, "dropout": 0.2, "noise": 0}
     else:
         x, y, is_test = load_digits().images.swapaxes(0, 1), load_digits().target, np.arange(1797) >= 1400
-        recipe = {"width": 96, "epochs": 100, "taus": (1, 3), "noise": 0.15}
+        recipe = {"width": 96, "epochs": 100, "taus": (1, 3), "rate": 0.005, "damping": 1, "dropout": 0, "noise": 0.1}
     torch.manual_seed(seed)
     x, y = torch.tensor(x / x.max(), dtype=torch.float32), torch.tensor(y).long()
     model = train(x[:, ~is_test], y[~is_test], **recipe)
