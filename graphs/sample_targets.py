@@ -22,7 +22,7 @@ class Targets(NamedTuple):
 
 
 def read_classes(labels: Any, classes: Sequence[Any] | None, count: int) -> Targets:
-    """Return each sample's position in `classes`. Without those, texts are numbered in sorted order."""
+    """Return each sample's position in `classes`, which texts need."""
     names = () if classes is None else tuple(map(str, as_array(classes, "classes").ravel().tolist()))
     if len(set(names)) < len(names):
         raise InputError("classes must name each of the model's outputs once, but a name is repeated")
@@ -30,11 +30,18 @@ def read_classes(labels: Any, classes: Sequence[Any] | None, count: int) -> Targ
         return Targets(np.zeros(0, np.int32), names)
     values = as_array(labels, "labels")
     if values.shape != (count,):
-        raise InputError(f"labels must be {count:,} whole numbers from 0 on, or texts, one for each sample")
+        raise InputError(
+            f"labels must be {count:,} whole numbers from 0 on, or texts, one for each sample, not "
+            f"{list(values.shape)}. Samples are [steps, samples, ...], so transpose them if the batch comes first"
+        )
     if values.dtype.kind in "OSU" and all(isinstance(label, str | bytes) for label in values):
         texts = values.astype(str)
         if names or not np.char.isdecimal(texts).all():
-            names = names or tuple(np.unique(texts).tolist())
+            if not names:
+                raise InputError(
+                    "the labels are names, which do not say which output is which class; "
+                    "give `classes`, with the name of each of the model's outputs in their order"
+                )
             places = {name: place for place, name in enumerate(names)}
             if unknown := sorted(set(texts.tolist()) - set(places)):
                 raise InputError(f"the label {unknown[0]!r} is none of the classes: {', '.join(names[:20])}")

@@ -115,6 +115,14 @@ class SequenceEngine:
             raise InputError(f"samples must be [steps, batch, {wanted}] and not empty, not {list(values.shape)}")
         return values
 
+    def _warn_if_batch_first(self, values: Array) -> None:
+        steps, batch = values.shape[:2]
+        if batch == self._stage.steps != steps and batch > 1:
+            self._warn(
+                f"these are read as {batch:,} samples of {steps:,} steps, but the run's samples have {batch:,} steps; "
+                "if the batch comes first, swap the first two axes"
+            )
+
     def check_length(self, before: int, steps: int) -> None:
         """Refuse these steps if the readout cannot take them, and warn when they pass what the neurons hold."""
         own = self._stage.steps
@@ -170,6 +178,8 @@ class SequenceEngine:
             self.require_own(state, batch)
             neurons = {name: state.restored(name, at_rest) for name, at_rest in neurons.items()}
             readout = state.restored("readout", readout)
+        else:
+            self._warn_if_batch_first(values)
         self.check_length(readout.steps, steps)
         inputs, clipped = self.encode(values)
         self.warn_of(clipped)
@@ -201,6 +211,7 @@ class SequenceEngine:
     def scored(self, values: Array) -> Iterator[Scored]:
         """Run `checked` samples from rest, a few at a time, and a long one in stretches."""
         steps, own_steps, readout = len(values), self._stage.steps, self._readout
+        self._warn_if_batch_first(values)
         self.check_length(0, steps)
         stretch = max(_BATCH_VALUES // sum(signal.channels for signal in self._stage.signals.values()), own_steps)
         size = max(stretch // steps, 1)

@@ -1,5 +1,6 @@
 """Merges a circuit into few Lava processes, with one port for the host."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -65,9 +66,8 @@ def _by_channel(members: Sequence[Group]) -> Array:
 def _name(members: Sequence[Group], taken: set[str]) -> str:
     layers = dict.fromkeys(member.name.partition(".")[0] for member in members if not member.helpers)
     name = " + ".join(layers) or "helpers"
-    while name in taken or name == INPUT:
-        name += "'"
-    return name
+    names = itertools.chain([name], (f"{name} {number}" for number in itertools.count(2)))
+    return next(name for name in names if name not in taken and name != INPUT)
 
 
 def _merged_links(links: Sequence[Link], seats: dict[str, _Seat]) -> Iterator[Link]:

@@ -94,7 +94,7 @@ OWN_FLAGS = {
     "profile": {
         "layer": Flag("The layer to trace, counted from 1."),
         "neurons": Flag("Its neurons, counted from 0, as in 3,17. Default: the four that differ most.", "NUMBERS"),
-        "ids": Flag("The examples, as in 12,40. Default: the first test example, or all --samples.", "IDS"),
+        "ids": Flag("The examples, as in 12,40. Default: one whose spikes differ, or all --samples.", "IDS"),
         "samples": Flag("New samples [steps, samples, ...], for a run on sequences.", "X.npy"),
         "out": Flag("Write the potentials, thresholds and spikes to this CSV file.", "FILE"),
         "table": Flag("Write the table to this CSV file.", "FILE"),

@@ -16,6 +16,7 @@ _NOT_SCORES = {
 _PREDICTED = {
     "snapshots": "{nodes:,} nodes, {new_nodes:,} of them new",
     "events": "{events:,} events among {nodes:,} nodes, {new_nodes:,} of them new",
+    "samples": "{nodes:,} samples of {steps:,} steps",
 }
 _TITLES = {
     "average_precision": "AP",

@@ -58,8 +58,6 @@ def convert_model(model: nn.Module, loader: Loader, out: PathLike, *, overwrite:
 
 
 def write_converted(model: nn.Module, loader: Loader, out: PathLike, overwrite: bool, origin: Origin) -> Summary:
-    if not isinstance(loader, Loader):
-        raise InputError(f"the loader is a {type(loader).__name__}; give a TreeLoader, GraphLoader or SampleLoader")
     occupant = staging.require_free(as_path(out), overwrite=overwrite)
     require_no_hooks(model)
     builder = wire(model, loader)  # its refusals say more than the errors of a forward pass
@@ -102,7 +100,7 @@ def convert_stack(
         model: For instance, a `torch.nn.Sequential` of `spikeloom.nn.Linear` and `spikeloom.nn.Neurons`.
         samples: `[steps, samples, ...]`. They are the run's test set.
         labels: Each sample's class: its number from 0 on, or its name.
-        classes: The name of each of the model's outputs. Without them, names in `labels` are taken in sorted order.
+        classes: The name of each of the model's outputs, in their order. Names in `labels` need them.
         targets: Real values in place of labels: `[samples, outputs]`, or `[steps, samples, outputs]`.
         calibration: Samples that set a float model's input scale and number formats. By default the test set does.
     """

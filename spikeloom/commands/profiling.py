@@ -37,6 +37,7 @@ _PLACES = "example", "neuron", "step"
 _VALUES = tuple(f"{kind}_{what}" for what in ("potential", "threshold", "spike") for kind in ("float", "integer"))
 _PLOT_FORMATS = "png", "svg", "pdf"
 _DEFAULT_NEURONS = 4
+_SEARCHED = 32
 _MAX_VALUES = 2**25  # of all layers' neurons, over the steps of the chosen examples
 
 
@@ -98,7 +99,7 @@ def profile(
     Args:
         layer: The layer to trace, counted from 1. In a sampled tree, it is traced at the root.
         neurons: Counted from 0. Default: the four whose spikes differ most on the examples.
-        ids: The examples. Default: the first test example, or all `samples`.
+        ids: The examples. Default: all `samples`, or of the first 32 test examples the one whose spikes differ most.
         samples: New samples for a run on sequences, as an array or a .npy file. `ids` then counts them from 0.
         out: A CSV file for the traces, and `table` one for the table.
         plot: A .png, .svg or .pdf file.
@@ -124,6 +125,9 @@ def profile(
     if opened.network.chain:
         examples, inputs, signals = _inputs(opened, loader, _listed("ids", ids), samples)
         arrays = _traces(opened, model, loader, layer, inputs, signals)
+        if ids is None and samples is None:
+            worst = int((arrays["float_spike"] != arrays["integer_spike"]).sum((0, 2)).argmax())
+            examples, arrays = [examples[worst]], {name: values[:, [worst]] for name, values in arrays.items()}
         chosen = _chosen(arrays, _listed("neurons", neurons))
         result = Profile(
             summary, titles[layer], examples, chosen, {name: arrays[name][..., chosen] for name in _VALUES}
@@ -166,7 +170,7 @@ def _inputs(run: Run, loader: Loader, ids: list[Any] | None, samples: Any) -> tu
     assert network.chain
     stage = network.chain.neurons
     if samples is None:
-        nodes = loader.nodes[:1] if ids is None else data.positions(ids)
+        nodes = loader.nodes[: min(_SEARCHED, _most_examples(run, stage.steps))] if ids is None else data.positions(ids)
         _require_few(run, stage.steps, len(nodes))
         batch = run_batch(network, data.whole, native_runners(network), nodes)
         return [str(data.whole.ids[node]) for node in nodes], loader.inputs(nodes), batch.signals
@@ -180,9 +184,12 @@ def _inputs(run: Run, loader: Loader, ids: list[Any] | None, samples: Any) -> tu
     return list(map(str, places)), torch.tensor(values[:, places], dtype=torch.float32), signals
 
 
+def _most_examples(run: Run, steps: int) -> int:
+    return max(_MAX_VALUES // (steps * sum(p.slots * p.channels for _, p in run.network.populations())), 1)
+
+
 def _require_few(run: Run, steps: int, examples: int) -> None:
-    most = max(_MAX_VALUES // (steps * sum(p.slots * p.channels for _, p in run.network.populations())), 1)
-    if examples > most:
+    if examples > (most := _most_examples(run, steps)):
         raise InputError(f"{examples:,} examples are too many to trace at once; choose up to {most:,} with ids")
 
 

@@ -63,7 +63,7 @@ def random_cuts(steps, count, seed=0):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     labels = ["cat", "dog", "ant", "dog", "cat"] * 2
-    return converted(Adaptive(), tmp_path_factory.mktemp("infer") / "run", labels=labels)
+    return converted(Adaptive(), tmp_path_factory.mktemp("infer") / "run", labels=labels, classes=["ant", "cat", "dog"])
 
 
 def stored_copy(name, folder):
@@ -287,6 +287,8 @@ def test_classes_name_the_outputs_in_order():
     assert (loader.graph.classes, loader.graph.labels.tolist()) == (("up", "left", "down"), [0, 2, 0])
     with pytest.raises(InputError, match="from 0 to 1"):
         SampleLoader(values(2, 3), [0, 1, 2], classes=["a", "b"])
+    with pytest.raises(InputError, match="give `classes`"):
+        SampleLoader(values(2, 3), ["up", "down", "up"])
 
 
 def test_the_free_running_lava_graph_fires_the_spikes_of_one_call(run, tmp_path):
@@ -312,6 +314,31 @@ def test_images_keep_their_shape_and_their_trained_scale(pooling, tmp_path):
     assert result.potentials["layer1"].shape == (6, 4, 2, 2, 2)
     assert result.spikes["layer1"].any()
     np.testing.assert_array_equal(result.spikes["layer1"], model[:3](images).detach())
+    beyond = spikeloom.load(tmp_path / "run").infer(4 * images)
+    np.testing.assert_array_equal(beyond.spikes["layer1"], model.eval()[:3](4 * images).detach())
+
+
+@pytest.mark.parametrize("options", [{}, {"tau": 2, "tau_syn": 2, "threshold_baseline": 1}])
+def test_a_quantized_model_cuts_off_samples_as_its_run_does(options, tmp_path):
+    torch.manual_seed(0)
+    samples = torch.randn(20, 9, 3)
+    model = quantize(torch.nn.Sequential(Linear(3, 16), Neurons(**options)), SampleLoader(samples)).eval()
+    spikeloom.convert_stack(model, samples, tmp_path)
+    result = spikeloom.load(tmp_path).infer(5 * samples)
+    assert result.clipped
+    np.testing.assert_array_equal(result.spikes["layer1"], model(5 * samples).detach())
+
+
+def test_samples_with_the_batch_first_are_named(tmp_path, caplog):
+    model, samples = torch.nn.Sequential(Linear(5, 2), Neurons(threshold=0.1)), values(20, 3)
+    with pytest.raises(InputError, match="transpose them"):
+        spikeloom.convert_stack(model, samples.swapaxes(0, 1), tmp_path, labels=[0, 1, 0])
+    with pytest.raises(InputError, match=r"SampleLoader\(samples\)"):
+        quantize(model, samples)
+    spikeloom.convert_stack(model, samples, tmp_path)
+    for given, warns in (samples, False), (samples.swapaxes(0, 1), True):
+        spikeloom.predict(tmp_path, given)
+        assert ("swap the first two axes" in caplog.text) == warns
 
 
 def test_a_neuron_that_calibration_never_fired_has_room_to_subtract(tmp_path):

@@ -57,6 +57,14 @@ def test_the_command_prints_the_table_and_writes_the_traces_and_a_plot(stack, tm
         spikeloom.profile(folder, plot=tmp_path / "plot.png")
 
 
+def test_the_default_example_is_the_one_whose_spikes_differ_most(stack, tmp_path):
+    spikeloom.convert_stack(stack[1], stack[2].flip(1), tmp_path)
+    every = spikeloom.profile(tmp_path, ids=range(8), neurons=range(6)).arrays
+    differing = (every["float_spike"] != every["integer_spike"]).sum((0, 2))
+    assert differing.argmax() > 0
+    assert spikeloom.profile(tmp_path).examples == [str(differing.argmax())]
+
+
 def test_spikenet_is_traced_at_the_root(run):
     trained = spikeloom.load(run)
     ids = [trained.graph.whole.ids[node] for node in trained.graph.split.test[:3]]

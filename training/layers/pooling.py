@@ -30,7 +30,8 @@ class _LinearPool(Layer):
     divisor_override: int | None = None
 
     def forward(self, input: Tensor) -> Tensor:
-        return at_each_step(self, self.dimensions, self._pool, self.rounding.round(input) if self.rounding else input)
+        rounded = self.rounding.round(input, self.training) if self.rounding else input
+        return at_each_step(self, self.dimensions, self._pool, rounded)
 
     def wire(self, builder: Builder, x: Any) -> Values | Currents:
         axes = _axes(self)

@@ -16,6 +16,7 @@ from torch.nn import functional
 
 from spikeloom.base.arrays import Array
 from spikeloom.conversion.quantizer import quantize_bias, quantize_readout, round_weights
+from spikeloom.graphs.features import FEATURE_PEAK
 from spikeloom.training.layers.layer import as_array, straight_through
 from spikeloom.training.layers.neurons import Neurons
 from spikeloom.training.layers.normalisation import BatchNorm
@@ -51,6 +52,7 @@ class Rounding:
         is_graded: That input is features, which the network gets as integers.
         norm: The batch normalisation that follows the layer, and is folded into its weights.
         summed: Pooling then adds up so many of a convolution's currents, and divides them by `divisor`.
+        saturates: The input is the samples themselves, which the network cuts off at 8 bits.
     """
 
     neurons: Neurons
@@ -59,6 +61,7 @@ class Rounding:
     norm: BatchNorm | None = None
     summed: int = 1
     divisor: int = 1
+    saturates: bool = False
 
     def weights(self, weights: Tensor, divisor: int = 1) -> ScaledWeights:
         scale = 1 / self.input_unit / divisor
@@ -108,7 +111,7 @@ class Rounding:
         integers = inputs * self.input_unit
         if not self.is_graded and math.log2(self.input_unit).is_integer():
             return integers
-        whole = integers.detach().round()
+        whole = _in_fixed_point(integers, self.saturates and not self.neurons.training)
         if not self.is_graded:  # undo the error of an average, and keep dropout's scaling
             whole = torch.where((whole - integers).abs() < _DIVISION_ERROR, whole, integers.detach())
         return straight_through(integers, whole)
@@ -120,8 +123,8 @@ class InputRounding:
 
     unit: float
 
-    def round(self, features: Tensor) -> Tensor:
-        return straight_through(features, (features.detach() * self.unit).round() / self.unit)
+    def round(self, features: Tensor, training: bool) -> Tensor:
+        return straight_through(features, _in_fixed_point(features * self.unit, not training) / self.unit)
 
 
 @dataclass(frozen=True)
@@ -146,6 +149,12 @@ class ReadoutRounding:
         total_bias = weights.new_zeros(len(weights)) if bias is None else bias * self.steps
         weights, total_bias = self.round(weights, total_bias)
         return functional.linear(inputs, weights, total_bias / self.steps)
+
+
+def _in_fixed_point(values: Tensor, saturates: bool) -> Tensor:
+    """Round to integers. Training must not saturate them, as dropout has scaled them up."""
+    whole = values.detach().round()
+    return whole.clamp_(-FEATURE_PEAK, FEATURE_PEAK) if saturates else whole
 
 
 def _folded(

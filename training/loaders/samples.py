@@ -83,7 +83,7 @@ class SampleLoader(SequenceLoader):
         samples: `[steps, samples, ...]`, as spikes or real values. They are not copied, so leave them unchanged.
         labels: Each sample's class: its number from 0 on, or its name.
         calibration: Other samples like them, which then decide the input's scale and the number formats.
-        classes: The name of each of the model's outputs. Without them, names in `labels` are taken in sorted order.
+        classes: The name of each of the model's outputs, in their order. Names in `labels` need them.
         targets: Real values in place of labels: `[samples, outputs]`, or `[steps, samples, outputs]`.
     """
 

@@ -51,7 +51,6 @@ def quantize(model: _Model, loader: Loader) -> _Model:
         model: A composition of the layers of `spikeloom.nn`. It is changed in place, and returned.
         loader: The one that feeds it. Its training nodes decide the number formats.
 
-
     Raises:
         InputError: A part of the model cannot be converted. The message names it.
     """
@@ -68,6 +67,11 @@ def quantize(model: _Model, loader: Loader) -> _Model:
 
 def wire(model: nn.Module, loader: Loader) -> Builder:
     """Trace the model, call each layer's `wire` in the order of `forward`, and return the filled builder."""
+    if not isinstance(loader, Loader):
+        raise InputError(
+            f"the loader is a {type(loader).__name__}; give a TreeLoader, a GraphLoader, "
+            "or SampleLoader(samples) for samples [steps, samples, ...]"
+        )
     builder, inputs = loader.start_conversion()
     output = trace(model).run(inputs, partial(_wire_call, model, builder))
     if not isinstance(output, Logits):

@@ -32,7 +32,7 @@ def round_as_wired(model: nn.Module, builder: Builder, checkpoint: Checkpoint) -
     for layer, unit in zip(builder.layers, checkpoint.units, strict=True):
         if any(branch.owner is None for branch in layer.branches):
             _require_exact_spikes(layer, names[layer.owner], unit, has_traces)
-        wanted += _roundings(layer, names[layer.owner])
+        wanted += _roundings(layer, names[layer.owner], builder.reads_sequences)
     if builder.readout:
         wanted += _readout_roundings(builder.readout, names[builder.readout.owner], builder.steps)
     roundings = dict(wanted)
@@ -87,13 +87,15 @@ def _require_exact_spikes(layer: SpikingLayer, name: str, unit: int, has_traces:
         raise InputError(f"{name} takes spikes with no weights, which {problem}; {_GIVE_WEIGHTS}")
 
 
-def _roundings(layer: SpikingLayer, name: str) -> _Wanted:
+def _roundings(layer: SpikingLayer, name: str, reads_sequences: bool) -> _Wanted:
     for branch in layer.branches:
         if branch.hops[0].peaks is not None:
             _require_gain_by_channel(layer, name, len(branch.owner.weight))
         if branch.owner is not None:
             shared = branch.inputs.unit, branch.inputs.is_graded, branch.norm, branch.summed, branch.divisor
-            yield branch.owner, Rounding(layer.owner, *shared)
+            given = branch.inputs
+            saturates = reads_sequences and given.is_graded and given.pooling is None and not given.is_sum
+            yield branch.owner, Rounding(layer.owner, *shared, saturates)
         if branch.norm:
             yield branch.norm, True
 

@@ -22,6 +22,7 @@ from spikeloom.training.tracing.operations import OPERATIONS
 from spikeloom.training.tracing.refusals import (
     ALL_STEPS,
     BRANCH,
+    READOUTS,
     WHAT_CONVERTS,
     Line,
     layer_refusal,
@@ -114,7 +115,7 @@ class _LayerTracer(fx.Tracer):
         inside = itertools.takewhile(lambda own: own[0].f_code is not trace.__code__, traceback.walk_stack(None))
         node.meta["line"] = users_line(inside)
         if _picks_steps(node):
-            raise fx.proxy.TraceError(f"it picks out time steps, as a loop over them does; {ALL_STEPS}")
+            raise fx.proxy.TraceError(f"it picks out time steps, as a loop over them does; {ALL_STEPS}; {READOUTS}")
         return node
 
     def to_bool(self, obj: fx.Proxy) -> bool:

@@ -17,6 +17,7 @@ ALL_STEPS = (
     "pass each layer all steps at once, as [steps, batch, ...], and use spikeloom.nn.Recurrent "
     "for neurons that take their own last spikes"
 )
+READOUTS = "to read the output over time, end with spikeloom.nn.CountReadout, LeakyReadout or StepReadout"
 BRANCH = "it branches on a tensor, but a chip runs the same layers for every input; remove the condition"
 
 _USE_NEURONS = "use spikeloom.nn.Neurons, or export the model to NIR and run `spikeloom import-nir`"
@@ -31,6 +32,7 @@ _TIME_FIRST = {
 }
 _OPERATION_ADVICE = {
     "stack": f"in place of a loop over the time steps, {ALL_STEPS}",
+    "mean": f"{READOUTS}; CountReadout(..., mean=True) averages",
     **dict.fromkeys(("view", "reshape", "size"), "to flatten images, use flatten(2)"),
     **{name.lower().replace("pool", "_pool"): f"use spikeloom.nn.{name}" for name in _TIME_FIRST},
 }
