@@ -11,12 +11,13 @@ import spikeloom
 from spikeloom.commands.baselines import own_row
 from spikeloom.graphs.edge_coding import EdgeCoding
 from spikeloom.graphs.history import EdgeHistory
-from spikeloom.graphs.propagation import Propagation
 from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.graphs.snapshots import whole_timeline
 from spikeloom.graphs.splits import stratified_split
 from spikeloom.graphs.store import TemporalGraph
 from spikeloom.runs.folder import Run
+from spikeloom.tasks.nodes.spreading import Spreading
+from spikeloom.tasks.registry import TASKS
 from spikeloom.training.models import parse_settings
 
 
@@ -51,10 +52,9 @@ def propagation_scores(tunes: bool, data: Path, ratio: float, seeds: range) -> l
     timeline = whole_timeline(dataset, settings)
     rows = TemporalGraph(dataset.ids, dataset.source, dataset.target, timeline.assign(dataset.time), len(timeline))
     history = EdgeHistory.of_rows(rows, EdgeCoding().encode(dataset))
-    propagation = Propagation(history, dataset.labels, np.ones(len(dataset.classes)))
+    spreading = Spreading(TASKS["nodes"], history, dataset.labels, dataset.classes, np.ones(len(dataset.classes)))
     scores = []
     for seed in seeds:
         split = stratified_split(dataset.labels, ratio, settings.validation_ratio, seed)
-        is_right = propagation.predict(split, tunes).classes == dataset.labels
-        scores.append(float(is_right[split.test].mean()))
+        scores.append(float(np.mean(spreading.answer(split, tunes)[0].argmax(1) == dataset.labels[split.test])))
     return scores

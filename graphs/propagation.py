@@ -1,7 +1,8 @@
 """Label propagation: a baseline that needs neither features nor training, and a source of pseudo-labels."""
 
 import itertools
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -17,13 +18,19 @@ FADINGS, DAMPINGS = (0, 1, 2, 3), (0, 0.5)
 
 
 class Weighting(NamedTuple):
-    """How edges are weighted.
+    """How labels spread.
 
     An event weighs `(1 + age)^-fading`, and a neighbour `(the weight of all its events)^-damping`.
+
+    Attributes:
+        symmetric: A node damps its sum as it does each neighbour. Otherwise it takes their weighted mean.
+        restart: The share of all beliefs that each round drops. With None, the known nodes drop all of theirs.
     """
 
     fading: float = 0
     damping: float = 0
+    symmetric: bool = False
+    restart: float | None = None
 
 
 class Propagated(NamedTuple):
@@ -52,41 +59,44 @@ class Propagation:
         self._ends = events.source[kept], events.target[kept]
         self._ages = history.snapshots - 1 - events.step[kept]
         self._counts = history.counts[kept]
+        self._last: tuple[Weighting, Any] | None = None
+
+    @property
+    def fadings(self) -> tuple[int, ...]:
+        """The fadings that are worth trying."""
+        return FADINGS if self._ages.any() else FADINGS[:1]
 
     def run(self, known: Array, weighting: Weighting) -> Propagated:
         """Spread the labels of the `known` nodes. A node that no label reaches has no belief."""
-        nodes, labels = self._shape[0], self._labels[known]
-        events = self._counts * (1.0 + self._ages) ** -weighting.fading
-        one_way = scipy.sparse.csr_matrix((events, self._ends), (nodes, nodes))
-        weights, ones = one_way + one_way.T, np.ones(nodes)
+        return next(self.rounds(known, weighting, [ROUNDS]))
+
+    def rounds(self, known: Array, weighting: Weighting, wanted: Sequence[int]) -> Iterator[Propagated]:
+        """Yield the beliefs after each of the `wanted` numbers of rounds, in rising order."""
+        weights, labels = self._matrix(weighting._replace(restart=None)), self._labels[known]
         neighbours = np.diff(weights.indptr)
-        weights.data *= (weights @ ones)[weights.indices] ** -weighting.damping
-        weights.data /= np.repeat(weights @ ones, neighbours)
-        weights, beliefs, operations = weights.astype(np.float32), np.zeros(self._shape, np.float32), 0
-        for _ in range(ROUNDS):
-            beliefs[known] = 0
-            beliefs[known, labels] = self._class_weights[labels]
+        beliefs, operations = np.zeros(self._shape, np.float32), 0
+        for done in range(1, max(wanted) + 1):
+            if weighting.restart is None:
+                beliefs[known] = 0
+            else:
+                beliefs *= 1 - weighting.restart
+            beliefs[known, labels] += self._class_weights[labels]
             operations += int(np.count_nonzero(beliefs, 1) @ neighbours)
             beliefs = weights @ beliefs
-        return Propagated(beliefs, operations / nodes)
+            if done in wanted:
+                yield Propagated(beliefs.copy(), operations / len(beliefs))
 
     def tune(self, split: Split) -> tuple[Weighting, Propagated]:
         """Return the weighting that carries the training labels best to the validation nodes, and its result."""
-        fadings, truth = FADINGS if self._ages.any() else FADINGS[:1], self._labels[split.validation]
+        truth = self._labels[split.validation]
 
         def is_right(result: Propagated) -> Array:
-            right: Array = self._answered(result, split.train).classes[split.validation] == truth
+            right: Array = self.or_prior(result.beliefs[split.validation], split.train).argmax(1) == truth
             return right
 
-        weightings = itertools.starmap(Weighting, itertools.product(fadings, DAMPINGS))
+        weightings = itertools.starmap(Weighting, itertools.product(self.fadings, DAMPINGS))
         results = ((weighting, self.run(split.train, weighting)) for weighting in weightings)
         return max(results, key=lambda result: self._class_weights[truth] @ is_right(result[1]))
-
-    def predict(self, split: Split, tunes: bool) -> Propagated:
-        """Classify every node, as a baseline. Once it has nothing left to choose, it gets the validation labels too."""
-        weighting = self.tune(split)[0] if tunes else Weighting()
-        known = np.concatenate([split.train, split.validation])
-        return self._answered(self.run(known, weighting), known)
 
     def teach(self, split: Split) -> Array:
         """Return each node's pseudo-label: its own class if it is a training node, or else one that has a majority."""
@@ -96,7 +106,22 @@ class Propagation:
         pseudo_labels[split.train] = self._labels[split.train]
         return pseudo_labels
 
-    def _answered(self, result: Propagated, known: Array) -> Propagated:
+    def or_prior(self, beliefs: Array, known: Array) -> Array:
         """Give a node that no label reaches the classes' prior."""
         shares = np.bincount(self._labels[known], minlength=self._shape[1]) * self._class_weights
-        return result._replace(beliefs=np.where(result.beliefs.any(1, keepdims=True), result.beliefs, shares))
+        return np.where(beliefs.any(1, keepdims=True), beliefs, shares)
+
+    def _matrix(self, weighting: Weighting) -> Any:
+        """Return the edges' weights. The last are kept, as the folds of a cross-validation share them."""
+        if self._last and self._last[0] == weighting:
+            return self._last[1]
+        nodes = self._shape[0]
+        events = self._counts * (1.0 + self._ages) ** -weighting.fading
+        one_way = scipy.sparse.csr_matrix((events, self._ends), (nodes, nodes))
+        weights, ones = one_way + one_way.T, np.ones(nodes)
+        degrees = weights @ ones
+        weights.data *= degrees[weights.indices] ** -weighting.damping
+        divisors = degrees**weighting.damping if weighting.symmetric else weights @ ones
+        weights.data /= np.repeat(divisors, np.diff(weights.indptr))
+        self._last = weighting, weights.astype(np.float32)
+        return self._last[1]

@@ -56,3 +56,9 @@ def held_out(train: Array, labels: Array, share: float, seed: int) -> Array:
         if len(members) > 1:
             held.append(members[: np.clip(round(share * len(members)), 1, len(members) - 1)])
     return np.concatenate(held)
+
+
+def folds(examples: Array, count: int) -> list[tuple[Array, Array]]:
+    """Deal the examples into folds for cross-validation. Return each fold's other examples, and its own."""
+    places = np.random.default_rng(0).permutation(len(examples)) % count
+    return [(examples[places != fold], examples[places == fold]) for fold in range(min(count, len(examples)))]

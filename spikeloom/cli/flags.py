@@ -63,8 +63,8 @@ OWN_FLAGS = {
     "compare": {
         "out": Flag("A run on DATA, or where to train one. Its report gains the table.", "RUN"),
         "models": Flag(
-            "Some of majority,logistic,propagation,tuned-propagation,mlp,graphsage,gru,shuffled; for links and "
-            "events, of edgebank,recency,boosting,relu. Default: all.",
+            "Some of majority,logistic,propagation,tuned-propagation,boosting,mlp,graphsage,gru,shuffled; for links "
+            "and events, of edgebank,recency,boosting,relu. Default: all.",
             "NAMES",
         ),
     },

@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,19 +12,26 @@ from spikeloom.graphs.propagation import Propagation, Weighting
 from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.graphs.splits import Split
 from spikeloom.graphs.store import TemporalGraph
+from spikeloom.tasks.nodes.boosting import spread_shares
+from spikeloom.tasks.nodes.spreading import Spreading
+from spikeloom.tasks.registry import TASKS, task_for
 from spikeloom.training.baselines.nodes import OrdinaryNetwork
 from spikeloom.training.models import parse_settings
 from tests.tables import SMALL, SMALL_FLAGS, command, graph_tables
 
 
-def propagation_on(dataset, steps, hidden=()):
+def history_of(dataset, steps):
     rows = TemporalGraph(dataset.ids, dataset.source, dataset.target, steps, steps.max() + 1)
-    history = EdgeHistory.of_rows(rows, np.zeros((len(steps), 0), int))
-    return Propagation(history.without(hidden), dataset.labels, np.ones(2))
+    return EdgeHistory.of_rows(rows, np.zeros((len(steps), 0), int))
+
+
+def propagated(dataset, history, split, tunes):
+    spreading = Spreading(TASKS["nodes"], history, dataset.labels, dataset.classes, np.ones(2))
+    return spreading.answer(split, tunes, by_time=True)[0].argmax(1).tolist()
 
 
 def test_a_run_is_compared_and_its_report_shows_the_table(run, graph_folder):
-    quick = "majority", "logistic", "propagation", "tuned-propagation"
+    quick = "majority", "logistic", "propagation", "tuned-propagation", "boosting"
     first = command("compare", graph_folder, "--out", run, "--models", "MLP, gru", "--json").summary
     assert list(first["comparison"]["models"]) == ["spikenet", *quick, "mlp", "gru"]
     rows = spikeloom.compare(graph_folder, run, models=["propagation", "tuned-propagation", "graphsage"])["comparison"][
@@ -56,10 +64,9 @@ def test_what_cannot_be_compared_is_refused(run, graph_folder):
 def test_propagation_weighs_edges_by_their_events():
     edges = pd.DataFrame({"source": list("aabe"), "target": list("cccf")})
     dataset = read_dataset(edges, parse_settings({}), labels={"a": "x", "b": "y", "d": "y"})
-    predicted = (
-        propagation_on(dataset, np.zeros(4, int)).predict(Split(np.array([0, 1]), np.array([3]), None), False).classes
-    )
-    assert [dataset.classes[label] for label in predicted[[2, 4, 5]]] == ["x", "y", "y"]
+    split = Split(np.array([0, 1]), np.array([3]), np.array([2, 4, 5]))
+    predicted = propagated(dataset, history_of(dataset, np.zeros(4, int)), split, False)
+    assert [dataset.classes[label] for label in predicted] == ["x", "y", "y"]
 
 
 def test_propagation_is_tuned_on_validation_nodes_and_teaches_only_where_it_has_a_majority():
@@ -68,9 +75,10 @@ def test_propagation_is_tuned_on_validation_nodes_and_teaches_only_where_it_has_
     steps = np.array([0, 0, 0, 0, 5, 5, 5, 5, 5, 5])
     dataset = read_dataset(edges, parse_settings({}), labels={"a": "x", "b": "y", "c": "y", "d": "x"})
     split = Split(np.array([0, 1]), np.array([2]), np.array([3]))
-    propagation = propagation_on(dataset, steps, hidden=[6])
+    history = history_of(dataset, steps).without([6])
+    propagation = Propagation(history, dataset.labels, np.ones(2))
     assert propagation.tune(split)[0] == Weighting(fading=1)
-    assert [propagation.predict(split, tunes).classes[3] for tunes in (False, True)] == [0, 1]
+    assert [propagated(dataset, history, split, tunes) for tunes in (False, True)] == [[0], [1]]
     assert propagation.teach(split).tolist() == [0, 1, 1, 1, -1, -1, -1]
 
 
@@ -81,3 +89,65 @@ def test_a_baselines_operations_worked_out_by_hand():
     model(features)
     # One step has 6 inputs, one has 4 states before it, both have 3 products in 4 cells, and 8 states are read out.
     assert model.work == {"graded": 6 * 12 + 4 * 12 + 2 * 12 + 8 * 2, "host": 6}
+
+
+def baseline_scores(edges, labels, names, **options):
+    graph = spikeloom.read_graph(edges, labels=labels, feature_size=4, **options)
+    task, truth = task_for(graph), graph.labels[graph.split.test]
+    return [task.score(truth, task.baselines[name].run(None, graph, None).logits, graph.classes) for name in names]
+
+
+def test_the_trees_find_classes_whose_neighbours_differ():
+    ends = np.random.default_rng(0).integers(150, size=(2, 1_200))
+    edges = pd.DataFrame({"source": 2 * ends[0], "target": 2 * ends[1] + 1})
+    labels = {node: f"side {node % 2}" for node in range(300)}
+    plain, trees = baseline_scores(edges, labels, ["propagation", "boosting"], train_ratio=0.4)
+    assert plain["micro_f1"] < 0.5
+    assert trees["micro_f1"] > 0.95
+
+
+def test_tuned_propagation_stops_before_the_rounds_that_mislead():
+    """Neighbours share a class, but many more unlabelled nodes each join the two classes."""
+    random = np.random.default_rng(0)
+    alike = 2 * random.integers(100, size=(2, 800)) + random.integers(2, size=800)
+    bridges = np.tile(np.arange(200, 4_200), 2), 2 * random.integers(100, size=8_000) + np.arange(8_000) // 4_000
+    edges = pd.DataFrame(np.hstack([alike, bridges]).T, columns=["source", "target"])
+    labels = {node: f"side {node % 2}" for node in range(200)}
+    plain, tuned = baseline_scores(edges, labels, ["propagation", "tuned-propagation"], train_ratio=0.4)
+    assert plain["micro_f1"] < 0.5
+    assert tuned["micro_f1"] > 0.9
+
+
+@pytest.mark.parametrize("name", ["tuned-propagation", "boosting"])
+def test_a_baseline_reads_no_test_label(name):
+    edges, labels = graph_tables()
+    graph = spikeloom.read_graph(edges, labels=labels, feature_size=4)
+    changed = graph.labels.copy()
+    changed[graph.split.test] = 0
+    run = task_for(graph).baselines[name].run
+    np.testing.assert_array_equal(run(None, graph, None).logits, run(None, replace(graph, labels=changed), None).logits)
+
+
+def test_no_label_reaches_its_own_row_of_the_trees_table():
+    edges, labels = graph_tables()
+    graph = spikeloom.read_graph(edges, labels=labels, feature_size=4)
+    node, changed = graph.split.train[0], graph.labels.copy()
+    changed[node] = (changed[node] + 1) % 3
+    before, after = (
+        spread_shares(Propagation(graph.provenance.history, own, np.ones(3)), *graph.split[::2], graph)[0]
+        for own in (graph.labels, changed)
+    )
+    np.testing.assert_array_equal(before[node], after[node])
+    assert (before != after).any()
+
+
+def test_a_baseline_gets_the_decision_rule():
+    """Its logits are far too sure of the first class, which the held-out labels show."""
+    random = np.random.default_rng(0)
+    labels = (random.random(2_000) < 0.1).astype(int)
+    logits = np.stack([np.full(2_000, 9.0), 4 * labels + random.normal(size=2_000)], 1)
+    task = TASKS["nodes"].for_run({"class_weights": [1, 9]})
+    answers = task.decided(logits[:1_000], logits[1_000:], labels[1_000:]).argmax(1)
+    assert not logits.argmax(1).any()
+    assert answers[labels[:1_000] == 1].mean() > 0.8
+    assert answers[labels[:1_000] == 0].mean() < 0.1

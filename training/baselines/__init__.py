@@ -52,7 +52,8 @@ def _shuffled(dataset: Dataset, graph: Graph, settings: Settings) -> BaselineRes
     seconds = trainer.train().seconds
     checkpoint = trainer.learner.checkpoint()
     assert checkpoint.model
-    logits = trainer.integer_logits("test")
+    held = trainer.integer_logits("validation"), shuffled.labels[shuffled.split.validation]
+    logits = trainer.task.decided(trainer.integer_logits("test"), *held)
     integer = checkpoint.quantize(), shuffled.whole
     return BaselineResult(logits, checkpoint.model.parameters, seconds, {}, graph.snapshots, integer=integer)
 

@@ -127,4 +127,5 @@ def train_without_spikes(kind: str, graph: Graph, settings: SpikeNetSettings) ->
     logits = trainer.float_logits("test")
     parameters = sum(parameter.numel() for parameter in model.parameters())
     work = {name: count / len(logits) for name, count in model.work.items()}
+    logits = trainer.task.decided(logits, trainer.float_logits("validation"), graph.labels[graph.split.validation])
     return BaselineResult(logits, parameters, seconds, work, model.steps)

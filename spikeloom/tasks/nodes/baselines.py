@@ -9,15 +9,17 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from spikeloom.base.arrays import Array
+from spikeloom.base.memory import require_memory
 from spikeloom.graphs.features import FEATURE_UNIT
 from spikeloom.graphs.graph import Graph
-from spikeloom.graphs.propagation import Propagation
 from spikeloom.graphs.source import Source
 from spikeloom.tasks.classes.task import Classification
+from spikeloom.tasks.nodes.boosting import boost_spread_labels
+from spikeloom.tasks.nodes.spreading import Spreading
 from spikeloom.tasks.task import Baseline, BaselineResult
 
 _STRENGTHS = 0.001, 0.01, 0.1, 1, 10
-_MAX_FITTED = 20_000
+_MAX_TUNED_ON = 20_000
 _NEVER = -1e3  # the logit of a class that a baseline cannot answer
 
 
@@ -27,6 +29,7 @@ def node_baselines(task: Classification) -> dict[str, Baseline]:
         "logistic": Baseline("Logistic regression", partial(_logistic, task), is_quick=True),
         "propagation": Baseline("Label propagation", partial(_propagate, task, False), is_quick=True),
         "tuned-propagation": Baseline("Tuned label propagation", partial(_propagate, task, True), is_quick=True),
+        "boosting": Baseline("Gradient boosting", partial(_boost, task), is_quick=True),
     }
 
 
@@ -42,12 +45,17 @@ def _logistic(task: Classification, dataset: None, graph: Graph, settings: None)
     from sklearn.linear_model import LogisticRegression
 
     started = time.perf_counter()
-    train = graph.split.train[:_MAX_FITTED]
-    labels = graph.labels[train]
-    if len(np.unique(labels)) < 2:
+    train, validation = graph.split.train, graph.split.validation
+    if len(np.unique(graph.labels[train[:_MAX_TUNED_ON]])) < 2:
         return _majority(dataset, graph, settings)
-    rows = _last_rows(graph.seen, train)
-    weights = task.class_weights(graph)[labels]
+    if not graph.seen.is_sparse:
+        require_memory(12 * len(train) * graph.channels, "logistic regression", "leave it out of --models")
+    held = _last_rows(graph.seen, validation)
+
+    def fitted(strength: float, nodes: Array) -> LogisticRegression:
+        labels = graph.labels[nodes]
+        weights = task.class_weights(graph)[labels]
+        return LogisticRegression(C=strength).fit(_last_rows(graph.seen, nodes), labels, weights)
 
     def logits(model: LogisticRegression, asked: Any) -> Array:
         found = np.full((asked.shape[0], len(graph.classes)), _NEVER)
@@ -56,17 +64,24 @@ def _logistic(task: Classification, dataset: None, graph: Graph, settings: None)
         return found
 
     def validation_score(model: LogisticRegression) -> float:
-        nodes = graph.split.validation
-        scores = task.score(graph.labels[nodes], logits(model, _last_rows(graph.seen, nodes)), graph.classes)
-        return float(scores[task.main_metric])
+        return float(task.score(graph.labels[validation], logits(model, held), graph.classes)[task.main_metric])
 
     with warnings.catch_warnings(), threadpool_limits(1):  # on products this small, more threads are slower
         warnings.simplefilter("ignore", ConvergenceWarning)
-        best = max((LogisticRegression(C=c).fit(rows, labels, weights) for c in _STRENGTHS), key=validation_score)
+        best = max((fitted(strength, train[:_MAX_TUNED_ON]) for strength in _STRENGTHS), key=validation_score)
+        if len(train) > _MAX_TUNED_ON:
+            best = fitted(best.C, train)
     test = _last_rows(graph.whole, graph.split.test)
     work = {"graded": (test != 0).sum() / test.shape[0] * len(best.coef_)}
     parameters = best.coef_.size + best.intercept_.size
-    return BaselineResult(logits(best, test), parameters, time.perf_counter() - started, work, feature_snapshots=1)
+    answers = task.decided(logits(best, test), logits(best, held), graph.labels[validation])
+    return BaselineResult(answers, parameters, time.perf_counter() - started, work, feature_snapshots=1)
+
+
+def _boost(task: Classification, dataset: None, graph: Graph, settings: None) -> BaselineResult:
+    if len(np.unique(graph.labels[graph.split.train])) < 2:
+        return _majority(dataset, graph, settings)
+    return boost_spread_labels(task, graph)
 
 
 def _last_rows(source: Source, nodes: Array) -> Any:
@@ -76,7 +91,6 @@ def _last_rows(source: Source, nodes: Array) -> Any:
 
 def _propagate(task: Classification, tunes: bool, dataset: None, graph: Graph, settings: None) -> BaselineResult:
     started = time.perf_counter()
-    propagation = Propagation(graph.provenance.history, graph.labels, task.class_weights(graph))
-    result = propagation.predict(graph.split, tunes)
-    logits = np.log(result.beliefs[graph.split.test].clip(1e-38))
-    return BaselineResult(logits, 0, time.perf_counter() - started, {"graded": result.operations})
+    spreading = Spreading(task, graph.provenance.history, graph.labels, graph.classes, task.class_weights(graph))
+    logits, operations = spreading.answer(graph.split, tunes, graph.provenance.holds_back)
+    return BaselineResult(logits, 0, time.perf_counter() - started, {"graded": operations})
