@@ -81,19 +81,15 @@ def predict(
     Returns:
         The columns node, class and confidence, and kind if the graph is bipartite; for a stream, source, target,
         time and score, and class for the task `events`. A regression has sample, any step, and its values.
-        `attrs["summary"]` holds the run's summary, whose scores are those
-        of its own test nodes, and a key `predict` about `data`.
+        `attrs["summary"]` holds the run's summary, with the scores of its own test nodes, and a key `predict` about
+        `data`.
     """
     with joined() as workers:
         workers.from_lead(lambda: open_converted(run).path)  # only the first worker may write the network
         opened = open_converted(run)
-        reading = table_options(locals())
+        reading = table_options(locals()) | {"skip_incomplete": skip_incomplete or None}
         if isinstance(opened.data, SampleData):
-            unused = reading | {
-                "features": features,
-                "embeddings": embeddings,
-                "skip_incomplete": skip_incomplete or None,
-            }
+            unused = reading | {"features": features, "embeddings": embeddings}
             if given := [name for name, value in unused.items() if value is not None]:
                 raise InputError(f"{opened.path}: reads an array of samples, so it takes no {given[0]}")
             return workers.from_lead(lambda: predict_samples(opened, data, out, labels, probabilities, overwrite))

@@ -39,7 +39,7 @@ def test_every_step_serves_them(tmp_path):
     assert spikeloom.simulate(run, backend="abacus")["integer"] == summary["integer"] | {"backend": "abacus"}
     assert spikeloom.compare(EDGES, run, **options)["comparison"]["models"]["mean"]["r2"] < 0.01
     assert "R²" in (run / "report.html").read_text()
-    assert f"r2 {summary['integer']['r2']:.4f} on 96 test nodes" in command("report", run).out
+    assert f"R² {summary['integer']['r2']:.4f} on 96 test nodes" in command("report", run).out
     for _ in range(2):
         spikeloom.predict(run, EDGES, tmp_path / "degrees.csv")
     assert pd.read_csv(tmp_path / "degrees.csv", index_col="node")["degree"].corr(DEGREES) > 0.9
@@ -59,7 +59,9 @@ def test_names_are_checked(graph_folder, tmp_path):
     for name, message in ("native", "already a back end"), ("../up", "cannot name"):
         with pytest.raises(InputError, match=message):
             extend.add_backend(type("Other", (toys.Abacus,), {"name": name})())
-    with pytest.raises(InputError, match="unknown task 'edges'; choose nodes, links, events, sequences, degree"):
+    with pytest.raises(
+        InputError, match="unknown task 'edges'; choose nodes, links, events, sequences, sequence-values, degree"
+    ):
         spikeloom.train(graph_folder, tmp_path, task="edges")
 
 

@@ -28,12 +28,12 @@ def warnings_of(summary):
 
 
 # 29 needs its reset trimmed, and 153 a scale at which its decayed trace leaves nothing behind.
-@pytest.mark.parametrize("seed", [0, 1, 2, 3, *range(5, 30), 153])
+@pytest.mark.parametrize("seed", [0, 1, 2, 3, *range(5, 30), 153, 398])
 def test_a_converted_neuron_fires_about_as_often(tmp_path, seed):
     assert is_faithful(*counts(*single_neuron(seed), tmp_path))
 
 
-@pytest.mark.parametrize(("seed", "advice"), [(84, "reset='subtract'"), (398, "tau_syn=1.0")])
+@pytest.mark.parametrize(("seed", "advice"), [(84, "reset='subtract'"), (231, "tau_syn=1.0")])
 def test_a_neuron_that_is_not_held_is_named_with_the_cause(tmp_path, seed, advice):
     real, integer = counts(*single_neuron(seed), tmp_path)
     (warning,) = Run(tmp_path).manifest.warnings
