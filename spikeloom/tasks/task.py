@@ -143,6 +143,10 @@ class Task(ABC):
         """Say why the answers for these test examples should not be trusted."""
         return []
 
+    def decided(self, logits: Array, held_logits: Array, held_labels: Array) -> Array:
+        """Put a baseline's logits through the run's decision rule, as fitted on examples that it did not learn."""
+        return logits
+
     def decisions(self, graph: Data, network: Network) -> dict[str, Any]:
         """Fit the decision rule on the validation examples, once the network is trained. `for_run` gets the result."""
         return {}

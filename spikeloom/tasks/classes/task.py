@@ -106,11 +106,11 @@ class Classification(Task):
         return {"calibration": ProbabilityScale.fit(logits, graph.labels[nodes], weights).to_json()}
 
     def decided(self, logits: Array, held_logits: Array, held_labels: Array) -> Array:
-        """Put another model's logits through the run's decision rule, as fitted on examples that it did not learn."""
         if not self._is_weighted or not len(held_labels):
             return logits
-        shifted: Array = ProbabilityScale.fit(held_logits, held_labels, self._weights).logits(logits)
-        return shifted + np.log(self._weights)
+        scale = ProbabilityScale.fit(held_logits, held_labels, self._weights)
+        weighted: Array = scale.logits(logits) + np.log(self._weights)
+        return weighted
 
     def probabilities(self, logits: Array) -> Array:
         return self._scale.probabilities(logits)

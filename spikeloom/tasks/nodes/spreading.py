@@ -89,4 +89,4 @@ class Spreading:
         return logits
 
     def _truth(self, parts: Sequence[tuple[Array, Array]]) -> Array:
-        return self._labels[np.concatenate([held for _, held in parts])]
+        return np.concatenate([self._labels[held] for _, held in parts])
