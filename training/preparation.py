@@ -35,9 +35,10 @@ def prepare(dataset: Any, settings: Settings, spill: Path | None = None) -> Data
     data = task.data_type.prepare(dataset, examples, settings, spill)
     nouns = plural(data.noun)
     warnings = [*data.warnings, *MODELS[settings.model].data_warnings(settings, data)]
-    if len(data.split.validation) < _FEW_VALIDATION_EXAMPLES:
+    held = len(data.split.validation)
+    if held < _FEW_VALIDATION_EXAMPLES and not settings.keeps_last_epoch(held):
         warnings.append(
-            f"the best epoch is chosen on only {len(data.split.validation)} validation {nouns}, so the choice is "
+            f"the best epoch is chosen on only {held} validation {nouns}, so the choice is "
             f"mostly chance; label more {nouns}, or raise --validation-ratio"
         )
     data = replace(

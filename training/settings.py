@@ -9,6 +9,7 @@ from spikeloom.tasks.settings import TaskSettings
 from spikeloom.training.layers.settings import Surrogate, WeightBits
 
 MAX_WIDTH = 4_096
+_ENOUGH_TO_CHOOSE_AN_EPOCH = 100
 Sizes = Annotated[tuple[Annotated[int, Field(ge=1, le=MAX_WIDTH)], ...], Listed]
 
 
@@ -53,3 +54,11 @@ class SparsitySettings(Section):
 
 class Settings(TrainingSettings, TaskSettings):
     """All options that decide a run. A model with options of its own has a subclass."""
+
+    def keeps_last_epoch(self, validation_examples: int) -> bool:
+        """Return whether to skip the choice of an epoch, which few examples would make by chance.
+
+        The last one is safe to keep only once the learning rate has fallen to zero.
+        """
+        is_annealed = getattr(self, "schedule", None) == "cosine" and self.patience >= self.epochs
+        return is_annealed and validation_examples < _ENOUGH_TO_CHOOSE_AN_EPOCH

@@ -57,6 +57,8 @@ class Trainer:
         is_pruning = self.learner.prunes and settings.prune and not start
         # A network from before that epoch is kept only until there is a later one.
         self._first_epoch_to_keep = max(_PRUNING_SHARE * settings.epochs, 1) if is_pruning else 1
+        if settings.keeps_last_epoch(len(data.split.validation)) and not start:
+            self._first_epoch_to_keep = settings.epochs
 
     def train(self, state_file: Path | None = None, watch: Callable[[History], None] | None = None) -> History:
         """Train, and leave the model at its best epoch.

@@ -22,7 +22,7 @@ LABELS = labelled(np.where(IS_BAD, "=bad", "good"))
 @pytest.fixture(scope="module")
 def skewed(tmp_path_factory):
     run = tmp_path_factory.mktemp("skewed")
-    spikeloom.train(EDGES, run, labels=LABELS, **QUICK)
+    spikeloom.train(EDGES, run, labels=LABELS, patience=QUICK["epochs"] - 1, **QUICK)  # so that it chooses an epoch
     return run
 
 

@@ -87,7 +87,7 @@ def test_random_labels_do_not_beat_the_majority_even_with_their_column_among_the
     random = np.random.default_rng(0)
     nodes = LABELS[["node"]].assign(y=random.random(240) < 0.3, noise=random.normal(size=240), flat=1)
     nodes.astype({"y": int}).to_csv(tmp_path / "nodes.csv", index=False)
-    options = SMALL | {"epochs": 1, "learning_rate": 1e-5, "validation_ratio": 0.02}
+    options = SMALL | {"epochs": 1, "learning_rate": 1e-5, "validation_ratio": 0.02, "schedule": "constant"}
     summary = spikeloom.train(
         EDGES, tmp_path / "run", labels=tmp_path / "nodes.csv", features=tmp_path / "nodes.csv", **options
     )

@@ -131,6 +131,16 @@ def test_training_repeats_for_any_row_order_and_thread_count(run, tmp_path, monk
     assert weights(run) == weights(tmp_path / "again") != weights(tmp_path / "reseeded")
 
 
+def test_a_few_validation_nodes_do_not_choose_the_epoch(tmp_path):
+    edges, labels = graph_tables()
+    labels = labels.assign(label=np.random.default_rng(0).permutation(labels["label"]))  # so that scores are chance
+    kept = [
+        spikeloom.train(edges, tmp_path / str(patience), labels=labels, patience=patience, **SMALL)["training"]
+        for patience in (7, 8)
+    ]
+    assert kept[0]["best_epoch"] < kept[1]["best_epoch"] == 8
+
+
 def test_the_stored_network_is_the_one_that_validation_scored(graph_folder, tmp_path):
     summary = spikeloom.train(
         graph_folder, tmp_path, **SMALL | {"epochs": 50, "patience": 2, "learning_rate": 0.002, "features": "diffusion"}
