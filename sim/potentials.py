@@ -20,7 +20,8 @@ def real_margins(population: Population, real: FloatPopulation, margins: Array) 
     """Turn a runner's margins into the model's. A neuron that was removed has none, and gets NaN."""
     neuron = constants_of(real)
     scales = population.unit if isinstance(real.neuron, FloatNeuron) else neuron.scales(population.unit)
-    whole = np.full((*margins.shape[:-1], len(neuron.threshold)), np.nan, np.float32)
-    kept = np.delete(np.arange(whole.shape[-1]), population.removed)
-    whole[..., kept] = margins + neuron.strict  # a strict threshold is one higher in integers
-    return np.asarray(whole / scales, np.float32)
+    whole: Array = np.add(margins, neuron.strict, dtype=np.float32)  # a strict threshold is one higher in integers
+    if removed := sorted(population.removed):
+        whole = np.insert(whole, np.subtract(removed, np.arange(len(removed))), np.nan, -1)
+    whole /= np.asarray(scales, np.float32)
+    return whole

@@ -27,11 +27,19 @@ class SharedTerms(NamedTuple):
 
 @thorough_kernel
 def scan_forward(
-    currents: Array, by_source: Array, own: Array, shared: SharedTerms, state: Array, spikes: Array, margins: Array
+    first: int,
+    end: int,
+    currents: Array,
+    by_source: Array,
+    own: Array,
+    shared: SharedTerms,
+    state: Array,
+    spikes: Array,
+    margins: Array,
 ) -> None:
-    """Fill `spikes` and `margins`. `by_source` has any recurrent weights as `[in, out]`."""
+    """Fill these rows of `spikes` and `margins`. `by_source` has any recurrent weights as `[in, out]`."""
     channels = currents.shape[2]
-    for row in range(currents.shape[1]):
+    for row in range(first, end):
         _rest(own, state)
         for step in range(len(currents)):
             for at in range(channels):
@@ -46,11 +54,14 @@ def scan_forward(
 
 @thorough_kernel
 def scan_backward(
+    first: int,
+    end: int,
     currents: Array,
     spikes: Array,
     slopes: Array,
     grad_spikes: Array,
     own: Array,
+    by_source: Array,
     by_target: Array,
     shared: SharedTerms,
     states: Array,
@@ -58,17 +69,20 @@ def scan_backward(
     grad_currents: Array,
     grad_own: Array,
 ) -> None:
-    """Fill `grad_currents` and add to `grad_own`. The `currents` include the feedback through `by_target`.
+    """Fill these rows of `grad_currents`, and add to `grad_own`. Gradients go back through `by_target`.
 
     A row's `states` are computed again from its spikes, which is faster than storing them.
     """
-    steps, rows, channels = currents.shape
-    for row in range(rows):
+    steps, _, channels = currents.shape
+    for row in range(first, end):
         _rest(own, states[0])
         for step in range(steps):
             before, after = states[step], states[step + 1]
             for at in range(channels):
-                current, potential = _charged(own, before, currents[step, row, at], at)
+                before[_EXTRA, at] = currents[step, row, at]
+            _add_rows(before[_SPIKES], by_source, before[_EXTRA])
+            for at in range(channels):
+                current, potential = _charged(own, before, before[_EXTRA, at], at)
                 _advance(own, shared, before, after, current, potential, spikes[step, row, at], at)
         for part in range(len(grad)):
             for at in range(channels):
@@ -77,7 +91,7 @@ def scan_backward(
             before = states[step]
             for at in range(channels):
                 fired, grad_v, grad_threshold = spikes[step, row, at], grad[_V, at], grad[_THRESHOLD, at]
-                potential = _charged(own, before, currents[step, row, at], at)[1]
+                potential = _charged(own, before, before[_EXTRA, at], at)[1]
                 grad_fired = grad_spikes[step, row, at] + grad[_SPIKES, at]
                 grad_fired += shared.feedback_share * own[_GAIN, at] * grad_threshold
                 if shared.clears:

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from spikeloom.base.arrays import Array
+from spikeloom.base.threads import in_ranges
 from spikeloom.conversion.stock_neuron import STATE_BITS
 from spikeloom.conversion.trace_neuron import TraceNeuron, TraceState
 from spikeloom.sim import trace_kernels
@@ -25,6 +26,7 @@ Integer = tuple[TraceNeuron, Array]
 """The integer neurons of a quantized layer, and each one's integer for 1.0."""
 
 _NO_WEIGHTS = np.zeros((0, 0), np.float32)
+_VALUES_FOR_A_THREAD = 2**17
 
 
 class Firing(NamedTuple):
@@ -148,11 +150,13 @@ class _Scan(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor]:
         spikes, margins = exact or (torch.empty_like(currents), torch.empty_like(currents))
         if not exact:
-            by_source = _NO_WEIGHTS if weights is None else _array(weights.T)
-            scratch = np.empty((5, currents.shape[2]), np.float32)
-            scan_forward(
-                _array(currents), by_source, _array(constants), shared, scratch, spikes.numpy(), margins.numpy()
-            )
+            given = _array(currents), _by_source(weights), _array(constants), shared
+
+            def scan(first: int, end: int) -> None:
+                state = np.empty((5, currents.shape[2]), np.float32)
+                scan_forward(first, end, *given, state, spikes.numpy(), margins.numpy())
+
+            _by_rows(scan, currents)
         context.save_for_backward(currents, constants, weights, spikes, margins)
         context.damping, context.shared, context.firing = damping, shared, firing
         context.mark_non_differentiable(margins)
@@ -162,26 +166,29 @@ class _Scan(torch.autograd.Function):
     def backward(context: Any, grad_spikes: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         currents, constants, weights, spikes, margins = context.saved_tensors
         steps, _rows, channels = currents.shape
-        if weights is not None:
-            currents = currents.clone()
-            currents[1:] += spikes[:-1] @ weights.T
         slopes = SLOPES[context.firing.surrogate](margins, context.firing.alpha)
-        grad_currents, grad_constants = torch.empty_like(currents), torch.zeros_like(constants)
-        scan_backward(
-            _array(currents),
-            _array(spikes),
-            _array(slopes),
-            _array(grad_spikes),
-            _array(constants),
-            _NO_WEIGHTS if weights is None else _array(weights * context.damping),
-            context.shared,
-            np.empty((steps + 1, 4, channels), np.float32),
-            np.empty((5, channels), np.float32),
-            grad_currents.numpy(),
-            grad_constants.numpy(),
-        )
+        grad_currents = torch.empty_like(currents)
+        given = _array(currents), _array(spikes), _array(slopes), _array(grad_spikes), _array(constants)
+        feedback = _by_source(weights), _NO_WEIGHTS if weights is None else _array(weights * context.damping)
+
+        def scan(first: int, end: int) -> Array:
+            states, grad_own = np.empty((steps + 2, 5, channels), np.float32), np.zeros(constants.shape, np.float32)
+            filled = states[1:], states[0], grad_currents.numpy(), grad_own
+            scan_backward(first, end, *given, *feedback, context.shared, *filled)
+            return grad_own
+
+        grad_constants = torch.from_numpy(np.sum(_by_rows(scan, currents), 0))
         grad_weights = None if weights is None else grad_currents[1:].flatten(0, 1).T @ spikes[:-1].flatten(0, 1)
         return grad_currents, grad_constants, grad_weights, None, None, None, None
+
+
+def _by_rows(scan: Callable[[int, int], Any], currents: Tensor) -> list[Any]:
+    steps, rows, channels = currents.shape
+    return in_ranges(scan, rows, max(_VALUES_FOR_A_THREAD // (steps * channels), 1))
+
+
+def _by_source(weights: Tensor | None) -> Array:
+    return _NO_WEIGHTS if weights is None else _array(weights.T)
 
 
 def _array(tensor: Tensor) -> Array:
