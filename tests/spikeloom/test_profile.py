@@ -1,5 +1,7 @@
 """`profile` sets the float model beside the integer network, in the model's own units."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +11,8 @@ from torch.nn import Sequential
 import spikeloom
 from spikeloom import InputError
 from spikeloom.nn import Linear, Neurons, Recurrent
+from spikeloom.runs.folder import Run
+from spikeloom.sim.potentials import real_margins
 from tests.tables import command
 
 THRESHOLDS = torch.linspace(0.3, 0.8, 6)
@@ -63,6 +67,16 @@ def test_the_default_example_is_the_one_whose_spikes_differ_most(stack, tmp_path
     differing = (every["float_spike"] != every["integer_spike"]).sum((0, 2))
     assert differing.argmax() > 0
     assert spikeloom.profile(tmp_path).examples == [str(differing.argmax())]
+
+
+def test_removed_neurons_have_no_margins(stack):
+    run = Run(stack[0])
+    (real,), ((_, population),) = run.checkpoint.parts[0].populations, run.network.populations()
+    margins = np.arange(6)[None] + 1
+    whole = real_margins(population, real, margins)
+    removed = [0, 3, 5]
+    found = real_margins(SimpleNamespace(unit=population.unit, removed=removed), real, np.delete(margins, removed, 1))
+    np.testing.assert_array_equal(found, np.where(np.isin(range(6), removed), np.nan, whole))
 
 
 def test_spikenet_is_traced_at_the_root(run):

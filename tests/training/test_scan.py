@@ -36,7 +36,8 @@ def gradients(model, output):
 @pytest.mark.parametrize("reset", RESETS)
 @pytest.mark.parametrize("recurrent", [False, True])
 @pytest.mark.parametrize("quantized", [False, True])
-def test_the_scan_is_the_plain_steps(reset, recurrent, quantized):
+def test_the_scan_is_the_plain_steps(reset, recurrent, quantized, monkeypatch):
+    monkeypatch.setattr("spikeloom.training.layers.scan._VALUES_FOR_A_THREAD", 2_000)  # five rows each
     model, x = network(reset, recurrent)
     if quantized:
         quantize(model, SampleLoader(x))
