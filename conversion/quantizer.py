@@ -84,7 +84,7 @@ class FloatProjection:
         mantissas, exponent = self._rounded(gain, bits, graded)
         if self.is_plain:
             return [Projection(part.source, mantissas[:, part.columns].copy(), exponent, bits) for part in self.parts]
-        left = self._matrix(mantissas).astype(np.int32)
+        left = scipy.sparse.csr_matrix(self.shaped(mantissas)).astype(np.int32)
         left = left if self.before is None else left @ self.before.astype(np.int32)
         left = scipy.sparse.csr_matrix(left if self.after is None else self.after.astype(np.int32) @ left)
         projections: list[Projection] = []
@@ -112,7 +112,7 @@ class FloatProjection:
         """Multiply each row of the weights by its factor."""
         if isinstance(self.weights, np.ndarray):
             return replace(self, weights=self.weights * factors[:, None])
-        weights = self._matrix(self.weights.data * np.repeat(factors, np.diff(self.weights.indptr)))
+        weights = self.shaped(self.weights.data * np.repeat(factors, np.diff(self.weights.indptr)))
         return replace(self, weights=weights, peaks=None if self.peaks is None else self.peaks * np.abs(factors))
 
     def row_factors(self, gain: Array | float) -> Array:
@@ -139,9 +139,10 @@ class FloatProjection:
         mantissas, exponent = round_weights(np.r_[scaled, self.peaks * self.row_factors(gain)], bits, is_graded)
         return mantissas[: len(scaled)], exponent
 
-    def _matrix(self, values: Array) -> scipy.sparse.csr_matrix:
+    def shaped(self, values: Array) -> Any:
+        """Return a value for each of the `scaled` weights as a matrix like the weights, dense or sparse."""
         if isinstance(self.weights, np.ndarray):
-            return scipy.sparse.csr_matrix(values)
+            return values
         return scipy.sparse.csr_matrix((values, self.weights.indices, self.weights.indptr), self.weights.shape)
 
 

@@ -106,10 +106,14 @@ class Propagation:
         pseudo_labels[split.train] = self._labels[split.train]
         return pseudo_labels
 
+    def prior(self, known: Array) -> Array:
+        """Return the weighted count of each class among the `known` nodes."""
+        counts: Array = np.bincount(self._labels[known], minlength=self._shape[1]) * self._class_weights
+        return counts
+
     def or_prior(self, beliefs: Array, known: Array) -> Array:
         """Give a node that no label reaches the classes' prior."""
-        shares = np.bincount(self._labels[known], minlength=self._shape[1]) * self._class_weights
-        return np.where(beliefs.any(1, keepdims=True), beliefs, shares)
+        return np.where(beliefs.any(1, keepdims=True), beliefs, self.prior(known))
 
     def _matrix(self, weighting: Weighting) -> Any:
         """Return the edges' weights. The last are kept, as the folds of a cross-validation share them."""

@@ -217,8 +217,9 @@ EVENT_OPTIONS = frozenset({"outcomes", "event_labels"})
 
 
 def table_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Pick the options that overrule a run's schema out of a command's arguments."""
-    return {name: arguments[name] for name in _TABLE_OPTIONS}
+    """Pick the options that overrule a run's schema out of a command's arguments. None is not given."""
+    options = {name: arguments[name] for name in _TABLE_OPTIONS}
+    return options | {"skip_incomplete": options["skip_incomplete"] or None}
 
 
 def inherited_options(given: Mapping[str, Any], trained: DataSettings) -> dict[str, Any]:

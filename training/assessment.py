@@ -65,8 +65,8 @@ def assess(
         compared = compared_nodes(checkpoint, nodes)
         test = loader.on("test")
         builder = wire(model, test)
-        layers = compare_layers(model, test, builder, checkpoint, compared)
-        fidelity = fidelity_of(layers, checkpoint, len(compared), extents)
+        layers = compare_layers(model, test, builder, checkpoint, network, compared)
+        fidelity = fidelity_of(layers, checkpoint, network, len(compared), extents)
         is_quantized = fidelity["trained_quantized"]
         findings = {"agreement": {"nodes": len(nodes), "changed": changed}, "fidelity": fidelity}
         if changed > (_MAX_CHANGED_IF_QUANTIZED if is_quantized else _MAX_CHANGED) * len(nodes):

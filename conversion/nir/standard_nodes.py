@@ -108,8 +108,6 @@ def _is_alike(first: FloatProjection, second: FloatProjection) -> bool:
 
 
 def _rounded(projection: FloatProjection, gain: Array | float, bits: int, graded: Collection[str]) -> Any:
-    whole = projection.scaled(gain) - projection.errors(gain, bits, graded)
-    weights, factors = projection.weights, projection.row_factors(gain)
-    if scipy.sparse.issparse(weights):
-        whole = scipy.sparse.csr_matrix((whole, weights.indices, weights.indptr), weights.shape)
+    whole = projection.shaped(projection.scaled(gain) - projection.errors(gain, bits, graded))
+    factors = projection.row_factors(gain)
     return scipy.sparse.diags(np.divide(1, factors, out=np.zeros(len(factors)), where=factors != 0)) @ whole

@@ -87,7 +87,7 @@ def predict(
     with joined() as workers:
         workers.from_lead(lambda: open_converted(run).path)  # only the first worker may write the network
         opened = open_converted(run)
-        reading = table_options(locals()) | {"skip_incomplete": skip_incomplete or None}
+        reading = table_options(locals())
         if isinstance(opened.data, SampleData):
             unused = reading | {"features": features, "embeddings": embeddings}
             if given := [name for name, value in unused.items() if value is not None]:

@@ -143,8 +143,8 @@ def profile(
 def _compared(run: Run, model: torch.nn.Module, loader: Loader) -> FidelitySummary:
     """Make the table for a run that has none."""
     nodes = compared_nodes(run.checkpoint, loader.nodes)
-    layers = compare_layers(model, loader, wire(model, loader), run.checkpoint, nodes)
-    return fidelity_of(layers, run.checkpoint, len(nodes), classify(run.network, run.data.whole, nodes)[1])
+    layers = compare_layers(model, loader, wire(model, loader), run.checkpoint, run.network, nodes)
+    return fidelity_of(layers, run.checkpoint, run.network, len(nodes), classify(run.network, run.data.whole, nodes)[1])
 
 
 def _listed(name: str, given: Any) -> list[Any] | None:

@@ -9,6 +9,7 @@ from spikeloom.base.options import AnyCase, Section
 
 MAX_TAU = 256
 MAX_LAYER_TAU = 4_096  # the chip's slowest decay
+MAX_TAU_LEVELS = 32
 IF_FLOOR = -8.0  # with no floor, a silent neuron would sink out of any number format
 PER_NEURON = "v_leak", "tau", "tau_syn", "threshold", "threshold_baseline", "threshold_gain", "threshold_decay"
 MAX_ATTENTION_STEPS = 127  # so that two spike counts fit one 8-bit weight
@@ -76,7 +77,7 @@ class LayerNeuronSettings(NeuronSettings):
     threshold_baseline: float = 0.0
     reset: Annotated[Literal["zero", "subtract", "subtract-now"], AnyCase] = "zero"  # type: ignore[assignment]
     floor: float | None = Field(IF_FLOOR, lt=0)
-    tau_levels: int = Field(8, ge=1, le=32)
+    tau_levels: int = Field(8, ge=1, le=MAX_TAU_LEVELS)
 
     @property
     def is_plain(self) -> bool:

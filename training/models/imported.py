@@ -21,9 +21,8 @@ from spikeloom.training.layers.neurons import Neurons
 from spikeloom.training.layers.pooling import AvgPool2d, Flatten, SumPool2d
 from spikeloom.training.layers.readouts import LeakyReadout, ReadoutLayer, StepReadout
 from spikeloom.training.layers.recurrent import Recurrent
-from spikeloom.training.layers.settings import MAX_LAYER_TAU
+from spikeloom.training.layers.settings import MAX_LAYER_TAU, MAX_TAU_LEVELS
 
-_TAU_LEVELS = 32  # the most that a layer takes
 _CLOSE = 1e-5  # files hold float32
 
 
@@ -54,7 +53,7 @@ class ImportedLayer(nn.Module):
         constants: dict[str, Any] = {"tau": tau, "tau_syn": tau_syn, "threshold": threshold}
         constants |= {"v_leak": own.resting * threshold} if own.resting.any() else {}
         constants = {name: _compact(values, self.shape) for name, values in constants.items()}
-        constants |= {"neuron": "if", "floor": None} if integrates else {"tau_levels": _TAU_LEVELS}
+        constants |= {"neuron": "if", "floor": None} if integrates else {"tau_levels": MAX_TAU_LEVELS}
         neurons = Neurons(**constants, threshold_decay=1, threshold_gain=0, strict_threshold=True, reset=reset)
         self.neurons = Recurrent(neurons, layer.size) if loops else neurons
         if loops:

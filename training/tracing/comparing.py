@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
 from torch import nn
 
 from spikeloom.base.arrays import Array
@@ -13,7 +12,7 @@ from spikeloom.conversion.builder import Builder
 from spikeloom.conversion.checkpoint import Checkpoint
 from spikeloom.conversion.fidelity import FidelitySummary, LayerFidelity
 from spikeloom.conversion.network import Network
-from spikeloom.conversion.quantizer import FloatChain, FloatPopulation, FloatProjection, round_weights
+from spikeloom.conversion.quantizer import FloatChain, FloatPopulation, FloatProjection
 from spikeloom.conversion.ranges import Extent
 from spikeloom.sim.executor import layer_spikes
 from spikeloom.training.loaders.loader import Loader
@@ -103,10 +102,9 @@ def compared_nodes(checkpoint: Checkpoint, nodes: Array) -> Array:
 
 
 def compare_layers(
-    model: nn.Module, loader: Loader, builder: Builder, checkpoint: Checkpoint, nodes: Array
+    model: nn.Module, loader: Loader, builder: Builder, checkpoint: Checkpoint, network: Network, nodes: Array
 ) -> list[LayerComparison]:
-    """Run both networks on the `nodes`, and compare each layer that leads to the logits."""
-    network = checkpoint.quantize()
+    """Run the model and the checkpoint's `network` on the `nodes`, and compare each layer that leads to the logits."""
     removed = {population.layer: list(population.removed) for _, population in network.populations()}
     counts = defaultdict(list)
     same_step: dict[int, int] = defaultdict(int)
@@ -131,10 +129,9 @@ def compare_layers(
 
 
 def fidelity_of(
-    layers: list[LayerComparison], checkpoint: Checkpoint, nodes: int, extents: dict[str, Extent]
+    layers: list[LayerComparison], checkpoint: Checkpoint, network: Network, nodes: int, extents: dict[str, Extent]
 ) -> FidelitySummary:
     """Return what a run keeps of a comparison on so many examples."""
-    network = checkpoint.quantize()
     rows = [_row(layer, network, extents) for layer in layers]
     return {"nodes": nodes, "trained_quantized": _trained_quantized(checkpoint), "layers": rows}
 
@@ -177,16 +174,12 @@ def _weight_errors(checkpoint: Checkpoint) -> dict[int, WeightErrors]:
 
 
 def _rounding(projection: FloatProjection, gain: Array | float, bits: int, graded: set[str]) -> list[Array]:
-    scaled = projection.scaled(gain)
-    mantissas, exponent = round_weights(scaled, bits, projection.parts[0].source in graded)
-    squares = (np.square(values / projection.scale) for values in (scaled, scaled - mantissas * 2.0**exponent))
-    return [_by_neuron(projection, values) for values in (*squares, scaled != 0, (scaled != 0) & (mantissas == 0))]
+    scaled, errors = projection.scaled(gain), projection.errors(gain, bits, graded)
+    squares = (np.square(values / projection.scale) for values in (scaled, errors))
+    return [_by_neuron(projection, values) for values in (*squares, scaled != 0, (scaled != 0) & (errors == scaled))]
 
 
 def _by_neuron(projection: FloatProjection, values: Any) -> Array:
     """Sum a value for each weight over each neuron's weights."""
-    weights = projection.weights
-    if scipy.sparse.issparse(weights):
-        values = scipy.sparse.csr_matrix((values, weights.indices, weights.indptr), weights.shape)
-    rows = np.asarray(values.sum(1), np.float64).ravel()
+    rows = np.asarray(projection.shaped(values).sum(1), np.float64).ravel()
     return rows if projection.after is None else np.asarray(projection.after @ rows)

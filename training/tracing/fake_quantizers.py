@@ -92,8 +92,8 @@ def _roundings(layer: SpikingLayer, name: str, reads_sequences: bool) -> _Wanted
         if branch.hops[0].peaks is not None:
             _require_gain_by_channel(layer, name, len(branch.owner.weight))
         if branch.owner is not None:
-            shared = branch.inputs.unit, branch.inputs.is_graded, branch.norm, branch.summed, branch.divisor
             given = branch.inputs
+            shared = given.unit, given.is_graded, branch.norm, branch.summed, branch.divisor
             saturates = reads_sequences and given.is_graded and given.pooling is None and not given.is_sum
             yield branch.owner, Rounding(layer.owner, *shared, saturates)
         if branch.norm:

@@ -12,6 +12,7 @@ from spikeloom.base.errors import CheckFailedError, InputError
 from spikeloom.conversion.formats import WEIGHT_BITS
 from spikeloom.tasks.registry import task_for
 from spikeloom.training.layers.neurons import Neurons
+from spikeloom.training.layers.settings import MAX_TAU_LEVELS
 from spikeloom.training.loaders.loader import Loader
 from spikeloom.training.tracing.comparing import Counts, LayerComparison, compare_layers
 from spikeloom.training.tracing.converting import quantize, wire
@@ -22,7 +23,6 @@ _NAMED = 4
 _LOST_SPIKES = 4  # for each example
 _LOST_WEIGHTS = 0.5  # the size of their rounding errors, as a share of their own
 _NUDGE = 0.03  # of a neuron's input
-_MAX_TAU_LEVELS = 32
 
 
 class _Remedy(NamedTuple):
@@ -96,7 +96,7 @@ def _cause(
             checkpoint, other, *_ = quantize_post_training(changed, loader, task_for(loader.graph))
         except CheckFailedError:
             continue
-        compared = compare_layers(changed, other, wire(changed, other), checkpoint, nodes)
+        compared = compare_layers(changed, other, wire(changed, other), checkpoint, checkpoint.quantize(), nodes)
         after = next(own for own in compared if own.number == layer.number)
         still_fires = (after.counts.totals[0] > 0) | (layer.counts.totals[0] == 0)
         if (still_fires & ~after.counts.is_faulty)[is_faulty].all():
@@ -117,9 +117,9 @@ def _remedies(neurons: Neurons) -> Iterator[_Remedy]:
     settings, own = neurons.settings, neurons.equations()
     if settings.weight_bits < WEIGHT_BITS:
         yield _Remedy(f"{settings.weight_bits} bits are too few for the weights", {"weight_bits": WEIGHT_BITS})
-    if settings.tau_levels < _MAX_TAU_LEVELS and any(_is_per_neuron(decay) for decay in (own.leak, own.synapse)):
+    if settings.tau_levels < MAX_TAU_LEVELS and any(_is_per_neuron(decay) for decay in (own.leak, own.synapse)):
         cause = f"The time constants are rounded to {settings.tau_levels} values"
-        yield _Remedy(cause, {"tau_levels": _MAX_TAU_LEVELS})
+        yield _Remedy(cause, {"tau_levels": MAX_TAU_LEVELS})
     if settings.reset == "zero" and own.leak is not None and (settings.threshold_gain or settings.threshold_decay < 1):
         cause = "The chip resets to a fixed distance below the moving threshold, which is too far from v_reset"
         yield _Remedy(cause, {"reset": "subtract"})

@@ -79,3 +79,11 @@ def most_wrong(labels: Array, answers: Array, probabilities: Array) -> Array:
     """Find the wrong answers that gave the true class the least probability."""
     wrong = np.flatnonzero(labels != answers)
     return wrong[np.argsort(probabilities[wrong, labels[wrong]], kind="stable")[:_MAX_WRONG]]
+
+
+def classifier_logits(model: Any, table: Array, classes: int) -> Array:
+    """Return the logits of a scikit-learn classifier, which may not have met all the classes."""
+    probabilities = np.zeros((len(table), classes))
+    probabilities[:, model.classes_] = model.predict_proba(table)
+    logits: Array = np.log(probabilities.clip(min=1e-30))
+    return logits

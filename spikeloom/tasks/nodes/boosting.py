@@ -10,6 +10,7 @@ from spikeloom.graphs.graph import Graph
 from spikeloom.graphs.history import EdgeHistory
 from spikeloom.graphs.propagation import Propagation, Weighting
 from spikeloom.graphs.splits import folds
+from spikeloom.tasks.classes.scoring import classifier_logits
 from spikeloom.tasks.classes.task import Classification
 from spikeloom.tasks.task import BaselineResult
 
@@ -20,7 +21,6 @@ _MANY_CLASSES = 32  # with more, a class's shares are averaged into one column
 _DEPTH = 4
 _TREES = 600
 _MIN_ITERATIONS, _MAX_ITERATIONS = 20, 60  # each has a tree for every class
-_MIN_PROBABILITY = 1e-30
 
 
 def boost_spread_labels(task: Classification, graph: Graph) -> BaselineResult:
@@ -43,14 +43,8 @@ def boost_spread_labels(task: Classification, graph: Graph) -> BaselineResult:
         early_stopping=False,
         random_state=0,
     ).fit(table[split.train], labels, weights[labels])
-
-    def logits(nodes: Array) -> Array:
-        probabilities = np.zeros((len(nodes), classes))
-        probabilities[:, model.classes_] = model.predict_proba(table[nodes])
-        found: Array = np.log(probabilities.clip(_MIN_PROBABILITY))
-        return found
-
-    answers = task.decided(logits(split.test), logits(split.validation), graph.labels[split.validation])
+    tested, held = (classifier_logits(model, table[nodes], classes) for nodes in (split.test, split.validation))
+    answers = task.decided(tested, held, graph.labels[split.validation])
     trees = model.n_iter_ * model.n_trees_per_iteration_
     work = {"graded": operations, "host": trees * (_DEPTH + 1)}
     return BaselineResult(answers, trees * (2 ** (_DEPTH + 1) - 1), time.perf_counter() - started, work)

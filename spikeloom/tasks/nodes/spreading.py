@@ -40,7 +40,7 @@ class Spreading:
     def __init__(
         self, task: Classification, history: EdgeHistory, labels: Array, classes: Sequence[str], weights: Array
     ) -> None:
-        self._task, self._labels, self._classes, self._weights = task, labels, classes, weights
+        self._task, self._labels, self._classes = task, labels, classes
         self._propagation = Propagation(history, labels, weights)
         self._is_small = len(history.counts) * len(classes) <= _MAX_WORK_TO_CROSS_VALIDATE
 
@@ -82,8 +82,7 @@ class Spreading:
     def _logits(self, beliefs: Array, known: Array, asked: Array, keeps_prior: bool) -> Array:
         own = beliefs[asked].astype(np.float64)
         if keeps_prior:
-            prior = np.bincount(self._labels[known], minlength=len(self._classes)) * self._weights
-            own *= prior / beliefs.sum(0, dtype=np.float64).clip(1e-38)
+            own *= self._propagation.prior(known) / beliefs.sum(0, dtype=np.float64).clip(1e-38)
         own = self._propagation.or_prior(own, known)
         logits: Array = np.log(own / own.sum(1, keepdims=True) + _LEAST_SHARE)
         return logits

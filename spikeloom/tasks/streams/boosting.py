@@ -6,13 +6,13 @@ from spikeloom.base.arrays import Array
 from spikeloom.graphs.dataset import UNLABELLED
 from spikeloom.graphs.events.data import EventData
 from spikeloom.graphs.events.log import Events
+from spikeloom.tasks.classes.scoring import classifier_logits
 
 TREE_DEPTH = 8
 _MAX_TREES = 300
 _MIN_ROUNDS = 20  # each has a tree for every class
 _MAX_EVENTS = 200_000
 _MIN_CLASS_TO_STOP_EARLY = 8
-_MIN_PROBABILITY = 1e-30
 
 
 class BoostedTrees:
@@ -43,10 +43,7 @@ class BoostedTrees:
 
     def logits(self, spikes: Array) -> Array:
         """Return `[queries, classes]`, from spikes as `Histories.advance` gives them."""
-        probabilities = np.zeros((len(spikes), self._classes))
-        probabilities[:, self._model.classes_] = self._model.predict_proba(self._table(spikes)[:, self._is_used])
-        logits: Array = np.log(probabilities.clip(min=_MIN_PROBABILITY))
-        return logits
+        return classifier_logits(self._model, self._table(spikes)[:, self._is_used], self._classes)
 
     def _table(self, spikes: Array) -> Array:
         table = np.zeros((*spikes.shape[:2], self._groups), np.uint8)
