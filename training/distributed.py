@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, TypeVar
 
-import torch.distributed
+# Imported later, as an optimiser does, this would hold the group for good. Its threads could then abort the exit.
+import torch.distributed.nn
 
 from spikeloom.base.errors import BackendError, SpikeloomError
 from spikeloom.base.workers import Workers

@@ -76,3 +76,20 @@ def test_a_run_that_loses_a_worker_resumes_and_ends_as_an_unbroken_one(graph_fol
     broken, whole = (Run(tmp_path / name).manifest for name in ("broken", "whole"))
     assert broken.training["epochs"][0] == first_epoch  # its seconds too, so it was not trained again
     assert broken.files == whole.files
+
+
+def test_a_workers_threads_end_before_its_interpreter(tmp_path):
+    (tmp_path / "worker.py").write_text("""
+import atexit, pathlib, torch
+from spikeloom.commands.workers import joined
+
+def count():
+    print(sum("gloo" in name.read_text() for name in pathlib.Path("/proc/self/task").glob("*/comm")) > 0)
+
+atexit.register(count)
+with joined():
+    torch.optim.AdamW([torch.nn.Parameter(torch.ones(1))])
+    count()
+""")
+    printed = finish(torchrun(tmp_path / "worker.py"))
+    assert (printed.count("True"), printed.count("False")) == (2, 2)
