@@ -38,6 +38,7 @@ class FloatNeuron:
         subtracts: It resets by subtracting the initial threshold, in the step after the spike.
         leak_bits: The bits to which the leak is rounded.
         least_threshold: In integers, a decaying threshold stops here, so that a neuron with no input stays silent.
+        runs_on: It may get more steps than it is converted for. With no leak, its threshold is then followed further.
     """
 
     leak: float
@@ -51,6 +52,7 @@ class FloatNeuron:
     subtracts: bool = field(default=False, metadata={"optional": True})
     leak_bits: int = DECAY_BITS
     least_threshold: int = 1
+    runs_on: bool = field(default=False, metadata={"optional": True})
 
     @property
     def _rounded_leak(self) -> float:
@@ -89,6 +91,8 @@ class FloatNeuron:
         part of what was subtracted, so each step subtracts only the rest. Its reset clears that part too, which leaves
         it a typical threshold below the one that it has just reached. The floor is the LIF's own.
         """
+        if self.runs_on and not self.leak:
+            steps = max(steps, MAX_TAPS + 1)
         fading = self.decay ** np.arange(steps)
         least = 0 if self.strict else self.least_threshold / unit
         thresholds = (np.maximum(self.threshold * fading, least) - self.rest) * unit + self.strict

@@ -5,7 +5,9 @@ from typing import Any
 
 from spikeloom.base.arrays import Array
 from spikeloom.conversion.builder import Builder
-from spikeloom.conversion.proxies import Logits, NotConvertibleError, Proxy
+from spikeloom.conversion.float_neuron import FloatNeuron
+from spikeloom.conversion.float_trace_neuron import FloatTraceNeuron
+from spikeloom.conversion.proxies import Logits, NotConvertibleError, Proxy, Values
 from spikeloom.conversion.quantizer import FloatChain, FloatPopulation
 from spikeloom.conversion.stages.readout import ReadoutTime
 from spikeloom.conversion.stages.trees import TreeGather
@@ -21,6 +23,12 @@ class SequenceBuilder(Builder):
     def __init__(self, steps: int, shape: tuple[int, ...], unit: float, keeps_steps: bool) -> None:
         super().__init__(TreeGather(steps, (), history_share=1.0, walk=False, seed=0, unit=unit, shape=shape))
         self._keeps_steps = keeps_steps
+
+    def fire(
+        self, owner: Any, inputs: Proxy, neuron: FloatNeuron | FloatTraceNeuron, *arguments: Any, **keywords: Any
+    ) -> Values:
+        neuron = replace(neuron, runs_on=True) if isinstance(neuron, FloatNeuron) else neuron
+        return super().fire(owner, inputs, neuron, *arguments, **keywords)
 
     def read_out(self, *arguments: Any, **keywords: Any) -> Logits:
         logits = super().read_out(*arguments, **keywords)

@@ -193,9 +193,37 @@ def test_bad_input_is_counted_or_refused(run, tmp_path, caplog):
         spikeloom.load(FIXTURES / "version1/spikenet").infer(samples)
 
 
+@pytest.mark.parametrize("is_quantized", [False, True])
+def test_default_neurons_that_were_converted_for_few_steps_adapt_over_many(is_quantized, tmp_path, caplog):
+    torch.manual_seed(0)
+    model, long = torch.nn.Sequential(Linear(5, 32), Neurons()).eval(), values(60, 4)
+    model[0].weight.data.abs_()
+    real = model(long).detach().numpy()
+    if is_quantized:
+        quantize(model, SampleLoader(values(3, 40)))
+    spikeloom.convert_stack(model, values(3, 40), tmp_path)
+    spikes = spikeloom.load(tmp_path).infer(long).spikes["layer1"]
+    assert "do not follow the model's" not in caplog.text
+    assert spikes.sum() == pytest.approx(real.sum(), rel=0.1)  # the bound of any conversion
+    if is_quantized:
+        np.testing.assert_array_equal(spikes, model(long).detach())
+
+
+class Skipping(torch.nn.Module):
+    """Leaky neurons with a skip that has no weights, which keeps them from taking traces."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.hidden, self.second, self.last = Linear(5, 2), Neurons(), Linear(2, 2), Neurons(tau=2)
+
+    def forward(self, x):
+        spikes = self.hidden(self.first(x))
+        return self.last(self.second(spikes) + spikes)
+
+
 def test_a_threshold_schedule_that_ends_early_is_warned_of(tmp_path, caplog):
     for steps, warns in (40, False), (3, True):
-        model = quantize(torch.nn.Sequential(Linear(5, 2), Neurons()), SampleLoader(values(steps, 4)))
+        model = quantize(Skipping(), SampleLoader(values(steps, 4)))
         spikeloom.convert_stack(model, values(steps, 4), tmp_path / str(steps))
         spikeloom.load(tmp_path / str(steps)).infer(values(60, 1))
         assert ("do not follow the model's" in caplog.text) == warns

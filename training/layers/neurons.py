@@ -280,7 +280,8 @@ class Neurons(Layer):
             subtracts=subtracts,
         )
         if self.format and isinstance(converted := self.format.converted, FloatNeuron):
-            return replace(neuron, leak_bits=converted.leak_bits, least_threshold=converted.least_threshold)
+            kept = {name: getattr(converted, name) for name in ("leak_bits", "least_threshold", "runs_on")}
+            return replace(neuron, **kept)
         return neuron
 
     def trace_constants(self, shape: tuple[int, ...], only_gain: bool = False) -> FloatTraceNeuron:
