@@ -89,6 +89,21 @@ def hubs_and_leaves(seed: int) -> tuple[pd.DataFrame, dict[int, str]]:
     return events, dict(enumerate(np.where(is_hub, "hub", "leaf")))
 
 
+def ordered_visits(seed: int) -> tuple[pd.DataFrame, dict[int, str]]:
+    """Generate 16 snapshots in which 1,200 nodes each visit two groups. A node's class is the one that comes first.
+
+    Both visits fall in the first half. In the second half, all nodes meet at random.
+    """
+    random = np.random.default_rng(seed)
+    nodes, members = 1_200, 20
+    first = random.integers(2, size=nodes)
+    source, time = np.repeat(np.arange(nodes), 16), np.tile(np.arange(16), nodes)
+    visited = nodes + members * (first[source] ^ (time >= 4)) + random.integers(members, size=len(source))
+    target = np.where(time < 8, visited, random.integers(nodes, size=len(source)))
+    events = pd.DataFrame({"source": source, "target": target, "time": time})
+    return events, dict(enumerate(np.where(first, "second group first", "first group first")))
+
+
 def drift(folder: Path, run: Path, options: dict[str, Any]) -> Figures:
     """Train on a graph's early events, update with all the others, and score the same test nodes."""
     graphs = {"hubs": (*hubs_and_leaves(options["seed"]), 8)}

@@ -69,12 +69,16 @@ class Builder:
         return self._gather.fanouts
 
     @property
+    def has_slots(self) -> bool:
+        return self._gather.has_slots
+
+    @property
     def has_traces(self) -> bool:
         return any(isinstance(part, FloatChain) and part.has_traces for part in self.parts)
 
     @property
     def reads_sequences(self) -> bool:
-        return isinstance(self._gather, TreeGather) and not self.fanouts
+        return isinstance(self._gather, TreeGather) and not self.has_slots
 
     def features(
         self, channels: int, unit: float, graded: bool = True, threshold: int = 0, shape: Sequence[int] | None = None

@@ -64,14 +64,27 @@ class StoredData(NamedTuple):
     features_file: StoredFile | None = None
 
 
+class StandIns(NamedTuple):
+    """Labelled examples, at `positions` in `inputs`, that resemble the new ones which `is_for` marks."""
+
+    inputs: NetworkInputs
+    positions: Array
+    is_for: Array
+
+
 class Extension(NamedTuple):
-    """New examples for `predict`: those at `positions` in `data`. `counts` go into the summary."""
+    """New examples for `predict`: those at `positions` in `data`. `counts` go into the summary.
+
+    Attributes:
+        stand_ins: For examples that are unlike those of training, if there are any.
+    """
 
     data: "Data"
     positions: Array
     counts: Mapping[str, int] = {}
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
+    stand_ins: StandIns | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -27,13 +27,16 @@ class Description(TypedDict, total=False):
     snapshot_rule: str
     timeline: dict[str, Any]
     feature_ops_by_snapshot: list[float] | None
+    label_input: bool
     teacher: dict[str, int]
 
     # Events
     periods: dict[str, dict[str, Any]]
 
+    # Snapshots and samples
+    steps: int
+
     # Samples
     samples: int
-    steps: int
     calibration_samples: int
     targets: str

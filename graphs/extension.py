@@ -18,9 +18,10 @@ from spikeloom.graphs.inspection import LookAlikes
 from spikeloom.graphs.known_rows import row_keys
 from spikeloom.graphs.later_snapshots import extend_timeline
 from spikeloom.graphs.own_features import in_trained_order, unused_columns, with_own_rows, write_own_rows
+from spikeloom.graphs.probe import KnownClasses
 from spikeloom.graphs.provenance import Provenance
 from spikeloom.graphs.randomness import node_keys
-from spikeloom.graphs.rolling.choice import KnownClasses, with_fading_chosen_again
+from spikeloom.graphs.rolling.choice import with_fading_chosen_again
 from spikeloom.graphs.snapshots import Timeline
 from spikeloom.graphs.store import require_graph_memory
 from spikeloom.graphs.stray_times import check_gaps
@@ -46,13 +47,19 @@ class Extended:
     renewed: int = 0
 
 
-def extend(stored: Provenance, dataset: Dataset) -> Extended:
-    """Add a dataset for prediction. Known nodes keep their features, and later events join the last snapshot."""
+def extend(stored: Provenance, dataset: Dataset, labels: Array, labelled: Array) -> Extended:
+    """Add a dataset for prediction. Known nodes keep their features, and later events join the last snapshot.
+
+    Where `labels` are an input, those of the `labelled` nodes spread to the dataset's others along the new edges too.
+    """
     merged = _merged(stored, stored.timeline, dataset)
     history, nodes = merged.provenance.history, merged.nodes
     look_alikes = _look_alikes(stored, history, dataset)
     dataset, warnings = _with_trained_columns(stored, dataset, ())
     features, kept = _with_new_nodes(stored, history, dataset, nodes)
+    if stored.labels and (history.counts.sum() > stored.history.counts.sum() or len(history.events.ids) > len(labels)):
+        features, asked = with_blank_rows(features, len(history.events.ids)), np.setdiff1d(nodes, labelled)
+        stored.labels.write(features, stored.labels.rows(history, labels, labelled, asked), asked, history)
     if dataset.features and len(kept):
         names = examples([dataset.ids[node] for node in kept[:10]])
         warnings.insert(
@@ -92,13 +99,13 @@ def move_on(stored: Provenance, dataset: Dataset, known: KnownClasses | None, wi
         )
     else:
         before = features.toarray()[None] if scipy.sparse.issparse(features) else features
-        tables = _moved(before, added)
+        tables = _moved(before, added, len(history.events.ids))
         if stored.scaling and dataset.features:
             write_own_rows(tables[-max(added, 1) :], stored.scaling, dataset.features, kept, nodes)
         elif stored.scaling and added and not provenance.recipe and len(tables) > 1:
             warnings.append("the new snapshots repeat your features' last one; give theirs with --features FILE")
         if provenance.recipe and renewed:
-            computed = slice(-provenance.recipe.channels, None)
+            computed = provenance.recipe_columns
             following = provenance.recipe.later_tables(history, history.snapshots - renewed, before[-1, :, computed])
             if not will_train:
                 provenance.recipe.steady(history, following, before[-1, :, computed])
@@ -113,11 +120,11 @@ def move_on(stored: Provenance, dataset: Dataset, known: KnownClasses | None, wi
     )
 
 
-def _moved(tables: Array, added: int) -> Array:
-    """Return a copy that begins `added` snapshots later. The last table fills the new places."""
-    moved = allocate_features(*tables.shape)
+def _moved(tables: Array, added: int, nodes: int) -> Array:
+    """Return a copy that begins `added` snapshots later, with room for `nodes`. The last table fills the new places."""
+    moved = allocate_features(len(tables), nodes, tables.shape[2])
     for step in range(len(tables)):
-        moved[step] = tables[min(step + added, len(tables) - 1)]
+        moved[step, : tables.shape[1]] = tables[min(step + added, len(tables) - 1)]
     return moved
 
 
@@ -210,9 +217,17 @@ def _with_new_nodes(stored: Provenance, history: EdgeHistory, dataset: Dataset, 
         )
     if recipe is None or _are_all_placed(stored, history):
         return features, kept
-    tables = with_blank_rows(features.toarray()[None] if stored.latest.is_sparse else features, len(ids))
-    recipe.place_newcomers(history, tables[:, :, -recipe.channels :])
-    return scipy.sparse.csr_matrix(tables[0]) if stored.latest.is_sparse else tables, kept
+    return with_newcomers_placed(stored, features, history, nodes[:0]), kept
+
+
+def with_newcomers_placed(stored: Provenance, features: Any, history: EdgeHistory, renewed: Array) -> Any:
+    """Return a copy of the features, with computed rows for the nodes that lack them and for the `renewed` ones."""
+    assert stored.recipe
+    is_sparse = scipy.sparse.issparse(features)
+    tables = with_blank_rows(features.toarray()[None] if is_sparse else features, len(history.events.ids))
+    tables[:, renewed, stored.recipe_columns] = 0
+    stored.recipe.place_newcomers(history, tables[:, :, stored.recipe_columns])
+    return scipy.sparse.csr_matrix(tables[0]) if is_sparse else tables
 
 
 def _are_all_placed(stored: Provenance, history: EdgeHistory) -> bool:

@@ -1,5 +1,6 @@
 """The features that a run's settings give its graph: the user's own, computed ones, or both."""
 
+import itertools
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from spikeloom.base.storage import StoredFile
 from spikeloom.graphs.data import Examples
 from spikeloom.graphs.dataset import Dataset, NodeFeatures
 from spikeloom.graphs.edge_coding import EdgeCoding
+from spikeloom.graphs.feature_choice import choose_features
 from spikeloom.graphs.feature_cost import scaling_operations
 from spikeloom.graphs.features import (
     FeatureScaling,
@@ -22,17 +24,16 @@ from spikeloom.graphs.features import (
 )
 from spikeloom.graphs.history import EdgeHistory
 from spikeloom.graphs.known_rows import KnownRows, row_keys
+from spikeloom.graphs.label_block import LabelBlock
+from spikeloom.graphs.probe import KnownClasses
 from spikeloom.graphs.provenance import Provenance
-from spikeloom.graphs.recipes import FeatureRecipe, RebuiltRecipe
-from spikeloom.graphs.rolling.choice import KnownClasses, choose_additions, choose_recipe
-from spikeloom.graphs.settings import REBUILT_FEATURES, ReadingSettings
+from spikeloom.graphs.settings import ReadingSettings
 from spikeloom.graphs.source import Source
 from spikeloom.graphs.sparse_features import fit_sparse_scaling, scale_sparse
 from spikeloom.graphs.store import TemporalGraph
 from spikeloom.graphs.windows import Window
 
 _CLIPPED_SHARE_WORTH_A_WARNING = 0.005
-_MAX_CHANNELS_TO_ADD_TO = 256  # beyond, the probe is slow, and a copy for each snapshot large
 
 
 class Featured(NamedTuple):
@@ -57,6 +58,9 @@ def with_features(
     history = EdgeHistory.of_rows(rows, coding.encode(dataset))
     hidden = examples.split.test if settings.inductive else examples.split.test[:0]
     visible = history.without(hidden)
+    seen = visible.first(window.past)
+    weights = examples.class_weights
+    known = None if weights is None else KnownClasses(examples.labels, examples.split, weights)
 
     own = None
     scaling = None
@@ -65,9 +69,17 @@ def with_features(
         unseen = examples.split.test if settings.splits_by_time else hidden
         tables = len(window.timeline) - window.first
         own, scaling = _own_features(dataset.features, tables, unseen, settings, warnings)
-    recipe = _recipe(visible.first(window.past), coding, own, window, examples, settings)
-
+    recipe, labels, past = choose_features(seen, coding, own, window.steps, known, settings)
     notes = []
+    if past.steps < window.steps:
+        notes.append(
+            f"the network steps through the last {past.steps} of {window.steps} snapshots, the first of which takes in "
+            "all earlier events, as the labelled nodes show no use for more; --recent-snapshots all keeps every step"
+        )
+    if labels:
+        notes.append("the training and validation nodes' labels are an input too; --label-input none turns that off")
+    window = window._replace(steps=past.steps)
+
     if history.values.shape[1] and not (recipe and recipe.reads_values):
         notes.append("the edges' weights and attributes are not used, as no chosen feature reads them")
         coding = EdgeCoding()
@@ -75,43 +87,45 @@ def with_features(
     operations = np.zeros(1)
     if own is not None:
         operations = operations + scaling_operations(own)[-window.steps :]
+    computed: Any = None
     file = None
-    seen_tables = whole_tables = own
     if recipe:
-        computed, file = recipe.tables(visible, window.first, spill if own is None else None)
+        computed, file = recipe.tables(visible, window.first, spill if own is None and not labels else None)
         operations = _summed(operations, recipe.operations(visible, window.first), window.steps)
-        seen_tables = whole_tables = _joined(own, computed, settings)
-        if settings.inductive:
-            computed = with_blank_rows(computed, len(dataset.ids))
-            recipe.place_newcomers(history, computed)
-            whole_tables = _joined(own, computed, settings)
-        if whole_tables is not seen_tables or settings.sparse_features:
-            file = None
+    seen_tables = whole_tables = _joined(own, computed, labels, len(dataset.ids), settings)
+    if recipe and settings.inductive:
+        placed = with_blank_rows(computed, len(dataset.ids))
+        recipe.place_newcomers(history, placed)
+        whole_tables = _joined(own, placed, labels, len(dataset.ids), settings)
+    if labels and known:
+        is_unseen = history.events.first_step >= window.past
+        is_unseen[hidden] = True
+        earlier, later = np.flatnonzero(~is_unseen), np.flatnonzero(is_unseen)
+        labels.write(whole_tables, labels.rows(seen, known.labels, known.nodes, earlier), earlier, visible)
+        labels.write(whole_tables, labels.rows(history, known.labels, known.nodes, later), later, history)
+        if seen_tables is not whole_tables:
+            seen_tables[:, :, -labels.channels :] = whole_tables[:, :, -labels.channels :]
+        operations[-1] += labels.operations(history)
 
     known_rows = KnownRows(np.sort(row_keys(rows.keys[rows.source], rows.keys[rows.target], dataset.time)))
     provenance = Provenance(
-        history, window.timeline, coding, scaling, recipe, whole_tables, window.steps, window.past, known_rows
+        history=history,
+        timeline=window.timeline,
+        coding=coding,
+        scaling=scaling,
+        recipe=recipe,
+        labels=labels,
+        tables=whole_tables,
+        steps=window.steps,
+        steps_count_alike=past.count_alike,
+        past=window.past,
+        known_rows=known_rows,
     )
-    seen = Source(visible.last(window.steps), seen_tables) if settings.inductive else provenance.training_window()
-    return Featured(provenance, seen, operations.tolist(), file, notes, warnings)
-
-
-def _recipe(
-    seen: EdgeHistory, coding: EdgeCoding, own: Any, window: Window, examples: Examples, settings: ReadingSettings
-) -> FeatureRecipe | None:
-    has_events = len(seen.counts) > 0  # hiding the test nodes may have left none to fit blocks to
-    weights = examples.class_weights
-    known = None if weights is None else KnownClasses(examples.labels, examples.split, weights)
-    if own is not None:
-        may_add = has_events and not settings.only_own_features and not settings.sparse_features
-        if not (known and may_add) or own.shape[2] > _MAX_CHANNELS_TO_ADD_TO:
-            return None
-        recipe = choose_additions(seen, own[: window.steps][-1, known.probed], known)
-    elif (settings.features or settings.default_features) in REBUILT_FEATURES or not has_events:
-        return RebuiltRecipe.of(settings.features, settings.feature_size, settings.fading)
-    else:
-        recipe = choose_recipe(seen, coding, settings.feature_size, settings.fading, known)
-    return replace(recipe, is_aligned=settings.align_features) if recipe else None
+    source = provenance.training_window()
+    if settings.inductive:
+        source = provenance.source(visible.last(window.steps), seen_tables)
+    file = file if whole_tables is computed else None
+    return Featured(provenance, source, operations.tolist(), file, notes, warnings)
 
 
 def _own_features(
@@ -134,15 +148,18 @@ def _own_features(
     return features, scaling
 
 
-def _joined(own: Array | None, computed: Array, settings: ReadingSettings) -> Any:
-    if settings.sparse_features:
+def _joined(own: Any, computed: Array | None, labels: LabelBlock | None, nodes: int, settings: ReadingSettings) -> Any:
+    """Put the features side by side, with room for the labels after them."""
+    parts = [part for part in (own, computed) if part is not None]
+    if settings.sparse_features and computed is not None:
         return scipy.sparse.csr_matrix(computed[0])
-    if own is None:
-        return computed
-    both = allocate_features(len(computed), computed.shape[1], own.shape[2] + computed.shape[2])
-    both[:, :, : own.shape[2]] = own
-    both[:, :, own.shape[2] :] = computed
-    return both
+    if len(parts) == 1 and not labels:
+        return parts[0]
+    starts = list(itertools.accumulate((part.shape[2] for part in parts), initial=0))
+    tables = allocate_features(max(map(len, parts), default=1), nodes, starts[-1] + (labels.channels if labels else 0))
+    for part, (first, last) in zip(parts, itertools.pairwise(starts), strict=True):
+        tables[:, :, first:last] = part
+    return tables
 
 
 def _summed(for_own: Array, for_computed: list[float], steps: int) -> Array:

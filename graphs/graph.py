@@ -8,9 +8,10 @@ from typing import Any, cast
 import numpy as np
 from typing_extensions import Self
 
+from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.base.storage import StoredFile
-from spikeloom.graphs.data import Data, Examples, Extension, StoredData
+from spikeloom.graphs.data import Data, Examples, Extension, StandIns, StoredData
 from spikeloom.graphs.dataset import Dataset, Schema
 from spikeloom.graphs.description import Description
 from spikeloom.graphs.extension import extend
@@ -25,7 +26,8 @@ from spikeloom.graphs.provenance import Provenance
 from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.graphs.settings import COMPUTED_FEATURES, EVENT_OPTIONS, READING_OPTIONS, ReadingSettings
 from spikeloom.graphs.source import Source
-from spikeloom.graphs.store import require_graph_memory
+from spikeloom.graphs.stand_ins import stand_ins
+from spikeloom.graphs.store import NEVER, require_graph_memory
 from spikeloom.graphs.windows import plan_window
 
 
@@ -81,8 +83,9 @@ class Graph(Data):
             figures |= {"classes": 0, "class_sizes": {}}
         featured = with_features(dataset, window, examples, settings, spill)
         provenance = featured.provenance
-        computed = provenance.recipe.describe() if provenance.recipe else None
-        figures["features"] = "; and ".join(filter(None, [figures["features"], computed]))
+        computed = (part.describe() for part in (provenance.recipe, provenance.labels) if part)
+        figures["features"] = "; and ".join(filter(None, [figures["features"], *computed]))
+        figures |= {"steps": provenance.steps, "label_input": provenance.labels is not None}
         figures["feature_ops_by_snapshot"] = featured.operations
         figures["timeline"] = window.last_timeline.to_json()
         warnings = figures.pop("warnings") + featured.warnings
@@ -110,7 +113,7 @@ class Graph(Data):
         provenance = load_provenance(stored)
         seen = provenance.training_window()
         if fields["settings"].inductive:
-            seen = Source(provenance.latest.graph.without(fields["split"].test), provenance.tables)
+            seen = provenance.source(provenance.latest.graph.without(fields["split"].test), provenance.tables)
         return cls(provenance=provenance, training_source=seen, **fields)
 
     def read_later(self, source: Any, options: Mapping[str, Any]) -> Dataset:
@@ -123,7 +126,7 @@ class Graph(Data):
 
     def extend(self, dataset: Dataset) -> Extension:
         """Add the dataset's nodes and edges. Known nodes keep their features."""
-        extended = extend(self.provenance, dataset)
+        extended = extend(self.provenance, dataset, self.labels, self.split.known)
         source = extended.provenance.latest
         featureless = int(np.sum(~np.asarray(source.is_live.any(0))[extended.nodes]))
         warnings = [*dataset.warnings, *extended.warnings]
@@ -133,14 +136,24 @@ class Graph(Data):
                 "`spikeloom update` would give them snapshots of their own"
             )
         if featureless:
-            cause = "have no features" if self.provenance.scaling else "are not connected to any trained node"
+            reached = "labelled" if self.provenance.has_only_labels else "trained"
+            cause = "have no features" if self.provenance.scaling else f"are not connected to any {reached} node"
             warnings.append(f"{featureless:,} nodes {cause}, so their classes say little")
         counts = {
             "new_nodes": len(source.ids) - len(self.ids),
             "later_events": extended.later_events,
             "featureless_nodes": featureless,
         }
-        return Extension(replace(self, provenance=extended.provenance), extended.nodes, counts, dataset.notes, warnings)
+        data = replace(self, provenance=extended.provenance)
+        return Extension(data, extended.nodes, counts, dataset.notes, warnings, data._stand_ins(extended.nodes))
+
+    def _stand_ins(self, nodes: Array) -> StandIns | None:
+        """Find stand-ins for those of the nodes that had no edge in training."""
+        is_new = ~np.isin(nodes, np.flatnonzero(self.seen.graph.first_step != NEVER))
+        is_new &= self.whole.graph.first_step[nodes] != NEVER
+        if not is_new.any() or not self.decision_rule.get("calibrates_newcomers"):
+            return None
+        return StandIns(*stand_ins(self.provenance, self.labels, self.split, nodes[is_new]), is_new)
 
     def feature_operations(self) -> list[float]:
         if (recorded := self.description["feature_ops_by_snapshot"]) is not None:

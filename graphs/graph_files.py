@@ -12,6 +12,7 @@ from spikeloom.graphs.edge_coding import EdgeCoding
 from spikeloom.graphs.features import FeatureScaling
 from spikeloom.graphs.history import EdgeHistory
 from spikeloom.graphs.known_rows import KnownRows
+from spikeloom.graphs.label_block import LabelBlock
 from spikeloom.graphs.provenance import Provenance
 from spikeloom.graphs.recipes import FeatureRecipe, RebuiltRecipe
 from spikeloom.graphs.rolling.recipe import RollingRecipe
@@ -33,7 +34,9 @@ def save_provenance(provenance: Provenance) -> StoredData:
             "timeline": provenance.timeline.to_json(),
             "coding": provenance.coding.to_json(),
             "features": provenance.recipe.to_json() if provenance.recipe else None,
+            "labels": provenance.labels.to_json() if provenance.labels else None,
             "steps": provenance.steps,
+            "steps_count_alike": provenance.steps_count_alike,
             "past": provenance.past,
             "unknown_until": provenance.known_rows.unknown_until,
         },
@@ -77,6 +80,8 @@ def load_provenance(stored: StoredData) -> Provenance:
         steps=origin["steps"],
         past=origin["past"],
         known_rows=KnownRows(arrays["row_keys"], origin["unknown_until"]),
+        labels=LabelBlock.from_json(origin["labels"]) if origin["labels"] else None,
+        steps_count_alike=origin["steps_count_alike"],
     )
 
 

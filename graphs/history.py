@@ -51,7 +51,11 @@ class EdgeHistory:
         """Return the same nodes, with only the events of so many first snapshots."""
         if snapshots == self.snapshots:
             return self
-        return self._only(slice(self.rows_before(snapshots)), snapshots)
+        return self.during(0, snapshots)
+
+    def during(self, first: int, last: int) -> "EdgeHistory":
+        """Return the same nodes, with only the events from the snapshot `first` until before `last`."""
+        return self._only(slice(self.rows_before(first), self.rows_before(last)), last)
 
     def without(self, hidden: Array) -> "EdgeHistory":
         """Return the same nodes, less every event that touches one of `hidden`."""

@@ -1,14 +1,38 @@
 """A linear probe, which judges features within a second, before any network is trained."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.graphs.features import FEATURE_UNIT
+from spikeloom.graphs.splits import Split, folds
 
 MAX_PROBED = 2_000
+MIN_TO_DROP_BY = 100  # on fewer nodes, what helps can seldom show it
 _PENALTIES = 1, 10, 100, 1_000, 10_000
+_MIN_GAIN = 0.02  # of the error that is left
+_FOLDS = 5
+_SCORE_SIZE = 8  # so large that a later probe's penalty leaves the scores as they are
+
+
+class KnownClasses(NamedTuple):
+    """The labels by which features are chosen.
+
+    Only the labels of the training and validation nodes are read. `weights` has one for each class.
+    """
+
+    labels: Array
+    split: Split
+    weights: Array
+
+    @property
+    def nodes(self) -> Array:
+        return self.split.known
+
+    @property
+    def probed(self) -> Array:
+        return np.concatenate([self.split.validation[: MAX_PROBED // 2], self.split.train])[:MAX_PROBED]
 
 
 def left_out_errors(rows: Array, labels: Array, weights: Array) -> Array:
@@ -30,6 +54,24 @@ def probe_classes(rows: Array, labels: Array, weights: Array, asked: Array) -> A
     """Return the classes that a ridge regression gives the features `asked`."""
     classes: Array = _fitted(rows, labels, weights).predict(asked / FEATURE_UNIT).argmax(1)
     return classes
+
+
+def held_out_scores(rows: Array, labels: Array, weights: Array) -> Array:
+    """Sum features up as a score for each class, by ridge regressions that did not see the row's own label."""
+    from sklearn.linear_model import Ridge
+
+    ridge = Ridge(_fitted(rows, labels, weights).alpha_)
+    values, targets = rows / FEATURE_UNIT, np.eye(len(weights))[labels]
+    scores = np.zeros(targets.shape)
+    for others, own in folds(np.arange(len(rows)), _FOLDS):
+        scores[own] = ridge.fit(values[others], targets[others], weights[labels[others]]).predict(values[own])
+    return _SCORE_SIZE * FEATURE_UNIT * scores
+
+
+def is_worth_adding(errors: Array, errors_with: Array) -> bool:
+    """Return whether more features lower the nodes' errors both clearly and by enough."""
+    gains = errors - errors_with
+    return bool(gains.mean() >= _MIN_GAIN * errors.mean()) and is_clear_gain(gains)
 
 
 def is_clear_gain(gains: Array) -> bool:

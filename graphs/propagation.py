@@ -15,6 +15,9 @@ from spikeloom.graphs.splits import Split
 
 ROUNDS = 30
 FADINGS, DAMPINGS = (0, 1, 2, 3), (0, 0.5)
+_MEMORY_ADVICE = (
+    "use --label-input none, --recent-snapshots 4, --teacher none and --fading 0, or leave it out of --models"
+)
 
 
 class Weighting(NamedTuple):
@@ -25,12 +28,14 @@ class Weighting(NamedTuple):
     Attributes:
         symmetric: A node damps its sum as it does each neighbour. Otherwise it takes their weighted mean.
         restart: The share of all beliefs that each round drops. With None, the known nodes drop all of theirs.
+        is_relative: An event fades twice, by its age at the last event of each of its ends.
     """
 
     fading: float = 0
     damping: float = 0
     symmetric: bool = False
     restart: float | None = None
+    is_relative: bool = False
 
 
 class Propagated(NamedTuple):
@@ -54,7 +59,7 @@ class Propagation:
         self._class_weights = weights
         self._shape = len(events.ids), len(weights)
         needed = 16 * self._shape[0] * self._shape[1] + 64 * len(events.step)
-        require_memory(needed, "label propagation", "use --teacher none and --fading 0, or leave it out of --models")
+        require_memory(needed, "label propagation", _MEMORY_ADVICE)
         kept = events.source != events.target
         self._ends = events.source[kept], events.target[kept]
         self._ages = history.snapshots - 1 - events.step[kept]
@@ -71,20 +76,17 @@ class Propagation:
         return next(self.rounds(known, weighting, [ROUNDS]))
 
     def rounds(self, known: Array, weighting: Weighting, wanted: Sequence[int]) -> Iterator[Propagated]:
-        """Yield the beliefs after each of the `wanted` numbers of rounds, in rising order."""
-        weights, labels = self._matrix(weighting._replace(restart=None)), self._labels[known]
-        neighbours = np.diff(weights.indptr)
-        beliefs, operations = np.zeros(self._shape, np.float32), 0
-        for done in range(1, max(wanted) + 1):
-            if weighting.restart is None:
-                beliefs[known] = 0
-            else:
-                beliefs *= 1 - weighting.restart
-            beliefs[known, labels] += self._class_weights[labels]
-            operations += int(np.count_nonzero(beliefs, 1) @ neighbours)
-            beliefs = weights @ beliefs
+        """Yield the beliefs after each of the `wanted` numbers of rounds, in rising order, with the work so far."""
+        neighbours, operations = np.diff(self._matrix(weighting).indptr), 0
+        for done, (sent, beliefs) in enumerate(self._every_round(known, weighting, max(wanted)), 1):
+            operations += int(np.count_nonzero(sent, 1) @ neighbours)
             if done in wanted:
                 yield Propagated(beliefs.copy(), operations / len(beliefs))
+
+    def beliefs(self, known: Array, weighting: Weighting, wanted: Sequence[int]) -> Iterator[Array]:
+        """Yield the beliefs of `rounds` and count nothing. The next round overwrites each."""
+        rounds = enumerate(self._every_round(known, weighting, max(wanted)), 1)
+        return (beliefs for done, (_, beliefs) in rounds if done in wanted)
 
     def tune(self, split: Split) -> tuple[Weighting, Propagated]:
         """Return the weighting that carries the training labels best to the validation nodes, and its result."""
@@ -115,12 +117,33 @@ class Propagation:
         """Give a node that no label reaches the classes' prior."""
         return np.where(beliefs.any(1, keepdims=True), beliefs, self.prior(known))
 
+    def _every_round(self, known: Array, weighting: Weighting, rounds: int) -> Iterator[tuple[Array, Array]]:
+        """Yield what the nodes send in each round, and what they then believe."""
+        weights, labels = self._matrix(weighting), self._labels[known]
+        beliefs = np.zeros(self._shape, np.float32)
+        for _ in range(rounds):
+            sent = beliefs
+            if weighting.restart is None:
+                sent[known] = 0
+            else:
+                sent *= 1 - weighting.restart
+            sent[known, labels] += self._class_weights[labels]
+            beliefs = weights @ sent
+            yield sent, beliefs
+
     def _matrix(self, weighting: Weighting) -> Any:
         """Return the edges' weights. The last are kept, as the folds of a cross-validation share them."""
+        weighting = weighting._replace(restart=None)
         if self._last and self._last[0] == weighting:
             return self._last[1]
         nodes = self._shape[0]
-        events = self._counts * (1.0 + self._ages) ** -weighting.fading
+        ages = 1.0 + self._ages
+        if weighting.is_relative:
+            youngest = np.full(nodes, np.inf)
+            for end in self._ends:
+                np.minimum.at(youngest, end, ages)
+            ages = (1 + ages - youngest[self._ends[0]]) * (1 + ages - youngest[self._ends[1]])
+        events = self._counts * ages**-weighting.fading
         one_way = scipy.sparse.csr_matrix((events, self._ends), (nodes, nodes))
         weights, ones = one_way + one_way.T, np.ones(nodes)
         degrees = weights @ ones

@@ -8,9 +8,11 @@ from spikeloom.graphs.edge_coding import EdgeCoding
 from spikeloom.graphs.features import FeatureScaling
 from spikeloom.graphs.history import EdgeHistory
 from spikeloom.graphs.known_rows import KnownRows
+from spikeloom.graphs.label_block import LabelBlock
 from spikeloom.graphs.recipes import FeatureRecipe
 from spikeloom.graphs.snapshots import Timeline
 from spikeloom.graphs.source import Source
+from spikeloom.graphs.store import TemporalGraph
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,8 +24,10 @@ class Provenance:
     Attributes:
         scaling: How the user's own features were scaled. None if there are none.
         recipe: How the computed features were made. They come after the user's own. None if there are none.
+        labels: How known labels became the last channels. None if they are no input.
         tables: The features, from the first snapshot of training's window on; or one table or sparse matrix for all.
         past: The number of snapshots that training may read. Only a split by time holds any back.
+        steps_count_alike: The early steps may say as much of the classes as the last.
     """
 
     history: EdgeHistory
@@ -35,18 +39,36 @@ class Provenance:
     steps: int
     past: int
     known_rows: KnownRows
+    labels: LabelBlock | None = None
+    steps_count_alike: bool = False
 
     @property
     def holds_back(self) -> bool:
         return self.past < self.history.snapshots
 
+    @property
+    def has_only_labels(self) -> bool:
+        """Whether a neighbour has nothing to send."""
+        return not self.recipe_columns.stop
+
+    @property
+    def recipe_columns(self) -> slice:
+        """The channels that the recipe computes."""
+        first = self.scaling.channels if self.scaling else 0
+        return slice(first, first + (self.recipe.channels if self.recipe else 0))
+
+    def source(self, graph: TemporalGraph, tables: Any) -> Source:
+        """Return a network's inputs, of which a neighbour sends all but the labels."""
+        return Source(graph, tables, range(self.recipe_columns.stop, tables.shape[-1]))
+
     @cached_property
     def latest(self) -> Source:
         """The window that ends at the last snapshot."""
-        return Source(self.history.last(self.steps), self.tables[-self.steps :] if self.holds_back else self.tables)
+        tables = self.tables[-self.steps :] if self.holds_back else self.tables
+        return self.source(self.history.last(self.steps), tables)
 
     def training_window(self) -> Source:
         """Return the window that ends at `past`."""
         if not self.holds_back:
             return self.latest
-        return Source(self.history.first(self.past).last(self.steps), self.tables[: self.steps])
+        return self.source(self.history.first(self.past).last(self.steps), self.tables[: self.steps])

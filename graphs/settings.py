@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, ValidationInfo, model_validator
 from typing_extensions import Self
 
 from spikeloom.base.options import AnyCase, Listed, Section, as_list, lower_case
@@ -34,6 +34,10 @@ def _names(value: Any) -> Any:
 
 def _name(value: Any) -> Any:
     return str(value) if isinstance(value, int) and not isinstance(value, bool) else value
+
+
+def _all_as_none(value: Any) -> Any:
+    return None if lower_case(value) == "all" else lower_case(value)
 
 
 def _text_encoding(name: str) -> str:
@@ -103,8 +107,10 @@ class DataSettings(Section):
     snapshot_by: Annotated[Literal["events", "time"], AnyCase] = Field(
         "events", description="What a count of snapshots divides equally: events or time."
     )
-    recent_snapshots: int | None = Field(
-        None, ge=1, description="Keep only so many last snapshots; the first of them takes in all earlier events."
+    recent_snapshots: Annotated[PositiveInt | Literal["auto"] | None, BeforeValidator(_all_as_none)] = Field(
+        "auto",
+        description="Step through only so many last snapshots, or 'all'; the first takes in all earlier events. "
+        "Default: as many as the labelled nodes show to matter.",
     )
     window: int | None = Field(
         None, ge=1, le=MAX_WINDOW, description="Snapshots that an edge lasts. Default: edges never disappear."
@@ -114,6 +120,11 @@ class DataSettings(Section):
     @property
     def reads_weights(self) -> bool:
         return self.features not in REBUILT_FEATURES
+
+    @property
+    def most_steps(self) -> int | None:
+        """The number of last snapshots that was asked for."""
+        return None if self.recent_snapshots == "auto" else self.recent_snapshots
 
     @property
     def sets_ratio(self) -> bool:
@@ -133,7 +144,7 @@ class DataSettings(Section):
 
     @model_validator(mode="after")
     def _check_window(self) -> Self:
-        if self.window and self.recent_snapshots:
+        if self.window and self.most_steps:
             raise ValueError(
                 "recent_snapshots, which the presets accurate and sparse set, joins early snapshots, "
                 "so it takes no window"
@@ -169,6 +180,9 @@ class ExampleSettings(Section):
         description="Computed features weigh an event by (1 + age)^-POWER. Several powers share the dimensions "
         "equally. Default: 0 or 2, as the validation nodes choose.",
     )
+    label_input: Annotated[Literal["auto", "none"], AnyCase] = Field(
+        "auto", description="auto: known labels are an input too, if that helps on the labelled nodes; or none."
+    )
     only_own_features: bool = Field(False, description="Add nothing to your own features, even where it would help.")
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds the split, the weights and the sampler.")
 
@@ -186,6 +200,8 @@ class PreparationSettings(Section):
 
     default_features: Literal["rolling", "diffusion"] = Field("rolling", description="For data with no features.")
     align_features: bool = Field(True, description="Rotate each snapshot's rolling features onto those before.")
+    label_levels: int = Field(1, ge=1, description="Above 1, known labels come as thermometer codes, for an encoder.")
+    labels_may_suffice: bool = Field(False, description="Compute no other features, if none adds to known labels.")
     sparse_features: bool = Field(False, description="Keep only the last snapshot's features, as a sparse matrix.")
     scale_by_snapshot: bool = Field(False, description="Standardise each snapshot of a .npy file as one flat vector.")
     skewed_validation_ratio: float | None = Field(

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import scipy.sparse
@@ -11,10 +11,11 @@ from typing_extensions import Self
 
 from spikeloom.base.arrays import Array, read_only
 from spikeloom.base.errors import InputError
-from spikeloom.graphs.features import encoded_features
+from spikeloom.graphs.features import encoded_features, with_blank_rows
 from spikeloom.graphs.store import NEVER, TemporalGraph
 
 _ENCODING = threading.Lock()
+_Slots = TypeVar("_Slots", bound=Any)
 
 
 class NetworkInputs(Protocol):
@@ -76,11 +77,17 @@ class FeatureTable:
                 f"trained on {trained.steps} and {trained.channels}"
             )
 
+    @property
+    def slot_features(self) -> Array:
+        """The tables from which the slots of a tree take their rows."""
+        features: Array = self.features
+        return features
+
     @cached_property
     def row_sizes(self) -> Array:
-        """The number of non-zero values in each row of dense features."""
+        """The number of non-zero values in each row of `slot_features`."""
         kind = np.min_scalar_type(self.channels)
-        return np.stack([np.count_nonzero(table, 1).astype(kind) for table in self.features])
+        return np.stack([np.count_nonzero(table, 1).astype(kind) for table in self.slot_features])
 
     def encoded(self, threshold: int, removed: tuple[int, ...] = ()) -> Self:
         """Encode the features as on and off spikes, unless the threshold is 0, and drop the `removed` channels."""
@@ -90,23 +97,47 @@ class FeatureTable:
             if (threshold, removed) not in self._encoded:
                 # What is removed changes as a network trains, so only the latest choice is kept.
                 self._encoded = {key: kept for key, kept in self._encoded.items() if not (removed and key[1])}
-                self._encoded[threshold, removed] = self._with(encoded_features(self.features, threshold, removed))
+                self._encoded[threshold, removed] = self._encode(threshold, removed)
             return self._encoded[threshold, removed]
 
-    def _with(self, features: Array) -> Self:
-        return type(self)(self.ids, features, self.steps)
+    def _encode(self, threshold: int, removed: tuple[int, ...]) -> Self:
+        return type(self)(self.ids, encoded_features(self.features, threshold, removed), self.steps)
 
 
 class Source(FeatureTable):
     """A graph and the features of its nodes, which may also be one sparse matrix `[nodes, channels]`.
 
     A node arrives with its first edge or its first non-zero features, whichever comes first.
+
+    Args:
+        root_only: The channels that only the root of a tree may read. They are zero in its other slots.
     """
 
-    def __init__(self, graph: TemporalGraph, features: Any) -> None:
+    def __init__(self, graph: TemporalGraph, features: Any, root_only: Sequence[int] = ()) -> None:
         super().__init__(graph.ids, features, graph.snapshots)
         self.graph = graph
+        self.root_only = list(root_only)
         self.arrival = np.minimum(graph.first_step, self.arrival)
 
-    def _with(self, features: Array) -> Self:
-        return type(self)(self.graph, features)
+    @cached_property
+    def slot_features(self) -> Array:
+        """The features, and after them each node's row again without the `root_only` channels, if there are any."""
+        if not self.root_only:
+            return super().slot_features
+        nodes = len(self.ids)
+        tables = with_blank_rows(self.features, 2 * nodes)
+        is_shared = ~np.isin(np.arange(self.channels), self.root_only)
+        for table in tables:
+            np.multiply(table[:nodes], is_shared, table[nodes:])
+        return read_only(tables)
+
+    def slot_rows(self, trees: _Slots) -> _Slots:
+        """Turn the nodes of sampled trees, `[steps, roots, slots]`, into rows of `slot_features`, in place."""
+        if self.root_only:
+            trees[:, :, 1:] += len(self.ids)
+        return trees
+
+    def _encode(self, threshold: int, removed: tuple[int, ...]) -> Self:
+        is_root_only = np.tile(np.isin(np.arange(self.channels), self.root_only), 2 if threshold else 1)
+        root_only = np.flatnonzero(np.delete(is_root_only, list(removed))).tolist()
+        return type(self)(self.graph, encoded_features(self.features, threshold, removed), root_only)

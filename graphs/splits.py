@@ -19,6 +19,11 @@ class Split(NamedTuple):
     validation: Array
     test: Array
 
+    @property
+    def known(self) -> Array:
+        """The examples whose labels may be read."""
+        return np.concatenate([self.train, self.validation])
+
 
 def stratified_split(labels: Array, train_ratio: float, validation_ratio: float, seed: int) -> Split:
     """Split the labelled nodes at random, class by class.

@@ -11,8 +11,8 @@ from spikeloom.graphs.description import Description
 from spikeloom.graphs.extension import Extended, move_on
 from spikeloom.graphs.graph import Graph
 from spikeloom.graphs.inspection import untrained_class_warnings
+from spikeloom.graphs.probe import KnownClasses
 from spikeloom.graphs.provenance import Provenance
-from spikeloom.graphs.rolling.choice import KnownClasses
 from spikeloom.graphs.splits import Split
 from spikeloom.graphs.store import NEVER
 
@@ -32,15 +32,18 @@ def updated_graph(
         known = KnownClasses(graph.labels, graph.split, class_weights)
     moved = move_on(graph.provenance, dataset, known, will_train)
     provenance = moved.provenance
-    whole = provenance.latest
-    earlier = np.full(len(whole.ids), UNLABELLED, np.int32)
+    history = provenance.history
+    earlier = np.full(len(history.events.ids), UNLABELLED, np.int32)
     earlier[: len(graph.labels)] = graph.labels
     labels = earlier.copy()
     is_given = given_labels != UNLABELLED
     labels[moved.nodes[is_given]] = given_labels[is_given]
     fresh = np.flatnonzero((labels != UNLABELLED) & (earlier == UNLABELLED))
     split = _with_more(graph.split, fresh, settings.seed)
-    description = graph.description | _sizes(provenance, labels, graph.classes, split)
+    if block := provenance.labels:
+        nodes = np.arange(len(labels))
+        block.write(provenance.tables, block.rows(history, labels, split.known, nodes), nodes, history)
+    description = graph.description | _sizes(graph, provenance, labels, split)
     description["feature_ops_by_snapshot"] = _feature_operations(graph, moved)
     changed = int(np.sum(labels != earlier)) - len(fresh)
     notes = [*dataset.notes, _what_is_new(graph, provenance, len(fresh), changed)]
@@ -53,7 +56,7 @@ def updated_graph(
     if graph.seen is not graph.whole:
         notes.append("the test nodes' edges are no longer hidden from training")
         settings = settings.model_copy(update={"inductive": False, "split": None})
-    warnings = [*dataset.warnings, *moved.warnings, *_warnings(graph, moved, fresh)]
+    warnings = [*dataset.warnings, *moved.warnings, *_warnings(graph, moved, fresh, changed)]
     warnings += untrained_class_warnings(labels, graph.classes, split.train)
     return replace(
         graph,
@@ -64,7 +67,7 @@ def updated_graph(
         notes=tuple(notes),
         warnings=tuple(warnings),
         provenance=provenance,
-        training_source=whole,
+        training_source=provenance.latest,
     )
 
 
@@ -80,17 +83,17 @@ def _with_more(split: Split, nodes: Array, seed: int) -> Split:
     return Split(*grown)
 
 
-def _sizes(provenance: Provenance, labels: Array, classes: tuple[str, ...], split: Split) -> Description:
-    history = provenance.history
-    timeline = provenance.timeline.recent(provenance.steps)
-    steps = np.maximum(history.events.step - (history.snapshots - provenance.steps), 0)
+def _sizes(graph: Graph, provenance: Provenance, labels: Array, split: Split) -> Description:
+    history, classes, shown = provenance.history, graph.classes, graph.description["snapshots"]
+    timeline = provenance.timeline.recent(shown)
+    steps = np.maximum(history.events.step - (history.snapshots - shown), 0)
     sizes = np.bincount(labels[labels != UNLABELLED], minlength=len(classes))
     return {
         "nodes": len(labels),
         "events": int(history.counts.sum()),
         "labelled": int(sizes.sum()),
         "class_sizes": dict(zip(classes, sizes.tolist(), strict=True)),
-        "events_by_snapshot": np.bincount(steps, history.counts, provenance.steps).astype(int).tolist(),
+        "events_by_snapshot": np.bincount(steps, history.counts, shown).astype(int).tolist(),
         "snapshot_names": timeline.names(),
         "snapshot_rule": timeline.description,
         "timeline": timeline.to_json(),
@@ -102,14 +105,16 @@ def _feature_operations(graph: Graph, moved: Extended) -> list[float] | None:
     """Count the features' operations per node, for each snapshot that the network now steps through."""
     provenance = moved.provenance
     recorded = graph.description["feature_ops_by_snapshot"]
-    if recorded is None or provenance.recipe is None or not moved.renewed:
-        return recorded
-    history = provenance.history
-    added = history.snapshots - graph.provenance.history.snapshots
-    kept = [count * len(graph.ids) / len(history.events.ids) for count in recorded]
-    kept = kept[: len(kept) - (moved.renewed - added)]
-    renewed = provenance.recipe.operations(history, history.snapshots - moved.renewed, goes_on=True)
-    return (kept + renewed)[-provenance.steps :]
+    if recorded is None:
+        return None
+    before, history, labels = graph.provenance.history, provenance.history, provenance.labels
+    counts = [*recorded[:-1], recorded[-1] - (labels.operations(before) if labels else 0)]
+    if provenance.recipe and moved.renewed:
+        kept = [count * len(graph.ids) / len(history.events.ids) for count in counts]
+        kept = kept[: len(kept) - (moved.renewed - (history.snapshots - before.snapshots))]
+        renewed = provenance.recipe.operations(history, history.snapshots - moved.renewed, goes_on=True)
+        counts = (kept + renewed)[-provenance.steps :]
+    return [*counts[:-1], counts[-1] + (labels.operations(history) if labels else 0)]
 
 
 def _what_is_new(graph: Graph, provenance: Provenance, fresh_labels: int, changed_labels: int) -> str:
@@ -125,10 +130,10 @@ def _what_is_new(graph: Graph, provenance: Provenance, fresh_labels: int, change
     return f"the update added {added}, and changed {counted(changed_labels, 'label')}"
 
 
-def _warnings(graph: Graph, moved: Extended, fresh: Array) -> list[str]:
+def _warnings(graph: Graph, moved: Extended, fresh: Array, changed: int) -> list[str]:
     history = moved.provenance.history
     warnings = []
-    if history.counts.sum() == graph.provenance.history.counts.sum() and not moved.warnings:
+    if history.counts.sum() == graph.provenance.history.counts.sum() and not (moved.warnings or len(fresh) or changed):
         warnings.append("the run already has all of these events")
     apart = fresh[history.events.first_step[fresh] == NEVER]
     if len(apart):

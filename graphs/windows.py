@@ -29,4 +29,4 @@ def plan_window(dataset: Dataset, settings: ReadingSettings) -> Window:
     past = len(timeline)
     if settings.splits_by_time:
         timeline, past = cut_timeline(dataset, timeline, settings.train_ratio)
-    return Window(timeline, min(past, settings.recent_snapshots or past), past)
+    return Window(timeline, min(past, settings.most_steps or past), past)

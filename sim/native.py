@@ -134,12 +134,13 @@ class NativeTrees(_Engine):
     def run(self, source: FeatureTable, nodes: Array, keep_all: bool = False) -> Record:
         """Run the trees of `nodes`. With `keep_all`, keep every population's spikes, for verification."""
         gather = self._gather
+        trees = gather.rows(source, nodes).swapaxes(0, 1)
         source = gather.read(source)
         read = _UNREAD._replace(
             kind=FEATURES,
-            features=source.features,
-            rows=source.features.reshape(-1, source.channels),
-            trees=gather.rows(source, nodes).swapaxes(0, 1),
+            features=source.slot_features,
+            rows=source.slot_features.reshape(-1, source.channels),
+            trees=trees,
             takes_max=gather.takes_max,
         )
         signals = {name: read._replace(first=span.first, group=span.group) for name, span in self._layout.items()}

@@ -26,6 +26,11 @@ class Gather(Stage):
     removed: tuple[int, ...]
 
     @property
+    def has_slots(self) -> bool:
+        """Whether a model's tensors have an axis for the slots of a tree."""
+        return bool(self.fanouts)
+
+    @property
     @abstractmethod
     def sample_name(self) -> str:
         """What one copy of the network runs on."""

@@ -45,8 +45,8 @@ class TreeGather(Gather):
     """Samples each node's tree. For each hop, gives its slots' features and their children's sum or max.
 
     With an `input_threshold`, it gives the features' on and off spikes instead, and leaves their sum to the synapses.
-    A tree with no fanouts is just its node, or a sequence. One step of a sequence has the `shape`, and its values are
-    multiplied by `unit`, rounded half to even and cut off at ±127.
+    A tree with no fanouts is just its node if it `is_node`, or else a sequence. One step of a sequence has the `shape`,
+    and its values are multiplied by `unit`, rounded half to even and cut off at ±127.
     """
 
     steps: int
@@ -57,12 +57,17 @@ class TreeGather(Gather):
     takes_max: bool = False
     input_threshold: int = field(default=0, metadata={"optional": True})
     removed: tuple[int, ...] = field(default=(), metadata={"optional": True})
+    is_node: bool = field(default=False, metadata={"optional": True})
     unit: float | None = field(default=None, metadata=DESCRIPTIVE)
     shape: tuple[int, ...] = field(default=(), metadata=DESCRIPTIVE)
 
     @property
+    def has_slots(self) -> bool:
+        return bool(self.fanouts) or self.is_node
+
+    @property
     def sample_name(self) -> str:
-        return "tree" if self.fanouts else "sample"
+        return "tree" if self.has_slots else "sample"
 
     def layout(self) -> dict[str, Span]:
         """Return the span of every signal that it can give. It gathers only those that neurons read."""
@@ -95,11 +100,11 @@ class TreeGather(Gather):
         return source.encoded(self.input_threshold, self.removed)
 
     def rows(self, source: FeatureTable, examples: Array) -> Array:
-        """Return the row of the features for each slot, `[steps, examples, slots]`. Only a tree needs a graph."""
+        """Return the row of `slot_features` for each slot, `[steps, examples, slots]`. Only a tree needs a graph."""
         if not self.fanouts:
             return np.repeat(examples.astype(np.int32)[:, None, None], self.steps, 1).swapaxes(0, 1)
         assert isinstance(source, Source)
-        return self.sample(source.graph, examples)
+        return self.read(source).slot_rows(self.sample(source.graph, examples))
 
     def sample(self, graph: TemporalGraph, nodes: Array) -> Array:
         """Sample the trees, and return the node in each slot, `[steps, nodes, slots]`."""
@@ -125,7 +130,7 @@ class TreeGather(Gather):
 
     def gather(self, source: FeatureTable, trees: Array, names: Collection[str]) -> dict[str, Array]:
         """Gather and pool the features of `trees` into the named signals, as int16."""
-        features = self.read(source).features
+        features = self.read(source).slot_features
         trees = np.ascontiguousarray(trees)
         signals = {}
         for name, span in self.layout().items():

@@ -33,7 +33,7 @@ from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.graphs.settings import READING_OPTIONS, PreparationSettings, ReadingSettings
 
 _NODE_OPTIONS = {"labels", "label_columns", "features", "feature_size", "fading", "inductive", "only_own_features"}
-_SNAPSHOT_OPTIONS = {"snapshots", "snapshot_by", "recent_snapshots", "window", "directed", "split"}
+_SNAPSHOT_OPTIONS = {"snapshots", "snapshot_by", "recent_snapshots", "label_input", "window", "directed", "split"}
 
 
 @dataclass(frozen=True, kw_only=True)

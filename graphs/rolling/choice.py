@@ -5,7 +5,6 @@ A block that says nothing of the classes would only cause overfitting.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -13,7 +12,14 @@ from threadpoolctl import threadpool_limits
 from spikeloom.base.arrays import Array
 from spikeloom.graphs.edge_coding import EdgeCoding
 from spikeloom.graphs.history import EdgeHistory
-from spikeloom.graphs.probe import MAX_PROBED, is_clear_gain, left_out_errors
+from spikeloom.graphs.probe import (
+    MAX_PROBED,
+    MIN_TO_DROP_BY,
+    KnownClasses,
+    is_clear_gain,
+    is_worth_adding,
+    left_out_errors,
+)
 from spikeloom.graphs.propagation import Propagation, Weighting
 from spikeloom.graphs.recipes import FeatureRecipe
 from spikeloom.graphs.rolling.block import Block
@@ -21,28 +27,10 @@ from spikeloom.graphs.rolling.ranges import LongRange, ShortRange
 from spikeloom.graphs.rolling.recipe import RollingRecipe, require_feature_memory
 from spikeloom.graphs.rolling.snapshot import Snapshot
 from spikeloom.graphs.rolling.statistics import EdgeMeans, NodeActivity, Statistics, Surroundings
-from spikeloom.graphs.splits import Split
 
 _FADING = 2.0
 _DAMPING = 0.5
-_MIN_GAIN = 0.02  # of the error that is left
 _MIN_PROBED = 10
-_MIN_TO_DROP_BY = 100  # on fewer nodes, a block that helps can seldom show it
-
-
-class KnownClasses(NamedTuple):
-    """The labels by which blocks are chosen.
-
-    Only the labels of the training and validation nodes are read. `weights` has one for each class.
-    """
-
-    labels: Array
-    split: Split
-    weights: Array
-
-    @property
-    def probed(self) -> Array:
-        return np.concatenate([self.split.validation[: MAX_PROBED // 2], self.split.train])[:MAX_PROBED]
 
 
 def choose_recipe(
@@ -51,8 +39,17 @@ def choose_recipe(
     dimensions: int,
     fading: Sequence[float] | None,
     known: KnownClasses | None,
-) -> RollingRecipe:
-    """Choose the blocks for a graph with no features of its own. With too few labels to go by, it gets every block."""
+    spread: Array | None = None,
+    labels_may_suffice: bool = False,
+) -> tuple[RollingRecipe | None, bool]:
+    """Choose the blocks for a graph with no features of its own, and whether known labels join them.
+
+    With too few labels to go by, it gets every block. Known labels always have to show their use.
+
+    Args:
+        spread: The label block's rows for `known.probed`, if it may be chosen.
+        labels_may_suffice: If it is chosen, keep only the blocks that add to it, which may be none.
+    """
     require_feature_memory(history, dimensions)
     snapshot = Snapshot(history, history.snapshots - 1)
     powers = fading or [_chosen_fading(history, known) if known else 0.0]
@@ -61,20 +58,33 @@ def choose_recipe(
         groups.append(_long_ranges(dimensions, powers, False))
     groups.append([ShortRange.fit(snapshot, max(dimensions // 2, 1), coding.has_weights)])
     groups += _statistics(snapshot, [NodeActivity, Surroundings], [EdgeMeans])
-    if known and len(known.probed) >= _MIN_TO_DROP_BY:
+    if not known:
+        return _recipe(groups), False
+    tables, chosen = _tables(snapshot, groups, known), list(range(len(groups)))
+    may_drop = len(known.probed) >= MIN_TO_DROP_BY
+    if may_drop:
         # Many labels keep the network from learning noise, and it may find more in the long range than the probe.
-        start = [0] if len(known.probed) == MAX_PROBED else []
-        chosen = _worth_adding(snapshot, groups, known, np.zeros((len(known.probed), 0), np.int8), start)
-        groups = [groups[place] for place in chosen] or groups
-    return RollingRecipe(tuple(block for group in groups for block in group))
+        chosen = _worth_adding(tables, known, [0] if len(known.probed) == MAX_PROBED else []) or chosen
+    reads_labels = False
+    if spread is not None:
+        reads_labels = 1 in _worth_adding([np.hstack([tables[place] for place in chosen]), spread], known, [0])
+        if reads_labels and may_drop and labels_may_suffice:
+            chosen = _worth_adding([*tables, spread], known, [len(tables)])[:-1]
+    return _recipe([groups[place] for place in chosen]), reads_labels
 
 
-def choose_additions(history: EdgeHistory, own_rows: Array, known: KnownClasses) -> RollingRecipe | None:
-    """Choose the blocks to add to the user's features. `own_rows` are those of `known.probed`."""
+def choose_additions(
+    history: EdgeHistory, own_rows: Array, known: KnownClasses, spread: Array | None, adds_statistics: bool
+) -> tuple[RollingRecipe | None, bool]:
+    """Choose the blocks to add to other features, and whether known labels join them.
+
+    `own_rows` are those of `known.probed`, and `spread` is as for `choose_recipe`.
+    """
     snapshot = Snapshot(history, history.snapshots - 1)
-    groups = _statistics(snapshot, [NodeActivity], [EdgeMeans])
-    blocks = tuple(block for place in _worth_adding(snapshot, groups, known, own_rows, []) for block in groups[place])
-    return RollingRecipe(blocks) if blocks else None
+    groups = _statistics(snapshot, [NodeActivity], [EdgeMeans]) if adds_statistics else []
+    tables = [own_rows, *_tables(snapshot, groups, known), *([] if spread is None else [spread])]
+    chosen = _worth_adding(tables, known, [0])
+    return _recipe([group for place, group in enumerate(groups, 1) if place in chosen]), len(groups) + 1 in chosen
 
 
 def with_fading_chosen_again(recipe: FeatureRecipe, history: EdgeHistory, known: KnownClasses) -> FeatureRecipe:
@@ -122,29 +132,33 @@ def _chosen_fading(history: EdgeHistory, known: KnownClasses, usual: float = 0.0
     return other if is_clear_gain(gains) else usual
 
 
-def _worth_adding(
-    snapshot: Snapshot, groups: list[list[Block]], known: KnownClasses, base: Array, start: list[int]
-) -> list[int]:
-    """Choose groups by forward selection, beginning with `start`, and return their indices."""
-    nodes = known.probed
-    if len(nodes) < _MIN_PROBED:
-        return start
+def _recipe(groups: list[list[Block]]) -> RollingRecipe | None:
+    return RollingRecipe(tuple(block for group in groups for block in group)) if groups else None
+
+
+def _tables(snapshot: Snapshot, groups: list[list[Block]], known: KnownClasses) -> list[Array]:
     with threadpool_limits(1, "blas"):
-        tables = [np.hstack([_rows_of(nodes, block, snapshot) for block in group]) for group in groups]
+        return [np.hstack([_rows_of(known.probed, block, snapshot) for block in group]) for group in groups]
 
-        def errors_with(places: list[int]) -> Array:
-            rows = np.hstack([base, *(tables[place] for place in places)])
-            return left_out_errors(rows, known.labels[nodes], known.weights)
 
-        chosen = start
+def _worth_adding(tables: list[Array], known: KnownClasses, start: Sequence[int]) -> list[int]:
+    """Choose tables of the probed nodes' rows by forward selection, beginning with `start`. Return their indices."""
+    nodes, chosen = known.probed, list(start)
+    if len(nodes) < _MIN_PROBED or len(chosen) == len(tables):
+        return chosen
+
+    def errors_with(places: list[int]) -> Array:
+        rows = np.hstack([tables[0][:, :0], *(tables[place] for place in places)])
+        return left_out_errors(rows, known.labels[nodes], known.weights)
+
+    with threadpool_limits(1, "blas"):
         errors = errors_with(chosen)
-        while others := [place for place in range(len(groups)) if place not in chosen]:
+        while others := [place for place in range(len(tables)) if place not in chosen]:
             trials = {place: errors_with([*chosen, place]) for place in others}
             best = min(trials, key=lambda place: trials[place].mean())
-            gains = errors - trials[best]
-            if gains.mean() < _MIN_GAIN * errors.mean() or not is_clear_gain(gains):
+            if not is_worth_adding(errors, trials[best]):
                 break
-            chosen = [*chosen, best]
+            chosen.append(best)
             errors = trials[best]
     return sorted(chosen)
 

@@ -29,7 +29,7 @@ class ReadOptions(TypedDict, total=False):
     date_order: Literal["dmy", "mdy"] | None
     snapshots: int | Literal["hour", "day", "week", "month", "quarter", "year"] | Literal["distinct"] | None
     snapshot_by: Literal["events", "time"]
-    recent_snapshots: int | None
+    recent_snapshots: int | Literal["auto"] | None
     window: int | None
     directed: bool
     task: str
@@ -38,6 +38,7 @@ class ReadOptions(TypedDict, total=False):
     inductive: bool
     feature_size: int
     fading: Sequence[float] | float | str | None
+    label_input: Literal["auto", "none"]
     only_own_features: bool
     seed: int
     model: str
@@ -81,7 +82,7 @@ class TrainOptions(ReadOptions, total=False):
     combine: Literal["add", "concat", "shared"]
     input_threshold: float
     pooling: Literal["linear", "sum", "mean"]
-    recency: float
+    recency: float | None
     heads: int
     mu: float
     attention_steps: int

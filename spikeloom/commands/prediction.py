@@ -32,7 +32,7 @@ from spikeloom.runs.embeddings import embedding_file, is_embedding_file
 from spikeloom.runs.folder import PathLike, Run, as_path
 from spikeloom.runs.outputs import has_header, writing
 from spikeloom.runs.summary import summarise
-from spikeloom.sim.executor import add_extents, stream
+from spikeloom.sim.executor import add_extents, classify, stream
 
 _EXAMPLES_IN_A_CHUNK = 65_536
 
@@ -163,10 +163,13 @@ def _predict(run: Run, dataset: Any, spikes_file: Path | None, extras: _Extras, 
         log.warning("Warning: %s", warning)
     for note in extension.notes:
         log.info("Note: %s", note)
-    ids = data.ids
-    table = run.task.table(data, [ids[place] for place in positions], run.task.predictions(logits, data.classes))
+    ids, task = data.ids, run.task
+    if like := extension.stand_ins:
+        held_logits = classify(run.network, like.inputs, like.positions)[0] * run.network.scale
+        task = task.for_newcomers(like.is_for, held_logits, data.labels[like.positions])
+    table = task.table(data, [ids[place] for place in positions], task.predictions(logits, data.classes))
     if extras.probabilities:
-        table = table.join(pd.DataFrame(run.task.probabilities(logits), columns=_probability_columns(run)))
+        table = table.join(pd.DataFrame(task.probabilities(logits), columns=_probability_columns(run)))
     table.attrs["summary"] = {**summarise(run), "predict": counts}
     return table
 

@@ -33,4 +33,7 @@ def read_graph(data: Any, **options: Unpack[ReadOptions]) -> Data:
         settings = parse_settings(own_options | given)
     if isinstance(TASKS[settings.task], NodeClassification):  # the loss is the user's own
         settings = settings.model_copy(update={"class_weights": "none", "metric": "micro_f1"})
+    # What the user's model makes of neighbours and of time is not known, so it gets all of both.
+    whole = {"labels_may_suffice": False} | ({} if "recent_snapshots" in given else {"recent_snapshots": None})
+    settings = settings.model_copy(update=whole)
     return prepare(read(data, settings, **objects), settings)

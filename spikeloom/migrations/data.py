@@ -24,7 +24,7 @@ def upgrade_data(
         return stored
     if "lineage" not in stored.content:
         stored = _with_history(stored, settings, description["timeline"])
-    origin = dict(stored.content["lineage"])
+    origin = {"labels": None, "steps_count_alike": False} | stored.content["lineage"]
     origin["timeline"] = upgrade_timeline(origin["timeline"])
     origin.setdefault("unknown_until", origin["timeline"]["last"])  # no row's exact time was kept
     if origin["features"] and origin["features"]["method"] not in REBUILT_FEATURES:
@@ -49,7 +49,7 @@ def earlier_checksums(data: Data) -> Iterator[str]:
     if not isinstance(data, Graph):
         return
     content, arrays, features, _ = data.stored()
-    origin = _without(content["lineage"], "unknown_until")
+    origin = _without(content["lineage"], "unknown_until", "labels", "steps_count_alike")
     origin["timeline"] = _without(origin["timeline"], "spacing", "period")
     if origin["features"] and not origin["features"].get("aligned"):
         origin["features"] = _without(origin["features"], "aligned")

@@ -23,7 +23,7 @@ _SETTINGS_BEFORE: dict[int, dict[str, Any]] = {
         "metric": "micro_f1",
         "skewed_validation_ratio": None,
     },
-    6: {"align_features": False},
+    6: {"align_features": False, "label_input": "none"},
 }
 
 

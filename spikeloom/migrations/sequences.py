@@ -39,7 +39,7 @@ def upgrade_sequence_network(network: Network, checkpoint: Callable[[], Checkpoi
 
 
 def _lacks_scale(gather: Gather) -> bool:
-    return isinstance(gather, TreeGather) and not gather.fanouts and gather.unit is None
+    return isinstance(gather, TreeGather) and not gather.has_slots and gather.unit is None
 
 
 def _readout_time(structure: Mapping[str, Any]) -> ReadoutTime:

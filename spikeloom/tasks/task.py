@@ -125,6 +125,10 @@ class Task(ABC):
         """Return the data with the `pseudo_labels` of its `--teacher`."""
         raise InputError(f"the task {self.name} has no teacher; pass --teacher none")
 
+    def for_newcomers(self, is_new: Array, held_logits: Array, held_labels: Array) -> "Task":
+        """Return a task that is no surer of the marked rows than held-out examples like them bear out."""
+        return self
+
     def probabilities(self, logits: Array) -> Array:
         """Return `[examples, outputs]`, for `predict --probabilities`."""
         raise InputError(f"the task {self.name} gives no probability for each class")

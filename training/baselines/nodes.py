@@ -21,7 +21,7 @@ from spikeloom.training.devices import seed_device
 from spikeloom.training.layers.readouts import recency_gains
 from spikeloom.training.learner import Learner
 from spikeloom.training.loaders.trees import TreeLoader
-from spikeloom.training.models.spikenet.learner import loader_options
+from spikeloom.training.models.spikenet.learner import loader_options, recency
 from spikeloom.training.models.spikenet.settings import SpikeNetSettings
 from spikeloom.training.trainer import Trainer
 
@@ -33,18 +33,18 @@ class OrdinaryNetwork(nn.Module):
     Out of training, `work` adds up non-zero inputs that meet a weight (graded) or join a neighbours' sum (host).
     """
 
-    def __init__(self, kind: str, settings: SpikeNetSettings, dimensions: int, classes: int, steps: int) -> None:
+    def __init__(self, kind: str, settings: SpikeNetSettings, graph: Graph, steps: int) -> None:
         super().__init__()
         self.kind = kind
         self.fanouts = () if kind == "mlp" else settings.fanouts
         self._dropout = settings.dropout
         layer = nn.GRU if kind == "gru" else nn.Linear
         sources = 2 if self.fanouts else 1
-        sizes = itertools.pairwise((dimensions, *settings.widths))
+        sizes = itertools.pairwise((graph.channels, *settings.widths))
         self.layers = nn.ModuleList(layer(sources * inputs, outputs) for inputs, outputs in sizes)
         self.steps = steps if kind == "gru" else 1
-        self.readout = nn.Linear(self.steps * settings.widths[-1], classes)
-        self._gains = recency_gains(settings.recency, self.steps)
+        self.readout = nn.Linear(self.steps * settings.widths[-1], len(graph.classes))
+        self._gains = recency_gains(recency(settings, graph), self.steps)
         self.work: Counter[str] = Counter()
 
     def forward(self, features: Tensor) -> Tensor:
@@ -88,9 +88,9 @@ class _LastStepsLoader(TreeLoader):
         trees = super().inputs(nodes, epoch)
         history_share = trees.gather.history_share if self.model.kind == "gru" else 1.0
         gather = replace(trees.gather, fanouts=self.model.fanouts, history_share=history_share)
-        slots = gather.sample(trees.source.graph, nodes)[-self.model.steps :]
+        slots = gather.rows(trees.source, nodes)[-self.model.steps :]
         snapshots = np.minimum(np.arange(self.steps), len(trees.source.features) - 1)[-self.model.steps :, None, None]
-        return torch.from_numpy(trees.source.features[snapshots, slots]) / FEATURE_UNIT
+        return torch.from_numpy(trees.source.slot_features[snapshots, slots]) / FEATURE_UNIT
 
 
 class _OrdinaryLearner(Learner):
@@ -99,7 +99,7 @@ class _OrdinaryLearner(Learner):
 
     def __init__(self, kind: str, settings: Any, graph: Any) -> None:
         loader = _LastStepsLoader(graph, **loader_options(settings, graph))
-        loader.model = OrdinaryNetwork(kind, settings, graph.channels, len(graph.classes), loader.steps)
+        loader.model = OrdinaryNetwork(kind, settings, graph, loader.steps)
         super().__init__(loader.model, loader, settings)
         self.schedule = settings.schedule
         values = self.model.steps * hop_starts(self.model.fanouts)[-1] * (graph.channels + max(settings.widths))

@@ -94,7 +94,7 @@ class FusedPass:
             grad_logits = np.empty_like(logits)
         learns = bool(len(grad_logits))
         source = self._trees.source
-        nodes = self._trees.nodes
+        features, nodes = source.slot_features, self._trees.nodes
         arrival = np.minimum(source.arrival[nodes], self._gather.steps).astype(np.int64)
         seeds = source.graph.keys[nodes] ^ self._seed
 
@@ -102,8 +102,8 @@ class FusedPass:
             part = slice(first, last)
             workspace = Workspace.of_this_thread(self._operands, self._gather)
             workspace.load(self._operands, self._dropout, 1 if len(labels) else count)
-            sampled = self._gather.sample(source.graph, nodes[part]).swapaxes(0, 1)
-            trees = TreeData(source.features, sampled, arrival[part], seeds[part], labels[part], grad_logits[part])
+            sampled = self._gather.rows(source, nodes[part]).swapaxes(0, 1)
+            trees = TreeData(features, sampled, arrival[part], seeds[part], labels[part], grad_logits[part])
             loss = workspace.run(trees, logits[part])
             return loss, workspace.gradients.copy() if learns else None
 

@@ -79,7 +79,7 @@ class BatchNorm(Layer, nn.BatchNorm1d):
         owner = currents.branches[0].owner
         if not isinstance(owner, nn.Linear | nn.Conv1d | nn.Conv2d) or len(owner.weight) != self.num_features:
             raise NotConvertibleError("can be folded only into a Linear or a convolution directly before it")
-        if builder.fanouts and not self.channels_last:
+        if builder.has_slots and not self.channels_last:
             raise NotConvertibleError("would normalise a tree's slots; set channels_last=True")
         if len(currents.sample_shape) > 1 and self.channels_last:
             raise NotConvertibleError("would normalise an image's columns; set channels_last=False")

@@ -31,7 +31,7 @@ class TreeConv(Layer):
     Shapes:
         `conv(x, fanouts)` takes `[steps, batch, slots, in_channels]`, with the slots of the root and then of
         each hop. The result lacks the outermost hop, which has no children: with the fanouts (5, 2), 16 slots
-        become 6, and after one more TreeConv, 1.
+        become 6, and after one more TreeConv, 1. With no fanouts a node has no children, and this is a linear layer.
     """
 
     def __init__(
@@ -54,6 +54,8 @@ class TreeConv(Layer):
             self.neighbour_bias = neighbours.bias
 
     def forward(self, x: Tensor, fanouts: Sequence[int]) -> Tensor:
+        if not fanouts:
+            return self._linear(x, *self.terms()[::2])
         starts = hop_starts(fanouts)
         if x.ndim != 4 or x.shape[2] not in starts[2:]:
             raise InputError(
@@ -74,8 +76,10 @@ class TreeConv(Layer):
         if fanouts != builder.fanouts:
             raise proxies.NotConvertibleError(f"is given other fanouts than the loader's, {builder.fanouts}")
         own_weights, neighbour_weights, bias = map(as_array, self.terms())
-        from_children = builder.weigh_children(self, x, neighbour_weights, self.aggregator)
         own = builder.weigh(self, x, own_weights, bias)
+        if not fanouts:
+            return own
+        from_children = builder.weigh_children(self, x, neighbour_weights, self.aggregator)
         return proxies.add(own.first_hops(from_children.depth), from_children)
 
     def terms(self) -> tuple[Tensor, Tensor, Tensor]:

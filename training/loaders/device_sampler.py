@@ -26,7 +26,7 @@ class DeviceSampler:
     def __init__(self, source: Source, device: torch.device) -> None:
         graph = source.graph
         lists = graph.neighbourhoods
-        self.features = torch.tensor(source.features, device=device)
+        self.features = torch.tensor(source.slot_features, device=device)
         self._snapshots = graph.snapshots
         runs = np.flatnonzero(np.unpackbits(lists.runs[:, 0].astype("<u8").view(np.uint8), bitorder="little"))
         events, history = (np.repeat(runs, sizes) for sizes in np.diff(lists.run_start, axis=0).T)

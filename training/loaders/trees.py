@@ -56,17 +56,18 @@ class Trees:
     @cached_property
     def features(self) -> Tensor:
         """The features `[steps, batch, slots, channels]` of the root and then each hop, gathered when first read."""
-        stored = self.source.features
+        stored = self.source.slot_features
         snapshots = np.minimum(np.arange(self.gather.steps), len(stored) - 1)[:, None, None]
         if self.device.type == "cpu":
-            slots = np.ascontiguousarray(self.gather.sample(self.source.graph, self.nodes))
+            slots = np.ascontiguousarray(self.gather.rows(self.source, self.nodes))
             integers = torch.from_numpy(stored[snapshots, slots])
         else:
             samplers = _ON_DEVICES.setdefault(self.source, {})
             if self.device not in samplers:
                 samplers[self.device] = DeviceSampler(self.source, self.device)
             sampler = samplers[self.device]
-            integers = sampler.features[torch.from_numpy(snapshots), sampler.sample(self.gather, self.nodes)]
+            rows = self.source.slot_rows(sampler.sample(self.gather, self.nodes))
+            integers = sampler.features[torch.from_numpy(snapshots), rows]
         return integers.to(self.dtype).div_(FEATURE_UNIT)
 
     @property
@@ -88,7 +89,8 @@ class TreeLoader(Loader):
     Args:
         graph: From `spikeloom.read_graph`.
         part: `train`, `validation`, `test` or `all`. Training nodes are shuffled and sampled anew in each pass.
-        fanouts: The neighbours that are sampled at each hop. Each `TreeConv` uses up one hop.
+        fanouts: The neighbours that are sampled at each hop. Each `TreeConv` uses up one hop. With none, a
+            tree is just its node.
         batch_size: The most nodes in a batch. Default: 256, or an eighth of the training nodes if that is fewer.
         history_share: The share of neighbours from the graph so far. The rest come from the step's new edges.
         sampler: `uniform`, or `walk` for the nodes that a random walk visits.
@@ -108,7 +110,8 @@ class TreeLoader(Loader):
         steps: int | None = None,
         seed: int | None = None,
     ) -> None:
-        options = {"fanouts": fanouts, "batch_size": batch_size, "history_share": history_share, "sampler": sampler}
+        options: dict[str, Any] = {"batch_size": batch_size, "history_share": history_share, "sampler": sampler}
+        options |= {} if fanouts in ((), []) else {"fanouts": fanouts}
         settings = TreeSettings.parse(options if steps is None else options | {"static_steps": steps})
         graph = require_graph(graph)
         if graph.whole.is_sparse:
@@ -119,9 +122,10 @@ class TreeLoader(Loader):
             seed = graph.settings.seed
         usual_size = min(_BATCH_SIZE, math.ceil(len(graph.part("train")) / _MIN_BATCHES))
         super().__init__(graph, part, settings.batch_size or usual_size, seed)
-        self.fanouts = settings.fanouts
+        self.fanouts = settings.fanouts if "fanouts" in options else ()
         self.steps = graph.snapshots if graph.snapshots > 1 else settings.static_steps
-        self._gather = TreeGather(self.steps, self.fanouts, settings.history_share, settings.sampler == "walk", seed)
+        sampling = settings.history_share, settings.sampler == "walk", seed
+        self._gather = TreeGather(self.steps, self.fanouts, *sampling, is_node=not self.fanouts)
 
     def inputs(self, nodes: Array, epoch: int = 0) -> Trees:
         return Trees(nodes, self.source, replace(self._gather, seed=self.seed + (epoch << 32)))

@@ -38,7 +38,7 @@ def _attribute(_training: bool, given: Any, name: str) -> Any:
 def _wire_attribute(builder: Builder, given: Any, name: str) -> Any:
     if name == "shape":
         tree = proxies.require_tree(given)
-        slots = (proxies.slot_count(tree),) if builder.fanouts else ()
+        slots = (proxies.slot_count(tree),) if builder.has_slots else ()
         return builder.steps, None, *slots, *tree.sample_shape
     if not isinstance(given, LoaderBatch) or name not in _ATTRIBUTES:
         raise NotConvertibleError(f"reads .{name}, which cannot be converted")
@@ -48,7 +48,7 @@ def _wire_attribute(builder: Builder, given: Any, name: str) -> Any:
 def _wire_index(builder: Builder, given: Any, index: Any) -> Any:
     if isinstance(given, tuple):
         return given[index]
-    if builder.fanouts and isinstance(index, tuple) and len(index) > 2:
+    if builder.has_slots and isinstance(index, tuple) and len(index) > 2:
         steps, batch, slots, *channels = index
         if (steps, batch, *channels) in ((_ALL, _ALL), (_ALL, _ALL, _ALL)):
             if slots == 0:
@@ -66,7 +66,7 @@ def _wire_cat(builder: Builder, tensors: Sequence[Any], dim: int = 0) -> Any:
     if (axes := len(proxies.require_tree(tensors[0]).sample_shape)) > 1:
         if dim not in (-axes, 2):
             raise NotConvertibleError("may only join the channels of images, with dim=2")
-    elif dim not in (-1, 3 if builder.fanouts else 2):
+    elif dim not in (-1, 3 if builder.has_slots else 2):
         raise NotConvertibleError("may only join channels, with dim=-1")
     return proxies.concatenate(tensors)
 

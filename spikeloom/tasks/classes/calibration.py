@@ -11,6 +11,7 @@ from spikeloom.tasks.ranking import gaps
 # Standard deviations of the priors, which decide where the validation examples are few or all right.
 _LOG_TEMPERATURE_SPREAD = 0.5
 _OFFSET_SPREAD = 2.0
+_SOFTENINGS = np.geomspace(1, 64, 49)
 
 
 class ProbabilityScale(NamedTuple):
@@ -48,6 +49,14 @@ class ProbabilityScale(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         return {"temperature": self.temperature, "offsets": self.offsets.tolist()}
+
+    def softening(self, logits: Array, labels: Array) -> float:
+        """Return the least divisor of the logits at which the likeliest class is right as often as it claims."""
+        for divisor in _SOFTENINGS:
+            probabilities = self.probabilities(logits / divisor)
+            if probabilities.max(1).mean() <= np.mean(probabilities.argmax(1) == labels):
+                break
+        return float(divisor)
 
     def logits(self, logits: Array) -> Array:
         scaled: Array = logits / self.temperature + self.offsets

@@ -1,5 +1,6 @@
 """Giving each example a class: the loss, the decision rule and the scores."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -43,6 +44,7 @@ class Classification(Task):
         self._scale = ProbabilityScale.undoing(self._weights)
         if "calibration" in rule:
             self._scale = ProbabilityScale.from_json(rule["calibration"])
+        self._softening: Array | float = 1.0
         titles = {**self.metrics, **({} if self._positive is None else _RANKING)}
         main = rule.get("metric", self.main_metric)
         self.metrics = {main: titles[main]} | titles
@@ -112,8 +114,13 @@ class Classification(Task):
         weighted: Array = scale.logits(logits) + np.log(self._weights)
         return weighted
 
+    def for_newcomers(self, is_new: Array, held_logits: Array, held_labels: Array) -> Task:
+        softer = copy.copy(self)
+        softer._softening = np.where(is_new, self._scale.softening(held_logits, held_labels), 1)[:, None]
+        return softer
+
     def probabilities(self, logits: Array) -> Array:
-        return self._scale.probabilities(logits)
+        return self._scale.probabilities(logits / self._softening)
 
     def predictions(self, logits: Array, outputs: Sequence[str]) -> Sequence[Array]:
         """Return each answer and its confidence, which is its probability."""

@@ -29,7 +29,7 @@ def boost_spread_labels(task: Classification, graph: Graph) -> BaselineResult:
 
     started = time.perf_counter()
     split, classes, weights = graph.split, len(graph.classes), task.class_weights(graph)
-    known = np.concatenate([split.train, split.validation])
+    known = split.known
     history = graph.provenance.history
     shares, operations = spread_shares(Propagation(history, graph.labels, weights), known, split.test, graph)
     table = np.hstack([_degrees(history), shares])

@@ -43,12 +43,12 @@ def _at_random(dataset: Dataset, settings: TaskSettings) -> tuple[Split, list[st
 
 
 def _by_time(dataset: Dataset, settings: TaskSettings) -> tuple[Split, list[str]]:
-    timeline, steps, past = plan_window(dataset, settings)
+    timeline, _, past = plan_window(dataset, settings)
     split = time_split(dataset, timeline, past, settings.validation_ratio / settings.train_ratio, settings.seed)
     share = np.mean(timeline.assign(dataset.time) < past)
     notes = [
         f"the split is by time: training reads the {share:.0%} of the events before {timeline.names()[past]}. The test "
-        f"nodes have their first event from then on, and are scored on the last {counted(steps, 'snapshot')}"
+        "nodes have their first event from then on, and are scored with all events"
     ]
     if left_out := int(np.sum(dataset.labels != UNLABELLED)) - sum(map(len, split)):
         notes.append(f"the split leaves out {counted(left_out, 'labelled node')} with no event")

@@ -46,7 +46,7 @@ class Spreading:
 
     def answer(self, split: Split, tunes: bool, by_time: bool = False) -> tuple[Array, float]:
         """Return the test nodes' logits, and the operations for each node. A split `by_time` is never shuffled."""
-        known = np.concatenate([split.train, split.validation])
+        known = split.known
         parts = [(split.train, split.validation)]
         if tunes and self._is_small and not by_time and len(split.validation) < _ENOUGH_VALIDATION_NODES:
             parts = folds(known, _FOLDS)
@@ -62,7 +62,10 @@ class Spreading:
             choices = itertools.chain(earlier, *(self._choices(parts, weighting, _ROUNDS) for weighting in weightings))
             return max(choices, key=lambda choice: choice.score)
 
-        first = best(Weighting(fading, *how) for fading in self._propagation.fadings for how in _NORMALISATIONS)
+        fadings = self._propagation.fadings
+        weightings = [Weighting(fading, *how) for fading in fadings for how in _NORMALISATIONS]
+        weightings += [Weighting(2, *how)._replace(is_relative=True) for how in _NORMALISATIONS if len(fadings) > 1]
+        first = best(iter(weightings))
         return best((first.weighting._replace(restart=restart) for restart in _RESTARTS), first)
 
     def _choices(

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from spikeloom.graphs.data import Examples
+from spikeloom.conversion.network import Network
+from spikeloom.graphs.data import Data, Examples
 from spikeloom.graphs.dataset import Dataset
 from spikeloom.graphs.graph import Graph
 from spikeloom.graphs.settings import LARGER_VALIDATION_RATIO
@@ -42,6 +43,9 @@ class NodeClassification(Classification):
         if note:
             notes.append(note)
         return Examples(dataset.labels, dataset.classes, split, weights, notes, facts)
+
+    def decisions(self, graph: Data, network: Network) -> dict[str, Any]:
+        return super().decisions(graph, network) | {"calibrates_newcomers": True}
 
     def taught(self, graph: Graph) -> Graph:
         return with_pseudo_labels(graph, self.class_weights(graph))

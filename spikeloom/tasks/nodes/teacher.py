@@ -14,6 +14,8 @@ from spikeloom.graphs.propagation import Propagation
 def with_pseudo_labels(graph: Graph, weights: Array) -> Graph:
     """Add pseudo-labels, if they are right at least as often as a linear model on the features is."""
     provenance = graph.provenance
+    if provenance.labels:
+        return graph.with_messages(["the teacher is not used, as the network reads the known labels itself"])
     split = graph.split
     history = provenance.history.first(provenance.past)
     if graph.settings.inductive:

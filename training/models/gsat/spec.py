@@ -46,7 +46,7 @@ class GsatSpec(ModelSpec):
     title = "GSAT"
     data_kind = "snapshots"
     options = GsatSettings
-    fixed = frozenset({"snapshots", "snapshot_by", "recent_snapshots", "window", "fading", "teacher"})
+    fixed = frozenset({"snapshots", "snapshot_by", "recent_snapshots", "window", "fading", "teacher", "label_input"})
     memory_advice = MEMORY_ADVICE
 
     def build(self, settings: GsatSettings, data: Any) -> "Learner":

@@ -5,6 +5,7 @@ from typing import Any
 from spikeloom.base.memory import require_memory
 from spikeloom.base.threads import thread_count
 from spikeloom.conversion.checkpoint import Checkpoint
+from spikeloom.graphs.feature_choice import STEPS_ON_LABELS
 from spikeloom.graphs.graph import Graph
 from spikeloom.graphs.sampler import hop_starts
 from spikeloom.training.fused.workspace import bytes_per_thread
@@ -16,7 +17,7 @@ from spikeloom.training.models.spikenet.settings import MEMORY_ADVICE, SpikeNetS
 from spikeloom.training.sparsity import SparsityRegulariser
 from spikeloom.training.tracing.storing import store_model
 
-_SHAPE_OPTIONS = {"widths", "aggregator", "combine", "pooling", "recency", "input_threshold", "dropout"}
+_SHAPE_OPTIONS = {"widths", "aggregator", "combine", "pooling", "input_threshold", "dropout"}
 _FUSED_SCORING_BATCH = 8_192
 
 
@@ -29,9 +30,13 @@ class SpikeNetLearner(Learner):
     def __init__(self, settings: SpikeNetSettings, graph: Graph) -> None:
         loader = TreeLoader(graph, **loader_options(settings, graph))
         options = settings.model_dump(include=_SHAPE_OPTIONS | NeuronSettings.model_fields.keys())
+        options["recency"] = recency(settings, graph)
+        if not loader.fanouts:
+            options["combine"] = "shared"  # it has no matrix for neighbours
         super().__init__(SpikeNet(graph.channels, len(graph.classes), loader.steps, **options), loader, settings)
         self.schedule = settings.schedule
-        self.is_fused = self.device.type == "cpu" and settings.aggregator != "max-after" and settings.reset == "zero"
+        has_kernel = bool(loader.fanouts) and settings.aggregator != "max-after" and settings.reset == "zero"
+        self.is_fused = self.device.type == "cpu" and has_kernel
         self.scoring_batch = _FUSED_SCORING_BATCH if self.is_fused else None
         stack = [(layer.conv, layer.neurons) for layer in self.model.layers]
         self.regulariser = SparsityRegulariser(settings, self.model, stack, self.model.readout, loader)
@@ -45,7 +50,8 @@ class SpikeNetLearner(Learner):
     def _require_memory(self) -> None:
         starts = hop_starts(self.loader.fanouts)
         layers = self.model.layers
-        neurons = sum(starts[len(layers) - depth] * len(layer.conv.terms()[2]) for depth, layer in enumerate(layers))
+        slots = starts[-2:0:-1] or [1] * len(layers)
+        neurons = sum(slots[depth] * len(layer.conv.terms()[2]) for depth, layer in enumerate(layers))
         inputs = starts[-1] * layers[0].conv.in_channels
         if self.is_fused:
             needed = thread_count() * bytes_per_thread(neurons, inputs, self.loader.steps)
@@ -55,7 +61,14 @@ class SpikeNetLearner(Learner):
             require_memory((40 * neurons + 10 * inputs) * self.loader.steps * nodes, "training", MEMORY_ADVICE)
 
 
+def recency(settings: SpikeNetSettings, graph: Graph) -> float:
+    return settings.recency or (1.0 if graph.provenance.steps_count_alike else 0.5)
+
+
 def loader_options(settings: SpikeNetSettings, graph: Graph) -> dict[str, Any]:
     """Return the keyword arguments of the `TreeLoader` that these settings call for."""
     options = settings.model_dump(include={"fanouts", "batch_size", "history_share", "sampler", "seed"})
-    return options | {"steps": settings.static_steps if graph.snapshots == 1 else None}
+    steps = settings.static_steps
+    if graph.provenance.has_only_labels:
+        options["fanouts"], steps = (), min(steps, STEPS_ON_LABELS)
+    return options | {"steps": steps if graph.snapshots == 1 else None}

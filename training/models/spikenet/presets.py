@@ -10,6 +10,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "features": "deepwalk",
         "feature_size": 80,
         "only_own_features": True,
+        "label_input": "none",
+        "recent_snapshots": None,
         "scale_by_snapshot": True,
         "widths": (128, 10),
         "strict_threshold": True,

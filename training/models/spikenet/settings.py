@@ -30,8 +30,12 @@ class SpikeNetSettings(Settings, TreeSettings, NeuronSettings, SparsitySettings)
         0.0, ge=0, le=3, description="Send a spike for each feature of at least this size. At 0, values are sent."
     )
     pooling: Annotated[Pooling, AnyCase] = Field("linear", description="Over steps: linear, sum or mean.")
-    recency: float = Field(
-        0.5, gt=0, le=1, description="Linear pooling learns each step's weights at this share of the next step's scale."
+    recency: float | None = Field(
+        None,
+        gt=0,
+        le=1,
+        description="Linear pooling learns each step's weights at this share of the next step's scale. Default: 0.5, "
+        "or 1 where early snapshots matter.",
     )
 
     @model_validator(mode="after")

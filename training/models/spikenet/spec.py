@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     from spikeloom.training.learner import Learner
 
 _SILENT_SHARE_WORTH_A_WARNING = 0.1
+_THERMOMETER_LEVELS = 6
+# Whoever sets one of these wants a tree and its features.
+_OF_NEIGHBOURS = {"fanouts", "sampler", "history_share", "static_steps", "aggregator", "combine"}
+_OF_NEIGHBOURS |= {"features", "feature_size", "fading"}
 
 
 class SpikeNetSpec(ModelSpec):
@@ -29,7 +33,13 @@ class SpikeNetSpec(ModelSpec):
         return SpikeNetLearner(settings, data)
 
     def defaults(self, options: Mapping[str, Any]) -> Mapping[str, Any]:
-        return PRESETS.get(options.get("preset") or "", {})
+        defaults = PRESETS.get(options.get("preset") or "", {})
+        sends_spikes = {**defaults, **options}.get("input_threshold")
+        return {
+            **defaults,
+            "label_levels": _THERMOMETER_LEVELS if sends_spikes else 1,
+            "labels_may_suffice": not _OF_NEIGHBOURS & options.keys(),
+        }
 
     def search_space(self, settings: SpikeNetSettings) -> SearchSpace:
         return spikenet_space(settings.widths, settings.fanouts)
