@@ -1,9 +1,9 @@
 """SpikeNet's integer network with no option but the labels, on graphs whose classes are not communities, and in time.
 
-    python benchmarks/node_classes.py DATA_FOLDER airports bitcoin update drift
+    python benchmarks/node_classes.py DATA_FOLDER airports bitcoin update new_labels newcomers order drift
 
-`airports` reads airports/, `bitcoin` streams/bitcoin-otc.csv, `update` dblp/, and `drift` brain/ and
-pubmed-temporal/.
+`airports` reads airports/, `bitcoin` streams/bitcoin-otc.csv, `update` and `new_labels` dblp/, `drift` brain/ and
+pubmed-temporal/, and `newcomers` those three. `order` generates its graph.
 """
 
 import argparse
@@ -18,6 +18,7 @@ import numpy as np
 import pandas as pd
 
 import spikeloom
+from spikeloom.runs.folder import Run
 
 Figures = dict[str, float]
 
@@ -69,13 +70,49 @@ def update(folder: Path, run: Path, options: dict[str, Any]) -> Figures:
     spikeloom.train(events, run / "afresh", **options)
     spikeloom.train(events[step <= _LAST_TRAINED_STEP], run / "early", **options)
     figures = {"afresh": score(run / "afresh")}
-    for title, epochs in ("updated", None), ("updated for 2 epochs", 2):
+    for title, epochs in ("updated", None), ("updated for 0 epochs", 0):
         latest = run / "early"
         for later in range(_LAST_TRAINED_STEP + 1, int(step.max()) + 1):
             latest = Path(
                 spikeloom.update(latest, events[step == later], run / f"{title} {later}", epochs=epochs)["run"]
             )
         figures[title] = score(latest)
+    return figures
+
+
+def new_labels(folder: Path, run: Path, options: dict[str, Any]) -> Figures:
+    """Train on a quarter of DBLP's labels, take in the others untrained, and score the first test nodes."""
+    events = pd.read_csv(folder / "dblp" / "dblp.txt", sep=" ", names=["source", "target", "time"])
+    truth = pd.read_csv(folder / "dblp" / "node2label.txt", sep=" ", header=None, index_col=0)[1]
+    first = truth.sample(frac=0.25, random_state=options["seed"])
+    spikeloom.train(events, run / "few", labels=first, **options)
+    spikeloom.update(run / "few", out=run / "all", labels=truth, epochs=0)
+    old = Run(run / "few").data
+    tested = [old.ids[node] for node in old.split.test]
+    answers = {name: spikeloom.predict(run / name, events).set_index("node")["class"] for name in ("few", "all")}
+    return {name: np.mean(found[tested] == truth.rename(str)[tested].astype(str)) for name, found in answers.items()}
+
+
+def newcomers(folder: Path, run: Path, options: dict[str, Any]) -> Figures:
+    """Set the mean confidence for nodes that training never saw beside their accuracy."""
+    graphs = {
+        "dblp": (folder / "dblp" / "dblp.txt", folder / "dblp" / "node2label.txt", {"split": "time"}),
+        "demo": (
+            folder / "pubmed-temporal" / "edges.csv",
+            folder / "pubmed-temporal" / "labels.csv",
+            {"split": "time"},
+        ),
+        "brain": (folder / "brain" / "edges.csv.gz", folder / "brain" / "labels.csv", {"inductive": True}),
+    }
+    figures = {}
+    for name, (events, truth, hiding) in graphs.items():
+        spikeloom.train(events, run / name, labels=truth, **hiding, **options)
+        data = Run(run / name).data
+        found = (
+            spikeloom.predict(run / name, events).set_index("node").loc[[data.ids[node] for node in data.split.test]]
+        )
+        figures[f"{name} accuracy"] = np.mean(found["class"] == np.array(data.classes)[data.labels[data.split.test]])
+        figures[f"{name} confidence"] = found["confidence"].mean()
     return figures
 
 
@@ -104,6 +141,15 @@ def ordered_visits(seed: int) -> tuple[pd.DataFrame, dict[int, str]]:
     return events, dict(enumerate(np.where(first, "second group first", "first group first")))
 
 
+def order(folder: Path, run: Path, options: dict[str, Any]) -> Figures:
+    events, classes = ordered_visits(options["seed"])
+    figures = {}
+    for name, more in ("default", {}), ("4 steps", {"recent_snapshots": 4}), ("recency 0.5", {"recency": 0.5}):
+        steps = spikeloom.train(events, run / name, labels=classes, **more, **options)["data"]["steps"]
+        figures |= {name: score(run / name), f"{name}, steps": steps}
+    return figures
+
+
 def drift(folder: Path, run: Path, options: dict[str, Any]) -> Figures:
     """Train on a graph's early events, update with all the others, and score the same test nodes."""
     graphs = {"hubs": (*hubs_and_leaves(options["seed"]), 8)}
@@ -124,7 +170,7 @@ def drift(folder: Path, run: Path, options: dict[str, Any]) -> Figures:
 
 
 EXPERIMENTS: dict[str, Callable[[Path, Path, dict[str, Any]], Figures]] = {
-    experiment.__name__: experiment for experiment in (airports, bitcoin, update, drift)
+    experiment.__name__: experiment for experiment in (airports, bitcoin, update, new_labels, newcomers, order, drift)
 }
 
 

@@ -57,17 +57,13 @@ def scores(runs: list[dict[str, Any]]) -> str:
     return spread([run["micro_f1"] for run in runs])
 
 
-def title(preset: str) -> str:
-    return f"{preset} (with the teacher)" if PRESETS.get(preset, {}).get("teacher") else preset
-
-
 def table(sweep: Sweep, axes: Axes) -> Rows:
     """Micro-F1 (macro-F1) by training ratio."""
     yield "Micro-F1 (macro-F1)", *(f"{ratio:.0%}" for ratio in sweep.ratios)
     for preset in sweep.presets:
         cells = [sweep.runs(preset, train_ratio=ratio) for ratio in sweep.ratios]
-        axes.plot(sweep.ratios, [100 * mean(runs, "micro_f1") for runs in cells], "o-", label=title(preset))
-        yield title(preset), *(f"{scores(runs)} ({100 * mean(runs, 'macro_f1'):.2f})" for runs in cells)
+        axes.plot(sweep.ratios, [100 * mean(runs, "micro_f1") for runs in cells], "o-", label=preset)
+        yield preset, *(f"{scores(runs)} ({100 * mean(runs, 'macro_f1'):.2f})" for runs in cells)
     for name, tunes, style in ("propagation", False, "k--"), ("tuned-propagation", True, "k:"):
         propagated = [propagation_scores(tunes, sweep.data, ratio, sweep.seeds) for ratio in sweep.ratios]
         axes.plot(sweep.ratios, 100 * np.mean(propagated, 1), style, label=name)
@@ -120,9 +116,9 @@ def energy(sweep: Sweep, axes: Axes) -> Rows:
     for preset in sweep.presets:
         runs = sweep.runs(preset)
         operations, nanojoules = mean(runs, "operations"), mean(runs, "int8_pj") / 1e3
-        axes.semilogx(nanojoules, 100 * mean(runs, "micro_f1"), "o", label=title(preset))
+        axes.semilogx(nanojoules, 100 * mean(runs, "micro_f1"), "o", label=preset)
         yield (
-            title(preset),
+            preset,
             scores(runs),
             f"{operations:,.0f}",
             f"{mean(runs, 'graded') / operations:.0%}",

@@ -28,6 +28,7 @@ from generate import SIZES, generate
 from spikeloom.base import storage
 
 _OPTIONS = "--train-ratio=0.4", "--epochs=1", "--widths=512,10", "--feature-size=80"
+_OPTIONS += "--label-input=none", "--recent-snapshots=all"
 _OPTIONS += "--batch-size=1024", "--alpha=1", "--dropout=0.7", "--recency=1", "--schedule=constant"  # the authors'
 
 

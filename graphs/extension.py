@@ -190,7 +190,7 @@ def _with_trained_columns(
 
 
 def _weight_warnings(provenance: Provenance, dataset: Dataset) -> Iterator[str]:
-    if provenance.coding.has_weights and dataset.weights is None:
+    if provenance.coding.has_weights and dataset.weights is None and len(dataset.source):
         yield f"{dataset.origin}: has no weights, which the run was trained with; its edges get the usual one"
 
 

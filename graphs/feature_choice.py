@@ -56,7 +56,8 @@ def choose_features(
             shuffled = replace(block, by_arrival=False)
             last_rows = spread if spread is not None and not block.by_arrival else shuffled.probed_rows(seen, known)
             past = choose_past(seen, known, last_rows, own_rows)
-            past = past if may_shorten else past._replace(steps=steps)
+            if not may_shorten or 2 * past.steps > steps:  # to save less than half is not worth the risk
+                past = past._replace(steps=steps)
         if may_add and (own is not None or is_rebuilt):
             adds_statistics = own is not None and own.shape[2] <= _MAX_CHANNELS_TO_ADD_TO
             added, reads_labels = choose_additions(seen, own_rows[-1], known, spread, adds_statistics)

@@ -90,7 +90,7 @@ def with_features(
     computed: Any = None
     file = None
     if recipe:
-        computed, file = recipe.tables(visible, window.first, spill if own is None and not labels else None)
+        computed, file = recipe.tables(visible, window.first, spill if own is None else None)
         operations = _summed(operations, recipe.operations(visible, window.first), window.steps)
     seen_tables = whole_tables = _joined(own, computed, labels, len(dataset.ids), settings)
     if recipe and settings.inductive:

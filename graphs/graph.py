@@ -89,7 +89,10 @@ class Graph(Data):
         figures["feature_ops_by_snapshot"] = featured.operations
         figures["timeline"] = window.last_timeline.to_json()
         warnings = figures.pop("warnings") + featured.warnings
-        warnings += feature_warnings(provenance.latest.features, provenance.scaling)
+        if not provenance.has_only_labels:
+            tables = provenance.latest.features
+            others = tables[:, :, : -provenance.labels.channels] if provenance.labels else tables
+            warnings += feature_warnings(others, provenance.scaling)
         if examples.are_classes:
             warnings += untrained_class_warnings(examples.labels, examples.outputs, examples.split.train)
         return cls(

@@ -8,7 +8,9 @@ import numpy as np
 from spikeloom.base.arrays import Array
 from spikeloom.base.text import loose_spelling
 from spikeloom.graphs.dataset import UNLABELLED, Dataset, Schema
+from spikeloom.graphs.readers.contents import Contents
 from spikeloom.graphs.readers.dispatch import read_dataset
+from spikeloom.graphs.readers.times import Times
 from spikeloom.graphs.settings import DataSettings, inherited_options, separate_objects
 
 _INHERITED = "directed", "attributes", "outcomes"
@@ -47,6 +49,12 @@ def read_like(
     given, objects = separate_objects(chosen)
     settings = (DataSettings if reads_weights else _Unweighted).parse(given)
     return read_dataset(source, settings, earlier=schema, **objects)
+
+
+def no_events(ids: Sequence[str], schema: Schema) -> Contents:
+    """Return a run's nodes alone, as DATA for labels or features that come with no new event."""
+    ends = np.zeros(0, np.int64)
+    return Contents("the run", np.array(ids, object), ends, ends, Times(ends, "none"), schema=schema)
 
 
 def known_classes(classes: Sequence[str], dataset: Dataset) -> tuple[Array, list[str]]:

@@ -49,7 +49,7 @@ class Provenance:
     @property
     def has_only_labels(self) -> bool:
         """Whether a neighbour has nothing to send."""
-        return not self.recipe_columns.stop
+        return self.labels is not None and not self.recipe and not self.scaling
 
     @property
     def recipe_columns(self) -> slice:
@@ -59,7 +59,8 @@ class Provenance:
 
     def source(self, graph: TemporalGraph, tables: Any) -> Source:
         """Return a network's inputs, of which a neighbour sends all but the labels."""
-        return Source(graph, tables, range(self.recipe_columns.stop, tables.shape[-1]))
+        channels = tables.shape[-1]
+        return Source(graph, tables, range(channels - self.labels.channels, channels) if self.labels else ())
 
     @cached_property
     def latest(self) -> Source:

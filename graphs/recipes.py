@@ -34,6 +34,11 @@ class FeatureRecipe(ABC):
         return False
 
     @property
+    def fades(self) -> bool:
+        """Whether old events count for less throughout."""
+        return False
+
+    @property
     @abstractmethod
     def channels(self) -> int: ...
 

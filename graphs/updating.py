@@ -133,7 +133,11 @@ def _what_is_new(graph: Graph, provenance: Provenance, fresh_labels: int, change
 def _warnings(graph: Graph, moved: Extended, fresh: Array, changed: int) -> list[str]:
     history = moved.provenance.history
     warnings = []
-    if history.counts.sum() == graph.provenance.history.counts.sum() and not (moved.warnings or len(fresh) or changed):
+    if (
+        moved.repeated
+        and history.counts.sum() == graph.provenance.history.counts.sum()
+        and not (moved.warnings or len(fresh) or changed)
+    ):
         warnings.append("the run already has all of these events")
     apart = fresh[history.events.first_step[fresh] == NEVER]
     if len(apart):

@@ -14,10 +14,10 @@ _BASELINE_MARKERS = "sD^vPX"
 def draw_search(axes: Axes, details: Mapping[str, Any], metric: str, title: str) -> None:
     """Plot each trial's score against its operations.
 
-    The features count where they counted in the choice, which is when there was no budget.
+    The features count where they counted in the choice, as they did not in every stored search.
     """
     search = details["search"]
-    counts_features = not search["budget"]
+    counts_features = search["counts_features"]
 
     def cost(operations: float, for_features: float) -> float:
         return operations + for_features if counts_features else operations

@@ -61,7 +61,7 @@ def read_dataset(
     if _is_same_file(data, settings.labels):
         reading = replace(reading, settings=settings.model_copy(update={"labels": None}))
     graph = _read_contents(as_pandas(data, "the edge frame"), reading)
-    if not len(graph.source):
+    if not len(graph.source) and graph is not data:
         raise InputError(f"{graph.origin}: there are no edges")
     if settings.event_columns and not graph.schema.header:
         raise InputError(f"{graph.origin}: {next(iter(settings.event_columns))} needs a table of events")
@@ -118,6 +118,8 @@ def _is_same_file(first: Any, second: Any) -> bool:
 
 
 def _read_contents(data: Any, reading: Reading) -> Contents:
+    if isinstance(data, Contents):
+        return data
     if isinstance(data, str) and data.lower() in NAMED and not os.path.lexists(data):
         return read_geometric(load_named(data.lower()), reading, data)
     path = _as_path(data)

@@ -16,6 +16,7 @@ from spikeloom.graphs.probe import (
     MAX_PROBED,
     MIN_TO_DROP_BY,
     KnownClasses,
+    held_out_scores,
     is_clear_gain,
     is_worth_adding,
     left_out_errors,
@@ -31,6 +32,7 @@ from spikeloom.graphs.rolling.statistics import EdgeMeans, NodeActivity, Statist
 _FADING = 2.0
 _DAMPING = 0.5
 _MIN_PROBED = 10
+_SOLVED = 0.99
 
 
 def choose_recipe(
@@ -69,7 +71,7 @@ def choose_recipe(
     if spread is not None:
         reads_labels = 1 in _worth_adding([np.hstack([tables[place] for place in chosen]), spread], known, [0])
         if reads_labels and may_drop and labels_may_suffice:
-            chosen = _worth_adding([*tables, spread], known, [len(tables)])[:-1]
+            chosen = [] if _solves(spread, known) else _worth_adding([*tables, spread], known, [len(tables)])[:-1]
     return _recipe([groups[place] for place in chosen]), reads_labels
 
 
@@ -134,6 +136,13 @@ def _chosen_fading(history: EdgeHistory, known: KnownClasses, usual: float = 0.0
 
 def _recipe(groups: list[list[Block]]) -> RollingRecipe | None:
     return RollingRecipe(tuple(block for group in groups for block in group)) if groups else None
+
+
+def _solves(rows: Array, known: KnownClasses) -> bool:
+    """Return whether a probe is nearly always right. Other features could then only make it surer."""
+    truth = known.labels[known.probed]
+    is_right = held_out_scores(rows, truth, known.weights).argmax(1) == truth
+    return bool(np.average(is_right, weights=known.weights[truth]) >= _SOLVED)
 
 
 def _tables(snapshot: Snapshot, groups: list[list[Block]], known: KnownClasses) -> list[Array]:

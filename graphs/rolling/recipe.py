@@ -62,6 +62,10 @@ class RollingRecipe(FeatureRecipe):
     def reads_values(self) -> bool:
         return any(block.reads_values for block in self.blocks)
 
+    @property
+    def fades(self) -> bool:
+        return min((block.fading for block in self.blocks if isinstance(block, LongRange)), default=0) > 0
+
     def describe(self) -> str:
         blocks = ", ".join(f"{block.title} ({block.channels})" for block in self.blocks)
         return f"{self.channels} dimensions, computed for each snapshot: {blocks}"

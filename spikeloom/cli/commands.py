@@ -115,7 +115,7 @@ COMMANDS = (
         summary_of=lambda table: table.attrs["summary"],
         lines=prediction_lines,
     ),
-    Command("update", "Move a run forward in time with DATA's events, and train on from its weights."),
+    Command("update", "Move a run forward in time with new events or labels, and train on from its weights."),
     StreamCommand(
         "stream",
         "Score live events, each as soon as it arrives.",

@@ -70,8 +70,10 @@ OWN_FLAGS = {
     },
     "search": {
         "max_cores": Flag("Most cores for one sample (estimated).", "N"),
-        "max_operations": Flag("Most synaptic operations for one example.", "N"),
-        "max_energy": Flag("Most energy for one example, by Loihi 1's constants, as in 2uJ or 500nJ.", "ENERGY"),
+        "max_operations": Flag("Most operations for one example, its features' included.", "N"),
+        "max_energy": Flag(
+            "Most energy for one example and its features, by Loihi 1's constants, as in 2uJ or 500nJ.", "ENERGY"
+        ),
         "time_limit": Flag("For all trials. The chosen network is then trained.", "SECONDS"),
         "trials": Flag("Most trials.", "N"),
         "resume": Flag("Go on after an interruption, or with more time."),
@@ -119,7 +121,8 @@ OWN_FLAGS = {
         "overwrite": _OVERWRITE_FILE,
     },
     "update": {
-        "out": Flag("The folder for the new run.", "NEW"),
+        "data": Flag("New events, as for train. Leave it out if only labels or features are new.", "[DATA]"),
+        "out": Flag("The folder for the new run.", "NEW", is_required=True),
         "labels": Flag("New or changed labels; found by name in a DATA folder.", "FILE"),
         "features": Flag("New or changed features, if the run used your own.", "FILE"),
         "epochs": Flag("0 trains nothing. Default: a tenth of the run's, or all if the score moves."),

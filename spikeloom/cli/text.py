@@ -63,6 +63,8 @@ def summary_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     noun, nouns = example_nouns(summary["data"])
     yield from (line("Warning", warning) for warning in summary["data"].get("warnings", ()))
     yield line("Data", size_text(summary["data"]))
+    if summary["data"].get("label_input"):
+        yield line("Labels", "the known ones are an input, so set this score beside methods that read them too")
     for kind in "float", "integer":
         if _scores(summary.get(kind, {})):
             yield line(kind.title(), f"{_listed(summary[kind])} on {summary[kind]['nodes']:,} test {nouns}")

@@ -63,7 +63,7 @@ class TrainOptions(ReadOptions, total=False):
     schedule: Literal["cosine", "constant"]
     fanouts: Sequence[int] | int | str
     sampler: Literal["uniform", "walk"]
-    history_share: float
+    history_share: float | None
     static_steps: int
     teacher: Literal["none", "propagation", "boosting"]
     class_weights: Literal["balanced", "none"] | Mapping[Any, float] | str | None

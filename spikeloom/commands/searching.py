@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 import time
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -32,7 +33,7 @@ from spikeloom.searching.journal import SearchJournal
 from spikeloom.searching.trials import Trial, choose, finished
 from spikeloom.sim.availability import require_lava
 from spikeloom.training.models import MODELS, EveryOption, parse_settings
-from spikeloom.training.preparation import read
+from spikeloom.training.preparation import prepare, read
 from spikeloom.training.settings import Settings
 
 if TYPE_CHECKING:
@@ -67,8 +68,8 @@ def search(
 
     Args:
         max_cores: Of a Loihi 2, for one sample, as the fit estimates them.
-        max_operations: Synaptic operations for one example, the host's included. Building features is not.
-        max_energy: For one example, by Loihi 1's constants: in pJ, or as text such as `2uJ`.
+        max_operations: Synaptic operations for one example, the host's and the features' included.
+        max_energy: For one example, with its features, by Loihi 1's constants: in pJ, or as text such as `2uJ`.
         time_limit: The seconds for all trials, earlier ones too. The chosen network is then trained and checked.
         trials: The most trials, earlier ones too.
         resume: Go on with the search in `out`. Its budget and these two limits may change.
@@ -98,10 +99,13 @@ def _search(
     """Make the trials and the chosen one's run. Also returns why the budget was not met, if it was not."""
     from spikeloom.searching.objective import Objective  # PyTorch takes seconds to load
 
-    dataset = read(data, parse_settings(journal.given), **objects)
-    space = Hyperparameters(
-        journal.given, idle={"feature_size"} if isinstance(dataset, Dataset) and dataset.features else ()
-    )
+    settings = parse_settings(journal.given)
+    dataset = read(data, settings, **objects)
+    with hushed():
+        idle = MODELS[settings.model].idle_options(partial(prepare, dataset, settings))
+    if isinstance(dataset, Dataset) and dataset.features:
+        idle |= {"feature_size"}
+    space = Hyperparameters(journal.given, idle)
     objective = Objective(dataset, space, journal.budget)
     _require_same_search(journal, folder, space, objective)
     _make_trials(journal, folder, space, objective, effort)
@@ -202,7 +206,7 @@ def _make_trials(
 def _trial_text(trial: Trial) -> str:
     if trial.cost:
         return (
-            f"{trial.score:.4f} on validation data, {trial.cost.operations:,.0f} operations, cores: {trial.cost.cores}"
+            f"{trial.score:.4f} on validation data, {trial.all_operations:,.0f} operations, cores: {trial.cost.cores}"
         )
     return f"failed: {trial.error}" if trial.error else trial.outcome
 
@@ -226,6 +230,7 @@ def _outcome(run: Run, journal: SearchJournal, space: Hyperparameters, chosen: T
         problem = f"no network that was found is within {budget.describe()}; the nearest takes {budget.describe(cost)}"
     return {
         "budget": budget.describe() or None,
+        "counts_features": True,
         "problem": problem,
         "trials": len(journal.trials),
         "seconds": journal.seconds,

@@ -11,7 +11,7 @@ from spikeloom.base.text import examples
 from spikeloom.commands.training import planned_settings
 from spikeloom.graphs.events.data import EventData
 from spikeloom.graphs.graph import Graph
-from spikeloom.graphs.later_data import known_classes
+from spikeloom.graphs.later_data import known_classes, no_events
 from spikeloom.graphs.settings import table_options
 from spikeloom.graphs.updating import updated_graph
 from spikeloom.runs import staging
@@ -30,8 +30,8 @@ _SHARE_OF_RATE = 0.5
 
 def update(
     run: PathLike,
-    data: Any,
-    out: PathLike,
+    data: Any = None,
+    out: PathLike | None = None,
     *,
     labels: Any = None,
     features: Any = None,
@@ -52,7 +52,8 @@ def update(
     then goes on from the run's weights. The summary's key `update` compares the two runs on the validation nodes.
 
     Args:
-        data: New events, as for `predict`. It may repeat those that the run has.
+        data: New events, as for `predict`. It may repeat those that the run has. With None, only `labels` or
+            `features` are new.
         labels: New or changed labels, as for `train`.
         features: New or changed features, if the run was trained on your own.
         epochs: Default: a tenth of the run's, or all of them if the validation score then moves. With 0,
@@ -61,12 +62,18 @@ def update(
         columns: As for `train`, like the options up to `encoding`. Each overrules the run's schema.
         overwrite: Replace the run in `out`, once the new one is whole.
     """
+    if out is None:
+        raise InputError("update needs out, the folder for the new run")
+    if data is None and labels is None and features is None:
+        raise InputError("there is nothing to update the run with; give DATA, --labels or --features")
     old = Run(run)
     folder = as_path(out)
     old_graph, task = _movable(old, folder)
     schedules = _schedules(old, epochs, learning_rate)
     occupant = staging.require_free(folder, overwrite=overwrite, inputs=[data, labels, features])
     reading = table_options(locals())
+    if data is None:
+        data = no_events(old_graph.ids, old_graph.schema)
     dataset = old_graph.read_later(data, reading | {"labels": labels, "features": features})
     given_labels, unknown = known_classes(old_graph.classes, dataset)
     if unknown:

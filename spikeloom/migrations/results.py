@@ -17,6 +17,8 @@ def upgrade_result(name: str, stored: storage.Stored, kind: str) -> dict[str, An
         result["energy"] = {"feature_ops_per_node": None} | result["energy"]
     elif name == "comparison":
         result["models"] = {key: {"feature_ops_per_node": None} | row for key, row in result["models"].items()}
+    elif name == "search":
+        result["counts_features"] = not result["budget"]
     elif name == "fit":
         result.setdefault("ticks_per_cycle", None)
     elif name == "import":

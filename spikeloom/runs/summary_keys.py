@@ -27,6 +27,7 @@ class DataSummary(TypedDict):
     example: str
     samples: int
     steps: int
+    label_input: bool
 
 
 class TrainingSummary(TypedDict):

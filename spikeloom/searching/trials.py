@@ -42,7 +42,7 @@ class Trial(NamedTuple):
     def all_operations(self) -> float:
         """The operations of the network and of its features."""
         assert self.cost
-        return self.cost.operations + self.cost.feature_operations
+        return self.cost.all_operations
 
     def excess(self, budget: Budget) -> float:
         assert self.cost

@@ -52,6 +52,8 @@ def test_the_authors_scaling_in_training_and_for_a_new_node():
     later = read(values, pd.DataFrame({"source": [3], "target": [40], "time": [1]}))
     labelled = replace(dataset, labels=np.arange(40, dtype=np.int32) % 2, classes=("a", "b"))
     graph = prepare(labelled, parse_settings({"only_own_features": True}))
-    extended = extend(replace(graph.provenance, scaling=scaling, tables=quantized), later)
+    extended = extend(
+        replace(graph.provenance, scaling=scaling, tables=quantized), later, graph.labels, graph.split.known
+    )
     assert np.array_equal(extended.provenance.tables, expected)
     assert "the rows of 1 known node are not used ('3')" in extended.warnings[0]

@@ -46,6 +46,9 @@ IN_FLOAT = json.loads((FIXTURES / "released-float-logits.json").read_text())
 _GENERATION = {"*generation='N3B3'": "*generation=None", "--generation=N3B3": "--generation"}
 _RESET = {"*reset='zero'": "*reset=None", "--reset=zero": "--reset"}
 CHANGED = {"deploy": _GENERATION, "doctor": _GENERATION, "import_nir": _RESET, "import-nir": _RESET}
+CHANGED["update"] = {"data": "data=None", "out": "out=None"}
+# These now follow the data.
+CHOSEN = {"recency": (0.5, None), "history_share": (0.5, None), "recent_snapshots": (None, "auto")}
 
 
 # Released options that were deleted on purpose. The changelog gives the upgrade step of each.
@@ -123,6 +126,8 @@ def test_a_command_keeps_its_flags_and_their_defaults(name, released):
 def test_every_model_task_and_preset_keeps_the_defaults_of_the_last_release(given):
     released = API["format 5"]["defaults"][given]
     now = parse_settings(dict(option.split("=") for option in given.split())).model_dump(mode="json")
+    if given != "preset=paper":
+        released = released | {name: new for name, (old, new) in CHOSEN.items() if released.get(name, "") == old}
     assert {name: now.get(name) for name in released} == released | dict.fromkeys(DELETED & released.keys())
 
 
@@ -131,7 +136,7 @@ def test_every_released_option_is_taken_and_keeps_its_default_unless_it_was_retu
     released = {name: value for name, value in API["defaults"][model].items() if is_kept(name)}
     if model == "gsat":
         del released["recency"]  # SpikeNet's option, whose default has changed
-    retuned = {"fading", "dropout", "learning_rate", "weight_decay", "recency"} if model == "spikenet" else set()
+    retuned = {"fading", "dropout", "learning_rate", "weight_decay", *CHOSEN} if model == "spikenet" else set()
     then, now = (parse_settings(options).model_dump() for options in (released, {"model": model}))
     assert {name for name in now if now[name] != then[name]} == retuned
 

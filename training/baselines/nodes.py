@@ -33,18 +33,18 @@ class OrdinaryNetwork(nn.Module):
     Out of training, `work` adds up non-zero inputs that meet a weight (graded) or join a neighbours' sum (host).
     """
 
-    def __init__(self, kind: str, settings: SpikeNetSettings, graph: Graph, steps: int) -> None:
+    def __init__(self, kind: str, settings: SpikeNetSettings, dimensions: int, classes: int, steps: int) -> None:
         super().__init__()
         self.kind = kind
         self.fanouts = () if kind == "mlp" else settings.fanouts
         self._dropout = settings.dropout
         layer = nn.GRU if kind == "gru" else nn.Linear
         sources = 2 if self.fanouts else 1
-        sizes = itertools.pairwise((graph.channels, *settings.widths))
+        sizes = itertools.pairwise((dimensions, *settings.widths))
         self.layers = nn.ModuleList(layer(sources * inputs, outputs) for inputs, outputs in sizes)
         self.steps = steps if kind == "gru" else 1
-        self.readout = nn.Linear(self.steps * settings.widths[-1], len(graph.classes))
-        self._gains = recency_gains(recency(settings, graph), self.steps)
+        self.readout = nn.Linear(self.steps * settings.widths[-1], classes)
+        self._gains = recency_gains(settings.recency or 1.0, self.steps)
         self.work: Counter[str] = Counter()
 
     def forward(self, features: Tensor) -> Tensor:
@@ -99,7 +99,8 @@ class _OrdinaryLearner(Learner):
 
     def __init__(self, kind: str, settings: Any, graph: Any) -> None:
         loader = _LastStepsLoader(graph, **loader_options(settings, graph))
-        loader.model = OrdinaryNetwork(kind, settings, graph, loader.steps)
+        shape = settings.model_copy(update={"recency": recency(settings, graph)})
+        loader.model = OrdinaryNetwork(kind, shape, graph.channels, len(graph.classes), loader.steps)
         super().__init__(loader.model, loader, settings)
         self.schedule = settings.schedule
         values = self.model.steps * hop_starts(self.model.fanouts)[-1] * (graph.channels + max(settings.widths))

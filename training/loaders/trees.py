@@ -24,6 +24,7 @@ from spikeloom.training.loaders.loader import Loader, require_graph
 from spikeloom.training.loaders.settings import SamplerKind, TreeSettings
 
 _BATCH_SIZE = 256
+_HISTORY_SHARE = 0.5
 _MIN_BATCHES = 8  # or a small graph would get too few optimiser steps
 _ON_DEVICES: weakref.WeakKeyDictionary[Source, dict[torch.device, DeviceSampler]] = weakref.WeakKeyDictionary()
 
@@ -105,7 +106,7 @@ class TreeLoader(Loader):
         *,
         fanouts: Sequence[int] = (5, 2),
         batch_size: int | None = None,
-        history_share: float = 0.5,
+        history_share: float | None = _HISTORY_SHARE,
         sampler: SamplerKind = "uniform",
         steps: int | None = None,
         seed: int | None = None,
@@ -124,7 +125,8 @@ class TreeLoader(Loader):
         super().__init__(graph, part, settings.batch_size or usual_size, seed)
         self.fanouts = settings.fanouts if "fanouts" in options else ()
         self.steps = graph.snapshots if graph.snapshots > 1 else settings.static_steps
-        sampling = settings.history_share, settings.sampler == "walk", seed
+        old_share = _HISTORY_SHARE if settings.history_share is None else settings.history_share
+        sampling = old_share, settings.sampler == "walk", seed
         self._gather = TreeGather(self.steps, self.fanouts, *sampling, is_node=not self.fanouts)
 
     def inputs(self, nodes: Array, epoch: int = 0) -> Trees:

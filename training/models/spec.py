@@ -1,7 +1,7 @@
 """The base class that describes a model to the commands. Nothing here imports PyTorch."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from spikeloom.base.errors import InputError
@@ -43,6 +43,10 @@ class ModelSpec(ABC):
     def search_space(self, settings: Any) -> SearchSpace:
         """Return what `search` varies."""
         raise InputError(f"the model {self.name} has no search space")
+
+    def idle_options(self, prepared: Callable[[], Any]) -> set[str]:
+        """Name the options that `search` need not vary on the data, which `prepared` makes with the user's options."""
+        return set()
 
     def warm_ups(self, settings: Any) -> list["WarmUp"]:
         """List the kernels that its training needs and that are slow to compile."""

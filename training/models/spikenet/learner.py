@@ -19,6 +19,7 @@ from spikeloom.training.tracing.storing import store_model
 
 _SHAPE_OPTIONS = {"widths", "aggregator", "combine", "pooling", "input_threshold", "dropout"}
 _FUSED_SCORING_BATCH = 8_192
+_HISTORY_SHARE_IF_FADING = 0.2
 
 
 class SpikeNetLearner(Learner):
@@ -68,7 +69,9 @@ def recency(settings: SpikeNetSettings, graph: Graph) -> float:
 def loader_options(settings: SpikeNetSettings, graph: Graph) -> dict[str, Any]:
     """Return the keyword arguments of the `TreeLoader` that these settings call for."""
     options = settings.model_dump(include={"fanouts", "batch_size", "history_share", "sampler", "seed"})
-    steps = settings.static_steps
+    recipe, steps = graph.provenance.recipe, settings.static_steps
+    if settings.history_share is None and recipe and recipe.fades:
+        options["history_share"] = _HISTORY_SHARE_IF_FADING
     if graph.provenance.has_only_labels:
         options["fanouts"], steps = (), min(steps, STEPS_ON_LABELS)
     return options | {"steps": steps if graph.snapshots == 1 else None}

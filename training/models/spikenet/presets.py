@@ -12,6 +12,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "only_own_features": True,
         "label_input": "none",
         "recent_snapshots": None,
+        "history_share": 0.5,
         "scale_by_snapshot": True,
         "widths": (128, 10),
         "strict_threshold": True,

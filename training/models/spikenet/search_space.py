@@ -40,4 +40,4 @@ def spikenet_space(widths: Sequence[int], fanouts: Sequence[int]) -> SearchSpace
             options["static_steps"] = chosen["recent_snapshots"]
         return options
 
-    return SearchSpace(_CHOICES, _STARTS, completed=completed)
+    return SearchSpace(_CHOICES, _STARTS, ("prune", "widths", "feature_size"), completed)

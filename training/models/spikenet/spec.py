@@ -1,6 +1,6 @@
 """What the commands need to know of SpikeNet."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from spikeloom.training.models.spec import ModelSpec, engine_warm_up
@@ -43,6 +43,9 @@ class SpikeNetSpec(ModelSpec):
 
     def search_space(self, settings: SpikeNetSettings) -> SearchSpace:
         return spikenet_space(settings.widths, settings.fanouts)
+
+    def idle_options(self, prepared: Callable[[], Any]) -> set[str]:
+        return _OF_NEIGHBOURS | {"recent_snapshots", "teacher"} if prepared().provenance.has_only_labels else set()
 
     def warm_ups(self, settings: SpikeNetSettings) -> list["WarmUp"]:
         from spikeloom.kernels.warming import WarmUp
