@@ -107,8 +107,8 @@ class DataSettings(Section):
     snapshot_by: Annotated[Literal["events", "time"], AnyCase] = Field(
         "events", description="What a count of snapshots divides equally: events or time."
     )
-    recent_snapshots: Annotated[PositiveInt | Literal["auto"] | None, BeforeValidator(_all_as_none)] = Field(
-        "auto",
+    recent_snapshots: Annotated[PositiveInt | Literal["auto", "all"] | None, BeforeValidator(_all_as_none)] = Field(
+        None,
         description="Step through only so many last snapshots, or 'all'; the first takes in all earlier events. "
         "Default: as many as the labelled nodes show to matter.",
     )
@@ -124,7 +124,7 @@ class DataSettings(Section):
     @property
     def most_steps(self) -> int | None:
         """The number of last snapshots that was asked for."""
-        return None if self.recent_snapshots == "auto" else self.recent_snapshots
+        return self.recent_snapshots if isinstance(self.recent_snapshots, int) else None
 
     @property
     def sets_ratio(self) -> bool:

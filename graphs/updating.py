@@ -47,6 +47,8 @@ def updated_graph(
     description["feature_ops_by_snapshot"] = _feature_operations(graph, moved)
     changed = int(np.sum(labels != earlier)) - len(fresh)
     notes = [*dataset.notes, _what_is_new(graph, provenance, len(fresh), changed)]
+    if (len(fresh) or changed) and not (will_train or provenance.labels):
+        notes.append("this network reads no labels, so the new ones change its answers only if it trains")
     if moved.repeated:
         notes.append(f"it left out {counted(moved.repeated, 'row')} that the run already had")
     recipe = graph.provenance.recipe

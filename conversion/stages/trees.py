@@ -67,7 +67,7 @@ class TreeGather(Gather):
 
     @property
     def sample_name(self) -> str:
-        return "tree" if self.has_slots else "sample"
+        return "tree" if self.fanouts else "node" if self.is_node else "sample"
 
     def layout(self) -> dict[str, Span]:
         """Return the span of every signal that it can give. It gathers only those that neurons read."""

@@ -50,7 +50,7 @@ def choose_recipe(
 
     Args:
         spread: The label block's rows for `known.probed`, if it may be chosen.
-        labels_may_suffice: If it is chosen, keep only the blocks that add to it, which may be none.
+        labels_may_suffice: If it helps and no block adds to it, compute no other.
     """
     require_feature_memory(history, dimensions)
     snapshot = Snapshot(history, history.snapshots - 1)
@@ -59,19 +59,19 @@ def choose_recipe(
     if coding.is_signed:  # who meets whom may say something else than who likes whom
         groups.append(_long_ranges(dimensions, powers, False))
     groups.append([ShortRange.fit(snapshot, max(dimensions // 2, 1), coding.has_weights)])
+    ranges = len(groups)
     groups += _statistics(snapshot, [NodeActivity, Surroundings], [EdgeMeans])
     if not known:
         return _recipe(groups), False
     tables, chosen = _tables(snapshot, groups, known), list(range(len(groups)))
     may_drop = len(known.probed) >= MIN_TO_DROP_BY
+    if spread is not None and may_drop and labels_may_suffice and _suffices(spread, tables, tables[ranges:], known):
+        return None, True
     if may_drop:
         # Many labels keep the network from learning noise, and it may find more in the long range than the probe.
         chosen = _worth_adding(tables, known, [0] if len(known.probed) == MAX_PROBED else []) or chosen
-    reads_labels = False
-    if spread is not None:
-        reads_labels = 1 in _worth_adding([np.hstack([tables[place] for place in chosen]), spread], known, [0])
-        if reads_labels and may_drop and labels_may_suffice:
-            chosen = [] if _solves(spread, known) else _worth_adding([*tables, spread], known, [len(tables)])[:-1]
+    structure = np.hstack([tables[place] for place in chosen])
+    reads_labels = spread is not None and 1 in _worth_adding([structure, spread], known, [0])
     return _recipe([groups[place] for place in chosen]), reads_labels
 
 
@@ -138,11 +138,19 @@ def _recipe(groups: list[list[Block]]) -> RollingRecipe | None:
     return RollingRecipe(tuple(block for group in groups for block in group)) if groups else None
 
 
-def _solves(rows: Array, known: KnownClasses) -> bool:
-    """Return whether a probe is nearly always right. Other features could then only make it surer."""
+def _suffices(spread: Array, others: list[Array], statistics: list[Array], known: KnownClasses) -> bool:
+    """Return whether the label block needs no other: none adds to it, or a probe is nearly always right with it.
+
+    It must clearly beat the `statistics`, since more labels reach a busy node, whatever its neighbours' classes are.
+    """
     truth = known.labels[known.probed]
-    is_right = held_out_scores(rows, truth, known.weights).argmax(1) == truth
-    return bool(np.average(is_right, weights=known.weights[truth]) >= _SOLVED)
+    with threadpool_limits(1, "blas"):
+        rivals = (np.hstack([spread[:, :0], *statistics]), spread)
+        if not is_worth_adding(*(left_out_errors(rows, truth, known.weights) for rows in rivals)):
+            return False
+        is_right = held_out_scores(spread, truth, known.weights).argmax(1) == truth
+    is_solved = np.average(is_right, weights=known.weights[truth]) >= _SOLVED
+    return bool(is_solved) or _worth_adding([spread, *others], known, [0]) == [0]
 
 
 def _tables(snapshot: Snapshot, groups: list[list[Block]], known: KnownClasses) -> list[Array]:

@@ -29,7 +29,7 @@ class ReadOptions(TypedDict, total=False):
     date_order: Literal["dmy", "mdy"] | None
     snapshots: int | Literal["hour", "day", "week", "month", "quarter", "year"] | Literal["distinct"] | None
     snapshot_by: Literal["events", "time"]
-    recent_snapshots: int | Literal["auto"] | None
+    recent_snapshots: int | Literal["auto", "all"] | None
     window: int | None
     directed: bool
     task: str

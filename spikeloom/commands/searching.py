@@ -166,7 +166,9 @@ def _require_same_search(journal: SearchJournal, out: Path, space: Hyperparamete
     with hushed():  # the chosen network's training gives the notes
         data = objective.data(plain)
     if journal.trials and journal.space != values:
-        raise InputError(f"{out}: was started with other values to try; begin afresh with --overwrite")
+        raise InputError(
+            f"{out}: was started on other data, or with other values to try; begin afresh with --overwrite"
+        )
     if journal.trials and not has_checksum(data, journal.data_checksum):
         raise InputError(f"{out}: was started on other data, labels or features; --resume needs the same")
     journal.space = values

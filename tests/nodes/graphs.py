@@ -48,3 +48,29 @@ def movers():
         table, source, target = random_edges(3_000, seed=year)
         years.append(table[community[source] == community[target]].assign(time=year))
     return pd.concat(years), labelled(after)
+
+
+def communities(nodes=NODES, events=2_400, snapshots=10, seed=0):
+    """Communities of 20 nodes, each in one of three classes. A tenth of the edges go astray."""
+    random = np.random.default_rng(seed)
+    source, target = random.integers(nodes, size=(2, events))
+    count = nodes // 20
+    target = np.where(random.random(events) < 0.9, target // count * count + source % count, target)
+    ids = np.array([f"n{node}" for node in range(nodes)])
+    table = pd.DataFrame(
+        {"source": ids[source], "target": ids[target], "time": random.integers(snapshots, size=events)}
+    )
+    return table, pd.Series(np.arange(nodes) % 3, ids)
+
+
+def visitors(first_visit=0):
+    """Each node visits two groups for three snapshots each, and its class is the one that it visits first.
+
+    In the other snapshots of the 20, nodes meet at random.
+    """
+    random = np.random.default_rng(0)
+    source, time = np.repeat(np.arange(NODES), 20), np.tile(np.arange(20), NODES)
+    since = time - first_visit
+    hosts = np.char.add(np.where((source % 2) ^ (since >= 3), "a", "b"), random.integers(8, size=len(time)).astype(str))
+    target = np.where((since >= 0) & (since < 6), hosts, random.choice(IDS, len(time)))
+    return pd.DataFrame({"source": IDS[source], "target": target, "time": time}), labelled(np.arange(NODES) % 2)

@@ -41,7 +41,8 @@ def test_the_window_moves_on_and_new_labels_are_taken_in(early, graph_folder, tm
     old, new = Run(early).data, Run(tmp_path / "new").data
     assert new.description["events_by_snapshot"] == [len(EARLY), *EDGES["time"].value_counts()[[2018, 2019]]]
     assert all(named(old, was) <= named(new, now) for was, now in zip(old.split, new.split, strict=True))
-    assert np.array_equal(new.whole.features[0, : len(old.ids)], old.whole.features[-1])
+    computed = old.provenance.recipe_columns
+    assert np.array_equal(new.whole.features[0, : len(old.ids), computed], old.whole.features[-1, :, computed])
     assert spikeloom.verify(tmp_path / "new", backend="native")["verify"]["native"]["mismatches"] == 0
     assert spikeloom.report(tmp_path / "new")["integer"]["micro_f1"] > 0.85
 

@@ -78,7 +78,7 @@ def test_a_good_run_has_no_warning(run):
 
 def test_constant_features_and_one_answer_for_all_are_named(tmp_path):
     features = LABELS[["node"]].assign(height=5.0)
-    found = warnings_of(spikeloom.train(EDGES, tmp_path, labels=LABELS, features=features, **SMALL))
+    found = warnings_of(spikeloom.train(EDGES, tmp_path, labels=LABELS, features=features, label_input="none", **SMALL))
     assert "the features are constant" in found
     assert "predicts one class" in found
 

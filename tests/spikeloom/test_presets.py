@@ -46,7 +46,7 @@ def test_recent_snapshots_have_the_whole_timelines_diffusion_and_a_silent_input_
     edges, labels = graph_tables()
     dataset = read_dataset(edges, parse_settings({}), labels=labels)
     default, sparse, silent = (
-        preparation.prepare(dataset, parse_settings(SMALL | options | {"features": "diffusion"}))
+        preparation.prepare(dataset, parse_settings(SMALL | options | {"features": "diffusion", "label_input": "none"}))
         for options in ({}, {"preset": "sparse"}, {"input_threshold": 3})
     )
     assert np.array_equal(sparse.whole.features, default.whole.features[-2:])
@@ -89,5 +89,5 @@ def test_recent_snapshots_keep_every_edge_and_the_last_features(tmp_path):
         sum(edges["time"] < 2019),
         sum(edges["time"] == 2019),
     ]
-    assert np.corrcoef(Run(tmp_path).data.whole.features.ravel(), features[3:].ravel())[0, 1] > 0.99
+    assert np.corrcoef(Run(tmp_path).data.whole.features[:, :, :4].ravel(), features[3:].ravel())[0, 1] > 0.99
     assert len(spikeloom.predict(tmp_path, edges, features=features)) == 240

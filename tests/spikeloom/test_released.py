@@ -126,7 +126,7 @@ def test_a_command_keeps_its_flags_and_their_defaults(name, released):
 def test_every_model_task_and_preset_keeps_the_defaults_of_the_last_release(given):
     released = API["format 5"]["defaults"][given]
     now = parse_settings(dict(option.split("=") for option in given.split())).model_dump(mode="json")
-    if given != "preset=paper":
+    if released["model"] == "spikenet" and given != "preset=paper":
         released = released | {name: new for name, (old, new) in CHOSEN.items() if released.get(name, "") == old}
     assert {name: now.get(name) for name in released} == released | dict.fromkeys(DELETED & released.keys())
 
@@ -136,7 +136,8 @@ def test_every_released_option_is_taken_and_keeps_its_default_unless_it_was_retu
     released = {name: value for name, value in API["defaults"][model].items() if is_kept(name)}
     if model == "gsat":
         del released["recency"]  # SpikeNet's option, whose default has changed
-    retuned = {"fading", "dropout", "learning_rate", "weight_decay", *CHOSEN} if model == "spikenet" else set()
+    retuned = {"fading", "dropout", "learning_rate", "weight_decay", *CHOSEN, "labels_may_suffice"}
+    retuned = retuned if model == "spikenet" else set()
     then, now = (parse_settings(options).model_dump() for options in (released, {"model": model}))
     assert {name for name in now if now[name] != then[name]} == retuned
 

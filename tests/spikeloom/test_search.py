@@ -131,7 +131,11 @@ def finished(score, operations, features=0, curve=(), positions=None):
 def test_the_choice_follows_the_budget_or_else_the_point():
     trials = [finished(0.9, 1_000), finished(0.895, 300), finished(0.892, 100, features=500), finished(0.85, 10)]
     assert choose(trials, Budget()) is trials[1]
-    assert choose(trials, Budget(max_operations=200)) is trials[2]
+    assert choose(trials, Budget(max_operations=700)) is trials[1]
+    assert choose(trials, Budget(max_operations=200)) is trials[3]  # the features count
+    assert choose(trials[2:], Budget(max_operations=700)) is trials[2]
+    assert choose(trials[2:], Budget(max_energy=500 * 23)) is trials[3]
+    assert choose(trials[2:], Budget(max_energy=500 * 24)) is trials[2]
     assert choose(trials, Budget(max_operations=5)) is trials[3]
 
 

@@ -29,11 +29,11 @@ class TreeSettings(BatchSettings):
     fanouts: Sizes = Field((5, 2), min_length=1, description="Neighbours sampled at each hop.")
     sampler: Annotated[SamplerKind, AnyCase] = Field("uniform", description="uniform or walk.")
     history_share: float | None = Field(
-        None,
+        0.5,
         ge=0,
         le=1,
-        description="Share of neighbours from the graph so far; the rest from new edges. Default: 0.5, or 0.2 where "
-        "the features let old events fade.",
+        description="Share of neighbours from the graph so far; the rest from new edges. Where the features let old "
+        "events fade, the default is 0.2.",
     )
     static_steps: int = Field(8, ge=1, le=MAX_SNAPSHOTS, description="Times that a graph of one snapshot is resampled.")
 

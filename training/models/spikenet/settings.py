@@ -31,11 +31,11 @@ class SpikeNetSettings(Settings, TreeSettings, NeuronSettings, SparsitySettings)
     )
     pooling: Annotated[Pooling, AnyCase] = Field("linear", description="Over steps: linear, sum or mean.")
     recency: float | None = Field(
-        None,
+        0.5,
         gt=0,
         le=1,
-        description="Linear pooling learns each step's weights at this share of the next step's scale. Default: 0.5, "
-        "or 1 where early snapshots matter.",
+        description="Linear pooling learns each step's weights at this share of the next step's scale. Where early "
+        "snapshots matter, the default is 1.",
     )
 
     @model_validator(mode="after")

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 _SILENT_SHARE_WORTH_A_WARNING = 0.1
 _THERMOMETER_LEVELS = 6
+_FOLLOW_THE_DATA = {"recent_snapshots": "auto", "recency": None, "history_share": None}
 # Whoever sets one of these wants a tree and its features.
 _OF_NEIGHBOURS = {"fanouts", "sampler", "history_share", "static_steps", "aggregator", "combine"}
 _OF_NEIGHBOURS |= {"features", "feature_size", "fading"}
@@ -36,6 +37,7 @@ class SpikeNetSpec(ModelSpec):
         defaults = PRESETS.get(options.get("preset") or "", {})
         sends_spikes = {**defaults, **options}.get("input_threshold")
         return {
+            **_FOLLOW_THE_DATA,
             **defaults,
             "label_levels": _THERMOMETER_LEVELS if sends_spikes else 1,
             "labels_may_suffice": not _OF_NEIGHBOURS & options.keys(),
