@@ -60,7 +60,7 @@ def with_features(
     visible = history.without(hidden)
     seen = visible.first(window.past)
     weights = examples.class_weights
-    known = None if weights is None else KnownClasses(examples.labels, examples.split, weights)
+    known = None if weights is None else KnownClasses(examples.labels, examples.split, weights, settings.splits_by_time)
 
     own = None
     scaling = None

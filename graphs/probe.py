@@ -11,7 +11,7 @@ from spikeloom.graphs.splits import Split, folds
 MAX_PROBED = 2_000
 MIN_TO_DROP_BY = 100  # on fewer nodes, what helps can seldom show it
 _PENALTIES = 1, 10, 100, 1_000, 10_000
-_MIN_GAIN = 0.02  # of the error that is left
+MIN_GAIN = 0.02  # of the error that is left
 _FOLDS = 5
 _SCORE_SIZE = 8  # so large that a later probe's penalty leaves the scores as they are
 
@@ -19,12 +19,14 @@ _SCORE_SIZE = 8  # so large that a later probe's penalty leaves the scores as th
 class KnownClasses(NamedTuple):
     """The labels by which features are chosen.
 
-    Only the labels of the training and validation nodes are read. `weights` has one for each class.
+    Only the labels of the training and validation nodes are read. `weights` has one for each class. They
+    `come_first` if the test nodes arrive after them.
     """
 
     labels: Array
     split: Split
     weights: Array
+    come_first: bool = False
 
     @property
     def nodes(self) -> Array:
@@ -68,10 +70,10 @@ def held_out_scores(rows: Array, labels: Array, weights: Array) -> Array:
     return _SCORE_SIZE * FEATURE_UNIT * scores
 
 
-def is_worth_adding(errors: Array, errors_with: Array) -> bool:
-    """Return whether more features lower the nodes' errors both clearly and by enough."""
+def is_worth_adding(errors: Array, errors_with: Array, least: float = MIN_GAIN) -> bool:
+    """Return whether more features lower the nodes' errors both clearly and by the `least` share."""
     gains = errors - errors_with
-    return bool(gains.mean() >= _MIN_GAIN * errors.mean()) and is_clear_gain(gains)
+    return bool(gains.mean() >= least * errors.mean()) and is_clear_gain(gains)
 
 
 def is_clear_gain(gains: Array) -> bool:

@@ -14,6 +14,7 @@ from spikeloom.graphs.edge_coding import EdgeCoding
 from spikeloom.graphs.history import EdgeHistory
 from spikeloom.graphs.probe import (
     MAX_PROBED,
+    MIN_GAIN,
     MIN_TO_DROP_BY,
     KnownClasses,
     held_out_scores,
@@ -33,6 +34,7 @@ _FADING = 2.0
 _DAMPING = 0.5
 _MIN_PROBED = 10
 _SOLVED = 0.99
+_MIN_GAIN_FOR_LATER_NODES = 0.1  # they lie farther from the labels than any fold, so a small gain does not last
 
 
 def choose_recipe(
@@ -70,9 +72,7 @@ def choose_recipe(
     if may_drop:
         # Many labels keep the network from learning noise, and it may find more in the long range than the probe.
         chosen = _worth_adding(tables, known, [0] if len(known.probed) == MAX_PROBED else []) or chosen
-    structure = np.hstack([tables[place] for place in chosen])
-    reads_labels = spread is not None and 1 in _worth_adding([structure, spread], known, [0])
-    return _recipe([groups[place] for place in chosen]), reads_labels
+    return _recipe([groups[place] for place in chosen]), _labels_add([tables[place] for place in chosen], spread, known)
 
 
 def choose_additions(
@@ -84,9 +84,10 @@ def choose_additions(
     """
     snapshot = Snapshot(history, history.snapshots - 1)
     groups = _statistics(snapshot, [NodeActivity], [EdgeMeans]) if adds_statistics else []
-    tables = [own_rows, *_tables(snapshot, groups, known), *([] if spread is None else [spread])]
+    tables = [own_rows, *_tables(snapshot, groups, known)]
     chosen = _worth_adding(tables, known, [0])
-    return _recipe([group for place, group in enumerate(groups, 1) if place in chosen]), len(groups) + 1 in chosen
+    recipe = _recipe([groups[place - 1] for place in chosen[1:]])
+    return recipe, _labels_add([tables[place] for place in chosen], spread, known)
 
 
 def with_fading_chosen_again(recipe: FeatureRecipe, history: EdgeHistory, known: KnownClasses) -> FeatureRecipe:
@@ -136,6 +137,15 @@ def _chosen_fading(history: EdgeHistory, known: KnownClasses, usual: float = 0.0
 
 def _recipe(groups: list[list[Block]]) -> RollingRecipe | None:
     return RollingRecipe(tuple(block for group in groups for block in group)) if groups else None
+
+
+def _labels_add(others: list[Array], spread: Array | None, known: KnownClasses) -> bool:
+    if spread is None or len(known.probed) < _MIN_PROBED:
+        return False
+    with threadpool_limits(1, "blas"):
+        truth = known.labels[known.probed]
+        errors = [left_out_errors(np.hstack(rows), truth, known.weights) for rows in (others, [*others, spread])]
+    return is_worth_adding(errors[0], errors[1], _MIN_GAIN_FOR_LATER_NODES if known.come_first else MIN_GAIN)
 
 
 def _suffices(spread: Array, others: list[Array], statistics: list[Array], known: KnownClasses) -> bool:

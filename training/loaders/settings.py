@@ -33,7 +33,7 @@ class TreeSettings(BatchSettings):
         ge=0,
         le=1,
         description="Share of neighbours from the graph so far; the rest from new edges. Where the features let old "
-        "events fade, the default is 0.2.",
+        "events fade, the default is 0.",
     )
     static_steps: int = Field(8, ge=1, le=MAX_SNAPSHOTS, description="Times that a graph of one snapshot is resampled.")
 

@@ -19,7 +19,6 @@ from spikeloom.training.tracing.storing import store_model
 
 _SHAPE_OPTIONS = {"widths", "aggregator", "combine", "pooling", "input_threshold", "dropout"}
 _FUSED_SCORING_BATCH = 8_192
-_HISTORY_SHARE_IF_FADING = 0.2
 
 
 class SpikeNetLearner(Learner):
@@ -71,7 +70,7 @@ def loader_options(settings: SpikeNetSettings, graph: Graph) -> dict[str, Any]:
     options = settings.model_dump(include={"fanouts", "batch_size", "history_share", "sampler", "seed"})
     recipe, steps = graph.provenance.recipe, settings.static_steps
     if settings.history_share is None and recipe and recipe.fades:
-        options["history_share"] = _HISTORY_SHARE_IF_FADING
+        options["history_share"] = 0.0  # the features bring the old edges, as far as they matter
     if graph.provenance.has_only_labels:
         options["fanouts"], steps = (), min(steps, STEPS_ON_LABELS)
     return options | {"steps": steps if graph.snapshots == 1 else None}
