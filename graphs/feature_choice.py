@@ -51,21 +51,27 @@ def choose_features(
         if may_add and settings.label_input == "auto" and len(known.weights) <= MAX_CLASSES:
             labels, spread = block, block.probed_rows(seen, known)
         may_shorten = _may_shorten(own, known, settings)
-        if len(known.probed) >= MIN_TO_DROP_BY and steps > FEWEST_STEPS:
+        if len(known.probed) >= MIN_TO_DROP_BY and seen.snapshots > FEWEST_STEPS:
             # With folds by arrival, a period's own labels would seem to add to them.
             shuffled = replace(block, by_arrival=False)
             last_rows = spread if spread is not None and not block.by_arrival else shuffled.probed_rows(seen, known)
             past = choose_past(seen, known, last_rows, own_rows)
             if not may_shorten or 2 * past.steps > steps:  # to save less than half is not worth the risk
-                past = past._replace(steps=steps)
+                past = Past(steps, past.count_alike and steps > FEWEST_STEPS, past.count_alike and past.steps > steps)
         if may_add and (own is not None or is_rebuilt):
             adds_statistics = own is not None and own.shape[2] <= _MAX_CHANNELS_TO_ADD_TO
             added, reads_labels = choose_additions(seen, own_rows[-1], known, spread, adds_statistics)
             recipe, labels = recipe or added, labels if reads_labels else None
     if own is None and not is_rebuilt:
-        may_suffice = settings.labels_may_suffice and not past.count_alike
         recipe, reads_labels = choose_recipe(
-            seen, coding, settings.feature_size, settings.fading, known, spread, may_suffice
+            seen,
+            coding,
+            settings.feature_size,
+            settings.fading,
+            known,
+            spread,
+            settings.labels_may_suffice,
+            past.count_alike,
         )
         labels = labels if reads_labels else None
         if recipe is None and may_shorten:

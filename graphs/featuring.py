@@ -78,6 +78,10 @@ def with_features(
         )
     if labels:
         notes.append("the training and validation nodes' labels are an input too; --label-input none turns that off")
+    if labels and not recipe and own is None:
+        notes.append("no other feature adds to them, so SpikeNet samples no tree, and has one layer for the node alone")
+    if past.is_cut_short:
+        warnings.append("the order of early events may tell the classes, and is lost; try --recent-snapshots all")
     window = window._replace(steps=past.steps)
 
     if history.values.shape[1] and not (recipe and recipe.reads_values):

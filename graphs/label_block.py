@@ -16,6 +16,7 @@ from spikeloom.graphs.propagation import Propagation, Weighting
 from spikeloom.graphs.rolling.snapshot import snapshot_sizes
 
 MAX_CLASSES = 256
+_MAX_CHANNELS = 540
 _RESTART = 0.1
 PLAIN = Weighting(damping=0.5, symmetric=True, restart=_RESTART)
 _IN_TIME = PLAIN._replace(fading=2, is_relative=True), PLAIN, PLAIN._replace(fading=6, is_relative=True)
@@ -49,11 +50,13 @@ class LabelBlock:
 
     @classmethod
     def of(cls, history: EdgeHistory, classes: int, levels: int, by_arrival: bool) -> "LabelBlock":
-        """Return the block for a graph. The more classes it has, the fewer weightings and rounds it gets."""
+        """Return the block for a graph. The more classes it has, the fewer weightings, rounds and levels it gets."""
         classes = min(classes, MAX_CLASSES)
-        views = MAX_CLASSES // classes
-        weightings = (_IN_TIME if history.snapshots > 1 else _TIMELESS)[: max(views // len(_ROUNDS), 1)]
-        return cls(classes, weightings, tuple(sorted(_ROUNDS[:views])), levels, by_arrival)
+        views = _MAX_CHANNELS // classes
+        weightings = (_IN_TIME if history.snapshots > 1 else _TIMELESS)[: max(views // len(_ROUNDS), 2)]
+        rounds = tuple(sorted(_ROUNDS[: views // len(weightings)]))
+        most_levels = max(views // (len(weightings) * len(rounds)), 3)
+        return cls(classes, weightings, rounds, min(levels, most_levels), by_arrival)
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> "LabelBlock":
@@ -75,7 +78,7 @@ class LabelBlock:
         if not len(nodes):
             return np.zeros((0, self.channels), np.int8)
         parts = self._parts(history, known, nodes)
-        present = max(np.count_nonzero(history.events.first_step < history.snapshots), 1)
+        present = int(np.sum(history.events.first_step < history.snapshots)) or 1
 
         def under(weighting: Weighting) -> Array:
             propagation = Propagation(history, labels, np.ones(self.classes))
@@ -121,7 +124,7 @@ class LabelBlock:
         roots = np.sqrt(beliefs)
         if self.levels > 1:
             thresholds = np.arange(1, self.levels + 1) / (self.levels + 1)
-            roots = (roots[:, :, None] >= thresholds).reshape(len(roots), -1)
+            roots = (roots[:, None] >= thresholds[:, None]).reshape(len(roots), -1)
         return quantize_features(_SIZE * roots)
 
 

@@ -19,10 +19,14 @@ _LOG_EVENTS_IN_A_UNIT = 3
 
 
 class Past(NamedTuple):
-    """The `steps` that a network takes. If they `count_alike`, the early ones may say as much as the last."""
+    """The `steps` that a network takes. If they `count_alike`, the early ones may say as much as the last.
+
+    It `is_cut_short` if the user has allowed fewer steps than seem to matter.
+    """
 
     steps: int
     count_alike: bool = False
+    is_cut_short: bool = False
 
 
 def choose_past(history: EdgeHistory, known: KnownClasses, spread: Array, own_rows: Array) -> Past:

@@ -58,6 +58,22 @@ def probe_classes(rows: Array, labels: Array, weights: Array, asked: Array) -> A
     return classes
 
 
+def shared_errors(rows: Array, labels: Array, weights: Array) -> Array:
+    """Return the same errors for a regression in which each class reads its own channels, all by the same weights.
+
+    A channel's class is its index modulo their number. So few weights need no node to be left out.
+    """
+    views = rows.reshape(len(rows), -1, len(weights)).transpose(0, 2, 1) / FEATURE_UNIT
+    views = views - views.mean(1, keepdims=True)
+    targets = np.eye(len(weights))[labels]
+    scale = np.sqrt(weights[labels])[:, None]
+    views = scale[..., None] * (views - np.average(views, 0, weights[labels]))
+    targets = scale * (targets - np.average(targets, 0, weights[labels]))
+    fitted = np.linalg.lstsq(views.reshape(targets.size, -1), targets.ravel(), rcond=None)[0]
+    errors: Array = np.square(views @ fitted - targets).sum(1)
+    return errors
+
+
 def held_out_scores(rows: Array, labels: Array, weights: Array) -> Array:
     """Sum features up as a score for each class, by ridge regressions that did not see the row's own label."""
     from sklearn.linear_model import Ridge

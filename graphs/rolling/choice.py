@@ -21,6 +21,7 @@ from spikeloom.graphs.probe import (
     is_clear_gain,
     is_worth_adding,
     left_out_errors,
+    shared_errors,
 )
 from spikeloom.graphs.propagation import Propagation, Weighting
 from spikeloom.graphs.recipes import FeatureRecipe
@@ -45,6 +46,7 @@ def choose_recipe(
     known: KnownClasses | None,
     spread: Array | None = None,
     labels_may_suffice: bool = False,
+    keeps_all: bool = False,
 ) -> tuple[RollingRecipe | None, bool]:
     """Choose the blocks for a graph with no features of its own, and whether known labels join them.
 
@@ -53,6 +55,7 @@ def choose_recipe(
     Args:
         spread: The label block's rows for `known.probed`, if it may be chosen.
         labels_may_suffice: If it helps and no block adds to it, compute no other.
+        keeps_all: Early snapshots matter, and the blocks are judged only by the last.
     """
     require_feature_memory(history, dimensions)
     snapshot = Snapshot(history, history.snapshots - 1)
@@ -66,7 +69,7 @@ def choose_recipe(
     if not known:
         return _recipe(groups), False
     tables, chosen = _tables(snapshot, groups, known), list(range(len(groups)))
-    may_drop = len(known.probed) >= MIN_TO_DROP_BY
+    may_drop = len(known.probed) >= MIN_TO_DROP_BY and not keeps_all
     if spread is not None and may_drop and labels_may_suffice and _suffices(spread, tables, tables[ranges:], known):
         return None, True
     if may_drop:
@@ -155,12 +158,15 @@ def _suffices(spread: Array, others: list[Array], statistics: list[Array], known
     """
     truth = known.labels[known.probed]
     with threadpool_limits(1, "blas"):
-        rivals = (np.hstack([spread[:, :0], *statistics]), spread)
-        if not is_worth_adding(*(left_out_errors(rows, truth, known.weights) for rows in rivals)):
+        by_statistics = left_out_errors(np.hstack([spread[:, :0], *statistics]), truth, known.weights)
+        errors = min((judge(spread, truth, known.weights) for judge in (left_out_errors, shared_errors)), key=np.mean)
+        if not is_worth_adding(by_statistics, errors):
             return False
         is_right = held_out_scores(spread, truth, known.weights).argmax(1) == truth
-    is_solved = np.average(is_right, weights=known.weights[truth]) >= _SOLVED
-    return bool(is_solved) or _worth_adding([spread, *others], known, [0]) == [0]
+        if np.average(is_right, weights=known.weights[truth]) >= _SOLVED:
+            return True
+        with_others = (left_out_errors(np.hstack([spread, rows]), truth, known.weights) for rows in others)
+        return not any(is_worth_adding(errors, errors_with) for errors_with in with_others)
 
 
 def _tables(snapshot: Snapshot, groups: list[list[Block]], known: KnownClasses) -> list[Array]:

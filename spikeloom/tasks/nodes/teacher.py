@@ -26,7 +26,12 @@ def with_pseudo_labels(graph: Graph, weights: Array) -> Graph:
     truth = graph.labels[checked]
     is_right = pseudo_labels[checked] == truth
     is_probe_right = _probe_answers(graph, weights, checked) == truth
-    if not len(checked) or weights[truth] @ is_right < weights[truth] @ is_probe_right:
+    # A few nodes of a rare class must not outweigh the errors on all others.
+    if (
+        not len(checked)
+        or weights[truth] @ is_right < weights[truth] @ is_probe_right
+        or is_right.sum() < is_probe_right.sum()
+    ):
         note = (
             f"the teacher is not used: of the {len(checked):,} validation nodes that it would teach, it is right "
             f"on {is_right.sum():,}, and a linear model on the features on {is_probe_right.sum():,}"

@@ -12,6 +12,7 @@ from spikeloom.training.fused.workspace import bytes_per_thread
 from spikeloom.training.layers.settings import NeuronSettings
 from spikeloom.training.learner import Learner
 from spikeloom.training.loaders.trees import TreeLoader
+from spikeloom.training.models.spikenet.class_sharing import pull_to_shared, start_shared
 from spikeloom.training.models.spikenet.module import SpikeNet
 from spikeloom.training.models.spikenet.settings import MEMORY_ADVICE, SpikeNetSettings
 from spikeloom.training.sparsity import SparsityRegulariser
@@ -33,7 +34,10 @@ class SpikeNetLearner(Learner):
         options["recency"] = recency(settings, graph)
         if not loader.fanouts:
             options["combine"] = "shared"  # it has no matrix for neighbours
+            options["widths"] = [settings.width_on_labels(len(graph.classes))]
         super().__init__(SpikeNet(graph.channels, len(graph.classes), loader.steps, **options), loader, settings)
+        if not loader.fanouts:
+            start_shared(self.model)
         self.schedule = settings.schedule
         has_kernel = bool(loader.fanouts) and settings.aggregator != "max-after" and settings.reset == "zero"
         self.is_fused = self.device.type == "cpu" and has_kernel
@@ -41,6 +45,11 @@ class SpikeNetLearner(Learner):
         stack = [(layer.conv, layer.neurons) for layer in self.model.layers]
         self.regulariser = SparsityRegulariser(settings, self.model, stack, self.model.readout, loader)
         self._require_memory()
+
+    def after_step(self) -> None:
+        if not self.loader.fanouts:
+            rate = self.optimiser.param_groups[0]["lr"] / self.settings.learning_rate
+            pull_to_shared(self.model, len(self.loader.nodes), rate)
 
     def checkpoint(self) -> Checkpoint:
         if refusal := self.settings.conversion_refusal:
@@ -50,7 +59,7 @@ class SpikeNetLearner(Learner):
     def _require_memory(self) -> None:
         starts = hop_starts(self.loader.fanouts)
         layers = self.model.layers
-        slots = starts[-2:0:-1] or [1] * len(layers)
+        slots = starts[-2:0:-1] or [1]
         neurons = sum(slots[depth] * len(layer.conv.terms()[2]) for depth, layer in enumerate(layers))
         inputs = starts[-1] * layers[0].conv.in_channels
         if self.is_fused:

@@ -13,6 +13,7 @@ from spikeloom.training.settings import Settings, SparsitySettings
 Pooling = Literal["linear", "sum", "mean"]
 Preset = Literal["paper", "accurate", "sparse"]
 
+_NEURONS_FOR_A_CLASS, _MANY_NEURONS = 12, 1_024
 MEMORY_ADVICE = "use smaller fanouts, widths or batches, or fewer snapshots"
 
 
@@ -45,6 +46,12 @@ class SpikeNetSettings(Settings, TreeSettings, NeuronSettings, SparsitySettings)
                 f"widths names {len(self.widths)} layers and fanouts {len(self.fanouts)} hops; each layer needs one hop"
             )
         return self
+
+    def width_on_labels(self, classes: int) -> int:
+        """Return the neurons of a network that reads only known labels: as many for each class."""
+        is_default = self.widths == type(self).model_fields["widths"].default
+        least = min(_NEURONS_FOR_A_CLASS, _MANY_NEURONS // classes) if is_default else 1
+        return classes * max(round(self.widths[0] / classes), least)
 
     @property
     def conversion_refusal(self) -> str | None:
