@@ -1,9 +1,9 @@
-"""SpikeNet's integer network with no option but the labels, on graphs whose classes are not communities, and in time.
+"""SpikeNet's integer network with no option but the labels, on several kinds of graph, and in time.
 
-    python benchmarks/node_classes.py DATA_FOLDER airports bitcoin update new_labels newcomers order drift
+    python benchmarks/node_classes.py DATA_FOLDER communities airports bitcoin update new_labels newcomers order drift
 
 `airports` reads airports/, `bitcoin` streams/bitcoin-otc.csv, `update` and `new_labels` dblp/, `drift` brain/ and
-pubmed-temporal/, and `newcomers` those three. `order` generates its graph.
+pubmed-temporal/, and `communities` and `newcomers` those three. `order` generates its graph.
 """
 
 import argparse
@@ -28,6 +28,14 @@ _LAST_TRAINED_STEP = 22
 def with_baselines(run: Path, metric: str) -> Figures:
     rows = spikeloom.report(run)["comparison"]["models"]
     return {name: row[metric] for name, row in rows.items()}
+
+
+def communities(folder: Path, run: Path, options: dict[str, Any]) -> Figures:
+    figures = {}
+    for name in "dblp", "pubmed-temporal", "brain":
+        spikeloom.train(folder / name, run / name, **{"train_ratio": 0.4} | options)
+        figures |= {f"{name} {model}": score for model, score in with_baselines(run / name, "micro_f1").items()}
+    return figures
 
 
 def airports(folder: Path, run: Path, options: dict[str, Any]) -> Figures:
@@ -170,7 +178,8 @@ def drift(folder: Path, run: Path, options: dict[str, Any]) -> Figures:
 
 
 EXPERIMENTS: dict[str, Callable[[Path, Path, dict[str, Any]], Figures]] = {
-    experiment.__name__: experiment for experiment in (airports, bitcoin, update, new_labels, newcomers, order, drift)
+    experiment.__name__: experiment
+    for experiment in (communities, airports, bitcoin, update, new_labels, newcomers, order, drift)
 }
 
 

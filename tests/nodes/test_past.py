@@ -20,6 +20,8 @@ def test_classes_that_only_the_order_of_events_reveals_keep_the_whole_past(tmp_p
     steps, found = score(tmp_path / "default", *visitors())
     assert (steps, found > 0.95) == (20, True)
     assert score(tmp_path / "short", *visitors(), recent_snapshots=4)[1] < 0.65
+    assert any("the order of early events may tell" in text for text in Run(tmp_path / "short").manifest.warnings)
+    assert not Run(tmp_path / "default").manifest.warnings
 
 
 def test_the_past_goes_back_as_far_as_it_adds_to_the_last_state():
