@@ -20,7 +20,7 @@ _MAX_CHANNELS = 540
 _RESTART = 0.1
 PLAIN = Weighting(damping=0.5, symmetric=True, restart=_RESTART)
 _IN_TIME = PLAIN._replace(fading=2, is_relative=True), PLAIN, PLAIN._replace(fading=6, is_relative=True)
-_TIMELESS = PLAIN, Weighting(restart=_RESTART)
+_TIMELESS = PLAIN, Weighting()
 _ROUNDS = 12, 2, 1  # by their worth, as are the weightings
 _FEW_ROUNDS = 2
 _FOLDS, _FOLDS_IN_A_PROBE = 8, 4

@@ -30,20 +30,32 @@ def start_shared(model: SpikeNet) -> None:
 
 @torch.no_grad()
 def pull_to_shared(model: SpikeNet, labels: int, rate: float) -> None:
-    """Decay what sets the classes' weights apart: the faster, the fewer `labels` there are for a pair of classes.
+    """Decay what sets the classes' weights apart. `rate` is the learning rate as a share of its first value."""
+    for weight, pull in _pulls(model, labels):
+        _pull(weight, model.out_channels, min(rate * pull, 1))
 
-    `rate` is the learning rate as a share of its first value.
-    """
-    classes, conv = model.out_channels, model.layers[0].conv
-    pull = rate * classes**2 / labels
-    layer_pull = min(max(_LAYER_PULL * pull, _LEAST_LAYER_PULL * rate), 1)
-    for weight, share in (conv.weight, layer_pull), (model.readout.weight, min(pull, 1)):
-        shared = _own_class(weight, classes).mean(2, keepdim=True)
-        _own_class(weight.mul_(1 - share), classes).add_(share * shared)
-    biases = conv.bias.view(-1, classes)
-    biases += layer_pull * (biases.mean(1, keepdim=True) - biases)
+
+def share_gradients(model: SpikeNet, labels: int) -> None:
+    """Share the gradients of weights that are pulled all the way, or Adam's steps for the classes would cancel."""
+    for weight, pull in _pulls(model, labels):
+        if pull >= 1 and weight.grad is not None:
+            _pull(weight.grad, model.out_channels, 1)
+
+
+def _pulls(model: SpikeNet, labels: int) -> list[tuple[Tensor, float]]:
+    """Return how hard each parameter is pulled: the harder, the fewer labels there are for a pair of classes."""
+    conv, pull = model.layers[0].conv, model.out_channels**2 / labels
+    layer_pull = max(_LAYER_PULL * pull, _LEAST_LAYER_PULL)
+    return [(conv.weight, layer_pull), (conv.bias, layer_pull), (model.readout.weight, pull)]
+
+
+def _pull(values: Tensor, classes: int, share: float) -> None:
+    own = values.view(-1, classes) if values.ndim == 1 else _own_class(values, classes)
+    shared = own.mean(-1, keepdim=True)
+    values *= 1 - share
+    own += share * shared
 
 
 def _own_class(weight: Tensor, classes: int) -> Tensor:
     """Return a view `[receivers of a class, senders of a class, classes]` of the weights within each class."""
-    return weight.view(-1, classes, weight.shape[1] // classes, classes).diagonal(dim1=1, dim2=3)
+    return weight.unflatten(1, (-1, classes)).unflatten(0, (-1, classes)).diagonal(dim1=1, dim2=3)

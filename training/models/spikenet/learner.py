@@ -12,7 +12,7 @@ from spikeloom.training.fused.workspace import bytes_per_thread
 from spikeloom.training.layers.settings import NeuronSettings
 from spikeloom.training.learner import Learner
 from spikeloom.training.loaders.trees import TreeLoader
-from spikeloom.training.models.spikenet.class_sharing import pull_to_shared, start_shared
+from spikeloom.training.models.spikenet.class_sharing import pull_to_shared, share_gradients, start_shared
 from spikeloom.training.models.spikenet.module import SpikeNet
 from spikeloom.training.models.spikenet.settings import MEMORY_ADVICE, SpikeNetSettings
 from spikeloom.training.sparsity import SparsityRegulariser
@@ -38,6 +38,7 @@ class SpikeNetLearner(Learner):
         super().__init__(SpikeNet(graph.channels, len(graph.classes), loader.steps, **options), loader, settings)
         if not loader.fanouts:
             start_shared(self.model)
+            self.optimiser.register_step_pre_hook(lambda *_: share_gradients(self.model, len(loader.nodes)))
         self.schedule = settings.schedule
         has_kernel = bool(loader.fanouts) and settings.aggregator != "max-after" and settings.reset == "zero"
         self.is_fused = self.device.type == "cpu" and has_kernel
