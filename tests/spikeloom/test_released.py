@@ -126,6 +126,8 @@ def test_a_command_keeps_its_flags_and_their_defaults(name, released):
 def test_every_model_task_and_preset_keeps_the_defaults_of_the_last_release(given):
     released = API["format 5"]["defaults"][given]
     now = parse_settings(dict(option.split("=") for option in given.split())).model_dump(mode="json")
+    if given == "task=links":
+        released = released | {"widths": [64, 32]}
     if released["model"] == "spikenet" and given != "preset=paper":
         released = released | {name: new for name, (old, new) in CHOSEN.items() if released.get(name, "") == old}
     assert {name: now.get(name) for name in released} == released | dict.fromkeys(DELETED & released.keys())
@@ -301,7 +303,7 @@ def test_a_run_of_format_version_5_opens_whole(tmp_path, name):
     assert {key: {name: summary[key][name] for name in figures} for key, figures in expected.items()} == expected
 
 
-@pytest.mark.parametrize("name", ["updated", "sequences"])
+@pytest.mark.parametrize("name", ["updated", "sequences", "labels", "labels-in-a-tree"])
 def test_a_run_of_format_version_6_opens_whole(tmp_path, name):
     path = shutil.copytree(FIXTURES / "version6" / name, tmp_path / "run")
     expected = json.loads((FIXTURES / "version6" / "expected.json").read_text())[name]

@@ -58,4 +58,5 @@ def _pull(values: Tensor, classes: int, share: float) -> None:
 
 def _own_class(weight: Tensor, classes: int) -> Tensor:
     """Return a view `[receivers of a class, senders of a class, classes]` of the weights within each class."""
-    return weight.unflatten(1, (-1, classes)).unflatten(0, (-1, classes)).diagonal(dim1=1, dim2=3)
+    blocks: Tensor = weight.unflatten(1, (-1, classes)).unflatten(0, (-1, classes))
+    return blocks.diagonal(dim1=1, dim2=3)
