@@ -1,10 +1,11 @@
 """StreamNet's integer network on public event streams, over several seeds.
 
-    python benchmarks/stream_accuracy.py DATA_FOLDER dyglib tgb events
+    python benchmarks/stream_accuracy.py DATA_FOLDER dyglib tgb events ranking
     python benchmarks/stream_accuracy.py DATA_FOLDER dyglib --part validation --options '{"widths": [96, 48]}'
 
 `dyglib` and `tgb` are the protocols for links, on wikipedia.csv, ml_uci.csv and ml_enron.csv. `events` is distrust
-on bitcoin-otc.csv. `tgb` needs `pip install --no-deps py-tgb`.
+on bitcoin-otc.csv. `ranking` gives the MRR of each report, on those four, ml_canparl.csv and movielens/ratings.csv.
+`tgb` needs `pip install --no-deps py-tgb`.
 """
 
 import argparse
@@ -22,6 +23,13 @@ import spikeloom
 
 Figures = dict[str, float]
 
+_RANKED: dict[str, tuple[str, dict[str, Any]]] = {
+    "movielens": ("movielens/ratings.csv", {"columns": "userId,movieId,timestamp", "bipartite": True}),
+    "canada": ("ml_canparl.csv", {}),
+    "bitcoin-otc": ("bitcoin-otc.csv", {}),
+    **{name: (file, {}) for name, file in LINK_SETS.items()},
+}
+
 
 def dyglib(benchmark: Benchmark, run: Path, options: dict[str, Any]) -> Figures:
     benchmark.train(run, hides_nodes=True, **options)
@@ -35,9 +43,17 @@ def tgb(benchmark: Benchmark, run: Path, options: dict[str, Any]) -> Figures:
 
 def events(folder: Path, run: Path, options: dict[str, Any]) -> Figures:
     data = folder / "bitcoin-otc.csv"
-    baselines = spikeloom.compare(data, run, task="events", event_labels="distrust", outcomes="rating", **options)
+    baselines = spikeloom.compare(
+        data, run, task="events", event_labels="distrust", outcomes="rating", outcome_delay=0, **options
+    )
     rows = list(baselines["comparison"]["models"].items())[1:]
     return own_figures(run) | {f"{name} {key}": row[key] for name, row in rows for key in ("average_precision", "auc")}
+
+
+def ranking(data: Path, reading: dict[str, Any], run: Path, options: dict[str, Any]) -> Figures:
+    spikeloom.train(data, run, task="links", **reading, **options)
+    rules = list(spikeloom.report(run)["comparison"]["models"].items())
+    return {f"{name} mrr": row["mrr"] for name, row in rules} | own_figures(run)
 
 
 def own_figures(run: Path) -> Figures:
@@ -65,7 +81,7 @@ def over_seeds(title: str, trial: Callable[[Path, dict[str, Any]], Figures], arg
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("protocols", nargs="+", choices=["dyglib", "tgb", "events"])
+    parser.add_argument("protocols", nargs="+", choices=["dyglib", "tgb", "events", "ranking"])
     parser.add_argument("--sets", nargs="+", choices=LINK_SETS, default=list(LINK_SETS))
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--part", choices=["validation", "test"], default="test", help="for the protocols' scores")
@@ -74,6 +90,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if "events" in arguments.protocols:
         over_seeds("bitcoin-otc events", partial(events, arguments.folder), arguments)
+    for name, (file, reading) in _RANKED.items() if "ranking" in arguments.protocols else ():
+        over_seeds(f"{name} ranking", partial(ranking, arguments.folder / file, reading), arguments)
     for name in arguments.sets:
         benchmark = Benchmark(arguments.folder, name, arguments.part)
         if "dyglib" in arguments.protocols:

@@ -30,7 +30,7 @@ class Benchmark:
         table = pd.read_csv(self.path)
         self._first_id = int(min(table.u.min(), table.i.min()))
         ends = (table[column].to_numpy(np.int32) for column in ("u", "i"))
-        self.events = Events(*ends, table.ts.to_numpy(float), np.zeros((len(table), 0), np.uint8))
+        self.events = Events.of(*ends, table.ts)
         self._has_window = name == "enron"
         self._part = part
         self._starts = np.searchsorted(self.events.time, np.quantile(self.events.time, [0.7, 0.85]), "right")

@@ -1,6 +1,11 @@
 """The two kinds of node in a bipartite graph. Such a node's id is its kind, a colon and the user's id: `item:7`."""
 
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from spikeloom.base.errors import InputError
 
 Kinds = tuple[str, str]
 
@@ -9,6 +14,25 @@ UNNAMED_KINDS: Kinds = ("source", "target")
 
 def kind_prefix(kind: str) -> str:
     return f"{kind}:"
+
+
+def named_nodes(ids: Sequence[str], names: Sequence[str], kinds: Kinds | None) -> list[int]:
+    """Find the nodes that a user names. In a bipartite graph a name needs its kind only if both kinds have it."""
+    places = {name: place for place, name in enumerate(ids) if name}
+    nodes = []
+    for name in names:
+        spellings = [name] if name in places else [kind_prefix(kind) + name for kind in kinds or ()]
+        found = [spelling for spelling in spellings if spelling in places]
+        if len(found) != 1:
+            raise InputError(f"{name!r} may be {found[0]!r} or {found[1]!r}" if found else f"there is no node {name!r}")
+        nodes.append(places[found[0]])
+    return nodes
+
+
+def as_names(given: Any) -> list[str]:
+    """Read one id, a sequence of ids, or text with commas between them."""
+    names = given.split(",") if isinstance(given, str) else np.ravel(given).tolist()
+    return [str(name).strip() for name in names]
 
 
 def node_columns(ids: Sequence[str], kinds: Kinds | None) -> dict[str, list[str]]:

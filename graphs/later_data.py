@@ -13,7 +13,7 @@ from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.graphs.readers.times import Times
 from spikeloom.graphs.settings import DataSettings, inherited_options, separate_objects
 
-_INHERITED = "directed", "attributes", "outcomes"
+_INHERITED = "directed", "attributes", "outcomes", "outcome_time"
 
 
 class _Unweighted(DataSettings):

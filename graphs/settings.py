@@ -84,6 +84,12 @@ class DataSettings(Section):
     outcomes: Annotated[tuple[str, ...], BeforeValidator(_names)] | None = Field(
         None, description="For links and events: columns that are known only after their event."
     )
+    outcome_delay: float | str | None = Field(
+        None, description="How long after its event an outcome is known: 0, 30d, 12h, or a number in the times' unit."
+    )
+    outcome_time: Annotated[str, BeforeValidator(_name)] | None = Field(
+        None, description="The column with the time at which an event's outcomes were known."
+    )
     event_labels: Annotated[str, BeforeValidator(_name)] | None = Field(
         None, description="For --task events: the column with each event's class."
     )
@@ -139,7 +145,8 @@ class DataSettings(Section):
     def event_columns(self) -> dict[str, tuple[str, ...]]:
         """The columns of attributes, outcomes and event labels that were named, by flag."""
         labels = (self.event_labels,) if self.event_labels else None
-        named = {"--attributes": self.attributes, "--outcomes": self.outcomes, "--event-labels": labels}
+        named = {"--attributes": self.attributes, "--outcomes": self.outcomes}
+        named |= {"--outcome-time": (self.outcome_time,) if self.outcome_time else None, "--event-labels": labels}
         return {flag: names for flag, names in named.items() if names}
 
     @model_validator(mode="after")
@@ -202,6 +209,7 @@ class PreparationSettings(Section):
     align_features: bool = Field(True, description="Rotate each snapshot's rolling features onto those before.")
     label_levels: int = Field(1, ge=1, description="Above 1, known labels come as thermometer codes, for an encoder.")
     labels_may_suffice: bool = Field(False, description="Compute no other features, if none adds to known labels.")
+    extended_histories: bool = Field(True, description="A stream's repeats count, and its nodes keep sets and rates.")
     sparse_features: bool = Field(False, description="Keep only the last snapshot's features, as a sparse matrix.")
     scale_by_snapshot: bool = Field(False, description="Standardise each snapshot of a .npy file as one flat vector.")
     skewed_validation_ratio: float | None = Field(
@@ -229,7 +237,7 @@ class ReadingSettings(PreparationSettings, ExampleSettings, DataSettings):
 
 READING_OPTIONS = frozenset(ReadingSettings.model_fields)
 _TABLE_OPTIONS = "columns", "separator", "header", "decimal", "skip_incomplete", "date_order", "encoding"
-EVENT_OPTIONS = frozenset({"outcomes", "event_labels"})
+EVENT_OPTIONS = frozenset({"outcomes", "outcome_delay", "outcome_time", "event_labels"})
 
 
 def table_options(arguments: Mapping[str, Any]) -> dict[str, Any]:

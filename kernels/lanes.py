@@ -202,6 +202,12 @@ def count(_: Any, mask: Any) -> Any:
 
 
 @_builtin
+def count_bits(_: Any, word: Any) -> Any:
+    """Count the set bits of a 64-bit integer."""
+    return types.int64(word), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])
+
+
+@_builtin
 def as_bits(_: Any, mask: Any) -> Any:
     return types.Integer.from_bitwidth(mask.count, signed=False)(mask), _same_bits
 

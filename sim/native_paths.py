@@ -9,12 +9,12 @@ from spikeloom.conversion.stages.histories import HistoryGather
 from spikeloom.conversion.stages.stage import LOGITS, Batch
 from spikeloom.conversion.stages.trees import TreeGather
 from spikeloom.graphs.events.histories import Histories
-from spikeloom.graphs.events.memory import UNDO_DEPTH
 from spikeloom.graphs.events.queries import Queries
 from spikeloom.graphs.source import NetworkInputs
 from spikeloom.sim.executor import Scorer, execute, joined, stream, tree_scorer
 from spikeloom.sim.history_engine import HistoryEngine
 
+_TAKEN_BACK = 48  # events
 _MAX_LIVE_CALLS = 4_096
 
 
@@ -55,7 +55,7 @@ class NativePaths:
 def _as_live(network: Network, queries: Queries, chosen: Array) -> tuple[Array, dict[str, Extent]]:
     """Score a few queries at a time with one engine, when the histories already hold the events of their own time."""
     events = queries.log.events
-    histories = Histories(queries.recipe, len(queries.log.ids))
+    histories = Histories(queries.recipe, queries.log.keys)
     engine = HistoryEngine(network)
     order = np.argsort(queries.asked.time[chosen], kind="stable")
     logits = []
@@ -63,8 +63,10 @@ def _as_live(network: Network, queries: Queries, chosen: Array) -> tuple[Array, 
     for places in np.array_split(order, min(len(order), _MAX_LIVE_CALLS)):
         asked = queries.asked.take(chosen[places])
         first, last = np.searchsorted(events.time, asked.time[[0, -1]], "right")
-        undone = max(stored, first - UNDO_DEPTH)  # as when an earlier event arrives out of order
-        histories.advance(events.take(slice(stored, first)), histories.nothing, int(first - undone))
+        undone = max(stored, first - _TAKEN_BACK)  # as when an earlier event arrives out of order
+        histories.advance(
+            events.take(slice(stored, first)), histories.nothing, events.time[undone - 1] if undone else -np.inf
+        )
         histories.take_back(events.take(slice(undone, first)))
         histories.advance(events.take(slice(undone, first)), histories.nothing)
         logits.append(engine.logits(histories.advance(events.take(slice(first, last)), asked)))

@@ -27,6 +27,7 @@ __all__ = [
     "deploy",
     "doctor",
     "export_graph",
+    "forget",
     "import_nir",
     "inspect",
     "lava_graph",
@@ -64,7 +65,7 @@ if TYPE_CHECKING:
     from spikeloom.commands.reporting import report
     from spikeloom.commands.searching import search
     from spikeloom.commands.simulation import simulate
-    from spikeloom.commands.streaming import open_stream, stream
+    from spikeloom.commands.streaming import forget, open_stream, stream
     from spikeloom.commands.training import train
     from spikeloom.commands.updating import update
     from spikeloom.commands.verifying import verify
@@ -83,6 +84,7 @@ _COMMANDS = {
     "inspect": "inspection",
     "lava_graph": "converting",
     "load": "loading",
+    "forget": "streaming",
     "open_stream": "streaming",
     "predict": "prediction",
     "profile": "profiling",

@@ -9,12 +9,18 @@ import pandas as pd
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.base.text import counted, examples, loose_spelling
-from spikeloom.graphs.dataset import UNLABELLED, Dataset, EventColumn
+from spikeloom.graphs.dataset import UNLABELLED, Dataset, EventColumn, Schema
+from spikeloom.graphs.description import Description
 from spikeloom.graphs.events.coding import MAX_BINS, ColumnCode
 from spikeloom.graphs.events.log import EventLog, Events
+from spikeloom.graphs.events.outcomes import OutcomeTiming
 from spikeloom.graphs.events.recipe import MAX_COLUMNS
 from spikeloom.graphs.inspection import node_warnings
-from spikeloom.graphs.settings import DataSettings
+from spikeloom.graphs.known_rows import row_keys
+from spikeloom.graphs.randomness import node_keys
+from spikeloom.graphs.readers.numbers import usual_mark
+from spikeloom.graphs.readers.times import TimeFormat
+from spikeloom.graphs.settings import ReadingSettings
 
 MAX_CLASSES = 100
 
@@ -22,13 +28,14 @@ _FEW_GAPS = 0.05
 _NOTHING_HAPPENED = ("0", "-", "false", "no", "none", "normal", "benign")
 
 
-def build_log(dataset: Dataset, settings: DataSettings, train_ratio: float, validation_ratio: float) -> EventLog:
+def build_log(dataset: Dataset, settings: ReadingSettings, train_ratio: float, validation_ratio: float) -> EventLog:
     """Sort, split and bin the events. The ratios are shares of the events, and one time is never divided."""
     if dataset.time_kind == "none":
         raise InputError(f"{dataset.origin}: the events have no times; name them with --columns SOURCE,TARGET,TIME")
     names = [*(settings.attributes or ()), *(settings.outcomes or ())]
     if len(names) > MAX_COLUMNS:
         raise InputError(f"{len(names)} attributes and outcomes are above the limit of {MAX_COLUMNS}")
+    timing = _timing(dataset, settings)
     order = np.argsort(dataset.time, kind="stable")
     times = dataset.time[order].astype(np.float64)
     starts = _period_starts(times, train_ratio, validation_ratio)
@@ -37,17 +44,53 @@ def build_log(dataset: Dataset, settings: DataSettings, train_ratio: float, vali
             f"{dataset.origin}: {counted(len(np.unique(times)), 'distinct time')} leave no validation or no test "
             f"events, as a split never divides one time; {_split_advice(times, train_ratio, validation_ratio)}"
         )
-    validation_start, test_start = starts
+    validation_start = starts[0]
     codes = tuple(ColumnCode.fit(name, dataset.event_columns[name], order[:validation_start]) for name in names)
-    values = binned_values(codes, dataset)[order]
+    events = coded_events(dataset, codes, timing, dataset.full_schema)
+    if settings.extended_histories:
+        order = _whatever_the_rows(dataset, events, settings.event_labels)
     labels = np.zeros(0, np.int32)
     classes: tuple[str, ...] = ()
     if settings.event_labels:
         labels, classes = _classes(
             dataset.event_columns[settings.event_labels], order, validation_start, dataset.origin
         )
-    events = Events(dataset.source[order], dataset.target[order], times, values)
-    return EventLog(dataset.ids, events, codes, labels, classes, validation_start, test_start, dataset.time_kind)
+    return EventLog(dataset.ids, events.take(order), codes, labels, classes, *starts, dataset.time_kind, timing)
+
+
+def coded_events(dataset: Dataset, codes: Sequence[ColumnCode], timing: OutcomeTiming, schema: Schema) -> Events:
+    """Return a table's rows as events. `schema` says how the run's times are written."""
+    times = dataset.time.astype(np.float64)
+    column = dataset.event_columns.get(timing.column or "")
+    cells = None
+    if column:
+        is_numeric = dataset.time_kind == "number" and column.numbers is not None and not column.unreadable.any()
+        cells = column.numbers if is_numeric else column.texts
+    form = TimeFormat(dataset.time_kind, dataset.date_order or schema.date_order, usual_mark(None), timing.column or "")
+    known, causes = timing.known(times, cells, form)
+    if causes:
+        raise InputError(f"{dataset.origin}, {dataset.locate(min(causes))}: {causes[min(causes)]}")
+    return Events(dataset.source, dataset.target, times, binned_values(codes, dataset), known)
+
+
+def _timing(dataset: Dataset, settings: ReadingSettings) -> OutcomeTiming:
+    is_timed = settings.outcome_delay is not None or settings.outcome_time is not None
+    if settings.outcomes and not is_timed:
+        raise InputError(
+            "--outcomes needs to know when they are known: give --outcome-delay, such as 30d, or --outcome-time "
+            "COLUMN. A delay of 0 takes them as known at once, which overstates the score if they really come later"
+        )
+    if is_timed and not settings.outcomes:
+        raise InputError("--outcome-delay and --outcome-time are about --outcomes, and none is named")
+    return OutcomeTiming.of(settings.outcome_delay, settings.outcome_time, dataset.time_kind, float(dataset.time.max()))
+
+
+def _whatever_the_rows(dataset: Dataset, events: Events, label_column: str | None) -> Array:
+    """Return an order by time, and within a time by a hash of the ends and then by the values."""
+    keys = node_keys(dataset.ids)
+    labels = [pd.factorize(dataset.event_columns[label_column].texts, sort=True)[0]] if label_column else []
+    ends = row_keys(keys[events.source], keys[events.target], dataset.time)
+    return np.lexsort((*labels, events.known, *events.values.T, ends, dataset.time))
 
 
 def binned_values(codes: Sequence[ColumnCode], dataset: Dataset) -> Array:
@@ -96,6 +139,19 @@ def far_time_warnings(log: EventLog, dataset: Dataset) -> Iterator[str]:
 
 def describe_log(dataset: Dataset, log: EventLog) -> dict[str, Any]:
     """Describe an event log in JSON's types: its sizes, periods, notes and warnings."""
+    columns = "".join(f"; {code.name} in {code.bins} bins" for code in log.codes)
+    notes = list(dataset.notes)
+    if dataset.classes or dataset.features:
+        notes.append(f"{dataset.origin}: unused: the labels and features of nodes")
+    return {
+        **log_figures(log),
+        "features": f"spikes for the latest events of the source, the target and the pair{columns}",
+        "notes": notes,
+        "warnings": [*dataset.warnings, *node_warnings(dataset), *_column_warnings(dataset, log)],
+    }
+
+
+def log_figures(log: EventLog) -> Description:
     sizes = np.bincount(log.labels[log.labels != UNLABELLED], minlength=len(log.classes))
     periods = {
         name: {
@@ -105,10 +161,6 @@ def describe_log(dataset: Dataset, log: EventLog) -> dict[str, Any]:
         }
         for name, part in log.periods.items()
     }
-    columns = "".join(f"; {code.name} in {code.bins} bins" for code in log.codes)
-    notes = list(dataset.notes)
-    if dataset.classes or dataset.features:
-        notes.append(f"{dataset.origin}: unused: the labels and features of nodes")
     return {
         "kind": "events",
         "example": "query",
@@ -118,9 +170,7 @@ def describe_log(dataset: Dataset, log: EventLog) -> dict[str, Any]:
         "labelled": int(sizes.sum()),
         "class_sizes": dict(zip(log.classes, sizes.tolist(), strict=True)),
         "periods": periods,
-        "features": f"spikes for the latest events of the source, the target and the pair{columns}",
-        "notes": notes,
-        "warnings": [*dataset.warnings, *node_warnings(dataset), *_column_warnings(dataset, log)],
+        "split": {name: part.stop - part.start for name, part in log.periods.items()},
     }
 
 
@@ -148,7 +198,7 @@ def _split_advice(times: Array, train_ratio: float, validation_ratio: float) -> 
 def _classes(column: EventColumn, order: Array, training: int, origin: str) -> tuple[Array, tuple[str, ...]]:
     """Number the classes. The first is the one named as if nothing happened, or else the largest in training."""
     places, spellings = pd.factorize(column.texts[order])
-    merged, keys = pd.factorize(np.array([_class_key(text) for text in spellings], object))
+    merged, keys = pd.factorize(np.array([class_key(text) for text in spellings], object))
     labels = merged[places]
     real = [number for number, key in enumerate(keys) if key]
     if not 2 <= len(real) <= MAX_CLASSES:
@@ -166,7 +216,7 @@ def _classes(column: EventColumn, order: Array, training: int, origin: str) -> t
     return renumbered[labels], tuple(names)
 
 
-def _class_key(text: str) -> str:
+def class_key(text: str) -> str:
     return loose_spelling(text).removesuffix(".0").removesuffix(",0")
 
 

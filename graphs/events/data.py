@@ -16,8 +16,8 @@ from spikeloom.graphs.data import Data, Examples, Extension, StoredData
 from spikeloom.graphs.dataset import Dataset, Schema
 from spikeloom.graphs.description import Description
 from spikeloom.graphs.events.building import (
-    binned_values,
     build_log,
+    coded_events,
     count_gaps,
     describe_log,
     far_time_warnings,
@@ -25,6 +25,7 @@ from spikeloom.graphs.events.building import (
 )
 from spikeloom.graphs.events.coding import ColumnCode
 from spikeloom.graphs.events.log import EventLog, Events
+from spikeloom.graphs.events.outcomes import OutcomeTiming
 from spikeloom.graphs.events.queries import Queries
 from spikeloom.graphs.events.recipe import HistoryRecipe
 from spikeloom.graphs.inspection import LookAlikes
@@ -45,14 +46,20 @@ class QueryExamples(Examples):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class EventData(Data):
-    """A stream of events, with queries that have labels and a split."""
+    """A stream of events, with queries that have labels and a split.
+
+    Attributes:
+        earlier_runs: The checksums of the data that `update` made it from.
+    """
 
     kind = "events"
     noun = "query"
     options = READING_OPTIONS - _NODE_OPTIONS - _SNAPSHOT_OPTIONS - set(PreparationSettings.model_fields)
+    options |= {"extended_histories"}
     snapshots: ClassVar[int] = 0  # `TrainedRun.graph` documents this count for every run
 
     queries: Queries
+    earlier_runs: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return f"EventData(nodes={len(self.log.ids)}, events={self.log.events.size}, channels={self.channels})"
@@ -77,7 +84,6 @@ class EventData(Data):
     def prepare(cls, dataset: Dataset, examples: Examples, settings: ReadingSettings, spill: Path | None) -> Self:
         assert isinstance(examples, QueryExamples)
         figures = describe_log(dataset, examples.queries.log)
-        figures["split"] = {name: period["events"] for name, period in figures["periods"].items()}
         return cls(
             labels=examples.labels,
             classes=examples.outputs,
@@ -97,6 +103,8 @@ class EventData(Data):
             "classes": log.classes,
             "starts": [log.validation_start, log.test_start],
             "time_kind": log.time_kind,
+            "earlier_runs": self.earlier_runs,
+            "timing": [log.timing.delay if np.isfinite(log.timing.delay) else None, log.timing.column],
         }
         arrays = {"ids": np.frombuffer(json.dumps(log.ids).encode(), np.uint8), "event_labels": log.labels}
         for name, events in ("events", log.events), ("queries", self.queries.asked):
@@ -110,6 +118,7 @@ class EventData(Data):
         def events(name: str) -> Events:
             return Events(*(np.array(arrays[f"{name}.{field}"]) for field in Events._fields))
 
+        delay, column = content["timing"]
         log = EventLog(
             ids=tuple(json.loads(arrays["ids"].tobytes())),
             events=events("events"),
@@ -119,14 +128,29 @@ class EventData(Data):
             validation_start=content["starts"][0],
             test_start=content["starts"][1],
             time_kind=content["time_kind"],
+            timing=OutcomeTiming(np.inf if delay is None else delay, column),
         )
-        return cls(queries=Queries(log, HistoryRecipe.from_json(content["recipe"]), events("queries")), **fields)
+        queries = Queries(log, HistoryRecipe.from_json(content["recipe"]), events("queries"))
+        return cls(queries=queries, earlier_runs=tuple(content["earlier_runs"]), **fields)
 
     def read_later(self, source: Any, options: Mapping[str, Any]) -> Dataset:
         return read_like(source, {**options, "features": "rolling"}, self.settings, self.schema)
 
-    def extend(self, dataset: Dataset) -> Extension:
-        """Make each row a query, which sees the run's events and the table's own, strictly before its time."""
+    def extend(self, dataset: Dataset, are_candidates: bool = False) -> Extension:
+        """Make each row a query, which sees the run's events and the table's own, strictly before its time.
+
+        Rows that `are_candidates` did not happen, so no query sees them.
+        """
+        known = self.log
+        ids, asked, warnings = self.numbered(dataset)
+        events = known.events.followed_by(asked.take((asked.places_in(known.events) < 0) & (not are_candidates)))
+        events = events.take(np.argsort(events.time, kind="stable"))
+        queries = Queries(replace(known, ids=ids, events=events), self.queries.recipe, asked)
+        counts = {"events": asked.size, "nodes": len(dataset.ids), "new_nodes": len(ids) - len(known.ids)}
+        return Extension(replace(self, queries=queries), np.arange(asked.size), counts, dataset.notes, warnings)
+
+    def numbered(self, dataset: Dataset) -> tuple[tuple[str, ...], Events, list[str]]:
+        """Return the run's ids with a later table's new ones, its rows as events, and warnings about them."""
         known = self.log
         if dataset.time_kind != known.time_kind:
             found = {"none": "no times", "date": "dates", "number": "numbers"}
@@ -149,14 +173,10 @@ class EventData(Data):
                     )
                     raise InputError(f"{dataset.origin}, {dataset.locate(row)}: {cause}")
                 warnings += code.unread_warnings(column)
-        values = binned_values(known.codes, dataset)
-        warnings += self.gap_warnings(count_gaps(known.codes, values), len(values))
-        asked = Events(numbers[dataset.source], numbers[dataset.target], dataset.time.astype(np.float64), values)
-        events = known.events.followed_by(asked)  # one that the run has is a repeat, which changes nothing
-        events = events.take(np.argsort(events.time, kind="stable"))
-        queries = Queries(replace(known, ids=tuple(ids), events=events), self.queries.recipe, asked)
-        counts = {"events": asked.size, "nodes": len(dataset.ids), "new_nodes": len(ids) - len(known.ids)}
-        return Extension(replace(self, queries=queries), np.arange(asked.size), counts, dataset.notes, warnings)
+        asked = coded_events(dataset, known.codes, known.timing, self.schema)
+        asked = asked._replace(source=numbers[asked.source], target=numbers[asked.target])
+        warnings += self.gap_warnings(count_gaps(known.codes, asked.values), asked.size)
+        return tuple(ids), asked, warnings
 
     def gap_warnings(self, gaps: Array, events: int) -> list[str]:
         """Warn of unusually many gaps in later events' attributes. Their outcomes may not be known yet."""

@@ -1,4 +1,4 @@
-"""Encoding a query as input spikes, from the histories of its two nodes. It only compares, adds and shifts.
+"""Encoding a query as input spikes, from the histories of its two nodes.
 
 A query's two ends are its source and its target, and a node's partners are the neighbours that it met most recently.
 Each spike marks one bin: of an event's age, of a flag about its partner (a mark), of a count (a tally), or of a value.
@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from spikeloom.base.arrays import Array
-from spikeloom.graphs.events.memory import MEAN_BITS, NODE_ROW, RECEIVED, SENT, Row, find_partner
+from spikeloom.graphs.events.bins import FOR_A_BIN, add, add_tally
+from spikeloom.graphs.events.long_term import long_term_operations, long_term_spikes
+from spikeloom.graphs.events.memory import MEAN_BITS, NODE_ROW, RECEIVED, SENT, Row, find_partner, ring_place
 from spikeloom.graphs.events.recipe import (
     AGE_SHIFT,
     HISTORIES,
@@ -21,7 +23,6 @@ from spikeloom.graphs.events.recipe import (
     PAIR_EVENTS,
     PARTNERS,
     TALLIES,
-    TALLY_BINS,
     ChannelLayout,
     HistoryRecipe,
 )
@@ -29,10 +30,8 @@ from spikeloom.kernels.compiling import routine, subroutine
 
 NO_SPIKE = -1
 
-_TALLY_SHIFT = 51  # leaves a float64's exponent and one more bit
-_TALLY_OF_ONE = int(np.float64(1).view(np.int64)) >> _TALLY_SHIFT
+_LAGS_WITH_REPEATS = 2  # earlier ones show in the fading counts, where there are any
 _IS_OTHER_END, _IS_KNOWN_TO_OTHER_END, _WAS_NEW = 1, 2, 3
-_OPERATIONS_FOR_A_BIN = 6
 
 
 def encoding_operations(recipe: HistoryRecipe) -> int:
@@ -41,7 +40,7 @@ def encoding_operations(recipe: HistoryRecipe) -> int:
     A search among a node's partners is a comparison with each.
     """
     searches = NODE_HISTORIES * recipe.steps + 4
-    return searches * PARTNERS + _OPERATIONS_FOR_A_BIN * _max_spikes(recipe)
+    return searches * PARTNERS + FOR_A_BIN * _max_spikes(recipe) + long_term_operations(recipe)
 
 
 def storing_operations(recipe: HistoryRecipe) -> int:
@@ -49,24 +48,29 @@ def storing_operations(recipe: HistoryRecipe) -> int:
 
     Each end makes three searches and copies its history, at one operation for each 64-bit word.
     """
-    writes = 20 + 8 * len(recipe.column_bins)
+    writes = 20 + 8 * len(recipe.column_bins) + 60 * bool(recipe.half_lives)
     return 2 * (3 * PARTNERS + NODE_ROW.itemsize // 8 + writes)
 
 
 def _max_spikes(recipe: HistoryRecipe) -> int:
     columns = len(recipe.column_bins)
     node_spikes = NODE_HISTORIES * recipe.steps * (2 + columns)
-    return node_spikes + 2 * PAIR_EVENTS + TALLIES + columns * (NODE_HISTORIES + 3)
+    repeats = (NODE_HISTORIES * (recipe.steps + recipe.outcomes) + 2) * recipe.counts_repeats
+    return node_spikes + repeats + 2 * PAIR_EVENTS + TALLIES + columns * (NODE_HISTORIES + 3)
 
 
 @routine
-def encode(ends: tuple[Row, Row], rows: tuple[int, int], time: float, known: Array, layout: Any, out: Array) -> None:
+def encode(
+    nodes: Array, keys: Array, rows: tuple[int, int], time: float, known: Array, layout: Any, out: Array
+) -> None:
     """Fill `out`, `[steps, most spikes]`, with each step's channels and then `NO_SPIKE`.
 
     Args:
-        ends: What is remembered of the source and of the target, whose row numbers are `rows`.
+        nodes: What is remembered of all nodes, with the hashes of their ids in `keys`.
+        rows: Those of the source and of the target.
         known: The bins of the query's own attributes.
     """
+    ends = nodes[rows[0]], nodes[rows[1]]
     places = find_partner(ends[0], rows[1]), find_partner(ends[1], rows[0])
     # Either end may have forgotten the other at some time, so the pair's history is that of the end that has more.
     owner = int(_pair_events(ends[1], places[1]) > _pair_events(ends[0], places[0]))
@@ -81,6 +85,8 @@ def encode(ends: tuple[Row, Row], rows: tuple[int, int], time: float, known: Arr
         if not back:
             count = _tally_spikes(ends, places, owner, rows[0] == rows[1], layout, spikes, count)
             count = _summary_spikes(ends, known, layout, spikes, count)
+            if len(layout.half_lives):
+                count = long_term_spikes(nodes, keys, rows, time, layout, spikes, count)
         for unused in range(count, len(spikes)):
             spikes[unused] = NO_SPIKE
 
@@ -97,8 +103,8 @@ def _node_spikes(
         if lag >= row.events[direction]:
             continue
         history = 2 * end + direction
-        at = (row.events[direction] - 1 - lag) % NODE_EVENTS
-        count = _add(_age_channel(history, time - row.time[direction, at], layout), spikes, count)
+        at = ring_place(row, direction, lag)
+        count = add(_age_channel(history, time - row.time[direction, at], layout), spikes, count)
         mark = _WAS_NEW if row.was_new[direction, at] else 0
         partner = row.partner[direction, at]
         if partner == other_row:
@@ -106,7 +112,9 @@ def _node_spikes(
         elif find_partner(other, partner) < PARTNERS:
             mark += _IS_KNOWN_TO_OTHER_END
         if mark:
-            count = _add(layout.marks + history * MARKS + mark - 1, spikes, count)
+            count = add(layout.marks + history * MARKS + mark - 1, spikes, count)
+        if lag < _LAGS_WITH_REPEATS or not len(layout.half_lives):
+            count = add_tally(layout.repeats, history, row.repeats[direction, at], spikes, count)
         for column in range(len(layout.columns)):
             count = _add_value(column, history, row.values[direction, at, column], layout, spikes, count)
     return count
@@ -120,8 +128,9 @@ def _pair_spikes(row: Row, place: int, end: int, lag: int, time: float, layout: 
             continue
         history = NODE_HISTORIES + (direction ^ end)
         age = time - row.pair_time[place, direction, (events - 1 - lag) % PAIR_EVENTS]
-        count = _add(_age_channel(history, age, layout), spikes, count)
+        count = add(_age_channel(history, age, layout), spikes, count)
         if not lag:
+            count = add_tally(layout.repeats, history, row.pair_repeats[place, direction], spikes, count)
             for column in range(len(layout.columns)):
                 count = _add_value(column, history, row.pair_values[place, direction, column], layout, spikes, count)
     return count
@@ -156,6 +165,11 @@ def _summary_spikes(ends: tuple[Row, Row], known: Array, layout: Any, spikes: Ar
             mean = ends[history >> 1].means[history & 1, column]
             nearest_bin = (mean + (1 << MEAN_BITS - 1)) >> MEAN_BITS
             count = _add_value(column, HISTORIES + history, nearest_bin, layout, spikes, count)
+        for history in range(NODE_HISTORIES if layout.counts_repeats and column >= layout.first_outcome else 0):
+            # The bin of a mean hides how often a rare outcome came.
+            above_least = ends[history >> 1].means[history & 1, column] - (1 << MEAN_BITS)
+            group = (column - layout.first_outcome) * NODE_HISTORIES + history
+            count = add_tally(layout.outcome_rates, group, above_least, spikes, count)
         if column < layout.known_columns:
             count = _add_value(column, OWN_VALUE, known[column], layout, spikes, count)
     return count
@@ -193,20 +207,11 @@ def _age_channel(history: int, age: float, layout: ChannelLayout) -> int:
 
 @subroutine
 def _add_tally(tally: int, value: int, layout: ChannelLayout, spikes: Array, count: int) -> int:
-    if not value:
-        return count
-    size = int(np.float64(value).view(np.int64) >> _TALLY_SHIFT) - _TALLY_OF_ONE
-    return _add(layout.tallies + tally * TALLY_BINS + min(size, TALLY_BINS - 1), spikes, count)
+    return add_tally(layout.tallies, tally, value, spikes, count)
 
 
 @subroutine
 def _add_value(column: int, group: int, value: int, layout: ChannelLayout, spikes: Array, count: int) -> int:
     if not value:
         return count
-    return _add(layout.columns[column] + group * layout.column_bins[column] + int(value) - 1, spikes, count)
-
-
-@subroutine
-def _add(channel: int, spikes: Array, count: int) -> int:
-    spikes[count] = channel
-    return count + 1
+    return add(layout.columns[column] + group * layout.column_bins[column] + int(value) - 1, spikes, count)

@@ -6,129 +6,201 @@ import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.memory import require_memory
-from spikeloom.graphs.events.encoding import encode
+from spikeloom.graphs.events import history_kernels
+from spikeloom.graphs.events.backlog import CLOCK, ENTRY, EVENT, IMAGE, OUTCOME, Backlog
 from spikeloom.graphs.events.log import Events
-from spikeloom.graphs.events.memory import (
-    CLOCK,
-    NODE_ROW,
-    UNDO_DEPTH,
-    UNDO_ROWS,
-    NodeMemory,
-    remember,
-    row_before,
-    save_undo,
-    undo,
-)
-from spikeloom.graphs.events.recipe import ChannelLayout, HistoryRecipe
-from spikeloom.kernels.compiling import kernel, specialised
+from spikeloom.graphs.events.memory import NODE_ROW, RECEIVED, SENT
+from spikeloom.graphs.events.recipe import HistoryRecipe
+from spikeloom.kernels.compiling import specialised
 
 _GROWTH = 1.5
+_LEAST_ENTRIES, _LEAST_COPIES = 1_024, 128
 
 
 class Histories:
     """Every node's recent events, in a fixed amount of memory for each node.
 
-    The kernel checks nothing: events and queries must come in the order of their times, none before `time`,
-    and name only nodes that `make_room` has allowed for.
+    The kernel checks nothing: events must come in the order of their times, none before `time`, and they and the
+    queries name only nodes that `add_nodes` has added.
+
+    Args:
+        keys: A hash of each node's id, from `node_keys`.
     """
 
-    def __init__(self, recipe: HistoryRecipe, nodes: int) -> None:
+    def __init__(self, recipe: HistoryRecipe, keys: Array) -> None:
         self.recipe = recipe
-        self.nothing = Events(np.zeros(0, np.int32), np.zeros(0, np.int32), np.zeros(0), np.zeros((0, 0), np.uint8))
+        self.nothing = Events.of([], [], [])
         self._nodes = 0
-        rows, backups, overwritten = (np.zeros(size, NODE_ROW) for size in (1, 2, UNDO_ROWS * UNDO_DEPTH))
-        self._memory = NodeMemory(rows, backups, np.zeros(1 + UNDO_DEPTH, CLOCK), overwritten)
-        self._memory.clock["time"] = -np.inf
-        self._time = self._memory.clock["time"]
-        self._advance = _advance
-        self.make_room(nodes)
+        self._log = Backlog(
+            rows=np.zeros(1, NODE_ROW),
+            keys=np.zeros(1, np.uint64),
+            clock=np.zeros(1, CLOCK),
+            entries=np.zeros(_LEAST_ENTRIES, ENTRY),
+            waiting=np.zeros(1, ENTRY),
+            copies=np.zeros(_LEAST_COPIES, NODE_ROW),
+            owners=np.zeros(_LEAST_COPIES, np.int32),
+            serials=np.zeros(1, np.int64),
+            images=np.zeros(0, NODE_ROW),
+        )
+        self._log.clock[["time", "horizon"]] = -np.inf, -np.inf
+        self._time = self._log.clock["time"]
+        self._advance = history_kernels.advance
+        self.add_nodes(keys)
 
     @property
     def time(self) -> float:
         """The time of the latest event."""
         return float(self._time[0])
 
-    def count(self, name: str) -> int:
-        """Return the number of `events` so far, or of the `repeats` among them."""
-        return int(self._memory.clock[name][0])
+    @property
+    def events(self) -> int:
+        return self._count("events")
 
-    def targets(self) -> Array:
-        """Return the nodes that have been a target."""
-        return np.flatnonzero(self._memory.rows["events"][1 : self._nodes + 1, 1]).astype(np.int32)
+    def repeats(self) -> int:
+        """Count the events that had the ends and the time of an earlier one."""
+        self._seek(np.nextafter(self.time, np.inf))
+        return self._count("repeats")
 
-    def make_room(self, nodes: int) -> None:
-        rows, backups, clock, _ = self._memory
-        if nodes >= len(rows):
-            size = max(nodes + 1, int(_GROWTH * len(rows)))
+    def targets(self, time: float, new_to: int | None = None) -> Array:
+        """Return the nodes that were a target before this time, or those of them that a source is not known to have."""
+        self._seek(time)
+        is_target = self._log.rows["events"][: self._nodes + 1, RECEIVED] > 0
+        if new_to is not None:
+            history_kernels.unmark_partners(self._log, new_to + 1, is_target)
+        return np.flatnonzero(is_target[1:]).astype(np.int32)
+
+    def ends_at(self, time: float) -> list[tuple[int, int]]:
+        """List the source and the target of each event at a time from the horizon on."""
+        entries = self._log.entries[: self._count("entries")]
+        found = entries[(entries["time"] == time) & (entries["kind"] == EVENT)]
+        return list(zip((found["source"] - 1).tolist(), (found["target"] - 1).tolist(), strict=True))
+
+    def outcome_state(self, source: int, target: int, time: float) -> tuple[bool, bool]:
+        """Return whether an end remembers the event, and whether it is known to have been given an outcome."""
+        self._seek(self.time)
+        log, outcomes = self._log, slice(self.recipe.first_outcome, None)
+        values, has_outcome = [], False
+        for own, partner, direction in (source, target, SENT), (target, source, RECEIVED):
+            row = log.rows[own + 1]
+            is_it = (row["partner"][direction] == partner + 1) & (row["time"][direction] == time)
+            values += list(row["values"][direction, is_it, outcomes])
+        for entries in log.entries[: self._count("entries")], log.waiting[: self._count("waiting")]:
+            found = entries[entries["event_time"] == time]
+            found = found[(found["source"] == source + 1) & (found["target"] == target + 1)]
+            values += list(found["values"][found["kind"] == EVENT, outcomes])
+            has_outcome |= OUTCOME in found["kind"]
+        return bool(values), has_outcome or bool(np.any(values))
+
+    def add_nodes(self, keys: Array) -> None:
+        """Give so many more nodes the next numbers."""
+        log, nodes = self._log, self._nodes + len(keys)
+        if nodes >= len(log.rows):
+            size = max(nodes + 1, int(_GROWTH * len(log.rows)))
             require_memory(size * NODE_ROW.itemsize, f"the histories of {nodes:,} nodes", "use fewer nodes")
-            in_use = backups[: clock["backups"].max()]  # now, or once events are taken back
-            self._memory = self._memory._replace(rows=_grown(rows, size), backups=_grown(in_use, size + 1))
-        self._nodes = max(self._nodes, nodes)
+            self._grow(rows=size, keys=size, serials=size)
+        self._log.keys[1 + self._nodes : 1 + nodes] = keys
+        self._nodes = nodes
 
-    def advance(self, events: Events, queries: Events, undoable: int = 0) -> Array:
-        """Add the events, and encode each query from all events strictly before its time.
+    def advance(self, events: Events, queries: Events, horizon: float = np.inf) -> Array:
+        """Add the events, and encode each query from all that was known strictly before its time.
 
         Args:
-            undoable: How many of the last events `take_back` may be given, up to `UNDO_DEPTH`.
+            queries: In the order of time if there are events, and none before the last call's horizon.
+            horizon: Later calls may ask about this time, and take back the events from it on. It never moves back,
+                nor past the latest event.
 
         Returns:
             int16 `[queries, steps, most spikes]`: the channels that spike at each step, and then `NO_SPIKE`.
         """
         recipe = self.recipe
         spikes = np.empty((queries.size, recipe.steps, recipe.most_spikes), np.int16)
-        self._advance(self._memory, events, queries, recipe.layout, spikes, undoable)
+        done = self._advance(self._log, events, queries, recipe.layout, spikes, horizon, (0, 0))
+        while done[0] >= 0:
+            self._make_room()
+            done = self._advance(self._log, events, queries, recipe.layout, spikes, horizon, done)
         return spikes
+
+    def resolve(self, outcomes: Events) -> None:
+        """Add the outcomes of earlier events. None is known before the horizon."""
+        self._grow(waiting=self._count("waiting") + outcomes.size + 1)
+        history_kernels.resolve(self._log, outcomes)
+
+    def forget(self, nodes: Array) -> None:
+        """Erase the nodes' histories, their events that still wait, and their hashes. Nothing can be taken back."""
+        self._settle()
+        log, rows = self._log, nodes + 1
+        for entries in log.entries[: self._count("entries")], log.waiting[: self._count("waiting")]:
+            is_theirs = np.isin(entries["source"], rows) | (
+                np.isin(entries["target"], rows) & (entries["kind"] != IMAGE)
+            )
+            blank = np.zeros(np.count_nonzero(is_theirs), ENTRY)
+            blank["time"] = entries["time"][is_theirs]
+            log.images[entries["target"][is_theirs & (entries["kind"] == IMAGE)]] = np.zeros(1, NODE_ROW)
+            entries[is_theirs] = blank
+        for row in rows.tolist():
+            history_kernels.erase(log.rows[: self._nodes + 1], log.keys, row)
+        log.rows[rows], log.keys[rows] = np.zeros(1, NODE_ROW), 0
 
     def skip_type_checks(self) -> None:
         """Make `advance` microseconds faster, for a caller whose arrays are contiguous and typed as `Events` says."""
-        spikes = np.zeros((0, 0, 0), np.int16)
-        self._advance = specialised(_advance, self._memory, self.nothing, self.nothing, self.recipe.layout, spikes, 0)
+        arguments = self.nothing, self.nothing, self.recipe.layout, np.zeros((0, 0, 0), np.int16), 0.0, (0, 0)
+        self._advance = specialised(history_kernels.advance, self._log, *arguments)
 
     def take_back(self, events: Events) -> None:
-        """Undo the latest events, given in the order in which they were added. They must be `undoable`."""
-        _take_back(self._memory, events)
+        """Undo the latest events, none of which is before the horizon."""
+        history_kernels.take_back(self._log, events, self.recipe.layout)
 
     def arrays(self) -> dict[str, Array]:
-        """Return the histories as bytes. No event can be taken back from a copy that is made of them."""
-        rows, backups, clock, _ = self._memory
-        parts = {"rows": rows[: self._nodes + 1], "backups": backups[: self.count("backups")], "clock": clock[:1]}
+        """Return the histories as bytes, valid until the next call. No event so far can then be taken back."""
+        self.repeats()  # which sorts the latest time's entries, as a query may have done
+        self._settle()
+        log = self._log
+        log.serials[:] = log.clock["serial"] = 0
+        entries = log.entries[: self._count("entries")]
+        parts = {
+            "rows": log.rows[: self._nodes + 1],
+            "clock": log.clock,
+            "entries": entries,
+            "waiting": log.waiting[: self._count("waiting")],
+            "images": log.images if (entries["kind"] == IMAGE).any() else log.images[:0],
+        }
         return {name: part.view(np.uint8) for name, part in parts.items()}
 
     @classmethod
-    def from_arrays(cls, recipe: HistoryRecipe, arrays: Mapping[str, Array]) -> "Histories":
-        histories = cls(recipe, len(arrays["rows"]) // NODE_ROW.itemsize - 1)
-        for name in "rows", "backups", "clock":
-            getattr(histories._memory, name).view(np.uint8)[: len(arrays[name])] = arrays[name]
+    def from_arrays(cls, recipe: HistoryRecipe, keys: Array, arrays: Mapping[str, Array]) -> "Histories":
+        histories = cls(recipe, keys)
+        for name in "rows", "clock", "entries", "waiting", "images":
+            size = len(arrays[name]) // getattr(histories._log, name).itemsize
+            if name in ("entries", "waiting", "images"):
+                histories._grow(**{name: size + 1})
+            getattr(histories._log, name).view(np.uint8)[: len(arrays[name])] = arrays[name]
         return histories
 
+    def _count(self, name: str) -> int:
+        return int(self._log.clock[name][0])
 
-def _grown(rows: Array, size: int) -> Array:
-    """Return a copy with room for `size` rows. Zeros take no memory until they are written."""
-    more = np.zeros(size, NODE_ROW)
-    more[: len(rows)].view(np.uint8)[:] = rows.view(np.uint8)
-    return more
+    def _seek(self, time: float) -> None:
+        while not history_kernels.seek(self._log, time, self.recipe.layout):
+            self._make_room()
 
+    def _settle(self) -> None:
+        """Move the horizon to the latest event, and keep nothing from before it but the rows."""
+        self._log.clock["horizon"] = self.time
+        self._seek(self.time)
+        history_kernels.drop_settled(self._log)
 
-@kernel
-def _advance(
-    memory: NodeMemory, events: Events, queries: Events, layout: ChannelLayout, spikes: Array, undoable: int
-) -> None:
-    event = 0
-    for query in range(len(spikes) + 1):
-        time = queries.time[query] if query < len(spikes) else np.inf
-        while event < len(events.time) and events.time[event] < time:
-            source, target = events.source[event] + 1, events.target[event] + 1
-            if len(events.time) - event <= undoable:
-                save_undo(memory, source, target, events.time[event])
-            remember(memory, source, target, events.time[event], events.values[event])
-            event += 1
-        if query < len(spikes):
-            rows = queries.source[query] + 1, queries.target[query] + 1
-            ends = row_before(memory, rows[0], time), row_before(memory, rows[1], time)
-            encode(ends, rows, time, queries.values[query], layout, spikes[query])
+    def _make_room(self) -> None:
+        """Drop what has settled, and leave each array at least half empty."""
+        history_kernels.drop_settled(self._log)
+        entries, waiting, copies = map(self._count, ("entries", "waiting", "copies"))
+        copies = 2 * copies + min(2 * (entries - self._count("applied")), len(self._log.rows))
+        self._grow(entries=2 * entries + 4, waiting=2 * waiting + 2, copies=copies, owners=copies)
 
-
-@kernel
-def _take_back(memory: NodeMemory, events: Events) -> None:
-    for event in range(len(events.time) - 1, -1, -1):
-        undo(memory, events.source[event] + 1, events.target[event] + 1, events.time[event])
+    def _grow(self, **sizes: int) -> None:
+        """Make the named arrays at least so long. Zeros take no memory until they are written."""
+        for name, size in sizes.items():
+            old = getattr(self._log, name)
+            if size > len(old):
+                new = np.zeros(size, old.dtype)
+                new[: len(old)].view(np.uint8)[:] = old.view(np.uint8)
+                self._log = self._log._replace(**{name: new})

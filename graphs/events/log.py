@@ -1,7 +1,8 @@
 """Events in the order of their times."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,8 @@ import pandas as pd
 from spikeloom.base.arrays import Array
 from spikeloom.graphs.dataset import TimeKind
 from spikeloom.graphs.events.coding import ColumnCode
+from spikeloom.graphs.events.outcomes import OutcomeTiming
+from spikeloom.graphs.randomness import node_keys
 
 UNKNOWN_NODE = -1
 
@@ -21,12 +24,21 @@ class Events(NamedTuple):
         time: float64. Dates are microseconds since 1970 (UTC).
         values: uint8 `[events, columns]`: the bin of each attribute and outcome, from 1 on. 0 is a missing value.
             An attribute is known when the event is scored, and an outcome only afterwards.
+        known: The time at which its outcomes are known, which may be its own, or infinity.
     """
 
     source: Array
     target: Array
     time: Array
     values: Array
+    known: Array
+
+    @classmethod
+    def of(cls, source: Any, target: Any, time: Any, values: Array | None = None) -> "Events":
+        """Return events whose outcomes, if they have any `values`, are known at once."""
+        times = np.array(time, np.float64)
+        values = np.zeros((len(times), 0), np.uint8) if values is None else values
+        return cls(np.array(source, np.int32), np.array(target, np.int32), times, values, times)
 
     @property
     def size(self) -> int:
@@ -46,6 +58,23 @@ class Events(NamedTuple):
     def distinct(self) -> "Events":
         """Return the events without those that repeat the ends and the time of an earlier one."""
         return self.take(~pd.DataFrame({"pair": self.pairs(), "time": self.time}).duplicated().to_numpy())
+
+    def moved_to(self, times: Array) -> "Events":
+        """Return the events at other times, with their outcomes as long after those."""
+        return self._replace(
+            time=times, known=np.where(times == self.time, self.known, times + (self.known - self.time))
+        )
+
+    def places_in(self, others: "Events") -> Array:
+        """Find each event among `others`, or give -1. Of a pair's events at one time, each is found only once."""
+
+        def numbered(events: Events) -> pd.MultiIndex:
+            table = pd.DataFrame({"pair": events.pairs(), "time": events.time})
+            return pd.MultiIndex.from_frame(table.assign(repeat=table.groupby(["pair", "time"]).cumcount()))
+
+        likely = np.flatnonzero(np.isin(others.time, self.time))
+        places: Array = np.append(likely, -1)[numbered(others.take(likely)).get_indexer(numbered(self))]
+        return places
 
     def pairs(self) -> Array:
         """Return one int64 for each source and target together."""
@@ -73,6 +102,11 @@ class EventLog:
     validation_start: int
     test_start: int
     time_kind: TimeKind
+    timing: OutcomeTiming
+
+    @cached_property
+    def keys(self) -> Array:
+        return node_keys(self.ids)
 
     @property
     def periods(self) -> dict[str, slice]:

@@ -1,34 +1,42 @@
-"""One node's history, and how an event changes it. The size is fixed, and all zeros is a new node.
+"""One node's history, and how an event or a late outcome changes it. The size is fixed, and all zeros is a new node.
 
 A node's row is its number plus one, so row 0 stays blank, and stands for any unknown node.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from spikeloom.base.arrays import Array
-from spikeloom.graphs.events.recipe import MAX_COLUMNS, NODE_EVENTS, PAIR_EVENTS, PARTNERS
+from spikeloom.graphs.events.recipe import MAX_COLUMNS, NODE_EVENTS, PAIR_EVENTS, PARTNERS, RATES, ChannelLayout
+from spikeloom.graphs.events.similarity import (
+    PEER_WORDS,
+    SESSION_EVENTS,
+    SESSION_WORDS,
+    add_member,
+    faded,
+    has_member,
+    remove_member,
+)
+from spikeloom.graphs.randomness import mix
 from spikeloom.kernels.compiling import routine, subroutine
 from spikeloom.kernels.lanes import LANES, as_bits, load
 
 SENT, RECEIVED = 0, 1
 MEAN_BITS = 8  # a mean's fraction bits
+MAX_REPEATS = 255
 _SLOWEST_MEAN = 5  # in the long run, a value moves its mean by a 32nd
-UNDO_DEPTH = 48  # how many of the latest events can be taken back
-UNDO_ROWS = 4  # what one event can overwrite: the rows of its ends, and two backups
 
 NODE_ROW = np.dtype(
     [
-        ("moment", "<i8"),  # the last at which it changed
-        ("backup", "<i8"),  # where it was copied then
         ("met", "<i8"),  # the partners that it has taken into `partners`
-        ("events", "<i8", 2),
+        ("events", "<i8", 2),  # a pair's repeats at one time count as one
         # By direction, a ring of its latest events:
         ("time", "<f8", (2, NODE_EVENTS)),
         ("partner", "<i4", (2, NODE_EVENTS)),
         ("was_new", "u1", (2, NODE_EVENTS)),
+        ("repeats", "u1", (2, NODE_EVENTS)),
         ("values", "u1", (2, NODE_EVENTS, MAX_COLUMNS)),
         ("means", "<i2", (2, MAX_COLUMNS)),
         # Its latest partners, in no order, each with a ring by direction:
@@ -36,27 +44,17 @@ NODE_ROW = np.dtype(
         ("last_met", "<i8", PARTNERS),  # counted in its own events
         ("pair_events", "<i8", (PARTNERS, 2)),
         ("pair_time", "<f8", (PARTNERS, 2, PAIR_EVENTS)),
-        ("pair_values", "u1", (PARTNERS, 2, MAX_COLUMNS)),  # of the latest event only
+        ("pair_repeats", "u1", (PARTNERS, 2)),  # of the latest event only
+        ("pair_values", "u1", (PARTNERS, 2, MAX_COLUMNS)),  # the same
+        # What outlasts the rings. A set is its size, and then its bits:
+        ("first_time", "<f8"),
+        ("rates", "<f8", (2, RATES)),  # fading counts, as of its latest event in that direction
+        ("peers", "<u8", (2, 1 + PEER_WORDS)),
+        ("sessions", "<u8", 1 + SESSION_WORDS),  # stretches of the sources' events in which it was a target
     ]
 )
-CLOCK = np.dtype([("time", "<f8"), ("moment", "<i8"), ("backups", "<i8"), ("events", "<i8"), ("repeats", "<i8")])
-"""The latest time, the number of distinct times so far, the rows copied at this one, and the events so far."""
 
 Row = Any
-
-
-class NodeMemory(NamedTuple):
-    """The arrays that hold all nodes' histories.
-
-    A row that changes at the clock's time is first copied to `backups`, which queries at that very time read.
-
-    `undo` is a ring of what the latest events overwrote. `clock` has the present one first, and then their clocks.
-    """
-
-    rows: Array
-    backups: Array
-    clock: Array
-    undo: Array
 
 
 @subroutine
@@ -70,70 +68,14 @@ def find_partner(row: Row, partner: int) -> int:
 
 
 @subroutine
-def row_before(memory: NodeMemory, row: int, time: float) -> Row:
-    """Return a node's history with the events strictly before `time`, which is not before the clock's."""
-    clock = memory.clock[0]
-    present = memory.rows[row]
-    if time == clock.time and present.moment == clock.moment:
-        return memory.backups[present.backup]
-    return present
-
-
-@routine
-def remember(memory: NodeMemory, source: int, target: int, time: float, values: Array) -> None:
-    """Add an event to the histories of its two ends.
-
-    `source` and `target` are rows. An event with the ends and the time of an earlier one changes nothing.
-    """
-    clock = memory.clock[0]
-    if time > clock.time:
-        clock.time = time
-        clock.moment += 1
-        clock.backups = 0
-    clock.events += 1
-    if _has_seen(memory.rows[source], SENT, target, time) or _has_seen(memory.rows[target], RECEIVED, source, time):
-        clock.repeats += 1
-        return
-    for direction in SENT, RECEIVED:
-        own, partner = (source, target) if direction == SENT else (target, source)
-        row = memory.rows[own]
-        if row.moment != clock.moment:
-            memory.backups[clock.backups] = row
-            row.moment = clock.moment
-            row.backup = clock.backups
-            clock.backups += 1
-        is_new = _add_to_pair(row, direction, partner, time, values)
-        _add_to_node(row, direction, partner, time, values, is_new)
-
-
-@routine
-def save_undo(memory: NodeMemory, source: int, target: int, time: float) -> None:
-    """Copy all that `remember` is about to overwrite for this event."""
-    slot = memory.clock[0].events % UNDO_DEPTH
-    memory.clock[1 + slot] = memory.clock[0]
-    for end, row in enumerate((source, target)):
-        memory.undo[UNDO_ROWS * slot + end] = memory.rows[row]
-        memory.undo[UNDO_ROWS * slot + 2 + end] = memory.backups[_next_backup(memory, time, end)]
-
-
-@routine
-def undo(memory: NodeMemory, source: int, target: int, time: float) -> None:
-    """Take back the latest event, for which `save_undo` was called."""
-    slot = (memory.clock[0].events - 1) % UNDO_DEPTH
-    memory.clock[0] = memory.clock[1 + slot]
-    for end, row in enumerate((source, target)):
-        memory.rows[row] = memory.undo[UNDO_ROWS * slot + end]
-        memory.backups[_next_backup(memory, time, end)] = memory.undo[UNDO_ROWS * slot + 2 + end]
+def ring_place(row: Row, direction: int, lag: int) -> int:
+    """Return where the event is that came `lag` before the node's latest."""
+    return int((row.events[direction] - 1 - lag) % NODE_EVENTS)
 
 
 @subroutine
-def _next_backup(memory: NodeMemory, time: float, offset: int) -> int:
-    """Return the place of the first or second backup that an event at this time may write."""
-    return offset if time > memory.clock[0].time else int(memory.clock[0].backups) + offset
-
-
-@subroutine
-def _has_seen(row: Row, direction: int, partner: int, time: float) -> bool:
+def has_seen(row: Row, direction: int, partner: int, time: float) -> bool:
+    """Return whether the node remembers that its latest event with the partner was at this time."""
     place = find_partner(row, partner)
     if place == PARTNERS:
         return False
@@ -142,43 +84,132 @@ def _has_seen(row: Row, direction: int, partner: int, time: float) -> bool:
 
 
 @subroutine
-def _add_to_pair(row: Row, direction: int, partner: int, time: float, values: Array) -> bool:
-    """Add an event to a pair's history, and return whether the partner is new.
+def has_sent(rows: Array, keys: Array, source: int, target: int) -> bool:
+    """Return whether either end remembers an event from the one to the other, or both have the other in their sets."""
+    for direction, (own, other) in enumerate(((source, target), (target, source))):
+        place = find_partner(rows[own], other)
+        if place < PARTNERS and rows[own].pair_events[place, direction]:
+            return True
+    return has_member(rows[source].peers[SENT], keys[target]) and has_member(rows[target].peers[RECEIVED], keys[source])
+
+
+@routine
+def remember(rows: Array, keys: Array, alike: Array, layout: ChannelLayout) -> None:
+    """Add a pair's events at one time to the histories of its two ends. `alike` are their entries in the backlog.
+
+    They take one place in a ring, with their number and the highest bin of each column. The means take in all.
+    """
+    source, target, time = alike[0].source, alike[0].target, alike[0].time
+    if len(layout.half_lives):
+        session = mix(keys[source], rows[source].events[SENT] // SESSION_EVENTS)
+        add_member(rows[target].sessions, session)
+    for direction in SENT, RECEIVED:
+        row, partner = (rows[source], target) if direction == SENT else (rows[target], source)
+        if len(layout.half_lives):
+            _add_to_rates(row, direction, time, len(alike), layout.half_lives)
+            add_member(row.peers[direction], keys[partner])
+        met = row.met
+        place = _add_to_pair(row, direction, partner, time)
+        at = row.events[direction] % NODE_EVENTS
+        row.events[direction] += 1
+        row.time[direction, at] = time
+        row.partner[direction, at] = partner
+        row.was_new[direction, at] = row.met > met
+        row.repeats[direction, at] = row.pair_repeats[place, direction] = min(len(alike) - 1, MAX_REPEATS)
+        for column in range(len(layout.columns)):
+            highest = total = count = 0
+            for entry in alike:
+                highest = max(highest, np.int64(entry.values[column]))  # type: ignore[assignment]
+                total += entry.values[column]
+                count += entry.values[column] > 0
+            row.values[direction, at, column] = highest
+            keeps_outcome = layout.counts_repeats and column >= layout.first_outcome  # until the next is known
+            if highest or not keeps_outcome:
+                row.pair_values[place, direction, column] = highest
+            for _ in range(count):
+                _add_to_mean(row, direction, column, (total << MEAN_BITS) // count)
+
+
+@routine
+def add_outcome(rows: Array, entry: Any) -> None:
+    """Give an earlier event its outcomes, wherever its ends remember it. Their means take them in either way."""
+    for direction in SENT, RECEIVED:
+        row, partner = (rows[entry.source], entry.target) if direction == SENT else (rows[entry.target], entry.source)
+        at, place = find_event(row, direction, partner, entry.event_time), find_partner(row, partner)
+        for column in range(MAX_COLUMNS):
+            value = entry.values[column]
+            if not value:
+                continue
+            if at < NODE_EVENTS:
+                row.values[direction, at, column] = max(row.values[direction, at, column], value)
+            if place < PARTNERS:
+                row.pair_values[place, direction, column] = value
+            _add_to_mean(row, direction, column, np.int64(value) << MEAN_BITS)
+
+
+@routine
+def erase_hashes(rows: Array, keys: Array, node: int) -> None:
+    """Take a node's hashes out of all sets. A member that shares a bit with one leaves too."""
+    sessions = 1 + rows[node].events[SENT] // SESSION_EVENTS
+    for row in rows:
+        for session in range(sessions if has_member(row.peers[RECEIVED], keys[node]) else 0):
+            remove_member(row.sessions, mix(keys[node], session))
+        for direction in SENT, RECEIVED:
+            remove_member(row.peers[direction], keys[node])
+
+
+@subroutine
+def find_event(row: Row, direction: int, partner: int, time: float) -> int:
+    """Return the event's place in the node's ring, or `NODE_EVENTS` if it is not there."""
+    for at in range(NODE_EVENTS):
+        if row.partner[direction, at] == partner and row.time[direction, at] == time:
+            return at
+    return NODE_EVENTS
+
+
+@subroutine
+def rate(row: Row, direction: int, scale: int, time: float, half_lives: Array) -> float:
+    """Return the node's number of events in one direction, each of which fades with its age at this time."""
+    age = time - row.time[direction, ring_place(row, direction, 0)]
+    return faded(row.rates[direction, scale], age / half_lives[scale]) if row.events[direction] else 0.0
+
+
+@subroutine
+def _add_to_rates(row: Row, direction: int, time: float, count: int, half_lives: Array) -> None:
+    if not row.met:
+        row.first_time = time
+    for scale in range(RATES):
+        row.rates[direction, scale] = rate(row, direction, scale, time, half_lives) + count
+
+
+@subroutine
+def _add_to_pair(row: Row, direction: int, partner: int, time: float) -> int:
+    """Add an event to a pair's history, and return the partner's place.
 
     A new partner takes the place of the one that was met longest ago.
     """
     place = find_partner(row, partner)
-    is_new = place == PARTNERS
-    if is_new:
+    if place == PARTNERS:
         place = 0
         for other in range(PARTNERS):
             if row.last_met[other] < row.last_met[place]:
                 place = other
         row.partners[place] = partner
-        row.pair_events[place, SENT] = 0
-        row.pair_events[place, RECEIVED] = 0
+        for either in SENT, RECEIVED:
+            row.pair_events[place, either] = 0
+            for column in range(MAX_COLUMNS):
+                row.pair_values[place, either, column] = 0
         row.met += 1
     row.last_met[place] = row.events[SENT] + row.events[RECEIVED] + 1
     row.pair_time[place, direction, row.pair_events[place, direction] % PAIR_EVENTS] = time
     row.pair_events[place, direction] += 1
-    for column in range(len(values)):
-        row.pair_values[place, direction, column] = values[column]
-    return is_new
+    return place
 
 
 @subroutine
-def _add_to_node(row: Row, direction: int, partner: int, time: float, values: Array, is_new: bool) -> None:
-    at = row.events[direction] % NODE_EVENTS
-    row.events[direction] += 1
-    row.time[direction, at] = time
-    row.partner[direction, at] = partner
-    row.was_new[direction, at] = is_new
+def _add_to_mean(row: Row, direction: int, column: int, value: Any) -> None:
     slowness = 0
     while slowness < _SLOWEST_MEAN and row.events[direction] >> slowness > 1:
         slowness += 1
-    for column in range(len(values)):
-        row.values[direction, at, column] = values[column]
-        if values[column]:
-            mean = row.means[direction, column]
-            change = (np.int64(values[column]) << MEAN_BITS) - mean
-            row.means[direction, column] = mean + (change >> slowness if mean else change)
+    mean = row.means[direction, column]
+    row.means[direction, column] = mean + ((value - mean) >> slowness if mean else value)

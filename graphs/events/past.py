@@ -13,7 +13,17 @@ class Occurrences:
         self._keys, key_ranks = np.unique(keys, return_inverse=True)
         self._times, time_ranks = np.unique(times, return_inverse=True)
         self._span = len(self._times) + 1
-        self._sorted = np.r_[-1, np.unique(key_ranks * self._span + time_ranks)]
+        self._sorted = np.r_[-1, np.sort(key_ranks * self._span + time_ranks)]
+
+    def count(self, keys: Array, times: Array) -> Array:
+        """Count how often each key occurs before the given time."""
+        key_ranks = np.searchsorted(self._keys, keys).clip(max=len(self._keys) - 1)
+        rows = np.flatnonzero(self._keys[key_ranks] == keys)
+        first = key_ranks[rows] * self._span
+        counts = np.zeros(len(keys), np.int64)
+        before = np.searchsorted(self._sorted, first + np.searchsorted(self._times, times[rows]))
+        counts[rows] = before - np.searchsorted(self._sorted, first)
+        return counts
 
     def latest(self, keys: Array, times: Array, inclusive: bool = False) -> Array:
         """Return each key's last time before the given one, or also at it. With none, minus infinity."""

@@ -70,7 +70,7 @@ class Queries:
     def _in_parts(self) -> Iterator[tuple[Array, Array]]:
         """Yield some queries' places and their spikes, in the order of time. The events are replayed once."""
         events = self.log.events
-        histories = Histories(self.recipe, len(self.log.ids))
+        histories = Histories(self.recipe, self.log.keys)
         order = np.argsort(self.asked.time, kind="stable")
         replayed = 0
         for first in range(0, len(order), _QUERIES_AT_ONCE):
@@ -92,5 +92,5 @@ class _Descriptions(Sequence[str]):
 
     def __getitem__(self, place: Any) -> Any:
         log = self._queries.log
-        source, target, time, _ = self._queries.asked.take(place)
+        source, target, time, *_ = self._queries.asked.take(place)
         return f"{log.ids[source]} → {log.ids[target]} at {log.time_text(float(time))}"

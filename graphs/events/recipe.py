@@ -1,4 +1,4 @@
-"""The layout of a query's input channels. Stored networks were trained on it, so it must never change.
+"""The layout of a query's input channels. Stored networks were trained on it, so a channel must never change.
 
 A query has six histories: what its source sent and received, the same for its target, and what went from the source
 to the target and back. Each step carries one event of each, the oldest first. A spike is one bin of a group.
@@ -25,13 +25,21 @@ TALLIES = 13
 TALLY_BINS = 24  # two for each doubling
 OWN_VALUE = HISTORIES + NODE_HISTORIES  # a column has a group for each history, each node history's mean, and this
 
+# Later additions: groups of `TALLY_BINS`, groups of `FINE_BINS`, and single channels.
+RATES = 3
+REPEAT_GROUPS, RATE_GROUPS, LIFE_GROUPS = HISTORIES, NODE_HISTORIES * RATES, 3
+LIKENESS_GROUPS, FINE_BINS = 6, 40  # four for each doubling
+ACQUAINTANCES = 2
+LONG_TERM_SPIKES = RATE_GROUPS + LIFE_GROUPS + LIKENESS_GROUPS + ACQUAINTANCES
+_HALF_LIVES = 1 / 4, 1 / 32, 1 / 512  # as shares of the training events' span
+
 AGE_SHIFT = 50  # leaves a float64's exponent and two more bits: four bins for each doubling
 _MAX_AGE_BINS = 96
 _SHORTEST_GAPS = 0.1  # this share of the gaps between events falls in the first bin
 
 
 class ChannelLayout(NamedTuple):
-    """The recipe as the kernel reads it. `marks`, `tallies` and `columns` are the first channels of those groups."""
+    """The recipe as the kernel reads it. A name of a kind of group holds its first channel."""
 
     oldest_age: int
     age_bins: int
@@ -41,6 +49,15 @@ class ChannelLayout(NamedTuple):
     column_bins: Array
     is_ordered: Array
     known_columns: int
+    first_outcome: int
+    counts_repeats: bool
+    half_lives: Array
+    repeats: int
+    outcome_rates: int
+    rates: int
+    lives: int
+    likenesses: int
+    acquaintances: int
 
 
 @dataclass(frozen=True)
@@ -52,6 +69,9 @@ class HistoryRecipe:
         column_bins: The number of bins of each attribute and outcome.
         is_ordered: For each, whether neighbouring bins are alike.
         known_columns: So many first columns are known of the query itself.
+        first_outcome: The number of attributes. The other columns are outcomes.
+        counts_repeats: A pair's events at one time all count, and the ids decide the order within a time.
+        half_lives: Those of the fading counts. With any, nodes also keep sets, which tell how alike they are.
     """
 
     steps: int
@@ -60,20 +80,28 @@ class HistoryRecipe:
     column_bins: tuple[int, ...] = ()
     is_ordered: tuple[bool, ...] = ()
     known_columns: int = 0
+    first_outcome: int = MAX_COLUMNS
+    counts_repeats: bool = False
+    half_lives: tuple[float, ...] = ()
 
     @classmethod
-    def fit(cls, times: Array, **columns: Any) -> "HistoryRecipe":
+    def fit(cls, times: Array, is_long_term: bool = False, **columns: Any) -> "HistoryRecipe":
         """Fit the bins of age, which reach from the short gaps between these training times to their whole span."""
         distinct = np.unique(times)
         gaps = np.diff(distinct) if len(distinct) > 1 else np.ones(1)
         ends = np.array([np.quantile(gaps, _SHORTEST_GAPS), gaps.sum()])
         youngest, oldest = map(int, ends.view(np.int64) >> AGE_SHIFT)
-        return cls(len(LAGS), oldest, min(oldest - youngest + 1, _MAX_AGE_BINS), **columns)
+        half_lives = tuple(float(ends[1] * share) for share in _HALF_LIVES) if is_long_term else ()
+        return cls(len(LAGS), oldest, min(oldest - youngest + 1, _MAX_AGE_BINS), half_lives=half_lives, **columns)
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> "HistoryRecipe":
-        lists: dict[str, Any] = {name: tuple(record[name]) for name in ("column_bins", "is_ordered")}
+        lists: dict[str, Any] = {name: tuple(record[name]) for name in ("column_bins", "is_ordered", "half_lives")}
         return cls(**(record | lists))
+
+    @property
+    def outcomes(self) -> int:
+        return len(self.column_bins[self.first_outcome :])
 
     @property
     def groups(self) -> list[int]:
@@ -81,6 +109,10 @@ class HistoryRecipe:
         groups = [self.age_bins] * HISTORIES + [1] * (NODE_HISTORIES * MARKS) + [TALLY_BINS] * TALLIES
         for bins, is_ordered in zip(self.column_bins, self.is_ordered, strict=True):
             groups += ([bins] if is_ordered else [1] * bins) * (OWN_VALUE + 1)
+        if self.counts_repeats:
+            groups += [TALLY_BINS] * (REPEAT_GROUPS + NODE_HISTORIES * self.outcomes)
+        if self.half_lives:
+            groups += [TALLY_BINS] * (RATE_GROUPS + LIFE_GROUPS) + [FINE_BINS] * LIKENESS_GROUPS + [1] * ACQUAINTANCES
         return groups
 
     @cached_property
@@ -90,7 +122,9 @@ class HistoryRecipe:
     @cached_property
     def most_spikes(self) -> int:
         """The largest number of spikes in one step."""
-        return HISTORIES + NODE_HISTORIES + TALLIES + (OWN_VALUE + 1) * len(self.column_bins)
+        added = (REPEAT_GROUPS + NODE_HISTORIES * self.outcomes) * self.counts_repeats
+        added += LONG_TERM_SPIKES if self.half_lives else 0
+        return HISTORIES + NODE_HISTORIES + TALLIES + (OWN_VALUE + 1) * len(self.column_bins) + added
 
     @cached_property
     def layout(self) -> ChannelLayout:
@@ -98,7 +132,27 @@ class HistoryRecipe:
         tallies = marks + NODE_HISTORIES * MARKS
         bins = np.array(self.column_bins, np.int64)
         columns = tallies + TALLIES * TALLY_BINS + (OWN_VALUE + 1) * (bins.cumsum() - bins)
-        is_ordered = np.array(self.is_ordered, np.bool_)
+        repeats = tallies + TALLIES * TALLY_BINS + (OWN_VALUE + 1) * int(bins.sum())
+        outcome_rates = repeats + REPEAT_GROUPS * TALLY_BINS
+        rates = outcome_rates + NODE_HISTORIES * self.outcomes * TALLY_BINS
+        lives = rates + RATE_GROUPS * TALLY_BINS
+        likenesses = lives + LIFE_GROUPS * TALLY_BINS
         return ChannelLayout(
-            self.oldest_age, self.age_bins, marks, tallies, columns, bins, is_ordered, self.known_columns
+            oldest_age=self.oldest_age,
+            age_bins=self.age_bins,
+            marks=marks,
+            tallies=tallies,
+            columns=columns,
+            column_bins=bins,
+            is_ordered=np.array(self.is_ordered, np.bool_),
+            known_columns=self.known_columns,
+            first_outcome=self.first_outcome,
+            counts_repeats=self.counts_repeats,
+            half_lives=np.array(self.half_lives, np.float64),
+            repeats=repeats,
+            rates=rates,
+            lives=lives,
+            outcome_rates=outcome_rates,
+            likenesses=likenesses,
+            acquaintances=likenesses + LIKENESS_GROUPS * FINE_BINS,
         )

@@ -34,7 +34,7 @@ def require_event_columns(table: Table, found: Collection[str], reading: Reading
     for name in reading.settings.attributes or ():
         if name not in found:
             raise InputError(f"{table.origin}: the run reads each event's {name}; {columns.list_columns(table)}")
-    for name in reading.settings.outcomes or ():
+    for name in filter(None, (*(reading.settings.outcomes or ()), reading.settings.outcome_time)):
         if name not in found:
             reading.warn(table.origin, f"has no {name}, which the run was trained with")
 
@@ -44,7 +44,11 @@ def read_event_columns(table: Table, found: dict[str, int], reading: Reading) ->
     read = {name: read_event_column(table, position, bool(reading.earlier)) for name, position in found.items()}
     for name, column in read.items():
         rows = np.flatnonzero(column.unreadable)
-        if len(rows) and name != reading.settings.event_labels and not reading.earlier:
+        if (
+            len(rows)
+            and name not in (reading.settings.event_labels, reading.settings.outcome_time)
+            and not reading.earlier
+        ):
             reading.warn(
                 f"{table.origin}, {table.locate(int(rows[0]))}",
                 f"{table.title(column.position)} holds numbers, so {column.texts[rows[0]]!r} counts as missing "

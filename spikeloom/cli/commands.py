@@ -11,7 +11,7 @@ import spikeloom
 from spikeloom.cli.chip_text import doctor_lines
 from spikeloom.cli.outcome import conclude
 from spikeloom.cli.profile_text import profile_lines
-from spikeloom.cli.text import data_lines, prediction_lines, stream_lines, summary_lines
+from spikeloom.cli.text import data_lines, forget_lines, prediction_lines, stream_lines, summary_lines
 from spikeloom.graphs.settings import RATIOS, DataSettings, ExampleSettings
 from spikeloom.tasks.settings import TargetSettings
 from spikeloom.training.models import BUILT_IN_MODELS
@@ -122,6 +122,7 @@ COMMANDS = (
         lines=stream_lines,
         if_stopped="Without --state, no history is kept.",
     ),
+    Command("forget", "Erase nodes from a stream's state.", lines=forget_lines),
     Command(
         "export_graph", "Write the edges that GSAT's attention keeps.", summary_of=lambda kept: kept.graph["summary"]
     ),

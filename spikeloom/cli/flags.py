@@ -117,6 +117,8 @@ OWN_FLAGS = {
         "features": Flag("Features of new nodes, if the run used your own.", "FILE"),
         "data": Flag("New edges or events, as for train; or samples [steps, batch, ...] in a .npy file.", "DATA"),
         "labels": Flag("True classes, or a regression's values, to score the answers by.", "FILE"),
+        "explain": Flag("For links and events: add a column that names so many reasons for each score.", "N"),
+        "candidates": Flag("For links and events: the rows did not happen, so no row sees another."),
         "probabilities": Flag("Add a column for each class."),
         "overwrite": _OVERWRITE_FILE,
     },
@@ -125,12 +127,18 @@ OWN_FLAGS = {
         "out": Flag("The folder for the new run.", "NEW", is_required=True),
         "labels": Flag("New or changed labels; found by name in a DATA folder.", "FILE"),
         "features": Flag("New or changed features, if the run used your own.", "FILE"),
+        "forget": Flag("For a stream: leave out these nodes and their events.", "ID,..."),
         "epochs": Flag("0 trains nothing. Default: a tenth of the run's, or all if the score moves."),
         "learning_rate": Flag("Default: half of the run's."),
+    },
+    "forget": {
+        "state": Flag("The state that `stream` keeps.", "FILE"),
+        "nodes": Flag("The ids to erase. If both kinds of node have one, write it as user:7.", "ID,..."),
     },
     "stream": {
         "data": Flag("Delimited text or JSON lines. Default: standard input.", "[DATA]"),
         "out": Flag("The CSV file that the answers are added to. Default: standard output.", "FILE"),
+        "only_new": Flag("With --top, leave out the targets that the source has had."),
         "state": Flag("Keep the histories in this file, and go on from it.", "FILE"),
         "top": Flag("Also give each source's K likeliest targets.", "K"),
         "history": Flag(

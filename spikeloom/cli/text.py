@@ -98,12 +98,16 @@ def summary_lines(summary: Mapping[str, Any]) -> Iterator[str]:
         yield line("Search", f"{search['trials']:,} trials; on validation data {scores}")
         yield line("Options", flags_text(search["options"]))
     if update := summary.get("update"):
-        text = "from {before:.4f} to {after:.4f} on the old run's {nodes:,} validation nodes".format(**update)
+        text = "from {before:.4f} to {after:.4f} on the same {nodes:,} validation {nouns}".format(**update, nouns=nouns)
         yield line("Update", f"{_title(update['metric'])} went {text}")
     if imported := summary.get("import"):
         yield line("Import", import_text(imported))
     if "run" in summary:
         yield line("Report", summary["report"]) if "report" in summary else line("Run", summary["run"])
+
+
+def forget_lines(summary: Mapping[str, Any]) -> Iterator[str]:
+    yield line("Forgot", "{nodes:,} of the state's nodes".format(**summary["forget"]))
 
 
 def prediction_lines(summary: Mapping[str, Any]) -> Iterator[str]:
@@ -127,6 +131,8 @@ def stream_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     text = "{answered:,} events: {repeated:,} repeated, {late:,} late, {ahead:,} ahead, {out_of_order:,} out of order; "
     text += "{malformed:,} malformed lines" + (", {incomplete:,} incomplete" if counts["incomplete"] else "")
     yield line("Answered", text.format(**counts))
+    if counts["outcomes"]:
+        yield line("Outcomes", "{outcomes:,} attached to earlier events".format(**counts))
     if counts["waiting"]:
         yield line("Waiting", "1 unfinished line, which the next call answers once it has its line end")
     yield line("Range", "{range_violations:,} currents out of range".format(**counts))

@@ -10,9 +10,11 @@ from spikeloom.graphs.events.data import EventData
 from spikeloom.graphs.kinds import node_columns
 from spikeloom.runs.folder import Run
 from spikeloom.runs.summary import summarise
+from spikeloom.serving.explaining import Explainer
 from spikeloom.serving.stream import stream_of
 from spikeloom.sim.history_engine import HistoryEngine
 
+WHY = "why"
 _EVENT = "source", "target", "time"
 
 
@@ -21,10 +23,10 @@ def event_header(run: Run) -> list[str]:
     return [*_EVENT, *task.answers(graph, np.zeros((0, len(graph.classes))))]
 
 
-def predict_events(run: Run, dataset: Dataset) -> pd.DataFrame:
+def predict_events(run: Run, dataset: Dataset, are_candidates: bool, reasons: int) -> pd.DataFrame:
     """Score each row from the run's events and the table's own, strictly before its time."""
     data, task = stream_of(run)
-    extension = data.extend(dataset)
+    extension = data.extend(dataset, are_candidates)
     assert isinstance(extension.data, EventData)
     violations = []
 
@@ -45,5 +47,12 @@ def predict_events(run: Run, dataset: Dataset) -> pd.DataFrame:
     shown_times = dataset.time.view("datetime64[us]") if dataset.time_kind == "date" else dataset.time
     columns = dict(zip(_EVENT, (own_ids[dataset.source], own_ids[dataset.target], shown_times), strict=True))
     table = pd.DataFrame(columns | task.answers(data, logits * run.network.scale))
+    if reasons:
+
+        def explained(spikes: Array) -> Array:
+            explainer = Explainer(run, data)
+            return np.array([explainer.summary(own, reasons) for own in spikes], object)
+
+        table[WHY] = extension.data.queries.map(explained)
     table.attrs["summary"] = {**summarise(run), "predict": {**extension.counts, "range_violations": sum(violations)}}
     return table

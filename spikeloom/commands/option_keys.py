@@ -18,6 +18,8 @@ class ReadOptions(TypedDict, total=False):
     weight_column: str | int | None
     attributes: Sequence[str | int] | str | int | None
     outcomes: Sequence[str | int] | str | int | None
+    outcome_delay: float | str | None
+    outcome_time: str | int | None
     event_labels: str | int | None
     bipartite: bool
     one_kind: bool

@@ -15,7 +15,7 @@ from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log, progress
 from spikeloom.base.workers import Workers
 from spikeloom.commands.converting import open_converted
-from spikeloom.commands.event_prediction import event_header, predict_events
+from spikeloom.commands.event_prediction import WHY, event_header, predict_events
 from spikeloom.commands.later_scores import later_scores
 from spikeloom.commands.new_samples import predict_samples
 from spikeloom.commands.simulation import count_violations, range_problem
@@ -52,6 +52,8 @@ def predict(
     features: Any = None,
     labels: Any = None,
     probabilities: bool = False,
+    candidates: bool = False,
+    explain: int | None = None,
     columns: Any = None,
     separator: str | None = None,
     header: bool | None = None,
@@ -75,6 +77,8 @@ def predict(
         labels: The true classes of some nodes, as for `train`. The summary's `predict` then has their `scores`.
             For samples, an array or a .npy file of their classes or target values.
         probabilities: Add a column `p_CLASS` for each class.
+        candidates: For a stream, score the rows without taking them for events.
+        explain: For a stream, add a column `why`, which names so many inputs that moved each score most.
         columns: As for `train`, like the options up to `encoding`. Each overrules the run's schema.
         overwrite: Replace what `out` and `embeddings` hold. An input of this call is never replaced.
 
@@ -88,6 +92,12 @@ def predict(
         workers.from_lead(lambda: open_converted(run).path)  # only the first worker may write the network
         opened = open_converted(run)
         reading = table_options(locals())
+        if (candidates or explain is not None) and not isinstance(opened.data, EventData):
+            raise InputError(
+                f"{opened.path}: scores no events, so it takes no {'candidates' if candidates else 'explain'}"
+            )
+        if explain is not None and explain < 1:
+            raise InputError(f"explain = {explain}: give at least 1")
         if isinstance(opened.data, SampleData):
             unused = reading | {"features": features, "embeddings": embeddings}
             if given := [name for name, value in unused.items() if value is not None]:
@@ -99,7 +109,9 @@ def predict(
         if isinstance(opened.data, EventData):
             if embeddings is not None or features is not None:
                 raise InputError(f"{opened.path}: scores events, so it takes no features and gives no embeddings")
-            return workers.from_lead(lambda: _predict_stream(opened, data, out, reading, overwrite))
+            return workers.from_lead(
+                lambda: _predict_stream(opened, data, out, reading, candidates, explain or 0, overwrite)
+            )
         workers.from_lead(lambda: _check_outputs(opened, out, embeddings, overwrite, inputs=(data, features, labels)))
         dataset = opened.data.read_later(data, reading | {"features": features, "labels": labels})
         with ExitStack() as outputs:
@@ -114,10 +126,11 @@ def predict(
 
 
 def _predict_stream(
-    run: Run, data: Any, out: PathLike | None, reading: dict[str, Any], overwrite: bool
+    run: Run, data: Any, out: PathLike | None, reading: dict[str, Any], candidates: bool, reasons: int, overwrite: bool
 ) -> pd.DataFrame:
-    run.require_writable(out, has_header(event_header(run)), overwrite, [data])
-    table = predict_events(run, run.data.read_later(data, reading))
+    tests = has_header(event_header(run)), has_header([*event_header(run), WHY])
+    run.require_writable(out, lambda path: any(test(path) for test in tests), overwrite, [data])
+    table = predict_events(run, run.data.read_later(data, reading), candidates, reasons)
     if out is not None:
         with writing(as_path(out), overwrite) as scratch:
             write_table(scratch, table, decimals=None)

@@ -8,9 +8,11 @@ import spikeloom.nn  # noqa: F401 (it has every class that a run can name)
 from spikeloom.base.arrays import Array
 from spikeloom.base.progress import log
 from spikeloom.base.text import counted
+from spikeloom.base.units import plural
 from spikeloom.commands.training import training_log, weights_to_train_on
 from spikeloom.conversion.checkpoint import Checkpoint
 from spikeloom.graphs.data import Data
+from spikeloom.graphs.events.data import EventData
 from spikeloom.runs.folder import Run
 from spikeloom.runs.manifest import Manifest, TrainingLog
 from spikeloom.runs.summary_keys import UpdateSummary
@@ -39,8 +41,10 @@ class Retraining:
         self._old = old
         self._graph = graph
         self._task = task_for(graph)
-        self._shared_nodes = old.data.split.validation
-        self._before = self._score(replace(old.data, labels=graph.labels), old.checkpoint, self._shared_nodes)
+        # A stream's queries are asked anew, so there both networks answer the new ones.
+        before = graph if isinstance(graph, EventData) else replace(old.data, labels=graph.labels)
+        self._shared_nodes = before.split.validation
+        self._before = self._score(before, old.checkpoint, self._shared_nodes)
 
     def run(self, schedules: list[Settings]) -> tuple[Manifest, Data, Checkpoint]:
         """Return the new run, which has the best network.
@@ -109,7 +113,8 @@ class Retraining:
         if after < self._before - _CLEARLY_WORSE:
             warnings.append(
                 f"this run is worse than the one that it updates: {self._task.metrics[metric]} on the same {nodes:,} "
-                f"validation nodes went from {self._before:.4f} to {after:.4f}; keep the old run, or train for longer"
+                f"validation {plural(self._graph.noun)} went from {self._before:.4f} to {after:.4f}; "
+                "keep the old run, or train for longer"
             )
             log.warning("Warning: %s", warnings[0])
         trained = checkpoint is not self._old.checkpoint

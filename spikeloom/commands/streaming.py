@@ -1,4 +1,4 @@
-"""The public functions for live streams: `open_stream` and `stream`."""
+"""The public functions for live streams: `open_stream`, `stream` and `forget`."""
 
 import sys
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ MAX_TOP_TARGETS = 100
 def open_stream(
     run: PathLike, *, state: PathLike | None = None, history: Start = "all", late: LateRule = "skip"
 ) -> Stream:
-    """Open a stream that has seen the run's events, to `score`, `observe`, `process` and rank with `top`.
+    """Open a stream that has seen the run's events, to `score`, `observe`, `process`, `resolve` and rank with `top`.
 
     Args:
         state: Go on from this file, which `save` or `spikeloom stream --state` wrote.
@@ -42,6 +42,7 @@ def stream(
     *,
     state: PathLike | None = None,
     top: int | None = None,
+    only_new: bool = False,
     history: Start = "all",
     late: LateRule = "skip",
     strict: bool = False,
@@ -61,6 +62,7 @@ def stream(
         out: A file, which is added to; or a text stream. Default: standard output.
         state: A file that is kept up to date, and from which the next call goes on, even after a kill.
         top: Also give each source's likeliest targets, so many.
+        only_new: Leave out of those the ones that the source has sent an event.
         history: As for `open_stream`; so is `late`.
         strict: End with an error at the first malformed or late line.
         columns: As for `train`, like the options up to `encoding`. Each overrules the run's schema.
@@ -68,7 +70,7 @@ def stream(
 
     Returns:
         Under the key `stream`, how many events were answered, late, ahead, out of order and repeated,
-        and how many lines were malformed or incomplete, or are waiting for their line end.
+        and how many lines were outcomes, were malformed or incomplete, or are waiting for their line end.
     """
     opened = _stream_run(run, history, late)
     reading = DataSettings.parse(inherited_options(table_options(locals()), opened.data.settings))
@@ -78,6 +80,8 @@ def stream(
     with ExitStack() as stack:
         journal = stack.enter_context(locked_journal(state_path)) if state_path else None
         live = Stream(opened, state_path if state_path and has_state(state_path) else None, history, late)
+        if only_new and top is None:
+            raise InputError("only_new is about the likeliest targets; ask for them with top")
         if top is not None:
             live.require_ranking(top)
             if top > MAX_TOP_TARGETS:
@@ -85,7 +89,7 @@ def stream(
         if path and (not path.exists() or path.is_dir()):
             raise InputError(f"{path}: no such file")
         splitter = LineSplitter(live.parser, ColumnFinder(live.parser, reading, origin, live.graph.log.ids))
-        answerer = Answerer(live, top or 0)
+        answerer = Answerer(live, top or 0, only_new)
         inputs = [path, *([state_path, journal_path(state_path)] if state_path else [])]
         output = stack.enter_context(open_output(opened, out, answerer.header(), overwrite, inputs))
         progress = live.origin.progress if live.origin else StreamProgress()
@@ -97,6 +101,19 @@ def stream(
             service.follow(sys.stdin.buffer, reading.encoding)
         service.end()
     return {"run": str(opened.path), "stream": service.summarise()}
+
+
+def forget(run: PathLike, *, state: PathLike, nodes: Any) -> dict[str, Any]:
+    """Erase nodes from a stream's state, as `Stream.forget` does. `update` erases them from a run.
+
+    Args:
+        nodes: Their ids. In a bipartite stream, one that both kinds have is written with its kind, as in `user:7`.
+    """
+    live = open_stream(run, state=state)
+    known = sum(map(bool, live.numbering.ids))
+    live.forget(nodes)
+    live.save(state)
+    return {"run": str(live.run.path), "forget": {"nodes": known - sum(map(bool, live.numbering.ids))}}
 
 
 def _stream_run(run: PathLike, history: str, late: str) -> Run:

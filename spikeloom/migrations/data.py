@@ -9,6 +9,7 @@ import numpy as np
 from spikeloom.base import storage
 from spikeloom.graphs.data import Data, StoredData
 from spikeloom.graphs.edge_coding import EdgeCoding
+from spikeloom.graphs.events.data import EventData
 from spikeloom.graphs.graph import Graph
 from spikeloom.graphs.recipes import RebuiltRecipe
 from spikeloom.graphs.settings import REBUILT_FEATURES, Period, ReadingSettings
@@ -20,6 +21,13 @@ def upgrade_data(
     """Return a run's data files in today's layout. The other arguments come from its upgraded manifest."""
     if kind == "samples" and "steps" not in stored.content:  # they were the nodes of a graph with no edges
         return stored._replace(content={"steps": stored.content["snapshots"]})
+    if kind == "events" and "timing" not in stored.content:
+        recipe = stored.content["recipe"] | {"first_outcome": len(settings.attributes or ()), "half_lives": ()}
+        known = {f"{name}.known": stored.arrays[f"{name}.time"] for name in ("events", "queries")}
+        return stored._replace(
+            content=stored.content | {"recipe": recipe, "timing": (0.0, None), "earlier_runs": ()},
+            arrays=stored.arrays | known,
+        )
     if kind != "snapshots":
         return stored
     if "lineage" not in stored.content:
@@ -46,6 +54,12 @@ def upgrade_timeline(timeline: dict[str, Any]) -> dict[str, Any]:
 
 def earlier_checksums(data: Data) -> Iterator[str]:
     """Yield the checksums that earlier formats gave this data. A training that began then resumes on a match."""
+    if isinstance(data, EventData):
+        content, arrays, *_ = data.stored()
+        content = _without(content, "timing", "earlier_runs") | {
+            "recipe": _without(content["recipe"], "first_outcome", "counts_repeats", "half_lives")
+        }
+        yield storage.checksum(content, _without(arrays, "events.known", "queries.known"))
     if not isinstance(data, Graph):
         return
     content, arrays, features, _ = data.stored()

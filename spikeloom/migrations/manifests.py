@@ -112,6 +112,8 @@ def _upgrade_settings(stored: Mapping[str, Any], rules: int) -> dict[str, Any]:
     for first, earlier in _SETTINGS_BEFORE.items():
         if rules < first and settings.get("task") not in ("links", "events", "sequences"):
             settings |= earlier
+    if rules < 6 and settings.get("task") in ("links", "events"):
+        settings |= {"extended_histories": False} | ({"outcome_delay": 0.0} if settings.get("outcomes") else {})
     return settings
 
 

@@ -9,7 +9,37 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from spikeloom.base.arrays import Array
+from spikeloom.graphs.events.backlog import CLOCK, ENTRY, IMAGE
+from spikeloom.graphs.events.memory import NODE_ROW
+
 _Record = dict[str, Any]
+_KEPT = "met events time partner was_new values means partners last_met pair_events pair_time pair_values".split()  # noqa: SIM905
+_ROW = np.dtype([("moment", "<i8"), ("backup", "<i8"), *((name, NODE_ROW[name]) for name in _KEPT)])
+_CLOCK = np.dtype([("time", "<f8"), ("moment", "<i8"), ("backups", "<i8"), ("events", "<i8"), ("repeats", "<i8")])
+
+
+def upgrade_histories(arrays: Mapping[str, Array]) -> Mapping[str, Array]:
+    """Return a snapshot's histories in the current format.
+
+    Rows had already taken in the latest time's events, and `backups` had them as they were before it.
+    """
+    if "backups" not in arrays:
+        return arrays
+    (old_clock,), old_rows = arrays["clock"].view(_CLOCK), arrays["rows"].view(_ROW)
+    changed = np.flatnonzero((old_rows["moment"] == old_clock["moment"]) & (old_clock["moment"] > 0))
+    rows, images = np.zeros(len(old_rows), NODE_ROW), np.zeros(len(changed), NODE_ROW)
+    for name in _KEPT:
+        rows[name], images[name] = old_rows[name], old_rows[name][changed]
+        rows[name][changed] = arrays["backups"].view(_ROW)[name][old_rows["backup"][changed]]
+    entries, clock = np.zeros(len(changed), ENTRY), np.zeros(1, CLOCK)
+    entries["kind"], entries["source"], entries["target"] = IMAGE, changed, np.arange(len(changed))
+    entries["time"] = clock["time"] = clock["horizon"] = old_clock["time"]
+    clock["events"], clock["repeats"], clock["entries"] = old_clock["events"], old_clock["repeats"], len(entries)
+    parts = {"rows": rows, "clock": clock, "entries": entries, "waiting": entries[:0], "images": images}
+    return {name: part.view(np.uint8) for name, part in parts.items()}
 
 
 def upgrade_journal(lines: Sequence[bytes]) -> Iterator[bytes]:
@@ -27,7 +57,7 @@ def upgrade_journal(lines: Sequence[bytes]) -> Iterator[bytes]:
 def upgrade_snapshot(content: Mapping[str, Any]) -> tuple[_Record, list[_Record]]:
     """Return a snapshot's content in the current format, and the records that stand in for an empty journal."""
     progress, held = _split_held(content["progress"])
-    return {"provisional": [], **content, "progress": progress}, held
+    return {"provisional": [], "expected": [], **content, "progress": progress}, held
 
 
 def _upgraded_records(lines: Sequence[bytes]) -> Iterator[_Record]:

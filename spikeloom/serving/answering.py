@@ -23,15 +23,15 @@ class Answerer:
     The note `ahead` marks an event that is further beyond the one before it than the run's events span.
 
     Attributes:
-        counts: How many events were `answered`, `late` and `ahead`.
+        counts: How many events were `answered`, `late` and `ahead`, and how many lines were `outcomes`.
     """
 
-    def __init__(self, stream: Stream, top: int) -> None:
+    def __init__(self, stream: Stream, top: int, only_new: bool = False) -> None:
         self._stream = stream
-        self._top = top
+        self._top, self._only_new = top, only_new
         times = stream.graph.log.events.time
         self._span = times[-1] - times[0]
-        self.counts = Counter(answered=0, late=0, ahead=0)
+        self.counts = Counter(answered=0, late=0, ahead=0, outcomes=0)
 
     def header(self) -> list[str]:
         """Return the names of the output's columns."""
@@ -41,13 +41,27 @@ class Answerer:
 
     def goes_back(self, parsed: Parsed) -> bool:
         """Return whether an event precedes an earlier arrival, other than one that was just noted as `ahead`."""
+        if len(parsed.lines) == 1 and self._stream.resolver.is_outcome(parsed.events):
+            return False
         previous, latest = self._stream.order.last_times()
         return bool(
             (np.diff(np.r_[previous if self._is_ahead(latest, previous) else latest, parsed.events.times]) < 0).any()
         )
 
     def answer(self, parsed: Parsed) -> str:
-        """Add the events to the stream, and return their rows as CSV text."""
+        """Add the events and outcomes to the stream, and return their rows as CSV text."""
+        rows = []
+        for places, is_outcome in self._stream.resolver.parts(parsed.events):
+            some = parsed if places is None else parsed.take(places)
+            rows.append(self._outcome_row(some) if is_outcome else self._event_rows(some))
+        return "".join(rows)
+
+    def _outcome_row(self, line: Parsed) -> str:
+        self.counts.update(outcomes=1)
+        no_logits = np.zeros((0, len(self._stream.graph.classes)))
+        return self._rows(line, line.lines[:0], no_logits, ["outcome"], "," * (2 * self._top))[0]
+
+    def _event_rows(self, parsed: Parsed) -> str:
         if not self._top:
             return self._answer(parsed, "")
         singles = (parsed.take(np.array([place])) for place in range(len(parsed.lines)))
@@ -61,9 +75,9 @@ class Answerer:
         time = float(event.times[0])
         ranked = []
         if time >= order.settled_time:
-            ranked = self._stream.top_parsed(event.sources[0], time, self._top)
+            ranked = self._stream.top_parsed(event.sources[0], time, self._top, self._only_new)
         elif order.late == "now":
-            ranked = self._stream.top_parsed(event.sources[0], order.latest_time, self._top)
+            ranked = self._stream.top_parsed(event.sources[0], order.latest_time, self._top, self._only_new)
         cells = [cell for name, score in ranked for cell in (csv_cell(name), repr(score))]
         return "".join(f",{cell}" for cell in cells) + "," * (2 * self._top - len(cells))
 

@@ -79,7 +79,7 @@ class ColumnFinder:
 
     def match(self, names: Sequence[str], width: int) -> Positions:
         """Return the positions under these names, or in a row of this width if there are none."""
-        schema, values = self._parser.schema, [code.name for code in self._parser.codes]
+        schema, values = self._parser.schema, self._parser.names
         header = Table(self._origin, tuple(names), [np.empty(0)] * width)
         roles, places = match_columns(header, schema, self.options.columns, values)
         if len(roles) < 3:
@@ -91,12 +91,12 @@ class ColumnFinder:
 
         A JSON object `may_omit` any value, which is then missing.
         """
-        for code, position in zip(self._parser.codes, positions.values, strict=True):
-            if position is None and code in self._parser.needed and not may_omit:
-                raise InputError(f"{self._origin}: the run scores an event with its {code.name}, but no column has it")
+        for name, position in zip(self._parser.names, positions.values, strict=True):
+            if position is None and any(code.name == name for code in self._parser.needed) and not may_omit:
+                raise InputError(f"{self._origin}: the run scores an event with its {name}, but no column has it")
             if position is None:
                 what = f"an object in {self._origin}" if may_omit else self._origin
-                log.warning("Warning: %s has no %s, which the run was trained with", what, code.name)
+                log.warning("Warning: %s has no %s, which the run was trained with", what, name)
         titles = [repr(name) if name else f"column {number}" for number, name in enumerate(names, 1)]
         if unused := [title for n, title in enumerate(titles) if n not in (*positions.roles, *positions.values)]:
             log.info("Note: %s: unused: %s", self._origin, listed(unused))

@@ -102,7 +102,8 @@ class Journal:
             self._add({"progress": vars(progress)})
             return
         columns = [events.sources, events.targets, events.times.tolist(), events.values.T.tolist()]
-        self._add({"progress": vars(progress), "events": columns, "lines": lines.tolist()})
+        known = {} if np.array_equal(events.known, events.times) else {"known": events.known.tolist()}
+        self._add({"progress": vars(progress), "events": columns, "lines": lines.tolist(), **known})
         with writing(self._path):
             os.fsync(self._file.fileno())
 
@@ -191,5 +192,7 @@ def read_record(stored: Mapping[str, Any]) -> JournalEntry:
     if not len(sources) == len(targets) == len(times):
         raise ValueError("its columns differ in length")
     values = np.array(columns, np.uint8).reshape(len(columns), len(times)).T.copy()
-    events = NamedEvents(sources, targets, np.array(times, np.float64), values)
+    events = NamedEvents(
+        sources, targets, np.array(times, np.float64), values, np.array(stored.get("known", times), np.float64)
+    )
     return JournalEntry(progress, events, np.array(stored["lines"], int))

@@ -10,10 +10,12 @@ import pandas as pd
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log
-from spikeloom.graphs.events.log import UNKNOWN_NODE
+from spikeloom.graphs.events.log import UNKNOWN_NODE, Events
 from spikeloom.graphs.inspection import LookAlikes
 from spikeloom.graphs.kinds import Kinds, kind_prefix
+from spikeloom.graphs.randomness import node_keys
 from spikeloom.graphs.readers.table import as_text
+from spikeloom.serving.parsing import NamedEvents
 
 SOURCE, TARGET = 0, 1
 
@@ -23,11 +25,11 @@ class Numbering:
 
     Args:
         ids: The ids so far, as in `Dataset.ids`: in a bipartite graph, each starts with its kind.
-        make_room: Is called with the new number of nodes whenever that grows.
+        add_nodes: Is called with the hashes of new ids.
     """
 
-    def __init__(self, ids: Iterable[str], kinds: Kinds | None, make_room: Callable[[int], None]) -> None:
-        self._make_room = make_room
+    def __init__(self, ids: Iterable[str], kinds: Kinds | None, add_nodes: Callable[[Array], None]) -> None:
+        self._add_nodes = add_nodes
         self.ids = list(ids)
         self._look_alikes: LookAlikes | None = None  # built at the first new id
         self._has_warned = False
@@ -38,6 +40,11 @@ class Numbering:
     def own_id(self, number: int, end: int) -> str:
         """Return a node's id as the user writes it."""
         return self.ids[number].removeprefix(self._prefixes[end])
+
+    def events(self, named: NamedEvents, adds: bool) -> Events:
+        """Return the events with numbers for their ends."""
+        sources, targets, times, values, known = named
+        return Events(self.numbers(sources, SOURCE, adds), self.numbers(targets, TARGET, adds), times, values, known)
 
     def numbers(self, given: Sequence[Any], end: int, adds: bool) -> Array:
         """Return the numbers of sources or of targets. A new id is `UNKNOWN_NODE`, unless it `adds` them."""
@@ -54,7 +61,7 @@ class Numbering:
         if new and not self._has_warned:
             self._warn_of_look_alikes(new)
         if new and adds:
-            self._make_room(len(self.ids) + len(new))
+            self._add_nodes(node_keys(new))
             self._numbers.update(zip(new, count(len(self.ids)), strict=False))
             self.ids += new
         for place, text in zip(missed, texts, strict=True):

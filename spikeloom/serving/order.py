@@ -6,6 +6,7 @@ from that chain. An event settles once `PROVISIONAL_EVENTS` others follow it. On
 out of order, and is called a stray.
 """
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import repeat
@@ -16,13 +17,12 @@ import numpy as np
 from spikeloom.base.arrays import Array
 from spikeloom.graphs.events.histories import Histories
 from spikeloom.graphs.events.log import Events
-from spikeloom.graphs.events.memory import UNDO_DEPTH
 
 LateRule = Literal["skip", "now"]
 
 PROVISIONAL_EVENTS = 16
-_MAX_PENDING = UNDO_DEPTH - 1  # with the strays among them; all must be undoable, and one more
-_FIELDS = "source", "target", "time", "values", "line", "is_named"
+_MAX_PENDING = 47  # with the strays among them
+_FIELDS = "source", "target", "time", "values", "known", "line", "is_named"
 
 
 @dataclass(slots=True, eq=False)
@@ -33,6 +33,7 @@ class Provisional:
     target: int
     time: float
     values: list[int]
+    known: float
     line: int = 0
     is_named: bool = False
     parent: "Provisional | None" = None
@@ -50,6 +51,9 @@ class EventOrder:
         late: With `now`, no event is lost: a stray counts at the time of the event that arrived before it.
         report: Is called once for each stray, with what happens to it.
         provisional: The records that `stored` returned.
+
+    Attributes:
+        expected: By source, target and time, the events that may be sent again, and then must not count twice.
     """
 
     def __init__(
@@ -62,7 +66,7 @@ class EventOrder:
         self.late = late
         self._histories = histories
         self._report = report
-        self._root = Provisional(0, 0, histories.time, [])  # the last settled event
+        self._root = Provisional(0, 0, histories.time, [], 0)  # the last settled event
         self._pending: list[Provisional] = []  # in the order of arrival
         for record in provisional:
             event = Provisional(*(record[field] for field in _FIELDS))
@@ -74,6 +78,7 @@ class EventOrder:
         self._viewed: Provisional | None = None  # the end of the chain that the histories hold
         self._applied: list[_Timed] = []  # what they hold beyond the root
         self._resent = 0
+        self.expected: Counter[tuple[int, int, float]] = Counter()
         self._has_forked = len(self._pending) > self._lead.depth  # since strays were last reported
 
     @property
@@ -89,7 +94,7 @@ class EventOrder:
     @property
     def repeats(self) -> int:
         """How many events had the ends and the time of an earlier one."""
-        return self.histories().count("repeats") + self._resent
+        return self.histories().repeats() + self._resent
 
     def last_times(self) -> tuple[float, float]:
         """Return the times of the last two events that are in order."""
@@ -100,6 +105,11 @@ class EventOrder:
         """Return the histories as an event at this time sees them; by default, with all events that are in order."""
         self._view(self._tip() if time is None else self._parent(time))
         return self._histories
+
+    def expect_again(self) -> None:
+        """Let the events of the latest time be sent again, as a new input may begin with them."""
+        time = self._lead.time
+        self.expected = Counter((*ends, time) for ends in self.histories(time).ends_at(time))
 
     def set_late_rule(self, late: LateRule) -> None:
         self.late = late
@@ -144,7 +154,7 @@ class EventOrder:
             before: The time of the event that each follows, or infinity for a late one. None if all were in order.
         """
         times = events.time
-        if not len(times) or (times.item(0) >= self._lead.time and is_sorted(times)):
+        if not len(times) or (times.item(0) >= self._lead.time and is_sorted(times) and not self._may_be_resent(times)):
             return self._add_in_order(events, lines, encodes), None
         numbers = np.zeros(len(times), np.int64) if lines is None else lines
         spikes = [self._histories.advance(self._histories.nothing, self._histories.nothing)]
@@ -154,8 +164,12 @@ class EventOrder:
             rest = run
             while len(rest):
                 time = times.item(rest[0])
-                if time >= self._lead.time:
-                    part = rest
+                if time >= self._lead.time and self._is_resent(events, rest[0]):
+                    part = rest[:1]
+                    before[part] = time
+                    spikes.append(self._encode(self._lead, events.take(part if encodes else part[:0])))
+                elif time >= self._lead.time:
+                    part = rest[:1] if self._may_be_resent(times[rest[:1]]) else rest
                     before[part[0]], before[part[1:]] = self._lead.time, times[part[:-1]]
                     spikes.append(self._add_in_order(events.take(part), numbers[part], encodes))
                 elif time >= self._root.time:
@@ -165,16 +179,30 @@ class EventOrder:
                 else:
                     part = rest[times[rest] < self._root.time]
                     if self.late == "now":
-                        moved = events.take(part)._replace(time=np.full(len(part), self._lead.time))
+                        moved = events.take(part).moved_to(np.full(len(part), self._lead.time))
                         spikes.append(self._add_in_order(moved, numbers[part], encodes))
                 rest = rest[len(part) :]
         return np.concatenate(spikes), before
+
+    def _may_be_resent(self, times: Array) -> bool:
+        return bool(self.expected) and next(iter(self.expected))[2] == times.item(0)
+
+    def _is_resent(self, events: Events, place: int) -> bool:
+        """Return whether the event was expected again, and then expect it once less."""
+        key = events.source.item(place), events.target.item(place), events.time.item(place)
+        if not self.expected[key]:
+            return False
+        self.expected[key] -= 1
+        self._resent += 1
+        return True
 
     def _add_in_order(self, events: Events, lines: Array | None, encodes: bool) -> Array:
         """Add sorted events at the end of the longest chain."""
         if self._viewed is not self._lead:
             self._view(self._lead)
-        spikes = self._histories.advance(events, events if encodes else self._histories.nothing, PROVISIONAL_EVENTS)
+        times = events.time
+        horizon = times.item(-PROVISIONAL_EVENTS - 1) if len(times) > PROVISIONAL_EVENTS else self._root.time
+        spikes = self._histories.advance(events, events if encodes else self._histories.nothing, horizon)
         lead = self._lead
         if len(self._pending) > lead.depth - self._root.depth:
             for event in _provisional(events, lines):
@@ -198,11 +226,12 @@ class EventOrder:
         self._view(parent)
         histories = self._histories
         (event,) = _provisional(single, line)
-        repeats = histories.count("repeats")
-        spikes = histories.advance(single, single if encodes else histories.nothing, 1)
         known = [(other.source, other.target, other.time) for other in self._chain(self._lead)]
-        if histories.count("repeats") > repeats or (event.source, event.target, event.time) in known:
-            histories.take_back(single)
+        known += [(*ends, event.time) for ends in histories.ends_at(event.time)]
+        is_resent = (event.source, event.target, event.time) in known
+        added, asked = (single if wanted else histories.nothing for wanted in (not is_resent, encodes))
+        spikes = histories.advance(added, asked, self._root.time)
+        if is_resent:
             self._resent += 1
         else:
             self._attach(event, parent)
@@ -297,7 +326,7 @@ class EventOrder:
         if self._applied[shared:]:
             self._histories.take_back(_as_events(self._applied[shared:]))
         if wanted[shared:]:
-            self._histories.advance(_as_events(wanted[shared:]), self._histories.nothing, UNDO_DEPTH)
+            self._histories.advance(_as_events(wanted[shared:]), self._histories.nothing, self._root.time)
         self._applied = wanted
 
 
@@ -317,19 +346,23 @@ def _depth(event: Provisional) -> int:
 
 def _provisional(events: Events, lines: Array | None) -> list[Provisional]:
     """Return the last events that can stay provisional, and the one before, with which all earlier ones settle."""
-    source, target, time, values = events
+    source, target, time, values, known = events
     if len(time) > PROVISIONAL_EVENTS + 1:
         last = slice(-PROVISIONAL_EVENTS - 1, None)
-        source, target, time, values = source[last], target[last], time[last], values[last]
+        source, target, time, values, known = events.take(last)
         lines = None if lines is None else lines[last]
     numbers = repeat(0) if lines is None else lines.tolist()
-    return list(map(Provisional, source.tolist(), target.tolist(), time.tolist(), values.tolist(), numbers))
+    return list(
+        map(Provisional, source.tolist(), target.tolist(), time.tolist(), values.tolist(), known.tolist(), numbers)
+    )
 
 
 def _as_events(timed: list[_Timed]) -> Events:
-    return Events(
+    events = Events(
         np.array([event.source for event, _ in timed], np.int32),
         np.array([event.target for event, _ in timed], np.int32),
-        np.array([time for _, time in timed], np.float64),
+        np.array([event.time for event, _ in timed], np.float64),
         np.array([event.values for event, _ in timed], np.uint8),
+        np.array([event.known for event, _ in timed], np.float64),
     )
+    return events.moved_to(np.array([time for _, time in timed], np.float64))

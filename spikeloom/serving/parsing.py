@@ -12,6 +12,7 @@ from spikeloom.base.progress import log
 from spikeloom.base.text import counted
 from spikeloom.graphs.dataset import Schema
 from spikeloom.graphs.events.coding import ColumnCode
+from spikeloom.graphs.events.outcomes import OutcomeTiming
 from spikeloom.graphs.readers.columns import name_key
 from spikeloom.graphs.readers.event_columns import plain_texts
 from spikeloom.graphs.readers.frames import as_pandas, is_frame
@@ -23,18 +24,19 @@ from spikeloom.graphs.settings import DataSettings
 
 
 class NamedEvents(NamedTuple):
-    """Events under the user's ids. `times` and `values` are as in `Events`."""
+    """Events under the user's ids. The other fields are as in `Events`."""
 
     sources: Sequence[Any]
     targets: Sequence[Any]
     times: Array
     values: Array
+    known: Array
 
     def take(self, places: Array) -> "NamedEvents":
         chosen = places.tolist()
         sources = [self.sources[place] for place in chosen]
         targets = [self.targets[place] for place in chosen]
-        return NamedEvents(sources, targets, self.times[places], self.values[places])
+        return NamedEvents(sources, targets, self.times[places], self.values[places], self.known[places])
 
 
 class EventParser:
@@ -43,14 +45,23 @@ class EventParser:
     Args:
         codes: How each of the run's columns is binned: first so many `attributes`, and then the outcomes.
         needs_attributes: Whether the run's scores depend on an event's own attributes.
+        timing: When outcomes are known.
 
     Attributes:
+        names: Those of the run's columns: the `codes`', and then any outcome time's.
         needed: The columns that an event cannot be scored without.
     """
 
     def __init__(
-        self, schema: Schema, codes: Sequence[ColumnCode] = (), attributes: int = 0, needs_attributes: bool = False
+        self,
+        schema: Schema,
+        codes: Sequence[ColumnCode] = (),
+        attributes: int = 0,
+        needs_attributes: bool = False,
+        timing: OutcomeTiming | None = None,
     ) -> None:
+        self._timing = timing or OutcomeTiming()
+        self.names = [*(code.name for code in codes), *filter(None, [self._timing.column])]
         self.schema = schema
         self.codes = codes
         self.needed = codes[:attributes] if needs_attributes else ()
@@ -83,21 +94,28 @@ class EventParser:
         if not len(sources) == len(targets) == len(times):
             sources, targets, times = _broadcast(sources, targets, times)
         values = np.zeros((len(times), len(self.codes)), np.uint8)
+        known = times
         if self.codes or attributes is not None or outcomes is not None:
-            self._fill(values, "attributes", attributes, is_scored and bool(self.needed), is_stored)
-            self._fill(values, "outcomes", outcomes, False, is_stored)
-        return NamedEvents(sources, targets, times, values)
+            given = self._columns("attributes", attributes)
+            self._fill(values, "attributes", given, is_scored and bool(self.needed), is_stored)
+            given = self._columns("outcomes", outcomes)
+            cells = self._outcome_times(given, len(times), is_stored)
+            self._fill(values, "outcomes", given, False, is_stored and not self._timing.is_late)
+            known = _unless_bad(*self._timing.known(times, cells, self._format))
+        return NamedEvents(sources, targets, times, values, known)
 
     def parse_rows(self, rows: Sequence[Sequence[Any]]) -> tuple[NamedEvents, dict[int, str]]:
         """Parse rows of a source, a target, a time and the run's columns. Also returns each bad row's cause."""
-        cells = np.array(rows, object).reshape(len(rows), 3 + len(self.codes))
+        cells = np.array(rows, object).reshape(len(rows), 3 + len(self.names))
         values = np.zeros((len(rows), len(self.codes)), np.uint8)
         causes: dict[int, str] = {}
         for place, code in enumerate(self.codes):
             values[:, place], own_causes = self._bins(code, cells[:, 3 + place])
             causes |= own_causes
         times, own_causes = self._times(cells[:, 2])
-        return NamedEvents(cells[:, 0].tolist(), cells[:, 1].tolist(), times, values), causes | own_causes
+        known, late_causes = self._timing.known(times, cells[:, -1] if self._timing.column else None, self._format)
+        named = NamedEvents(cells[:, 0].tolist(), cells[:, 1].tolist(), times, values, known)
+        return named, causes | late_causes | own_causes
 
     def times(self, cells: Array) -> Array:
         """Return the times as a new float64 array, as in `Events.time`."""
@@ -112,15 +130,23 @@ class EventParser:
         rows = np.flatnonzero(faults).tolist()
         return times.astype(np.float64), {row: self._format.cause(cells[row], faults[row]) for row in rows}
 
-    def _fill(self, values: Array, kind: str, given: Any, is_needed: bool, is_stored: bool) -> None:
+    def _columns(self, kind: str, given: Any) -> dict[str, Any]:
+        return _by_name(given, self._codes_by_kind[kind], kind)
+
+    def _outcome_times(self, columns: dict[str, Any], events: int, is_stored: bool) -> Array | None:
+        """Take the column of the times at which they are known out of the outcomes."""
+        name = self._timing.column
+        if name and name_key(name) in columns:
+            return _cells_for(events, columns.pop(name_key(name)), name)
+        if name and columns and is_stored and np.isinf(self._timing.delay):
+            raise InputError(f"the run counts an outcome from its {name}; give that in outcomes too, or call resolve")
+        return None
+
+    def _fill(self, values: Array, kind: str, columns: dict[str, Any], is_needed: bool, is_stored: bool) -> None:
         """Write the bins of the attributes, or of the outcomes, into `values`."""
-        codes = self._codes_by_kind[kind]
-        columns = _by_name(given, codes, kind)
-        for code in codes:
+        for code in self._codes_by_kind[kind]:
             if name_key(code.name) in columns:
-                cells = as_cells(columns.pop(name_key(code.name)), code.name)
-                if len(cells) not in (1, len(values)):
-                    raise InputError(f"there are {len(values):,} events, but {len(cells):,} values of {code.name}")
+                cells = _cells_for(len(values), columns.pop(name_key(code.name)), code.name)
                 values[:, self.codes.index(code)] = _unless_bad(*self._bins(code, cells))
             elif is_needed:
                 raise InputError(f"the run scores an event with its {code.name}; give it in attributes")
@@ -165,6 +191,13 @@ def as_cells(given: Any, name: str) -> Array:
         raise InputError(f"{name} must be a flat sequence: {error}") from None
     if cells.ndim != 1:
         raise InputError(f"{name} must be a flat sequence, not of the shape {list(cells.shape)}")
+    return cells
+
+
+def _cells_for(events: int, given: Any, name: str) -> Array:
+    cells = as_cells(given, name)
+    if len(cells) not in (1, events):
+        raise InputError(f"there are {events:,} events, but {len(cells):,} values of {name}")
     return cells
 
 

@@ -41,6 +41,7 @@ class Service:
     is_waiting: bool = False
     _last_fault: str = ""
     _earlier_repeats: int = 0
+    _expected: Any = None  # as the snapshot has it
     _gaps: Any = 0  # the sum of `count_gaps`
 
     def begin(self) -> None:
@@ -90,13 +91,15 @@ class Service:
             "waiting": int(self.is_waiting),
             "range_violations": stream.engine.violations,
             "events": stream.events,
-            "nodes": len(stream.numbering.ids),
+            "nodes": sum(map(bool, stream.numbering.ids)),  # a forgotten one has no id
             "time": stream.graph.log.time_text(stream.order.histories().time) if stream.events else None,
         }
 
     def _require_an_event(self, max_malformed: int) -> None:
         """Refuse input of a wholly wrong kind, rather than skip it line by line."""
-        if self.malformed > max_malformed and not self.answerer.counts["answered"]:
+        if self.malformed > max_malformed and not (
+            self.answerer.counts["answered"] or self.answerer.counts["outcomes"]
+        ):
             raise InputError(
                 f"{self.origin}: no line could be read as an event ({self._last_fault}). A stream reads delimited "
                 "text or JSON lines, and `spikeloom predict` any table"
@@ -106,6 +109,7 @@ class Service:
         if self.journal:
             stream = self.stream
             saved = save_snapshot(self.journal.state, stream.run, stream.order, stream.numbering.ids, self.progress)
+            self._expected = stream.order.expected.copy()
             self.journal.restart(saved, stream.order.late)
 
     def follow_file(self, path: Path, encoding: str | None) -> None:
@@ -131,6 +135,9 @@ class Service:
         first = list(islice(reader.batches, 1))
         if first:
             self.progress = replace(self.progress, lines=0, digest=0)
+            self.stream.order.expect_again()
+            if self.stream.order.expected != self._expected:  # a replay of the journal must expect the same
+                self._save()
         self._take_all(chain(first, reader.batches), reader)
 
     def _after_the_taken_lines(self, reader: LineReader) -> list[str] | None:

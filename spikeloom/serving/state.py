@@ -2,6 +2,7 @@
 
 import glob
 import json
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,9 +12,11 @@ import numpy as np
 
 from spikeloom.base import storage
 from spikeloom.base.errors import InputError
+from spikeloom.graphs.events.data import EventData
 from spikeloom.graphs.events.histories import Histories
 from spikeloom.graphs.events.recipe import HistoryRecipe
-from spikeloom.migrations.streams import upgrade_snapshot
+from spikeloom.graphs.randomness import node_keys
+from spikeloom.migrations.streams import upgrade_histories, upgrade_snapshot
 from spikeloom.runs import staging
 from spikeloom.runs.folder import Run
 from spikeloom.runs.ownership import head
@@ -48,6 +51,7 @@ class SavedStream(NamedTuple):
     histories: Histories
     ids: list[str]
     provisional: list[dict[str, Any]]
+    expected: Counter[tuple[int, int, float]]
     journal: JournalContent
     origin: StateOrigin
 
@@ -100,10 +104,12 @@ def load_state(path: Path, run: Run, recipe: HistoryRecipe) -> SavedStream:
     content, implied = upgrade_snapshot(snapshot.content)
     records = journal.records or tuple(map(read_record, implied))
     progress = records[-1].progress if records else StreamProgress(**content["progress"])
+    ids = json.loads(snapshot.arrays["ids"].tobytes())
     return SavedStream(
-        Histories.from_arrays(recipe, snapshot.arrays),
-        json.loads(snapshot.arrays["ids"].tobytes()),
+        Histories.from_arrays(recipe, node_keys(ids), upgrade_histories(snapshot.arrays)),
+        ids,
         content["provisional"],
+        Counter({(source, target, time): count for source, target, time, count in content["expected"]}),
         journal._replace(records=records),
         StateOrigin(path.resolve(), revision, progress),
     )
@@ -115,7 +121,8 @@ def save_snapshot(path: Path, run: Run, order: EventOrder, ids: list[str], progr
         raise InputError(f"{path}: is one of the run's own files; choose another name")
     arrays, provisional = order.stored()
     arrays["ids"] = np.frombuffer(json.dumps(ids).encode(), np.uint8)
-    content = {"run": _identity(run), "progress": vars(progress), "provisional": provisional}
+    expected = [[*event, count] for event, count in order.expected.items() if count and event[2] == order.latest_time]
+    content = {"run": identity(run), "progress": vars(progress), "provisional": provisional, "expected": expected}
     return storage.save(path, _KIND, content, arrays)
 
 
@@ -144,7 +151,8 @@ def _require_no_orphan(path: Path) -> None:
 
 def _load_snapshot(path: Path, run: Run) -> storage.Stored:
     snapshot = storage.load(path, _KIND)
-    if snapshot.content.get("run") != _identity(run):
+    assert isinstance(run.data, EventData)
+    if snapshot.content.get("run") not in (identity(run), *run.data.earlier_runs):
         raise InputError(f"{path}: is the state of another run than {run.path}; choose another name")
     return snapshot
 
@@ -165,7 +173,7 @@ def _revision(snapshot: storage.Stored, journal: JournalContent) -> tuple[str, i
     return snapshot.checksum, len(journal.records)
 
 
-def _identity(run: Run) -> str:
-    """Return the checksum of the run's data. Histories hold no weight, so they serve every run on the same data."""
+def identity(run: Run) -> str:
+    """Return the checksum of the run's data. Histories hold no weight, so they serve every run on that data."""
     checksum: str = run.manifest.files[staging.GRAPH]
     return checksum

@@ -1,6 +1,8 @@
 """The live stream: a run's integer network, and the histories of the events so far."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,11 +15,15 @@ from spikeloom.base.progress import log
 from spikeloom.base.text import counted
 from spikeloom.graphs.events.data import EventData
 from spikeloom.graphs.events.histories import Histories
-from spikeloom.graphs.events.log import Events
+from spikeloom.graphs.events.log import UNKNOWN_NODE, Events
+from spikeloom.graphs.kinds import as_names, named_nodes
+from spikeloom.reporting.tables import csv_cell
 from spikeloom.runs.folder import PathLike, Run, as_path
+from spikeloom.serving.explaining import Explainer
 from spikeloom.serving.numbering import SOURCE, TARGET, Numbering
 from spikeloom.serving.order import EventOrder, LateRule, Provisional, earliest, is_sorted
 from spikeloom.serving.parsing import EventParser, NamedEvents, as_cells
+from spikeloom.serving.resolving import Resolver
 from spikeloom.serving.state import StateOrigin, load_state, save_state
 from spikeloom.sim.history_engine import HistoryEngine
 from spikeloom.tasks.ranking import log_odds
@@ -58,6 +64,7 @@ class Stream:
             self._log.codes,
             attributes=len(run.manifest.settings["attributes"] or ()),
             needs_attributes=bool(self.graph.whole.recipe.known_columns),
+            timing=self._log.timing,
         )
         self._scale = run.network.scale
         self._has_warned_of_range = False
@@ -72,7 +79,7 @@ class Stream:
     @property
     def events(self) -> int:
         """How many events it has taken in, the run's included."""
-        return self.order.histories().count("events")
+        return self.order.histories().events
 
     @property
     def time(self) -> float | pd.Timestamp | None:
@@ -94,12 +101,12 @@ class Stream:
         """
         named = self.parser.parse(sources, targets, times, attributes, None, is_stored=False)
         self._apply_late_rule(named.times)
-        return self._probabilities(self._score(self._numbered(named, adds=False)))
+        return self._probabilities(self._score(self.numbering.events(named, adds=False)))
 
     def observe(self, sources: Any, targets: Any, times: Any, attributes: Any = None, outcomes: Any = None) -> None:
         """Add events to the histories. Within one call, they may be in any order."""
         ordered = _in_order(self.parser.parse(sources, targets, times, attributes, outcomes, is_scored=False))[0]
-        before = self.order.add(self._numbered(ordered, adds=True), None, encodes=False)[1]
+        before = self.order.add(self.numbering.events(ordered, adds=True), None, encodes=False)[1]
         if before is not None:
             self._warn_of_late(ordered.times < before)
 
@@ -117,14 +124,62 @@ class Stream:
         scores[places[len(places) - len(found) :]] = found  # the skipped ones are the earliest
         return scores
 
-    def top(self, source: Any, time: Any, k: int = 10) -> list[tuple[str, float]]:
-        """Return the ids and scores of the source's `k` likeliest targets, among all nodes that have been a target."""
+    def resolve(self, sources: Any, targets: Any, times: Any, outcomes: Any) -> None:
+        """Attach outcomes to events that were observed without them. `times` are the events' own.
+
+        They count from now on, but not before the run's outcome delay has passed.
+        """
+        named = self.parser.parse(sources, targets, times, None, outcomes, is_scored=False, is_stored=False)
+        events = self.numbering.events(named, adds=False)
+        if not events.values.any():
+            raise InputError("resolve is given no value of an outcome that the run was trained with")
+        unseen = (np.minimum(events.source, events.target) == UNKNOWN_NODE) | (events.time > self.order.latest_time)
+        if unseen.any():
+            first = int(unseen.argmax())
+            raise InputError(
+                f"the stream has seen no event from {named.sources[first]} to {named.targets[first]} at "
+                f"{self._log.time_text(events.time[first])}, so it cannot resolve it"
+            )
+        self.resolver.resolve(events)
+
+    def top(self, source: Any, time: Any, k: int = 10, *, only_new: bool = False) -> list[tuple[str, float]]:
+        """Return the ids and scores of the source's `k` likeliest targets, among all nodes that have been a target.
+
+        With `only_new`, those that the source has sent an event are left out.
+        """
         self.require_ranking(k)
         times = self.parser.times(as_cells(time, "time"))
         self._apply_late_rule(times)
         if len(times) != 1:
             raise InputError("top takes one source and one time")
-        return self.top_parsed(source, float(times[0]), k)
+        return self.top_parsed(source, float(times[0]), k, only_new)
+
+    def explain(
+        self, source: Any, target: Any, time: Any, attributes: Any = None, k: int = 3
+    ) -> list[tuple[str, float]]:
+        """Name the `k` inputs that move one event's score most, each with what it adds to the log odds."""
+        named = self.parser.parse(source, target, time, attributes, None, is_stored=False)
+        if len(named.times) != 1 or k < 1:
+            raise InputError("explain takes one event, and a k of at least 1")
+        self._apply_late_rule(named.times)
+        return self._explainer.reasons(self.order.encode(self.numbering.events(named, adds=False))[0], k)
+
+    def forget(self, nodes: Any) -> None:
+        """Erase nodes: their ids, their histories, and their outcomes that still wait. `save` then writes none of it.
+
+        Their partners keep their own events, with an end that has no name. If an id comes again, it is a new node.
+        """
+        numbers = named_nodes(self.numbering.ids, as_names(nodes), self.graph.schema.kinds)
+        self.order.report_strays()
+        histories = self.order.histories()
+        histories.forget(np.array(numbers, np.int64))
+        if self.origin:
+            names = {csv_cell(self.numbering.own_id(number, end)) for number in numbers for end in (SOURCE, TARGET)}
+            rows = self.origin.progress.unanswered.splitlines(keepends=True)
+            kept = "".join(row for row in rows if not any(f",{name}," in row for name in names))
+            self.origin = self.origin._replace(progress=replace(self.origin.progress, unanswered=kept))
+        ids = ["" if number in numbers else name for number, name in enumerate(self.numbering.ids)]
+        self._set_histories(histories, ids, self.order.late, ())
 
     def save(self, path: PathLike) -> None:
         """Write the state whole or not at all, for `open_stream(run, state=path)` or `spikeloom stream --state`."""
@@ -137,7 +192,7 @@ class Stream:
         Returns:
             The logits of the events that are not skipped, and `before` as `EventOrder.add` returns it.
         """
-        events = self._numbered(named, adds=True)
+        events = self.numbering.events(named, adds=True)
         if len(named.times) <= _QUERIES_AT_ONCE:
             spikes, before = self.order.add(events, lines, encodes=True)
             return self._logits(spikes), before
@@ -149,11 +204,11 @@ class Stream:
             befores.append(np.r_[start, events.time[part][:-1]] if before is None else before)
         return np.concatenate(logits), np.concatenate(befores)
 
-    def top_parsed(self, source: Any, time: float, count: int) -> list[tuple[str, float]]:
+    def top_parsed(self, source: Any, time: float, count: int, only_new: bool = False) -> list[tuple[str, float]]:
         """Rank targets as `top` does, at a parsed time that is not late. Ties go by id."""
-        targets = self.order.histories(time).targets()
         number = self.numbering.numbers([source], SOURCE, adds=False)
-        query = Events(number, number, np.array([time]), np.zeros((1, 0), np.uint8))
+        targets = self.order.histories(time).targets(time, new_to=number.item() if only_new else None)
+        query = Events.of(number, number, [time])
         logits = self._score(query.with_targets(targets[None]))
         odds = log_odds(logits)
         least = np.sort(odds)[-count:].min(initial=np.inf)
@@ -169,37 +224,45 @@ class Stream:
         if count < 1:
             raise InputError(f"the number of top targets is {count}; give at least 1")
 
+    @cached_property
+    def _explainer(self) -> Explainer:
+        return Explainer(self.run, self.graph)
+
     def _start(self, history: Start, late: LateRule) -> None:
         """Begin with all of the run's events, with those before its test events, or with none."""
         count = {"all": self._log.events.size, "before-test": self._log.test_start, "none": 0}[history]
         ids = self._log.ids if count else ()
-        histories = Histories(self.graph.whole.recipe, len(ids))
+        histories = Histories(self.graph.whole.recipe, self._log.keys[: len(ids)])
         histories.advance(self._log.events.take(slice(count)), histories.nothing)
         self._set_histories(histories, ids, late, ())
+        self.order.expect_again()
 
     def _resume(self, state: Path, history: Start, late: LateRule) -> None:
         """Load the snapshot, and replay its journal under the late rule that it was written with."""
         saved = load_state(state, self.run, self.graph.whole.recipe)
         self._set_histories(saved.histories, saved.ids, saved.journal.late, saved.provisional)
-        for record in saved.journal.records:
-            if record.events:
-                self.order.add(self._numbered(record.events, adds=True), record.lines, encodes=False)
+        self.order.expected = saved.expected
+        for _, named, lines in saved.journal.records:
+            if named and lines is not None:
+                self._replay(named, lines)
         self.order.set_late_rule(late)
         self.origin = saved.origin
         if history != "all":
             log.info("Note: unused: history, as %s has its own", state)
 
+    def _replay(self, named: NamedEvents, lines: Array) -> None:
+        for places, is_outcome in self.resolver.parts(named):
+            some, numbers = (named, lines) if places is None else (named.take(places), lines[places])
+            if not is_outcome:
+                self.order.add(self.numbering.events(some, adds=True), numbers, encodes=False)
+
     def _set_histories(
         self, histories: Histories, ids: Sequence[str], late: LateRule, provisional: Sequence[Mapping[str, Any]]
     ) -> None:
         histories.skip_type_checks()  # all events come from the parser or the journal
-        self.numbering = Numbering(ids, self.graph.schema.kinds, histories.make_room)
+        self.numbering = Numbering(ids, self.graph.schema.kinds, histories.add_nodes)
         self.order = EventOrder(histories, late, self._warn_of_stray, provisional)
-
-    def _numbered(self, named: NamedEvents, adds: bool) -> Events:
-        sources, targets, times, values = named
-        numbers = self.numbering.numbers
-        return Events(numbers(sources, SOURCE, adds), numbers(targets, TARGET, adds), times, values)
+        self.resolver = Resolver(self.order, self.numbering, self._log.timing)
 
     def _score(self, queries: Events) -> Array:
         """Return float logits `[queries, outputs]`. The times may be in any order, but none is late."""

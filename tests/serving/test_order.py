@@ -11,7 +11,7 @@ from spikeloom.graphs.events.recipe import HistoryRecipe
 from spikeloom.serving import lines
 from spikeloom.serving.order import PROVISIONAL_EVENTS, EventOrder
 from tests.streams.events import EARLIER, LATER, ends, streamed
-from tests.streams.test_histories import COLUMNS, random_events
+from tests.streams.test_histories import COLUMNS, keys_of, random_events
 
 NOW = EARLIER.time.max()
 HOUR, DAY, MONTH, YEAR = 60, 1_440, 43_200, 525_600
@@ -171,25 +171,41 @@ def test_the_answers_do_not_depend_on_how_the_lines_come_in_batches(links_run, t
 @pytest.mark.parametrize("late", ["skip", "now"])
 @pytest.mark.parametrize("seed", range(6))
 def test_taking_events_back_leaves_no_trace(late, seed):
-    """Through any disorder, new nodes and restarts, the settled histories are those of the settled events alone."""
+    """Through any disorder and restarts, the settled histories are those of the settled events alone."""
     random = np.random.default_rng(seed)
     events = random_events(seed, 600, 70, 150)
     order = np.argsort(np.arange(600) + random.normal(0, 60, 600) * (random.random(600) < [0.1, 0.9][seed % 2]))
     events = events.take(order if seed < 5 else np.r_[:300, 599:299:-1])
     recipe = HistoryRecipe.fit(np.sort(events.time), **COLUMNS)
-    histories = Histories(recipe, 0)
+    histories = Histories(recipe, keys_of(70))
     timeline = EventOrder(histories, late, lambda *_: None)
     for part in np.split(np.arange(600), np.sort(random.integers(600, size=80))):
         some = events.take(part)
-        histories.make_room(1 + np.r_[some.source, some.target].max(initial=0))
         timeline.add(some, None, encodes=True)
         arrays, provisional = timeline.stored()
-        settled = {name: array.tobytes() for name, array in arrays.items()}
-        copy = Histories.from_arrays(recipe, arrays)
+        settled = arrays["rows"].tobytes()
+        copy = Histories.from_arrays(recipe, keys_of(70), arrays)
         restored = EventOrder(copy, late, lambda *_: None, provisional)
         asked = some._replace(time=np.maximum(some.time, timeline.settled_time))
         np.testing.assert_array_equal(timeline.encode(asked), restored.encode(asked))
-        assert {name: array.tobytes() for name, array in timeline.stored()[0].items()} == settled
+        assert timeline.stored()[0]["rows"].tobytes() == settled
         assert len(provisional) < 3 * PROVISIONAL_EVENTS
         if random.random() < 0.2:
             histories, timeline = copy, restored
+
+
+@pytest.mark.parametrize(("nodes", "moments", "calls"), [(5, 9, 300), (400, 3, 10), (60, 2_000, 300), (5, 40, 10)])
+def test_far_queries_and_restarts_change_nothing_while_outcomes_wait(nodes, moments, calls):
+    random, events, keys = np.random.default_rng(3), random_events(3, 4_000, nodes, moments), keys_of(nodes)
+    recipe = HistoryRecipe.fit(events.time, **COLUMNS)
+    timeline, spikes = EventOrder(Histories(recipe, keys), "skip", lambda *_: None), []
+    for part in np.array_split(np.arange(events.size), calls):
+        spikes.append(timeline.add(events.take(part), None, encodes=True)[0])
+        if random.random() < 0.3:
+            asked = events.take(part[-3:])._replace(time=events.time[part[-1]] + np.array([0, 1e3, 1e9]))
+            expected = Histories(recipe, keys).advance(events.take(slice(part[-1] + 1)), asked)
+            np.testing.assert_array_equal(timeline.encode(asked.take([2, 0, 1])), expected[[2, 0, 1]])
+        if random.random() < 0.2:
+            arrays, provisional = timeline.stored()
+            timeline = EventOrder(Histories.from_arrays(recipe, keys, arrays), "skip", lambda *_: None, provisional)
+    np.testing.assert_array_equal(np.concatenate(spikes), Histories(recipe, keys).advance(events, events))

@@ -15,7 +15,7 @@ from spikeloom.graphs.events.building import binned_values, build_log
 from spikeloom.graphs.later_data import read_like
 from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.graphs.readers.table import as_text
-from spikeloom.graphs.settings import DataSettings
+from spikeloom.graphs.settings import DataSettings, ReadingSettings
 from spikeloom.serving.header import ColumnFinder
 from spikeloom.serving.lines import LineReader
 from spikeloom.serving.parsing import EventParser
@@ -49,7 +49,7 @@ class Run:
 
     def __init__(self, folder, text, **options):
         self.folder = folder
-        self.settings = DataSettings(attributes="amount", **options)
+        self.settings = ReadingSettings(attributes="amount", **options)
         dataset = read_dataset(save(folder, text, "train.csv"), self.settings)
         self.schema, self.ids = dataset.full_schema, dataset.ids
         self.codes = build_log(dataset, self.settings, 0.85, 0.15).codes
@@ -68,7 +68,7 @@ class Run:
             parsed = splitter.parse([*held, *lines], number, is_last=not lines)
             number += len(held) + len(lines) - len(parsed.held)
             held = parsed.held
-            sources, targets, times, values = parsed.events
+            sources, targets, times, values, _ = parsed.events
             found += zip(map(as_text, sources), map(as_text, targets), times, values[:, 0], strict=True)
             faults |= parsed.faults
         return found, faults

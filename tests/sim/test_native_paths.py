@@ -96,9 +96,9 @@ def test_a_fault_in_the_history_engine(links, monkeypatch, is_hit, path):
 def test_a_live_query_that_sees_the_events_of_its_own_time(links, monkeypatch):
     advance = Histories.advance
 
-    def leaking(self, events, queries, undoable=0):
+    def leaking(self, events, queries, horizon=np.inf):
         times = np.where(queries.time == self.time, np.nextafter(queries.time, np.inf), queries.time)
-        return advance(self, events, queries._replace(time=times), undoable)
+        return advance(self, events, queries._replace(time=times), horizon)
 
     monkeypatch.setattr(Histories, "advance", leaking)
     assert "this shows on a live stream" in failure(links)

@@ -19,7 +19,7 @@ from typing import Any, Literal
 
 from typing_extensions import TypedDict
 '''
-COLUMNS = {"columns", "label_columns", "weight_column", "attributes", "outcomes", "event_labels"}
+COLUMNS = {"columns", "label_columns", "weight_column", "attributes", "outcomes", "outcome_time", "event_labels"}
 
 
 def accepted(annotation):

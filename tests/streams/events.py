@@ -10,6 +10,7 @@ import spikeloom
 QUICK = {"widths": (24, 8), "epochs": 3}
 LINKS = {"task": "links", **QUICK}
 EVENTS = {"task": "events", "event_labels": "fraud", "attributes": "amount,channel", "outcomes": "rating", **QUICK}
+EVENTS["outcome_delay"] = 0
 TRAINED_ROWS = 2_400
 
 

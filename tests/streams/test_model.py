@@ -23,7 +23,9 @@ OPTIONS = [
 
 @pytest.fixture(scope="module")
 def loader():
-    return nn.EventLoader(spikeloom.read_graph(EARLIER, task="links", outcomes="rating"), batch_size=256)
+    return nn.EventLoader(
+        spikeloom.read_graph(EARLIER, task="links", outcomes="rating", outcome_delay=0), batch_size=256
+    )
 
 
 def build(loader, options):
@@ -92,7 +94,7 @@ def test_the_boosts_undo_the_way_in_which_hard_targets_are_drawn():
     random = np.random.default_rng(0)
     count = 30_000
     targets = np.where(random.random(count) < 0.98, random.integers(20, size=count), random.integers(200, size=count))
-    events = Events(random.integers(5, size=count), targets, np.arange(count, dtype=float), np.zeros((count, 0)))
+    events = Events.of(random.integers(5, size=count), targets, np.arange(count, dtype=float), np.zeros((count, 0)))
     drawn = draw_candidates(events, np.arange(count), random)
     is_usual = drawn.targets[:, 1:] < 20
     assert is_usual[:, RANDOM_TARGETS:].mean() > 0.9
@@ -127,7 +129,7 @@ def test_an_own_model_with_a_skip_connection_converts_and_streams(loader, tmp_pa
     assert spikeloom.verify(run, backend="native", nodes=64)["verify"]["native"]["changed_logits"] == 0
     summary = spikeloom.report(run)
     assert summary["integer"]["auc"] > 0.8
-    assert list(summary["comparison"]["models"]) == ["own", "edgebank", "recency"]
+    assert list(summary["comparison"]["models"]) == ["own", "edgebank", "recency", "popularity", "co-occurrence"]
     scores = spikeloom.open_stream(run).process(*ends(LATER), outcomes=LATER.rating)
     np.testing.assert_array_equal(scores, spikeloom.predict(run, LATER).score)
 

@@ -42,7 +42,7 @@ def test_links_are_learned_and_exact_on_every_back_end(links_run, tmp_path):
         "test": len(EARLIER) - TEST_START,
     }
     rows = summary["comparison"]["models"]
-    assert list(rows) == ["streamnet", "edgebank", "recency", "boosting", "relu"]
+    assert list(rows) == ["streamnet", "edgebank", "recency", "popularity", "co-occurrence", "boosting", "relu"]
     assert all(row["auc"] > 0.75 and row["mrr"] > 0.15 for row in rows.values())
     assert summary["integer"]["average_precision"] > rows["edgebank"]["average_precision"]
     work = summary["energy"]["work_per_node"]
@@ -153,7 +153,9 @@ def test_random_targets_are_at_chance_and_the_summary_says_so(tmp_path):
     assert "does not clearly beat chance" in " ".join(summary["data"]["warnings"])
 
 
-@pytest.mark.parametrize("options", [LINKS | {"outcomes": "rating"}, EVENTS], ids=["links", "events"])
+@pytest.mark.parametrize(
+    "options", [LINKS | {"outcomes": "rating", "outcome_delay": 40}, EVENTS], ids=["links", "events"]
+)
 def test_test_events_change_no_weight_and_no_threshold(tmp_path, options):
     changed = EARLIER.copy()
     for column in "source", "target", "amount", "rating", "fraud":
@@ -168,19 +170,21 @@ def test_test_events_change_no_weight_and_no_threshold(tmp_path, options):
 
 
 def test_an_attribute_that_gives_the_class_away_is_named(tmp_path):
-    summary = spikeloom.train(EARLIER, tmp_path / "run", **EVENTS | {"attributes": "rating", "outcomes": None})
+    summary = spikeloom.train(
+        EARLIER, tmp_path / "run", **EVENTS | {"attributes": "rating", "outcomes": None, "outcome_delay": None}
+    )
     assert "the attribute rating alone gives away the class" in " ".join(summary["data"]["warnings"])
 
 
 def test_a_bipartite_stream_keeps_equal_ids_apart(tmp_path):
     table = EARLIER[["source", "target", "time"]]
     spikeloom.train(table, tmp_path / "run", **LINKS, bipartite=True)
-    renamed = table.assign(target="item " + table.target)
     assert Run(tmp_path / "run").manifest.description["nodes"] == table.source.nunique() + table.target.nunique()
     stream = spikeloom.open_stream(tmp_path / "run")
     assert {name for name, _ in stream.top("a3", 10**5, 1_000)} == set(table.target)
     other = spikeloom.open_stream(tmp_path / "run", history="none")
-    np.testing.assert_array_equal(other.process(*ends(renamed)), spikeloom.predict(tmp_path / "run", table).score)
+    np.testing.assert_array_equal(other.process(*ends(table)), spikeloom.predict(tmp_path / "run", table).score)
+    assert other.numbering.ids[:2] == [f"source:{table.source[0]}", f"source:{table.source[1]}"]
 
 
 def test_a_resumed_training_ends_as_an_unbroken_one(links_run, tmp_path, monkeypatch):

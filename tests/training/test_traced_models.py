@@ -121,7 +121,9 @@ def test_on_trees(tmp_path):
 
 def test_on_streams(tmp_path):
     torch.manual_seed(0)
-    loader = nn.EventLoader(spikeloom.read_graph(EARLIER, task="links", outcomes="rating"), batch_size=256)
+    loader = nn.EventLoader(
+        spikeloom.read_graph(EARLIER, task="links", outcomes="rating", outcome_delay=0), batch_size=256
+    )
     layers = Sequential(nn.BinnedLinear(loader.groups, 9), Recurrent(fire(threshold=0.1), 9), nn.CountReadout(9, 2))
     check(Own(lambda model, queries: model.layers(queries.features), layers=layers), loader, tmp_path, ["lava-stock"])
     scores = spikeloom.open_stream(tmp_path).process(*ends(LATER), outcomes=LATER.rating)

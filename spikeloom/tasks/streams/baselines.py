@@ -15,12 +15,22 @@ from spikeloom.graphs.events.past import Occurrences
 from spikeloom.graphs.events.queries import Queries
 from spikeloom.tasks.ranking import ranking_scores
 from spikeloom.tasks.streams.boosting import TREE_DEPTH, BoostedTrees
+from spikeloom.tasks.streams.negatives import ranks_among
+from spikeloom.tasks.streams.target_rules import LATEST_TARGETS, NEARBY, CoOccurrence, Popularity
 from spikeloom.tasks.streams.task import Scorer, StreamTask
 from spikeloom.tasks.task import Baseline, BaselineResult
 
 RECENT_SHARE = 0.15  # of the earlier events, which EdgeBank with a window remembers
 _LOOKUP_OPERATIONS = 4  # to find a key, read its time and write the new one
 _AGE_BINS = 64
+_POPULAR_SHARES = 0.001, 0.01, 0.1, 1.0  # of the earlier events
+_TUNING_EVENTS, _TUNING_TARGETS = 300, 1_000
+_TITLES = {
+    "edgebank": "EdgeBank",
+    "recency": "Recency rule",
+    "popularity": "Recent popularity",
+    "co-occurrence": "Co-occurrence",
+}
 
 
 class FittedBaseline(NamedTuple):
@@ -59,10 +69,9 @@ def recency_rule(log: Events, asked: Events) -> Array:
 
 
 def stream_baselines(task: StreamTask, rules: Mapping[str, Fit], is_boosting_quick: bool) -> dict[str, Baseline]:
-    return {
-        "edgebank": Baseline("EdgeBank", partial(fit_and_score, task, rules["edgebank"]), is_quick=True),
-        "recency": Baseline("Recency rule", partial(fit_and_score, task, rules["recency"]), is_quick=True),
-        "boosting": Baseline("Gradient boosting", partial(fit_and_score, task, _boosting), is_boosting_quick),
+    quick = {name: Baseline(_TITLES[name], partial(fit_and_score, task, fit), True) for name, fit in rules.items()}
+    return quick | {
+        "boosting": Baseline("Gradient boosting", partial(fit_and_score, task, _boosting), is_boosting_quick)
     }
 
 
@@ -95,6 +104,31 @@ def _link_recency(_graph: EventData, _settings: Any) -> FittedBaseline:
     return FittedBaseline(_as_scorer(recency_rule), {"host": 2 * _LOOKUP_OPERATIONS})
 
 
+def _link_popularity(graph: EventData, _settings: Any) -> FittedBaseline:
+    rule = Popularity(graph.log.events)
+    return _best_ranking(graph, [partial(rule.scores, share=share) for share in _POPULAR_SHARES], lookups=3)
+
+
+def _link_co_occurrence(graph: EventData, _settings: Any) -> FittedBaseline:
+    return _best_ranking(graph, [CoOccurrence(graph.log.events).scores], lookups=2 * LATEST_TARGETS + NEARBY + 2)
+
+
+def _best_ranking(graph: EventData, rules: list[Callable[[Events], Array]], lookups: int) -> FittedBaseline:
+    """Choose the rule by MRR on validation events, and whether the source's earlier targets go last or first."""
+    log = graph.log.events
+    pairs = Occurrences(log.pairs(), log.time)
+
+    def scores(rule: Callable[[Events], Array], for_met: int, asked: Events) -> Array:
+        found = np.log1p(rule(asked))  # which is far below the weight of having met
+        return found + for_met * 100 * np.isfinite(pairs.latest(asked.pairs(), asked.time)) if for_met else found
+
+    events = graph.whole.asked.take(graph.split.validation[: 2 * _TUNING_EVENTS : 2])
+    others = np.random.default_rng(0).permutation(np.unique(log.target[: graph.log.test_start]))[:_TUNING_TARGETS]
+    choices = [partial(scores, rule, for_met) for rule in rules for for_met in (0, -1, 1)]
+    best = max(choices, key=lambda choice: ranks_among(others, events, pairs, choice).mean())
+    return FittedBaseline(_as_scorer(lambda _, asked: best(asked)), {"host": lookups * _LOOKUP_OPERATIONS})
+
+
 def _class_shares(
     group_of: Callable[[Events, Events], Array], lookups: int, graph: EventData, _settings: Any
 ) -> FittedBaseline:
@@ -121,7 +155,12 @@ def _recency_group(log: Events, asked: Events) -> Array:
     return groups
 
 
-LINK_RULES: dict[str, Fit] = {"edgebank": _link_edge_bank, "recency": _link_recency}
+LINK_RULES: dict[str, Fit] = {
+    "edgebank": _link_edge_bank,
+    "recency": _link_recency,
+    "popularity": _link_popularity,
+    "co-occurrence": _link_co_occurrence,
+}
 EVENT_RULES: dict[str, Fit] = {
     "edgebank": partial(_class_shares, _seen_group, 1),
     "recency": partial(_class_shares, _recency_group, 2),

@@ -15,6 +15,7 @@ from spikeloom.graphs.data import Data
 from spikeloom.graphs.dataset import UNLABELLED
 from spikeloom.graphs.events.data import EventData
 from spikeloom.graphs.events.log import EventLog, Events
+from spikeloom.graphs.settings import ReadingSettings
 from spikeloom.sim.executor import classify
 from spikeloom.tasks.ranking import log_odds, precision_curve, ranking_scores
 from spikeloom.tasks.settings import TaskSettings
@@ -50,7 +51,7 @@ class EventClassification(StreamTask):
         """Train briefly and without dropout: a teacher's epoch is three times as long, and adds synthetic events."""
         return {} if options.get("teacher") == "none" else {"teacher": "boosting", "epochs": 6, "dropout": 0.0}
 
-    def outputs(self, log: EventLog, settings: TaskSettings) -> tuple[str, ...]:
+    def outputs(self, log: EventLog, settings: ReadingSettings) -> tuple[str, ...]:
         if not settings.event_labels:
             raise InputError("--task events needs --event-labels COLUMN, the class of each event")
         for name, period in log.periods.items():

@@ -12,10 +12,11 @@ from spikeloom.graphs.demo import demo_stream
 from spikeloom.graphs.events.data import EventData
 from spikeloom.graphs.events.log import EventLog, Events
 from spikeloom.graphs.events.past import Occurrences, do_happen
+from spikeloom.graphs.settings import ReadingSettings
 from spikeloom.tasks.ranking import log_odds, ranking_scores
 from spikeloom.tasks.settings import TaskSettings
 from spikeloom.tasks.streams.baselines import LINK_RULES, stream_baselines
-from spikeloom.tasks.streams.negatives import RANDOM_TARGETS, Candidates, draw_candidates
+from spikeloom.tasks.streams.negatives import RANDOM_TARGETS, Candidates, draw_candidates, ranks_among
 from spikeloom.tasks.streams.task import QuerySampler, Scorer, StreamTask, TrainingQueries
 
 if TYPE_CHECKING:
@@ -43,10 +44,14 @@ class LinkPrediction(StreamTask):
     def __init__(self) -> None:
         self.baselines = stream_baselines(self, LINK_RULES, is_boosting_quick=False)
 
+    def defaults(self, options: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Make the first layer narrower, as links have more inputs, and lose nothing by it."""
+        return {"widths": (64, 32)} if options.get("model") == self.model else {}
+
     def demo(self) -> tuple[str, dict[str, Any]]:
         return demo_stream(), {}
 
-    def outputs(self, log: EventLog, settings: TaskSettings) -> tuple[str, ...]:
+    def outputs(self, log: EventLog, settings: ReadingSettings) -> tuple[str, ...]:
         if settings.event_labels:
             raise InputError("--event-labels is for --task events; to tell links from it, name it in --outcomes")
         if len(np.unique(log.events.target[: log.validation_start])) < 2:
@@ -105,23 +110,13 @@ class LinkPrediction(StreamTask):
         return found | {"new_node_events": int(np.count_nonzero(~is_known))}
 
 
-def reciprocal_ranks(scores: Array, own: Array, is_negative: Array) -> Array:
-    """Rank the true targets' `own` scores among `scores` `[events, targets]`. A tie costs half a place."""
-    higher = np.count_nonzero((scores > own[:, None]) & is_negative, 1)
-    equal = np.count_nonzero((scores == own[:, None]) & is_negative, 1)
-    ranks: Array = 1 + higher + equal / 2
-    return 1 / ranks
-
-
 def _mean_reciprocal_rank(graph: EventData, events: Events, scorer: Scorer) -> dict[str, Any]:
     """Compute MRR among all targets but the source's other true ones at that time. `events` are in random order."""
     log = graph.log.events
     targets = np.random.default_rng(0).permutation(np.unique(log.target))[:MAX_RANKED_TARGETS]
     events = events.take(slice(MAX_RANKED_QUERIES // len(targets)))
-    asked = events.with_targets(np.c_[events.target, np.tile(targets, (events.size, 1))])
-    scores = log_odds(scorer(graph.whole.about(asked))).reshape(events.size, -1)
-    is_true = do_happen(Occurrences(log.pairs(), log.time), asked).reshape(scores.shape)
-    found = reciprocal_ranks(scores, scores[:, 0], ~is_true)
+    pairs = Occurrences(log.pairs(), log.time)
+    found = ranks_among(targets, events, pairs, lambda asked: log_odds(scorer(graph.whole.about(asked))))
     ranking = {"events": events.size, "targets": len(targets), "error": float(found.std() / np.sqrt(events.size))}
     return {"mrr": float(found.mean()), "ranking": ranking}
 

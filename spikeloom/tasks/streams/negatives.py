@@ -1,5 +1,6 @@
-"""The wrong targets that link training sets against each true one."""
+"""The wrong targets that training and ranking set against each true link."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +48,21 @@ def draw_candidates(events: Events, chosen: Array, random: np.random.Generator) 
     )
     is_true_too[:, 0] = False
     return Candidates(targets, log_boosts, is_true_too)
+
+
+def reciprocal_ranks(scores: Array, own: Array, is_negative: Array) -> Array:
+    """Rank the true targets' `own` scores among `scores` `[events, targets]`. A tie costs half a place."""
+    higher = np.count_nonzero((scores > own[:, None]) & is_negative, 1)
+    equal = np.count_nonzero((scores == own[:, None]) & is_negative, 1)
+    ranks: Array = 1 + higher + equal / 2
+    return 1 / ranks
+
+
+def ranks_among(targets: Array, events: Events, pairs: Occurrences, score: Callable[[Events], Array]) -> Array:
+    """Return each event's reciprocal rank among the `targets`, less those that `pairs` has for its source then."""
+    asked = events.with_targets(np.c_[events.target, np.tile(targets, (events.size, 1))])
+    scores = score(asked).reshape(events.size, -1)
+    return reciprocal_ranks(scores, scores[:, 0], ~do_happen(pairs, asked).reshape(scores.shape))
 
 
 def _own_recent_targets(events: Events, chosen: Array) -> Array:

@@ -17,6 +17,7 @@ from spikeloom.graphs.events.data import EventData, QueryExamples
 from spikeloom.graphs.events.log import EventLog, Events
 from spikeloom.graphs.events.queries import Queries
 from spikeloom.graphs.events.recipe import HistoryRecipe
+from spikeloom.graphs.settings import ReadingSettings
 from spikeloom.graphs.splits import Split
 from spikeloom.sim.history_engine import query_logits
 from spikeloom.tasks.ranking import log_odds, ranking_scores
@@ -61,7 +62,7 @@ class StreamTask(Task):
     network_baselines = ("relu",)
 
     @abstractmethod
-    def outputs(self, log: EventLog, settings: TaskSettings) -> tuple[str, ...]:
+    def outputs(self, log: EventLog, settings: ReadingSettings) -> tuple[str, ...]:
         """Return a name for each logit. Raise if the options do not suit the task."""
 
     @abstractmethod
@@ -81,16 +82,24 @@ class StreamTask(Task):
         outputs = self.outputs(log, settings)
         recipe = HistoryRecipe.fit(
             log.events.time[: log.validation_start],
+            # What tells one node from another helps to rank targets, but lets a few rare events be learned by heart.
+            is_long_term=settings.extended_histories and self.ranks_targets,
+            counts_repeats=settings.extended_histories,
+            first_outcome=len(settings.attributes or ()),
             column_bins=tuple(code.bins for code in log.codes),
             is_ordered=tuple(code.holds_numbers for code in log.codes),
             known_columns=self.known_columns(settings),
         )
+        return self.queries_about(log, recipe, outputs, settings.seed)
+
+    def queries_about(self, log: EventLog, recipe: HistoryRecipe, outputs: tuple[str, ...], seed: int) -> QueryExamples:
+        """Ask about each of the log's periods."""
         asked = log.events.take(slice(0))
         labels = []
         parts = []
         notes = []
         for number, (name, period) in enumerate(log.periods.items()):
-            random = np.random.default_rng([settings.seed, 0, number])
+            random = np.random.default_rng([seed, 0, number])
             more, own_labels = self.ask(log, period, MAX_EVENTS[name], random)
             parts.append(asked.size + np.arange(more.size))
             asked = asked.followed_by(more)

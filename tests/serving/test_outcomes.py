@@ -1,0 +1,186 @@
+"""Outcomes that come late, and events that repeat."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import average_precision_score
+
+import spikeloom
+from spikeloom import InputError
+from spikeloom.runs.folder import Run
+from tests.streams.events import EARLIER, EVENTS, LATER, LINKS, ends, streamed
+from tests.tables import command
+
+DELAY = 300
+KNOWN = LATER[["amount", "channel"]]
+
+
+@pytest.fixture(scope="module")
+def delayed(tmp_path_factory):
+    run = tmp_path_factory.mktemp("delayed") / "run"
+    spikeloom.train(EARLIER, run, **EVENTS | {"outcome_delay": DELAY})
+    return run
+
+
+def chargebacks():
+    """Fraud looks like any other five purchases in a row, until its chargeback comes."""
+    random = np.random.default_rng(0)
+    starts, is_fraud = 1.7e9 + random.integers(200 * 86_400, size=800), random.random(800) < 0.1
+    table = pd.DataFrame({"source": random.integers(300, size=800), "time": starts, "chargeback": is_fraud * 1})
+    table = table.loc[table.index.repeat(5)].assign(target=1_000 + random.integers(40, size=4_000))
+    return table.assign(time=table["time"] + 60 * np.resize(range(5), 4_000)).sort_values("time")
+
+
+@pytest.mark.parametrize("timing", [{"outcome_delay": "30d"}, {"outcome_time": "reported"}], ids=str)
+def test_the_reported_score_is_the_live_one(tmp_path, timing):
+    events = chargebacks()
+    events["reported"] = (events["time"] + 30 * 86_400).where(events["chargeback"] > 0)
+    options = {"task": "events", "event_labels": "chargeback", "outcomes": "chargeback", "epochs": 2}
+    spikeloom.train(events, tmp_path / "late", **options, **timing)
+    reported = spikeloom.simulate(tmp_path / "late")["integer"]["average_precision"]
+    stream = spikeloom.open_stream(tmp_path / "late", history="before-test")
+    test = events[events["time"] > stream.time]
+    live = stream.process(*ends(test), outcomes=test[["chargeback", "reported"]])
+    assert average_precision_score(test["chargeback"], live) == pytest.approx(reported)
+    assert reported < 0.3
+    assert spikeloom.train(events, tmp_path / "at once", **options, outcome_delay=0)["float"]["average_precision"] > 0.7
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "cause"),
+    [
+        (EARLIER, {"outcome_delay": None}, "--outcome-delay, such as 30d, or --outcome-time"),
+        (EARLIER, {"outcomes": None}, "are about --outcomes"),
+        (EARLIER, {"outcome_delay": -1}, "from 0 up"),
+        (EARLIER, {"outcome_delay": "3d"}, "as a number in their unit"),
+        (EARLIER, {"outcome_delay": "3m"}, "such as 2w"),
+        (EARLIER.assign(time=pd.to_datetime(EARLIER.time, unit="h")), {"outcome_delay": 3}, "needs a unit"),
+        (EARLIER.assign(seen=EARLIER.time - 1), {"outcome_time": "seen"}, "seen is before the event's own time"),
+        (EARLIER.assign(seen="soon"), {"outcome_time": "seen"}, "seen is no time"),
+    ],
+    ids=range(8),
+)
+def test_an_unclear_timing_is_refused(tmp_path, table, options, cause):
+    with pytest.raises(InputError, match=cause):
+        spikeloom.train(table, tmp_path, **EVENTS | options)
+
+
+def test_dates_of_outcomes_are_read_as_the_events_are(tmp_path):
+    days = pd.to_datetime(EARLIER.time // 100, unit="D")
+    table = EARLIER.assign(time=days.dt.strftime("%d/%m/%Y"), seen=(days + pd.Timedelta("2D")).dt.strftime("%d/%m/%Y"))
+    table.loc[::2, "seen"] = ""
+    table.to_csv(tmp_path / "events.csv", index=False)
+    options = EVENTS | {"outcome_time": "seen", "outcome_delay": "1w", "epochs": 1}
+    spikeloom.train(tmp_path / "events.csv", tmp_path / "run", **options)
+    events = Run(tmp_path / "run").data.log.events
+    assert set((events.known - events.time) / 86_400e6) == {2, 7}
+    answers, _ = streamed(tmp_path / "run", table.to_csv(index=False), tmp_path, history="none")
+    np.testing.assert_array_equal(answers.score, spikeloom.predict(tmp_path / "run", tmp_path / "events.csv").score)
+
+
+def test_an_outcome_counts_only_after_the_delay(delayed):
+    streams = [spikeloom.open_stream(delayed) for _ in range(2)]
+    now = streams[0].time + 1
+    for stream, rating in zip(streams, (1, 5), strict=True):
+        stream.observe("a1", "a9", now, {"amount": 20, "channel": "web"}, rating)
+    for wait, differs in (DELAY + 1, True), (DELAY, False), (1, False):
+        asked = streams[0].numbering.events(streams[0].parser.parse("a1", "a9", now + wait, KNOWN[:1], None), False)
+        assert np.array_equal(*(stream.order.encode(asked) for stream in streams)) != differs
+
+
+def test_resolving_in_time_equals_giving_the_outcome_with_its_event(delayed, tmp_path):
+    expected = spikeloom.predict(delayed, LATER).score
+    stream, scores = spikeloom.open_stream(delayed), []
+    for first in range(0, len(LATER), 10):
+        some = LATER[first : first + 10]
+        scores += list(stream.process(*ends(some), some[["amount", "channel"]]))
+        stream.resolve(*ends(some), some.rating)
+        if first % 100 == 0:
+            stream.save(tmp_path / "state")
+            stream = spikeloom.open_stream(delayed, state=tmp_path / "state")
+    np.testing.assert_array_equal(scores, expected)
+    assert (spikeloom.predict(delayed, LATER.drop(columns="rating")).score != expected).any()
+    with pytest.raises(InputError, match="has seen no event from nobody to a1"):
+        stream.resolve("nobody", "a1", stream.time, 3)
+
+
+def test_a_line_attaches_an_outcome_once_and_survives_a_restart(delayed, tmp_path):
+    events = LATER.drop_duplicates(["source", "target", "time"])
+    blocks = [events[first : first + 10] for first in range(0, len(events), 10)]
+    lines = pd.concat([part for block in blocks for part in (block.assign(rating=""), block)])
+    answers = []
+    for part in lines[:410], lines[410:]:
+        found, counts = streamed(delayed, part.to_csv(index=False), tmp_path, state=tmp_path / "state", strict=True)
+        answers.append(found)
+        assert (counts["late"], counts["outcomes"]) == (0, (part.rating != "").sum())
+    answers = pd.concat(answers)
+    np.testing.assert_array_equal(answers.score[answers.note != "outcome"], spikeloom.predict(delayed, events).score)
+    again = streamed(delayed, blocks[-3].to_csv(index=False), tmp_path, state=tmp_path / "state")[1]
+    assert (again["outcomes"], again["late"]) == (0, 10)
+
+
+def bursts():
+    """A host's next event is bad if it has just sent the same line many times within one minute."""
+    random, rows = np.random.default_rng(0), []
+    for minute in range(0, 2_400, 2):
+        ends, is_bad = (f"h{random.integers(20)}", f"s{random.integers(5)}"), random.random() < 0.3
+        rows += [(*ends, minute, "")] * (7 if is_bad else 1) + [(*ends, minute + 1, str(int(is_bad)))]
+    return pd.DataFrame(rows, columns=["source", "target", "time", "bad"])
+
+
+def test_a_burst_at_one_time_shows_and_is_named(tmp_path):
+    summary = spikeloom.train(bursts(), tmp_path, task="events", event_labels="bad", epochs=3)
+    assert summary["float"]["auc"] > 0.95
+    stream = spikeloom.open_stream(tmp_path)
+    stream.observe(["h1"] * 7, "s1", 2_400)
+    reasons = dict(stream.explain("h1", "s1", 2_401, k=4))
+    assert any("was repeated about 6 times at once" in text and effect > 0 for text, effect in reasons.items())
+
+
+def test_repeats_count_but_not_when_they_are_sent_again(links_run, tmp_path):
+    line = f"a1,a2,{EARLIER.time.max() + 1}\n"
+    for text, repeated, added in (line * 3, 2, 3), (line * 3, 3, 3), (line * 5, 5, 5):
+        (tmp_path / "state.journal").touch()
+        counts = streamed(links_run, f"# {added + repeated}\n{text}", tmp_path, state=tmp_path / "state")[1]
+        assert (counts["repeated"], counts["events"]) == (repeated, len(EARLIER) + added)
+
+
+@pytest.fixture(scope="module")
+def busy_days(tmp_path_factory):
+    """Each node has more partners on a day than it can remember, and some rows repeat."""
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(random.integers(60, size=(9_000, 2)), columns=["source", "target"])
+    table = table.assign(time=np.arange(9_000) // 1_500)
+    run = tmp_path_factory.mktemp("busy") / "run"
+    spikeloom.train(table, run, **LINKS | {"epochs": 1, "train_ratio": 0.8})
+    return run, table
+
+
+def test_predict_equals_the_stream_however_busy_a_day_is(busy_days):
+    run, table = busy_days
+    expected = spikeloom.open_stream(run, history="none").process(*ends(table))
+    np.testing.assert_array_equal(spikeloom.predict(run, table).score, expected)
+    later = pd.concat([table[:300].assign(time=6), table[:300].assign(time=7)])
+    alone = spikeloom.predict(run, later).score
+    np.testing.assert_array_equal(spikeloom.predict(run, pd.concat([table, later])).score[-600:], alone)
+    np.testing.assert_array_equal(
+        spikeloom.open_stream(run).process(*ends(pd.concat([table[-1_500:], later])))[-600:], alone
+    )
+
+
+def test_shuffling_the_rows_of_each_time_moves_no_score(busy_days, tmp_path):
+    run, table = busy_days
+    shuffled = table.sample(frac=1, random_state=0).sort_values("time", kind="stable")
+    spikeloom.train(shuffled, tmp_path, **LINKS | {"epochs": 1, "train_ratio": 0.8})
+    expected = spikeloom.predict(run, table).score[shuffled.index]
+    np.testing.assert_array_equal(spikeloom.open_stream(tmp_path, history="none").process(*ends(shuffled)), expected)
+
+
+def test_candidates_are_not_taken_for_events(links_run, tmp_path):
+    LATER.to_csv(tmp_path / "asked.csv", index=False)
+    command("predict", links_run, tmp_path / "asked.csv", "--candidates", "--explain=2", "--out", tmp_path / "out.csv")
+    table = pd.read_csv(tmp_path / "out.csv")
+    stream = spikeloom.open_stream(links_run)
+    np.testing.assert_allclose(table.score, stream.score(*ends(LATER)), rtol=1e-12)
+    reasons = stream.explain(*(column[0] for column in ends(LATER)), k=2)
+    assert table.why[0] == "; ".join(f"{text} ({effect:+.2f})" for text, effect in reasons)
