@@ -46,7 +46,7 @@ class Backlog(NamedTuple):
         waiting: A heap of outcomes.
         copies: Rows as they were, and `owners` has the place of each.
         serials: For each row, the `serial` of the clock when it was last copied.
-        images: Rows that a state of an earlier format had changed at its latest time.
+        images: Rows that a migrated state had changed at its latest time.
     """
 
     rows: Array

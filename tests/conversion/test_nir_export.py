@@ -96,14 +96,17 @@ def portable_spikes(load, path, network, inputs):
     return spikes.unflatten(1, (network.chain.neurons.steps, -1)).transpose(0, 1).detach().numpy()
 
 
-def test_snntorch_loads_a_run_of_the_preset_sparse_and_fires_its_spikes(graph_folder, tmp_path):
-    spikeloom.train(graph_folder, tmp_path / "run", preset="sparse", epochs=2)
+@pytest.mark.parametrize(("label_input", "last_layer"), [("none", "layer2"), ("auto", "layer1")])
+def test_snntorch_loads_a_run_of_the_preset_sparse_and_fires_its_spikes(
+    graph_folder, tmp_path, label_input, last_layer
+):
+    spikeloom.train(graph_folder, tmp_path / "run", preset="sparse", epochs=2, label_input=label_input)
     result = command("convert", tmp_path / "run", "--nir", tmp_path / "stepped.nir")
     assert "they load --nir-form portable" in result.err
     command("convert", tmp_path / "run", "--nir", tmp_path / "sparse.nir", "--nir-form", "portable")
     trained = spikeloom.load(tmp_path / "run")
     ids = trained.graph.ids[:100]
-    expected = trained.spikes(ids)["layer2"][:, :, 0]
+    expected = trained.spikes(ids)[last_layer][:, :, 0]
     spikes, _ = import_from_nir(nir.read(tmp_path / "sparse.nir"))(torch.tensor(trained.nir_inputs(ids)))
     assert 0.02 < expected.mean() < 0.9
     assert (spikes.unflatten(1, (2, -1)).transpose(0, 1).detach().numpy() == expected).all()

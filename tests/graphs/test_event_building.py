@@ -6,14 +6,14 @@ import pytest
 
 from spikeloom.base.errors import InputError
 from spikeloom.graphs.events.building import build_log
-from spikeloom.graphs.settings import DataSettings
+from spikeloom.graphs.settings import ReadingSettings
 from tests.graphs.readers.reading import read
 
 
 def split(sizes, train_ratio=0.85, validation_ratio=0.15):
     times = np.repeat(np.arange(len(sizes)), sizes)
     dataset = read(pd.DataFrame({"source": "a", "target": "b", "time": times}))
-    return build_log(dataset, DataSettings(), train_ratio, validation_ratio)
+    return build_log(dataset, ReadingSettings(), train_ratio, validation_ratio)
 
 
 @pytest.mark.parametrize(

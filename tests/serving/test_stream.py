@@ -97,7 +97,8 @@ def test_repeated_and_late_events_follow_their_rules(links_run, caplog):
         return stream.score(LATER.source, LATER.target, NOW + 10).tolist()
 
     plain, noisy, lenient = (spikeloom.open_stream(links_run, late=late) for late in ("skip", "skip", "now"))
-    plain.observe("a1", "a2", NOW + 5)
+    for _ in range(3):
+        plain.observe("a1", "a2", NOW + 5)
     noisy.observe(["a1", "a1"], "a2", NOW + 5)
     scores = noisy.process(["a1", "a5"], "a2", [NOW + 5, NOW - 4])
     assert np.isnan(scores).tolist() == [False, True]
@@ -106,7 +107,7 @@ def test_repeated_and_late_events_follow_their_rules(links_run, caplog):
     with pytest.raises(InputError, match="has seen events up to"):
         plain.score("a1", "a2", NOW - 1)
 
-    lenient.observe("a1", "a2", NOW + 5)
+    lenient.observe(["a1"] * 3, "a2", NOW + 5)
     assert lenient.process("a5", "a2", 0) == plain.process("a5", "a2", NOW + 5)
     assert probe(plain) == probe(lenient) != probe(noisy)
 
