@@ -169,10 +169,9 @@ class Histories:
     @classmethod
     def from_arrays(cls, recipe: HistoryRecipe, keys: Array, arrays: Mapping[str, Array]) -> "Histories":
         histories = cls(recipe, keys)
+        for name in "entries", "waiting", "images":
+            histories._grow(**{name: len(arrays[name]) // getattr(histories._log, name).itemsize + 1})
         for name in "rows", "clock", "entries", "waiting", "images":
-            size = len(arrays[name]) // getattr(histories._log, name).itemsize
-            if name in ("entries", "waiting", "images"):
-                histories._grow(**{name: size + 1})
             getattr(histories._log, name).view(np.uint8)[: len(arrays[name])] = arrays[name]
         return histories
 

@@ -64,7 +64,7 @@ OWN_FLAGS = {
         "out": Flag("A run on DATA, or where to train one. Its report gains the table.", "RUN"),
         "models": Flag(
             "Some of majority,logistic,propagation,tuned-propagation,boosting,mlp,graphsage,gru,shuffled; for links "
-            "and events, of edgebank,recency,boosting,relu. Default: all.",
+            "and events, of edgebank,recency,boosting,relu; for links also popularity,co-occurrence. Default: all.",
             "NAMES",
         ),
     },

@@ -38,8 +38,8 @@ def compare(
     Args:
         out: The run, whose report gains the table. If it holds a run on this data, that is used as it is.
         models: Some of majority, logistic, propagation, tuned-propagation, boosting, mlp, graphsage, gru and shuffled;
-            for links and events, of edgebank, recency, boosting and relu. Default: all. Every report has the quick
-            ones.
+            for links and events, of edgebank, recency, boosting and relu; for links also popularity and co-occurrence.
+            Default: all. Every report has the quick ones.
         options: As for `train`.
     """
     if out is None:

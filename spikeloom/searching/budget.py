@@ -11,7 +11,7 @@ from spikeloom.reporting.energy import TABLES, price
 
 _PICOJOULES = {"": 1e12, "m": 1e9, "u": 1e6, "µ": 1e6, "μ": 1e6, "n": 1e3, "p": 1.0}
 _ENERGY = re.compile(r"\s*([\d.e+-]+)\s*([muµμnp]?)j\s*")
-_ROOM = 1.07  # other examples take other work, and a finished run has the validation labels as an input too
+_ROOM = 1.07  # other examples take other work, and more labels reach a test node, as no fold is hidden from it
 
 
 class Cost(NamedTuple):

@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -52,10 +53,10 @@ def _logistic(task: Classification, dataset: None, graph: Graph, settings: None)
         require_memory(12 * len(train) * graph.channels, "logistic regression", "leave it out of --models")
     held = _last_rows(graph.seen, validation)
 
-    def fitted(strength: float, nodes: Array) -> LogisticRegression:
-        labels = graph.labels[nodes]
+    def fitted(strengths: Sequence[float], nodes: Array) -> list[LogisticRegression]:
+        rows, labels = _last_rows(graph.seen, nodes), graph.labels[nodes]
         weights = task.class_weights(graph)[labels]
-        return LogisticRegression(C=strength).fit(_last_rows(graph.seen, nodes), labels, weights)
+        return [LogisticRegression(C=strength).fit(rows, labels, weights) for strength in strengths]
 
     def logits(model: LogisticRegression, asked: Any) -> Array:
         found = np.full((asked.shape[0], len(graph.classes)), _NEVER)
@@ -68,9 +69,9 @@ def _logistic(task: Classification, dataset: None, graph: Graph, settings: None)
 
     with warnings.catch_warnings(), threadpool_limits(1):  # on products this small, more threads are slower
         warnings.simplefilter("ignore", ConvergenceWarning)
-        best = max((fitted(strength, train[:_MAX_TUNED_ON]) for strength in _STRENGTHS), key=validation_score)
+        best = max(fitted(_STRENGTHS, train[:_MAX_TUNED_ON]), key=validation_score)
         if len(train) > _MAX_TUNED_ON:
-            best = fitted(best.C, train)
+            (best,) = fitted([best.C], train)
     test = _last_rows(graph.whole, graph.split.test)
     work = {"graded": (test != 0).sum() / test.shape[0] * len(best.coef_)}
     parameters = best.coef_.size + best.intercept_.size

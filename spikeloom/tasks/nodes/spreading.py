@@ -1,7 +1,7 @@
 """Label propagation as a baseline, with its weighting, rounds and normalisation chosen on labelled nodes."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -58,14 +58,14 @@ class Spreading:
     def _best(self, parts: Sequence[tuple[Array, Array]]) -> _Choice:
         """Choose the edges' weights first, and then the restart."""
 
-        def best(weightings: Iterator[Weighting], *earlier: _Choice) -> _Choice:
+        def best(weightings: Iterable[Weighting], *earlier: _Choice) -> _Choice:
             choices = itertools.chain(earlier, *(self._choices(parts, weighting, _ROUNDS) for weighting in weightings))
             return max(choices, key=lambda choice: choice.score)
 
         fadings = self._propagation.fadings
         weightings = [Weighting(fading, *how) for fading in fadings for how in _NORMALISATIONS]
         weightings += [Weighting(2, *how)._replace(is_relative=True) for how in _NORMALISATIONS if len(fadings) > 1]
-        first = best(iter(weightings))
+        first = best(weightings)
         return best((first.weighting._replace(restart=restart) for restart in _RESTARTS), first)
 
     def _choices(
@@ -77,9 +77,10 @@ class Spreading:
                 for keeps_prior in False, True:
                     logits = self._logits(result.beliefs, known, held, keeps_prior)
                     found.setdefault((count, keeps_prior), []).append(logits)
+        truth = self._truth(parts)
         for how, by_part in found.items():
             logits = np.concatenate(by_part)
-            score = self._task.score(self._truth(parts), logits, self._classes)[self._task.main_metric]
+            score = self._task.score(truth, logits, self._classes)[self._task.main_metric]
             yield _Choice(weighting, *how, logits, score)
 
     def _logits(self, beliefs: Array, known: Array, asked: Array, keeps_prior: bool) -> Array:
