@@ -61,13 +61,10 @@ class Histories:
         self._seek(np.nextafter(self.time, np.inf))
         return self._count("repeats")
 
-    def targets(self, time: float, new_to: int | None = None) -> Array:
-        """Return the nodes that were a target before this time, or those of them that a source is not known to have."""
+    def targets(self, time: float) -> Array:
+        """Return the nodes that were a target before this time."""
         self._seek(time)
-        is_target = self._log.rows["events"][: self._nodes + 1, RECEIVED] > 0
-        if new_to is not None:
-            history_kernels.unmark_partners(self._log, new_to + 1, is_target)
-        return np.flatnonzero(is_target[1:]).astype(np.int32)
+        return np.flatnonzero(self._log.rows["events"][1 : self._nodes + 1, RECEIVED]).astype(np.int32)
 
     def ends_at(self, time: float) -> list[tuple[int, int]]:
         """List the source and the target of each event at a time from the horizon on."""

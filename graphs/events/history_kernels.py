@@ -7,7 +7,7 @@ from spikeloom.graphs.events import backlog
 from spikeloom.graphs.events.backlog import EVENT, OUTCOME, Backlog
 from spikeloom.graphs.events.encoding import encode
 from spikeloom.graphs.events.log import Events
-from spikeloom.graphs.events.memory import erase_hashes, has_sent
+from spikeloom.graphs.events.memory import erase_hashes
 from spikeloom.graphs.events.recipe import MAX_COLUMNS, ChannelLayout
 from spikeloom.kernels.compiling import as_int, kernel, subroutine
 
@@ -96,12 +96,6 @@ def take_back(log: Backlog, events: Events, layout: ChannelLayout) -> None:
     for entry in log.entries[: clock.entries]:
         if entry.kind == EVENT:
             clock.time = entry.time
-
-
-@kernel
-def unmark_partners(log: Backlog, source: int, marks: Array) -> None:
-    for target in range(len(marks)):
-        marks[target] &= not has_sent(log.rows, log.keys, source, target)
 
 
 @kernel

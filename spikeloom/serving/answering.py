@@ -9,7 +9,7 @@ import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.reporting.tables import csv_cell
-from spikeloom.serving.parsing import NamedEvents
+from spikeloom.serving.parsing import OUTCOME_NOTE, NamedEvents
 from spikeloom.serving.splitting import Parsed
 from spikeloom.serving.stream import Stream
 
@@ -41,7 +41,7 @@ class Answerer:
 
     def goes_back(self, parsed: Parsed) -> bool:
         """Return whether an event precedes an earlier arrival, other than one that was just noted as `ahead`."""
-        if len(parsed.lines) == 1 and self._stream.resolver.is_outcome(parsed.events):
+        if len(parsed.lines) == 1 and self._stream.resolver.is_outcome(parsed.events, 0):
             return False
         previous, latest = self._stream.order.last_times()
         return bool(
@@ -51,15 +51,15 @@ class Answerer:
     def answer(self, parsed: Parsed) -> str:
         """Add the events and outcomes to the stream, and return their rows as CSV text."""
         rows = []
-        for places, is_outcome in self._stream.resolver.parts(parsed.events):
-            some = parsed if places is None else parsed.take(places)
+        for places, is_outcome in self._stream.resolver.parts(parsed.events, parsed.lines):
+            some = parsed if len(places) == len(parsed.lines) else parsed.take(places)
             rows.append(self._outcome_row(some) if is_outcome else self._event_rows(some))
         return "".join(rows)
 
     def _outcome_row(self, line: Parsed) -> str:
         self.counts.update(outcomes=1)
         no_logits = np.zeros((0, len(self._stream.graph.classes)))
-        return self._rows(line, line.lines[:0], no_logits, ["outcome"], "," * (2 * self._top))[0]
+        return self._rows(line, line.lines[:0], no_logits, [OUTCOME_NOTE], "," * (2 * self._top))[0]
 
     def _event_rows(self, parsed: Parsed) -> str:
         if not self._top:

@@ -10,17 +10,18 @@ from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log
 from spikeloom.base.text import listed
 from spikeloom.graphs.kinds import kind_prefix
+from spikeloom.graphs.readers.columns import name_key
 from spikeloom.graphs.readers.later_columns import match_columns
 from spikeloom.graphs.readers.layout import ends_in_list, header_names
 from spikeloom.graphs.readers.rows import SEPARATORS, SPACES, Layout, is_value, split_line
 from spikeloom.graphs.readers.table import Table
 from spikeloom.graphs.readers.times import later_clock_digits
 from spikeloom.graphs.settings import DataSettings
-from spikeloom.serving.parsing import EventParser
+from spikeloom.serving.parsing import NOTE, EventParser
 
 
 class Positions(NamedTuple):
-    """The positions of `Schema.columns` in a row, and of the run's columns, with None for one that is absent."""
+    """The positions of `Schema.columns` in a row, and of the run's columns and a note, with None for any absent."""
 
     roles: tuple[int, ...]
     values: tuple[int | None, ...]
@@ -84,14 +85,16 @@ class ColumnFinder:
         roles, places = match_columns(header, schema, self.options.columns, values)
         if len(roles) < 3:
             raise InputError(f"{self._origin}: no column holds the time; name it with --columns")
-        return Positions(roles, tuple(places.get(schema.value_columns[name]) for name in values))
+        found = [places.get(schema.value_columns[name]) for name in values]
+        notes = [place for place, name in enumerate(names) if name_key(name) == NOTE and place not in (*roles, *found)]
+        return Positions(roles, (*found, notes[0] if notes and self._parser.has_outcomes else None))
 
     def require_columns(self, positions: Positions, names: Sequence[str], may_omit: bool = False) -> None:
         """Refuse a stream that lacks what a score needs, and log the other columns that are absent or unused.
 
         A JSON object `may_omit` any value, which is then missing.
         """
-        for name, position in zip(self._parser.names, positions.values, strict=True):
+        for name, position in zip(self._parser.names, positions.values, strict=False):
             if position is None and any(code.name == name for code in self._parser.needed) and not may_omit:
                 raise InputError(f"{self._origin}: the run scores an event with its {name}, but no column has it")
             if position is None:

@@ -36,12 +36,14 @@ class StreamProgress:
         lines: How many lines of the last input have been taken in. `digest` is their checksum.
         unanswered: Rows that may not have been written yet.
         out: The file of answers, and the place in it at which those rows, or else the next ones, belong.
+        is_cut_off: The last input has not been followed to its end, so its sender may send lines again.
     """
 
     lines: int = 0
     digest: int = 0
     unanswered: str = ""
     out: Position | None = None
+    is_cut_off: bool = False
 
 
 class JournalEntry(NamedTuple):
@@ -102,8 +104,12 @@ class Journal:
             self._add({"progress": vars(progress)})
             return
         columns = [events.sources, events.targets, events.times.tolist(), events.values.T.tolist()]
-        known = {} if np.array_equal(events.known, events.times) else {"known": events.known.tolist()}
-        self._add({"progress": vars(progress), "events": columns, "lines": lines.tolist(), **known})
+        record = {"progress": vars(progress), "events": columns, "lines": lines.tolist()}
+        if not np.array_equal(events.known, events.times):
+            record["known"] = events.known.tolist()
+        if events.marked is not None:
+            record["marked"] = events.marked.tolist()
+        self._add(record)
         with writing(self._path):
             os.fsync(self._file.fileno())
 
@@ -192,7 +198,7 @@ def read_record(stored: Mapping[str, Any]) -> JournalEntry:
     if not len(sources) == len(targets) == len(times):
         raise ValueError("its columns differ in length")
     values = np.array(columns, np.uint8).reshape(len(columns), len(times)).T.copy()
-    events = NamedEvents(
-        sources, targets, np.array(times, np.float64), values, np.array(stored.get("known", times), np.float64)
-    )
+    known = np.array(stored.get("known", times), np.float64)
+    marked = np.array(stored["marked"], bool) if "marked" in stored else None
+    events = NamedEvents(sources, targets, np.array(times, np.float64), values, known, marked)
     return JournalEntry(progress, events, np.array(stored["lines"], int))

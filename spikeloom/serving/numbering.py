@@ -43,7 +43,7 @@ class Numbering:
 
     def events(self, named: NamedEvents, adds: bool) -> Events:
         """Return the events with numbers for their ends."""
-        sources, targets, times, values, known = named
+        sources, targets, times, values, known, _ = named
         return Events(self.numbers(sources, SOURCE, adds), self.numbers(targets, TARGET, adds), times, values, known)
 
     def numbers(self, given: Sequence[Any], end: int, adds: bool) -> Array:

@@ -22,21 +22,25 @@ from spikeloom.graphs.readers.table import DecimalMark
 from spikeloom.graphs.readers.times import TimeFormat
 from spikeloom.graphs.settings import DataSettings
 
+NOTE, OUTCOME_NOTE = "note", "outcome"
+
 
 class NamedEvents(NamedTuple):
-    """Events under the user's ids. The other fields are as in `Events`."""
+    """Events under the user's ids. `marked` says which lines call themselves outcomes. The rest is as in `Events`."""
 
     sources: Sequence[Any]
     targets: Sequence[Any]
     times: Array
     values: Array
     known: Array
+    marked: Array | None = None
 
     def take(self, places: Array) -> "NamedEvents":
         chosen = places.tolist()
         sources = [self.sources[place] for place in chosen]
         targets = [self.targets[place] for place in chosen]
-        return NamedEvents(sources, targets, self.times[places], self.values[places], self.known[places])
+        marked = None if self.marked is None else self.marked[places]
+        return NamedEvents(sources, targets, self.times[places], self.values[places], self.known[places], marked)
 
 
 class EventParser:
@@ -64,6 +68,7 @@ class EventParser:
         self.names = [*(code.name for code in codes), *filter(None, [self._timing.column])]
         self.schema = schema
         self.codes = codes
+        self.has_outcomes = len(codes) > attributes
         self.needed = codes[:attributes] if needs_attributes else ()
         name = "".join(schema.header[column] for column in schema.columns[2:3])
         self._format = TimeFormat(
@@ -105,16 +110,18 @@ class EventParser:
         return NamedEvents(sources, targets, times, values, known)
 
     def parse_rows(self, rows: Sequence[Sequence[Any]]) -> tuple[NamedEvents, dict[int, str]]:
-        """Parse rows of a source, a target, a time and the run's columns. Also returns each bad row's cause."""
-        cells = np.array(rows, object).reshape(len(rows), 3 + len(self.names))
+        """Parse rows of a source, a target, a time, the run's columns and a note. Also returns the bad rows' causes."""
+        cells = np.array(rows, object).reshape(len(rows), 4 + len(self.names))
         values = np.zeros((len(rows), len(self.codes)), np.uint8)
         causes: dict[int, str] = {}
         for place, code in enumerate(self.codes):
             values[:, place], own_causes = self._bins(code, cells[:, 3 + place])
             causes |= own_causes
         times, own_causes = self._times(cells[:, 2])
-        known, late_causes = self._timing.known(times, cells[:, -1] if self._timing.column else None, self._format)
+        known, late_causes = self._timing.known(times, cells[:, -2] if self._timing.column else None, self._format)
         named = NamedEvents(cells[:, 0].tolist(), cells[:, 1].tolist(), times, values, known)
+        if cells[:, -1].any():
+            named = named._replace(marked=np.array([name_key(str(note)) == OUTCOME_NOTE for note in cells[:, -1]]))
         return named, causes | late_causes | own_causes
 
     def times(self, cells: Array) -> Array:

@@ -14,9 +14,11 @@ from spikeloom.serving.answering import Answerer
 from spikeloom.serving.journal import Journal, StreamProgress
 from spikeloom.serving.lines import LineReader, fold_lines, opened
 from spikeloom.serving.output import Output
+from spikeloom.serving.parsing import NamedEvents
+from spikeloom.serving.resolving import MAX_WARNINGS
 from spikeloom.serving.splitting import LineSplitter, Parsed
 from spikeloom.serving.state import save_snapshot
-from spikeloom.serving.stream import MAX_WARNINGS, Stream
+from spikeloom.serving.stream import Stream
 
 
 @dataclass
@@ -41,7 +43,8 @@ class Service:
     is_waiting: bool = False
     _last_fault: str = ""
     _earlier_repeats: int = 0
-    _expected: Any = None  # as the snapshot has it
+    _may_send_again: bool | None = None  # until a new input's first event: whether the last input was cut off
+    _has_taken: bool = False
     _gaps: Any = 0  # the sum of `count_gaps`
 
     def begin(self) -> None:
@@ -58,6 +61,9 @@ class Service:
         """Report the last strays, and save the state."""
         self._require_an_event(max_malformed=0)
         self.stream.order.report_strays()
+        if self._has_taken:
+            self.progress = replace(self.progress, is_cut_off=False)
+            self.stream.order.expected.clear()
         self._save()
 
     def summarise(self) -> dict[str, Any]:
@@ -108,8 +114,7 @@ class Service:
     def _save(self) -> None:
         if self.journal:
             stream = self.stream
-            saved = save_snapshot(self.journal.state, stream.run, stream.order, stream.numbering.ids, self.progress)
-            self._expected = stream.order.expected.copy()
+            saved = save_snapshot(self.journal.state, stream.run, stream.memory, self.progress)
             self.journal.restart(saved, stream.order.late)
 
     def follow_file(self, path: Path, encoding: str | None) -> None:
@@ -135,9 +140,7 @@ class Service:
         first = list(islice(reader.batches, 1))
         if first:
             self.progress = replace(self.progress, lines=0, digest=0)
-            self.stream.order.expect_again()
-            if self.stream.order.expected != self._expected:  # a replay of the journal must expect the same
-                self._save()
+            self._may_send_again = self.progress.is_cut_off
         self._take_all(chain(first, reader.batches), reader)
 
     def _after_the_taken_lines(self, reader: LineReader) -> list[str] | None:
@@ -187,10 +190,13 @@ class Service:
         return self._take(lines[middle:], is_last)
 
     def _commit(self, lines: list[str], parsed: Parsed) -> None:
+        if self._may_send_again is not None:
+            self._expect_again(parsed.events)
         rows = self.answerer.answer(parsed)
         self._gaps += count_gaps(self.stream.parser.codes, parsed.events.values)
         count, digest = self.progress.lines + len(lines), fold_lines(self.progress.digest, lines)
-        self.progress = StreamProgress(count, digest, rows, self.output.position)
+        self.progress = StreamProgress(count, digest, rows, self.output.position, is_cut_off=True)
+        self._has_taken = True
         if self.journal:
             self.journal.record(self.progress, parsed.events, parsed.lines)
         self._write()
@@ -198,6 +204,17 @@ class Service:
             self.journal.record(self.progress)
             if self.journal.is_long:
                 self._save()
+
+    def _expect_again(self, lines: NamedEvents) -> None:
+        """Let a new input repeat the latest time's events, if it follows a kill or begins before them."""
+        order = self.stream.order
+        places = (place for place in range(len(lines.times)) if not self.stream.resolver.is_outcome(lines, place))
+        if (first := next(places, None)) is None:
+            return
+        if self._may_send_again or lines.times[first] < order.latest_time:
+            order.expect_again()
+            self._save()  # a replay of the journal must expect the same
+        self._may_send_again = None
 
     def _write(self) -> None:
         self.output.write(self.progress.unanswered)

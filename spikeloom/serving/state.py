@@ -32,6 +32,7 @@ from spikeloom.serving.journal import (
     read_record,
 )
 from spikeloom.serving.order import EventOrder
+from spikeloom.serving.pairs import Pairs
 
 _KIND = "stream state"
 _SNAPSHOT_MARK = rb"{\"kind\": \"stream state\""
@@ -45,11 +46,20 @@ class StateOrigin(NamedTuple):
     progress: StreamProgress
 
 
+class StreamMemory(NamedTuple):
+    """What a snapshot keeps of a running stream."""
+
+    order: EventOrder
+    ids: list[str]
+    pairs: Pairs
+
+
 class SavedStream(NamedTuple):
     """A loaded state: the snapshot's histories, ids and provisional events, and the journal to replay on them."""
 
     histories: Histories
     ids: list[str]
+    pairs: Pairs
     provisional: list[dict[str, Any]]
     expected: Counter[tuple[int, int, float]]
     journal: JournalContent
@@ -76,9 +86,7 @@ def locked_journal(path: Path) -> Iterator[Journal]:
         yield journal
 
 
-def save_state(
-    path: Path, run: Run, order: EventOrder, ids: list[str], origin: StateOrigin | None
-) -> StateOrigin | None:
+def save_state(path: Path, run: Run, memory: StreamMemory, origin: StateOrigin | None) -> StateOrigin | None:
     """Save a stream that has no journal, with its origin's place in a file. Returns the origin from now on."""
     is_origin = origin is not None and origin.path == path.resolve()
     progress = origin.progress if origin else StreamProgress()
@@ -89,7 +97,7 @@ def save_state(
                 raise InputError(f"{path}: has changed since this stream was opened from it; choose another name")
         else:
             _require_no_orphan(path)
-        checksum = save_snapshot(path, run, order, ids, progress)
+        checksum = save_snapshot(path, run, memory, progress)
         journal.clear()
     return StateOrigin(path.resolve(), (checksum, 0), progress) if is_origin else origin
 
@@ -108,6 +116,7 @@ def load_state(path: Path, run: Run, recipe: HistoryRecipe) -> SavedStream:
     return SavedStream(
         Histories.from_arrays(recipe, node_keys(ids), upgrade_histories(snapshot.arrays)),
         ids,
+        Pairs(snapshot.arrays.get("pairs")),
         content["provisional"],
         Counter({(source, target, time): count for source, target, time, count in content["expected"]}),
         journal._replace(records=records),
@@ -115,11 +124,14 @@ def load_state(path: Path, run: Run, recipe: HistoryRecipe) -> SavedStream:
     )
 
 
-def save_snapshot(path: Path, run: Run, order: EventOrder, ids: list[str], progress: StreamProgress) -> str:
+def save_snapshot(path: Path, run: Run, memory: StreamMemory, progress: StreamProgress) -> str:
     """Replace the snapshot atomically, and return its checksum."""
     if any(path.resolve() == file.resolve() for file in staging.run_files(run.path)):
         raise InputError(f"{path}: is one of the run's own files; choose another name")
+    order, ids, pairs = memory
     arrays, provisional = order.stored()
+    if (merged := pairs.merged()) is not None:
+        arrays["pairs"] = merged
     arrays["ids"] = np.frombuffer(json.dumps(ids).encode(), np.uint8)
     expected = [[*event, count] for event, count in order.expected.items() if count and event[2] == order.latest_time]
     content = {"run": identity(run), "progress": vars(progress), "provisional": provisional, "expected": expected}

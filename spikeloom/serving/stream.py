@@ -22,9 +22,10 @@ from spikeloom.runs.folder import PathLike, Run, as_path
 from spikeloom.serving.explaining import Explainer
 from spikeloom.serving.numbering import SOURCE, TARGET, Numbering
 from spikeloom.serving.order import EventOrder, LateRule, Provisional, earliest, is_sorted
+from spikeloom.serving.pairs import Pairs
 from spikeloom.serving.parsing import EventParser, NamedEvents, as_cells
-from spikeloom.serving.resolving import Resolver
-from spikeloom.serving.state import StateOrigin, load_state, save_state
+from spikeloom.serving.resolving import MAX_WARNINGS, Resolver
+from spikeloom.serving.state import StateOrigin, StreamMemory, load_state, save_state
 from spikeloom.sim.history_engine import HistoryEngine
 from spikeloom.tasks.ranking import log_odds
 from spikeloom.tasks.streams.events import class_probabilities
@@ -32,7 +33,6 @@ from spikeloom.tasks.streams.task import StreamTask
 
 Start = Literal["all", "before-test", "none"]
 
-MAX_WARNINGS = 100
 _QUERIES_AT_ONCE = 4_096  # whose spikes stay in the cache
 
 
@@ -89,6 +89,10 @@ class Stream:
             return None
         return pd.Timestamp(int(time), unit="us") if self._log.time_kind == "date" else time
 
+    @property
+    def memory(self) -> StreamMemory:
+        return StreamMemory(self.order, self.numbering.ids, self.pairs)
+
     def score(self, sources: Any, targets: Any, times: Any, attributes: Any = None) -> Array:
         """Score each event from the observed events strictly before its time. The stream does not change.
 
@@ -106,7 +110,7 @@ class Stream:
     def observe(self, sources: Any, targets: Any, times: Any, attributes: Any = None, outcomes: Any = None) -> None:
         """Add events to the histories. Within one call, they may be in any order."""
         ordered = _in_order(self.parser.parse(sources, targets, times, attributes, outcomes, is_scored=False))[0]
-        before = self.order.add(self.numbering.events(ordered, adds=True), None, encodes=False)[1]
+        before = self.order.add(self._numbered(ordered), None, encodes=False)[1]
         if before is not None:
             self._warn_of_late(ordered.times < before)
 
@@ -173,6 +177,7 @@ class Stream:
         self.order.report_strays()
         histories = self.order.histories()
         histories.forget(np.array(numbers, np.int64))
+        self.pairs.forget(np.array(numbers, np.int64))
         if self.origin:
             names = {csv_cell(self.numbering.own_id(number, end)) for number in numbers for end in (SOURCE, TARGET)}
             rows = self.origin.progress.unanswered.splitlines(keepends=True)
@@ -183,7 +188,7 @@ class Stream:
 
     def save(self, path: PathLike) -> None:
         """Write the state whole or not at all, for `open_stream(run, state=path)` or `spikeloom stream --state`."""
-        self.origin = save_state(as_path(path), self.run, self.order, self.numbering.ids, self.origin)
+        self.origin = save_state(as_path(path), self.run, self.memory, self.origin)
         self.order.report_strays()
 
     def process_parsed(self, named: NamedEvents, lines: Array | None = None) -> tuple[Array, Array | None]:
@@ -192,7 +197,7 @@ class Stream:
         Returns:
             The logits of the events that are not skipped, and `before` as `EventOrder.add` returns it.
         """
-        events = self.numbering.events(named, adds=True)
+        events = self._numbered(named)
         if len(named.times) <= _QUERIES_AT_ONCE:
             spikes, before = self.order.add(events, lines, encodes=True)
             return self._logits(spikes), before
@@ -207,7 +212,9 @@ class Stream:
     def top_parsed(self, source: Any, time: float, count: int, only_new: bool = False) -> list[tuple[str, float]]:
         """Rank targets as `top` does, at a parsed time that is not late. Ties go by id."""
         number = self.numbering.numbers([source], SOURCE, adds=False)
-        targets = self.order.histories(time).targets(time, new_to=number.item() if only_new else None)
+        targets = self.order.histories(time).targets(time)
+        if only_new:
+            targets = np.setdiff1d(targets, self.pairs.targets(number.item()))
         query = Events.of(number, number, [time])
         logits = self._score(query.with_targets(targets[None]))
         odds = log_odds(logits)
@@ -236,25 +243,30 @@ class Stream:
         histories.advance(self._log.events.take(slice(count)), histories.nothing)
         self._set_histories(histories, ids, late, ())
         self.order.expect_again()
+        self.pairs = Pairs(np.zeros(0, np.int64) if self.task.ranks_targets else None)
+        self.pairs.add(self._log.events.take(slice(count)), len(ids))
 
     def _resume(self, state: Path, history: Start, late: LateRule) -> None:
         """Load the snapshot, and replay its journal under the late rule that it was written with."""
         saved = load_state(state, self.run, self.graph.whole.recipe)
         self._set_histories(saved.histories, saved.ids, saved.journal.late, saved.provisional)
         self.order.expected = saved.expected
+        self.pairs = saved.pairs
         for _, named, lines in saved.journal.records:
             if named and lines is not None:
-                self._replay(named, lines)
+                for places, is_outcome in self.resolver.parts(named):
+                    if not is_outcome:
+                        self.order.add(self._numbered(named.take(places)), lines[places], encodes=False)
         self.order.set_late_rule(late)
         self.origin = saved.origin
         if history != "all":
             log.info("Note: unused: history, as %s has its own", state)
 
-    def _replay(self, named: NamedEvents, lines: Array) -> None:
-        for places, is_outcome in self.resolver.parts(named):
-            some, numbers = (named, lines) if places is None else (named.take(places), lines[places])
-            if not is_outcome:
-                self.order.add(self.numbering.events(some, adds=True), numbers, encodes=False)
+    def _numbered(self, named: NamedEvents) -> Events:
+        """Number the ends of events that happened, and note their pairs."""
+        events = self.numbering.events(named, adds=True)
+        self.pairs.add(events, len(self.numbering.ids))
+        return events
 
     def _set_histories(
         self, histories: Histories, ids: Sequence[str], late: LateRule, provisional: Sequence[Mapping[str, Any]]

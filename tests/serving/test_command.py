@@ -93,7 +93,7 @@ def test_a_pipe_is_answered_line_by_line_and_a_kill_loses_nothing(links_run, tmp
                 process.stdin.write(row)
                 process.stdin.flush()
                 found.append(float(process.stdout.readline().split(",")[4]))
-            wait_until(lambda: '"out": null}}' in (tmp_path / "state.journal").read_text().splitlines()[-1])
+            wait_until(lambda: '"unanswered": ""' in (tmp_path / "state.journal").read_text().splitlines()[-1])
             second = command("stream", links_run, "--state", tmp_path / "state")
             assert (second.status, "another stream is running" in second.err) == (2, True)
             process.kill()

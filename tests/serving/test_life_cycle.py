@@ -86,6 +86,23 @@ def test_top_can_leave_out_the_sources_targets(links_run):
     assert new == [name for name in everyone if name not in had]
 
 
+def test_only_new_is_exact_for_busy_nodes_or_is_refused(links_run, tmp_path, monkeypatch):
+    stream = spikeloom.open_stream(links_run, history="none")
+    stream.observe("all", range(4_000), range(4_000))
+    stream.observe("most", range(3_000), range(4_000, 7_000))
+    stream.observe(range(5_000, 7_000), 3_500, range(7_000, 9_000))
+    stream.save(tmp_path / "state")
+    stream = spikeloom.open_stream(links_run, state=tmp_path / "state")
+    stream.observe("most", 3_000, 9_000)
+    stream.forget(3_001)
+    assert sorted(int(name) for name, _ in stream.top("most", 9_001, 4_000, only_new=True)) == [*range(3_002, 4_000)]
+    monkeypatch.setattr("spikeloom.serving.pairs.MAX_PAIRS_FOR_A_NODE", 1)
+    stream.observe("most", 3_002, 9_001)
+    stream.save(tmp_path / "state")
+    with pytest.raises(InputError, match="above the limit of 1 for each node"):
+        stream.top("most", 9_002, only_new=True)
+
+
 def test_channels_have_their_own_words(links_run, events_run):
     links, events = (Run(run).data for run in (links_run, events_run))
     recipe, text = links.whole.recipe, Wording(links.whole.recipe, links.log).text

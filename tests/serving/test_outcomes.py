@@ -1,5 +1,7 @@
 """Outcomes that come late, and events that repeat."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +10,8 @@ from sklearn.metrics import average_precision_score
 import spikeloom
 from spikeloom import InputError
 from spikeloom.runs.folder import Run
-from tests.streams.events import EARLIER, EVENTS, LATER, LINKS, ends, streamed
+from spikeloom.serving.service import Service
+from tests.streams.events import EARLIER, EVENTS, LATER, LINKS, Killed, ends, read_answers, streamed
 from tests.tables import command
 
 DELAY = 300
@@ -107,7 +110,10 @@ def test_resolving_in_time_equals_giving_the_outcome_with_its_event(delayed, tmp
 def test_a_line_attaches_an_outcome_once_and_survives_a_restart(delayed, tmp_path):
     events = LATER.drop_duplicates(["source", "target", "time"])
     blocks = [events[first : first + 10] for first in range(0, len(events), 10)]
-    lines = pd.concat([part for block in blocks for part in (block.assign(rating=""), block)])
+    outcomes = [block.assign(note=np.where(block.time == block.time.max(), "Outcome", "")) for block in blocks]
+    lines = pd.concat(
+        [part for pair in zip(blocks, outcomes, strict=True) for part in (pair[0].assign(rating=""), pair[1])]
+    )
     answers = []
     for part in lines[:410], lines[410:]:
         found, counts = streamed(delayed, part.to_csv(index=False), tmp_path, state=tmp_path / "state", strict=True)
@@ -117,6 +123,23 @@ def test_a_line_attaches_an_outcome_once_and_survives_a_restart(delayed, tmp_pat
     np.testing.assert_array_equal(answers.score[answers.note != "outcome"], spikeloom.predict(delayed, events).score)
     again = streamed(delayed, blocks[-3].to_csv(index=False), tmp_path, state=tmp_path / "state")[1]
     assert (again["outcomes"], again["late"]) == (0, 10)
+
+
+def test_a_repeat_with_an_outcome_is_an_event_unless_it_is_marked(delayed, tmp_path):
+    twice = LATER.loc[LATER.index[:100].repeat(2)].astype({"rating": float})
+    twice.iloc[::2, twice.columns.get_loc("rating")] = np.nan
+    twice.to_csv(tmp_path / "twice.csv", index=False)
+    result = command("stream", delayed, tmp_path / "twice.csv")
+    np.testing.assert_array_equal(read_answers(result.out).score, spikeloom.predict(delayed, twice).score)
+    assert result.err.count("counts as a new event") == 1
+    event = LATER[:1].drop(columns="rating")
+    marked = [event.assign(rating=5, note="outcome")] * 2 + [event.assign(source="nobody", rating=5, note="outcome")]
+    (tmp_path / "lines").write_text("".join(line.to_json(orient="records", lines=True) for line in [event, *marked]))
+    result = command("stream", delayed, tmp_path / "lines")
+    assert read_answers(result.out).note.tolist()[1:] == ["outcome"] * 3
+    assert "line 2 attaches" not in result.err
+    assert "line 3 attaches no outcome, as its event has one already" in result.err
+    assert "line 4 attaches no outcome, as the stream remembers no such event" in result.err
 
 
 def bursts():
@@ -137,12 +160,22 @@ def test_a_burst_at_one_time_shows_and_is_named(tmp_path):
     assert any("was repeated about 6 times at once" in text and effect > 0 for text, effect in reasons.items())
 
 
-def test_repeats_count_but_not_when_they_are_sent_again(links_run, tmp_path):
-    line = f"a1,a2,{EARLIER.time.max() + 1}\n"
-    for text, repeated, added in (line * 3, 2, 3), (line * 3, 3, 3), (line * 5, 5, 5):
-        (tmp_path / "state.journal").touch()
-        counts = streamed(links_run, f"# {added + repeated}\n{text}", tmp_path, state=tmp_path / "state")[1]
-        assert (counts["repeated"], counts["events"]) == (repeated, len(EARLIER) + added)
+def test_repeats_count_but_not_when_they_are_sent_again(links_run, tmp_path, monkeypatch):
+    first, line = (f"a1,a2,{EARLIER.time.max() + wait}\n" for wait in (1, 2))
+    inputs = itertools.count()
+
+    def added(text):
+        counts = streamed(links_run, f"# {next(inputs)}\n{text}", tmp_path, state=tmp_path / "state")[1]
+        return counts["events"] - len(EARLIER)
+
+    assert added(first + line * 3) == 4
+    assert added(line * 2) == 6  # the same time goes on in the next input
+    assert added(first + line * 6) == 7  # it begins earlier, so it overlaps
+    with monkeypatch.context() as patch, pytest.raises(Killed):  # noqa: PT012
+        patch.setattr(Service, "end", lambda _: (_ for _ in ()).throw(Killed))
+        added(line)
+    assert added(line * 8) == 9
+    assert added(line) == 10
 
 
 @pytest.fixture(scope="module")

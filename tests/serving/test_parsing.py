@@ -68,7 +68,7 @@ class Run:
             parsed = splitter.parse([*held, *lines], number, is_last=not lines)
             number += len(held) + len(lines) - len(parsed.held)
             held = parsed.held
-            sources, targets, times, values, _ = parsed.events
+            sources, targets, times, values, *_ = parsed.events
             found += zip(map(as_text, sources), map(as_text, targets), times, values[:, 0], strict=True)
             faults |= parsed.faults
         return found, faults
