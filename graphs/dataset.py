@@ -1,6 +1,6 @@
 """A graph as it was read: events, labels and features under the user's own ids."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
@@ -78,14 +78,20 @@ class NodeFeatures:
 
 
 class EventColumn(NamedTuple):
-    """An attribute, an outcome or the events' labels, from the edge table's column at `position`.
+    """An attribute, an outcome or the events' labels, from the table's columns at `positions`.
 
-    A missing value is the empty text, and NaN among the `numbers`. Those are None for a column of text.
+    A missing value is the empty text, and NaN among the `numbers`. Those are None for a column of text. Only a column
+    of `vectors`, which are `[rows, size]`, can have several positions.
     """
 
-    position: int
+    positions: tuple[int, ...]
     texts: Array
     numbers: Array | None
+    vectors: Array | None = None
+
+    @classmethod
+    def of_vectors(cls, positions: Sequence[int], vectors: Array) -> "EventColumn":
+        return cls(tuple(positions), np.full(len(vectors), "", object), None, vectors.astype(np.float64, copy=False))
 
     @property
     def as_numbers(self) -> Array:
@@ -98,6 +104,14 @@ class EventColumn(NamedTuple):
         return found
 
 
+class NodeColumns(NamedTuple):
+    """The attributes of a stream's nodes, with a row for each of the `ids`. Some of those may have no event yet."""
+
+    origin: str
+    ids: Array
+    columns: Mapping[str, EventColumn]
+
+
 @dataclass(frozen=True)
 class Schema:
     """How the training table was read. A run stores it, so that later files, however short, are read the same way.
@@ -108,6 +122,7 @@ class Schema:
         columns: The positions in it of the source, the target, any time, and any separate time of day.
         clock_digits: The digits of a time of day with no colon: 2, 4 or 6. With 0, that column may hold anything.
         value_columns: The position of each attribute, outcome or event label, by name.
+        vectors: For those that are vectors, the number of columns from that position on, and the vector's size.
         mixed_columns: Those of them that held some text among numbers. Only in these may later text count as missing.
         weight_columns: The positions of the weight and the sign.
         separator: That of a text table.
@@ -124,6 +139,7 @@ class Schema:
     columns: tuple[int, ...] = ()
     clock_digits: int = 0
     value_columns: Mapping[str, int] = field(default_factory=dict)
+    vectors: Mapping[str, Sequence[int]] = field(default_factory=dict)
     mixed_columns: tuple[str, ...] = ()
     weight_columns: tuple[int, ...] = ()
     separator: str | None = None
@@ -133,6 +149,10 @@ class Schema:
     feature_count: int = 0
     left_out: tuple[str, ...] = ()
     reading: ReadingRules = field(default_factory=ReadingRules)
+
+    def positions(self, name: str) -> range:
+        """Return the position of an attribute, an outcome or the event label; or all those of a vector."""
+        return range(self.value_columns[name], self.value_columns[name] + self.vectors.get(name, [1])[0])
 
     def describe(self) -> dict[str, Any]:
         """Describe it in JSON's types. A column is given by its name, or else by its position from 1."""
@@ -174,6 +194,7 @@ class Dataset:
         date_order: How dates such as 03/04/2020 were read, if there were any.
         benchmark: Set for the authors' sets that have a binning of their own.
         event_columns: Those that the options name, under those names.
+        node_columns: For a stream, what takes the place of `features`.
         weights: `[events]` floats, with NaN where an edge has none.
         locate: Turns an event into words such as "line 7".
     """
@@ -194,13 +215,19 @@ class Dataset:
     benchmark: Benchmark | None = None
     schema: Schema = Schema()
     event_columns: Mapping[str, EventColumn] = field(default_factory=dict)
+    node_columns: NodeColumns | None = None
     weights: Array | None = None
     locate: Callable[[int], str] = "event {}".format
 
     @property
     def full_schema(self) -> Schema:
         """The schema, with the times and the value columns that were found."""
-        positions = {name: column.position for name, column in self.event_columns.items()}
+        positions = {name: column.positions[0] for name, column in self.event_columns.items()}
         mixed = tuple(name for name, column in self.event_columns.items() if column.unreadable.any())
-        schema = replace(self.schema, value_columns=positions, mixed_columns=mixed)
+        vectors = {
+            name: [len(column.positions), column.vectors.shape[1]]
+            for name, column in self.event_columns.items()
+            if column.vectors is not None
+        }
+        schema = replace(self.schema, value_columns=positions, vectors=vectors, mixed_columns=mixed)
         return replace(schema, time_kind=self.time_kind, date_order=self.date_order)

@@ -37,6 +37,8 @@ class EdgeCoding:
         """Fit the coding on the `seen` rows."""
         if len(dataset.event_columns) > _MAX_ATTRIBUTES:
             raise InputError(f"--attributes names {len(dataset.event_columns)} columns; the limit is {_MAX_ATTRIBUTES}")
+        if vectors := [name for name, column in dataset.event_columns.items() if column.vectors is not None]:
+            raise InputError(f"--attributes {vectors[0]!r} is a vector, which only the tasks links and events read")
         attributes = tuple(ColumnCode.fit(name, column, seen) for name, column in dataset.event_columns.items())
         weights = np.zeros(0) if dataset.weights is None else dataset.weights[seen]
         weights = weights[~np.isnan(weights)]

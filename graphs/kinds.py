@@ -1,6 +1,6 @@
 """The two kinds of node in a bipartite graph. Such a node's id is its kind, a colon and the user's id: `item:7`."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,12 @@ UNNAMED_KINDS: Kinds = ("source", "target")
 
 def kind_prefix(kind: str) -> str:
     return f"{kind}:"
+
+
+def with_one_kind(name: str, known: Container[str]) -> str:
+    """Read `item:item:7`, which is an id that was given with its kind, as the `known` node `item:7`."""
+    kind, _, own = name.partition(":")
+    return own if name not in known and own.startswith(kind_prefix(kind)) and own in known else name
 
 
 def named_nodes(ids: Sequence[str], names: Sequence[str], kinds: Kinds | None) -> list[int]:

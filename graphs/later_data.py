@@ -31,6 +31,7 @@ def read_like(
     schema: Schema,
     reads_attributes: bool = True,
     reads_weights: bool = False,
+    is_stream: bool = False,
 ) -> Dataset:
     """Read a later table as the training table was read. The user's `options` override the `trained` ones."""
     inherited = {name: getattr(trained, name) for name in _INHERITED} | {"date_order": schema.date_order}
@@ -48,7 +49,7 @@ def read_like(
         chosen["weight_column"] = trained.weight_column
     given, objects = separate_objects(chosen)
     settings = (DataSettings if reads_weights else _Unweighted).parse(given)
-    return read_dataset(source, settings, earlier=schema, **objects)
+    return read_dataset(source, settings, earlier=schema, is_stream=is_stream, **objects)
 
 
 def no_events(ids: Sequence[str], schema: Schema) -> Contents:

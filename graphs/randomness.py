@@ -1,7 +1,7 @@
 """Random numbers as a pure function of a seed and the user's node ids, so order and batching never matter."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from spikeloom.base.arrays import Array
 from spikeloom.kernels.compiling import subroutine
 
 
-def node_keys(ids: Sequence[str]) -> Array:
+def node_keys(ids: Iterable[str]) -> Array:
     """Return a stable uint64 for each id."""
     digests = b"".join(hashlib.blake2b(name.encode(), digest_size=8).digest() for name in ids)
     return np.frombuffer(digests, "<u8").copy()

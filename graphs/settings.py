@@ -79,7 +79,9 @@ class DataSettings(Section):
         None, description="The edge table's column of weights or signs. Default: one named weight or sign."
     )
     attributes: Annotated[tuple[str, ...], BeforeValidator(_names)] | None = Field(
-        None, description="Columns that describe each edge. For links and events: those known when it is scored."
+        None,
+        description="Columns that describe each edge. For links and events: those known when it is scored, "
+        "with FIRST..LAST for a vector.",
     )
     outcomes: Annotated[tuple[str, ...], BeforeValidator(_names)] | None = Field(
         None, description="For links and events: columns that are known only after their event."

@@ -55,7 +55,7 @@ class NativePaths:
 def _as_live(network: Network, queries: Queries, chosen: Array) -> tuple[Array, dict[str, Extent]]:
     """Score a few queries at a time with one engine, when the histories already hold the events of their own time."""
     events = queries.log.events
-    histories = Histories(queries.recipe, queries.log.keys)
+    histories = Histories(queries.recipe, queries.log.keys, queries.log.nodes)
     engine = HistoryEngine(network)
     order = np.argsort(queries.asked.time[chosen], kind="stable")
     logits = []

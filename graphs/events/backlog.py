@@ -42,6 +42,7 @@ class Backlog(NamedTuple):
 
     Attributes:
         keys: A hash of each row's id.
+        attributes: The bins of each row's own attributes.
         entries: In the order of time. The first `applied` are in the rows. The very last is working memory.
         waiting: A heap of outcomes.
         copies: Rows as they were, and `owners` has the place of each.
@@ -51,6 +52,7 @@ class Backlog(NamedTuple):
 
     rows: Array
     keys: Array
+    attributes: Array
     clock: Array
     entries: Array
     waiting: Array

@@ -8,11 +8,12 @@ import pandas as pd
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
-from spikeloom.base.text import counted, examples, loose_spelling
+from spikeloom.base.text import counted, examples, listed, loose_spelling
 from spikeloom.graphs.dataset import UNLABELLED, Dataset, EventColumn, Schema
 from spikeloom.graphs.description import Description
-from spikeloom.graphs.events.coding import MAX_BINS, ColumnCode
+from spikeloom.graphs.events.coding import MAX_BINS, ColumnCode, fit_codes
 from spikeloom.graphs.events.log import EventLog, Events
+from spikeloom.graphs.events.node_table import NO_NODE_TABLE, NodeTable
 from spikeloom.graphs.events.outcomes import OutcomeTiming
 from spikeloom.graphs.events.recipe import MAX_COLUMNS
 from spikeloom.graphs.inspection import node_warnings
@@ -20,10 +21,11 @@ from spikeloom.graphs.known_rows import row_keys
 from spikeloom.graphs.randomness import node_keys
 from spikeloom.graphs.readers.numbers import usual_mark
 from spikeloom.graphs.readers.times import TimeFormat
-from spikeloom.graphs.settings import ReadingSettings
+from spikeloom.graphs.settings import COMPUTED_FEATURES, ReadingSettings
 
 MAX_CLASSES = 100
 
+_MAX_COMPONENTS = 3  # of a vector; each costs as much as any other column
 _FEW_GAPS = 0.05
 _NOTHING_HAPPENED = ("0", "-", "false", "no", "none", "normal", "benign")
 
@@ -34,7 +36,12 @@ def build_log(dataset: Dataset, settings: ReadingSettings, train_ratio: float, v
         raise InputError(f"{dataset.origin}: the events have no times; name them with --columns SOURCE,TARGET,TIME")
     names = [*(settings.attributes or ()), *(settings.outcomes or ())]
     if len(names) > MAX_COLUMNS:
-        raise InputError(f"{len(names)} attributes and outcomes are above the limit of {MAX_COLUMNS}")
+        raise InputError(
+            f"{len(names)} attributes and outcomes are above the limit of {MAX_COLUMNS}; "
+            "a range of numeric attributes, such as v1..v28, counts as one"
+        )
+    if settings.features in COMPUTED_FEATURES:
+        raise InputError(f"--features {settings.features} is for a graph's snapshots; a stream takes a table of nodes")
     timing = _timing(dataset, settings)
     order = np.argsort(dataset.time, kind="stable")
     times = dataset.time[order].astype(np.float64)
@@ -45,17 +52,22 @@ def build_log(dataset: Dataset, settings: ReadingSettings, train_ratio: float, v
             f"events, as a split never divides one time; {_split_advice(times, train_ratio, validation_ratio)}"
         )
     validation_start = starts[0]
-    codes = tuple(ColumnCode.fit(name, dataset.event_columns[name], order[:validation_start]) for name in names)
-    events = coded_events(dataset, codes, timing, dataset.full_schema)
-    if settings.extended_histories:
-        order = _whatever_the_rows(dataset, events, settings.event_labels)
+    training = order[:validation_start]
     labels = np.zeros(0, np.int32)
     classes: tuple[str, ...] = ()
     if settings.event_labels:
-        labels, classes = _classes(
-            dataset.event_columns[settings.event_labels], order, validation_start, dataset.origin
-        )
-    return EventLog(dataset.ids, events.take(order), codes, labels, classes, *starts, dataset.time_kind, timing)
+        labels, classes = _classes(dataset.event_columns[settings.event_labels], training, dataset.origin)
+    columns = {name: dataset.event_columns[name] for name in names}
+    codes = fit_codes(columns, training, MAX_COLUMNS, _MAX_COMPONENTS, labels[training] if classes else None)
+    events = coded_events(dataset, codes, timing, dataset.full_schema)
+    if settings.extended_histories:
+        order = _whatever_the_rows(dataset, events, settings.event_labels)
+    nodes = NO_NODE_TABLE
+    if dataset.node_columns and settings.extended_histories:
+        ends = np.union1d(dataset.source[training], dataset.target[training])
+        nodes = NodeTable.fit(dataset.node_columns, [dataset.ids[node] for node in ends])
+    labels = labels[order] if classes else labels
+    return EventLog(dataset.ids, events.take(order), codes, labels, classes, *starts, dataset.time_kind, timing, nodes)
 
 
 def coded_events(dataset: Dataset, codes: Sequence[ColumnCode], timing: OutcomeTiming, schema: Schema) -> Events:
@@ -112,7 +124,7 @@ def gap_warnings(log: EventLog, attributes: int, gaps: Array, events: int) -> It
     usual = count_gaps(log.codes, log.events.values[: log.validation_start]) / log.validation_start
     for code, counts, shares in zip(log.codes[:attributes], gaps, usual, strict=False):
         for what, count, share in zip(("missing", "a word that the run does not know"), counts, shares, strict=True):
-            if share <= _FEW_GAPS and count > 2 * share * events:
+            if code.component <= 1 and share <= _FEW_GAPS and count > 2 * share * events:
                 found = f"{code.name} is {what} in {count:,} of {counted(events, 'event')}"
                 yield f"{found}, against {share:.1%} in training; check the column's name and values"
 
@@ -139,10 +151,16 @@ def far_time_warnings(log: EventLog, dataset: Dataset) -> Iterator[str]:
 
 def describe_log(dataset: Dataset, log: EventLog) -> dict[str, Any]:
     """Describe an event log in JSON's types: its sizes, periods, notes and warnings."""
-    columns = "".join(f"; {code.name} in {code.bins} bins" for code in log.codes)
+    columns = "".join(f"; {code.title} in {code.bins} bins" for code in log.codes)
     notes = list(dataset.notes)
-    if dataset.classes or dataset.features:
-        notes.append(f"{dataset.origin}: unused: the labels and features of nodes")
+    if dataset.classes:
+        notes.append(f"{dataset.origin}: unused: the labels of nodes")
+    if dataset.node_columns and log.nodes.codes:
+        columns += f"; each end's {listed([code.title for code in log.nodes.codes])}"
+        if lacking := np.count_nonzero(~log.nodes.has(log.keys)):
+            notes.append(
+                f"{dataset.node_columns.origin}: has no row for {lacking:,} of {counted(len(log.ids), 'node')}"
+            )
     return {
         **log_figures(log),
         "features": f"spikes for the latest events of the source, the target and the pair{columns}",
@@ -195,9 +213,9 @@ def _split_advice(times: Array, train_ratio: float, validation_ratio: float) -> 
     return "give finer times, as it needs at least 3"
 
 
-def _classes(column: EventColumn, order: Array, training: int, origin: str) -> tuple[Array, tuple[str, ...]]:
+def _classes(column: EventColumn, training: Array, origin: str) -> tuple[Array, tuple[str, ...]]:
     """Number the classes. The first is the one named as if nothing happened, or else the largest in training."""
-    places, spellings = pd.factorize(column.texts[order])
+    places, spellings = pd.factorize(column.texts)
     merged, keys = pd.factorize(np.array([class_key(text) for text in spellings], object))
     labels = merged[places]
     real = [number for number, key in enumerate(keys) if key]
@@ -206,7 +224,7 @@ def _classes(column: EventColumn, order: Array, training: int, origin: str) -> t
             f"{origin}: --event-labels needs 2 to {MAX_CLASSES} classes, and its column has {len(real):,}: "
             f"{examples(spellings)}"
         )
-    sizes = np.bincount(labels[:training], minlength=len(keys))
+    sizes = np.bincount(labels[training], minlength=len(keys))
     real.sort(key=lambda number: (-sizes[number], keys[number]))
     usual = next((number for number in real if keys[number] in _NOTHING_HAPPENED), real[0])
     ranked = [usual, *(number for number in real if number != usual)]
@@ -224,7 +242,13 @@ def _column_warnings(dataset: Dataset, log: EventLog) -> Iterator[str]:
     for place, code in enumerate(log.codes):
         bins = log.events.values[: log.validation_start, place]
         yield from code.unread_warnings(dataset.event_columns[code.name])
-        if (bins == bins[0]).all():
-            yield f"{code.name} is the same in all training events, and tells the network nothing"
-        elif not code.holds_numbers and (share := np.mean(bins == code.bins)) > 0.5:
-            yield f"{code.name} has a bin for only {MAX_BINS - 1} words, and {share:.0%} of its values are others"
+        yield from _idle_warnings(code, bins, "training events")
+    for code, bins in zip(log.nodes.codes, log.nodes.bins.T, strict=True):
+        yield from _idle_warnings(code, bins, "nodes")
+
+
+def _idle_warnings(code: ColumnCode, bins: Array, rows: str) -> Iterator[str]:
+    if (bins == bins[0]).all():
+        yield f"{code.title} is the same in all {rows}, and tells the network nothing"
+    elif not code.holds_numbers and (share := np.mean(bins == code.bins)) > 0.5:
+        yield f"{code.name} has a bin for only {MAX_BINS - 1} words, and {share:.0%} of its values are others"

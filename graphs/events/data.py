@@ -25,15 +25,17 @@ from spikeloom.graphs.events.building import (
 )
 from spikeloom.graphs.events.coding import ColumnCode
 from spikeloom.graphs.events.log import EventLog, Events
+from spikeloom.graphs.events.node_table import NodeTable
 from spikeloom.graphs.events.outcomes import OutcomeTiming
 from spikeloom.graphs.events.queries import Queries
 from spikeloom.graphs.events.recipe import HistoryRecipe
 from spikeloom.graphs.inspection import LookAlikes
-from spikeloom.graphs.later_data import read_like
+from spikeloom.graphs.kinds import with_one_kind
+from spikeloom.graphs.later_data import no_events, read_like
 from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.graphs.settings import READING_OPTIONS, PreparationSettings, ReadingSettings
 
-_NODE_OPTIONS = {"labels", "label_columns", "features", "feature_size", "fading", "inductive", "only_own_features"}
+_NODE_OPTIONS = {"labels", "label_columns", "feature_size", "fading", "inductive", "only_own_features"}
 _SNAPSHOT_OPTIONS = {"snapshots", "snapshot_by", "recent_snapshots", "label_input", "window", "directed", "split"}
 
 
@@ -74,7 +76,7 @@ class EventData(Data):
 
     @classmethod
     def read(cls, source: Any, settings: ReadingSettings, schema: Schema | None = None, **objects: Any) -> Dataset:
-        return read_dataset(source, settings, earlier=schema, **objects)
+        return read_dataset(source, settings, earlier=schema, is_stream=True, **objects)
 
     @classmethod
     def describe(cls, dataset: Dataset, settings: ReadingSettings) -> dict[str, Any]:
@@ -100,6 +102,8 @@ class EventData(Data):
         content = {
             "recipe": asdict(self.queries.recipe),
             "codes": [asdict(code) for code in log.codes],
+            "node_codes": [asdict(code) for code in log.nodes.codes],
+            "joined_node_columns": log.nodes.joined,
             "classes": log.classes,
             "starts": [log.validation_start, log.test_start],
             "time_kind": log.time_kind,
@@ -107,6 +111,7 @@ class EventData(Data):
             "timing": [log.timing.delay if np.isfinite(log.timing.delay) else None, log.timing.column],
         }
         arrays = {"ids": np.frombuffer(json.dumps(log.ids).encode(), np.uint8), "event_labels": log.labels}
+        arrays |= {"nodes.keys": log.nodes.keys, "nodes.bins": log.nodes.bins}
         for name, events in ("events", log.events), ("queries", self.queries.asked):
             arrays |= {f"{name}.{field}": array for field, array in events._asdict().items()}
         return StoredData(content, arrays)
@@ -129,12 +134,26 @@ class EventData(Data):
             test_start=content["starts"][1],
             time_kind=content["time_kind"],
             timing=OutcomeTiming(np.inf if delay is None else delay, column),
+            nodes=NodeTable(
+                tuple(map(ColumnCode.from_json, content["node_codes"])),
+                tuple(content["joined_node_columns"]),
+                np.array(arrays["nodes.keys"]),
+                np.array(arrays["nodes.bins"]),
+            ),
         )
         queries = Queries(log, HistoryRecipe.from_json(content["recipe"]), events("queries"))
         return cls(queries=queries, earlier_runs=tuple(content["earlier_runs"]), **fields)
 
     def read_later(self, source: Any, options: Mapping[str, Any]) -> Dataset:
-        return read_like(source, {**options, "features": "rolling"}, self.settings, self.schema)
+        """Read later events, or with no `source` only the `features` among the options."""
+        if options.get("features") is None and not self.log.nodes.codes:
+            options = {**options, "features": "rolling"}  # which leaves out DATA's own
+        source = no_events(self.log.ids, self.schema) if source is None else source
+        return read_like(source, options, self.settings, self.schema, is_stream=True)
+
+    def node_table(self, dataset: Dataset) -> tuple[NodeTable, list[str]]:
+        """Return the run's attributes of nodes with any later ones, and warnings about those."""
+        return self.log.nodes.with_rows(dataset.node_columns) if dataset.node_columns else (self.log.nodes, [])
 
     def extend(self, dataset: Dataset, are_candidates: bool = False) -> Extension:
         """Make each row a query, which sees the run's events and the table's own, strictly before its time.
@@ -145,7 +164,9 @@ class EventData(Data):
         ids, asked, warnings = self.numbered(dataset)
         events = known.events.followed_by(asked.take((asked.places_in(known.events) < 0) & (not are_candidates)))
         events = events.take(np.argsort(events.time, kind="stable"))
-        queries = Queries(replace(known, ids=ids, events=events), self.queries.recipe, asked)
+        nodes, node_warnings = self.node_table(dataset)
+        warnings += node_warnings
+        queries = Queries(replace(known, ids=ids, events=events, nodes=nodes), self.queries.recipe, asked)
         counts = {"events": asked.size, "nodes": len(dataset.ids), "new_nodes": len(ids) - len(known.ids)}
         return Extension(replace(self, queries=queries), np.arange(asked.size), counts, dataset.notes, warnings)
 
@@ -157,7 +178,8 @@ class EventData(Data):
             raise InputError(
                 f"{dataset.origin}: has {found[dataset.time_kind]}, but the run's times are {found[known.time_kind]}"
             )
-        numbers, ids = pd.factorize(np.array([*known.ids, *dataset.ids], object))
+        own = set(known.ids) if self.schema.kinds else ()
+        numbers, ids = pd.factorize(np.array([*known.ids, *(with_one_kind(name, own) for name in dataset.ids)], object))
         numbers = numbers[len(known.ids) :].astype(np.int32)
         far_times = list(far_time_warnings(known, dataset))
         # Shifted columns give both, and the times show the cause.
@@ -180,7 +202,7 @@ class EventData(Data):
 
     def gap_warnings(self, gaps: Array, events: int) -> list[str]:
         """Warn of unusually many gaps in later events' attributes. Their outcomes may not be known yet."""
-        return list(gap_warnings(self.log, len(self.settings.attributes or ()), gaps, events))
+        return list(gap_warnings(self.log, self.queries.recipe.first_outcome, gaps, events))
 
     def positions(self, ids: Sequence[Any]) -> Array:
         """Check the numbers of some queries. A query's id is its number, as in `split.test`."""

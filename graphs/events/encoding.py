@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from spikeloom.base.arrays import Array
+from spikeloom.graphs.events.backlog import Backlog
 from spikeloom.graphs.events.bins import FOR_A_BIN, add, add_tally
 from spikeloom.graphs.events.long_term import long_term_operations, long_term_spikes
 from spikeloom.graphs.events.memory import MEAN_BITS, NODE_ROW, RECEIVED, SENT, Row, find_partner, ring_place
@@ -19,6 +20,7 @@ from spikeloom.graphs.events.recipe import (
     MARKS,
     NODE_EVENTS,
     NODE_HISTORIES,
+    NODE_MATCHES,
     OWN_VALUE,
     PAIR_EVENTS,
     PARTNERS,
@@ -26,10 +28,11 @@ from spikeloom.graphs.events.recipe import (
     ChannelLayout,
     HistoryRecipe,
 )
-from spikeloom.kernels.compiling import routine, subroutine
+from spikeloom.kernels.compiling import as_int, routine, subroutine
 
 NO_SPIKE = -1
 
+_FOR_A_WEIGHT = 4  # to standardise a number of a vector, and to weigh it
 _LAGS_WITH_REPEATS = 2  # earlier ones show in the fading counts, where there are any
 _IS_OTHER_END, _IS_KNOWN_TO_OTHER_END, _WAS_NEW = 1, 2, 3
 
@@ -48,7 +51,7 @@ def storing_operations(recipe: HistoryRecipe) -> int:
 
     Each end makes three searches and copies its history, at one operation for each 64-bit word.
     """
-    writes = 20 + 8 * len(recipe.column_bins) + 60 * bool(recipe.half_lives)
+    writes = _FOR_A_WEIGHT * recipe.projection_weights + 20 + 8 * len(recipe.column_bins) + 60 * bool(recipe.half_lives)
     return 2 * (3 * PARTNERS + NODE_ROW.itemsize // 8 + writes)
 
 
@@ -56,20 +59,18 @@ def _max_spikes(recipe: HistoryRecipe) -> int:
     columns = len(recipe.column_bins)
     node_spikes = NODE_HISTORIES * recipe.steps * (2 + columns)
     repeats = (NODE_HISTORIES * (recipe.steps + recipe.outcomes) + 2) * recipe.counts_repeats
-    return node_spikes + repeats + 2 * PAIR_EVENTS + TALLIES + columns * (NODE_HISTORIES + 3)
+    return node_spikes + repeats + 2 * PAIR_EVENTS + TALLIES + columns * (NODE_HISTORIES + 3) + recipe.node_spikes
 
 
 @routine
-def encode(
-    nodes: Array, keys: Array, rows: tuple[int, int], time: float, known: Array, layout: Any, out: Array
-) -> None:
+def encode(log: Backlog, rows: tuple[int, int], time: float, known: Array, layout: Any, out: Array) -> None:
     """Fill `out`, `[steps, most spikes]`, with each step's channels and then `NO_SPIKE`.
 
     Args:
-        nodes: What is remembered of all nodes, with the hashes of their ids in `keys`.
         rows: Those of the source and of the target.
         known: The bins of the query's own attributes.
     """
+    nodes, keys = log.rows, log.keys
     ends = nodes[rows[0]], nodes[rows[1]]
     places = find_partner(ends[0], rows[1]), find_partner(ends[1], rows[0])
     # Either end may have forgotten the other at some time, so the pair's history is that of the end that has more.
@@ -85,6 +86,7 @@ def encode(
         if not back:
             count = _tally_spikes(ends, places, owner, rows[0] == rows[1], layout, spikes, count)
             count = _summary_spikes(ends, known, layout, spikes, count)
+            count = _attribute_spikes(log.attributes, rows, ends[0], layout, spikes, count)
             if len(layout.half_lives):
                 count = long_term_spikes(nodes, keys, rows, time, layout, spikes, count)
         for unused in range(count, len(spikes)):
@@ -172,6 +174,23 @@ def _summary_spikes(ends: tuple[Row, Row], known: Array, layout: Any, spikes: Ar
             count = add_tally(layout.outcome_rates, group, above_least, spikes, count)
         if column < layout.known_columns:
             count = _add_value(column, OWN_VALUE, known[column], layout, spikes, count)
+    return count
+
+
+@subroutine
+def _attribute_spikes(
+    attributes: Array, rows: tuple[int, int], source: Row, layout: Any, spikes: Array, count: int
+) -> int:
+    """Append the bins of the two ends' own attributes, and where the target's match."""
+    others = rows[0], np.int64(source.partner[SENT, ring_place(source, SENT, as_int(0))])
+    for column in range(len(layout.node_columns)):
+        first, bins = layout.node_columns[column], layout.node_bins[column]
+        for end in range(2):
+            if attributes[rows[end], column]:
+                count = add(first + end * bins + attributes[rows[end], column] - 1, spikes, count)
+        for match in range(NODE_MATCHES if attributes[rows[1], column] else 0):
+            if attributes[others[match], column] == attributes[rows[1], column]:
+                count = add(first + 2 * bins + match, spikes, count)
     return count
 
 

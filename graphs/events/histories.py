@@ -10,6 +10,7 @@ from spikeloom.graphs.events import history_kernels
 from spikeloom.graphs.events.backlog import CLOCK, ENTRY, EVENT, IMAGE, OUTCOME, Backlog
 from spikeloom.graphs.events.log import Events
 from spikeloom.graphs.events.memory import NODE_ROW, RECEIVED, SENT
+from spikeloom.graphs.events.node_table import NO_NODE_TABLE, NodeTable
 from spikeloom.graphs.events.recipe import HistoryRecipe
 from spikeloom.kernels.compiling import specialised
 
@@ -25,15 +26,18 @@ class Histories:
 
     Args:
         keys: A hash of each node's id, from `node_keys`.
+        table: The attributes of nodes.
     """
 
-    def __init__(self, recipe: HistoryRecipe, keys: Array) -> None:
+    def __init__(self, recipe: HistoryRecipe, keys: Array, table: NodeTable = NO_NODE_TABLE) -> None:
         self.recipe = recipe
+        self.table = table
         self.nothing = Events.of([], [], [])
         self._nodes = 0
         self._log = Backlog(
             rows=np.zeros(1, NODE_ROW),
             keys=np.zeros(1, np.uint64),
+            attributes=np.zeros((1, len(table.codes)), np.uint8),
             clock=np.zeros(1, CLOCK),
             entries=np.zeros(_LEAST_ENTRIES, ENTRY),
             waiting=np.zeros(1, ENTRY),
@@ -94,8 +98,10 @@ class Histories:
         if nodes >= len(log.rows):
             size = max(nodes + 1, int(_GROWTH * len(log.rows)))
             require_memory(size * NODE_ROW.itemsize, f"the histories of {nodes:,} nodes", "use fewer nodes")
-            self._grow(rows=size, keys=size, serials=size)
+            self._grow(rows=size, keys=size, attributes=size, serials=size)
         self._log.keys[1 + self._nodes : 1 + nodes] = keys
+        if self.table.codes:
+            self._log.attributes[1 + self._nodes : 1 + nodes] = self.table.bins_of(keys)
         self._nodes = nodes
 
     def advance(self, events: Events, queries: Events, horizon: float = np.inf) -> Array:
@@ -136,7 +142,7 @@ class Histories:
             entries[is_theirs] = blank
         for row in rows.tolist():
             history_kernels.erase(log.rows[: self._nodes + 1], log.keys, row)
-        log.rows[rows], log.keys[rows] = np.zeros(1, NODE_ROW), 0
+        log.rows[rows], log.keys[rows], log.attributes[rows] = np.zeros(1, NODE_ROW), 0, 0
 
     def skip_type_checks(self) -> None:
         """Make `advance` microseconds faster, for a caller whose arrays are contiguous and typed as `Events` says."""
@@ -164,8 +170,10 @@ class Histories:
         return {name: part.view(np.uint8) for name, part in parts.items()}
 
     @classmethod
-    def from_arrays(cls, recipe: HistoryRecipe, keys: Array, arrays: Mapping[str, Array]) -> "Histories":
-        histories = cls(recipe, keys)
+    def from_arrays(
+        cls, recipe: HistoryRecipe, keys: Array, arrays: Mapping[str, Array], table: NodeTable = NO_NODE_TABLE
+    ) -> "Histories":
+        histories = cls(recipe, keys, table)
         for name in "entries", "waiting", "images":
             histories._grow(**{name: len(arrays[name]) // getattr(histories._log, name).itemsize + 1})
         for name in "rows", "clock", "entries", "waiting", "images":
@@ -197,6 +205,6 @@ class Histories:
         for name, size in sizes.items():
             old = getattr(self._log, name)
             if size > len(old):
-                new = np.zeros(size, old.dtype)
+                new = np.zeros((size, *old.shape[1:]), old.dtype)
                 new[: len(old)].view(np.uint8)[:] = old.view(np.uint8)
                 self._log = self._log._replace(**{name: new})

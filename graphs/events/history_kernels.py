@@ -39,8 +39,7 @@ def advance(
                 clock.horizon = max(clock.horizon, min(horizon, time))
             if not backlog.seek(log, time, layout):
                 return event, query
-            rows = queries.source[query] + 1, queries.target[query] + 1
-            encode(log.rows, log.keys, rows, time, queries.values[query], layout, spikes[query])
+            encode(log, _ends(queries, query), time, queries.values[query], layout, spikes[query])
     return -1, -1
 
 

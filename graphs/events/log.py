@@ -10,6 +10,7 @@ import pandas as pd
 from spikeloom.base.arrays import Array
 from spikeloom.graphs.dataset import TimeKind
 from spikeloom.graphs.events.coding import ColumnCode
+from spikeloom.graphs.events.node_table import NodeTable
 from spikeloom.graphs.events.outcomes import OutcomeTiming
 from spikeloom.graphs.randomness import node_keys
 
@@ -92,6 +93,7 @@ class EventLog:
         labels: int32: each event's position in `classes`, or `UNLABELLED`. Empty if events have no classes.
         validation_start: The first validation event. Training learns from those before it.
         test_start: The first test event.
+        nodes: The attributes of nodes, some of which may have no event yet.
     """
 
     ids: tuple[str, ...]
@@ -103,6 +105,7 @@ class EventLog:
     test_start: int
     time_kind: TimeKind
     timing: OutcomeTiming
+    nodes: NodeTable
 
     @cached_property
     def keys(self) -> Array:

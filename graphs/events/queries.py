@@ -70,7 +70,7 @@ class Queries:
     def _in_parts(self) -> Iterator[tuple[Array, Array]]:
         """Yield some queries' places and their spikes, in the order of time. The events are replayed once."""
         events = self.log.events
-        histories = Histories(self.recipe, self.log.keys)
+        histories = Histories(self.recipe, self.log.keys, self.log.nodes)
         order = np.argsort(self.asked.time, kind="stable")
         replayed = 0
         for first in range(0, len(order), _QUERIES_AT_ONCE):

@@ -30,6 +30,7 @@ RATES = 3
 REPEAT_GROUPS, RATE_GROUPS, LIFE_GROUPS = HISTORIES, NODE_HISTORIES * RATES, 3
 LIKENESS_GROUPS, FINE_BINS = 6, 40  # four for each doubling
 ACQUAINTANCES = 2
+NODE_MATCHES = 2  # the target has the source's bin of an attribute, or that of the source's latest target
 LONG_TERM_SPIKES = RATE_GROUPS + LIFE_GROUPS + LIKENESS_GROUPS + ACQUAINTANCES
 _HALF_LIVES = 1 / 4, 1 / 32, 1 / 512  # as shares of the training events' span
 
@@ -58,6 +59,8 @@ class ChannelLayout(NamedTuple):
     lives: int
     likenesses: int
     acquaintances: int
+    node_columns: Array
+    node_bins: Array
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,8 @@ class HistoryRecipe:
         first_outcome: The number of attributes. The other columns are outcomes.
         counts_repeats: A pair's events at one time all count, and the ids decide the order within a time.
         half_lives: Those of the fading counts. With any, nodes also keep sets, which tell how alike they are.
+        node_bins: The number of bins of each attribute of nodes. `is_node_ordered` is as `is_ordered`.
+        projection_weights: Those that reduce an event's vectors to columns.
     """
 
     steps: int
@@ -83,6 +88,9 @@ class HistoryRecipe:
     first_outcome: int = MAX_COLUMNS
     counts_repeats: bool = False
     half_lives: tuple[float, ...] = ()
+    node_bins: tuple[int, ...] = ()
+    is_node_ordered: tuple[bool, ...] = ()
+    projection_weights: int = 0
 
     @classmethod
     def fit(cls, times: Array, is_long_term: bool = False, **columns: Any) -> "HistoryRecipe":
@@ -96,12 +104,16 @@ class HistoryRecipe:
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> "HistoryRecipe":
-        lists: dict[str, Any] = {name: tuple(record[name]) for name in ("column_bins", "is_ordered", "half_lives")}
+        lists: dict[str, Any] = {name: tuple(value) for name, value in record.items() if isinstance(value, list)}
         return cls(**(record | lists))
 
     @property
     def outcomes(self) -> int:
         return len(self.column_bins[self.first_outcome :])
+
+    @property
+    def node_spikes(self) -> int:
+        return (2 + NODE_MATCHES) * len(self.node_bins)
 
     @property
     def groups(self) -> list[int]:
@@ -113,6 +125,8 @@ class HistoryRecipe:
             groups += [TALLY_BINS] * (REPEAT_GROUPS + NODE_HISTORIES * self.outcomes)
         if self.half_lives:
             groups += [TALLY_BINS] * (RATE_GROUPS + LIFE_GROUPS) + [FINE_BINS] * LIKENESS_GROUPS + [1] * ACQUAINTANCES
+        for bins, is_ordered in zip(self.node_bins, self.is_node_ordered, strict=True):
+            groups += ([bins] if is_ordered else [1] * bins) * 2 + [1] * NODE_MATCHES
         return groups
 
     @cached_property
@@ -122,7 +136,7 @@ class HistoryRecipe:
     @cached_property
     def most_spikes(self) -> int:
         """The largest number of spikes in one step."""
-        added = (REPEAT_GROUPS + NODE_HISTORIES * self.outcomes) * self.counts_repeats
+        added = (REPEAT_GROUPS + NODE_HISTORIES * self.outcomes) * self.counts_repeats + self.node_spikes
         added += LONG_TERM_SPIKES if self.half_lives else 0
         return HISTORIES + NODE_HISTORIES + TALLIES + (OWN_VALUE + 1) * len(self.column_bins) + added
 
@@ -137,6 +151,7 @@ class HistoryRecipe:
         rates = outcome_rates + NODE_HISTORIES * self.outcomes * TALLY_BINS
         lives = rates + RATE_GROUPS * TALLY_BINS
         likenesses = lives + LIFE_GROUPS * TALLY_BINS
+        node_bins = np.array(self.node_bins, np.int64)
         return ChannelLayout(
             oldest_age=self.oldest_age,
             age_bins=self.age_bins,
@@ -155,4 +170,6 @@ class HistoryRecipe:
             outcome_rates=outcome_rates,
             likenesses=likenesses,
             acquaintances=likenesses + LIKENESS_GROUPS * FINE_BINS,
+            node_columns=self.channels - (2 * node_bins + NODE_MATCHES)[::-1].cumsum()[::-1],
+            node_bins=node_bins,
         )

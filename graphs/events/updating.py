@@ -24,10 +24,13 @@ def updated_log(
     log = data.log
     notes: list[str] = []
     warnings: list[str] = []
-    if dataset:
+    if dataset and len(dataset.time):
         log, completed, warnings = _with_rows(data, dataset)
         added = counted(log.events.size - data.log.events.size, "event")
         notes = [*dataset.notes, f"the update added {added}, and gave {completed:,} earlier ones an outcome or a label"]
+    if dataset:
+        nodes, node_warnings = data.node_table(dataset)
+        log, warnings = replace(log, nodes=nodes), warnings + node_warnings
     new_events = log.events.size - data.log.events.size
     if forgotten:
         before, log = log, _without(log, named_nodes(log.ids, forgotten, data.schema.kinds))
@@ -86,5 +89,6 @@ def _without(log: EventLog, nodes: Sequence[int]) -> EventLog:
         log,
         ids=tuple(name for name, kept in zip(log.ids, is_kept, strict=True) if kept),
         events=events._replace(source=numbers[events.source], target=numbers[events.target]),
+        nodes=log.nodes.without([log.ids[node] for node in nodes]),
         labels=log.labels[stays] if log.classes else log.labels,
     )

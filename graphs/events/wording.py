@@ -1,6 +1,6 @@
 """What an input spike of a query says, in words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from spikeloom.graphs.events.outcomes import ticks_per_second
 from spikeloom.graphs.events.recipe import AGE_SHIFT, FINE_BINS, LAGS, NODE_EVENTS, TALLY_BINS, HistoryRecipe
 
 _ENDS = "the source", "the target"
+_MATCHED = "the source", "the source's latest target"
 _HISTORIES = (
     *(f"{end} {verb}" for end in _ENDS for verb in ("sent", "received")),
     "the source sent the target",
@@ -47,6 +48,7 @@ class Wording:
             self._texts += self._of_repeats_and_outcomes()
         if recipe.half_lives:
             self._texts += self._of_long_term()
+        self._texts += self._of_nodes(log.nodes.codes)
 
     def text(self, step: int, channel: int) -> str:
         """Say what a spike on this channel means at this step."""
@@ -79,10 +81,10 @@ class Wording:
         for code in self._codes:
             values = [_value(code, place) for place in range(code.bins)]
             for history, subject in enumerate(_HISTORIES):
-                yield from ((f"{_EVENT} that {subject} had {code.name} {value}", history) for value in values)
+                yield from ((f"{_EVENT} that {subject} had {code.title} {value}", history) for value in values)
             for subject in _HISTORIES[:4]:
-                yield from ((f"the usual {code.name} of the events that {subject} is {value}", 0) for value in values)
-            yield from ((f"this event has {code.name} {value}", 0) for value in values)
+                yield from ((f"the usual {code.title} of the events that {subject} is {value}", 0) for value in values)
+            yield from ((f"this event has {code.title} {value}", 0) for value in values)
 
     def _of_repeats_and_outcomes(self) -> Iterator[tuple[str, int]]:
         for history, subject in enumerate(_HISTORIES):
@@ -108,6 +110,11 @@ class Wording:
             yield from ((f"{likeness}, with a likeness of {cosine:.2g}", 0) for cosine in cosines)
         yield from ((f"{subject} an event before", 0) for subject in _HISTORIES[4:])
 
+    def _of_nodes(self, codes: Sequence[ColumnCode]) -> Iterator[tuple[str, int]]:
+        for code in codes:
+            yield from ((f"{end} has {code.title} {_value(code, n)}", 0) for end in _ENDS for n in range(code.bins))
+            yield from ((f"the target is like {other} in {code.title}", 0) for other in _MATCHED)
+
     def _length(self, ticks: float) -> str:
         if not self._ticks:
             return f"{ticks:,.3g} units of time" if ticks < 1_000 else f"{ticks:,.0f} units of time"
@@ -131,6 +138,8 @@ def _sizes(text: str, unit: float = 1.0) -> Iterator[tuple[str, int]]:
 
 
 def _value(code: ColumnCode, place: int) -> str:
+    if code.projection:  # whose numbers mean nothing to a reader
+        return f"in bin {place + 1} of {code.bins}"
     if code.edges is None:
         return repr(code.words[place]) if place < len(code.words) else "of a rare kind"
     low, high = (None, *code.edges, None)[place : place + 2]

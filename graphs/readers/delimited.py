@@ -44,6 +44,7 @@ def read_delimited(origin: str, data: bytes, roles: Sequence[Role], reading: Rea
     layout = find_layout(head, roles, separator, settings.header if is_data else None)
     if layout is None:
         raise InputError(f"{origin}: the file is empty, or holds only comments")
+    layout = layout.keeping(settings.attributes or ())
     if layout.titles:
         reading.note(origin, f"skipped the title {examples(layout.titles)}")
     # Cut by bytes, so that a stray quote in a title cannot swallow rows.
@@ -54,7 +55,9 @@ def read_delimited(origin: str, data: bytes, roles: Sequence[Role], reading: Rea
 
     batch_rows = max(_BATCH_CELLS // layout.width, _MIN_BATCH_ROWS)
     batch_bytes = min(batch_rows * max(len(head[-1]), 2 * layout.width), _MAX_BATCH_BYTES)
-    batches = _regular_batches(_tidied(origin, data, layout, reading), layout, batch_bytes)
+    batches = (
+        None if layout.keeps_list else _regular_batches(_tidied(origin, data, layout, reading), layout, batch_bytes)
+    )
     batches = batches or _batches((row for _, row in rows()), batch_rows)
     if not batches:
         raise InputError(f"{origin}: the file has a header but no rows")

@@ -15,7 +15,7 @@ from spikeloom.graphs.dataset import UNLABELLED, Dataset, Schema
 from spikeloom.graphs.readers import columns
 from spikeloom.graphs.readers.contents import Contents
 from spikeloom.graphs.readers.edges import read_edge_table
-from spikeloom.graphs.readers.features import FeatureRows, array_features, load_array, table_features
+from spikeloom.graphs.readers.features import array_features, load_array, table_features
 from spikeloom.graphs.readers.files import read_table
 from spikeloom.graphs.readers.folders import read_file, read_folder
 from spikeloom.graphs.readers.frames import as_pandas
@@ -25,6 +25,7 @@ from spikeloom.graphs.readers.labels import NO_LABELS, Labels, read_label_file, 
 from spikeloom.graphs.readers.matrices import read_matrix
 from spikeloom.graphs.readers.named import NAMED, load_named
 from spikeloom.graphs.readers.networks import read_network
+from spikeloom.graphs.readers.node_attributes import read_node_columns
 from spikeloom.graphs.readers.node_values import feature_rows, label_table
 from spikeloom.graphs.readers.reading import Reading
 from spikeloom.graphs.readers.split_tables import SPLIT_ROLES, NamedSplit, read_split_table
@@ -41,6 +42,7 @@ def read_dataset(
     features: Any = None,
     split: Any = None,
     earlier: Schema | None = None,
+    is_stream: bool = False,
 ) -> Dataset:
     """Read a graph from a file, a folder or an object.
 
@@ -50,6 +52,7 @@ def read_dataset(
         features: The same for features.
         split: The same for each node's part of the split.
         earlier: A stored run's schema. They settle the kinds of node, the columns and what is no feature.
+        is_stream: Read the features as `Dataset.node_columns`.
 
     Raises:
         InputError: The input is missing, wrong or ambiguous.
@@ -68,7 +71,14 @@ def read_dataset(
     if graph.labels is None:
         reading = replace(reading, settings=settings)
     labelled = _read_labels(labels, graph, reading)
-    rows = _read_features(features, graph, labelled, reading)
+    given, origin = _given_features(features, graph, reading)
+    rows = node_columns = None
+    if given is not None and is_stream:
+        node_columns = read_node_columns(given, origin, graph, reading)
+    elif isinstance(given, Table):
+        rows = table_features(given, graph, labelled, reading)
+    elif given is not None:
+        rows = array_features(given, origin, graph, labelled, reading)
 
     codes, ids = pd.factorize(np.concatenate([graph.ids, labelled.ids]))
     order = _id_order(ids)
@@ -103,6 +113,7 @@ def read_dataset(
         benchmark=graph.benchmark,
         schema=schema,
         event_columns=graph.event_columns,
+        node_columns=node_columns,
         weights=graph.weights,
         locate=graph.locate,
     )
@@ -191,21 +202,17 @@ def _read_split(argument: Any, graph: Contents, ids: Array, labels: Array, readi
     return read_split_table(table, graph, ids, labels, reading)
 
 
-def _read_features(argument: Any, graph: Contents, labels: Labels, reading: Reading) -> FeatureRows | None:
+def _given_features(argument: Any, graph: Contents, reading: Reading) -> tuple[Any, str]:
+    """Return the features as a table or an array, or None; and what to call them in messages."""
     option = reading.settings.features
     if graph.features is not None and (argument is not None or option):
         reading.note_unused(graph.origin, ["its own features"])
-    if argument is None and option in COMPUTED_FEATURES:
-        return None
-    value, origin = _first_given(argument, option, graph.features, "features", graph.origin)
-    if value is None:
-        return None
+    own = None if option in COMPUTED_FEATURES else graph.features
+    value, origin = _first_given(
+        argument, None if option in COMPUTED_FEATURES else option, own, "features", graph.origin
+    )
     if not isinstance(value, Path):
-        rows = feature_rows(value, origin)
-    elif value.suffix.lower() == ".npy":
-        rows = load_array(value)
-    else:
-        rows = read_table(unpack(value), [columns.NODE], reading)
-    if isinstance(rows, Table):
-        return table_features(rows, graph, labels, reading)
-    return array_features(rows, origin, graph, labels, reading)
+        return None if value is None else feature_rows(value, origin), origin
+    if value.suffix.lower() == ".npy":
+        return load_array(value), origin
+    return read_table(unpack(value), [columns.NODE], reading), origin

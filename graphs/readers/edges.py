@@ -1,7 +1,9 @@
 """Reads a graph's events from an edge table."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -67,7 +69,8 @@ def read_edge_table(table: Table, reading: Reading, *, declared_bipartite: bool 
         raise table.error(0, f"an edge needs a source and a target{advice}")
     used, named, weight_columns = _find_columns(table, reading)
     table, codes, ids = _read_ends(table, used, reading)
-    table = _with_decimal_mark(table, [*used[2:3], *named.values(), *weight_columns], reading)
+    values = list(chain(*named.values()))
+    table = _with_decimal_mark(table, [*used[2:3], *values, *weight_columns], reading)
     table, clock_digits = join_clocks(table, used[2], used[3], reading) if len(used) == 4 else (table, 0)
     times = parse_times(table, used[2], reading) if len(used) > 2 else untimed(len(table))
     event_columns = read_event_columns(table, named, reading)
@@ -90,10 +93,10 @@ def read_edge_table(table: Table, reading: Reading, *, declared_bipartite: bool 
     contents = with_kinds(contents, names, reading, declared=declared_bipartite or bool(columns.two_kinds(names)))
     _warn_of_two_numberings(table, used, contents, reading)
     _note_roles(table, used, reading)
-    return _with_own_labels(contents, table, [*used, *named.values(), *weight_columns], reading)
+    return _with_own_labels(contents, table, [*used, *values, *weight_columns], reading)
 
 
-def _find_columns(table: Table, reading: Reading) -> tuple[list[int], dict[str, int], list[int]]:
+def _find_columns(table: Table, reading: Reading) -> tuple[list[int], dict[str, Sequence[int]], list[int]]:
     """Return the positions of `Schema.columns`, of the event columns by name, and of the weight and the sign."""
     settings, trained = reading.settings, reading.earlier
     if trained and trained.header:
@@ -103,16 +106,18 @@ def _find_columns(table: Table, reading: Reading) -> tuple[list[int], dict[str, 
             refuse_other_order(table, roles)
         weights = [places[column] for column in trained.weight_columns if column in places]
         weights = weights or (named_weights(table.names, roles) if trained.weight_columns else [])
-        named = {name: places[trained.value_columns[name]] for name in values if trained.value_columns[name] in places}
+        present = (name for name in values if set(trained.positions(name)) <= places.keys())
+        named: dict[str, Sequence[int]] = {name: [places[n] for n in trained.positions(name)] for name in present}
         require_event_columns(table, named, reading)
         return list(roles), named, weights
     named = find_event_columns(table, reading)
     weights = chosen_weight(table, reading)
-    used = find_roles(table, [*named.values(), *weights], reading)
-    if twice := sorted(set(used) & {*named.values(), *weights}):
+    taken = list(chain(*named.values()))
+    used = find_roles(table, [*taken, *weights], reading)
+    if twice := sorted(set(used) & {*taken, *weights}):
         raise InputError(f"{table.origin}: {table.titles(twice)} is an end or the time of the events, and no more")
     if not settings.columns:
-        weights = named_weights(table.names, [*used, *named.values()], weights)
+        weights = named_weights(table.names, [*used, *taken], weights)
     return used, named, weights
 
 

@@ -1,6 +1,6 @@
 """Reads the columns of an edge table that `--attributes`, `--outcomes` and `--event-labels` name."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -9,21 +9,25 @@ from spikeloom.base.errors import InputError
 from spikeloom.base.text import counted
 from spikeloom.graphs.dataset import EventColumn
 from spikeloom.graphs.readers import columns
-from spikeloom.graphs.readers.numbers import parse_numbers
+from spikeloom.graphs.readers.numbers import find_decimal_mark, parse_numbers
 from spikeloom.graphs.readers.reading import Reading
 from spikeloom.graphs.readers.table import NO_VALUE, Table, distinct_text
+from spikeloom.graphs.readers.vectors import column_range, holds_lists, read_vectors, require_size
 
 
-def find_event_columns(table: Table, reading: Reading) -> dict[str, int]:
-    """Return each event column's position, by the name that the user gave."""
-    found: dict[str, int] = {}
+def find_event_columns(table: Table, reading: Reading) -> dict[str, Sequence[int]]:
+    """Return each event column's positions, by the name that the user gave. Only a range of attributes has several."""
+    found: dict[str, Sequence[int]] = {}
     for option, names in reading.settings.event_columns.items():
-        found |= dict(zip(names, columns.chosen_columns(table, names, option), strict=True))
-    known = {found[name] for name in reading.settings.attributes or ()}
+        ranges = {name: span for name in names if option == "--attributes" and (span := column_range(table, name))}
+        singles = [name for name in names if name not in ranges]
+        places = dict(zip(singles, columns.chosen_columns(table, singles, option), strict=True))
+        found |= {name: ranges.get(name) or [places[name]] for name in names}
+    known = {place for name in reading.settings.attributes or () for place in found[name]}
     for name in (*(reading.settings.outcomes or ()), reading.settings.event_labels):
-        if name in found and found[name] in known:
+        if name in found and found[name][0] in known:
             raise InputError(
-                f"{table.origin}: {table.title(found[name])} is known only after its event, so it cannot be among "
+                f"{table.origin}: {table.titles(found[name])} is known only after its event, so it cannot be among "
                 "--attributes too"
             )
     return found
@@ -39,22 +43,45 @@ def require_event_columns(table: Table, found: Collection[str], reading: Reading
             reading.warn(table.origin, f"has no {name}, which the run was trained with")
 
 
-def read_event_columns(table: Table, found: dict[str, int], reading: Reading) -> dict[str, EventColumn]:
-    """Read the columns that were `found`. For a later table, the run's bins say which of them hold numbers."""
-    read = {name: read_event_column(table, position, bool(reading.earlier)) for name, position in found.items()}
-    for name, column in read.items():
-        rows = np.flatnonzero(column.unreadable)
-        if (
-            len(rows)
-            and name not in (reading.settings.event_labels, reading.settings.outcome_time)
-            and not reading.earlier
+def read_event_columns(table: Table, found: Mapping[str, Sequence[int]], reading: Reading) -> dict[str, EventColumn]:
+    """Read the columns that were `found`. For a later table, the run says which hold numbers or vectors."""
+    settings, earlier = reading.settings, reading.earlier
+    read = {}
+    for name, places in found.items():
+        if earlier and name in earlier.vectors:
+            read[name] = read_vector_column(table, places, earlier.vectors[name][1])
+        elif len(places) > 1 or (
+            not earlier and name in (settings.attributes or ()) and holds_lists(table.columns[places[0]])
         ):
-            reading.warn(
-                f"{table.origin}, {table.locate(int(rows[0]))}",
-                f"{table.title(column.position)} holds numbers, so {column.texts[rows[0]]!r} counts as missing "
-                f"({counted(len(rows), 'such row')})",
-            )
+            read[name] = read_vector_column(table, places, None)
+        else:
+            read[name] = read_event_column(table, places[0], bool(earlier))
+            if name not in (settings.event_labels, settings.outcome_time) and not earlier:
+                warn_of_text(table, read[name], reading)
     return read
+
+
+def warn_of_text(table: Table, column: EventColumn, reading: Reading) -> None:
+    if len(rows := np.flatnonzero(column.unreadable)):
+        reading.warn(
+            f"{table.origin}, {table.locate(int(rows[0]))}",
+            f"{table.titles(column.positions)} holds numbers, so {column.texts[rows[0]]!r} counts as missing "
+            f"({counted(len(rows), 'such row')})",
+        )
+
+
+def read_vector_column(table: Table, places: Sequence[int], size: int | None) -> EventColumn:
+    """Read a range of columns of numbers, or one column of lists."""
+    decimal = table.decimal or find_decimal_mark(table, places)
+    parts = []
+    for place in places:
+        cells = table.columns[place]
+        vectors, causes = read_vectors(*((cells, size) if len(places) == 1 else (cells[:, None], 1)), decimal)
+        if causes:
+            raise table.error(min(causes), f"{table.title(place)} {causes[min(causes)]}")
+        parts.append(vectors)
+    require_size(sum(part.shape[1] for part in parts), table.origin)
+    return EventColumn.of_vectors(places, np.hstack(parts))
 
 
 def read_event_column(table: Table, position: int, always_numbers: bool = False) -> EventColumn:
@@ -63,7 +90,7 @@ def read_event_column(table: Table, position: int, always_numbers: bool = False)
     (numbers,) = parse_numbers(table, [position])
     numbers = np.where(np.isfinite(numbers), numbers, np.nan)
     are_numbers = 2 * np.count_nonzero(~np.isnan(numbers)) > np.count_nonzero(texts != "")
-    return EventColumn(position, texts, numbers if are_numbers or always_numbers else None)
+    return EventColumn((position,), texts, numbers if are_numbers or always_numbers else None)
 
 
 def plain_texts(cells: Array) -> Array:

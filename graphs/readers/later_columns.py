@@ -100,7 +100,7 @@ def _by_position(table: Table, schema: Schema, values: Sequence[str], is_chosen:
     width = len(table.columns)
     if width == len(schema.header):
         return {column: column for column in range(width)}
-    plain = [*schema.columns, *(schema.value_columns[name] for name in values), *schema.weight_columns]
+    plain = [*schema.columns, *(n for name in values for n in schema.positions(name)), *schema.weight_columns]
     could_be_cut = not any(schema.header) and max(schema.columns) < width and plain[:width] != list(range(width))
     if is_chosen or (2 <= width <= len(plain) and not could_be_cut):
         return {column: place for place, column in enumerate(plain[:width])}

@@ -84,9 +84,8 @@ def usual_mark(separator: str | None) -> DecimalMark:
 def find_decimal_mark(table: Table, columns: Sequence[int]) -> DecimalMark:
     """Choose the mark that more of the values in these columns need."""
     sample = [table.columns[column][:: len(table) * len(columns) // _SAMPLE_CELLS + 1] for column in columns]
-    cells = pd.unique(np.concatenate([np.empty(0, object), *(part for part in sample if part.dtype == object)]))
-    texts, is_typed = _texts(cells)
-    texts = _respelled(texts.filter(~is_typed))
+    cells = {cell for part in sample if part.dtype == object for cell in part if isinstance(cell, str)}
+    texts = _respelled(pa.array(cells, pa.large_string()))
     points, commas = (compute.match_substring_regex(texts, style).true_count for style in _STYLES.values())
     return usual_mark(table.separator) if points == commas else DecimalMark("." if points > commas else ",", True)
 

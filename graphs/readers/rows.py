@@ -25,7 +25,8 @@ _VALUE = re.compile(r"[-+−]?[.,]?\d[\d\s.,:/+\-eETZ]*|.*\d:\d\d.*|(\d+\W)?[A-Z
 class Layout:
     """The layout of a text table. `start` counts the lines above the first row, and `titles` are the skipped ones.
 
-    With `ends_in_list`, the header's last name stands for all further cells of a row, as in JODIE's files.
+    With `ends_in_list`, the header's last name stands for all further cells of a row, as in JODIE's files. If
+    it `keeps_list`, they are read as one cell in square brackets.
     """
 
     separator: str
@@ -34,6 +35,7 @@ class Layout:
     start: int = 0
     titles: tuple[str, ...] = ()
     ends_in_list: bool = False
+    keeps_list: bool = False
 
     def is_comment(self, line: str) -> bool:
         """Return whether a line is a comment. `#python,#rust,3` and `% Arabica,b,3` are rows, and `# 1,2,3` is not."""
@@ -59,6 +61,8 @@ class Layout:
         cells, count = _read_row(line, within, self.separator)
         if cells is None and self.separator == "\t" and line.count("\t") == self.width - 1:
             return [split_line(cell, "\t")[0] for cell in line.split("\t")], 1
+        if cells and self.keeps_list and len(cells) > self.width:
+            cells[self.width - 1 :] = [f"[{' '.join(cell.strip() or 'nan' for cell in cells[self.width - 1 :])}]"]
         return cells, count
 
     def _is_next_row(self, opening: str, line: str) -> bool:
@@ -86,6 +90,12 @@ class Layout:
                 names.insert(n, "")
         fits = all(len(row) == len(names) for row in rows) and any(row[-1] for row in rows)
         return replace(self, width=len(names), names=tuple(names)) if fits else self
+
+    def keeping(self, attributes: Sequence[str]) -> "Layout":
+        """Keep the list that ends each row, if it is among the attributes."""
+        return replace(
+            self, keeps_list=self.ends_in_list and self.names[-1].casefold() in map(str.casefold, attributes)
+        )
 
     def is_header(self, row: Sequence[str]) -> bool:
         """Return whether a row has the header's names, in any order."""

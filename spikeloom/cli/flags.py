@@ -138,6 +138,7 @@ OWN_FLAGS = {
     "stream": {
         "data": Flag("Delimited text or JSON lines. Default: standard input.", "[DATA]"),
         "out": Flag("The CSV file that the answers are added to. Default: standard output.", "FILE"),
+        "features": Flag("New or changed attributes of nodes, if the run was trained with some.", "FILE"),
         "only_new": Flag("With --top, leave out the targets that the source has had."),
         "state": Flag("Keep the histories in this file, and go on from it.", "FILE"),
         "top": Flag("Also give each source's K likeliest targets.", "K"),

@@ -16,10 +16,10 @@ from spikeloom.serving.stream import stream_of
 def updated_stream(run: Run, source: Any, options: dict[str, Any], forgotten: Sequence[str]) -> EventData:
     """Return the run's events with those of `source`. The encoding stays, so the old run's states serve the new one."""
     data, task = stream_of(run)
-    if options.pop("labels") is not None or options.pop("features") is not None:
-        raise InputError(f"{run.path}: scores events, so it takes no labels or features of nodes")
+    if options.pop("labels") is not None:
+        raise InputError(f"{run.path}: scores events, so it takes no labels of nodes")
     dataset = None
-    if source is not None:
+    if source is not None or options["features"] is not None:
         dataset = data.read_later(source, options | {"event_labels": data.settings.event_labels})
     log, notes, warnings = updated_log(data, dataset, forgotten)
     task.outputs(log, data.settings)

@@ -107,8 +107,9 @@ def predict(
         if (extras.scores or probabilities) and not opened.task.reads_labels:
             raise InputError(f"{opened.path}: the task {opened.task.name} takes no labels or probabilities")
         if isinstance(opened.data, EventData):
-            if embeddings is not None or features is not None:
-                raise InputError(f"{opened.path}: scores events, so it takes no features and gives no embeddings")
+            if embeddings is not None:
+                raise InputError(f"{opened.path}: scores events, so it gives no embeddings")
+            reading["features"] = features
             return workers.from_lead(
                 lambda: _predict_stream(opened, data, out, reading, candidates, explain or 0, overwrite)
             )
@@ -129,7 +130,7 @@ def _predict_stream(
     run: Run, data: Any, out: PathLike | None, reading: dict[str, Any], candidates: bool, reasons: int, overwrite: bool
 ) -> pd.DataFrame:
     tests = has_header(event_header(run)), has_header([*event_header(run), WHY])
-    run.require_writable(out, lambda path: any(test(path) for test in tests), overwrite, [data])
+    run.require_writable(out, lambda path: any(test(path) for test in tests), overwrite, [data, reading["features"]])
     table = predict_events(run, run.data.read_later(data, reading), candidates, reasons)
     if out is not None:
         with writing(as_path(out), overwrite) as scratch:

@@ -23,16 +23,22 @@ MAX_TOP_TARGETS = 100
 
 
 def open_stream(
-    run: PathLike, *, state: PathLike | None = None, history: Start = "all", late: LateRule = "skip"
+    run: PathLike,
+    *,
+    state: PathLike | None = None,
+    features: Any = None,
+    history: Start = "all",
+    late: LateRule = "skip",
 ) -> Stream:
     """Open a stream that has seen the run's events, to `score`, `observe`, `process`, `resolve` and rank with `top`.
 
     Args:
         state: Go on from this file, which `save` or `spikeloom stream --state` wrote.
+        features: New or changed attributes of nodes, if the run was trained with some. A state does not keep them.
         history: Which of the run's events a new stream has seen: `all`, those `before-test`, or `none`.
         late: What happens to an event that comes too late to be put in order: `skip` it, or take it as happening `now`.
     """
-    return Stream(_stream_run(run, history, late), None if state is None else as_path(state), history, late)
+    return Stream(_stream_run(run, history, late), None if state is None else as_path(state), history, late, features)
 
 
 def stream(
@@ -41,6 +47,7 @@ def stream(
     out: PathLike | TextIO | None = None,
     *,
     state: PathLike | None = None,
+    features: Any = None,
     top: int | None = None,
     only_new: bool = False,
     history: Start = "all",
@@ -63,7 +70,7 @@ def stream(
         state: A file that is kept up to date, and from which the next call goes on, even after a kill.
         top: Also give each source's likeliest targets, so many.
         only_new: Leave out of those the ones that the source has sent an event.
-        history: As for `open_stream`; so is `late`.
+        history: As for `open_stream`; so are `late` and `features`.
         strict: End with an error at the first malformed or late line.
         columns: As for `train`, like the options up to `encoding`. Each overrules the run's schema.
         overwrite: Start `out` afresh, whatever it holds.
@@ -79,7 +86,7 @@ def stream(
     state_path = None if state is None else as_path(state)
     with ExitStack() as stack:
         journal = stack.enter_context(locked_journal(state_path)) if state_path else None
-        live = Stream(opened, state_path if state_path and has_state(state_path) else None, history, late)
+        live = Stream(opened, state_path if state_path and has_state(state_path) else None, history, late, features)
         if only_new and top is None:
             raise InputError("only_new is about the likeliest targets; ask for them with top")
         if top is not None:
@@ -90,7 +97,7 @@ def stream(
             raise InputError(f"{path}: no such file")
         splitter = LineSplitter(live.parser, ColumnFinder(live.parser, reading, origin, live.graph.log.ids))
         answerer = Answerer(live, top or 0, only_new)
-        inputs = [path, *([state_path, journal_path(state_path)] if state_path else [])]
+        inputs = [path, features, *([state_path, journal_path(state_path)] if state_path else [])]
         output = stack.enter_context(open_output(opened, out, answerer.header(), overwrite, inputs))
         progress = live.origin.progress if live.origin else StreamProgress()
         service = Service(live, splitter, answerer, output, journal, progress, origin, strict)

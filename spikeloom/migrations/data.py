@@ -10,6 +10,7 @@ from spikeloom.base import storage
 from spikeloom.graphs.data import Data, StoredData
 from spikeloom.graphs.edge_coding import EdgeCoding
 from spikeloom.graphs.events.data import EventData
+from spikeloom.graphs.events.node_table import NO_NODE_TABLE
 from spikeloom.graphs.graph import Graph
 from spikeloom.graphs.recipes import RebuiltRecipe
 from spikeloom.graphs.settings import REBUILT_FEATURES, Period, ReadingSettings
@@ -24,9 +25,10 @@ def upgrade_data(
     if kind == "events" and "timing" not in stored.content:
         recipe = stored.content["recipe"] | {"first_outcome": len(settings.attributes or ()), "half_lives": ()}
         known = {f"{name}.known": stored.arrays[f"{name}.time"] for name in ("events", "queries")}
+        nodes = {"nodes.keys": NO_NODE_TABLE.keys, "nodes.bins": NO_NODE_TABLE.bins}
+        added = {"timing": (0.0, None), "earlier_runs": (), "node_codes": (), "joined_node_columns": ()}
         return stored._replace(
-            content=stored.content | {"recipe": recipe, "timing": (0.0, None), "earlier_runs": ()},
-            arrays=stored.arrays | known,
+            content=stored.content | added | {"recipe": recipe}, arrays=stored.arrays | known | nodes
         )
     if kind != "snapshots":
         return stored

@@ -85,7 +85,7 @@ class ColumnFinder:
         roles, places = match_columns(header, schema, self.options.columns, values)
         if len(roles) < 3:
             raise InputError(f"{self._origin}: no column holds the time; name it with --columns")
-        found = [places.get(schema.value_columns[name]) for name in values]
+        found = [places.get(position) for name in values for position in schema.positions(name)]
         notes = [place for place, name in enumerate(names) if name_key(name) == NOTE and place not in (*roles, *found)]
         return Positions(roles, (*found, notes[0] if notes and self._parser.has_outcomes else None))
 
@@ -94,12 +94,12 @@ class ColumnFinder:
 
         A JSON object `may_omit` any value, which is then missing.
         """
-        for name, position in zip(self._parser.names, positions.values, strict=False):
-            if position is None and any(code.name == name for code in self._parser.needed) and not may_omit:
+        cells = zip(self._parser.cell_names, positions.values, strict=False)
+        for name in dict.fromkeys(name for name, position in cells if position is None):
+            if any(code.name == name for code in self._parser.needed) and not may_omit:
                 raise InputError(f"{self._origin}: the run scores an event with its {name}, but no column has it")
-            if position is None:
-                what = f"an object in {self._origin}" if may_omit else self._origin
-                log.warning("Warning: %s has no %s, which the run was trained with", what, name)
+            what = f"an object in {self._origin}" if may_omit else self._origin
+            log.warning("Warning: %s has no %s, which the run was trained with", what, name)
         titles = [repr(name) if name else f"column {number}" for number, name in enumerate(names, 1)]
         if unused := [title for n, title in enumerate(titles) if n not in (*positions.roles, *positions.values)]:
             log.info("Note: %s: unused: %s", self._origin, listed(unused))
@@ -118,7 +118,9 @@ class ColumnFinder:
             if not is_comment:
                 self._unmatched[separator, len(names)] = error
             return None
-        return Layout(separator, len(names), names, ends_in_list=ends_in_list(names)), positions
+        return Layout(separator, len(names), names, ends_in_list=ends_in_list(names)).keeping(
+            self._parser.names
+        ), positions
 
     def _as_row(self, cells: tuple[str, ...], separator: str) -> tuple[Layout, Positions] | None:
         if error := self._unmatched.get((separator, len(cells))):  # reading on by position could swap the ends

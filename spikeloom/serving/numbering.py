@@ -1,7 +1,7 @@
 """Maps a stream's node ids to numbers."""
 
-from collections.abc import Callable, Iterable, Sequence
-from itertools import count, repeat
+from collections.abc import Iterable, Sequence
+from itertools import compress, count, repeat
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,10 @@ import pandas as pd
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log
+from spikeloom.graphs.events.histories import Histories
 from spikeloom.graphs.events.log import UNKNOWN_NODE, Events
 from spikeloom.graphs.inspection import LookAlikes
-from spikeloom.graphs.kinds import Kinds, kind_prefix
+from spikeloom.graphs.kinds import Kinds, kind_prefix, with_one_kind
 from spikeloom.graphs.randomness import node_keys
 from spikeloom.graphs.readers.table import as_text
 from spikeloom.serving.parsing import NamedEvents
@@ -25,11 +26,11 @@ class Numbering:
 
     Args:
         ids: The ids so far, as in `Dataset.ids`: in a bipartite graph, each starts with its kind.
-        add_nodes: Is called with the hashes of new ids.
+        histories: Gets the hashes of new ids.
     """
 
-    def __init__(self, ids: Iterable[str], kinds: Kinds | None, add_nodes: Callable[[Array], None]) -> None:
-        self._add_nodes = add_nodes
+    def __init__(self, ids: Iterable[str], kinds: Kinds | None, histories: Histories) -> None:
+        self._histories = histories
         self.ids = list(ids)
         self._look_alikes: LookAlikes | None = None  # built at the first new id
         self._has_warned = False
@@ -47,7 +48,10 @@ class Numbering:
         return Events(self.numbers(sources, SOURCE, adds), self.numbers(targets, TARGET, adds), times, values, known)
 
     def numbers(self, given: Sequence[Any], end: int, adds: bool) -> Array:
-        """Return the numbers of sources or of targets. A new id is `UNKNOWN_NODE`, unless it `adds` them."""
+        """Return the numbers of sources or of targets. A new id is `UNKNOWN_NODE`, unless it `adds` them.
+
+        One that has attributes is always added, as they count in its first query too.
+        """
         try:
             try:
                 return np.fromiter(map(self._cached[end].__getitem__, given), np.int32, len(given))
@@ -57,11 +61,16 @@ class Numbering:
             raise InputError(f"a node's id is a text or a number: {error}") from None
         missed = np.flatnonzero(numbers == UNKNOWN_NODE).tolist()
         texts = [self._prefixes[end] + _checked_text(given[place]) for place in missed]  # before any is added
+        if self._prefixes[end]:
+            texts = [with_one_kind(text, self._numbers) for text in texts]
         new = [text for text in dict.fromkeys(texts) if text not in self._numbers]
         if new and not self._has_warned:
             self._warn_of_look_alikes(new)
-        if new and adds:
-            self._add_nodes(node_keys(new))
+        if new and not adds:
+            table = self._histories.table
+            new = list(compress(new, table.has(node_keys(new)))) if table.codes else []
+        if new:
+            self._histories.add_nodes(node_keys(new))
             self._numbers.update(zip(new, count(len(self.ids)), strict=False))
             self.ids += new
         for place, text in zip(missed, texts, strict=True):

@@ -1,6 +1,7 @@
 """Parses events as a user gives them, from Python or from lines of text, into the numbers that histories hold."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from spikeloom.graphs.readers.later_columns import later_decimal_mark
 from spikeloom.graphs.readers.numbers import misfit_cause, read_numbers
 from spikeloom.graphs.readers.table import DecimalMark
 from spikeloom.graphs.readers.times import TimeFormat
+from spikeloom.graphs.readers.vectors import read_vectors
 from spikeloom.graphs.settings import DataSettings
 
 NOTE, OUTCOME_NOTE = "note", "outcome"
@@ -53,6 +55,7 @@ class EventParser:
 
     Attributes:
         names: Those of the run's columns: the `codes`', and then any outcome time's.
+        cell_names: The same, with a range of columns named once for each.
         needed: The columns that an event cannot be scored without.
     """
 
@@ -65,7 +68,8 @@ class EventParser:
         timing: OutcomeTiming | None = None,
     ) -> None:
         self._timing = timing or OutcomeTiming()
-        self.names = [*(code.name for code in codes), *filter(None, [self._timing.column])]
+        self.names = [*dict.fromkeys(code.name for code in codes), *filter(None, [self._timing.column])]
+        self.cell_names = [name for name in self.names for _ in range(schema.vectors.get(name, [1])[0])]
         self.schema = schema
         self.codes = codes
         self.has_outcomes = len(codes) > attributes
@@ -74,7 +78,9 @@ class EventParser:
         self._format = TimeFormat(
             schema.time_kind, schema.date_order, later_decimal_mark(schema, schema.separator), name
         )
-        self._codes_by_kind = {"attributes": codes[:attributes], "outcomes": codes[attributes:]}
+        kinds = {"attributes": codes[:attributes], "outcomes": codes[attributes:]}
+        self._names_by_kind = {kind: list(dict.fromkeys(code.name for code in own)) for kind, own in kinds.items()}
+        self._places = {name: [n for n, code in enumerate(codes) if code.name == name] for name in self.names}
         self._warnings: set[str] = set()
 
     def expect(self, separator: str | None, options: DataSettings) -> None:
@@ -111,11 +117,12 @@ class EventParser:
 
     def parse_rows(self, rows: Sequence[Sequence[Any]]) -> tuple[NamedEvents, dict[int, str]]:
         """Parse rows of a source, a target, a time, the run's columns and a note. Also returns the bad rows' causes."""
-        cells = np.array(rows, object).reshape(len(rows), 4 + len(self.names))
+        cells = np.array(rows, object).reshape(len(rows), 4 + len(self.cell_names))
         values = np.zeros((len(rows), len(self.codes)), np.uint8)
         causes: dict[int, str] = {}
-        for place, code in enumerate(self.codes):
-            values[:, place], own_causes = self._bins(code, cells[:, 3 + place])
+        for name in dict.fromkeys(code.name for code in self.codes):
+            first, count = 3 + self.cell_names.index(name), self.cell_names.count(name)
+            own_causes = self._encode(name, cells[:, first : first + count] if count > 1 else cells[:, first], values)
             causes |= own_causes
         times, own_causes = self._times(cells[:, 2])
         known, late_causes = self._timing.known(times, cells[:, -2] if self._timing.column else None, self._format)
@@ -138,7 +145,7 @@ class EventParser:
         return times.astype(np.float64), {row: self._format.cause(cells[row], faults[row]) for row in rows}
 
     def _columns(self, kind: str, given: Any) -> dict[str, Any]:
-        return _by_name(given, self._codes_by_kind[kind], kind)
+        return _by_name(given, self._names_by_kind[kind], kind)
 
     def _outcome_times(self, columns: dict[str, Any], events: int, is_stored: bool) -> Array | None:
         """Take the column of the times at which they are known out of the outcomes."""
@@ -151,16 +158,37 @@ class EventParser:
 
     def _fill(self, values: Array, kind: str, columns: dict[str, Any], is_needed: bool, is_stored: bool) -> None:
         """Write the bins of the attributes, or of the outcomes, into `values`."""
-        for code in self._codes_by_kind[kind]:
-            if name_key(code.name) in columns:
-                cells = _cells_for(len(values), columns.pop(name_key(code.name)), code.name)
-                values[:, self.codes.index(code)] = _unless_bad(*self._bins(code, cells))
+        for name in self._names_by_kind[kind]:
+            if (cells := self._taken(name, columns, len(values))) is not None:
+                _unless_bad(values, self._encode(name, cells, values))
             elif is_needed:
-                raise InputError(f"the run scores an event with its {code.name}; give it in attributes")
+                raise InputError(f"the run scores an event with its {name}; give it in attributes")
             elif is_stored:
-                self._warn_once(f"events come without their {code.name}, which the run was trained with")
+                self._warn_once(f"events come without their {name}, which the run was trained with")
         for unused in columns:
             self._warn_once(f"unused among the {kind}: {unused}")
+
+    def _taken(self, name: str, columns: dict[str, Any], events: int) -> Array | None:
+        """Take a column's cells out of the given ones. A range of columns may come as one array, or one by one."""
+        is_vector = name in self.schema.vectors
+        if name_key(name) in columns:
+            return _cells_for(events, columns.pop(name_key(name)), name, is_vector)
+        keys = [name_key(self.schema.header[place]) for place in self.schema.positions(name)] if is_vector else []
+        if len(keys) < 2 or not set(keys) <= columns.keys():
+            return None
+        parts = (_cells_for(events, columns.pop(key), name) for key in keys)
+        return np.stack([np.broadcast_to(part, events) for part in parts], 1)
+
+    def _encode(self, name: str, cells: Array, values: Array) -> dict[int, str]:
+        """Write a column's bins into `values`, and return each bad cell's cause."""
+        places = self._places[name]
+        if name not in self.schema.vectors:
+            values[:, places[0]], causes = self._bins(self.codes[places[0]], cells)
+            return causes
+        vectors, causes = read_vectors(cells, self.schema.vectors[name][1], self._format.decimal)
+        for place in places:
+            values[:, place] = self.codes[place].encode(vectors)
+        return {row: f"{name} {cause}" for row, cause in causes.items()}
 
     def _bins(self, code: ColumnCode, cells: Array) -> tuple[Array, dict[int, str]]:
         """Return each cell's uint8 bin, as in `Events.values`, and each bad cell's cause."""
@@ -201,11 +229,21 @@ def as_cells(given: Any, name: str) -> Array:
     return cells
 
 
-def _cells_for(events: int, given: Any, name: str) -> Array:
-    cells = as_cells(given, name)
+def _cells_for(events: int, given: Any, name: str, is_vector: bool = False) -> Array:
+    cells = _as_vectors(given, name) if is_vector else as_cells(given, name)
     if len(cells) not in (1, events):
         raise InputError(f"there are {events:,} events, but {len(cells):,} values of {name}")
     return cells
+
+
+def _as_vectors(given: Any, name: str) -> Array:
+    """Convert one vector, an array of them or a column of lists to what `read_vectors` takes."""
+    cells = np.array(given, None if isinstance(given, np.ndarray) else object, ndmin=1)
+    if cells.ndim > 2:
+        raise InputError(f"{name} must be one vector for each event, not of the shape {list(cells.shape)}")
+    return (
+        cells[None] if cells.ndim == 1 and len(cells) > 1 and all(isinstance(cell, Real) for cell in cells) else cells
+    )
 
 
 def _as_list(ids: Any) -> list[Any]:
@@ -227,17 +265,17 @@ def _broadcast(sources: list[Any], targets: list[Any], times: Array) -> tuple[li
     return sources, targets, np.broadcast_to(times, size).copy()
 
 
-def _by_name(given: Any, codes: Sequence[ColumnCode], kind: str) -> dict[str, Any]:
+def _by_name(given: Any, names: Sequence[str], kind: str) -> dict[str, Any]:
     if given is None:
         return {}
     if is_frame(given):
         given = as_pandas(given)
     if isinstance(given, Mapping | pd.DataFrame):
         return {name_key(str(name)): column for name, column in given.items()}
-    if len(codes) != 1:
-        wanted = f"give a mapping with {', '.join(code.name for code in codes)}" if codes else "leave them out"
-        raise InputError(f"the run has {counted(len(codes), kind.removesuffix('s'))}; {wanted}")
-    return {name_key(codes[0].name): given}
+    if len(names) != 1:
+        wanted = f"give a mapping with {', '.join(names)}" if names else "leave them out"
+        raise InputError(f"the run has {counted(len(names), kind.removesuffix('s'))}; {wanted}")
+    return {name_key(names[0]): given}
 
 
 def _unless_bad(values: Array, causes: dict[int, str]) -> Array:

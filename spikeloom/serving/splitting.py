@@ -150,13 +150,16 @@ class LineSplitter:
         except (ValueError, RecursionError):
             return "not valid JSON"
         values = list(record.values())
-        if any(isinstance(values[n], dict | list) for n in (*positions.roles, *positions.values) if n is not None):
+        names = zip(positions.values, self._parser.cell_names, strict=False)
+        lists = {place for place, name in names if name in self._parser.schema.vectors}
+        if any(
+            isinstance(values[n], dict | list) for n in {*positions.roles, *positions.values} - lists if n is not None
+        ):
             return "a value is a list or an object"
         # A float keeps its type, as its point is no matter of the table's decimal mark.
         kept = {positions.roles[2], *positions.values} if len(positions.roles) == 3 else set(positions.values)
         cells = [
-            value if isinstance(value, float) and n in kept else "" if value is None else as_text(value)
-            for n, value in enumerate(values)
+            value if isinstance(value, float) and n in kept else _json_text(value) for n, value in enumerate(values)
         ]
         row = self._picked(cells, positions)
         return "a value is not text" if _NOT_TEXT.search("".join(map(str, row))) else row
@@ -175,6 +178,10 @@ class LineSplitter:
         for position in positions.values:
             row.append("" if position is None else cells[position])
         return row
+
+
+def _json_text(value: Any) -> str:
+    return "" if value is None else json.dumps(value) if isinstance(value, list) else as_text(value)
 
 
 def _following(lines: Sequence[str], place: int, is_last: bool) -> Iterator[str]:

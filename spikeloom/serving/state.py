@@ -14,6 +14,7 @@ from spikeloom.base import storage
 from spikeloom.base.errors import InputError
 from spikeloom.graphs.events.data import EventData
 from spikeloom.graphs.events.histories import Histories
+from spikeloom.graphs.events.node_table import NodeTable
 from spikeloom.graphs.events.recipe import HistoryRecipe
 from spikeloom.graphs.randomness import node_keys
 from spikeloom.migrations.streams import upgrade_histories, upgrade_snapshot
@@ -102,7 +103,7 @@ def save_state(path: Path, run: Run, memory: StreamMemory, origin: StateOrigin |
     return StateOrigin(path.resolve(), (checksum, 0), progress) if is_origin else origin
 
 
-def load_state(path: Path, run: Run, recipe: HistoryRecipe) -> SavedStream:
+def load_state(path: Path, run: Run, recipe: HistoryRecipe, nodes: NodeTable) -> SavedStream:
     """Load a snapshot, and the complete records of its journal."""
     if not has_state(path):
         raise InputError(f"{path}: is missing")
@@ -114,7 +115,7 @@ def load_state(path: Path, run: Run, recipe: HistoryRecipe) -> SavedStream:
     progress = records[-1].progress if records else StreamProgress(**content["progress"])
     ids = json.loads(snapshot.arrays["ids"].tobytes())
     return SavedStream(
-        Histories.from_arrays(recipe, node_keys(ids), upgrade_histories(snapshot.arrays)),
+        Histories.from_arrays(recipe, node_keys(ids), upgrade_histories(snapshot.arrays), nodes),
         ids,
         Pairs(snapshot.arrays.get("pairs")),
         content["provisional"],

@@ -50,7 +50,7 @@ class Stream:
         origin: The state that it was opened from, if any.
     """
 
-    def __init__(self, run: Run, state: Path | None, history: Start, late: LateRule) -> None:
+    def __init__(self, run: Run, state: Path | None, history: Start, late: LateRule, features: Any = None) -> None:
         self.run = run
         self.graph, self.task = stream_of(run)
         self._log = self.graph.log
@@ -62,12 +62,17 @@ class Stream:
         self.parser = EventParser(
             run.manifest.schema,
             self._log.codes,
-            attributes=len(run.manifest.settings["attributes"] or ()),
+            attributes=self.graph.whole.recipe.first_outcome,
             needs_attributes=bool(self.graph.whole.recipe.known_columns),
             timing=self._log.timing,
         )
         self._scale = run.network.scale
         self._has_warned_of_range = False
+        self._nodes = self._log.nodes
+        if features is not None:
+            self._nodes, warnings = self.graph.node_table(self.graph.read_later(None, {"features": features}))
+            for warning in warnings:
+                log.warning("Warning: %s", warning)
         if state:
             self._resume(state, history, late)
         else:
@@ -239,7 +244,7 @@ class Stream:
         """Begin with all of the run's events, with those before its test events, or with none."""
         count = {"all": self._log.events.size, "before-test": self._log.test_start, "none": 0}[history]
         ids = self._log.ids if count else ()
-        histories = Histories(self.graph.whole.recipe, self._log.keys[: len(ids)])
+        histories = Histories(self.graph.whole.recipe, self._log.keys[: len(ids)], self._nodes)
         histories.advance(self._log.events.take(slice(count)), histories.nothing)
         self._set_histories(histories, ids, late, ())
         self.order.expect_again()
@@ -248,7 +253,7 @@ class Stream:
 
     def _resume(self, state: Path, history: Start, late: LateRule) -> None:
         """Load the snapshot, and replay its journal under the late rule that it was written with."""
-        saved = load_state(state, self.run, self.graph.whole.recipe)
+        saved = load_state(state, self.run, self.graph.whole.recipe, self._nodes)
         self._set_histories(saved.histories, saved.ids, saved.journal.late, saved.provisional)
         self.order.expected = saved.expected
         self.pairs = saved.pairs
@@ -272,7 +277,7 @@ class Stream:
         self, histories: Histories, ids: Sequence[str], late: LateRule, provisional: Sequence[Mapping[str, Any]]
     ) -> None:
         histories.skip_type_checks()  # all events come from the parser or the journal
-        self.numbering = Numbering(ids, self.graph.schema.kinds, histories.add_nodes)
+        self.numbering = Numbering(ids, self.graph.schema.kinds, histories)
         self.order = EventOrder(histories, late, self._warn_of_stray, provisional)
         self.resolver = Resolver(self.order, self.numbering, self._log.timing)
 

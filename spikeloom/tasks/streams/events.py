@@ -18,7 +18,6 @@ from spikeloom.graphs.events.log import EventLog, Events
 from spikeloom.graphs.settings import ReadingSettings
 from spikeloom.sim.executor import classify
 from spikeloom.tasks.ranking import log_odds, precision_curve, ranking_scores
-from spikeloom.tasks.settings import TaskSettings
 from spikeloom.tasks.streams.baselines import EVENT_RULES, stream_baselines
 from spikeloom.tasks.streams.boosting import BoostedTrees
 from spikeloom.tasks.streams.event_sampling import EventTargets, distilled_queries, labelled_queries
@@ -63,9 +62,6 @@ class EventClassification(StreamTask):
                     "each part of the split needs two classes, so move --train-ratio or --validation-ratio"
                 )
         return log.classes
-
-    def known_columns(self, settings: TaskSettings) -> int:
-        return len(settings.attributes or ())
 
     def ask(self, log: EventLog, period: slice, limit: int, random: np.random.Generator) -> tuple[Events, Array]:
         chosen = period.start + random.permutation(np.flatnonzero(log.labels[period] != UNLABELLED))[:limit]
@@ -172,7 +168,7 @@ def _leak_warnings(graph: EventData) -> list[str]:
         np.add.at(counts, (values[:, place], labels), 1)
         if 20 * (len(labels) - counts.max(1).sum()) <= wrong_by_guessing:
             warnings.append(
-                f"the attribute {code.name} alone gives away the class; if it is known only after the event, "
+                f"the attribute {code.title} alone gives away the class; if it is known only after the event, "
                 "name it in --outcomes instead"
             )
     return warnings

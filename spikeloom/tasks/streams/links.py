@@ -14,7 +14,6 @@ from spikeloom.graphs.events.log import EventLog, Events
 from spikeloom.graphs.events.past import Occurrences, do_happen
 from spikeloom.graphs.settings import ReadingSettings
 from spikeloom.tasks.ranking import log_odds, ranking_scores
-from spikeloom.tasks.settings import TaskSettings
 from spikeloom.tasks.streams.baselines import LINK_RULES, stream_baselines
 from spikeloom.tasks.streams.negatives import RANDOM_TARGETS, Candidates, draw_candidates, ranks_among
 from spikeloom.tasks.streams.task import QuerySampler, Scorer, StreamTask, TrainingQueries
@@ -57,9 +56,6 @@ class LinkPrediction(StreamTask):
         if len(np.unique(log.events.target[: log.validation_start])) < 2:
             raise InputError("all training events have one target, so there is nothing to rank; check --columns")
         return "no link", "link"
-
-    def known_columns(self, settings: TaskSettings) -> int:
-        return 0  # a link that does not come has no attributes
 
     def ask(self, log: EventLog, period: slice, limit: int, random: np.random.Generator) -> tuple[Events, Array]:
         """Ask about each event, and then its source with a random target, which may be a true one."""

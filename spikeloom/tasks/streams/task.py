@@ -73,22 +73,22 @@ class StreamTask(Task):
     def query_sampler(self, graph: EventData, settings: Any) -> QuerySampler:
         """Return the sampler of each epoch's queries. It reads only training events."""
 
-    @abstractmethod
-    def known_columns(self, settings: TaskSettings) -> int:
-        """Count the log's first columns that a query knows of itself."""
-
     def examples(self, dataset: Dataset, settings: TaskSettings) -> Examples:
         log = build_log(dataset, settings, settings.train_ratio, settings.validation_ratio)
         outputs = self.outputs(log, settings)
+        attributes = sum(code.name in (settings.attributes or ()) for code in log.codes)
         recipe = HistoryRecipe.fit(
             log.events.time[: log.validation_start],
             # What tells one node from another helps to rank targets, but lets a few rare events be learned by heart.
             is_long_term=settings.extended_histories and self.ranks_targets,
             counts_repeats=settings.extended_histories,
-            first_outcome=len(settings.attributes or ()),
+            first_outcome=attributes,
             column_bins=tuple(code.bins for code in log.codes),
             is_ordered=tuple(code.holds_numbers for code in log.codes),
-            known_columns=self.known_columns(settings),
+            known_columns=0 if self.ranks_targets else attributes,  # a link that does not come has none
+            projection_weights=sum(len(code.projection.weights) for code in log.codes if code.projection),
+            node_bins=tuple(code.bins for code in log.nodes.codes),
+            is_node_ordered=tuple(code.holds_numbers for code in log.nodes.codes),
         )
         return self.queries_about(log, recipe, outputs, settings.seed)
 
