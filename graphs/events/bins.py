@@ -8,6 +8,7 @@ from spikeloom.base.arrays import Array
 from spikeloom.graphs.events.recipe import FINE_BINS, TALLY_BINS
 from spikeloom.kernels.compiling import subroutine
 
+NO_SPIKE = -1
 FOR_A_BIN = 6  # operations
 _ONE = int(np.float64(1).view(np.int64))
 _FRACTION_BITS = 52

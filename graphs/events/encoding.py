@@ -10,7 +10,7 @@ import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.graphs.events.backlog import Backlog
-from spikeloom.graphs.events.bins import FOR_A_BIN, add, add_tally
+from spikeloom.graphs.events.bins import FOR_A_BIN, NO_SPIKE, add, add_tally
 from spikeloom.graphs.events.long_term import long_term_operations, long_term_spikes
 from spikeloom.graphs.events.memory import MEAN_BITS, NODE_ROW, RECEIVED, SENT, Row, find_partner, ring_place
 from spikeloom.graphs.events.recipe import (
@@ -29,8 +29,6 @@ from spikeloom.graphs.events.recipe import (
     HistoryRecipe,
 )
 from spikeloom.kernels.compiling import as_int, routine, subroutine
-
-NO_SPIKE = -1
 
 _FOR_A_WEIGHT = 4  # to standardise a number of a vector, and to weigh it
 _LAGS_WITH_REPEATS = 2  # earlier ones show in the fading counts, where there are any
@@ -88,7 +86,7 @@ def encode(log: Backlog, rows: tuple[int, int], time: float, known: Array, layou
             count = _summary_spikes(ends, known, layout, spikes, count)
             count = _attribute_spikes(log.attributes, rows, ends[0], layout, spikes, count)
             if len(layout.half_lives):
-                count = long_term_spikes(nodes, keys, rows, time, layout, spikes, count)
+                count = long_term_spikes(nodes, keys, rows, time, layout, out, count)
         for unused in range(count, len(spikes)):
             spikes[unused] = NO_SPIKE
 

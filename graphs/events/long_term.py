@@ -7,9 +7,10 @@ import math
 from typing import Any
 
 from spikeloom.base.arrays import Array
-from spikeloom.graphs.events.bins import FOR_A_BIN, add, add_fine, add_tally
+from spikeloom.graphs.events.bins import FOR_A_BIN, NO_SPIKE, add, add_fine, add_tally
 from spikeloom.graphs.events.memory import RECEIVED, SENT, has_sent, rate, ring_place
 from spikeloom.graphs.events.recipe import (
+    LAGS,
     LONG_TERM_SPIKES,
     NODE_EVENTS,
     NODE_HISTORIES,
@@ -33,14 +34,15 @@ def long_term_operations(recipe: HistoryRecipe) -> int:
         return 0
     sessions = NODE_EVENTS * (2 * SESSION_WORDS + _FOR_A_COSINE)
     peers = (FEW_TARGETS + NODE_HISTORIES) * (2 * PEER_WORDS + _FOR_A_COSINE)
-    return sessions + peers + 4 * PARTNERS + _FOR_A_RATE * RATE_GROUPS + FOR_A_BIN * LONG_TERM_SPIKES
+    return sessions + peers + 4 * PARTNERS + _FOR_A_RATE * RATE_GROUPS + FOR_A_BIN * (LONG_TERM_SPIKES + recipe.steps)
 
 
 @routine
 def long_term_spikes(
-    nodes: Array, keys: Array, rows: tuple[int, int], time: float, layout: Any, spikes: Array, count: int
+    nodes: Array, keys: Array, rows: tuple[int, int], time: float, layout: Any, out: Array, count: int
 ) -> int:
-    """Append the spikes, and return their new number."""
+    """Append the spikes to the last step's `count`, and return their new number. Each earlier step gets one too."""
+    spikes = out[len(out) - 1]
     for end in range(2):
         row = nodes[rows[end]]
         for direction in SENT, RECEIVED:
@@ -55,7 +57,7 @@ def long_term_spikes(
         if has_sent(nodes, keys, rows[direction], rows[1 - direction]):
             count = add(layout.acquaintances + direction, spikes, count)
     count = _common_peer_spikes(source, target, layout, spikes, count)
-    return _taste_spikes(nodes, rows, layout, spikes, count)
+    return _taste_spikes(nodes, rows, layout, out, count)
 
 
 @subroutine
@@ -70,8 +72,12 @@ def _common_peer_spikes(source: Any, target: Any, layout: Any, spikes: Array, co
 
 
 @subroutine
-def _taste_spikes(nodes: Array, rows: tuple[int, int], layout: Any, spikes: Array, count: int) -> int:
-    """Append how like the source's latest targets this one is, and how popular those are."""
+def _taste_spikes(nodes: Array, rows: tuple[int, int], layout: Any, out: Array, count: int) -> int:
+    """Append how like the source's latest targets this one is, and how popular those are.
+
+    One step's neurons cannot rank thousands of targets, so each step gets the likeness back to its own event.
+    """
+    spikes, back = out[len(out) - 1], 1
     source, target = nodes[rows[0]], nodes[rows[1]]
     latest = min(source.events[SENT], NODE_EVENTS)
     by_sessions = by_sources = popularity = 0.0
@@ -88,6 +94,12 @@ def _taste_spikes(nodes: Array, rows: tuple[int, int], layout: Any, spikes: Arra
         if lag + 1 == min(latest, FEW_TARGETS):
             count = add_fine(layout.likenesses, 3, by_sessions / (lag + 1), spikes, count)
             count = add_fine(layout.likenesses, 4, by_sources / (lag + 1), spikes, count)
+        while back < len(out) and lag + 1 == min(latest, LAGS[back] + 1):
+            earlier, free = out[len(out) - 1 - back], 0
+            while earlier[free] != NO_SPIKE:
+                free += 1
+            add_fine(layout.likenesses, 6, by_sessions / (lag + 1), earlier, free)
+            back += 1
     if not latest:
         return count
     count = add_fine(layout.likenesses, 5, by_sessions / latest, spikes, count)

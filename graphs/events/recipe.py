@@ -28,7 +28,7 @@ OWN_VALUE = HISTORIES + NODE_HISTORIES  # a column has a group for each history,
 # Later additions: groups of `TALLY_BINS`, groups of `FINE_BINS`, and single channels.
 RATES = 3
 REPEAT_GROUPS, RATE_GROUPS, LIFE_GROUPS = HISTORIES, NODE_HISTORIES * RATES, 3
-LIKENESS_GROUPS, FINE_BINS = 6, 40  # four for each doubling
+LIKENESS_GROUPS, FINE_BINS = 7, 40  # four for each doubling. The last group is for the earlier steps
 ACQUAINTANCES = 2
 NODE_MATCHES = 2  # the target has the source's bin of an attribute, or that of the source's latest target
 LONG_TERM_SPIKES = RATE_GROUPS + LIFE_GROUPS + LIKENESS_GROUPS + ACQUAINTANCES

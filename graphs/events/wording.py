@@ -11,6 +11,7 @@ from spikeloom.graphs.events.memory import MEAN_BITS
 from spikeloom.graphs.events.outcomes import ticks_per_second
 from spikeloom.graphs.events.recipe import AGE_SHIFT, FINE_BINS, LAGS, NODE_EVENTS, TALLY_BINS, HistoryRecipe
 
+_EVENT, _COUNT = "{event}", "{count}"
 _ENDS = "the source", "the target"
 _MATCHED = "the source", "the source's latest target"
 _HISTORIES = (
@@ -32,9 +33,9 @@ _LIKENESSES = (
     f"the target was chosen together with the source's latest {FEW_TARGETS} targets",
     f"the target shares sources with the source's latest {FEW_TARGETS} targets",
     f"the target was chosen together with the source's latest {NODE_EVENTS} targets",
+    f"the target was chosen together with the source's targets in the latest {_COUNT}",
 )
 _UNITS = ("day", 86_400), ("hour", 3_600), ("minute", 60), ("second", 1)
-_EVENT, _COUNT = "{event}", "{count}"
 
 
 class Wording:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from spikeloom.base.arrays import Array
+from spikeloom.graphs.events.bins import NO_SPIKE
 from spikeloom.graphs.events.data import EventData
-from spikeloom.graphs.events.encoding import NO_SPIKE
 from spikeloom.graphs.events.wording import Wording
 from spikeloom.runs.folder import Run
 from spikeloom.sim.history_engine import HistoryEngine

@@ -127,7 +127,7 @@ def test_every_model_task_and_preset_keeps_the_defaults_of_the_last_release(give
     released = API["format 5"]["defaults"][given]
     now = parse_settings(dict(option.split("=") for option in given.split())).model_dump(mode="json")
     if given == "task=links":
-        released = released | {"widths": [64, 32]}
+        released = released | {"widths": [64]}
     if released["model"] == "spikenet" and given != "preset=paper":
         released = released | {name: new for name, (old, new) in CHOSEN.items() if released.get(name, "") == old}
     assert {name: now.get(name) for name in released} == released | dict.fromkeys(DELETED & released.keys())

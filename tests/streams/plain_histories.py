@@ -135,6 +135,9 @@ def long_term_channels(recipe, keys, nodes, source, target, time):
     sizes.append((sum(math.sqrt(len(nodes[other].events[1])) for other in latest) / max(len(latest), 1)) ** 2)
     channels = [layout.rates + 24 * group + size_bin(size, 2, 24) for group, size in enumerate(sizes) if size >= 1]
 
+    def likeness_bin(group, cosine):
+        return [layout.likenesses + 40 * group + size_bin(1_024 * cosine, 4, 40)] * (1_024 * cosine >= 1)
+
     def likeness(count, members):
         alike = [members(ends[1]).cosine(members(nodes[other])) * (other != target) for other in latest[:count]]
         return sum(alike) / max(len(alike), 1)
@@ -143,13 +146,13 @@ def long_term_channels(recipe, keys, nodes, source, target, time):
     cosines += [likeness(count, lambda own: own.sessions) for count in (1, 4)]
     cosines += [likeness(4, lambda own: own.peers[1]), likeness(16, lambda own: own.sessions)]
     for group, cosine in enumerate(cosines):
-        channels += [layout.likenesses + 40 * group + size_bin(1_024 * cosine, 4, 40)] * (1_024 * cosine >= 1)
+        channels += likeness_bin(group, cosine)
     for direction, (one, other) in enumerate(((source, target), (target, source))):
         remembered, in_sets = zip(
             nodes[one].has_met(0, other, keys[other]), nodes[other].has_met(1, one, keys[one]), strict=True
         )
         channels += [layout.acquaintances + direction] * (any(remembered) or all(in_sets))
-    return channels
+    return [*(likeness_bin(6, likeness(lag + 1, lambda own: own.sessions)) for lag in LAGS[:0:-1]), channels]
 
 
 def plain_spikes(recipe, keys, events, source, target, time, known):
@@ -212,5 +215,6 @@ def plain_spikes(recipe, keys, events, source, target, time, known):
             if (above_least := ends[history // 2].means[history % 2, column] - 256) > 0:
                 steps[-1].add(layout.outcome_rates + (4 * number + history) * 24 + size_bin(above_least, 2, 24))
     if recipe.half_lives:
-        steps[-1].update(long_term_channels(recipe, keys, nodes, source, target, time))
+        for step, channels in zip(steps, long_term_channels(recipe, keys, nodes, source, target, time), strict=True):
+            step.update(channels)
     return steps

@@ -14,8 +14,8 @@ from spikeloom.conversion.builder import Builder
 from spikeloom.conversion.proxies import LoaderBatch
 from spikeloom.conversion.stages.histories import HistoryGather
 from spikeloom.graphs.data import Data, SplitPart
+from spikeloom.graphs.events.bins import NO_SPIKE
 from spikeloom.graphs.events.data import EventData
-from spikeloom.graphs.events.encoding import NO_SPIKE
 from spikeloom.graphs.events.queries import Queries, dense_spikes
 from spikeloom.kernels.compiling import kernel
 from spikeloom.training.loaders.loader import Loader

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 MAX_RANKED_QUERIES = 4_000_000
 MAX_RANKED_TARGETS = 20_000
+_EVENTS_FOR_A_HISTORY, _MIN_EPOCH_EVENTS = 8, 2_048
 _LEFT_OUT = -1e4  # a logit
 
 
@@ -44,8 +45,8 @@ class LinkPrediction(StreamTask):
         self.baselines = stream_baselines(self, LINK_RULES, is_boosting_quick=False)
 
     def defaults(self, options: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Make the first layer narrower, as links have more inputs, and lose nothing by it."""
-        return {"widths": (64, 32)} if options.get("model") == self.model else {}
+        """Use one layer, as a second one's few spikes blur the order of the best targets."""
+        return {"widths": (64,)} if options.get("model") == self.model else {}
 
     def demo(self) -> tuple[str, dict[str, Any]]:
         return demo_stream(), {}
@@ -65,13 +66,20 @@ class LinkPrediction(StreamTask):
 
     def query_sampler(self, graph: EventData, settings: Any) -> QuerySampler:
         events = graph.log.events.take(graph.log.periods["train"]).distinct()
+        # A target's events at one time all show the same history of it, which the network would learn by heart.
+        histories = events._replace(source=np.zeros_like(events.source)).distinct().size
+        whole = min(events.size, settings.epoch_events)
+        size = min(whole, max(_EVENTS_FOR_A_HISTORY * histories, _MIN_EPOCH_EVENTS))
 
         def draw(random: np.random.Generator) -> TrainingQueries:
-            chosen = np.sort(random.permutation(events.size)[: settings.epoch_events])
+            chosen = np.sort(random.permutation(events.size)[:size])
             candidates = draw_candidates(events, chosen, random)
             queries = graph.whole.about(events.take(chosen).with_targets(candidates.targets))
             return TrainingQueries(
-                queries, candidates.targets.shape[1], lambda batch: Candidates(*(rows[batch] for rows in candidates))
+                queries,
+                candidates.targets.shape[1],
+                lambda batch: Candidates(*(rows[batch] for rows in candidates)),
+                whole,
             )
 
         return draw

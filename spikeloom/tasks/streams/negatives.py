@@ -11,6 +11,7 @@ from spikeloom.graphs.events.past import Occurrences, do_happen
 
 RANDOM_TARGETS = 3
 _POOL = 64  # events, from whose targets a hard one is drawn
+_LATEST, _NEARBY = 4, 16  # events of one source
 _NONE = -1
 
 
@@ -29,10 +30,14 @@ class Candidates(NamedTuple):
 
 
 def draw_candidates(events: Events, chosen: Array, random: np.random.Generator) -> Candidates:
-    """Draw targets for the `chosen` events. Hard negatives are the source's recent partners, and anyone's."""
+    """Draw targets for the `chosen` events.
+
+    Hard negatives are the source's recent targets, anyone's, and those that others chose together with the source's.
+    """
     asked = events.take(chosen)
     all_targets = np.unique(events.target)
     pools = [_distinct(_own_recent_targets(events, chosen)), _distinct(_recent_targets(events, chosen))]
+    pools += [_distinct(_chosen_together(events, chosen, random))] * 2
     targets = random.choice(all_targets, (asked.size, 1 + RANDOM_TARGETS + len(pools)))
     targets[:, 0] = asked.target
     sizes = [np.count_nonzero(pool != _NONE, 1) for pool in pools]
@@ -77,6 +82,21 @@ def _own_recent_targets(events: Events, chosen: Array) -> Array:
 def _recent_targets(events: Events, chosen: Array) -> Array:
     earlier = np.searchsorted(events.time, events.time[chosen])[:, None] - np.arange(1, _POOL + 1)
     return np.where(earlier >= 0, events.target[earlier.clip(min=0)], _NONE)
+
+
+def _chosen_together(events: Events, chosen: Array, random: np.random.Generator) -> Array:
+    """Walk from one of the source's latest events to an earlier one with its target, and on to that one's neighbour."""
+    by_source, by_target = (np.argsort(end, kind="stable") for end in (events.source, events.target))
+    source_place, target_place = np.argsort(by_source), np.argsort(by_target)
+    target_start = np.searchsorted(events.target[by_target], events.target)
+    shape, now = (len(chosen), _POOL), events.time[chosen, None]
+    own = by_source[(source_place[chosen, None] - 1 - random.integers(_LATEST, size=shape)).clip(min=0)]
+    first, earlier = target_start[own], (target_place - target_start)[own]
+    other = by_target[first + (random.random(shape) * earlier).astype(np.int64)]
+    near = by_source[(source_place[other] + random.integers(-_NEARBY, _NEARBY + 1, shape)).clip(0, events.size - 1)]
+    is_found = (events.source[own] == events.source[chosen, None]) & (events.time[own] < now) & (earlier > 0)
+    is_found &= (events.source[near] == events.source[other]) & (events.time[near] < now)
+    return np.where(is_found, events.target[near], _NONE)
 
 
 def _distinct(pools: Array) -> Array:

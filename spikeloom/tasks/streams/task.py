@@ -34,11 +34,15 @@ Scorer = Callable[[Queries], Array]
 
 
 class TrainingQueries(NamedTuple):
-    """An epoch's queries, with `candidates` in a row for each event. `targets` gives those of a batch of events."""
+    """An epoch's queries, with `candidates` in a row for each event. `targets` gives those of a batch of events.
+
+    An epoch that is `shortened_from` more events keeps the batch size of those, and so takes fewer steps.
+    """
 
     queries: Queries
     candidates: int
     targets: Callable[[Array], Any]
+    shortened_from: int = 0
 
 
 QuerySampler = Callable[[np.random.Generator], TrainingQueries]
@@ -121,9 +125,9 @@ class StreamTask(Task):
 
         def epoch(number: int) -> Epoch:
             random = np.random.default_rng([settings.seed, number])
-            queries, candidates, targets = draw(random)
+            queries, candidates, targets, shortened_from = draw(random)
             events = len(queries) // candidates
-            size = settings.batch_size or min(_BATCH_SIZE, math.ceil(events / _MIN_BATCHES))
+            size = settings.batch_size or min(_BATCH_SIZE, math.ceil((shortened_from or events) / _MIN_BATCHES))
 
             def load(batch: Array) -> tuple[Any, Any]:
                 inputs = loader.inputs_of(queries, (batch[:, None] * candidates + np.arange(candidates)).ravel())
