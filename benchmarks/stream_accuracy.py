@@ -1,10 +1,11 @@
 """StreamNet's integer network on public event streams, over several seeds.
 
-    python benchmarks/stream_accuracy.py DATA_FOLDER dyglib tgb events ranking
+    python benchmarks/stream_accuracy.py DATA_FOLDER dyglib sampled tgb events ranking
     python benchmarks/stream_accuracy.py DATA_FOLDER dyglib --part validation --options '{"widths": [96, 48]}'
 
-`dyglib` and `tgb` are the protocols for links, on wikipedia.csv, ml_uci.csv and ml_enron.csv. `events` is distrust
-on bitcoin-otc.csv. `ranking` gives the MRR of each report, on those four, ml_canparl.csv and movielens/ratings.csv.
+`dyglib`, `sampled` and `tgb` are the protocols for links, on wikipedia.csv, ml_uci.csv, ml_enron.csv and
+ml_canparl.csv. `events` is distrust on bitcoin-otc.csv. `ranking` gives the MRR of each report, on those five and
+movielens/ratings.csv, and checks each first seed's spikes on lava-stock.
 `tgb` needs `pip install --no-deps py-tgb`.
 """
 
@@ -25,7 +26,6 @@ Figures = dict[str, float]
 
 _RANKED: dict[str, tuple[str, dict[str, Any]]] = {
     "movielens": ("movielens/ratings.csv", {"columns": "userId,movieId,timestamp", "bipartite": True}),
-    "canada": ("ml_canparl.csv", {}),
     "bitcoin-otc": ("bitcoin-otc.csv", {}),
     **{name: (file, {}) for name, file in LINK_SETS.items()},
 }
@@ -41,6 +41,11 @@ def tgb(benchmark: Benchmark, run: Path, options: dict[str, Any]) -> Figures:
     return {"mrr": benchmark.mrr(run)} | own_figures(run)
 
 
+def sampled(benchmark: Benchmark, run: Path, options: dict[str, Any]) -> Figures:
+    benchmark.train(run, hides_nodes=False, **options)
+    return {"mrr": benchmark.sampled_mrr(run)}
+
+
 def events(folder: Path, run: Path, options: dict[str, Any]) -> Figures:
     data = folder / "bitcoin-otc.csv"
     baselines = spikeloom.compare(
@@ -53,7 +58,11 @@ def events(folder: Path, run: Path, options: dict[str, Any]) -> Figures:
 def ranking(data: Path, reading: dict[str, Any], run: Path, options: dict[str, Any]) -> Figures:
     spikeloom.train(data, run, task="links", **reading, **options)
     rules = list(spikeloom.report(run)["comparison"]["models"].items())
-    return {f"{name} mrr": row["mrr"] for name, row in rules} | own_figures(run)
+    figures = {f"{name} mrr": row["mrr"] for name, row in rules} | own_figures(run)
+    if not options["seed"]:
+        checked = spikeloom.verify(run, backend="lava-stock")["verify"]["lava-stock"]
+        figures |= {f"lava-stock {key}": checked[key] for key in ("spikes", "mismatches")}
+    return figures
 
 
 def own_figures(run: Path) -> Figures:
@@ -81,8 +90,8 @@ def over_seeds(title: str, trial: Callable[[Path, dict[str, Any]], Figures], arg
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("protocols", nargs="+", choices=["dyglib", "tgb", "events", "ranking"])
-    parser.add_argument("--sets", nargs="+", choices=LINK_SETS, default=list(LINK_SETS))
+    parser.add_argument("protocols", nargs="+", choices=["dyglib", "sampled", "tgb", "events", "ranking"])
+    parser.add_argument("--sets", nargs="+", choices=_RANKED, default=list(_RANKED))
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--part", choices=["validation", "test"], default="test", help="for the protocols' scores")
     parser.add_argument("--options", type=json.loads, default={}, help="those of spikeloom.train, as JSON")
@@ -90,13 +99,18 @@ def main() -> None:
     arguments = parser.parse_args()
     if "events" in arguments.protocols:
         over_seeds("bitcoin-otc events", partial(events, arguments.folder), arguments)
-    for name, (file, reading) in _RANKED.items() if "ranking" in arguments.protocols else ():
+    for name in arguments.sets if "ranking" in arguments.protocols else ():
+        file, reading = _RANKED[name]
         over_seeds(f"{name} ranking", partial(ranking, arguments.folder / file, reading), arguments)
-    for name in arguments.sets:
+    for name in filter(LINK_SETS.__contains__, arguments.sets):
         benchmark = Benchmark(arguments.folder, name, arguments.part)
         if "dyglib" in arguments.protocols:
             print(f"{name} EdgeBank {benchmark.edge_bank():.4f}", flush=True)
             over_seeds(f"{name} dyglib", partial(dyglib, benchmark), arguments)
+        if "sampled" in arguments.protocols:
+            for batch in 1, 20, 200:
+                print(f"{name} EdgeBank in batches of {batch}: {benchmark.sampled_edge_bank(batch):.4f}", flush=True)
+            over_seeds(f"{name} sampled", partial(sampled, benchmark), arguments)
         if "tgb" in arguments.protocols:
             print(f"{name} recency rule {benchmark.mrr(None):.4f}", flush=True)
             over_seeds(f"{name} tgb", partial(tgb, benchmark), arguments)

@@ -1,10 +1,10 @@
-"""The two published protocols for link prediction: DyGLib's, with its seeds, and TGB's ranking over all targets.
+"""The published protocols for link prediction: DyGLib's, with its seeds, and ranking among 100 or all targets.
 
-Both get their scores from `open_stream`, as a user would.
+All get their scores from `open_stream`, as a user would.
 """
 
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,13 @@ from sklearn.metrics import average_precision_score
 import spikeloom
 from spikeloom.base.arrays import Array
 from spikeloom.graphs.events.log import Events
+from spikeloom.graphs.events.past import Occurrences, do_happen
 from spikeloom.tasks.streams.baselines import edge_bank, recency_rule
+from spikeloom.tasks.streams.negatives import reciprocal_ranks
 
-LINK_SETS = {"wikipedia": "wikipedia.csv", "uci": "ml_uci.csv", "enron": "ml_enron.csv"}
+LINK_SETS = {"wikipedia": "wikipedia.csv", "uci": "ml_uci.csv", "enron": "ml_enron.csv", "canada": "ml_canparl.csv"}
 _BATCH = 200
+_SAMPLED = 100
 _SEEDS = {"validation": (0, 1), "test": (2, 3)}  # for all events, and for those of new nodes
 
 
@@ -31,7 +34,7 @@ class Benchmark:
         self._first_id = int(min(table.u.min(), table.i.min()))
         ends = (table[column].to_numpy(np.int32) for column in ("u", "i"))
         self.events = Events.of(*ends, table.ts)
-        self._has_window = name == "enron"
+        self._has_window = name in ("enron", "canada")
         self._part = part
         self._starts = np.searchsorted(self.events.time, np.quantile(self.events.time, [0.7, 0.85]), "right")
         self.scored = np.arange(*self._starts) if part == "validation" else np.arange(self._starts[1], len(table))
@@ -75,6 +78,24 @@ class Benchmark:
                 given = {"y_pred_pos": row[targets == target], "y_pred_neg": row[~is_true], "eval_metric": ["mrr"]}
                 ranks.append(evaluator.eval(given)["mrr"])
         return float(np.mean(ranks, dtype=float))
+
+    def sampled_mrr(self, run: Path) -> float:
+        """Compute MRR among 100 random targets. One that the source has at that time is left out."""
+        return self._sampled_mrr(lambda asked: self._network_scores(run, asked))
+
+    def sampled_edge_bank(self, batch: int) -> float:
+        """Score EdgeBank in the same way, when it learns after each `batch` of events."""
+        memory = self.events._replace(time=np.arange(self.events.size, dtype=float))
+        starts = self.scored[np.arange(len(self.scored)) // batch * batch].repeat(1 + _SAMPLED).astype(float)
+        return self._sampled_mrr(lambda asked: edge_bank(memory, asked._replace(time=starts), has_window=False))
+
+    def _sampled_mrr(self, score: Callable[[Events], Array]) -> float:
+        scored = self.events.take(self.scored)
+        others = np.random.default_rng(0).choice(np.unique(self.events.target), (scored.size, _SAMPLED))
+        asked = scored.with_targets(np.c_[scored.target, others])
+        scores = score(asked).reshape(scored.size, -1)
+        is_true = do_happen(Occurrences(self.events.pairs(), self.events.time), asked).reshape(scores.shape)
+        return float(reciprocal_ranks(scores, scores[:, 0], ~is_true).mean())
 
     def _visible(self) -> Array:
         """DyGLib numbers nodes from 1, and draws from a set."""
