@@ -95,6 +95,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--part", choices=["validation", "test"], default="test", help="for the protocols' scores")
     parser.add_argument("--options", type=json.loads, default={}, help="those of spikeloom.train, as JSON")
+    parser.add_argument("--in-batches", action="store_true", help="for dyglib: see a time's earlier batches too")
     parser.add_argument("--keep", type=Path, help="a folder for the runs")
     arguments = parser.parse_args()
     if "events" in arguments.protocols:
@@ -103,7 +104,7 @@ def main() -> None:
         file, reading = _RANKED[name]
         over_seeds(f"{name} ranking", partial(ranking, arguments.folder / file, reading), arguments)
     for name in filter(LINK_SETS.__contains__, arguments.sets):
-        benchmark = Benchmark(arguments.folder, name, arguments.part)
+        benchmark = Benchmark(arguments.folder, name, arguments.part, arguments.in_batches)
         if "dyglib" in arguments.protocols:
             print(f"{name} EdgeBank {benchmark.edge_bank():.4f}", flush=True)
             over_seeds(f"{name} dyglib", partial(dyglib, benchmark), arguments)

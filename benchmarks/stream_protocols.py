@@ -26,9 +26,12 @@ _SEEDS = {"validation": (0, 1), "test": (2, 3)}  # for all events, and for those
 
 
 class Benchmark:
-    """A stream under the published protocols. `part` is `validation` or `test`."""
+    """A stream under the published protocols. `part` is `validation` or `test`.
 
-    def __init__(self, folder: Path, name: str, part: str = "test") -> None:
+    With `in_batches`, a time's earlier batches of 200 rows count as earlier, as for a model that learns after each.
+    """
+
+    def __init__(self, folder: Path, name: str, part: str = "test", in_batches: bool = False) -> None:
         self.path = folder / LINK_SETS[name]
         table = pd.read_csv(self.path)
         self._first_id = int(min(table.u.min(), table.i.min()))
@@ -38,6 +41,8 @@ class Benchmark:
         self._part = part
         self._starts = np.searchsorted(self.events.time, np.quantile(self.events.time, [0.7, 0.85]), "right")
         self.scored = np.arange(*self._starts) if part == "validation" else np.arange(self._starts[1], len(table))
+        if in_batches:
+            self.events = Events.of(*self.events[:2], table.ts + table.groupby("ts").cumcount() // _BATCH)
         self._is_visible = self._visible()
 
     def train(self, out: Path, hides_nodes: bool, **options: Any) -> None:

@@ -96,7 +96,8 @@ def seek(log: Backlog, time: float, layout: ChannelLayout) -> bool:
         if clock.entries + 2 > len(entries):
             return False
         _insert(log, log.waiting[0])
-        _pop(log)
+        clock.waiting -= 1
+        _sink(log.waiting[: clock.waiting], np.int64(0), log.waiting[clock.waiting])
     rewind(log, time)
     end = clock.applied
     while end < clock.entries and entries[end].time < time:
@@ -183,20 +184,6 @@ def _insert(log: Backlog, entry: Any) -> None:
     log.entries[place] = entry
 
 
-@subroutine
-def _pop(log: Backlog) -> None:
-    heap, clock = log.waiting, log.clock[0]
-    clock.waiting -= 1
-    place, child = 0, 1
-    while child < clock.waiting:
-        child += child + 1 < clock.waiting and heap[child + 1].time < heap[child].time
-        if heap[clock.waiting].time <= heap[child].time:
-            break
-        heap[place] = heap[child]
-        place, child = child, 2 * child + 1
-    heap[place] = heap[clock.waiting]
-
-
 @routine
 def _apply_moment(log: Backlog, layout: ChannelLayout, copies: bool) -> None:
     """Put the entries of the next time into the rows."""
@@ -253,6 +240,7 @@ def _was_remembered(rows: Array, entry: Any) -> bool:
 @routine
 def _sort(entries: Array, spare: Array) -> None:
     """Heapsort, as a kernel allocates nothing."""
+    entries = entries[::-1]
     for place in range(len(entries) // 2 - 1, -1, -1):
         spare[0] = entries[place]
         _sink(entries, place, spare[0])
@@ -264,21 +252,25 @@ def _sort(entries: Array, spare: Array) -> None:
 
 @routine
 def _sink(heap: Array, place: Any, entry: Any) -> None:
-    """Put the entry at this place of a heap or below it, so that none precedes its children."""
+    """Put the entry at this place of a heap or below it, so that none follows its children."""
     while 2 * place + 1 < len(heap):
         child = 2 * place + 1
-        if child + 1 < len(heap) and _precedes(heap[child], heap[child + 1]):
+        if child + 1 < len(heap) and _precedes(heap[child + 1], heap[child]):
             child += 1
-        if not _precedes(entry, heap[child]):
+        if not _precedes(heap[child], entry):
             break
         heap[place] = heap[child]
         place = child
-    heap[place] = entry
+    if len(heap):
+        heap[place] = entry
 
 
 @subroutine
 def _precedes(one: Any, other: Any) -> bool:
-    mine, theirs = (one.kind, one.order, one.event_time), (other.kind, other.order, other.event_time)
+    mine, theirs = (
+        (one.time, one.kind, one.order, one.event_time),
+        (other.time, other.kind, other.order, other.event_time),
+    )
     if mine != theirs:
         return bool(mine < theirs)
     for column in range(MAX_COLUMNS):

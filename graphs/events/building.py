@@ -11,7 +11,7 @@ from spikeloom.base.errors import InputError
 from spikeloom.base.text import counted, examples, listed, loose_spelling
 from spikeloom.graphs.dataset import UNLABELLED, Dataset, EventColumn, Schema
 from spikeloom.graphs.description import Description
-from spikeloom.graphs.events.coding import MAX_BINS, ColumnCode, fit_codes
+from spikeloom.graphs.events.coding import FEW_GAPS, MAX_BINS, ColumnCode, fit_codes
 from spikeloom.graphs.events.log import EventLog, Events
 from spikeloom.graphs.events.node_table import NO_NODE_TABLE, NodeTable
 from spikeloom.graphs.events.outcomes import OutcomeTiming
@@ -26,7 +26,6 @@ from spikeloom.graphs.settings import COMPUTED_FEATURES, ReadingSettings
 MAX_CLASSES = 100
 
 _MAX_COMPONENTS = 3  # of a vector; each costs as much as any other column
-_FEW_GAPS = 0.05
 _NOTHING_HAPPENED = ("0", "-", "false", "no", "none", "normal", "benign")
 
 
@@ -124,7 +123,7 @@ def gap_warnings(log: EventLog, attributes: int, gaps: Array, events: int) -> It
     usual = count_gaps(log.codes, log.events.values[: log.validation_start]) / log.validation_start
     for code, counts, shares in zip(log.codes[:attributes], gaps, usual, strict=False):
         for what, count, share in zip(("missing", "a word that the run does not know"), counts, shares, strict=True):
-            if code.component <= 1 and share <= _FEW_GAPS and count > 2 * share * events:
+            if not code.projection and share <= FEW_GAPS and count > 2 * share * events:
                 found = f"{code.name} is {what} in {count:,} of {counted(events, 'event')}"
                 yield f"{found}, against {share:.1%} in training; check the column's name and values"
 

@@ -15,6 +15,7 @@ from spikeloom.graphs.events.projection import Projection, fit_projections
 
 MAX_BINS = 24
 MISSING = 0
+FEW_GAPS = 0.05
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class ColumnCode:
     def from_json(cls, record: dict[str, Any]) -> "ColumnCode":
         edges = None if record["edges"] is None else tuple(record["edges"])
         stored = record.get("projection")
-        projection = Projection(**{name: tuple(numbers) for name, numbers in stored.items()}) if stored else None
+        projection = Projection.from_json(stored) if stored else None
         return cls(record["name"], edges, tuple(record["words"]), projection, record.get("component", 0))
 
     @property
@@ -75,11 +76,20 @@ class ColumnCode:
         return self.encode(column.as_numbers if self.holds_numbers else column.texts)
 
     def unread_warnings(self, column: EventColumn) -> list[str]:
-        """Warn if a column of numbers holds text."""
+        """Warn if a column of numbers holds text, or one of vectors has unusual gaps."""
+        if column.vectors is not None:
+            return self.vector_warnings(column.vectors)
         unread = column.texts[np.isnan(column.as_numbers) & (column.texts != "")] if self.holds_numbers else []
         if not len(unread):
             return []
         return [f"{self.name} holds numbers, so {examples(pd.unique(unread))} is read as missing"]
+
+    def vector_warnings(self, vectors: Array) -> list[str]:
+        """Warn if more than twice as many numbers are missing as in training, where that had few."""
+        usual = self.projection.missing if self.projection and self.component == 1 else 1
+        if usual > FEW_GAPS or np.count_nonzero(np.isnan(vectors)) <= 2 * usual * vectors.size:
+            return []
+        return [f"{self.name} lacks more of its numbers than the {usual:.1%} in training; each counts as its mean"]
 
     def gaps(self, bins: Array) -> Array:
         """Count the bins that are `MISSING`, and those of words that have no bin of their own."""

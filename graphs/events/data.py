@@ -12,6 +12,7 @@ from typing_extensions import Self
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
+from spikeloom.base.text import examples
 from spikeloom.graphs.data import Data, Examples, Extension, StoredData
 from spikeloom.graphs.dataset import Dataset, Schema
 from spikeloom.graphs.description import Description
@@ -151,9 +152,13 @@ class EventData(Data):
         source = no_events(self.log.ids, self.schema) if source is None else source
         return read_like(source, options, self.settings, self.schema, is_stream=True)
 
-    def node_table(self, dataset: Dataset) -> tuple[NodeTable, list[str]]:
-        """Return the run's attributes of nodes with any later ones, and warnings about those."""
-        return self.log.nodes.with_rows(dataset.node_columns) if dataset.node_columns else (self.log.nodes, [])
+    def node_table(self, dataset: Dataset, ids: Sequence[str] = ()) -> tuple[NodeTable, list[str]]:
+        """Return the run's attributes of nodes with any later ones, and warnings. `ids` go on from the run's."""
+        log, given = self.log, dataset.node_columns
+        table, warnings = log.nodes.with_rows(given) if given else (log.nodes, [])
+        if given and ids and not set(ids).intersection(given.ids):
+            warnings.append(f"{given.origin}: no row belongs to a node with events; they are for {examples(given.ids)}")
+        return table, warnings + (table.lacking_warnings(ids[len(log.ids) :]) if log.expects_attributes else [])
 
     def extend(self, dataset: Dataset, are_candidates: bool = False) -> Extension:
         """Make each row a query, which sees the run's events and the table's own, strictly before its time.
@@ -164,7 +169,7 @@ class EventData(Data):
         ids, asked, warnings = self.numbered(dataset)
         events = known.events.followed_by(asked.take((asked.places_in(known.events) < 0) & (not are_candidates)))
         events = events.take(np.argsort(events.time, kind="stable"))
-        nodes, node_warnings = self.node_table(dataset)
+        nodes, node_warnings = self.node_table(dataset, ids)
         warnings += node_warnings
         queries = Queries(replace(known, ids=ids, events=events, nodes=nodes), self.queries.recipe, asked)
         counts = {"events": asked.size, "nodes": len(dataset.ids), "new_nodes": len(ids) - len(known.ids)}

@@ -9,7 +9,7 @@ from spikeloom.base.memory import require_memory
 from spikeloom.graphs.events import history_kernels
 from spikeloom.graphs.events.backlog import CLOCK, ENTRY, EVENT, IMAGE, OUTCOME, Backlog
 from spikeloom.graphs.events.log import Events
-from spikeloom.graphs.events.memory import NODE_ROW, RECEIVED, SENT
+from spikeloom.graphs.events.memory import NODE_ROW, RECEIVED
 from spikeloom.graphs.events.node_table import NO_NODE_TABLE, NodeTable
 from spikeloom.graphs.events.recipe import HistoryRecipe
 from spikeloom.kernels.compiling import specialised
@@ -76,21 +76,21 @@ class Histories:
         found = entries[(entries["time"] == time) & (entries["kind"] == EVENT)]
         return list(zip((found["source"] - 1).tolist(), (found["target"] - 1).tolist(), strict=True))
 
-    def outcome_state(self, source: int, target: int, time: float) -> tuple[bool, bool]:
-        """Return whether an end remembers the event, and whether it is known to have been given an outcome."""
+    def occurrences(self, asked: Events) -> Array:
+        """Count the events with each query's ends and time, and the outcomes that are known of them: `[queries, 2]`.
+
+        Where the ends may have forgotten some, the first count is -1.
+        """
         self._seek(self.time)
-        log, outcomes = self._log, slice(self.recipe.first_outcome, None)
-        values, has_outcome = [], False
-        for own, partner, direction in (source, target, SENT), (target, source, RECEIVED):
-            row = log.rows[own + 1]
-            is_it = (row["partner"][direction] == partner + 1) & (row["time"][direction] == time)
-            values += list(row["values"][direction, is_it, outcomes])
-        for entries in log.entries[: self._count("entries")], log.waiting[: self._count("waiting")]:
-            found = entries[entries["event_time"] == time]
-            found = found[(found["source"] == source + 1) & (found["target"] == target + 1)]
-            values += list(found["values"][found["kind"] == EVENT, outcomes])
-            has_outcome |= OUTCOME in found["kind"]
-        return bool(values), has_outcome or bool(np.any(values))
+        counts = np.zeros((asked.size, 2), np.int64)
+        history_kernels.count_events(self._log, asked, self.recipe.layout, counts)
+        return counts
+
+    def waiting_outcomes(self, source: int, target: int, time: float) -> int:
+        """Count the outcomes of these ends and this time that have been given, but are not known yet."""
+        waiting = self._log.waiting[: self._count("waiting")]
+        found = waiting[waiting["event_time"] == time]
+        return found[["source", "target", "kind"]].tolist().count((source + 1, target + 1, OUTCOME))
 
     def add_nodes(self, keys: Array) -> None:
         """Give so many more nodes the next numbers."""

@@ -7,8 +7,16 @@ from spikeloom.graphs.events import backlog
 from spikeloom.graphs.events.backlog import EVENT, OUTCOME, Backlog
 from spikeloom.graphs.events.encoding import encode
 from spikeloom.graphs.events.log import Events
-from spikeloom.graphs.events.memory import erase_hashes
-from spikeloom.graphs.events.recipe import MAX_COLUMNS, ChannelLayout
+from spikeloom.graphs.events.memory import (
+    MAX_REPEATS,
+    RECEIVED,
+    SENT,
+    erase_hashes,
+    find_event,
+    has_outcome,
+    ring_place,
+)
+from spikeloom.graphs.events.recipe import MAX_COLUMNS, NODE_EVENTS, ChannelLayout
 from spikeloom.kernels.compiling import as_int, kernel, subroutine
 
 
@@ -65,10 +73,7 @@ def _known_at_once(events: Events, event: int, layout: ChannelLayout) -> int:
 @subroutine
 def _waits(events: Events, event: int, layout: ChannelLayout) -> bool:
     """Return whether the event has an outcome that will be known later."""
-    has_outcome = False
-    for value in events.values[event][layout.first_outcome :]:
-        has_outcome |= value > 0
-    return has_outcome and events.time[event] < events.known[event] < np.inf
+    return has_outcome(events.values[event], layout) and events.time[event] < events.known[event] < np.inf
 
 
 @kernel
@@ -76,6 +81,31 @@ def resolve(log: Backlog, outcomes: Events) -> None:
     for event in range(len(outcomes.time)):
         known, time = outcomes.known[event], outcomes.time[event]
         backlog.add(log, OUTCOME, _ends(outcomes, event), known, time, outcomes.values[event], as_int(0))
+
+
+@kernel
+def count_events(log: Backlog, asked: Events, layout: ChannelLayout, counts: Array) -> None:
+    """Fill `counts` as `Histories.occurrences` returns them."""
+    clock = log.clock[0]
+    for query in range(len(counts)):
+        ends, time = _ends(asked, query), asked.time[query]
+        events = outcomes = 0
+        may_be_forgotten = True
+        for direction in SENT, RECEIVED:
+            row = log.rows[ends[direction]]
+            at = find_event(row, direction, ends[1 - direction], time)
+            oldest = row.time[direction, ring_place(row, direction, as_int(NODE_EVENTS - 1))]
+            may_be_forgotten &= row.events[direction] > NODE_EVENTS and time <= oldest
+            if at < NODE_EVENTS:
+                events = 1 + np.int64(row.repeats[direction, at])  # type: ignore[assignment]
+                given = has_outcome(row.values[direction, at], layout)  # all that an upgraded state knows
+                outcomes = max(np.int64(row.outcomes[direction, at]), np.int64(given))  # type: ignore[assignment]
+        for entry in log.entries[clock.applied : clock.entries]:
+            if (entry.source, entry.target) == ends and entry.event_time == time and entry.kind >= EVENT:
+                events += entry.kind == EVENT
+                outcomes += has_outcome(entry.values, layout)
+        is_uncounted = events > MAX_REPEATS or (may_be_forgotten and not events)
+        counts[query, 0], counts[query, 1] = -1 if is_uncounted else events, outcomes
 
 
 @kernel

@@ -15,6 +15,7 @@ from spikeloom.graphs.events.outcomes import OutcomeTiming
 from spikeloom.graphs.randomness import node_keys
 
 UNKNOWN_NODE = -1
+_NEARLY_ALL = 0.8
 
 
 class Events(NamedTuple):
@@ -110,6 +111,11 @@ class EventLog:
     @cached_property
     def keys(self) -> Array:
         return node_keys(self.ids)
+
+    @cached_property
+    def expects_attributes(self) -> bool:
+        """Whether nearly all nodes have attributes, so that the network has hardly met one without."""
+        return bool(self.nodes.codes) and self.nodes.has(self.keys).mean() >= _NEARLY_ALL
 
     @property
     def periods(self) -> dict[str, slice]:

@@ -37,6 +37,7 @@ NODE_ROW = np.dtype(
         ("partner", "<i4", (2, NODE_EVENTS)),
         ("was_new", "u1", (2, NODE_EVENTS)),
         ("repeats", "u1", (2, NODE_EVENTS)),
+        ("outcomes", "u1", (2, NODE_EVENTS)),  # how many of an event and its repeats have one
         ("values", "u1", (2, NODE_EVENTS, MAX_COLUMNS)),
         ("means", "<i2", (2, MAX_COLUMNS)),
         # Its latest partners, in no order, each with a ring by direction:
@@ -116,6 +117,10 @@ def remember(rows: Array, keys: Array, alike: Array, layout: ChannelLayout) -> N
         row.partner[direction, at] = partner
         row.was_new[direction, at] = row.met > met
         row.repeats[direction, at] = row.pair_repeats[place, direction] = min(len(alike) - 1, MAX_REPEATS)
+        outcomes = 0
+        for entry in alike:
+            outcomes += has_outcome(entry.values, layout)
+        row.outcomes[direction, at] = min(outcomes, MAX_REPEATS)
         for column in range(len(layout.columns)):
             highest = total = count = 0
             for entry in alike:
@@ -130,12 +135,22 @@ def remember(rows: Array, keys: Array, alike: Array, layout: ChannelLayout) -> N
                 _add_to_mean(row, direction, column, (total << MEAN_BITS) // count)
 
 
+@subroutine
+def has_outcome(values: Array, layout: ChannelLayout) -> bool:
+    found = False
+    for value in values[layout.first_outcome :]:
+        found |= value > 0
+    return found
+
+
 @routine
 def add_outcome(rows: Array, entry: Any) -> None:
     """Give an earlier event its outcomes, wherever its ends remember it. Their means take them in either way."""
     for direction in SENT, RECEIVED:
         row, partner = (rows[entry.source], entry.target) if direction == SENT else (rows[entry.target], entry.source)
         at, place = find_event(row, direction, partner, entry.event_time), find_partner(row, partner)
+        if at < NODE_EVENTS and row.outcomes[direction, at] < MAX_REPEATS:
+            row.outcomes[direction, at] += 1
         for column in range(MAX_COLUMNS):
             value = entry.values[column]
             if not value:

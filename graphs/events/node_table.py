@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 
 import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
-from spikeloom.base.text import examples, listed
+from spikeloom.base.text import counted, examples, listed
 from spikeloom.graphs.dataset import EventColumn, NodeColumns
 from spikeloom.graphs.events.coding import ColumnCode, fit_codes
 from spikeloom.graphs.randomness import node_keys
@@ -74,6 +75,15 @@ class NodeTable:
     def has(self, keys: Array) -> Array:
         found: Array = np.searchsorted(self.keys, keys) < np.searchsorted(self.keys, keys, "right")
         return found
+
+    def lacking_warnings(self, ids: Sequence[str]) -> list[str]:
+        """Warn of the nodes that have no row."""
+        lacking = list(compress(ids, ~self.has(node_keys(ids))))
+        if not lacking:
+            return []
+        return [
+            f"there are no attributes for {counted(len(lacking), 'node')} ({examples(lacking)}); give them as features"
+        ]
 
     def bins_of(self, keys: Array) -> Array:
         """Return uint8 `[keys, codes]`. All of an unknown node's values are missing."""

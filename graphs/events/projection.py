@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -15,11 +16,20 @@ _MAX_ROWS = 100_000  # of each class
 
 @dataclass(frozen=True)
 class Projection:
-    """One component of a vector. Its sum is of integers, so it does not depend on the rows beside it."""
+    """One component of a vector. Its sum is of integers, so it does not depend on the rows beside it.
+
+    Attributes:
+        missing: The share of the training vectors' numbers that were missing.
+    """
 
     centre: tuple[float, ...]
     spread: tuple[float, ...]
     weights: tuple[float, ...]
+    missing: float
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> "Projection":
+        return cls(tuple(record["centre"]), tuple(record["spread"]), tuple(record["weights"]), record["missing"])
 
     @cached_property
     def _arrays(self) -> Array:
@@ -51,7 +61,10 @@ def fit_projections(vectors: Array, count: int, labels: Array | None = None) -> 
     directions = np.c_[directions, np.linalg.eigh(rest)[1][:, ::-1]][:, :count].T
     largest = np.take_along_axis(directions, np.abs(directions).argmax(1)[:, None], 1)
     shared = tuple(centre.tolist()), tuple(spread.tolist())
-    return [Projection(*shared, tuple(weights)) for weights in np.rint(directions / largest * _LEVELS).tolist()]
+    missing = float(np.isnan(vectors).mean())
+    return [
+        Projection(*shared, tuple(weights), missing) for weights in np.rint(directions / largest * _LEVELS).tolist()
+    ]
 
 
 def _standardised(vectors: Array, centre: Array, spread: Array) -> Array:

@@ -29,7 +29,7 @@ def updated_log(
         added = counted(log.events.size - data.log.events.size, "event")
         notes = [*dataset.notes, f"the update added {added}, and gave {completed:,} earlier ones an outcome or a label"]
     if dataset:
-        nodes, node_warnings = data.node_table(dataset)
+        nodes, node_warnings = data.node_table(dataset, log.ids)
         log, warnings = replace(log, nodes=nodes), warnings + node_warnings
     new_events = log.events.size - data.log.events.size
     if forgotten:

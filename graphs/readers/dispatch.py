@@ -71,7 +71,7 @@ def read_dataset(
     if graph.labels is None:
         reading = replace(reading, settings=settings)
     labelled = _read_labels(labels, graph, reading)
-    given, origin = _given_features(features, graph, reading)
+    given, origin = _given_features(features, graph, reading, is_stream)
     rows = node_columns = None
     if given is not None and is_stream:
         node_columns = read_node_columns(given, origin, graph, reading)
@@ -202,7 +202,7 @@ def _read_split(argument: Any, graph: Contents, ids: Array, labels: Array, readi
     return read_split_table(table, graph, ids, labels, reading)
 
 
-def _given_features(argument: Any, graph: Contents, reading: Reading) -> tuple[Any, str]:
+def _given_features(argument: Any, graph: Contents, reading: Reading, is_stream: bool) -> tuple[Any, str]:
     """Return the features as a table or an array, or None; and what to call them in messages."""
     option = reading.settings.features
     if graph.features is not None and (argument is not None or option):
@@ -211,6 +211,8 @@ def _given_features(argument: Any, graph: Contents, reading: Reading) -> tuple[A
     value, origin = _first_given(
         argument, None if option in COMPUTED_FEATURES else option, own, "features", graph.origin
     )
+    if is_stream and isinstance(value, pd.DataFrame) and not value.index.name and value.index.dtype.kind == "i":
+        return frame_table(value, origin), origin  # such an index only numbers the rows
     if not isinstance(value, Path):
         return None if value is None else feature_rows(value, origin), origin
     if value.suffix.lower() == ".npy":

@@ -23,6 +23,7 @@ from spikeloom.graphs.readers.files import read_table
 from spikeloom.graphs.readers.given_split import split_columns
 from spikeloom.graphs.readers.later_columns import ROLE_NAMES, later_decimal_mark, match_columns
 from spikeloom.graphs.readers.numbers import find_decimal_mark
+from spikeloom.graphs.readers.outcome_rows import fold_outcome_rows
 from spikeloom.graphs.readers.reading import Reading
 from spikeloom.graphs.readers.rows import SEPARATORS, is_value
 from spikeloom.graphs.readers.table import DecimalMark, Table, distinct_text
@@ -68,7 +69,7 @@ def read_edge_table(table: Table, reading: Reading, *, declared_bipartite: bool 
         advice = "; if another mark separates them, name it, as in --separator ::" if table.separator else ""
         raise table.error(0, f"an edge needs a source and a target{advice}")
     used, named, weight_columns = _find_columns(table, reading)
-    table, codes, ids = _read_ends(table, used, reading)
+    table, codes, ids = _read_ends(fold_outcome_rows(table, used, named, reading), used, reading)
     values = list(chain(*named.values()))
     table = _with_decimal_mark(table, [*used[2:3], *values, *weight_columns], reading)
     table, clock_digits = join_clocks(table, used[2], used[3], reading) if len(used) == 4 else (table, 0)
@@ -108,7 +109,7 @@ def _find_columns(table: Table, reading: Reading) -> tuple[list[int], dict[str, 
         weights = weights or (named_weights(table.names, roles) if trained.weight_columns else [])
         present = (name for name in values if set(trained.positions(name)) <= places.keys())
         named: dict[str, Sequence[int]] = {name: [places[n] for n in trained.positions(name)] for name in present}
-        require_event_columns(table, named, reading)
+        require_event_columns(table, named, reading, trained)
         return list(roles), named, weights
     named = find_event_columns(table, reading)
     weights = chosen_weight(table, reading)

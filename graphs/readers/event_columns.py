@@ -6,8 +6,8 @@ import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
-from spikeloom.base.text import counted
-from spikeloom.graphs.dataset import EventColumn
+from spikeloom.base.text import counted, examples
+from spikeloom.graphs.dataset import EventColumn, Schema
 from spikeloom.graphs.readers import columns
 from spikeloom.graphs.readers.numbers import find_decimal_mark, parse_numbers
 from spikeloom.graphs.readers.reading import Reading
@@ -33,11 +33,13 @@ def find_event_columns(table: Table, reading: Reading) -> dict[str, Sequence[int
     return found
 
 
-def require_event_columns(table: Table, found: Collection[str], reading: Reading) -> None:
+def require_event_columns(table: Table, found: Collection[str], reading: Reading, trained: Schema) -> None:
     """Refuse a later table that lacks an attribute. The outcomes of its events may not be known yet."""
     for name in reading.settings.attributes or ():
         if name not in found:
-            raise InputError(f"{table.origin}: the run reads each event's {name}; {columns.list_columns(table)}")
+            lacking = [trained.header[n] for n in trained.positions(name) if trained.header[n] not in table.names]
+            cause = f"it lacks {examples(lacking)}" if name in trained.vectors else columns.list_columns(table)
+            raise InputError(f"{table.origin}: the run reads each event's {name}; {cause}")
     for name in filter(None, (*(reading.settings.outcomes or ()), reading.settings.outcome_time)):
         if name not in found:
             reading.warn(table.origin, f"has no {name}, which the run was trained with")

@@ -9,7 +9,7 @@ import numpy as np
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.graphs.readers import columns
-from spikeloom.graphs.readers.numbers import read_numbers
+from spikeloom.graphs.readers.numbers import misfit_cause, read_numbers
 from spikeloom.graphs.readers.table import NO_VALUE, DecimalMark, Table, as_text
 
 MAX_VECTOR_SIZE = 2_048
@@ -33,7 +33,7 @@ def require_size(size: int, origin: str) -> None:
 
 
 def holds_lists(cells: Array) -> bool:
-    """Return whether a column's first value is a list of numbers, or the text of one in square brackets."""
+    """Return whether a column's first value is a list of numbers, or the text of one in brackets."""
     lists = (items for items in map(_items, cells[:1_000] if cells.dtype == object else ()) if len(items))
     return not np.isnan(read_numbers(np.array(next(lists, ()), object), DecimalMark(".", True))[0]).all()
 
@@ -52,17 +52,23 @@ def read_vectors(cells: Array, size: int | None, decimal: DecimalMark) -> tuple[
         for row, items in enumerate(lists):
             if len(items) != size:
                 lists[row] = [None] * size
-                if len(items) or not _is_empty(cells[row]):
-                    causes[row] = f"is no list of {size:,} numbers in square brackets"
+                if "..." in items:
+                    causes[row] = "was shortened with ... when it was saved; save each vector as a whole list"
+                elif len(items):
+                    causes[row] = f"has {len(items):,} numbers, where the vectors have {size:,}"
+                elif not _is_empty(cells[row]):
+                    causes[row] = "is no list of numbers in brackets"
         cells = np.fromiter(chain.from_iterable(lists), object, len(lists) * size).reshape(-1, size)
         decimal = DecimalMark(".", True)
     elif size not in (None, cells.shape[1]):
         raise InputError(f"a vector has {cells.shape[1]:,} numbers, where the run's has {size:,}")
-    numbers = read_numbers(cells.ravel(), decimal)[0].astype(np.float64).reshape(cells.shape)
+    numbers, misfits = (found.reshape(cells.shape) for found in read_numbers(cells.ravel(), decimal))
+    numbers = numbers.astype(np.float64)
     for row, place in np.argwhere(~np.isfinite(numbers)).tolist():
         numbers[row, place] = np.nan
         if not _is_empty(cell := cells[row, place]):
-            causes.setdefault(row, f"holds {str(cell)!r}, which is not a finite number")
+            cause = misfit_cause(decimal) if misfits[row, place] else "is not a finite number"
+            causes.setdefault(row, f"holds {str(cell)!r}, which {cause}")
     return numbers, causes
 
 
@@ -73,5 +79,5 @@ def _is_empty(cell: Any) -> bool:
 def _items(cell: Any) -> Sequence[Any]:
     if isinstance(cell, str):
         text = cell.strip()
-        return text[1:-1].replace(",", " ").replace(";", " ").split() if text[:1] + text[-1:] == "[]" else ()
-    return np.ravel(cell).tolist() if isinstance(cell, list | tuple | np.ndarray) else ()
+        return text[1:-1].replace(",", " ").replace(";", " ").split() if text[:1] + text[-1:] in ("[]", "{}") else ()
+    return np.ravel(cell).tolist() if isinstance(cell, list | tuple) or np.ndim(cell) else ()

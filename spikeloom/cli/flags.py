@@ -114,7 +114,7 @@ OWN_FLAGS = {
     "predict": {
         "out": _OUTPUT_FILE,
         "embeddings": Flag("Also write bit-packed spikes to this .npy file.", "FILE"),
-        "features": Flag("Features of new nodes, if the run used your own.", "FILE"),
+        "features": Flag("Features of new or changed nodes, if the run used your own.", "FILE"),
         "data": Flag("New edges or events, as for train; or samples [steps, batch, ...] in a .npy file.", "DATA"),
         "labels": Flag("True classes, or a regression's values, to score the answers by.", "FILE"),
         "explain": Flag("For links and events: add a column that names so many reasons for each score.", "N"),
@@ -139,7 +139,7 @@ OWN_FLAGS = {
         "data": Flag("Delimited text or JSON lines. Default: standard input.", "[DATA]"),
         "out": Flag("The CSV file that the answers are added to. Default: standard output.", "FILE"),
         "features": Flag("New or changed attributes of nodes, if the run was trained with some.", "FILE"),
-        "only_new": Flag("With --top, leave out the targets that the source has had."),
+        "exclude_seen": Flag("With --top, leave out the targets that the source has had."),
         "state": Flag("Keep the histories in this file, and go on from it.", "FILE"),
         "top": Flag("Also give each source's K likeliest targets.", "K"),
         "history": Flag(

@@ -35,6 +35,10 @@ def add_baselines(
     known = {name: row for table in tables if table for name, row in table["models"].items()} | fresh
     rows = {model or "own": own} | {name: known[name] for name in baselines if name in known}
     ahead = [row["title"] for row in rows.values() if row[task.main_metric] > own[task.main_metric]]
+    if "mrr" in own:  # a rule can rank better at the top, and still be worse against random targets
+        ahead += [
+            f"{row['title']} (in MRR)" for row in rows.values() if row["mrr"] > own["mrr"] and row["title"] not in ahead
+        ]
     run.save_result("comparison", {"models": rows, "more_accurate": ahead})
 
 

@@ -1,5 +1,6 @@
 """The public functions for live streams: `open_stream`, `stream` and `forget`."""
 
+import os
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -49,7 +50,7 @@ def stream(
     state: PathLike | None = None,
     features: Any = None,
     top: int | None = None,
-    only_new: bool = False,
+    exclude_seen: bool = False,
     history: Start = "all",
     late: LateRule = "skip",
     strict: bool = False,
@@ -69,7 +70,7 @@ def stream(
         out: A file, which is added to; or a text stream. Default: standard output.
         state: A file that is kept up to date, and from which the next call goes on, even after a kill.
         top: Also give each source's likeliest targets, so many.
-        only_new: Leave out of those the ones that the source has sent an event.
+        exclude_seen: Leave out of those the ones that the source has sent an event.
         history: As for `open_stream`; so are `late` and `features`.
         strict: End with an error at the first malformed or late line.
         columns: As for `train`, like the options up to `encoding`. Each overrules the run's schema.
@@ -87,8 +88,8 @@ def stream(
     with ExitStack() as stack:
         journal = stack.enter_context(locked_journal(state_path)) if state_path else None
         live = Stream(opened, state_path if state_path and has_state(state_path) else None, history, late, features)
-        if only_new and top is None:
-            raise InputError("only_new is about the likeliest targets; ask for them with top")
+        if exclude_seen and top is None:
+            raise InputError("exclude_seen is about the likeliest targets; ask for them with top")
         if top is not None:
             live.require_ranking(top)
             if top > MAX_TOP_TARGETS:
@@ -96,8 +97,12 @@ def stream(
         if path and (not path.exists() or path.is_dir()):
             raise InputError(f"{path}: no such file")
         splitter = LineSplitter(live.parser, ColumnFinder(live.parser, reading, origin, live.graph.log.ids))
-        answerer = Answerer(live, top or 0, only_new)
-        inputs = [path, features, *([state_path, journal_path(state_path)] if state_path else [])]
+        answerer = Answerer(live, top or 0, exclude_seen)
+        inputs = [
+            path,
+            as_path(features) if isinstance(features, str | os.PathLike) else None,
+            *([state_path, journal_path(state_path)] if state_path else []),
+        ]
         output = stack.enter_context(open_output(opened, out, answerer.header(), overwrite, inputs))
         progress = live.origin.progress if live.origin else StreamProgress()
         service = Service(live, splitter, answerer, output, journal, progress, origin, strict)

@@ -11,6 +11,7 @@ from spikeloom.base import storage
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log
+from spikeloom.base.text import counted
 from spikeloom.base.workers import Workers
 from spikeloom.commands.configuration import gather_options
 from spikeloom.commands.option_keys import TrainOptions
@@ -190,7 +191,7 @@ def _is_longer(settings: Settings, earlier: TrainingStart) -> bool:
 
 def training_log(history: "History") -> TrainingLog:
     """Announce the end of a training, and return what the manifest keeps of it."""
-    log.info("Trained %d epochs and kept epoch %d", len(history.epochs), history.best_epoch)
+    log.info("Trained %s and kept epoch %d", counted(len(history.epochs), "epoch"), history.best_epoch)
     return {"epochs": history.epochs, "best_epoch": history.best_epoch}
 
 

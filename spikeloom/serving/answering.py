@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from spikeloom.base.arrays import Array
+from spikeloom.graphs.readers.outcome_rows import OUTCOME_NOTE
 from spikeloom.reporting.tables import csv_cell
-from spikeloom.serving.parsing import OUTCOME_NOTE, NamedEvents
+from spikeloom.serving.parsing import NamedEvents
 from spikeloom.serving.splitting import Parsed
 from spikeloom.serving.stream import Stream
 
@@ -26,9 +27,9 @@ class Answerer:
         counts: How many events were `answered`, `late` and `ahead`, and how many lines were `outcomes`.
     """
 
-    def __init__(self, stream: Stream, top: int, only_new: bool = False) -> None:
+    def __init__(self, stream: Stream, top: int, exclude_seen: bool = False) -> None:
         self._stream = stream
-        self._top, self._only_new = top, only_new
+        self._top, self._exclude_seen = top, exclude_seen
         times = stream.graph.log.events.time
         self._span = times[-1] - times[0]
         self.counts = Counter(answered=0, late=0, ahead=0, outcomes=0)
@@ -75,9 +76,9 @@ class Answerer:
         time = float(event.times[0])
         ranked = []
         if time >= order.settled_time:
-            ranked = self._stream.top_parsed(event.sources[0], time, self._top, self._only_new)
+            ranked = self._stream.top_parsed(event.sources[0], time, self._top, self._exclude_seen)
         elif order.late == "now":
-            ranked = self._stream.top_parsed(event.sources[0], order.latest_time, self._top, self._only_new)
+            ranked = self._stream.top_parsed(event.sources[0], order.latest_time, self._top, self._exclude_seen)
         cells = [cell for name, score in ranked for cell in (csv_cell(name), repr(score))]
         return "".join(f",{cell}" for cell in cells) + "," * (2 * self._top - len(cells))
 

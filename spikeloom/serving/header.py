@@ -13,11 +13,12 @@ from spikeloom.graphs.kinds import kind_prefix
 from spikeloom.graphs.readers.columns import name_key
 from spikeloom.graphs.readers.later_columns import match_columns
 from spikeloom.graphs.readers.layout import ends_in_list, header_names
+from spikeloom.graphs.readers.outcome_rows import NOTE
 from spikeloom.graphs.readers.rows import SEPARATORS, SPACES, Layout, is_value, split_line
 from spikeloom.graphs.readers.table import Table
 from spikeloom.graphs.readers.times import later_clock_digits
 from spikeloom.graphs.settings import DataSettings
-from spikeloom.serving.parsing import NOTE, EventParser
+from spikeloom.serving.parsing import EventParser
 
 
 class Positions(NamedTuple):
@@ -94,9 +95,13 @@ class ColumnFinder:
 
         A JSON object `may_omit` any value, which is then missing.
         """
-        cells = zip(self._parser.cell_names, positions.values, strict=False)
-        for name in dict.fromkeys(name for name, position in cells if position is None):
-            if any(code.name == name for code in self._parser.needed) and not may_omit:
+        schema, found = self._parser.schema, iter(positions.values)
+        for whole in self._parser.names:
+            lacking = [schema.header[place] for place in schema.positions(whole) if next(found) is None]
+            if not lacking:
+                continue
+            name = whole if len(lacking) == len(schema.positions(whole)) else listed(lacking)
+            if any(code.name == whole for code in self._parser.needed) and not may_omit:
                 raise InputError(f"{self._origin}: the run scores an event with its {name}, but no column has it")
             what = f"an object in {self._origin}" if may_omit else self._origin
             log.warning("Warning: %s has no %s, which the run was trained with", what, name)

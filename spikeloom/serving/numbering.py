@@ -27,10 +27,12 @@ class Numbering:
     Args:
         ids: The ids so far, as in `Dataset.ids`: in a bipartite graph, each starts with its kind.
         histories: Gets the hashes of new ids.
+        expects_attributes: Warn of the first new node that has none.
     """
 
-    def __init__(self, ids: Iterable[str], kinds: Kinds | None, histories: Histories) -> None:
+    def __init__(self, ids: Iterable[str], kinds: Kinds | None, histories: Histories, expects_attributes: bool) -> None:
         self._histories = histories
+        self._expects_attributes = expects_attributes
         self.ids = list(ids)
         self._look_alikes: LookAlikes | None = None  # built at the first new id
         self._has_warned = False
@@ -66,6 +68,7 @@ class Numbering:
         new = [text for text in dict.fromkeys(texts) if text not in self._numbers]
         if new and not self._has_warned:
             self._warn_of_look_alikes(new)
+        self.warn_of_lacking_attributes(new)
         if new and not adds:
             table = self._histories.table
             new = list(compress(new, table.has(node_keys(new)))) if table.codes else []
@@ -77,6 +80,11 @@ class Numbering:
             if text in self._numbers:
                 numbers[place] = self._cached[end][given[place]] = self._numbers[text]
         return numbers
+
+    def warn_of_lacking_attributes(self, ids: Sequence[str]) -> None:
+        for warning in self._histories.table.lacking_warnings(ids) if ids and self._expects_attributes else ():
+            self._expects_attributes = False
+            log.warning("Warning: %s. Later ones are not named", warning)
 
     def _warn_of_look_alikes(self, new: list[str]) -> None:
         self._look_alikes = self._look_alikes or LookAlikes(self.ids)

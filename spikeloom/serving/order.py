@@ -54,6 +54,7 @@ class EventOrder:
 
     Attributes:
         expected: By source, target and time, the events that may be sent again, and then must not count twice.
+        expected_lines: How many of those came.
     """
 
     def __init__(
@@ -77,7 +78,7 @@ class EventOrder:
         self._lead = max(self._candidates(), key=_depth)  # the end of the longest chain; of several, the first
         self._viewed: Provisional | None = None  # the end of the chain that the histories hold
         self._applied: list[_Timed] = []  # what they hold beyond the root
-        self._resent = 0
+        self._resent = self.expected_lines = 0
         self.expected: Counter[tuple[int, int, float]] = Counter()
         self._has_forked = len(self._pending) > self._lead.depth  # since strays were last reported
 
@@ -193,6 +194,7 @@ class EventOrder:
         if not self.expected[key]:
             return False
         self.expected[key] -= 1
+        self.expected_lines += 1
         self._resent += 1
         return True
 

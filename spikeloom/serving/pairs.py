@@ -50,7 +50,7 @@ class Pairs:
             self.merged()
         if self._pairs is None:
             raise InputError(
-                "only_new needs all of the stream's pairs, and it does not keep them: they are above the limit of "
+                "exclude_seen needs all of the stream's pairs, and it does not keep them: they are above the limit of "
                 f"{MAX_PAIRS_FOR_A_NODE} for each node, or its state began without them. Filter the top targets instead"
             )
         first, last = np.searchsorted(self._pairs, [source << 32, source + 1 << 32])

@@ -10,21 +10,20 @@ import pandas as pd
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log
-from spikeloom.base.text import counted
+from spikeloom.base.text import counted, examples
 from spikeloom.graphs.dataset import Schema
-from spikeloom.graphs.events.coding import ColumnCode
+from spikeloom.graphs.events.coding import MAX_BINS, ColumnCode
 from spikeloom.graphs.events.outcomes import OutcomeTiming
 from spikeloom.graphs.readers.columns import name_key
 from spikeloom.graphs.readers.event_columns import plain_texts
 from spikeloom.graphs.readers.frames import as_pandas, is_frame
 from spikeloom.graphs.readers.later_columns import later_decimal_mark
 from spikeloom.graphs.readers.numbers import misfit_cause, read_numbers
+from spikeloom.graphs.readers.outcome_rows import OUTCOME_NOTE
 from spikeloom.graphs.readers.table import DecimalMark
 from spikeloom.graphs.readers.times import TimeFormat
 from spikeloom.graphs.readers.vectors import read_vectors
 from spikeloom.graphs.settings import DataSettings
-
-NOTE, OUTCOME_NOTE = "note", "outcome"
 
 
 class NamedEvents(NamedTuple):
@@ -151,7 +150,7 @@ class EventParser:
         """Take the column of the times at which they are known out of the outcomes."""
         name = self._timing.column
         if name and name_key(name) in columns:
-            return _cells_for(events, columns.pop(name_key(name)), name)
+            return cells_for(events, columns.pop(name_key(name)), name)
         if name and columns and is_stored and np.isinf(self._timing.delay):
             raise InputError(f"the run counts an outcome from its {name}; give that in outcomes too, or call resolve")
         return None
@@ -171,12 +170,17 @@ class EventParser:
     def _taken(self, name: str, columns: dict[str, Any], events: int) -> Array | None:
         """Take a column's cells out of the given ones. A range of columns may come as one array, or one by one."""
         is_vector = name in self.schema.vectors
-        if name_key(name) in columns:
-            return _cells_for(events, columns.pop(name_key(name)), name, is_vector)
         keys = [name_key(self.schema.header[place]) for place in self.schema.positions(name)] if is_vector else []
-        if len(keys) < 2 or not set(keys) <= columns.keys():
+        if name_key(name) in columns:
+            given = as_pandas(columns.pop(name_key(name)))
+            if len(keys) < 2 or not isinstance(given, pd.DataFrame) or isinstance(given.columns, pd.RangeIndex):
+                return cells_for(events, given, name, is_vector)
+            columns |= _by_name(given, (), name)
+        if len(keys) < 2 or columns.keys().isdisjoint(keys):
             return None
-        parts = (_cells_for(events, columns.pop(key), name) for key in keys)
+        if lacking := [key for key in keys if key not in columns]:
+            raise InputError(f"{name} lacks {examples(lacking)}")
+        parts = (cells_for(events, columns.pop(key), name) for key in keys)
         return np.stack([np.broadcast_to(part, events) for part in parts], 1)
 
     def _encode(self, name: str, cells: Array, values: Array) -> dict[int, str]:
@@ -186,6 +190,8 @@ class EventParser:
             values[:, places[0]], causes = self._bins(self.codes[places[0]], cells)
             return causes
         vectors, causes = read_vectors(cells, self.schema.vectors[name][1], self._format.decimal)
+        for warning in self.codes[places[0]].vector_warnings(vectors):
+            self._warn_once(warning)
         for place in places:
             values[:, place] = self.codes[place].encode(vectors)
         return {row: f"{name} {cause}" for row, cause in causes.items()}
@@ -195,7 +201,10 @@ class EventParser:
         if code.holds_numbers and cells.dtype.kind in "biuf":
             return code.encode(np.where(np.isfinite(cells), cells, np.nan)), {}
         if not code.holds_numbers:
-            return code.encode(plain_texts(cells)), {}
+            bins = code.encode(plain_texts(cells))
+            if code.name in self._names_by_kind["outcomes"] and code.bins < MAX_BINS and (bins == code.bins).any():
+                self._warn_once(f"{code.name} has a word that training never met; it knows {examples(code.words)}")
+            return bins, {}
         numbers, misfits = read_numbers(cells, self._format.decimal)
         rows = np.flatnonzero(~np.isfinite(numbers))
         causes = {}
@@ -229,7 +238,7 @@ def as_cells(given: Any, name: str) -> Array:
     return cells
 
 
-def _cells_for(events: int, given: Any, name: str, is_vector: bool = False) -> Array:
+def cells_for(events: int, given: Any, name: str, is_vector: bool = False) -> Array:
     cells = _as_vectors(given, name) if is_vector else as_cells(given, name)
     if len(cells) not in (1, events):
         raise InputError(f"there are {events:,} events, but {len(cells):,} values of {name}")
@@ -238,6 +247,7 @@ def _cells_for(events: int, given: Any, name: str, is_vector: bool = False) -> A
 
 def _as_vectors(given: Any, name: str) -> Array:
     """Convert one vector, an array of them or a column of lists to what `read_vectors` takes."""
+    given = np.asarray(given) if hasattr(given, "__array__") else given
     cells = np.array(given, None if isinstance(given, np.ndarray) else object, ndmin=1)
     if cells.ndim > 2:
         raise InputError(f"{name} must be one vector for each event, not of the shape {list(cells.shape)}")

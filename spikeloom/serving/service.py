@@ -49,6 +49,7 @@ class Service:
 
     def begin(self) -> None:
         """Write the header, and any answers that the last call may not have written."""
+        self.stream.order.expected_lines = 0  # those of the journal were an earlier call's
         self._earlier_repeats = self.stream.order.repeats
         self.output.begin(",".join(self.answerer.header()) + "\n", self.progress.out)
         self.progress = replace(self.progress, out=self.output.position)
@@ -72,8 +73,9 @@ class Service:
         counts = self.answerer.counts
         if counts["late"] and stream.order.late == "skip":
             log.warning(
-                "Warning: %s got no score, as the stream had seen later ones. `spikeloom predict` scores events in any "
-                "order, --late now takes them as they come, and --history none starts without the run's events",
+                "Warning: %s got no score, as the stream had seen later ones. If they are new, `spikeloom predict` "
+                "scores events in any order, --late now takes them as they come, and --history none starts without the "
+                "run's events",
                 counted(counts["late"], "late event"),
             )
         if counts["late"] == counts["answered"] > 1:
@@ -86,10 +88,16 @@ class Service:
             )
         for warning in stream.graph.gap_warnings(self._gaps, counts["answered"]) if counts["answered"] else ():
             log.warning("Warning: %s", warning)
+        if stream.order.expected_lines:
+            log.info(
+                "Note: taken as sent again, as the stream had them at its latest time: %s",
+                counted(stream.order.expected_lines, "line"),
+            )
         if self.is_waiting:
             log.warning("Warning: the last line of %s is unfinished, so it waits for its line end", self.origin)
         return {
             **counts,
+            "outcomes": counts["outcomes"] - stream.resolver.unused,
             "out_of_order": stream.out_of_order,
             "repeated": max(stream.order.repeats - self._earlier_repeats, 0),
             "malformed": self.malformed,

@@ -166,7 +166,7 @@ def _load_snapshot(path: Path, run: Run) -> storage.Stored:
     snapshot = storage.load(path, _KIND)
     assert isinstance(run.data, EventData)
     if snapshot.content.get("run") not in (identity(run), *run.data.earlier_runs):
-        raise InputError(f"{path}: is the state of another run than {run.path}; choose another name")
+        raise InputError(f"{path}: is the state of another run than {run.path}, or of a later update; name its own run")
     return snapshot
 
 

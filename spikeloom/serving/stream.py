@@ -15,7 +15,7 @@ from spikeloom.base.progress import log
 from spikeloom.base.text import counted
 from spikeloom.graphs.events.data import EventData
 from spikeloom.graphs.events.histories import Histories
-from spikeloom.graphs.events.log import UNKNOWN_NODE, Events
+from spikeloom.graphs.events.log import Events
 from spikeloom.graphs.kinds import as_names, named_nodes
 from spikeloom.reporting.tables import csv_cell
 from spikeloom.runs.folder import PathLike, Run, as_path
@@ -23,7 +23,7 @@ from spikeloom.serving.explaining import Explainer
 from spikeloom.serving.numbering import SOURCE, TARGET, Numbering
 from spikeloom.serving.order import EventOrder, LateRule, Provisional, earliest, is_sorted
 from spikeloom.serving.pairs import Pairs
-from spikeloom.serving.parsing import EventParser, NamedEvents, as_cells
+from spikeloom.serving.parsing import EventParser, NamedEvents, as_cells, cells_for
 from spikeloom.serving.resolving import MAX_WARNINGS, Resolver
 from spikeloom.serving.state import StateOrigin, StreamMemory, load_state, save_state
 from spikeloom.sim.history_engine import HistoryEngine
@@ -133,35 +133,41 @@ class Stream:
         scores[places[len(places) - len(found) :]] = found  # the skipped ones are the earliest
         return scores
 
-    def resolve(self, sources: Any, targets: Any, times: Any, outcomes: Any) -> None:
+    def resolve(self, sources: Any, targets: Any, times: Any, outcomes: Any, known_at: Any = None) -> None:
         """Attach outcomes to events that were observed without them. `times` are the events' own.
 
-        They count from now on, but not before the run's outcome delay has passed.
+        They count from the times `known_at`, or else from now, but not before the run's outcome delay has passed.
         """
         named = self.parser.parse(sources, targets, times, None, outcomes, is_scored=False, is_stored=False)
         events = self.numbering.events(named, adds=False)
         if not events.values.any():
             raise InputError("resolve is given no value of an outcome that the run was trained with")
-        unseen = (np.minimum(events.source, events.target) == UNKNOWN_NODE) | (events.time > self.order.latest_time)
+        unseen = self.order.histories().occurrences(events)[:, 0] == 0
         if unseen.any():
             first = int(unseen.argmax())
             raise InputError(
                 f"the stream has seen no event from {named.sources[first]} to {named.targets[first]} at "
                 f"{self._log.time_text(events.time[first])}, so it cannot resolve it"
             )
+        if known_at is not None:
+            given = self.parser.times(cells_for(events.size, known_at, "known_at"))
+            if (given < events.time).any():
+                raise InputError("known_at is before the event's own time")
+            by_rule = events.time if self._log.timing.column else events.known
+            events = events._replace(known=np.maximum(given, by_rule))
         self.resolver.resolve(events)
 
-    def top(self, source: Any, time: Any, k: int = 10, *, only_new: bool = False) -> list[tuple[str, float]]:
+    def top(self, source: Any, time: Any, k: int = 10, *, exclude_seen: bool = False) -> list[tuple[str, float]]:
         """Return the ids and scores of the source's `k` likeliest targets, among all nodes that have been a target.
 
-        With `only_new`, those that the source has sent an event are left out.
+        With `exclude_seen`, those that the source has sent an event are left out.
         """
         self.require_ranking(k)
         times = self.parser.times(as_cells(time, "time"))
         self._apply_late_rule(times)
         if len(times) != 1:
             raise InputError("top takes one source and one time")
-        return self.top_parsed(source, float(times[0]), k, only_new)
+        return self.top_parsed(source, float(times[0]), k, exclude_seen)
 
     def explain(
         self, source: Any, target: Any, time: Any, attributes: Any = None, k: int = 3
@@ -214,11 +220,11 @@ class Stream:
             befores.append(np.r_[start, events.time[part][:-1]] if before is None else before)
         return np.concatenate(logits), np.concatenate(befores)
 
-    def top_parsed(self, source: Any, time: float, count: int, only_new: bool = False) -> list[tuple[str, float]]:
+    def top_parsed(self, source: Any, time: float, count: int, exclude_seen: bool = False) -> list[tuple[str, float]]:
         """Rank targets as `top` does, at a parsed time that is not late. Ties go by id."""
         number = self.numbering.numbers([source], SOURCE, adds=False)
         targets = self.order.histories(time).targets(time)
-        if only_new:
+        if exclude_seen:
             targets = np.setdiff1d(targets, self.pairs.targets(number.item()))
         query = Events.of(number, number, [time])
         logits = self._score(query.with_targets(targets[None]))
@@ -257,6 +263,8 @@ class Stream:
         self._set_histories(saved.histories, saved.ids, saved.journal.late, saved.provisional)
         self.order.expected = saved.expected
         self.pairs = saved.pairs
+        if self._log.expects_attributes:
+            self.numbering.warn_of_lacking_attributes(sorted(set(saved.ids) - {"", *self._log.ids}))
         for _, named, lines in saved.journal.records:
             if named and lines is not None:
                 for places, is_outcome in self.resolver.parts(named):
@@ -277,9 +285,9 @@ class Stream:
         self, histories: Histories, ids: Sequence[str], late: LateRule, provisional: Sequence[Mapping[str, Any]]
     ) -> None:
         histories.skip_type_checks()  # all events come from the parser or the journal
-        self.numbering = Numbering(ids, self.graph.schema.kinds, histories)
+        self.numbering = Numbering(ids, self.graph.schema.kinds, histories, self._log.expects_attributes)
         self.order = EventOrder(histories, late, self._warn_of_stray, provisional)
-        self.resolver = Resolver(self.order, self.numbering, self._log.timing)
+        self.resolver = Resolver(self.order, self.numbering)
 
     def _score(self, queries: Events) -> Array:
         """Return float logits `[queries, outputs]`. The times may be in any order, but none is late."""

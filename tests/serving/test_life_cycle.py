@@ -27,7 +27,7 @@ def test_a_killed_stream_moves_to_the_updated_run(fixture, request, tmp_path, mo
     with monkeypatch.context() as patch, pytest.raises(Killed):  # noqa: PT012
         patch.setattr(Service, "end", lambda _: (_ for _ in ()).throw(Killed))
         streamed(run, LATER[:cut].to_csv(index=False), tmp_path, state=state)
-    summary = spikeloom.update(run, pd.concat([EARLIER[-50:], LATER[:cut]]), tmp_path / "new", epochs=1)
+    summary = spikeloom.update(run, pd.concat([EARLIER[-50:], LATER[:cut]]), tmp_path / "new", epochs=3)
     assert (summary["data"]["events"], summary["update"]["trained"]) == (len(EARLIER) + cut, True)
     assert summary["data"]["split"]["train"] > Run(run).data.log.validation_start
     rest = LATER[cut:]
@@ -80,13 +80,13 @@ def test_top_can_leave_out_the_sources_targets(links_run):
     stream = spikeloom.open_stream(links_run)
     had = set(EARLIER.target[EARLIER.source == "a5"])
     everyone, new = (
-        [name for name, _ in stream.top("a5", stream.time + 1, 100, only_new=only)] for only in (False, True)
+        [name for name, _ in stream.top("a5", stream.time + 1, 100, exclude_seen=only)] for only in (False, True)
     )
     assert everyone[0] in had
     assert new == [name for name in everyone if name not in had]
 
 
-def test_only_new_is_exact_for_busy_nodes_or_is_refused(links_run, tmp_path, monkeypatch):
+def test_exclude_seen_is_exact_for_busy_nodes_or_is_refused(links_run, tmp_path, monkeypatch):
     stream = spikeloom.open_stream(links_run, history="none")
     stream.observe("all", range(4_000), range(4_000))
     stream.observe("most", range(3_000), range(4_000, 7_000))
@@ -95,12 +95,14 @@ def test_only_new_is_exact_for_busy_nodes_or_is_refused(links_run, tmp_path, mon
     stream = spikeloom.open_stream(links_run, state=tmp_path / "state")
     stream.observe("most", 3_000, 9_000)
     stream.forget(3_001)
-    assert sorted(int(name) for name, _ in stream.top("most", 9_001, 4_000, only_new=True)) == [*range(3_002, 4_000)]
+    assert sorted(int(name) for name, _ in stream.top("most", 9_001, 4_000, exclude_seen=True)) == [
+        *range(3_002, 4_000)
+    ]
     monkeypatch.setattr("spikeloom.serving.pairs.MAX_PAIRS_FOR_A_NODE", 1)
     stream.observe("most", 3_002, 9_001)
     stream.save(tmp_path / "state")
     with pytest.raises(InputError, match="above the limit of 1 for each node"):
-        stream.top("most", 9_002, only_new=True)
+        stream.top("most", 9_002, exclude_seen=True)
 
 
 def test_channels_have_their_own_words(links_run, events_run):

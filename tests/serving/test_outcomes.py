@@ -105,6 +105,22 @@ def test_resolving_in_time_equals_giving_the_outcome_with_its_event(delayed, tmp
     assert (spikeloom.predict(delayed, LATER.drop(columns="rating")).score != expected).any()
     with pytest.raises(InputError, match="has seen no event from nobody to a1"):
         stream.resolve("nobody", "a1", stream.time, 3)
+    with pytest.raises(InputError, match="has seen no event"):
+        stream.resolve(LATER.source.iloc[-1], LATER.target.iloc[-1], stream.time - 0.5, 3)
+
+
+def test_a_resolved_outcome_counts_once_it_is_known_and_the_delay_has_passed(delayed):
+    for known_after, counts_after in (2 * DELAY, 2 * DELAY), (1, DELAY):
+        streams = [spikeloom.open_stream(delayed) for _ in range(2)]
+        now = streams[0].time + 1
+        for stream in streams:
+            stream.observe("a1", "a9", now, KNOWN[:1])
+        streams[0].resolve("a1", "a9", now, 1, known_at=now + known_after)
+        for wait, differs in (counts_after, False), (counts_after + 1, True):
+            asked = stream.numbering.events(stream.parser.parse("a1", "a9", now + wait, KNOWN[:1], None), False)
+            assert np.array_equal(*(stream.order.encode(asked) for stream in streams)) != differs
+    with pytest.raises(InputError, match="known_at is before"):
+        stream.resolve("a1", "a9", now, 1, known_at=now - 1)
 
 
 def test_a_line_attaches_an_outcome_once_and_survives_a_restart(delayed, tmp_path):
@@ -139,7 +155,27 @@ def test_a_repeat_with_an_outcome_is_an_event_unless_it_is_marked(delayed, tmp_p
     assert read_answers(result.out).note.tolist()[1:] == ["outcome"] * 3
     assert "line 2 attaches" not in result.err
     assert "line 3 attaches no outcome, as its event has one already" in result.err
-    assert "line 4 attaches no outcome, as the stream remembers no such event" in result.err
+    assert "line 4 attaches no outcome, as the stream has had no such event" in result.err
+
+
+def test_each_event_of_a_burst_takes_its_outcome_in_a_stream_and_in_a_table(delayed, tmp_path):
+    now = EARLIER.time.max() + 1
+    events = LATER.loc[[0] * 7].assign(time=now + np.array([0, 1, 1, 1, 1, 2, 1_000]), rating=[5, 1, 1, 1, 1, 3, 3])
+    lines = pd.concat([events[:6].assign(rating=""), events[:6].assign(note="outcome"), events[6:]])
+    expected = spikeloom.predict(delayed, events).score
+    answers, counts = streamed(delayed, pd.concat([lines[:-1], lines[8:9], lines[-1:]]).to_csv(index=False), tmp_path)
+    assert counts["outcomes"] == 6
+    np.testing.assert_array_equal(answers.score.dropna(), expected)
+    np.testing.assert_array_equal(spikeloom.predict(delayed, lines).score, expected)
+    assert spikeloom.update(delayed, lines, tmp_path / "new", epochs=0)["data"]["events"] == len(EARLIER) + 7
+    assert Run(tmp_path / "new").data.log.events.values.all()
+
+
+def test_a_whole_log_that_is_sent_again_attaches_no_outcome_twice(delayed, tmp_path):
+    streamed(delayed, LATER[:500].to_csv(index=False), tmp_path, state=tmp_path / "state")
+    answers, counts = streamed(delayed, "# again\n" + LATER.to_csv(index=False), tmp_path, state=tmp_path / "state")
+    assert counts["outcomes"] == 0
+    np.testing.assert_array_equal(answers.score[500:], spikeloom.predict(delayed, LATER).score[500:])
 
 
 def bursts():

@@ -11,7 +11,7 @@ from spikeloom.graphs.events.wording import Wording
 from spikeloom.graphs.randomness import node_keys
 from spikeloom.runs.folder import Run
 from tests.streams.events import EARLIER, LINKS, ends, payments, streamed
-from tests.tables import contents
+from tests.tables import command, contents
 
 NAMES = [f"v{number}" for number in range(1, 41)]
 CLASSES = {"task": "events", "event_labels": "bad", "widths": (16,), "epochs": 3, "teacher": "none"}
@@ -48,7 +48,12 @@ def test_a_range_of_columns_is_read_alike_everywhere(wide_run, tmp_path):
     )
     for text, options in zip(texts, ({"decimal": ","}, {}), strict=True):
         np.testing.assert_array_equal(streamed(wide_run, text, tmp_path, history="none", **options)[0].score, expected)
-    for given in some[NAMES], some[NAMES].to_numpy(), {"v1..v40": LISTED.vector[:300]}:
+    for given in (
+        some[NAMES],
+        some[NAMES].to_numpy(),
+        {"v1..v40": LISTED.vector[:300]},
+        {"v1..v40": some[sorted(NAMES)]},
+    ):
         np.testing.assert_array_equal(
             spikeloom.open_stream(wide_run, history="none").process(*ends(some), given), expected
         )
@@ -82,11 +87,11 @@ def test_a_bad_vector_is_named(wide_run, tmp_path):
         spikeloom.predict(wide_run, bad)
     counts = streamed(wide_run, bad[:5].to_csv(index=False), tmp_path, history="none")[1]
     assert (counts["answered"], counts["malformed"]) == (4, 1)
-    with pytest.raises(InputError, match=r"reads each event's v1\.\.v40"):
+    with pytest.raises(InputError, match=r"v1\.\.v40; it lacks 'v7'"):
         spikeloom.predict(wide_run, WIDE.drop(columns="v7"))
     with pytest.raises(InputError, match="has 3 numbers, where the run's has 40"):
         spikeloom.open_stream(wide_run, history="none").score("a1", "a2", 1, [1, 2, 3])
-    with pytest.raises(InputError, match="row 3: 'vector' is no list of 40"):
+    with pytest.raises(InputError, match="row 3: 'vector' has 1 numbers, where the vectors have 40"):
         spikeloom.train(
             LISTED.assign(vector=[*LISTED.vector[:3], [1], *LISTED.vector[4:]]),
             tmp_path / "a",
@@ -95,6 +100,13 @@ def test_a_bad_vector_is_named(wide_run, tmp_path):
         )
     with pytest.raises(InputError, match="known only after its event"):
         spikeloom.train(WIDE, tmp_path / "b", attributes="bad..v40", **CLASSES)
+
+
+def test_unusual_gaps_in_vectors_are_warned_of(wide_run, tmp_path):
+    for table, count in (WIDE[-50:], 0), (WIDE[-50:].assign(v3=np.nan), 1):
+        table.to_csv(tmp_path / "later.csv", index=False)
+        for name, *options in ["predict", "--out", tmp_path / f"{count}.csv"], ["stream", "--history", "none"]:
+            assert command(name, wide_run, tmp_path / "later.csv", *options).err.count("lacks more of its") == count
 
 
 def test_components_follow_the_variance_and_are_uncorrelated_with_a_discriminant():
@@ -144,6 +156,24 @@ def test_attributes_of_nodes_count_from_their_first_query(towns_run):
     assert spikeloom.verify(towns_run, backend="native")["verify"]["native"]["mismatches"] == 0
 
 
+def test_a_frame_of_nodes_is_matched_by_its_ids(tmp_path):
+    nodes = pd.DataFrame({"account": range(90), "risk": np.arange(90) % 7}).sample(frac=1, random_state=0)
+    events = EARLIER.replace(r"^a", "", regex=True)
+    for number, features in enumerate((nodes, nodes.reset_index(drop=True), nodes.set_index("account"))):
+        spikeloom.train(events, tmp_path / str(number), features=features, **LINKS | {"epochs": 1})
+        found = Run(tmp_path / str(number)).data.log.nodes.bins_of(node_keys(map(str, range(90))))
+        np.testing.assert_array_equal(found, 1 + np.arange(90)[:, None] % 7)
+
+
+def test_new_nodes_with_no_attributes_are_named(towns_run, tmp_path):
+    SALES[3_800:].to_csv(tmp_path / "later.csv", index=False)
+    NODES.to_csv(tmp_path / "nodes.csv", index=False)
+    for options, count in ([], 1), (["--features", tmp_path / "nodes.csv"], 0):
+        for name in "predict", "stream":
+            result = command(name, towns_run, tmp_path / "later.csv", "--out", tmp_path / f"{name}{count}", *options)
+            assert result.err.count("no attributes for 100 nodes ('user:3900'") == count
+
+
 def test_an_id_may_have_its_kind_as_in_a_table_of_nodes(towns_run):
     stream = spikeloom.open_stream(towns_run)
     assert stream.top("user:7", 4_000) == stream.top(7, 4_000)
@@ -166,7 +196,7 @@ def test_a_wide_table_of_nodes_equals_an_array(tmp_path):
     events = EARLIER.replace(r"^a", "", regex=True)
     vectors = np.random.default_rng(0).normal(size=(90, 40))
     tables = []
-    for number, features in enumerate((vectors, pd.DataFrame(vectors, columns=NAMES))):
+    for number, features in enumerate((vectors, pd.DataFrame(vectors, columns=NAMES).rename_axis("id"))):
         spikeloom.train(events, tmp_path / str(number), features=features, **LINKS | {"epochs": 1})
         data = Run(tmp_path / str(number)).data
         tables.append(data.log.nodes.bins)
