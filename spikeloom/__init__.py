@@ -26,6 +26,7 @@ __all__ = [
     "demo",
     "deploy",
     "doctor",
+    "export",
     "export_graph",
     "forget",
     "import_nir",
@@ -49,6 +50,7 @@ __all__ = [
 if TYPE_CHECKING:
     from spikeloom import extend as extend
     from spikeloom import nn as nn
+    from spikeloom.commands.c_export import export
     from spikeloom.commands.comparison import compare
     from spikeloom.commands.converting import convert, lava_graph
     from spikeloom.commands.deployment import deploy
@@ -79,6 +81,7 @@ _COMMANDS = {
     "demo": "pipeline",
     "deploy": "deployment",
     "doctor": "diagnosis",
+    "export": "c_export",
     "export_graph": "exporting",
     "import_nir": "importing",
     "inspect": "inspection",

@@ -90,7 +90,7 @@ class Histories:
         """Count the outcomes of these ends and this time that have been given, but are not known yet."""
         waiting = self._log.waiting[: self._count("waiting")]
         found = waiting[waiting["event_time"] == time]
-        return found[["source", "target", "kind"]].tolist().count((source + 1, target + 1, OUTCOME))
+        return list(found[["source", "target", "kind"]].tolist()).count((source + 1, target + 1, OUTCOME))
 
     def add_nodes(self, keys: Array) -> None:
         """Give so many more nodes the next numbers."""

@@ -8,8 +8,8 @@ import numpy as np
 
 from spikeloom.base.arrays import Array
 
-_LEVELS = 256  # for a standard deviation, and for a direction's largest weight
-_MAX_DEVIATIONS = 8
+LEVELS = 256  # for a standard deviation, and for a direction's largest weight
+MAX_DEVIATIONS = 8
 _SHRINKAGE = 0.1
 _MAX_ROWS = 100_000  # of each class
 
@@ -48,7 +48,7 @@ def fit_projections(vectors: Array, count: int, labels: Array | None = None) -> 
     rows = np.sort(np.concatenate([own[:: -(-len(own) // _MAX_ROWS)] for own in members]))
     known, labels = np.ma.masked_invalid(vectors[rows]), labels[rows]
     centre, spread = known.mean(0).filled(0), np.ma.masked_equal(known.std(0), 0).filled(1)
-    scores = _standardised(vectors[rows], centre, spread) / _LEVELS
+    scores = _standardised(vectors[rows], centre, spread) / LEVELS
     covariance = scores.T @ scores / len(scores)
     means = np.array([scores[labels == label].mean(0) for label in np.unique(labels[labels >= 0])])
     directions = np.zeros((len(centre), 0))
@@ -62,12 +62,10 @@ def fit_projections(vectors: Array, count: int, labels: Array | None = None) -> 
     largest = np.take_along_axis(directions, np.abs(directions).argmax(1)[:, None], 1)
     shared = tuple(centre.tolist()), tuple(spread.tolist())
     missing = float(np.isnan(vectors).mean())
-    return [
-        Projection(*shared, tuple(weights), missing) for weights in np.rint(directions / largest * _LEVELS).tolist()
-    ]
+    return [Projection(*shared, tuple(weights), missing) for weights in np.rint(directions / largest * LEVELS).tolist()]
 
 
 def _standardised(vectors: Array, centre: Array, spread: Array) -> Array:
-    scores: Array = np.rint(((vectors - centre) / spread).clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS) * _LEVELS)
+    scores: Array = np.rint(((vectors - centre) / spread).clip(-MAX_DEVIATIONS, MAX_DEVIATIONS) * LEVELS)
     scores[np.isnan(scores)] = 0
     return scores

@@ -108,6 +108,7 @@ COMMANDS = (
         "Run on Loihi 2, and measure time and energy.",
         if_stopped="The same command goes on after the last job.",
     ),
+    Command("export", "Write the network as plain C, with a self-test and an example program."),
     Command("report", "Write RUN/report.html and RUN/report.json, and the tables as CSV."),
     Command(
         "predict",

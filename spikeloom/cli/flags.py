@@ -25,7 +25,7 @@ class Flag(NamedTuple):
 
 ARGUMENTS = "data", "run", "file"  # given by position
 
-_BACKENDS = "native, lava, lava-stock, sana-fe, or one that was added."
+_BACKENDS = "native, lava, lava-stock, c, sana-fe, or one that was added."
 _OUTPUT_FILE = Flag("The CSV file to write.", "FILE", is_required=True)
 _OVERWRITE_FILE = Flag("Replace what the output holds. An input is never replaced.")
 
@@ -104,7 +104,7 @@ OWN_FLAGS = {
         "overwrite": _OVERWRITE_FILE,
     },
     "simulate": {"backend": Flag(_BACKENDS, "NAME")},
-    "verify": {"backend": Flag(f"{_BACKENDS} Default: each that is installed.", "NAME")},
+    "verify": {"backend": Flag(f"{_BACKENDS} Default: those of Lava.", "NAME")},
     "deploy": {
         "dry_run": Flag("Check the fit and run the chip's graph on the CPU."),
         "limit": Flag("Try another chip limit, as in cores=60. May be repeated.", "NAME=N", parsed_as=list[str]),
@@ -152,6 +152,13 @@ OWN_FLAGS = {
         ),
         "strict": Flag("End at the first malformed or late line."),
         "overwrite": Flag("Start --out afresh, whatever it holds."),
+    },
+    "export": {
+        "out": Flag("The folder for the source files.", "DIR", is_required=True),
+        "target": Flag("The language: c.", "NAME"),
+        "nodes": Flag("For a stream: the nodes that its table holds. Default: twice the run's."),
+        "test_samples": Flag("Samples or events in the self-test. Default: what fits in about 16 kB."),
+        "overwrite": Flag("Replace the folder's files that differ."),
     },
     "export_graph": {
         "out": _OUTPUT_FILE,

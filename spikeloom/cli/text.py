@@ -88,6 +88,9 @@ def summary_lines(summary: Mapping[str, Any]) -> Iterator[str]:
         yield line("Verify", f"{backend}: {differences(check, noun)}")
     if fit := summary.get("fit"):
         yield line("Fit", fit_text(fit))
+    if export := summary.get("export"):
+        text = "{flash_bytes:,} bytes of constants and {memory_bytes:,} of state; {additions:,.0f} additions and "
+        yield line("As C", (text + "{neuron_updates:,} neuron updates per {noun}").format(**export, noun=noun))
     if estimate := summary.get("estimate"):
         yield from estimate_lines(estimate, summary.get("host_fed"), noun)
     yield from deployment_lines(summary.get("deploy", {}), noun)

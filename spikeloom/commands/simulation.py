@@ -36,7 +36,7 @@ def simulate(
     """Score the test data with the integer network, and count its firing and operations.
 
     Args:
-        backend: native, lava, lava-stock, sana-fe, or one that was added. sana-fe also estimates time and energy.
+        backend: native, lava, lava-stock, c, sana-fe, or one that was added. sana-fe also estimates time and energy.
         nodes: How many test nodes. Default: all, or 256 on lava-stock and sana-fe. GSAT always runs on every node.
         aggregate_on_lava: For GSAT, aggregate in Lava too, through sparse synapses.
         lava_python: Another interpreter in which to run Lava.

@@ -36,7 +36,7 @@ def verify(
     The native engine is checked on every path that `simulate`, `predict` and a live stream can take.
 
     Args:
-        backend: native, lava, lava-stock, or one that was added. Default: each that is installed.
+        backend: native, lava, lava-stock, c, or one that was added. Default: those of Lava.
         nodes: How many test nodes. Default: all, or 256 on lava-stock. GSAT always runs on every node.
         aggregate_on_lava: For GSAT, aggregate in Lava too, through sparse synapses.
         lava_python: Another interpreter in which to run Lava.

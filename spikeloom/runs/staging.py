@@ -25,7 +25,7 @@ DEPLOYMENTS = "dry_run", "loihi"
 
 TRAINED = GRAPH, FEATURES, CHECKPOINT, MANIFEST
 
-_RESULTS = "fit", "simulation", "comparison", "estimate", "search", "import", *DEPLOYMENTS
+_RESULTS = "fit", "simulation", "comparison", "estimate", "search", "import", "export", *DEPLOYMENTS
 _TRAINING, _FINISHED, _SPILL, _SEARCHING = ".training", ".finished", ".features", ".searching"
 
 

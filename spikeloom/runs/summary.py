@@ -17,7 +17,7 @@ _GAP_WORTH_A_WARNING = 0.05
 def details(run: Run) -> dict[str, Any]:
     """Collect the manifest and every result. The result of a command that has not run is None."""
     manifest = run.manifest
-    names = "simulation", "comparison", "fit", "search", "import", *staging.DEPLOYMENTS
+    names = "simulation", "comparison", "fit", "search", "import", "export", *staging.DEPLOYMENTS
     results = {name: run.result(name) for name in names}
     if simulation := results["simulation"]:  # its counts are priced with today's tables, which the report prints
         energy = simulation["energy"] | estimate_energy(simulation["energy"]["stages"])
@@ -82,6 +82,7 @@ def summarise(run: Run) -> Summary:
     summary["search"] = _pick(found["search"], *SearchSummary.__annotations__)
     summary["update"] = found["update"]
     summary["import"] = found["import"]
+    summary["export"] = found["export"]
     summary["verify"] = found["verify"]
     summary["fit"] = _pick(found["fit"], *FitSummary.__annotations__)
     summary["deploy"] = {name: found[name] for name in staging.DEPLOYMENTS if found[name]}

@@ -161,6 +161,16 @@ class CheckSummary(TypedDict):
     first_difference: dict[str, Any] | None
 
 
+class ExportSummary(TypedDict):
+    """The calculated size of the network as C, without its code, and its work for one sample."""
+
+    target: str
+    flash_bytes: int
+    memory_bytes: int
+    additions: float
+    neuron_updates: int
+
+
 class FitSummary(TypedDict):
     """The estimated room on a Loihi 2. `trees_per_chip` counts copies of the network, and `adapters` I/O processes."""
 
@@ -239,6 +249,7 @@ Summary = TypedDict(
         "verify": dict[str, CheckSummary],
         "arithmetic": str,
         "fit": FitSummary,
+        "export": ExportSummary,
         "estimate": EstimateSummary,
         "host_fed": HostFedSummary,
         "deploy": DeploySummary,

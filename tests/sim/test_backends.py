@@ -33,7 +33,7 @@ def run_on_chip(stage, inputs, python):
     return runner.run(inputs)
 
 
-@pytest.fixture(params=["native", "lava", "lava-stock", "loihi"])
+@pytest.fixture(params=["native", "lava", "lava-stock", "loihi", "c"])
 def check_backend(request):
     """Runs a stage, requires the expected spikes, and returns those found."""
     backend, chip_python = request.param, request.config.getoption("--loihi")

@@ -127,6 +127,11 @@ class Classification(Task):
         answers = self._answers(logits)
         return np.array(outputs, object)[answers], self.probabilities(logits)[np.arange(len(logits)), answers]
 
+    def answer_offsets(self, classes: int) -> Array:
+        """Return what to add to the logits so that the largest is the answer."""
+        offsets = self._scale.temperature * (self._scale.offsets + np.log(self._weights)) if self._is_weighted else 0.0
+        return np.broadcast_to(offsets, classes)
+
     def answers_differ(self, logits: Array, others: Array) -> Array:
         if not self._is_weighted:
             return super().answers_differ(logits, others)

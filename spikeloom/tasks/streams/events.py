@@ -131,9 +131,12 @@ class EventClassification(StreamTask):
                 warnings.append(f"only {unusual} {part} events are not {graph.classes[0]!r}, so chance decides much")
         return warnings
 
+    def class_thresholds(self, classes: Sequence[str]) -> list[float]:
+        return [np.inf, *(self.thresholds.get(name, _UNTUNED_THRESHOLD) for name in classes[1:])]
+
     def _decide(self, graph: Data, logits: Array) -> Array:
         """Choose the likeliest class that reaches its threshold, or else the usual one."""
-        thresholds = [np.inf, *(self.thresholds.get(name, _UNTUNED_THRESHOLD) for name in graph.classes[1:])]
+        thresholds = self.class_thresholds(graph.classes)
         probabilities = class_probabilities(logits)
         decided: Array = np.where(probabilities >= thresholds, probabilities, -1).argmax(1)
         return decided

@@ -150,6 +150,10 @@ class StreamTask(Task):
     def predictions(self, logits: Array, outputs: Sequence[str]) -> Sequence[Array]:
         return (scipy.special.expit(log_odds(logits)),)
 
+    def class_thresholds(self, classes: Sequence[str]) -> list[float]:
+        """Return the probability from which each class is answered, if the task has classes."""
+        return []
+
     def answers(self, graph: Data, logits: Array) -> dict[str, Array]:
         """Return the columns that `predict` and `stream` write after each event."""
         return {"score": self.predictions(logits, graph.classes)[0]}
