@@ -1,5 +1,7 @@
 """Translates a stream's recipe and its columns' bins into the constants that histories.c and columns.c read."""
 
+import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,6 +14,7 @@ from spikeloom.graphs.events.recipe import HistoryRecipe
 from spikeloom.graphs.kinds import Kinds, kind_prefix
 
 _ENTRY_BYTES = 48
+_ENTRIES_FOR_A_NODE, _AMPLE_ENTRIES = 16, 4_096  # room for bursts, at a sixth of the table's size
 
 
 class TableSizes(NamedTuple):
@@ -23,12 +26,16 @@ class TableSizes(NamedTuple):
     @classmethod
     def fitting(cls, log: EventLog, nodes: int | None) -> "TableSizes":
         """Leave room for twice the run's nodes, unless a number is given, and for twice its longest backlog."""
-        events = log.events
-        later = np.sort(events.known[(events.known > events.time) & np.isfinite(events.known)])
-        given = np.sort(events.time[(events.known > events.time) & np.isfinite(events.known)])
+        events, nodes = log.events, nodes or 2 * len(log.ids)
+        waits = (events.known > events.time) & np.isfinite(events.known)
         times, counts = np.unique(events.time, return_counts=True)
-        waiting = np.searchsorted(given, times, "right") - np.searchsorted(later, times)
-        return cls(nodes or 2 * len(log.ids), max(2 * int((counts + waiting).max()), 64))
+        given, known = (
+            np.searchsorted(events.time[waits], times, "right"),
+            np.searchsorted(np.sort(events.known[waits]), times),
+        )
+        return cls(
+            nodes, max(2 * int((counts + given - known).max()), min(_ENTRIES_FOR_A_NODE * nodes, _AMPLE_ENTRIES))
+        )
 
 
 @dataclass
@@ -39,6 +46,7 @@ class HistorySource:
     log: EventLog
     kinds: Kinds | None
     sizes: TableSizes
+    thresholds: Sequence[float]
 
     def __post_init__(self) -> None:
         self._tables, self._columns = Constants(), Constants()
@@ -70,7 +78,7 @@ class HistorySource:
     def node_size(self) -> int:
         """The bytes of `sl_node`."""
         columns = max(len(self.log.codes), 1)
-        rings = 2 * recipe.NODE_EVENTS * _aligned(14 + columns)
+        rings = 2 * recipe.NODE_EVENTS * _aligned(15 + columns)
         pairs = recipe.PARTNERS * (8 + _aligned(16 * recipe.PAIR_EVENTS + 10 + 2 * columns))
         sets = 8 + 16 * recipe.RATES + 8 * (3 + 2 * similarity.PEER_WORDS + similarity.SESSION_WORDS)
         return (
@@ -86,6 +94,7 @@ class HistorySource:
         modules = recipe, memory, similarity, long_term, projection
         values = vars(self) | {
             "layout": self.recipe.layout,
+            "stamp": zlib.crc32(repr((self.recipe, self.log.codes, self.log.nodes.codes)).encode()),
             "tables": self._tables,
             "column_tables": self._columns,
             "prefixes": [kind_prefix(kind) for kind in self.kinds] if self.kinds else ["", ""],

@@ -17,7 +17,7 @@ from spikeloom.conversion.stages.histories import HistoryGather
 from spikeloom.conversion.stages.readout import Readout
 from spikeloom.conversion.stages.spiking import Input, Population, SpikingStage
 from spikeloom.conversion.stages.trees import TreeGather
-from spikeloom.conversion.stock_neuron import StockNeuron
+from spikeloom.conversion.stock_neuron import DECAY_ONE, StockNeuron
 from spikeloom.conversion.trace_neuron import TraceNeuron
 from spikeloom.graphs.sampler import hop_starts
 
@@ -32,7 +32,7 @@ class Outlet(NamedTuple):
 
 
 @dataclass
-class Signal:
+class CSignal:
     """An input or a population under its name in C. `variables` are the int32 that each of its neurons holds."""
 
     name: str
@@ -67,7 +67,7 @@ class NetworkSource:
         self.stage, self.readout = stage, readout
         self.constants = Constants()
         self.signals = {
-            name: Signal(re.sub(r"\W", "_", name, flags=re.ASCII), part, stage.is_graded(name), [])
+            name: CSignal(re.sub(r"\W", "_", name, flags=re.ASCII), part, stage.is_graded(name), [])
             for name, part in stage.signals.items()
         }
         self.inputs = [self.signals[signal.name] for signal in stage.inputs]
@@ -97,19 +97,27 @@ class NetworkSource:
             total += int((np.count_nonzero(signals[self.readout.source], (1, 2)) * work).sum())
         return total
 
-    def _add_population(self, population: Population) -> Signal:
+    def _add_population(self, population: Population) -> CSignal:
         signal, neuron = self.signals[population.name], population.neuron
         for number, projection in enumerate(population.projections):
             table = add_synapses(self.constants, f"{signal.name}_in{number}", projection.weights)
             fan_in = self.stage.fan_in(population, projection)
             self.signals[projection.source].outlets.append(Outlet(signal.name, fan_in, 1 << projection.exponent, table))
-        arrays = {"bias": population.bias} | (neuron.arrays if isinstance(neuron, TraceNeuron) else {})
-        signal.values = {name: self.constants.each(f"{signal.name}_{name}", own) for name, own in arrays.items()}
+        arrays = {"bias": population.bias}
         if isinstance(neuron, StockNeuron):
             self.constants.add(f"{signal.name}_schedule", neuron.schedule)
             signal.variables = ["current", "v", *["u"] * bool(neuron.current_kept), *["recent"] * bool(neuron.taps)]
-        else:
-            signal.variables = ["current", "v", "u", "trace", "synapse"]
+        elif isinstance(neuron, TraceNeuron):
+            helpers = {
+                "u": neuron.current_kept,
+                "trace": neuron.trace_weight,
+                "synapse": neuron.synapse_loss - DECAY_ONE,
+            }
+            signal.variables = ["current", "v", *(name for name, factors in helpers.items() if factors.any())]
+            arrays |= {
+                name: own for name, own in neuron.arrays.items() if "trace" in signal.variables or "trace" not in name
+            }
+        signal.values = {name: self.constants.each(f"{signal.name}_{name}", own) for name, own in arrays.items()}
         return signal
 
     def _add_readout(self, readout: Readout) -> SynapseTable:

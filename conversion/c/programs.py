@@ -71,7 +71,7 @@ def samples_program(network: NetworkSource, outputs: Sequence[str], class_offset
     return {"main.c": main, "csv.h": render("csv.h")}
 
 
-def stream_program(log: EventLog, schema: Schema, thresholds: Sequence[float]) -> dict[str, str]:
+def stream_program(log: EventLog, schema: Schema, attributes: Sequence[str]) -> dict[str, str]:
     """Return the program for a stream. It reads *fields*: the ends, the time, and each cell of the run's columns."""
     places = list(schema.columns[:3])
     first_fields = {}
@@ -83,10 +83,19 @@ def stream_program(log: EventLog, schema: Schema, thresholds: Sequence[float]) -
     constants = Constants()
     constants.add_texts("field_names", names)
     constants.add("field_places", places)
-    constants.add_texts("no_values", sorted(NO_VALUE))
-    if log.classes:
-        constants.add_texts("class_names", log.classes)
-        constants.add("thresholds", thresholds, "float64")
+    if log.codes:
+        constants.add_texts("no_values", sorted(NO_VALUE))
+    # The program lowers only the letters A to Z, so it is given the usual capitals of the others.
+    words = sorted({word for code in log.codes for word in code.words if not word.isascii()})
+    spellings = {
+        form.encode().lower().decode(): word
+        for word in words
+        for form in (word.upper(), word.title(), word.capitalize())
+    }
+    has_words = any(not code.holds_numbers for code in log.codes)
+    if has_words:
+        constants.add_texts("spellings", spellings)
+        constants.add_texts("spelled_words", spellings.values())
     separator = (schema.separator or ",").encode()
     main = render(
         "stream_main.c",
@@ -97,6 +106,13 @@ def stream_program(log: EventLog, schema: Schema, thresholds: Sequence[float]) -
         ],
         known_field=first_fields.get(log.timing.column or ""),
         has_classes=bool(log.classes),
+        has_words=has_words,
+        has_outcomes=any(code.name not in attributes for code in log.codes),
+        has_numbers=any(code.holds_numbers for code in log.codes),
+        has_vectors=bool(schema.vectors),
+        needed=3 + sum(len(schema.positions(name)) for name in attributes) * bool(log.classes),
+        span=float(np.ptp(log.events.time)),
+        date_order=schema.date_order,
         has_dates=log.time_kind == "date",
         has_decimal_comma=schema.decimal == ",",
         separator=separator[0] if len(separator) == 1 else ord(","),

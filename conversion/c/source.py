@@ -1,6 +1,7 @@
 """Renders the templates, and writes values as C. A user's text enters the source only through `string`."""
 
 import math
+import re
 import textwrap
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ import jinja2
 import numpy as np
 
 _INTEGERS = "uint8", "int8", "uint16", "int16", "uint32", "int32", "int64", "uint64"
-_PLAIN = frozenset(b" !#$%&'()+,-.:;<=>@[]^_`{|}~0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ")
+_PLAIN = frozenset(b" !#$%&'()*+,-./:;<=>@[]^_`{|}~0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ")
 
 
 @dataclass
@@ -58,12 +59,13 @@ def number(value: float) -> str:
 
 
 def string(text: str) -> str:
-    """Write a string literal. Any byte that could end it, or start a comment or a trigraph, is an octal escape."""
+    """Write a string literal. Any byte that could end it, or start a trigraph, is an octal escape."""
     return '"{}"'.format("".join(chr(byte) if byte in _PLAIN else f"\\{byte:03o}" for byte in text.encode()))
 
 
 def render(template: str, **values: Any) -> str:
-    return _environment().get_template(template).render(**values)
+    text = _environment().get_template(template).render(**values)
+    return re.sub(r"(?m)^}\n(?=[^\n#])", "}\n\n", text)  # Jinja drops the empty line after each of its statements
 
 
 @cache

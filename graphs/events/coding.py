@@ -11,7 +11,7 @@ from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.base.text import examples, loose_spelling
 from spikeloom.graphs.dataset import EventColumn
-from spikeloom.graphs.events.projection import Projection, fit_projections
+from spikeloom.graphs.events.projection import Component, fit_components
 
 MAX_BINS = 24
 MISSING = 0
@@ -29,7 +29,7 @@ class ColumnCode:
     name: str
     edges: tuple[float, ...] | None = None
     words: tuple[str, ...] = ()
-    projection: Projection | None = None
+    projection: Component | None = None
     component: int = 0
 
     @classmethod
@@ -50,7 +50,7 @@ class ColumnCode:
     def from_json(cls, record: dict[str, Any]) -> "ColumnCode":
         edges = None if record["edges"] is None else tuple(record["edges"])
         stored = record.get("projection")
-        projection = Projection.from_json(stored) if stored else None
+        projection = Component.from_json(stored) if stored else None
         return cls(record["name"], edges, tuple(record["words"]), projection, record.get("component", 0))
 
     @property
@@ -124,7 +124,7 @@ def fit_codes(
             codes.append(ColumnCode.fit(name, column, training))
             continue
         rows = column.vectors[training]
-        for number, projection in enumerate(fit_projections(rows, min(share, rows.shape[1]), labels), 1):
+        for number, projection in enumerate(fit_components(rows, min(share, rows.shape[1]), labels), 1):
             code = ColumnCode.fit(name, column._replace(numbers=projection(rows)), np.arange(len(rows)))
             codes.append(replace(code, projection=projection, component=number))
     return tuple(codes)

@@ -15,7 +15,7 @@ _MAX_ROWS = 100_000  # of each class
 
 
 @dataclass(frozen=True)
-class Projection:
+class Component:
     """One component of a vector. Its sum is of integers, so it does not depend on the rows beside it.
 
     Attributes:
@@ -28,7 +28,7 @@ class Projection:
     missing: float
 
     @classmethod
-    def from_json(cls, record: dict[str, Any]) -> "Projection":
+    def from_json(cls, record: dict[str, Any]) -> "Component":
         return cls(tuple(record["centre"]), tuple(record["spread"]), tuple(record["weights"]), record["missing"])
 
     @cached_property
@@ -41,7 +41,7 @@ class Projection:
         return np.where(np.isnan(vectors).all(1), np.nan, _standardised(vectors, centre, spread) @ weights)
 
 
-def fit_projections(vectors: Array, count: int, labels: Array | None = None) -> list[Projection]:
+def fit_components(vectors: Array, count: int, labels: Array | None = None) -> list[Component]:
     """Fit so many components: Fisher's discriminants of any `labels` from 0 up, and then principal components."""
     labels = np.zeros(len(vectors), int) if labels is None else labels
     members = [np.flatnonzero(labels == label) for label in np.unique(labels)]
@@ -62,7 +62,7 @@ def fit_projections(vectors: Array, count: int, labels: Array | None = None) -> 
     largest = np.take_along_axis(directions, np.abs(directions).argmax(1)[:, None], 1)
     shared = tuple(centre.tolist()), tuple(spread.tolist())
     missing = float(np.isnan(vectors).mean())
-    return [Projection(*shared, tuple(weights), missing) for weights in np.rint(directions / largest * LEVELS).tolist()]
+    return [Component(*shared, tuple(weights), missing) for weights in np.rint(directions / largest * LEVELS).tolist()]
 
 
 def _standardised(vectors: Array, centre: Array, spread: Array) -> Array:

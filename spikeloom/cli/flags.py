@@ -157,7 +157,7 @@ OWN_FLAGS = {
         "out": Flag("The folder for the source files.", "DIR", is_required=True),
         "target": Flag("The language: c.", "NAME"),
         "nodes": Flag("For a stream: the nodes that its table holds. Default: twice the run's."),
-        "test_samples": Flag("Samples or events in the self-test. Default: what fits in about 16 kB."),
+        "test_samples": Flag("Samples or events in the self-test. Default: up to 16 samples, or 200 events."),
         "overwrite": Flag("Replace the folder's files that differ."),
     },
     "export_graph": {

@@ -60,7 +60,7 @@ def export(
         out: The folder to write.
         target: Only `c` so far. `convert` writes NIR.
         nodes: For a stream, how many nodes its table holds. Default: twice the run's.
-        test_samples: How many samples or events the self-test has. Default: what fits in about 16 kB.
+        test_samples: How many samples or events the self-test has. Default: up to 16 samples, or 200 events.
         overwrite: Replace files in `out` that differ.
 
     Returns:
@@ -128,12 +128,18 @@ def _of_stream(run: Run, network: NetworkSource, nodes: int | None, count: int |
         raise InputError(f"nodes = {nodes:,}: give from 2 to {MAX_NODES:,}")
     if len(data.schema.columns) > 3:
         log.warning("Warning: the example program reads a date and its time of day from one column, the date's")
-    histories = HistorySource(data.whole.recipe, data.log, data.schema.kinds, TableSizes.fitting(data.log, nodes))
+    histories = HistorySource(
+        data.whole.recipe,
+        data.log,
+        data.schema.kinds,
+        TableSizes.fitting(data.log, nodes),
+        task.class_thresholds(data.log.classes),
+    )
     count = count or _TEST_EVENTS
     tested = _among_busiest(data.log, min(max(count // _EVENTS_FOR_A_NODE, _TEST_NODES), histories.sizes.nodes), count)
     batch = _reference(run, Queries(tested, data.whole.recipe, tested.events), np.arange(tested.events.size))
     files = self_test_files(network, batch.signals, tested.events, tested.keys) | histories.files()
-    files |= stream_program(data.log, data.schema, task.class_thresholds(data.log.classes))
+    files |= stream_program(data.log, data.schema, data.settings.attributes or ())
     return _Export(files, histories.constants_size, histories.state_size)
 
 

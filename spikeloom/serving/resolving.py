@@ -41,7 +41,8 @@ class Resolver:
         """Add the events' outcomes. They count from now on, or from when the run's rule says that they are known."""
         values = np.zeros_like(events.values)
         values[:, self._outcomes] = events.values[:, self._outcomes]
-        known = np.maximum(np.where(np.isinf(events.known), events.time, events.known), self._order.settled_time)
+        now = self._order.last_times()[0]  # the very latest time may be mistyped
+        known = np.maximum(np.where(np.isinf(events.known), events.time, events.known), now)
         self._order.histories().resolve(events._replace(values=values, known=known))
 
     def parts(self, named: NamedEvents, lines: Array | None = None) -> Iterator[tuple[Array, bool]]:

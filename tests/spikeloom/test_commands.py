@@ -87,6 +87,7 @@ def test_doctor():
         "lava",
         "lava-stock",
         "sana-fe",
+        "c",
     ]
 
 

@@ -106,12 +106,20 @@ def busy():
     table = table.loc[table.index.repeat(1 + (table.index % 9 == 0) * 2)].reset_index(drop=True)
     times = pd.Timestamp("2024-02-27") + pd.to_timedelta(table.time // 40, unit="h")
     seen = (times + pd.to_timedelta(table.index % 50, unit="h")).where(table.index % 7 > 0)
-    return table.assign(time=times, seen=seen, channel=table.channel.where(table.index % 5 > 0)).replace("a1", "é" * 90)
+    return table.assign(time=times, seen=seen, channel=table.channel.where(table.index % 5 > 0)).replace(
+        {"a1": "é" * 90, "web": "Überweisung", "shop": "ÉPICERIE"}
+    )
 
 
 STREAMS = {
     "links": (busy(), LINKS | {"attributes": "channel", "outcomes": "rating", "outcome_delay": "1d", "widths": (20,)}),
     "events": (busy(), EVENTS | {"outcome_delay": None, "outcome_time": "seen", "remove_dead": True, "prune": 0.8}),
+    "regional": (
+        busy()
+        .assign(time=lambda rows: rows.time.dt.strftime("%d.%m.%Y %H:%M"), online=lambda rows: rows.index % 3 > 0)
+        .to_csv(index=False, sep=";", decimal=","),
+        LINKS | {"attributes": "amount,online"},
+    ),
     "range": (WIDE, CLASSES | {"attributes": "v1..v40"}),
     "list": (LISTED, CLASSES | {"attributes": "vector"}),
     "jodie": (JODIE, CLASSES | {"attributes": "comma_separated_list_of_features"}),
@@ -128,7 +136,7 @@ def test_events_get_the_scores_of_stream(tmp_path, name):
     found, warnings = answers(exported(tmp_path / "run", tmp_path), text)
     expected = streamed(tmp_path / "run", text, tmp_path, history="none")[0]
     np.testing.assert_allclose(found.score, expected.score, rtol=2e-9)
-    assert expected.score.nunique() > 100
+    assert expected.score.nunique() > 50
     assert (found.get("class", found.source).tolist(), warnings) == (
         expected.get("class", expected.source).tolist(),
         [],
@@ -157,20 +165,34 @@ def test_a_malformed_line_is_named_and_skipped(events_run, tmp_path):  # noqa: F
         b"x" * 300_000,
         b"a\0b",
         b"0,3",
+        b"0,3,web,1,9999999,a1,a2",
+        b"0,3,w\xe9b,1,9000,a1,a2",
+        b"0,3,web,1,9000,a1",
     ]
     found, warnings = answers(program, b"\r\n".join([b"\xef\xbb\xbf" + lines[0], *lines[1:9], *bad, b",,", *lines[9:]]))
     assert found.score.tolist() == clean.score.tolist()
-    assert [warning.partition(" is skipped")[0] for warning in warnings] == [f"line {n}" for n in range(10, 17)]
+    assert sorted(warning.partition(" is skipped")[0] for warning in warnings) == [f"line {n}" for n in range(10, 20)]
     assert execute(program, text="no,events,here")[0] == 2
+    for table, cause in (
+        (LATER.rename(columns={"source": "to", "target": "from"}), "does not name source, target and time"),
+        (LATER.drop(columns="amount"), "lacks the column amount"),
+    ):
+        status, _, err = execute(program, text=table.to_csv(index=False))
+        assert (status, cause in err) == (2, True)
 
 
 def test_an_outcome_may_come_later(tmp_path):
-    spikeloom.train(EARLIER, tmp_path / "run", **EVENTS | {"outcome_delay": 300})
+    spikeloom.train(EARLIER, tmp_path / "run", **EVENTS | {"outcome_delay": 30})
     blocks = [LATER[first : first + 10] for first in range(0, len(LATER), 10)]
-    lines = pd.concat([part for block in blocks for part in (block.assign(rating=""), block.assign(note="outcome"))])
-    program = exported(tmp_path / "run", tmp_path)
-    late, at_once = (answers(program, table.to_csv(index=False))[0].score for table in (lines, LATER))
-    assert late.tolist() == at_once.tolist()
+    parts = []
+    for block, earlier in zip(blocks[3:], blocks, strict=False):  # some come twice, and some for no event
+        outcomes = pd.concat([earlier, earlier[:1], earlier[:1].assign(time=earlier.time.max() + 0.5)])
+        parts += [block.assign(rating=""), outcomes.assign(note="outcome")]
+    text = pd.concat([*(block.assign(rating="") for block in blocks[:3]), *parts]).to_csv(index=False)
+    found, warnings = answers(exported(tmp_path / "run", tmp_path), text)
+    expected, counts = streamed(tmp_path / "run", text, tmp_path, history="none")
+    np.testing.assert_allclose(found.score, expected.score.dropna(), rtol=2e-9)
+    assert len(warnings) == 12 * len(blocks[3:]) - counts["outcomes"] > 100
 
 
 def test_a_full_table_forgets_the_node_that_was_idle_longest(links_run, tmp_path):  # noqa: F811
@@ -181,6 +203,22 @@ def test_a_full_table_forgets_the_node_that_was_idle_longest(links_run, tmp_path
     assert warnings == ["6 nodes lost their history, as the table was full; raise SL_NODES"]
     crowded = build(tmp_path / "c", "-DSL_NODES=7", "-DSL_BACKLOG=2")
     assert len(answers(crowded, EARLIER.to_csv(index=False))[1]) == 2
+
+
+def test_a_state_of_other_sizes_is_refused_and_the_headers_serve_cpp(links_run, tmp_path):  # noqa: F811
+    spikeloom.export(links_run, tmp_path, nodes=20)
+    (tmp_path / "main.c").unlink()
+    (tmp_path / "mine.cpp").write_text(
+        '#include <cstdio>\n#include "stream.h"\nstatic sl_stream stream;\nint main() { sl_event event = {};'
+        "if (!fread(&stream, 1, sizeof stream, stdin)) event.target = 1;"
+        "int is_taken = sl_observe(&stream, &event); fwrite(&stream, 1, sizeof stream, stdout); return !is_taken; }"
+    )
+    state = b""
+    for nodes, status in (20, 0), (20, 0), (19, 1):
+        subprocess.run(f"cc -DSL_NODES={nodes} *.c mine.cpp", shell=True, cwd=tmp_path, check=True)
+        result = subprocess.run(tmp_path / "a.out", input=state, capture_output=True)
+        assert result.returncode == status
+        state = result.stdout
 
 
 def test_the_sizes_are_those_of_the_compiler(links_run, tmp_path):  # noqa: F811

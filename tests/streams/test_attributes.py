@@ -6,7 +6,7 @@ import pytest
 
 import spikeloom
 from spikeloom import InputError
-from spikeloom.graphs.events.projection import fit_projections
+from spikeloom.graphs.events.projection import fit_components
 from spikeloom.graphs.events.wording import Wording
 from spikeloom.graphs.randomness import node_keys
 from spikeloom.runs.folder import Run
@@ -114,9 +114,9 @@ def test_components_follow_the_variance_and_are_uncorrelated_with_a_discriminant
 
     vectors = WIDE[NAMES].to_numpy()
     expected = PCA(2).fit_transform((vectors - vectors.mean(0)) / vectors.std(0)).T
-    for projection, component in zip(fit_projections(vectors, 2), expected, strict=True):
+    for projection, component in zip(fit_components(vectors, 2), expected, strict=True):
         assert abs(np.corrcoef(projection(vectors), component)[0, 1]) > 0.999
-    first, second = (projection(vectors) for projection in fit_projections(vectors, 2, WIDE.bad.to_numpy()))
+    first, second = (projection(vectors) for projection in fit_components(vectors, 2, WIDE.bad.to_numpy()))
     assert abs(np.corrcoef(first, WIDE.bad)[0, 1]) > 0.75
     assert abs(np.corrcoef(first, second)[0, 1]) < 0.2
 

@@ -41,7 +41,7 @@ static inline void split_line(csv_line *line, char separator) {
 /* Read the next line, or return 0 at the end. A line with no value has no cells. */
 static inline int read_line(csv_line *line, char separator) {
     size_t length = 0;
-    int byte, has_value = 0;
+    int byte, has_value = 0, awaited = 0; /* the bytes that a character of UTF-8 still lacks */
     line->fault = NULL;
     line->count = 0;
     while ((byte = getchar()) != EOF && byte != '\n') {
@@ -49,8 +49,12 @@ static inline int read_line(csv_line *line, char separator) {
             line->fault = byte ? "it is too long" : "it is not text";
         else
             line->text[length++] = (char)byte;
+        if ((byte >> 6 == 2) != (awaited > 0) || byte > 0xf4)
+            line->fault = "it is not UTF-8";
+        awaited = byte >> 6 == 2 ? awaited - 1 : (byte >= 0xc0) + (byte >= 0xe0) + (byte >= 0xf0);
         has_value |= byte != separator && byte != ' ' && byte != '\r';
     }
+    line->fault = awaited > 0 ? "it is not UTF-8" : line->fault;
     line->text[length] = 0;
     line->number++;
     if (has_value)
@@ -63,6 +67,22 @@ static inline int read_number(const char *cell, double *number) {
     char *end;
     *number = strtod(cell, &end);
     return end > cell && !*end && *number - *number == 0 && !strpbrk(cell, "xX");
+}
+
+/* A line with no cell that starts as a number does may be a header. */
+static inline int has_number(const csv_line *line) {
+    for (size_t place = 0; place < line->count; place++)
+        if (strspn(line->cells[place], "+-.0123456789"))
+            return 1;
+    return 0;
+}
+
+/* End a row, and send it at once. */
+static inline void end_row(void) {
+    if (putchar('\n') == EOF || fflush(stdout)) {
+        perror("cannot write the answers");
+        exit(1);
+    }
 }
 
 /* Write text so that a spreadsheet takes it for neither several cells nor a formula. */

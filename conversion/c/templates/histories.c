@@ -10,7 +10,7 @@ enum { SLOWEST_MEAN = 5 };
 
 /* A pair's events at one time, which take one place in a ring. */
 typedef struct {
-    uint32_t events, counts[SL_VALUES];
+    uint32_t events, outcomes, counts[SL_VALUES];
     uint64_t totals[SL_VALUES];
     uint8_t highest[SL_VALUES];
 } repeats;
@@ -81,6 +81,7 @@ static void remember(sl_node *node, unsigned direction, uint32_t partner, double
     sl_past_event *event = &node->ring[direction][node->events[direction]++ % NODE_EVENTS];
     event->time = time;
     event->partner = partner;
+    event->outcomes = (uint8_t)(alike->outcomes < MAX_REPEATS ? alike->outcomes : MAX_REPEATS);
     event->was_new = node->met > met;
     event->repeats = pair->repeats[direction] = (uint8_t)(alike->events > MAX_REPEATS ? MAX_REPEATS : alike->events - 1);
     for (int column = 0; column < SL_COLUMNS; column++) {
@@ -92,11 +93,26 @@ static void remember(sl_node *node, unsigned direction, uint32_t partner, double
     }
 }
 
-static void add_outcome(sl_node *node, unsigned direction, uint32_t partner, const sl_entry *entry) {
-    unsigned place = find_partner(node, partner), at = 0;
-    sl_past_event *ring = node->ring[direction];
-    while (at < NODE_EVENTS && (ring[at].partner != partner || ring[at].time != entry->event_time))
+static int has_outcome(const uint8_t *values) {
+    int found = 0;
+    for (int column = FIRST_OUTCOME; column < SL_COLUMNS; column++)
+        found |= values[column] > 0;
+    return found;
+}
+
+/* Return the event's place in a ring, or NODE_EVENTS. */
+static unsigned find_event(const sl_past_event *ring, uint32_t partner, double time) {
+    unsigned at = 0;
+    while (at < NODE_EVENTS && (ring[at].partner != partner || ring[at].time != time))
         at++;
+    return at;
+}
+
+static void add_outcome(sl_node *node, unsigned direction, uint32_t partner, const sl_entry *entry) {
+    sl_past_event *ring = node->ring[direction];
+    unsigned place = find_partner(node, partner), at = find_event(ring, partner, entry->event_time);
+    if (at < NODE_EVENTS && ring[at].outcomes < MAX_REPEATS)
+        ring[at].outcomes++;
     for (int column = FIRST_OUTCOME; column < SL_COLUMNS; column++) {
         uint8_t value = entry->values[column];
         if (!value)
@@ -158,6 +174,7 @@ static void apply_next(sl_stream *stream) {
     repeats alike = {0};
     for (const sl_entry *next = stream->backlog;; entry = pop(stream)) {
         alike.events++;
+        alike.outcomes += (uint32_t)has_outcome(entry.values);
         for (int column = 0; column < SL_COLUMNS; column++) {
             uint8_t value = entry.values[column];
             alike.highest[column] = value > alike.highest[column] ? value : alike.highest[column];
@@ -192,11 +209,8 @@ static void push(sl_stream *stream, const sl_event *event, const uint32_t rows[2
     entry.source = stream->places[rows[0]].name;
     entry.target = stream->places[rows[1]].name;
     entry.is_outcome = (uint8_t)is_outcome;
-    uint8_t any = 0;
     for (int column = first; column < last; column++)
-        any |= entry.values[column] = event->values[column];
-    if (is_outcome && !any)
-        return;
+        entry.values[column] = event->values[column];
     if (stream->waiting == SL_BACKLOG) {
         apply_next(stream);
         stream->hurried++;
@@ -209,13 +223,20 @@ static void push(sl_stream *stream, const sl_event *event, const uint32_t rows[2
 
 /* Make the histories hold all that was known strictly before this time. */
 int sl_move_to(sl_stream *stream, double time) {
-    if (!(time >= (stream->has_time ? stream->time : -SL_NEVER) && time < SL_NEVER))
+    if (!stream->stamp) {
+        stream->stamp = SL_STAMP;
+        stream->time = stream->latest[0] = stream->latest[1] = -SL_NEVER;
+    }
+    if (stream->stamp != SL_STAMP || !(time >= stream->time && time < SL_NEVER))
         return 0;
     while (stream->waiting && stream->backlog[0].time < time)
         apply_next(stream);
     stream->time = time;
-    stream->has_time = 1;
     return 1;
+}
+
+static double known_at(const sl_event *event) {
+    return event->has_known ? event->known : SL_DELAY < SL_NEVER ? event->time + SL_DELAY : SL_NEVER;
 }
 
 int sl_observe(sl_stream *stream, const sl_event *event) {
@@ -224,19 +245,46 @@ int sl_observe(sl_stream *stream, const sl_event *event) {
     uint32_t rows[2];
     rows[0] = sl_admit(stream, event->source);
     rows[1] = sl_admit(stream, event->target);
-    int is_late = event->known > event->time;
-    push(stream, event, rows, event->time, 0, is_late ? FIRST_OUTCOME : SL_COLUMNS, 0);
-    if (is_late && event->known < SL_NEVER)
-        push(stream, event, rows, event->known, FIRST_OUTCOME, SL_COLUMNS, 1);
+    double known = known_at(event);
+    push(stream, event, rows, event->time, 0, known > event->time ? FIRST_OUTCOME : SL_COLUMNS, 0);
+    if (known > event->time && known < SL_NEVER && has_outcome(event->values))
+        push(stream, event, rows, known, FIRST_OUTCOME, SL_COLUMNS, 1);
+    stream->latest[0] = stream->latest[1];
+    stream->latest[1] = event->time;
     stream->events++;
     return 1;
 }
 
+/* Return whether an event of these ends and this time lacks its outcome, or may be one that both have forgotten. */
+static int takes_outcome(const sl_stream *stream, const uint32_t rows[2], double time) {
+    uint32_t names[2] = {stream->places[rows[0]].name, stream->places[rows[1]].name}, events = 0, outcomes = 0;
+    int may_be_forgotten = 1;
+    for (unsigned end = 0; end < 2; end++) {
+        const sl_node *node = &stream->nodes[rows[end]];
+        unsigned at = find_event(node->ring[end], names[1 - end], time);
+        may_be_forgotten &= node->events[end] > NODE_EVENTS && time <= past_event(node, end, NODE_EVENTS - 1)->time;
+        if (at < NODE_EVENTS) {
+            events = 1u + node->ring[end][at].repeats;
+            outcomes = node->ring[end][at].outcomes;
+        }
+    }
+    for (const sl_entry *entry = stream->backlog; entry < stream->backlog + stream->waiting; entry++) {
+        if (entry->source == names[0] && entry->target == names[1] && entry->event_time == time) {
+            events += !entry->is_outcome;
+            outcomes += (uint32_t)has_outcome(entry->values);
+        }
+    }
+    return events ? outcomes < events || events > MAX_REPEATS : may_be_forgotten;
+}
+
 int sl_resolve(sl_stream *stream, const sl_event *event) {
-    uint32_t rows[2] = {sl_find(stream, event->source), sl_find(stream, event->target)};
-    if (!rows[0] || !rows[1])
+    if (stream->stamp != SL_STAMP || !has_outcome(event->values))
         return 0;
-    int is_ahead = event->known > stream->time && event->known < SL_NEVER;
-    push(stream, event, rows, is_ahead ? event->known : stream->time, FIRST_OUTCOME, SL_COLUMNS, 1);
+    uint32_t rows[2] = {sl_find(stream, event->source), sl_find(stream, event->target)};
+    if (!rows[0] || !rows[1] || !takes_outcome(stream, rows, event->time))
+        return 0;
+    double known = known_at(event) < SL_NEVER ? known_at(event) : event->time;
+    double now = stream->latest[0]; /* as in Python, which does not yet trust the very latest time */
+    push(stream, event, rows, known > now ? known : now, FIRST_OUTCOME, SL_COLUMNS, 1);
     return 1;
 }

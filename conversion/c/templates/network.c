@@ -32,7 +32,8 @@ static inline int32_t decayed(int32_t value, int32_t kept) {
     int32_t size = scaled(value < 0 ? -value : value, kept, 0);
     return value < 0 ? -size : size;
 }
-%% if stage.has_traces
+%% set variables = populations|sum(attribute="variables", start=[])
+%% if "trace" in variables or "synapse" in variables
 
 enum { SYNAPSE_OFFSET = 16384 };
 
@@ -60,8 +61,8 @@ static inline unsigned list_spikes(const uint8_t *fired, unsigned first, unsigne
 {{ "void sl_" if is_input and not gather else "static inline void " }}send_{{ signal.name }}(sl_network *network, unsigned slot, unsigned channel{{ ", int32_t value" if is_input }}) {
     (void)network, (void)slot, (void)channel{{ ", (void)value" if is_input }};
 %% for outlet in signal.outlets
-%% set factor = " * (value * %d)" % outlet.factor if is_input else " * %d" % outlet.factor
-{{ add(outlet.table, "network->%s.current[slot / %d]" % (outlet.target, outlet.fan_in), "channel", factor|replace("(value * 1)", "value"))|trim("\n") }}
+%% set factor = " * (value * %d)" % outlet.factor if is_input else " * %d" % outlet.factor if outlet.factor > 1 else ""
+{{ add(outlet.table, "network->%s.current[slot%s]" % (outlet.target, " / %d" % outlet.fan_in if outlet.fan_in > 1 else ""), "channel", factor|replace("(value * 1)", "value"))|trim("\n") }}
 %% endfor
 %% if is_read_out
     uint32_t row = {{ "network->step * %d + " % signal.part.channels if readout.weights|length > 1 }}channel;
@@ -75,25 +76,34 @@ static inline unsigned list_spikes(const uint8_t *fired, unsigned first, unsigne
 %% set values = signal.values
 
 static void fire_{{ signal.name }}(sl_network *network) {
-%% if stage.has_traces
-    const int32_t is_first = !network->step;
-%% else
+%% if not stage.has_traces
     const int32_t scheduled = {{ signal.name }}_schedule[network->step < {{ neuron.schedule|length }} ? network->step : {{ neuron.schedule|length - 1 }}];
 %% endif
     for (unsigned slot = 0; slot < {{ signal.part.slots }}; slot++) {
         for (unsigned n = 0; n < {{ signal.part.channels }}; n++) {
             int32_t current = {{ own }}.current[slot][n] + {{ values.bias }};
 %% if stage.has_traces
-            int32_t before = {{ own }}.fired[slot][n], trace = {{ own }}.trace[slot][n];
+%% set fired = own ~ ".fired[slot][n]"
+%% if "synapse" in signal.variables
             int32_t synapse = {{ own }}.synapse[slot][n], loss = {{ values.synapse_loss }};
-            synapse -= part(synapse + SYNAPSE_OFFSET, loss) - part(SYNAPSE_OFFSET, loss);
-            synapse = clipped(synapse + current, POTENTIAL_MAX);
-            int32_t drive = synapse + {{ values.offset }} + is_first * {{ values.start }};
-            drive -= {{ values.tap }} * before + part(trace, {{ values.trace_weight }});
-            trace -= part(trace, {{ values.trace_loss }});
-            trace += {{ values.trace_gain }} * before + is_first * {{ values.trace_start }};
+            current += synapse - part(synapse + SYNAPSE_OFFSET, loss) + part(SYNAPSE_OFFSET, loss);
+%% endif
+            int32_t drive = clipped(current, POTENTIAL_MAX);
+%% if "synapse" in signal.variables
+            {{ own }}.synapse[slot][n] = drive > -SYNAPSE_OFFSET ? drive : -SYNAPSE_OFFSET;
+%% endif
+%% for sign, value, factor in [("+", values.offset, ""), ("+", values.start, " * !network->step"), ("-", values.tap, " * " ~ fired)] if value != "0"
+            drive {{ sign }}= {{ value }}{{ factor }};
+%% endfor
+%% if "trace" in signal.variables
+            int32_t trace = {{ own }}.trace[slot][n];
+            drive -= part(trace, {{ values.trace_weight }});
+            trace += {{ values.trace_gain }} * {{ fired }} - part(trace, {{ values.trace_loss }});
+%% if values.trace_start != "0"
+            trace += {{ values.trace_start }} * !network->step;
+%% endif
             {{ own }}.trace[slot][n] = trace < POTENTIAL_MAX ? trace : POTENTIAL_MAX;
-            {{ own }}.synapse[slot][n] = synapse > -SYNAPSE_OFFSET ? synapse : -SYNAPSE_OFFSET;
+%% endif
 %% else
             int32_t drive = current - scheduled;
 %% if neuron.taps

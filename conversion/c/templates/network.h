@@ -13,6 +13,10 @@
 
 #include <stdint.h>
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
 #define SL_STEPS {{ stage.steps }} /* of a sample in training */
 %% if gather
 #define SL_CHANNELS {{ gather.channels }}
@@ -89,5 +93,9 @@ void sl_step(sl_network *network, const int8_t *input);
 /* Write the model's real outputs for {{ "the latest step" if readout.time == "each" else "all steps since the reset" }}. */
 void sl_logits(const sl_network *network, double logits[SL_OUTPUTS]);
 %% endif
+
+#ifdef __cplusplus
+}
+#endif
 
 #endif

@@ -53,8 +53,7 @@ static void answer(unsigned long sample) {
 %% endif
     for (unsigned output = 0; output < SL_OUTPUTS; output++)
         printf(",%.17g", logits[output]);
-    putchar('\n');
-    fflush(stdout);
+    end_row();
 }
 
 int main(int count, char **arguments) {
@@ -82,8 +81,7 @@ int main(int count, char **arguments) {
         goes_on = read_line(&line, ',');
         if (line.count) {
             const char *fault = read_step(input);
-            double number;
-            if (fault && line.number == 1 && !read_number(line.cells[0], &number))
+            if (line.number == 1 && !has_number(&line))
                 continue; /* a header */
             lines++;
             if (fault) {

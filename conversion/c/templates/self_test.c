@@ -22,11 +22,12 @@ uint32_t sl_self_test(sl_network *network{{ ", sl_stream *stream" if is_stream }
         event.target = keys[targets[sample]];
         event.time = times[sample];
         event.known = known[sample];
+        event.has_known = 1;
 %% if has_values
         for (unsigned column = 0; column < SL_COLUMNS; column++)
             event.values[column] = values[sample * SL_COLUMNS + column];
 %% endif
-        if (!sl_encode(stream, &event, &spikes) || !sl_observe(stream, &event))
+        if (!sl_encode(stream, &event, &spikes) || !sl_observe(stream, &event) || stream->evicted || stream->hurried)
             return UINT32_MAX;
 %% endif
         sl_reset(network);

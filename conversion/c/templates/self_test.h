@@ -5,13 +5,21 @@
 
 #include "{{ 'stream.h' if is_stream else 'network.h' }}"
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
 #define SL_TEST_SAMPLES {{ samples }}
 #define SL_TEST_SPIKES {{ spikes }} /* that the reference fires */
 %% if is_stream
 #define SL_TEST_NODES {{ test_nodes }} /* SL_NODES must be at least this */
 %% endif
 
-/* Return how many spikes, in any layer, and sums of the readout differ. The arguments are working memory{{ ", and the\n * stream must be empty" if is_stream }}. */
+/* Return how many spikes, in any layer, and sums of the readout differ. The arguments are working memory{{ ", and the\n * stream must be empty. UINT32_MAX says that it is not, or that SL_NODES or SL_BACKLOG is too small for the test" if is_stream }}. */
 uint32_t sl_self_test(sl_network *network{{ ", sl_stream *stream" if is_stream }});
+
+#ifdef __cplusplus
+}
+#endif
 
 #endif

@@ -15,7 +15,13 @@
 
 #include "network.h"
 
-/* The nodes that the table holds. When it is full, a new node takes the place of the one whose last event is oldest.
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* If you set the next two sizes with -D, do so for every file.
+ *
+ * The nodes that the table holds. When it is full, a new node takes the place of the one whose last event is oldest.
  * That one's history is lost, and if it comes again it is a new node. */
 #ifndef SL_NODES
 #define SL_NODES {{ sizes.nodes }}
@@ -27,8 +33,23 @@
 #define SL_BACKLOG {{ sizes.backlog }}
 #endif
 
-#define SL_COLUMNS {{ log.codes|length }} /* first {{ recipe.column_bins[:recipe.first_outcome]|length }} of attributes, and then the outcomes */
+/* An event has a value for each of these columns, at its index. A vector has one for each of its components. */
+%% for code in log.codes
+#define SL_COLUMN_{{ loop.index0 }} {{ code.title|string }} /* {{ "an attribute" if loop.index0 < recipe.first_outcome else "an outcome" }}, for {{ "sl_bin_vector" if code.projection else "sl_bin" if code.holds_numbers else "sl_bin_word" }} */
+%% endfor
+#define SL_COLUMNS {{ log.codes|length }}
+
+%% if log.classes
+/* The softmax of the logits gives each class's probability, and the score is that of all but the first. An event gets
+ * the likeliest class that reaches its threshold, or else the first. */
+#define SL_CLASS_NAMES { {{ log.classes|map("string")|join(", ") }} }
+#define SL_THRESHOLDS { {{ thresholds|map("number")|join(", ") }} }
+%% else
+/* A link's score is 1 / (1 + exp(logits[0] - logits[1])). */
+%% endif
+
 #define SL_VALUES {{ [log.codes|length, 1]|max }}
+#define SL_STAMP ({{ stamp }}u ^ (uint64_t)SL_NODES << 32 ^ SL_BACKLOG)
 #define SL_NODE_COLUMNS {{ log.nodes.codes|length }}
 #define SL_LONG_TERM {{ 1 if recipe.half_lives else 0 }}
 #define SL_MOST_SPIKES {{ recipe.most_spikes + 1 }} /* one more than a step can have, as a channel is written before it is counted */
@@ -41,7 +62,8 @@ enum { SL_SOURCE, SL_TARGET };
 typedef struct {
     uint64_t source, target; /* from sl_key */
     double time;
-    double known; /* when its outcomes are known, such as time + SL_DELAY. Only sl_observe and sl_resolve read it */
+    double known;      /* when its outcomes are known, if it `has_known`. Otherwise that is SL_DELAY after its time */
+    uint8_t has_known;
     uint8_t values[SL_VALUES];
 } sl_event;
 
@@ -56,7 +78,7 @@ typedef struct {
 typedef struct {
     double time;
     uint32_t partner;
-    uint8_t was_new, repeats, values[SL_VALUES];
+    uint8_t was_new, repeats, outcomes, values[SL_VALUES];
 } sl_past_event;
 
 typedef struct {
@@ -92,13 +114,16 @@ typedef struct {
     uint8_t is_outcome, values[SL_VALUES];
 } sl_entry;
 
-/* All zeros is an empty stream. It holds no pointer, so its bytes can be saved and restored. */
+/* All zeros is an empty stream. It holds no pointer, so its bytes can be saved and restored. The functions refuse
+ * those of another run, or of other sizes. */
 typedef struct {
+    uint64_t stamp;   /* of the run and the sizes, from the first call on */
     double time;      /* of the latest event or query */
+    double latest[2]; /* the times of the last two events */
     uint64_t events;  /* taken in so far */
     uint64_t evicted; /* nodes that lost their place in a full table */
     uint64_t hurried; /* events and outcomes that left a full backlog early */
-    uint32_t has_time, rows, waiting;
+    uint32_t rows, waiting;
     uint32_t buckets[SL_NODES];
     sl_place places[1 + SL_NODES]; /* the first joins the two ends of the list by age */
     sl_entry backlog[SL_BACKLOG];
@@ -108,13 +133,15 @@ typedef struct {
 /* Return the hash of a source's or a target's id, which is UTF-8 text as in the run's table. */
 uint64_t sl_key(int end, const char *id, size_t length);
 
-/* Return a column's bin for a number, for a word in lower case, or for a vector. NaN and "" are missing. */
+/* Return a column's bin for a number, for a word in lower case with no closing full stop, or for a vector. NaN and "" are missing. */
 uint8_t sl_bin(unsigned column, double number);
 uint8_t sl_bin_word(unsigned column, const char *word);
 uint8_t sl_bin_vector(unsigned column, const double *vector);
 
-/* Score a query from the events strictly before its time. Like the next two, it returns 0 and does nothing if that time
- * is before an earlier call's. `network` is working memory. */
+/* Score a query from the events strictly before its time. `network` is working memory.
+ *
+ * Like the next two, it moves the stream to that time for good, and returns 0 for an earlier one. So check a time before
+ * you pass it: after one that is far ahead, only a saved copy of the stream can go on. */
 int sl_score(sl_stream *stream, sl_network *network, const sl_event *query, double logits[SL_OUTPUTS]);
 
 /* Only encode it, as sl_step takes it. */
@@ -123,7 +150,12 @@ int sl_encode(sl_stream *stream, const sl_event *query, sl_spikes *spikes);
 /* Add an event to the histories. */
 int sl_observe(sl_stream *stream, const sl_event *event);
 
-/* Give an earlier event the outcomes among its `values`. Returns 0 if the table lacks one of its ends. */
+/* Give an earlier event the outcomes among its `values`. They count from now, but not before they are known.
+ * Returns 0 if the table shows that there was no such event, or that it has an outcome already. */
 int sl_resolve(sl_stream *stream, const sl_event *event);
+
+#ifdef __cplusplus
+}
+#endif
 
 #endif

@@ -7,17 +7,17 @@
 #include "self_test.h"
 
 enum { MAX_CELLS = {{ max_cells }}, MAX_LINE = 32 * MAX_CELLS + 100000 };
-enum { SEPARATOR = {{ separator }}, HAS_DATES = {{ has_dates|int }}, HAS_DECIMAL_COMMA = {{ has_decimal_comma|int }} };
+enum { SEPARATOR = {{ separator }} /* in ASCII */, ENDS_IN_LIST = {{ ends_in_list|int }}, HAS_DATES = {{ has_dates|int }}, HAS_DECIMAL_COMMA = {{ has_decimal_comma|int }} };
 
 #include "csv.h"
 
 {{ constants }}
 
-enum { FIELDS = sizeof field_names / sizeof *field_names, SOURCE = 0, TARGET, TIME, ABSENT = MAX_CELLS };
+enum { FIELDS = sizeof field_names / sizeof *field_names, SOURCE = 0, TARGET, TIME, NEEDED = {{ needed }}, TRAINED_WIDTH = {{ width }}, ABSENT = MAX_CELLS };
 
 static sl_network network;
 static csv_line line;
-static size_t places[FIELDS], width = {{ width }}, note = ABSENT;
+static size_t places[FIELDS], width, note = ABSENT;
 
 static char *cell(size_t field) {
     static char empty[1];
@@ -32,13 +32,15 @@ static int are_alike(const char *one, const char *other) {
     return !*one && !*other;
 }
 
-static inline int is_missing(const char *text) {
+%% if codes
+static int is_missing(const char *text) {
     for (size_t word = 0; word < sizeof no_values / sizeof *no_values; word++)
         if (are_alike(text, no_values[word]))
             return 1;
     return 0;
 }
 
+%% endif
 /* Take the columns from this line, if it names the source, the target and the time. */
 static int read_header(void) {
     size_t found[FIELDS];
@@ -53,6 +55,8 @@ static int read_header(void) {
     for (size_t field = 0; field < FIELDS; field++) {
         if (found[field] == ABSENT)
             fprintf(stderr, "the header lacks the column %s\n", field_names[field]);
+        if (found[field] == ABSENT && field < NEEDED)
+            exit(2);
         places[field] = found[field];
     }
     width = line.count;
@@ -81,12 +85,18 @@ static int read_time(char *text, double *time) {
     double second = 0;
     if (!HAS_DATES)
         return read_value(text, time);
-    if (sscanf(text, "%4d-%2d-%2d%n", &year, &month, &day, &read) < 3)
+    int is_date = sscanf(text, "%4d%*1[-/.]%2d%*1[-/.]%2d%n", &year, &month, &day, &read) == 3 && year > 999;
+%% if date_order
+    is_date = is_date || (sscanf(text, "%2d%*1[-/.]%2d%*1[-/.]%4d%n", {{ "&day, &month" if date_order == "dmy" else "&month, &day" }}, &year, &read) == 3 && year > 999);
+%% endif
+    if (!is_date)
         return 0;
     if (sscanf(text += read, "%*1[ T]%2d:%2d%n", &hour, &minute, &read) == 2 && *(text += read) == ':')
         second = strtod(text + 1, &text);
+    if (!strcmp(text, "+00:00"))
+        text += 6;
     int is_leap = year % 4 == 0 && (year % 100 || year % 400 == 0);
-    if (text[*text == 'Z'] || year < 1 || month < 1 || month > 12 || day < 1 || day > lengths[month - 1] + (month == 2 && is_leap))
+    if (text[*text == 'Z'] || month < 1 || month > 12 || day < 1 || day > lengths[month - 1] + (month == 2 && is_leap))
         return 0;
     if (hour < 0 || hour > 23 || minute < 0 || minute > 59 || !(second >= 0 && second < 60))
         return 0;
@@ -96,14 +106,17 @@ static int read_time(char *text, double *time) {
     *time = (double)(((days * 24 + hour) * 60 + minute) * 60000000 + (int64_t)(second * 1e6 + 0.5));
     return 1;
 }
-%% if codes
+%% if has_numbers
 
-static inline int read_optional(char *text, double *number) {
-    return is_missing(text) ? (*number = strtod("nan", NULL), 1) : read_value(text, number);
+static int read_optional(char *text, double *number) {
+    *number = is_missing(text) ? strtod("nan", NULL) : are_alike(text, "true");
+    return *number != 0 || are_alike(text, "false") || read_value(text, number);
 }
+%% endif
+%% if has_vectors
 
 /* Read a vector from one cell in brackets, or from so many cells. */
-static inline int read_vector(size_t field, int is_range, double *vector, size_t size) {
+static int read_vector(size_t field, int is_range, double *vector, size_t size) {
     char *text = cell(field);
     size_t found = 0;
     if (is_range || (*text != '[' && *text != '{')) {
@@ -119,8 +132,10 @@ static inline int read_vector(size_t field, int is_range, double *vector, size_t
             return 0;
     return found == size;
 }
+%% endif
+%% if has_words
 
-static inline uint8_t word_bin(unsigned column, char *word) {
+static uint8_t word_bin(unsigned column, char *word) {
     size_t length = strlen(word);
     for (size_t at = 0; at < length; at++)
         word[at] = lower(word[at]);
@@ -128,6 +143,9 @@ static inline uint8_t word_bin(unsigned column, char *word) {
         return 0;
     if (word[length - 1] == '.')
         word[length - 1] = 0;
+    for (size_t place = 0; place < sizeof spellings / sizeof *spellings; place++)
+        if (*word && !strcmp(word, spellings[place]))
+            return sl_bin_word(column, spelled_words[place]);
     return sl_bin_word(column, word);
 }
 %% endif
@@ -136,17 +154,19 @@ static inline uint8_t word_bin(unsigned column, char *word) {
 static const char *read_event(sl_event *event) {
     if (line.fault)
         return line.fault;
-    if (line.count > width && *line.cells[line.count - 1] && !{{ ends_in_list|int }})
+    if (line.count > width && *line.cells[line.count - 1] && !ENDS_IN_LIST)
         return "it has too many cells";
+    if (line.count < width)
+        return "it has too few cells";
     if (!*cell(SOURCE) || !*cell(TARGET))
         return "the source or the target is missing";
     if (!read_time(cell(TIME), &event->time))
         return HAS_DATES ? "the time is no date such as 2026-03-01 10:00:00" : "the time is not a number";
     event->source = sl_key(SL_SOURCE, cell(SOURCE), strlen(cell(SOURCE)));
     event->target = sl_key(SL_TARGET, cell(TARGET), strlen(cell(TARGET)));
-    event->known = SL_DELAY < SL_NEVER ? event->time + SL_DELAY : SL_NEVER;
 %% if known_field
-    if (!is_missing(cell({{ known_field }})) && (!read_time(cell({{ known_field }}), &event->known) || event->known < event->time))
+    event->has_known = !is_missing(cell({{ known_field }}));
+    if (event->has_known && (!read_time(cell({{ known_field }}), &event->known) || event->known < event->time))
         return "the outcome's time is no time, or is before the event's";
 %% endif
 %% for code, field, is_range, may_be_text in codes
@@ -200,6 +220,8 @@ static void answer(const double *logits) {
     }
     printf(",%.10g", unusual / (odds[0] + unusual));
 %% if has_classes
+    static const char *const class_names[] = SL_CLASS_NAMES;
+    static const double thresholds[] = SL_THRESHOLDS;
     unsigned best = 0; /* the likeliest class that reaches its threshold, or else the usual one */
     for (unsigned output = 1; output < SL_OUTPUTS; output++)
         if (odds[output] / (odds[0] + unusual) >= thresholds[output] && (!best || odds[output] > odds[best]))
@@ -207,36 +229,80 @@ static void answer(const double *logits) {
     putchar(',');
     write_text(class_names[best]);
 %% endif
-    putchar('\n');
-    fflush(stdout);
+    end_row();
+}
+
+static unsigned long skipped;
+
+static void skip(unsigned long number, const char *fault) {
+    fprintf(stderr, "line %lu is skipped: %s\n", number, fault);
+    skipped++;
+}
+
+/* Score the line's event, and add it to the histories. */
+static void take(sl_stream *stream, const sl_event *event) {
+    double logits[SL_OUTPUTS];
+    if (sl_score(stream, &network, event, logits) && sl_observe(stream, event))
+        answer(logits);
+    else
+        skip(line.number, "its time is before that of an earlier event{{ ', and it has no note that says outcome' if has_outcomes }}");
+}
+
+/* An event after a very long gap is held, until the next shows whether that was a pause or a mistyped time. */
+static csv_line held;
+static sl_event held_event;
+
+static void settle_held(sl_stream *stream, double next_time) {
+    static csv_line next;
+    if (held.count && next_time < held_event.time) {
+        skip(held.number, "its time is far ahead of those around it");
+    } else if (held.count) {
+        next = line;
+        line = held;
+        take(stream, &held_event);
+        line = next;
+    }
+    held.count = 0;
 }
 
 static int answer_all(sl_stream *stream) {
-    unsigned long skipped = 0;
-    for (size_t field = 0; field < FIELDS; field++)
-        places[field] = field_places[field];
+    unsigned long other_header = 0;
+    int has_header = 0;
     puts("line,source,target,time,score{{ ',class' if has_classes }}");
     while (read_line(&line, SEPARATOR)) {
         sl_event event = {0};
-        double logits[SL_OUTPUTS];
-        if (!line.count || read_header())
+        if (!line.count)
             continue;
+        if (read_header()) {
+            has_header = 1;
+            other_header = 0;
+            continue;
+        }
+        if (!has_header && !stream->events) { /* the columns are the training table's, or only those that the run reads */
+            width = line.count == FIELDS ? FIELDS : TRAINED_WIDTH;
+            for (size_t field = 0; field < FIELDS; field++)
+                places[field] = width == TRAINED_WIDTH ? field_places[field] : field;
+        }
         const char *fault = read_event(&event);
-        if (!fault && note < line.count && are_alike(line.cells[note], "outcome")) {
-            if (sl_resolve(stream, &event))
-                continue;
-            fault = "the stream has had no such event";
-        }
-        if (!fault && !sl_score(stream, &network, &event, logits))
-            fault = "its time is before that of an earlier event";
         if (fault) {
-            fprintf(stderr, "line %lu is skipped: %s\n", line.number, fault);
-            skipped++;
-            continue;
+            other_header = !stream->events && line.count > 2 && !has_number(&line) ? line.number : other_header;
+            skip(line.number, fault);
+        } else if (other_header) { /* reading on by position could swap the ends */
+            fprintf(stderr, "line %lu seems to be a header, but does not name %s, %s and %s\n", other_header,
+                    field_names[SOURCE], field_names[TARGET], field_names[TIME]);
+            return 2;
+        } else if (note < line.count && are_alike(line.cells[note], "outcome")) {
+            if (!sl_resolve(stream, &event))
+                skip(line.number, "it has no outcome, or the stream has no such event that lacks one");
+        } else {
+            settle_held(stream, event.time);
+            if (stream->events && event.time > stream->time + {{ span|number }} /* the span of the run's events */)
+                held = line, held_event = event;
+            else
+                take(stream, &event);
         }
-        sl_observe(stream, &event);
-        answer(logits);
     }
+    settle_held(stream, SL_NEVER);
     if (stream->evicted)
         fprintf(stderr, "%lu nodes lost their history, as the table was full; raise SL_NODES\n", (unsigned long)stream->evicted);
     if (stream->hurried)
@@ -253,7 +319,10 @@ int main(int count, char **arguments) {
         status = answer_all(stream);
     } else if (count == 2 && !strcmp(arguments[1], "--self-test")) {
         unsigned long wrong = sl_self_test(&network, stream);
-        printf("%lu differences from the reference's %lu spikes\n", wrong, (unsigned long)SL_TEST_SPIKES);
+        if (wrong == UINT32_MAX)
+            puts("The self-test needs a larger SL_NODES or SL_BACKLOG.");
+        else
+            printf("%lu differences from the reference's %lu spikes\n", wrong, (unsigned long)SL_TEST_SPIKES);
         status = wrong > 0;
     } else {
         fprintf(stderr, "Usage: %s [--self-test] < events.csv\n", arguments[0]);
