@@ -1,4 +1,4 @@
-"""Times a recurrent adaptive layer beside snnTorch's `RLeaky`, which does not adapt, on random spikes."""
+"""Times a layer of adaptive neurons beside snnTorch's `Leaky` and `RLeaky`, which do not adapt, on random spikes."""
 
 import statistics
 import tempfile
@@ -11,26 +11,29 @@ import torch
 import spikeloom
 from spikeloom.nn import CountReadout, Linear, Neurons, Recurrent, SampleLoader, quantize
 
-SIZES = (8, 32, 8, 96), (80, 32, 24, 128), (100, 128, 700, 512)
+SIZES = (8, 32, 8, 96), (256, 32, 64, 64), (100, 64, 700, 256), (100, 128, 700, 512)
 
 
 def milliseconds(work: Callable[[], object]) -> float:
     return round(1e3 * statistics.median(timeit.repeat(work, number=1, repeat=16)[1:]), 1)
 
 
-def measure(steps: int, batch: int, inputs: int, width: int) -> dict[str, float]:
+def measure(steps: int, batch: int, inputs: int, width: int, is_recurrent: bool) -> dict[str, float]:
     torch.manual_seed(0)
     x = (torch.rand(steps, batch, inputs) < 0.1).float()
     adaptation = {"threshold_baseline": 0.1, "threshold_decay": 0.95, "threshold_gain": 0.02}
     neurons = Neurons(tau=4, threshold=0.1, reset="subtract", **adaptation)
-    model = torch.nn.Sequential(Linear(inputs, width), Recurrent(neurons, width), CountReadout(width, 10))
+    model = torch.nn.Sequential(
+        Linear(inputs, width), Recurrent(neurons, width) if is_recurrent else neurons, CountReadout(width, 10)
+    )
     first, last = torch.nn.Linear(inputs, width), torch.nn.Linear(width, 10)
-    theirs = snntorch.RLeaky(beta=0.75, threshold=0.4, linear_features=width)
+    leaky = {"beta": 0.75, "threshold": 0.4}
+    theirs = snntorch.RLeaky(**leaky, linear_features=width) if is_recurrent else snntorch.Leaky(**leaky)
 
     def in_snntorch() -> torch.Tensor:
         spikes = potential = counts = torch.zeros(batch, width)
         for current in first(x):
-            spikes, potential = theirs(current, spikes, potential)
+            spikes, potential = theirs(current, spikes, potential) if is_recurrent else theirs(current, potential)
             counts = counts + spikes
         return last(counts)
 
@@ -46,4 +49,5 @@ def measure(steps: int, batch: int, inputs: int, width: int) -> dict[str, float]
 
 if __name__ == "__main__":
     for size in SIZES:
-        print("Steps, batch, inputs and neurons:", size, "ms:", measure(*size))
+        for is_recurrent in False, True:
+            print("Steps, batch, inputs and neurons:", size, f"{is_recurrent=}", "ms:", measure(*size, is_recurrent))

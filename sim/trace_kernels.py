@@ -15,7 +15,7 @@ NO_FEEDBACK = np.zeros((0, 0), np.int32)
 
 # The rows of a neuron's constants, as in `TraceNeuron.arrays`, and of its state, as in `TraceState`.
 _U_KEPT, _V_KEPT, _OFFSET, _START, _TAP, _GAIN, _TRACE_START, _LOSS, _WEIGHT, _SYNAPSE_LOSS = range(10)
-_U, _V, _FIRED, _TRACE, _SYNAPSE = range(5)
+_U, _V, FIRED, _TRACE, HELD_SYNAPSE = range(5)
 
 
 class Scan(NamedTuple):
@@ -88,22 +88,32 @@ def _scan(
         for step in range(len(currents)):
             for at in range(channels):
                 total[at] = currents[step, row, at]
-            _add_rows(state[_FIRED], feedback, total)
-            is_first = 1 if first + step == 0 else 0
+            _add_rows(state[FIRED], feedback, total)
+            size, outside = advance_neurons(own, threshold, first + step == 0, state, total, tested)
+            peak, beyond = max(peak, size), beyond + outside
             for at in range(channels):
-                size = _step(own, threshold, is_first, state, total, tested, at)
-                peak = max(peak, size)
-                beyond += size > LIMIT
-            for at in range(channels):
-                spikes[step, row, at] = state[_FIRED, at]
+                spikes[step, row, at] = state[FIRED, at]
             for at in range(channels if len(seen) else 0):
                 seen[step, row, at] = tested[at]
     return peak, beyond
 
 
 @subroutine
+def advance_neurons(
+    own: Array, threshold: int, is_first: bool, state: Array, total: Array, tested: Array
+) -> tuple[int, int]:
+    """Take one step with the currents `total`. Return the largest bounded value, and how many are beyond the limit."""
+    peak = beyond = 0
+    for at in range(len(total)):
+        size = _step(own, threshold, 1 if is_first else 0, state, total, tested, at)
+        peak = max(peak, size)
+        beyond += size > LIMIT
+    return peak, beyond
+
+
+@subroutine
 def _step(own: Array, threshold: int, is_first: int, state: Array, total: Array, tested: Array, at: int) -> int:
-    fired, trace, held = state[_FIRED, at], state[_TRACE, at], state[_SYNAPSE, at]
+    fired, trace, held = state[FIRED, at], state[_TRACE, at], state[HELD_SYNAPSE, at]
     lost = _part(held, own[_SYNAPSE_LOSS, at]) - _part(SYNAPSE_OFFSET, own[_SYNAPSE_LOSS, at])
     synapse = _clipped(held - SYNAPSE_OFFSET - lost + total[at], POTENTIAL_MAX)
     raised = _part(trace, abs(own[_WEIGHT, at]))
@@ -117,9 +127,9 @@ def _step(own: Array, threshold: int, is_first: int, state: Array, total: Array,
     tested[at] = v
     state[_U, at] = u
     state[_V, at] = 0 if fires else v
-    state[_FIRED, at] = fires
+    state[FIRED, at] = fires
     state[_TRACE, at] = trace
-    state[_SYNAPSE, at] = max(synapse + SYNAPSE_OFFSET, 0)
+    state[HELD_SYNAPSE, at] = max(synapse + SYNAPSE_OFFSET, 0)
     excess = (u >> STATE_BITS) - (threshold if own[_V_KEPT, at] == MIN_DECAY else 0)
     sunk = np.uint32(max(-u, 0) >> STATE_BITS) // np.uint32(NEGATIVE_ROOM)
     return int(max(abs(drive), abs(synapse), excess, np.int64(sunk), trace >> TRACE_BITS))

@@ -1,6 +1,7 @@
 """The array type of every signature. Docstrings give shapes and element types."""
 
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ def read_only(array: Array) -> Array:
     return view
 
 
+@cache
 def keep_freed_memory() -> None:
     """Spare each batch its page faults: glibc keeps up to twice the largest block below 32 MB that was freed."""
     np.empty(31_000_000, np.uint8)

@@ -1,4 +1,4 @@
-"""Neurons with traces in PyTorch: the compiled scan against the plain steps, and both against the integer network."""
+"""Neurons in PyTorch: the compiled scan against the plain steps, and both against the integer network."""
 
 import numpy as np
 import pytest
@@ -7,6 +7,8 @@ import torch
 import spikeloom
 from spikeloom import InputError
 from spikeloom.nn import Linear, Neurons, Recurrent, SampleLoader, quantize
+from spikeloom.training.layers import spike_product
+from spikeloom.training.layers.neurons import NeuronFormat
 
 RESETS = "zero", "subtract", "subtract-now"
 
@@ -37,7 +39,7 @@ def gradients(model, output):
 @pytest.mark.parametrize("recurrent", [False, True])
 @pytest.mark.parametrize("quantized", [False, True])
 def test_the_scan_is_the_plain_steps(reset, recurrent, quantized, monkeypatch):
-    monkeypatch.setattr("spikeloom.training.layers.scan._VALUES_FOR_A_THREAD", 2_000)  # five rows each
+    monkeypatch.setattr("spikeloom.training.layers.scan._VALUES_FOR_A_THREAD", 2_000)  # six rows each
     model, x = network(reset, recurrent)
     if quantized:
         quantize(model, SampleLoader(x))
@@ -52,6 +54,57 @@ def test_the_scan_is_the_plain_steps(reset, recurrent, quantized, monkeypatch):
     for name, plain in gradients(model, model[2](torch.cat(parts))).items():
         assert plain.abs().max() > 0, name
         torch.testing.assert_close(compiled[name], plain, rtol=1e-3, atol=1e-4 * plain.abs().max().item(), msg=name)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"tau": 2},
+        {"tau": 3, "reset": "subtract", "surrogate": "arctan"},
+        {"neuron": "plif", "tau": 2, "v_reset": -0.2, "strict_threshold": True, "surrogate": "multi-gaussian"},
+        {"neuron": "if", "threshold_decay": 1, "threshold_gain": 0.1, "surrogate": "triangle"},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("quantized", [False, True])
+def test_the_scan_of_spikenets_neuron_is_the_plain_steps(options, quantized):
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(Linear(5, 21), Neurons(**options), Linear(21, 3))
+    model[0].weight.data *= 4
+    x = torch.rand(9, 16, 5)
+    if quantized:  # as in a tree; on sequences, most of these get traces
+        model[1].format = NeuronFormat(1_024, 9, model[1].constants())
+    assert bool(model[1].stock_neuron()) == quantized
+    spikes = model[:2](x)
+    compiled = gradients(model, model[2](spikes).sum(0))
+    plain_spikes = model[1](model[0](x), model[1].initial_state())[0]
+    assert torch.equal(plain_spikes, spikes)
+    assert 0.05 < spikes.mean() < 0.6
+    for name, plain in gradients(model, model[2](plain_spikes).sum(0)).items():
+        torch.testing.assert_close(compiled[name], plain, rtol=1e-3, atol=1e-3 * plain.abs().max().item(), msg=name)
+
+
+def test_spikes_may_be_changed_in_place_and_a_batch_may_be_empty():
+    currents = torch.rand(5, 4, 3, requires_grad=True)
+    torch.nn.Dropout(inplace=True)(Neurons()(currents)).sum().backward()
+    assert currents.grad.any()
+    assert Neurons()(currents[:, :0]).shape == (5, 0, 3)
+
+
+@pytest.mark.parametrize(("inputs", "outputs"), [(200, 128), (131, 77)])
+def test_the_product_on_spikes_is_the_plain_one(inputs, outputs):
+    torch.manual_seed(0)
+    x = ((torch.rand(33, 21, inputs) < 0.1) * torch.randint(1, 4, (33, 21, inputs)) * 1.25).requires_grad_()
+    weights, gradient = (
+        torch.randint(-127, 128, (outputs, inputs)).float().requires_grad_(),
+        torch.randn(33, 21, outputs),
+    )
+    assert spike_product._is_sparse(x.flatten(0, 1), outputs)
+    found, expected = spike_product.whole_product(x, weights), x @ weights.T
+    assert torch.equal(found, expected.floor())
+    both = (torch.autograd.grad(product, (x, weights), gradient) for product in (found, expected))
+    torch.testing.assert_close(*both, rtol=1e-4, atol=1e-2)
 
 
 @pytest.mark.parametrize("reset", RESETS)

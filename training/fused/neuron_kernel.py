@@ -13,7 +13,7 @@ from spikeloom.graphs.randomness import below, mix
 from spikeloom.kernels.compiling import routine, subroutine
 from spikeloom.kernels.integer_product import NARROW_ROWS
 from spikeloom.kernels.lanes import LANES, convert, load, maximum, multiply_add, reinterpret, store, where
-from spikeloom.training.fused.neuron_step import StepConstants, advance, is_default, round_down, slope
+from spikeloom.training.fused.neuron_step import QUICK_SERIES, StepConstants, advance, is_default, round_down, slope
 from spikeloom.training.fused.visits import IS_FIRST, SAMPLE, STANDS_FOR, STEP
 
 _V, _THRESHOLD = range(2)
@@ -165,7 +165,7 @@ def _backward(neurons: TileNeurons, visits: Array, seeds: Array, is_silent: bool
             mask = _draw_mask(neurons, seed, slot, step, is_silent)
             for at in range(0, len(neurons.bias), LANES):
                 margin = load(neurons.margins, (row, at))
-                steepness = slope(margin, neuron)
+                steepness = slope(margin, neuron, QUICK_SERIES)
                 grad_threshold = load(grad_state, (slot, _THRESHOLD, at))
                 kept_share = load(neurons.dropout_pool, (mask + at,))
                 from_above = multiply_add(load(neurons.grad_spikes, (group, at)), kept_share, spike_cost)

@@ -13,7 +13,9 @@ from spikeloom.kernels.compiling import subroutine
 from spikeloom.kernels.lanes import Lanes, convert, floor, maximum, minimum, multiply_add, reinterpret, where
 
 _LOG2_E = 1 / math.log(2)
-_SERIES = 0.99992807, 0.69326099, 0.24261112, 0.05517167  # 2^x within 0.008%, for x from -1/2 to 1/2
+# Polynomials for 2^x from -1/2 to 1/2, the highest power first: within 0.008%, and as close as float32 comes.
+QUICK_SERIES = 0.05517167, 0.24261112, 0.69326099, 0.99992807
+EXACT_SERIES = tuple(math.log(2) ** power / math.factorial(power) for power in range(7, -1, -1))
 _ROUNDER = 1.5 * 2**23
 _FRACTIONS = 2**STATE_BITS
 
@@ -111,29 +113,29 @@ def _decayed(potential: Lanes, decay: np.float32) -> Lanes:
 
 
 @subroutine
-def _exp(power: Lanes) -> Lanes:
-    return _doubled(power * _LOG2_E)
+def _exp(power: Lanes, series: tuple[float, ...]) -> Lanes:
+    return _doubled(power * _LOG2_E, series)
 
 
 @subroutine
-def _doubled(power: Lanes) -> Lanes:
+def _doubled(power: Lanes, series: tuple[float, ...]) -> Lanes:
     """Return 2^power for power >= 0, which is capped at 35."""
     doublings = minimum(power, 35)
     whole = doublings + _ROUNDER  # which leaves the nearest whole number in its lowest bits
     rest = doublings - (whole - _ROUNDER)
-    value = multiply_add(rest, _SERIES[3], _SERIES[2])
-    value = multiply_add(value, rest, _SERIES[1])
-    value = multiply_add(value, rest, _SERIES[0])
+    value = multiply_add(rest, series[0], series[1])
+    for factor in series[2:]:
+        value = multiply_add(value, rest, factor)
     return reinterpret(reinterpret(value, np.int32) + (reinterpret(whole, np.int32) << 23), np.float32)
 
 
 @subroutine
-def slope(margin: Lanes, neuron: StepConstants) -> Lanes:
+def slope(margin: Lanes, neuron: StepConstants, series: tuple[float, ...]) -> Lanes:
     """Return the surrogate gradient with respect to the margin. Surrogates are numbered as in `surrogates.SLOPES`."""
     alpha, per_unit = neuron.alpha, neuron.per_unit
     size = maximum(margin, 0 - margin)
     if neuron.surrogate == 0:
-        odds = _doubled(size * (alpha * per_unit * _LOG2_E))
+        odds = _doubled(size * (alpha * per_unit * _LOG2_E), series)
         return (alpha * per_unit) * odds / ((1 + odds) * (1 + odds))
     x = size * per_unit
     if neuron.surrogate == 1:
@@ -143,5 +145,5 @@ def slope(margin: Lanes, neuron: StepConstants) -> Lanes:
     if neuron.surrogate == 3:
         return per_unit / ((1 + alpha * x) * (1 + alpha * x))
     z = x / alpha
-    flanks = 1 / _exp((z - 1) * (z - 1) / 72) + 1 / _exp((z + 1) * (z + 1) / 72)
-    return per_unit / (alpha * math.sqrt(2 * math.pi)) * (1.15 / _exp(z * z / 2) - 0.15 / 6 * flanks)
+    flanks = 1 / _exp((z - 1) * (z - 1) / 72, series) + 1 / _exp((z + 1) * (z + 1) / 72, series)
+    return per_unit / (alpha * math.sqrt(2 * math.pi)) * (1.15 / _exp(z * z / 2, series) - 0.15 / 6 * flanks)

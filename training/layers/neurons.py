@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, NamedTuple, overload
 
 import numpy as np
@@ -18,7 +18,7 @@ from spikeloom.conversion.proxies import NotConvertibleError, Values, require_cu
 from spikeloom.conversion.stock_neuron import StockNeuron
 from spikeloom.training.layers.equations import Constant, Equations, NeuronState
 from spikeloom.training.layers.layer import Layer, straight_through
-from spikeloom.training.layers.scan import Feedback, Firing, run_steps
+from spikeloom.training.layers.scan import Feedback, Firing, Integer, Stock, run_steps
 from spikeloom.training.layers.settings import (
     IF_FLOOR,
     PER_NEURON,
@@ -27,7 +27,6 @@ from spikeloom.training.layers.settings import (
     NeuronSettings,
     Surrogate,
 )
-from spikeloom.training.layers.stock_step import stock_step
 from spikeloom.training.layers.surrogates import steepest_slope
 
 PerNeuron = float | Tensor
@@ -176,18 +175,15 @@ class Neurons(Layer):
         self._require_shape(currents.shape[2:])
         settings = self.settings
         firing = Firing(settings.strict_threshold, settings.surrogate, settings.alpha, self.spike_cost, self.observer)
-        step = integer = None
+        integer: Integer | Stock | None = None
         if self.format and self._has_traces:
             constants = self.trace_constants(currents.shape[-1:] if feedback else currents.shape[2:])
             integer = constants.as_stock(self.format.unit, self.format.steps), constants.scales(self.format.unit)
         elif stock := self.stock_neuron():
-            step = partial(stock_step, stock, self.unit or 1)
-        scaled = currents * (self.gain() if step else self.drive())
-        if step:  # quantized layers send whole numbers, but for the error of a division
-            scaled = straight_through(scaled, scaled.detach().round())
-        compiles = state is None and settings.v_leak is None and (feedback is not None or not self.is_plain)
-        first = None if compiles else state or self.initial_state()
-        spikes, last = run_steps(self.equations(), firing, scaled, first, feedback, integer, step)
+            integer = Stock(stock, self.unit or 1)
+        scaled = currents * (self.gain() if isinstance(integer, Stock) else self.drive())
+        first = state or (None if settings.v_leak is None else self.initial_state())
+        spikes, last = run_steps(self.equations(), firing, scaled, first, feedback, integer)
         return spikes if state is None else (spikes, last)
 
     def wire(self, builder: Builder, currents: Any, state: Any = None, feedback: Any = None) -> Values:

@@ -20,6 +20,7 @@ from spikeloom.graphs.features import FEATURE_PEAK
 from spikeloom.training.layers.layer import as_array, straight_through
 from spikeloom.training.layers.neurons import Neurons
 from spikeloom.training.layers.normalisation import BatchNorm
+from spikeloom.training.layers.spike_product import whole_product
 
 _DIVISION_ERROR = 1e-3
 
@@ -91,10 +92,11 @@ class Rounding:
         return _folded(self.norm, partial(self._convolve, product, inputs), kernel, bias)
 
     def _linear(self, inputs: Tensor, divisor: int, weights: Tensor, bias: Tensor | None) -> Tensor:
-        currents = functional.linear(self._integers(inputs), self.weights(weights, divisor).values)
-        currents = straight_through(currents, currents.detach().floor())  # dropout's scaling leaves fractions
+        currents = whole_product(
+            self._integers(inputs), self.weights(weights, divisor).values
+        )  # dropout leaves fractions
         if bias is not None:
-            currents = currents + self.bias(bias)
+            currents += self.bias(bias)
         return currents / self.neurons.gain()
 
     def _convolve(
@@ -108,7 +110,7 @@ class Rounding:
         return real
 
     def _integers(self, inputs: Tensor) -> Tensor:
-        integers = inputs * self.input_unit
+        integers = inputs if self.input_unit == 1 else inputs * self.input_unit
         if not self.is_graded and math.log2(self.input_unit).is_integer():
             return integers
         whole = _in_fixed_point(integers, self.saturates and not self.neurons.training)
