@@ -13,7 +13,6 @@ from spikeloom.graphs.events.log import EventLog
 from spikeloom.graphs.events.recipe import HistoryRecipe
 from spikeloom.graphs.kinds import Kinds, kind_prefix
 
-_ENTRY_BYTES = 48
 _ENTRIES_FOR_A_NODE, _AMPLE_ENTRIES = 16, 4_096  # room for bursts, at a sixth of the table's size
 
 
@@ -88,7 +87,7 @@ class HistorySource:
     @property
     def state_size(self) -> int:
         """About the bytes of `sl_stream`, with a node's place in the index."""
-        return (1 + self.sizes.nodes) * (self.node_size + 28) + self.sizes.backlog * _ENTRY_BYTES
+        return (1 + self.sizes.nodes) * (self.node_size + 28) + self.sizes.backlog * _aligned(33 + len(self.log.codes))
 
     def files(self) -> dict[str, str]:
         modules = recipe, memory, similarity, long_term, projection
