@@ -15,6 +15,7 @@ from spikeloom.graphs.dataset import UNLABELLED, Dataset, Schema
 from spikeloom.graphs.readers import columns
 from spikeloom.graphs.readers.contents import Contents
 from spikeloom.graphs.readers.edges import read_edge_table
+from spikeloom.graphs.readers.evidence import FEW_ROWS
 from spikeloom.graphs.readers.features import array_features, load_array, table_features
 from spikeloom.graphs.readers.files import read_table
 from spikeloom.graphs.readers.folders import read_file, read_folder
@@ -29,7 +30,7 @@ from spikeloom.graphs.readers.node_attributes import read_node_columns
 from spikeloom.graphs.readers.node_values import feature_rows, label_table
 from spikeloom.graphs.readers.reading import Reading
 from spikeloom.graphs.readers.split_tables import SPLIT_ROLES, NamedSplit, read_split_table
-from spikeloom.graphs.readers.table import Table, frame_table
+from spikeloom.graphs.readers.table import Table, distinct_text, frame_table
 from spikeloom.graphs.readers.unpacking import unpack
 from spikeloom.graphs.settings import COMPUTED_FEATURES, DataSettings
 
@@ -211,10 +212,22 @@ def _given_features(argument: Any, graph: Contents, reading: Reading, is_stream:
     value, origin = _first_given(
         argument, None if option in COMPUTED_FEATURES else option, own, "features", graph.origin
     )
-    if is_stream and isinstance(value, pd.DataFrame) and not value.index.name and value.index.dtype.kind == "i":
-        return frame_table(value, origin), origin  # such an index only numbers the rows
+    if isinstance(value, pd.DataFrame) and not value.index.name and value.index.dtype.kind == "i":
+        table = frame_table(value, origin)
+        if is_stream or _starts_with_ids(table, graph):
+            reading.note(origin, "a column holds the ids; if the index does, give it a name")
+            return table, origin
     if not isinstance(value, Path):
         return None if value is None else feature_rows(value, origin), origin
     if value.suffix.lower() == ".npy":
         return load_array(value), origin
     return read_table(unpack(value), [columns.NODE], reading), origin
+
+
+def _starts_with_ids(table: Table, graph: Contents) -> bool:
+    """Return whether the first column has a name, and another value in each row, and most of those are nodes."""
+    if len(table.columns) < 2 or not table.names or len(table) < FEW_ROWS:
+        return False
+    ids = distinct_text(table.columns[0])[1]
+    known = {name.partition(":")[2] for name in graph.ids} if graph.schema.kinds else set(graph.ids)
+    return len(ids) == len(table) and 2 * len(known.intersection(ids)) > len(ids)
