@@ -196,6 +196,7 @@ class Dataset:
         event_columns: Those that the options name, under those names.
         node_columns: For a stream, what takes the place of `features`.
         weights: `[events]` floats, with NaN where an edge has none.
+        is_outcome: In a later table, which rows only bring the outcome of an event that is not in it.
         locate: Turns an event into words such as "line 7".
     """
 
@@ -217,7 +218,12 @@ class Dataset:
     event_columns: Mapping[str, EventColumn] = field(default_factory=dict)
     node_columns: NodeColumns | None = None
     weights: Array | None = None
+    is_outcome: Array | None = None
     locate: Callable[[int], str] = "event {}".format
+
+    @property
+    def is_event(self) -> Array:
+        return np.ones(len(self.time), bool) if self.is_outcome is None else ~self.is_outcome
 
     @property
     def full_schema(self) -> Schema:

@@ -22,16 +22,18 @@ def with_one_kind(name: str, known: Container[str]) -> str:
     return own if name not in known and own.startswith(kind_prefix(kind)) and own in known else name
 
 
-def named_nodes(ids: Sequence[str], names: Sequence[str], kinds: Kinds | None) -> list[int]:
-    """Find the nodes that a user names. In a bipartite graph a name needs its kind only if both kinds have it."""
-    places = {name: place for place, name in enumerate(ids) if name}
-    nodes = []
+def named_nodes(ids: Sequence[str], names: Sequence[str], kinds: Kinds | None, others: Container[str]) -> set[str]:
+    """Return the ids that a user names. In a bipartite graph a name needs its kind only if both kinds have it.
+
+    `others` are the nodes that have attributes, but perhaps no event.
+    """
+    known, nodes = set(ids) - {""}, set()
     for name in names:
-        spellings = [name] if name in places else [kind_prefix(kind) + name for kind in kinds or ()]
-        found = [spelling for spelling in spellings if spelling in places]
-        if len(found) != 1:
+        spellings = [name, *(kind_prefix(kind) + name for kind in kinds or ())]
+        found = [spelling for spelling in spellings if spelling in known or spelling in others]
+        if not found or (len(found) > 1 and found[0] != name):
             raise InputError(f"{name!r} may be {found[0]!r} or {found[1]!r}" if found else f"there is no node {name!r}")
-        nodes.append(places[found[0]])
+        nodes.add(found[0])
     return nodes
 
 

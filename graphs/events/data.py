@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, ClassVar, cast
 
 import numpy as np
-import pandas as pd
 from typing_extensions import Self
 
 from spikeloom.base.arrays import Array
@@ -16,22 +15,14 @@ from spikeloom.base.text import examples
 from spikeloom.graphs.data import Data, Examples, Extension, StoredData
 from spikeloom.graphs.dataset import Dataset, Schema
 from spikeloom.graphs.description import Description
-from spikeloom.graphs.events.building import (
-    build_log,
-    coded_events,
-    count_gaps,
-    describe_log,
-    far_time_warnings,
-    gap_warnings,
-)
+from spikeloom.graphs.events.building import build_log, describe_log, gap_warnings
 from spikeloom.graphs.events.coding import ColumnCode
+from spikeloom.graphs.events.later_rows import LaterRows
 from spikeloom.graphs.events.log import EventLog, Events
 from spikeloom.graphs.events.node_table import NodeTable
 from spikeloom.graphs.events.outcomes import OutcomeTiming
 from spikeloom.graphs.events.queries import Queries
 from spikeloom.graphs.events.recipe import HistoryRecipe
-from spikeloom.graphs.inspection import LookAlikes
-from spikeloom.graphs.kinds import with_one_kind
 from spikeloom.graphs.later_data import no_events, read_like
 from spikeloom.graphs.readers.dispatch import read_dataset
 from spikeloom.graphs.settings import READING_OPTIONS, PreparationSettings, ReadingSettings
@@ -166,44 +157,16 @@ class EventData(Data):
         Rows that `are_candidates` did not happen, so no query sees them.
         """
         known = self.log
-        ids, asked, warnings = self.numbered(dataset)
-        events = known.events.followed_by(asked.take((asked.places_in(known.events) < 0) & (not are_candidates)))
-        events = events.take(np.argsort(events.time, kind="stable"))
+        if not dataset.is_event.any():
+            raise InputError(f"{dataset.origin}: has only outcomes, and no event to score; `update` takes those")
+        later = LaterRows.of(self.queries, dataset, self.schema)
+        ids, warnings, asked = later.ids, later.warnings, later.rows.take(dataset.is_event)
+        events = known.events if are_candidates else later.events.take(later.order)
         nodes, node_warnings = self.node_table(dataset, ids)
         warnings += node_warnings
         queries = Queries(replace(known, ids=ids, events=events, nodes=nodes), self.queries.recipe, asked)
         counts = {"events": asked.size, "nodes": len(dataset.ids), "new_nodes": len(ids) - len(known.ids)}
         return Extension(replace(self, queries=queries), np.arange(asked.size), counts, dataset.notes, warnings)
-
-    def numbered(self, dataset: Dataset) -> tuple[tuple[str, ...], Events, list[str]]:
-        """Return the run's ids with a later table's new ones, its rows as events, and warnings about them."""
-        known = self.log
-        if dataset.time_kind != known.time_kind:
-            found = {"none": "no times", "date": "dates", "number": "numbers"}
-            raise InputError(
-                f"{dataset.origin}: has {found[dataset.time_kind]}, but the run's times are {found[known.time_kind]}"
-            )
-        own = set(known.ids) if self.schema.kinds else ()
-        numbers, ids = pd.factorize(np.array([*known.ids, *(with_one_kind(name, own) for name in dataset.ids)], object))
-        numbers = numbers[len(known.ids) :].astype(np.int32)
-        far_times = list(far_time_warnings(known, dataset))
-        # Shifted columns give both, and the times show the cause.
-        place = f"{far_times[0]}. Also" if far_times else dataset.origin
-        warnings = [*dataset.warnings, *(LookAlikes.check(known.ids, ids[len(known.ids) :], place) or far_times)]
-        for code in known.codes:
-            if code.name in dataset.event_columns:
-                column = dataset.event_columns[code.name]
-                if code.holds_numbers and code.name not in self.schema.mixed_columns and column.unreadable.any():
-                    row = int(column.unreadable.argmax())
-                    cause = (
-                        f"{code.name} is {column.texts[row]!r}, which is not a number; correct it, or leave it empty"
-                    )
-                    raise InputError(f"{dataset.origin}, {dataset.locate(row)}: {cause}")
-                warnings += code.unread_warnings(column)
-        asked = coded_events(dataset, known.codes, known.timing, self.schema)
-        asked = asked._replace(source=numbers[asked.source], target=numbers[asked.target])
-        warnings += self.gap_warnings(count_gaps(known.codes, asked.values), asked.size)
-        return tuple(ids), asked, warnings
 
     def gap_warnings(self, gaps: Array, events: int) -> list[str]:
         """Warn of unusually many gaps in later events' attributes. Their outcomes may not be known yet."""

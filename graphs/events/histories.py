@@ -1,5 +1,6 @@
 """The histories of all nodes. Training, evaluation and live streams all get their spikes from this one class."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
@@ -77,20 +78,18 @@ class Histories:
         return list(zip((found["source"] - 1).tolist(), (found["target"] - 1).tolist(), strict=True))
 
     def occurrences(self, asked: Events) -> Array:
-        """Count the events with each query's ends and time, and the outcomes that are known of them: `[queries, 2]`.
+        """Count the events with each query's ends and time, and the outcomes that they were given: `[queries, 2]`.
 
         Where the ends may have forgotten some, the first count is -1.
         """
         self._seek(self.time)
         counts = np.zeros((asked.size, 2), np.int64)
         history_kernels.count_events(self._log, asked, self.recipe.layout, counts)
-        return counts
-
-    def waiting_outcomes(self, source: int, target: int, time: float) -> int:
-        """Count the outcomes of these ends and this time that have been given, but are not known yet."""
         waiting = self._log.waiting[: self._count("waiting")]
-        found = waiting[waiting["event_time"] == time]
-        return list(found[["source", "target", "kind"]].tolist()).count((source + 1, target + 1, OUTCOME))
+        waiting = waiting[np.isin(waiting["event_time"], asked.time) & (waiting["kind"] == OUTCOME)]
+        given = Counter(waiting[["source", "target", "event_time"]].tolist())
+        counts[:, 1] += np.array([given[source + 1, target + 1, time] for source, target, time in asked.triples()], int)
+        return counts
 
     def add_nodes(self, keys: Array) -> None:
         """Give so many more nodes the next numbers."""

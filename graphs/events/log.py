@@ -13,6 +13,7 @@ from spikeloom.graphs.events.coding import ColumnCode
 from spikeloom.graphs.events.node_table import NodeTable
 from spikeloom.graphs.events.outcomes import OutcomeTiming
 from spikeloom.graphs.randomness import node_keys
+from spikeloom.graphs.readers.outcome_rows import row_places
 
 UNKNOWN_NODE = -1
 _NEARLY_ALL = 0.8
@@ -69,19 +70,23 @@ class Events(NamedTuple):
 
     def places_in(self, others: "Events") -> Array:
         """Find each event among `others`, or give -1. Of a pair's events at one time, each is found only once."""
-
-        def numbered(events: Events) -> pd.MultiIndex:
-            table = pd.DataFrame({"pair": events.pairs(), "time": events.time})
-            return pd.MultiIndex.from_frame(table.assign(repeat=table.groupby(["pair", "time"]).cumcount()))
-
         likely = np.flatnonzero(np.isin(others.time, self.time))
-        places: Array = np.append(likely, -1)[numbered(others.take(likely)).get_indexer(numbered(self))]
+        keys = (pd.DataFrame({"pair": events.pairs(), "time": events.time}) for events in (self, others.take(likely)))
+        places: Array = np.append(likely, -1)[row_places(*keys)]
         return places
 
+    def triples(self) -> list[tuple[int, int, float]]:
+        """List each event's source, target and time."""
+        return list(zip(self.source.tolist(), self.target.tolist(), self.time.tolist(), strict=True))
+
     def pairs(self) -> Array:
-        """Return one int64 for each source and target together."""
-        keys: Array = self.source.astype(np.int64) << 32 | self.target
-        return keys
+        return pair_keys(self.source, self.target)
+
+
+def pair_keys(sources: Array, targets: Array) -> Array:
+    """Return one int64 for each source and target together."""
+    keys: Array = sources.astype(np.int64) << 32 | targets
+    return keys
 
 
 @dataclass(frozen=True, eq=False)

@@ -49,7 +49,7 @@ class NodeTable:
         if len(columns) > MAX_NODE_COLUMNS:
             raise InputError(f"{given.origin}: {len(columns)} columns are above the limit of {MAX_NODE_COLUMNS}")
         codes = fit_codes(columns, training, MAX_NODE_COLUMNS, _MAX_COMPONENTS)
-        return cls(codes, joined, bins=np.zeros((0, len(codes)), np.uint8)).with_rows(given)[0]
+        return cls(codes, joined, bins=np.zeros((0, len(codes)), np.uint8))._with_columns(given.ids, columns)
 
     def with_rows(self, given: NodeColumns) -> tuple["NodeTable", list[str]]:
         """Return the table with these nodes' rows added or replaced, and warnings about them."""
@@ -61,16 +61,23 @@ class NodeTable:
         if lacking := [repr(name) for name, column in found.items() if column is None]:
             raise InputError(f"{given.origin}: lacks {listed(lacking)}, which the run was trained with")
         columns = _with_joined({name: column for name, column in found.items() if column}, self.joined)
-        bins = np.stack([code.encode_column(columns[code.name]) for code in self.codes], 1)
-        keys, rows = np.unique(np.r_[node_keys(given.ids), self.keys], return_index=True)
         warnings = [warning for code in self.codes for warning in code.unread_warnings(columns[code.name])]
-        if unused := [repr(name) for name in given.columns if name_key(name) not in map(name_key, names)]:
+        used = set(map(name_key, names))
+        if unused := [repr(name) for name in given.columns if name_key(name) not in used]:
             warnings.append(f"{given.origin}: unused: {listed(unused)}")
-        return replace(self, keys=keys, bins=np.r_[bins, self.bins][rows]), warnings
+        return self._with_columns(given.ids, columns), warnings
+
+    def _with_columns(self, ids: Array, columns: Mapping[str, EventColumn]) -> "NodeTable":
+        bins = np.stack([code.encode_column(columns[code.name]) for code in self.codes], 1)
+        keys, rows = np.unique(np.r_[node_keys(ids), self.keys], return_index=True)
+        return replace(self, keys=keys, bins=np.r_[bins, self.bins][rows])
 
     def without(self, ids: Sequence[str]) -> "NodeTable":
         is_kept = ~np.isin(self.keys, node_keys(ids))
         return replace(self, keys=self.keys[is_kept], bins=self.bins[is_kept])
+
+    def __contains__(self, name: object) -> bool:
+        return bool(self.has(node_keys([str(name)]))[0])
 
     def has(self, keys: Array) -> Array:
         found: Array = np.searchsorted(self.keys, keys) < np.searchsorted(self.keys, keys, "right")

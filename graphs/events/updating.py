@@ -1,6 +1,6 @@
 """A stored event log with later events, and without the nodes that are to be forgotten."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +11,7 @@ from spikeloom.base.text import counted, examples
 from spikeloom.graphs.dataset import UNLABELLED, Dataset
 from spikeloom.graphs.events.building import class_key
 from spikeloom.graphs.events.data import EventData
+from spikeloom.graphs.events.later_rows import LaterRows
 from spikeloom.graphs.events.log import EventLog
 from spikeloom.graphs.kinds import named_nodes
 
@@ -33,8 +34,9 @@ def updated_log(
         log, warnings = replace(log, nodes=nodes), warnings + node_warnings
     new_events = log.events.size - data.log.events.size
     if forgotten:
-        before, log = log, _without(log, named_nodes(log.ids, forgotten, data.schema.kinds))
-        gone = counted(len(before.ids) - len(log.ids), "node"), counted(before.events.size - log.events.size, "event")
+        names = named_nodes(log.ids, forgotten, data.schema.kinds, log.nodes)
+        events, log = log.events.size, _without(log, names)
+        gone = counted(len(names), "node"), counted(events - log.events.size, "event")
         notes.append("the update forgot {} and {}".format(*gone))
     times, old = log.events.time, data.log.periods
     shares = data.settings.validation_ratio, 1 - data.settings.train_ratio
@@ -52,21 +54,15 @@ def updated_log(
 def _with_rows(data: EventData, dataset: Dataset) -> tuple[EventLog, int, list[str]]:
     """Add the new rows. One that the run has gives it any outcome or label that it lacked; those are counted."""
     log = data.log
-    ids, rows, warnings = data.numbered(dataset)
-    places = rows.places_in(log.events)
-    is_new, old = places < 0, places[places >= 0]
-    outcomes = slice(data.whole.recipe.first_outcome, None)
-    values, known, labels = log.events.values.copy(), log.events.known.copy(), log.labels.copy()
-    gains = ~values[old, outcomes].any(1) & rows.values[~is_new, outcomes].any(1)
-    values[old[gains], outcomes], known[old[gains]] = rows.values[~is_new][gains, outcomes], rows.known[~is_new][gains]
-    events = log.events._replace(values=values, known=known).followed_by(rows.take(is_new))
-    order = np.argsort(events.time, kind="stable")
+    later = LaterRows.of(data.queries, dataset, data.schema)
+    labels, completes = log.labels.copy(), later.completes
     if log.classes:
         given = _labels(log, dataset, str(data.settings.event_labels))
-        is_labelled = (labels[old] == UNLABELLED) & (given[~is_new] != UNLABELLED)
-        labels[old[is_labelled]] = given[~is_new][is_labelled]
-        labels, gains = np.concatenate([labels, given[is_new]])[order], gains | is_labelled
-    return replace(log, ids=ids, events=events.take(order), labels=labels), int(gains.sum()), warnings
+        is_labelled = np.append(labels == UNLABELLED, False)[later.places] & (given != UNLABELLED)
+        labels[later.places[is_labelled]] = given[is_labelled]
+        labels, completes = np.concatenate([labels, given[later.is_new]])[later.order], completes | is_labelled
+    log = replace(log, ids=later.ids, events=later.events.take(later.order), labels=labels)
+    return log, int(completes.sum()), later.warnings
 
 
 def _labels(log: EventLog, dataset: Dataset, column: str) -> Array:
@@ -80,8 +76,8 @@ def _labels(log: EventLog, dataset: Dataset, column: str) -> Array:
     return labels
 
 
-def _without(log: EventLog, nodes: Sequence[int]) -> EventLog:
-    is_kept = ~np.isin(np.arange(len(log.ids)), nodes)
+def _without(log: EventLog, names: Collection[str]) -> EventLog:
+    is_kept = np.array([name not in names for name in log.ids])
     numbers = (is_kept.cumsum() - 1).astype(np.int32)
     stays = is_kept[log.events.source] & is_kept[log.events.target]
     events = log.events.take(stays)
@@ -89,6 +85,6 @@ def _without(log: EventLog, nodes: Sequence[int]) -> EventLog:
         log,
         ids=tuple(name for name, kept in zip(log.ids, is_kept, strict=True) if kept),
         events=events._replace(source=numbers[events.source], target=numbers[events.target]),
-        nodes=log.nodes.without([log.ids[node] for node in nodes]),
+        nodes=log.nodes.without(list(names)),
         labels=log.labels[stays] if log.classes else log.labels,
     )

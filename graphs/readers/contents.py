@@ -36,4 +36,5 @@ class Contents:
     schema: Schema = field(default_factory=Schema)
     event_columns: dict[str, EventColumn] = field(default_factory=dict)
     weights: Array | None = None
+    is_outcome: Array | None = None
     locate: Callable[[int], str] = "event {}".format

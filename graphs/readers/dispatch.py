@@ -116,6 +116,7 @@ def read_dataset(
         event_columns=graph.event_columns,
         node_columns=node_columns,
         weights=graph.weights,
+        is_outcome=graph.is_outcome,
         locate=graph.locate,
     )
 

@@ -23,7 +23,7 @@ from spikeloom.graphs.readers.files import read_table
 from spikeloom.graphs.readers.given_split import split_columns
 from spikeloom.graphs.readers.later_columns import ROLE_NAMES, later_decimal_mark, match_columns
 from spikeloom.graphs.readers.numbers import find_decimal_mark
-from spikeloom.graphs.readers.outcome_rows import fold_outcome_rows
+from spikeloom.graphs.readers.outcome_rows import fold_outcome_rows, marked_rows, note_columns
 from spikeloom.graphs.readers.reading import Reading
 from spikeloom.graphs.readers.rows import SEPARATORS, is_value
 from spikeloom.graphs.readers.table import DecimalMark, Table, distinct_text
@@ -69,6 +69,7 @@ def read_edge_table(table: Table, reading: Reading, *, declared_bipartite: bool 
         advice = "; if another mark separates them, name it, as in --separator ::" if table.separator else ""
         raise table.error(0, f"an edge needs a source and a target{advice}")
     used, named, weight_columns = _find_columns(table, reading)
+    notes = note_columns(table, reading) if marked_rows(table, reading).any() else []
     table, codes, ids = _read_ends(fold_outcome_rows(table, used, named, reading), used, reading)
     values = list(chain(*named.values()))
     table = _with_decimal_mark(table, [*used[2:3], *values, *weight_columns], reading)
@@ -87,14 +88,14 @@ def read_edge_table(table: Table, reading: Reading, *, declared_bipartite: bool 
     contents = Contents(table.origin, ids, codes[0], codes[1], times, schema=schema)
     contents = replace(contents, event_columns=event_columns, weights=weights)
     if reading.earlier:  # it holds on to the whole file, and only later data needs it
-        contents = replace(contents, locate=table.locate)
+        contents = replace(contents, locate=table.locate, is_outcome=marked_rows(table, reading))
     _warn_of_a_header(table, contents, reading)
 
     names = [table.names[column] for column in used[:2]] if table.names else list(UNNAMED_KINDS)
     contents = with_kinds(contents, names, reading, declared=declared_bipartite or bool(columns.two_kinds(names)))
     _warn_of_two_numberings(table, used, contents, reading)
     _note_roles(table, used, reading)
-    return _with_own_labels(contents, table, [*used, *values, *weight_columns], reading)
+    return _with_own_labels(contents, table, [*used, *values, *weight_columns, *notes], reading)
 
 
 def _find_columns(table: Table, reading: Reading) -> tuple[list[int], dict[str, Sequence[int]], list[int]]:

@@ -45,7 +45,8 @@ def predict_events(run: Run, dataset: Dataset, are_candidates: bool, reasons: in
         log.info("Note: %s", note)
     own_ids = np.array(node_columns(dataset.ids, data.schema.kinds)["node"], object)
     shown_times = dataset.time.view("datetime64[us]") if dataset.time_kind == "date" else dataset.time
-    columns = dict(zip(_EVENT, (own_ids[dataset.source], own_ids[dataset.target], shown_times), strict=True))
+    events = own_ids[dataset.source], own_ids[dataset.target], shown_times
+    columns = {name: column[dataset.is_event] for name, column in zip(_EVENT, events, strict=True)}
     table = pd.DataFrame(columns | task.answers(data, logits * run.network.scale))
     if reasons:
 

@@ -1,19 +1,24 @@
 """Tells the lines that bring an earlier event's outcome from those that are events."""
 
+from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.progress import log
+from spikeloom.base.text import counted
 from spikeloom.graphs.events.log import Events
 from spikeloom.graphs.readers.outcome_rows import NOTE, OUTCOME_NOTE
+from spikeloom.serving.given import GivenOutcomes, Key
 from spikeloom.serving.numbering import Numbering
 from spikeloom.serving.order import EventOrder
 from spikeloom.serving.parsing import NamedEvents
 
 MAX_WARNINGS = 100
 _FORGOTTEN = "the stream no longer remembers its event"
+_HAS_ONE, _SENT_AGAIN = "its event has one already", "it was sent before"
 _DOUBTS = {
     "": "counts as a new event, as it is at the stream's time",
     _FORGOTTEN: f"attaches no outcome, as {_FORGOTTEN}",
@@ -30,20 +35,35 @@ class Resolver:
         unused: How many marked lines attached nothing.
     """
 
-    def __init__(self, order: EventOrder, numbering: Numbering) -> None:
-        self._order, self._numbering = order, numbering
+    def __init__(self, order: EventOrder, numbering: Numbering, given: GivenOutcomes) -> None:
+        self._order, self._numbering, self.given = order, numbering, given
         self._outcomes = slice(order.histories().recipe.first_outcome, None)
         self._open_time = order.latest_time  # the latest at which an event may lack its outcome
         self._doubts: set[str] = set()
         self.unused = 0
 
-    def resolve(self, events: Events) -> None:
+    def resolve(self, events: Events, counts: Array) -> None:
+        """Attach the outcomes of those events that lack one. `counts` are their `Histories.occurrences`."""
+        added: Counter[Key] = Counter()
+        is_open: Any = events.values[:, self._outcomes].any(1)
+        spare = 0
+        for place, (key, (repeats, outcomes)) in enumerate(zip(events.triples(), counts.tolist(), strict=True)):
+            if is_open[place] and self._has_outcome(key, repeats, outcomes + added[key]):
+                is_open[place], spare = False, spare + 1
+            added[key] += bool(is_open[place])
+        if spare:
+            log.warning("Warning: unused, as the event has one already: %s", counted(spare, "outcome"))
+        self._attach(events.take(is_open))
+
+    def _attach(self, events: Events) -> None:
         """Add the events' outcomes. They count from now on, or from when the run's rule says that they are known."""
         values = np.zeros_like(events.values)
         values[:, self._outcomes] = events.values[:, self._outcomes]
         now = self._order.last_times()[0]  # the very latest time may be mistyped
         known = np.maximum(np.where(np.isinf(events.known), events.time, events.known), now)
         self._order.histories().resolve(events._replace(values=values, known=known))
+        for key in events.triples():
+            self.given.add(key, self._order.latest_time)
 
     def parts(self, named: NamedEvents, lines: Array | None = None) -> Iterator[tuple[Array, bool]]:
         """Yield the places of some lines, and whether they were an outcome, which is then attached.
@@ -56,9 +76,11 @@ class Resolver:
                 yield np.arange(first, place), False
             first = place
             obstacle = self._obstacle(named, place)
+            if obstacle == _SENT_AGAIN:
+                self.given.expect_less(*self._line(named, place).triples())
             if self._may_be_outcome(named, place, obstacle):
                 if not obstacle:
-                    self.resolve(self._line(named, place))
+                    self._attach(self._line(named, place))
                 elif lines is not None:
                     self._warn_of_unused(lines[place], obstacle)
                 yield np.array([place]), True
@@ -82,14 +104,19 @@ class Resolver:
         """Say why a line cannot give an event its outcome, or return the empty text."""
         if not named.values[place, self._outcomes].any():
             return "it has none"
-        event, histories = self._line(named, place), self._order.histories()
-        ((events, outcomes),) = histories.occurrences(event).tolist()
-        if events < 0:
-            return "" if _is_marked(named, place) else _FORGOTTEN
-        if not events:
+        event = self._line(named, place)
+        (key,), ((repeats, outcomes),) = event.triples(), self._order.histories().occurrences(event).tolist()
+        if self.given.is_expected(key, self._order.latest_time):
+            return _SENT_AGAIN
+        if not repeats:
             return "the stream has had no such event"
-        outcomes += histories.waiting_outcomes(event.source.item(), event.target.item(), event.time.item())
-        return "" if outcomes < events else "its event has one already"
+        if self._has_outcome(key, repeats, outcomes):
+            return _HAS_ONE
+        return _FORGOTTEN if repeats < 0 and not _is_marked(named, place) else ""
+
+    def _has_outcome(self, key: Key, repeats: int, outcomes: int) -> bool:
+        """Return whether no outcome is lacking. Those of a forgotten event's repeats must come together."""
+        return self.given.came_before(key, self._order.latest_time) if repeats < 0 else outcomes >= repeats
 
     def _doubtful(self, named: NamedEvents) -> Array:
         """Return the places of the lines that may be outcomes, or may be meant as one."""

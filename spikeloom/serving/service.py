@@ -1,5 +1,6 @@
 """The loop of `spikeloom stream`: read, score, record, and only then answer."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, islice
@@ -65,6 +66,7 @@ class Service:
         if self._has_taken:
             self.progress = replace(self.progress, is_cut_off=False)
             self.stream.order.expected.clear()
+            self.stream.resolver.given.expect_none()
         self._save()
 
     def summarise(self) -> dict[str, Any]:
@@ -214,13 +216,14 @@ class Service:
                 self._save()
 
     def _expect_again(self, lines: NamedEvents) -> None:
-        """Let a new input repeat the latest time's events, if it follows a kill or begins before them."""
-        order = self.stream.order
-        places = (place for place in range(len(lines.times)) if not self.stream.resolver.is_outcome(lines, place))
-        if (first := next(places, None)) is None:
+        """Let a new input repeat outcomes and the latest time's events, if it follows a kill or begins earlier."""
+        order, resolver = self.stream.order, self.stream.resolver
+        times = (time for place, time in enumerate(lines.times) if not resolver.is_outcome(lines, place))
+        if (first := -math.inf if self._may_send_again else next(times, None)) is None:
             return
-        if self._may_send_again or lines.times[first] < order.latest_time:
+        if first < order.latest_time:
             order.expect_again()
+            resolver.given.expect_again(order.latest_time)
             self._save()  # a replay of the journal must expect the same
         self._may_send_again = None
 

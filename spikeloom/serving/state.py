@@ -21,6 +21,7 @@ from spikeloom.migrations.streams import upgrade_histories, upgrade_snapshot
 from spikeloom.runs import staging
 from spikeloom.runs.folder import Run
 from spikeloom.runs.ownership import head
+from spikeloom.serving.given import GivenOutcomes
 from spikeloom.serving.journal import (
     JOURNAL_MARK,
     Journal,
@@ -53,6 +54,7 @@ class StreamMemory(NamedTuple):
     order: EventOrder
     ids: list[str]
     pairs: Pairs
+    given: GivenOutcomes
 
 
 class SavedStream(NamedTuple):
@@ -61,6 +63,7 @@ class SavedStream(NamedTuple):
     histories: Histories
     ids: list[str]
     pairs: Pairs
+    given: GivenOutcomes
     provisional: list[dict[str, Any]]
     expected: Counter[tuple[int, int, float]]
     journal: JournalContent
@@ -118,6 +121,7 @@ def load_state(path: Path, run: Run, recipe: HistoryRecipe, nodes: NodeTable) ->
         Histories.from_arrays(recipe, node_keys(ids), upgrade_histories(snapshot.arrays), nodes),
         ids,
         Pairs(snapshot.arrays.get("pairs")),
+        GivenOutcomes(snapshot.arrays.get("outcomes")),
         content["provisional"],
         Counter({(source, target, time): count for source, target, time, count in content["expected"]}),
         journal._replace(records=records),
@@ -129,10 +133,11 @@ def save_snapshot(path: Path, run: Run, memory: StreamMemory, progress: StreamPr
     """Replace the snapshot atomically, and return its checksum."""
     if any(path.resolve() == file.resolve() for file in staging.run_files(run.path)):
         raise InputError(f"{path}: is one of the run's own files; choose another name")
-    order, ids, pairs = memory
+    order, ids, pairs, given = memory
     arrays, provisional = order.stored()
     if (merged := pairs.merged()) is not None:
         arrays["pairs"] = merged
+    arrays["outcomes"] = given.array()
     arrays["ids"] = np.frombuffer(json.dumps(ids).encode(), np.uint8)
     expected = [[*event, count] for event, count in order.expected.items() if count and event[2] == order.latest_time]
     content = {"run": identity(run), "progress": vars(progress), "provisional": provisional, "expected": expected}

@@ -12,7 +12,7 @@ import pandas as pd
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log
-from spikeloom.base.text import counted
+from spikeloom.base.text import counted, examples
 from spikeloom.graphs.events.data import EventData
 from spikeloom.graphs.events.histories import Histories
 from spikeloom.graphs.events.log import Events
@@ -20,6 +20,7 @@ from spikeloom.graphs.kinds import as_names, named_nodes
 from spikeloom.reporting.tables import csv_cell
 from spikeloom.runs.folder import PathLike, Run, as_path
 from spikeloom.serving.explaining import Explainer
+from spikeloom.serving.given import GivenOutcomes
 from spikeloom.serving.numbering import SOURCE, TARGET, Numbering
 from spikeloom.serving.order import EventOrder, LateRule, Provisional, earliest, is_sorted
 from spikeloom.serving.pairs import Pairs
@@ -96,7 +97,7 @@ class Stream:
 
     @property
     def memory(self) -> StreamMemory:
-        return StreamMemory(self.order, self.numbering.ids, self.pairs)
+        return StreamMemory(self.order, self.numbering.ids, self.pairs, self._given)
 
     def score(self, sources: Any, targets: Any, times: Any, attributes: Any = None) -> Array:
         """Score each event from the observed events strictly before its time. The stream does not change.
@@ -137,12 +138,14 @@ class Stream:
         """Attach outcomes to events that were observed without them. `times` are the events' own.
 
         They count from the times `known_at`, or else from now, but not before the run's outcome delay has passed.
+        An event that has its outcome already keeps it, with a warning.
         """
         named = self.parser.parse(sources, targets, times, None, outcomes, is_scored=False, is_stored=False)
         events = self.numbering.events(named, adds=False)
         if not events.values.any():
             raise InputError("resolve is given no value of an outcome that the run was trained with")
-        unseen = self.order.histories().occurrences(events)[:, 0] == 0
+        counts = self.order.histories().occurrences(events)
+        unseen = counts[:, 0] == 0
         if unseen.any():
             first = int(unseen.argmax())
             raise InputError(
@@ -155,7 +158,7 @@ class Stream:
                 raise InputError("known_at is before the event's own time")
             by_rule = events.time if self._log.timing.column else events.known
             events = events._replace(known=np.maximum(given, by_rule))
-        self.resolver.resolve(events)
+        self.resolver.resolve(events, counts)
 
     def top(self, source: Any, time: Any, k: int = 10, *, exclude_seen: bool = False) -> list[tuple[str, float]]:
         """Return the ids and scores of the source's `k` likeliest targets, among all nodes that have been a target.
@@ -180,21 +183,26 @@ class Stream:
         return self._explainer.reasons(self.order.encode(self.numbering.events(named, adds=False))[0], k)
 
     def forget(self, nodes: Any) -> None:
-        """Erase nodes: their ids, their histories, and their outcomes that still wait. `save` then writes none of it.
+        """Erase nodes: their ids, histories, attributes and outcomes. `save` then writes none of it.
 
         Their partners keep their own events, with an end that has no name. If an id comes again, it is a new node.
         """
-        numbers = named_nodes(self.numbering.ids, as_names(nodes), self.graph.schema.kinds)
+        forgotten = named_nodes(self.numbering.ids, as_names(nodes), self.graph.schema.kinds, self._nodes)
+        numbers = [number for number, name in enumerate(self.numbering.ids) if name in forgotten]
         self.order.report_strays()
         histories = self.order.histories()
         histories.forget(np.array(numbers, np.int64))
         self.pairs.forget(np.array(numbers, np.int64))
+        self._given.forget(set(numbers))
         if self.origin:
             names = {csv_cell(self.numbering.own_id(number, end)) for number in numbers for end in (SOURCE, TARGET)}
             rows = self.origin.progress.unanswered.splitlines(keepends=True)
             kept = "".join(row for row in rows if not any(f",{name}," in row for name in names))
             self.origin = self.origin._replace(progress=replace(self.origin.progress, unanswered=kept))
-        ids = ["" if number in numbers else name for number, name in enumerate(self.numbering.ids)]
+        if stored := sorted(name for name in forgotten if name in self._log.nodes or name in self._log.ids):
+            log.info("Note: the run still has %s, which `update --forget` erases from it", examples(stored))
+        histories.table = self._nodes = self._nodes.without(list(forgotten))
+        ids = ["" if name in forgotten else name for name in self.numbering.ids]
         self._set_histories(histories, ids, self.order.late, ())
 
     def save(self, path: PathLike) -> None:
@@ -252,6 +260,7 @@ class Stream:
         ids = self._log.ids if count else ()
         histories = Histories(self.graph.whole.recipe, self._log.keys[: len(ids)], self._nodes)
         histories.advance(self._log.events.take(slice(count)), histories.nothing)
+        self._given = GivenOutcomes()
         self._set_histories(histories, ids, late, ())
         self.order.expect_again()
         self.pairs = Pairs(np.zeros(0, np.int64) if self.task.ranks_targets else None)
@@ -260,6 +269,7 @@ class Stream:
     def _resume(self, state: Path, history: Start, late: LateRule) -> None:
         """Load the snapshot, and replay its journal under the late rule that it was written with."""
         saved = load_state(state, self.run, self.graph.whole.recipe, self._nodes)
+        self._given = saved.given
         self._set_histories(saved.histories, saved.ids, saved.journal.late, saved.provisional)
         self.order.expected = saved.expected
         self.pairs = saved.pairs
@@ -287,7 +297,7 @@ class Stream:
         histories.skip_type_checks()  # all events come from the parser or the journal
         self.numbering = Numbering(ids, self.graph.schema.kinds, histories, self._log.expects_attributes)
         self.order = EventOrder(histories, late, self._warn_of_stray, provisional)
-        self.resolver = Resolver(self.order, self.numbering)
+        self.resolver = Resolver(self.order, self.numbering, self._given)
 
     def _score(self, queries: Events) -> Array:
         """Return float logits `[queries, outputs]`. The times may be in any order, but none is late."""

@@ -15,6 +15,7 @@ from tests.streams.events import EARLIER, EVENTS, LATER, LINKS, Killed, ends, re
 from tests.tables import command
 
 DELAY = 300
+SHORT = EVENTS | {"outcome_delay": DELAY, "epochs": 1}
 KNOWN = LATER[["amount", "channel"]]
 
 
@@ -176,6 +177,49 @@ def test_a_whole_log_that_is_sent_again_attaches_no_outcome_twice(delayed, tmp_p
     answers, counts = streamed(delayed, "# again\n" + LATER.to_csv(index=False), tmp_path, state=tmp_path / "state")
     assert counts["outcomes"] == 0
     np.testing.assert_array_equal(answers.score[500:], spikeloom.predict(delayed, LATER).score[500:])
+
+
+def test_a_marked_row_is_never_an_event(delayed, tmp_path, caplog):
+    stray = LATER[:1].assign(source="nobody", note="outcome")
+    spikeloom.train(pd.concat([EARLIER.assign(rating=EARLIER.rating[:-5]), stray]), tmp_path / "open", **SHORT)
+    assert Run(tmp_path / "open").data.log.events.size == len(EARLIER)
+    rows = pd.concat([EARLIER[-5:].assign(note="outcome"), stray, LATER[:200]])
+    scores = spikeloom.predict(tmp_path / "open", rows).score
+    assert caplog.text.count("no such event or it has its outcome: 1 row") == 2
+    assert "'note'" not in caplog.text
+    np.testing.assert_array_equal(streamed(tmp_path / "open", rows.to_csv(index=False), tmp_path)[0].score[6:], scores)
+    assert (spikeloom.predict(tmp_path / "open", LATER[:200]).score != scores).any()
+    with pytest.raises(InputError, match="has only outcomes"):
+        spikeloom.predict(tmp_path / "open", stray)
+    spikeloom.update(tmp_path / "open", rows, tmp_path / "new", epochs=0)
+    log = Run(tmp_path / "new").data.log
+    assert (log.events.size, "nobody" in log.ids, log.events.values.all()) == (len(EARLIER) + 200, False, True)
+
+
+@pytest.mark.parametrize("later_events", [0, 40], ids=["remembered", "forgotten"])
+def test_outcomes_that_are_sent_again_after_a_kill_count_once(delayed, tmp_path, monkeypatch, later_events):
+    now = EARLIER.time.max() + 1
+    events = LATER.loc[[0] * (4 + later_events)].assign(time=now + np.r_[[0] * 4, 1 : 1 + later_events], rating="")
+    outcomes = events[:3].assign(rating=5, note="outcome")
+    with monkeypatch.context() as patch, pytest.raises(Killed):  # noqa: PT012
+        patch.setattr(Service, "end", lambda _: (_ for _ in ()).throw(Killed))
+        streamed(delayed, pd.concat([events, outcomes[:2]]).to_csv(index=False), tmp_path, state=tmp_path / "state")
+    assert streamed(delayed, outcomes.to_csv(index=False), tmp_path, state=tmp_path / "state")[1]["outcomes"] == 1
+
+
+@pytest.mark.parametrize("later_events", [1, 40], ids=["remembered", "forgotten"])
+def test_resolving_twice_counts_once(delayed, tmp_path, caplog, later_events):
+    stream = spikeloom.open_stream(delayed)
+    now = stream.time + 1
+    stream.observe("a1", "a9", now + np.arange(1 + later_events), KNOWN.loc[[0] * (1 + later_events)])
+    stream.resolve("a1", "a9", now, 1)
+    stream.observe("a2", "a3", now + 100, KNOWN[:1])
+    stream.save(tmp_path / "once")
+    streams = stream, spikeloom.open_stream(delayed, state=tmp_path / "once")
+    streams[1].resolve("a1", "a9", now, 5)
+    asked = stream.numbering.events(stream.parser.parse("a1", "a9", now + 2 * DELAY, KNOWN[:1], None), False)
+    np.testing.assert_array_equal(*(stream.order.encode(asked) for stream in streams))
+    assert "has one already: 1 outcome" in caplog.text
 
 
 def bursts():

@@ -192,6 +192,17 @@ def test_an_update_takes_new_attributes_and_forgets_old_ones(towns_run, tmp_path
     assert [key in b"".join(contents(run).values()) for run in (towns_run, tmp_path / "new")] == [True, False]
 
 
+def test_a_node_that_has_only_attributes_can_be_forgotten(towns_run, tmp_path):
+    spikeloom.update(towns_run, None, tmp_path / "new", features=NODES, forget="user:3999", epochs=0)
+    assert "user:3999" not in Run(tmp_path / "new").data.log.nodes
+    assert "user:3998" in Run(tmp_path / "new").data.log.nodes
+    stream = spikeloom.open_stream(towns_run, features=NODES)
+    stranger = stream.score("stranger", range(20), 4_000)
+    assert (stream.score(3_999, range(20), 4_000) != stranger).any()
+    stream.forget("user:3999")
+    np.testing.assert_array_equal(stream.score(3_999, range(20), 4_000), stranger)
+
+
 def test_a_wide_table_of_nodes_equals_an_array(tmp_path):
     events = EARLIER.replace(r"^a", "", regex=True)
     vectors = np.random.default_rng(0).normal(size=(90, 40))

@@ -151,7 +151,8 @@ int sl_encode(sl_stream *stream, const sl_event *query, sl_spikes *spikes);
 int sl_observe(sl_stream *stream, const sl_event *event);
 
 /* Give an earlier event the outcomes among its `values`. They count from now, but not before they are known.
- * Returns 0 if the table shows that there was no such event, or that it has an outcome already. */
+ * Returns 0 if the table shows that there was no such event, or that it has an outcome already. The table has only
+ * each node's latest 16 events, so give each outcome once. */
 int sl_resolve(sl_stream *stream, const sl_event *event);
 
 #ifdef __cplusplus
