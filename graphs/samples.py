@@ -15,6 +15,8 @@ from spikeloom.graphs.data import Data, StoredData
 from spikeloom.graphs.features import FEATURE_PEAK
 from spikeloom.graphs.source import FeatureTable
 
+_VALUES_AT_ONCE = 2**16  # which stay in the cache
+
 
 def numbered_samples(features: Array, steps: int) -> FeatureTable:
     """Wrap int8 `[1 or steps, samples, channels]`. A sample's id is its number."""
@@ -87,7 +89,13 @@ def are_spikes(values: Array) -> bool:
 
 def in_fixed_point(values: Array, unit: float) -> tuple[Array, int]:
     """Return values as int8, in which `unit` stands for 1.0, and how many of them had to be cut off."""
-    integers = np.multiply(values, unit, dtype=np.float64)
-    np.rint(integers, out=integers)
-    clipped = int(np.count_nonzero((integers > FEATURE_PEAK) | (integers < -FEATURE_PEAK)))
-    return integers.clip(-FEATURE_PEAK, FEATURE_PEAK, out=integers).astype(np.int8), clipped
+    integers, clipped = np.empty(values.shape, np.int8), 0
+    rows = max(_VALUES_AT_ONCE * len(values) // max(values.size, 1), 1)
+    for first in range(0, len(values), rows):
+        some = np.multiply(values[first : first + rows], unit, dtype=np.float64)
+        np.rint(some, out=some)
+        if max(some.max(initial=0), -some.min(initial=0)) > FEATURE_PEAK:
+            clipped += int(np.count_nonzero(np.abs(some) > FEATURE_PEAK))
+            some.clip(-FEATURE_PEAK, FEATURE_PEAK, out=some)
+        integers[first : first + rows] = some
+    return integers, clipped

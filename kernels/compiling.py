@@ -56,6 +56,9 @@ class _KernelLibrary(_Library):
     level: int
 
     def _optimize_final_module(self) -> None:
+        for function in self._final_module.functions:  # an internal one is passed only what it reads
+            if function.linkage == llvm.Linkage.linkonce_odr:
+                function.linkage = "internal"
         tuning = llvm.create_pipeline_tuning_options(speed_level=self.level)
         tuning.loop_unrolling = False
         builder = llvm.create_pass_builder(self.codegen._tm, tuning)

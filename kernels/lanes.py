@@ -203,8 +203,13 @@ def count(_: Any, mask: Any) -> Any:
 
 @_builtin
 def count_bits(_: Any, word: Any) -> Any:
-    """Count the set bits of a 64-bit integer."""
-    return types.int64(word), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])
+    """Count the set bits of a 64-bit integer, or of each lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        name = f"v{word.count}i64" if isinstance(word, _Vector) else "i64"
+        return call_llvm(builder, f"llvm.ctpop.{name}", arguments[0].type, arguments[0])
+
+    return (word if isinstance(word, _Vector) else types.int64)(word), emit
 
 
 @_builtin

@@ -139,16 +139,19 @@ class SequenceEngine:
 
     def encode(self, values: Array) -> tuple[dict[str, Array], int]:
         """Return the neurons' input for `checked` samples, and how many values were cut off."""
-        if not np.isfinite(values).all():
-            raise InputError("samples hold NaN or infinite values")
         takes_spikes = not self._stage.inputs[0].graded and not self._gather.input_threshold
-        if takes_spikes and not are_spikes(values):
+        is_binary = takes_spikes and are_spikes(values)
+        if not is_binary and not np.isfinite(values).all():
+            raise InputError("samples hold NaN or infinite values")
+        if takes_spikes and not is_binary:
             others = values[(values != 0) & (values != 1)]
             raise InputError(
                 f"the network takes spikes, but {len(others):,} values are neither 0 nor 1, such as {others[0]:g}; "
                 "for real values, convert the model with samples that hold some"
             )
-        integers, clipped = in_fixed_point(values.reshape(*values.shape[:2], -1), self._unit)
+        values = values.reshape(*values.shape[:2], -1)
+        is_whole = is_binary and self._unit == 1
+        integers, clipped = (values.astype(np.int8), 0) if is_whole else in_fixed_point(values, self._unit)
         table = numbered_samples(integers, len(values))
         gather = replace(self._gather, steps=len(values))
         return gather.signals(table, np.arange(values.shape[1]), self._stage.signals), clipped

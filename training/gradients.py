@@ -1,7 +1,6 @@
 """A batch's gradients, when several workers each take a share of it."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -47,14 +46,3 @@ class SharedGradients:
         weight = len(own) * self._workers.count / len(batch)  # the workers' gradients are averaged
         (loss * weight).backward()
         return float(loss.item()) * len(own)
-
-
-@contextmanager
-def one_torch_thread(is_wanted: bool = True) -> Iterator[None]:
-    """Limit PyTorch to one thread for a while, as its idle threads would spin on the cores that the kernels use."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1 if is_wanted else threads)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)

@@ -18,11 +18,12 @@ from spikeloom.sim.executor import classify
 from spikeloom.tasks.registry import task_for
 from spikeloom.tasks.task import Epoch
 from spikeloom.training.devices import own_random_state, seeded, within_device_memory
-from spikeloom.training.gradients import SharedGradients, one_torch_thread
+from spikeloom.training.gradients import SharedGradients
 from spikeloom.training.learner import Learner
 from spikeloom.training.models import MODELS
 from spikeloom.training.resume import History, load_state, read_state, restore, save_state, snapshot
 from spikeloom.training.settings import Settings
+from spikeloom.training.torch_threads import one_torch_thread
 
 _SECONDS_BETWEEN_SAVES = 1
 _PRUNING_SHARE = 0.5  # of the epochs; a network from before their end is not yet as sparse as was asked

@@ -52,6 +52,16 @@ def as_array(tensor: Tensor) -> Array:
     return tensor.detach().to("cpu", torch.float32).numpy().copy()
 
 
+def shared_array(tensor: Tensor) -> Array:
+    """Return a CPU tensor as a contiguous array, which shares its memory where it can."""
+    return tensor.detach().contiguous().numpy()
+
+
+def is_compiled(tensor: Tensor) -> bool:
+    """Return whether the kernels can take the tensor."""
+    return tensor.device.type == "cpu" and tensor.dtype == torch.float32
+
+
 def straight_through(smooth: Tensor, exact: Tensor | float) -> Tensor:
     """Return the value `exact`, with the gradient of `smooth`: a straight-through estimator."""
     return (smooth - smooth.detach()) + exact

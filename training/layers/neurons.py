@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, NamedTuple, overload
+from typing import Any, NamedTuple, TypeVar, overload
 
 import numpy as np
 import torch
@@ -30,6 +30,7 @@ from spikeloom.training.layers.settings import (
 from spikeloom.training.layers.surrogates import steepest_slope
 
 PerNeuron = float | Tensor
+_Value = TypeVar("_Value")
 
 _as_stock = lru_cache(FloatNeuron.as_stock)  # every batch asks for it
 _LEAST_THRESHOLD = 1e-30  # one that underflowed to zero would be reached with no input
@@ -112,6 +113,7 @@ class Neurons(Layer):
         for pick in torch.min, torch.max, torch.mean:
             self.settings = LayerNeuronSettings.parse(given | {name: pick(t).item() for name, t in tensors.items()})
         self.format: NeuronFormat | None = None
+        self._results: dict[str, tuple[Any, ...]] = {}
         self.spike_cost = 0.0
         self.observer: Callable[[Tensor, Tensor], None] | None = None
         self.drive_logit: nn.Parameter | None = None
@@ -177,8 +179,7 @@ class Neurons(Layer):
         firing = Firing(settings.strict_threshold, settings.surrogate, settings.alpha, self.spike_cost, self.observer)
         integer: Integer | Stock | None = None
         if self.format and self._has_traces:
-            constants = self.trace_constants(currents.shape[-1:] if feedback else currents.shape[2:])
-            integer = constants.as_stock(self.format.unit, self.format.steps), constants.scales(self.format.unit)
+            integer = self._remembered(Neurons._integer, currents.shape[-1:] if feedback else currents.shape[2:])
         elif stock := self.stock_neuron():
             integer = Stock(stock, self.unit or 1)
         scaled = currents * (self.gain() if isinstance(integer, Stock) else self.drive())
@@ -214,8 +215,7 @@ class Neurons(Layer):
         assert self.format
         if not self._has_traces:
             return self.constants().input_gain(self.format.unit)
-        shape = self.gain().shape
-        return self.trace_constants(shape, only_gain=True).input_gain(self.format.unit).reshape(shape)
+        return self._remembered(Neurons._trace_gain, self.gain().shape)
 
     def leak(self) -> Tensor | None:
         """Return the factor by which the potential decays each step, or None if it keeps no potential."""
@@ -306,6 +306,24 @@ class Neurons(Layer):
         if self.format is None or self._has_traces:
             return None
         return _as_stock(self.constants(), self.format.unit, self.format.steps)
+
+    def _integer(self, shape: tuple[int, ...]) -> Integer:
+        assert self.format
+        constants = self.trace_constants(shape)
+        return constants.as_stock(self.format.unit, self.format.steps), constants.scales(self.format.unit)
+
+    def _trace_gain(self, shape: tuple[int, ...]) -> Array:
+        assert self.format
+        return self.trace_constants(shape, only_gain=True).input_gain(self.format.unit).reshape(shape)
+
+    def _remembered(self, method: Callable[["Neurons", tuple[int, ...]], _Value], shape: tuple[int, ...]) -> _Value:
+        """Call a method again only if a constant has changed, as it costs as much as a small batch."""
+        values = [tensor.tolist() for tensor in (*self.parameters(), *self.buffers())]
+        last = self._results.get(method.__name__)
+        if not last or last[0] is not self.format or last[1] != (self.settings, shape, values):
+            last = self._results[method.__name__] = self.format, (self.settings, shape, values), method(self, shape)
+        result: _Value = last[2]
+        return result
 
     def _resting(self) -> Constant:
         return 0.0 if self.settings.v_leak is None else self._value("v_leak") - self.settings.v_reset

@@ -92,9 +92,7 @@ class Rounding:
         return _folded(self.norm, partial(self._convolve, product, inputs), kernel, bias)
 
     def _linear(self, inputs: Tensor, divisor: int, weights: Tensor, bias: Tensor | None) -> Tensor:
-        currents = whole_product(
-            self._integers(inputs), self.weights(weights, divisor).values
-        )  # dropout leaves fractions
+        currents = whole_product(self._integers(inputs), self.weights(weights, divisor).values)
         if bias is not None:
             currents += self.bias(bias)
         return currents / self.neurons.gain()

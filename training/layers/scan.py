@@ -15,17 +15,17 @@ from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
 from spikeloom.base.arrays import Array, aligned_zeros, keep_freed_memory
-from spikeloom.base.threads import in_ranges
 from spikeloom.conversion.stock_neuron import STATE_BITS, StockNeuron
 from spikeloom.conversion.trace_neuron import TraceNeuron, TraceState
 from spikeloom.kernels.lanes import padded
 from spikeloom.sim import trace_kernels
 from spikeloom.training.fused.scan_kernels import IntegerTerms, SharedTerms, scan_backward, scan_floats, scan_integers
 from spikeloom.training.layers.equations import Equations, NeuronState
-from spikeloom.training.layers.layer import straight_through
+from spikeloom.training.layers.layer import is_compiled, shared_array, straight_through
 from spikeloom.training.layers.spike_product import transposed_product
 from spikeloom.training.layers.stock_step import stock_step
 from spikeloom.training.layers.surrogates import SLOPES, fire
+from spikeloom.training.torch_threads import in_ranges
 
 Integer = tuple[TraceNeuron, Array]
 """The integer neurons of a quantized layer, and each one's integer for 1.0."""
@@ -76,7 +76,7 @@ def run_steps(
     Args:
         currents: What each input adds to the potential in its own step.
     """
-    if state is None and currents.device.type == "cpu" and currents.dtype == torch.float32 and currents.numel():
+    if state is None and is_compiled(currents) and currents.numel():
         return _with_cost(_compiled(own, firing, currents, feedback, integer), firing.spike_cost, batch_axis=1), None
     step = None
     if isinstance(integer, Stock):  # its layers send whole numbers, but for the error of a division
@@ -194,8 +194,8 @@ class _Scan(torch.autograd.Function):
         has_totals = weights is not None or (exact is not None and len(exact.schedule) > 0)
         spikes, margins = torch.empty_like(currents), torch.empty_like(currents)
         totals = torch.empty_like(currents if has_totals else currents[:0])
-        given, own, out = _array(currents), _padded(constants), (spikes.numpy(), margins.numpy(), totals.numpy())
-        by_source = _NO_WEIGHTS if exact or weights is None else _array(weights.T)
+        given, own, out = shared_array(currents), _padded(constants), (spikes.numpy(), margins.numpy(), totals.numpy())
+        by_source = _NO_WEIGHTS if exact or weights is None else shared_array(weights.T)
 
         def scan(first: int, end: int) -> None:
             if exact:
@@ -222,7 +222,7 @@ class _Scan(torch.autograd.Function):
         if weights is not None:
             by_target = _padded(functional.pad(weights * context.damping, (0, 0, 0, own.shape[1] - channels)))
         grad_spikes = grad_spikes if grad_spikes.stride(0) else grad_spikes[:1]  # as after a sum over the steps
-        given = (_array(margins), _array(totals)), _array(grad_spikes), own, by_target, context.shared
+        given = (shared_array(margins), shared_array(totals)), shared_array(grad_spikes), own, by_target, context.shared
 
         def scan(first: int, end: int) -> Array:
             states = aligned_zeros((tile, steps + 1, 4, own.shape[1]), np.float32)
@@ -245,8 +245,4 @@ def _by_rows(scan: Callable[[int, int], Any], currents: Tensor) -> list[Any]:
 
 
 def _padded(matrix: Tensor) -> Array:
-    return _array(functional.pad(matrix.detach(), (0, padded(matrix.shape[1]) - matrix.shape[1])))
-
-
-def _array(tensor: Tensor) -> Array:
-    return tensor.detach().contiguous().numpy()
+    return shared_array(functional.pad(matrix.detach(), (0, padded(matrix.shape[1]) - matrix.shape[1])))

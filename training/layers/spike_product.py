@@ -11,9 +11,10 @@ from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
 from spikeloom.base.arrays import Array, aligned_zeros
-from spikeloom.base.threads import in_ranges
 from spikeloom.kernels.compiling import routine, thorough_kernel
 from spikeloom.kernels.lanes import LANES, as_bits, convert, load, load_clipped, multiply_add, store
+from spikeloom.training.layers.layer import is_compiled, shared_array
+from spikeloom.training.torch_threads import in_ranges
 
 _MAX_DENSITY, _MIN_OUTPUTS, _MIN_WORK = 0.2, 48, 2**22  # beyond these, BLAS is faster
 _SAMPLED_ROWS = 64
@@ -32,7 +33,7 @@ def transposed_product(inputs: Tensor, gradient: Tensor) -> Tensor:
     """Return `inputs.T @ gradient`."""
     if not _is_sparse(inputs, gradient.shape[1]):
         return inputs.T @ gradient
-    rows, dense = inputs.detach().contiguous().numpy(), _in_blocks(gradient)
+    rows, dense = shared_array(inputs), _in_blocks(gradient)
 
     def part(first: int, end: int) -> Array:
         sums = aligned_zeros((rows.shape[1], dense.shape[1]), np.float32)
@@ -45,7 +46,7 @@ def transposed_product(inputs: Tensor, gradient: Tensor) -> Tensor:
 def _product(inputs: Tensor, weights: Tensor) -> Tensor:
     if not _is_sparse(inputs, weights.shape[1]):
         return inputs @ weights
-    rows, dense = inputs.detach().contiguous().numpy(), _in_blocks(weights)
+    rows, dense = shared_array(inputs), _in_blocks(weights)
     out = aligned_zeros((len(rows), dense.shape[1]), np.float32)
     _in_parts(
         lambda first, end: _multiply(rows[first:end], dense, False, np.empty(_SIDE, np.int64), out[first:end]), rows
@@ -69,12 +70,7 @@ class _WholeProduct(torch.autograd.Function):
 
 
 def _is_sparse(rows: Tensor, outputs: int) -> bool:
-    if (
-        rows.device.type != "cpu"
-        or rows.dtype != torch.float32
-        or outputs < _MIN_OUTPUTS
-        or rows.numel() * outputs < _MIN_WORK
-    ):
+    if not is_compiled(rows) or outputs < _MIN_OUTPUTS or rows.numel() * outputs < _MIN_WORK:
         return False
     sample = rows.detach().numpy()[:: len(rows) // _SAMPLED_ROWS | 1]
     return bool(np.count_nonzero(sample != 0) <= _MAX_DENSITY * sample.size)
@@ -82,7 +78,7 @@ def _is_sparse(rows: Tensor, outputs: int) -> bool:
 
 def _in_blocks(matrix: Tensor) -> Array:
     spare = -matrix.shape[1] % _BLOCK
-    return (functional.pad(matrix, (0, spare)) if spare else matrix).detach().contiguous().numpy()
+    return shared_array(functional.pad(matrix, (0, spare)) if spare else matrix)
 
 
 def _in_parts(work: Callable[[int, int], Any], rows: Array) -> list[Any]:
