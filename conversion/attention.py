@@ -28,6 +28,7 @@ from spikeloom.conversion.stock_neuron import DECAY_ONE, MIN_DECAY, StockNeuron
 VALUE_UNIT = 1 << 14
 # Each row of features has length 1, so projected values are small. One that reaches this fires at every step.
 FULL_VALUE = 1 / 4
+FULL = round(FULL_VALUE * VALUE_UNIT)
 # No input can take a potential or a threshold beyond these, which the chip's limit exceeds.
 _MAX_POTENTIAL, _MAX_THRESHOLD = 12_000, 4_096
 _UNCUT_SHARE = 0.95
@@ -35,7 +36,7 @@ _UNCUT_SHARE = 0.95
 
 def encoder(layer: int, steps: int, seed: int) -> Encode:
     """Return the rate encoder that turns a layer's projected values into spikes."""
-    return Encode(f"layer{layer}.encoded", f"layer{layer}.values", steps, round(FULL_VALUE * VALUE_UNIT), seed)
+    return Encode(f"layer{layer}.encoded", f"layer{layer}.values", steps, FULL, seed)
 
 
 def narrow_theta(theta: Array, mu: float, bits: int) -> tuple[Array, int]:

@@ -8,7 +8,7 @@ from spikeloom.base.arrays import Array
 from spikeloom.conversion.serialization import stored
 from spikeloom.conversion.stages.stage import Batch, Shape, Stage, Work, layer_title
 from spikeloom.graphs.randomness import below, mix
-from spikeloom.kernels.compiling import kernel
+from spikeloom.kernels.compiling import kernel, subroutine
 
 
 @stored("encode")
@@ -47,8 +47,11 @@ class Encode(Stage):
 def _draw_spikes(values: Array, full: int, keys: Array, seed: int, spikes: Array) -> None:
     for step in range(len(spikes)):
         for node in range(len(values)):
-            key = mix(mix(keys[node], seed), step)
-            row = values[node]
-            fired = spikes[step, node, 0]
-            for channel in range(len(row)):
-                fired[channel] = below(mix(key, channel), full) < row[channel]
+            draw_row(values[node], full, keys[node], seed, step, spikes[step, node, 0])
+
+
+@subroutine
+def draw_row(values: Array, full: int, node_key: np.uint64, seed: int, step: int, fired: Array) -> None:
+    key = mix(mix(node_key, seed), step)
+    for channel in range(len(values)):
+        fired[channel] = below(mix(key, channel), full) < values[channel]

@@ -10,16 +10,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import hardtanh
 
-from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
-from spikeloom.conversion.attention import FULL_VALUE, VALUE_UNIT, FloatAttention, encoder, narrow_theta
+from spikeloom.conversion.attention import FULL_VALUE, FloatAttention, encoder, narrow_theta
 from spikeloom.conversion.builder import Builder
 from spikeloom.conversion.formats import WEIGHT_BITS
 from spikeloom.conversion.proxies import Logits, NodeValues, out_of_place
+from spikeloom.training.layers.attention_steps import attend, count_spikes, input_currents
 from spikeloom.training.layers.layer import Layer, as_array, require_choice, straight_through
 from spikeloom.training.layers.settings import MAX_ATTENTION_STEPS, Surrogate
-from spikeloom.training.layers.sparse_product import drop_entries, sparse_product
-from spikeloom.training.layers.surrogates import SLOPES
+from spikeloom.training.layers.sparse_product import drop, drop_entries, sparse_product
 from spikeloom.training.loaders.whole_graph import WholeGraph
 
 _BELOW_ANY_WEIGHT = 1e-3  # off a whole threshold, so that a sum that just reaches it fires in float too
@@ -114,7 +113,7 @@ class SpikingAttention(Layer):
             noise = int(torch.randint(2**62, ())) if graph.seed is None else graph.seed
             seeds = np.random.default_rng(noise).integers(2**31, size=(self.depth + 1, 2))
             input_seed, edge_seed = seeds[-1].tolist()
-            x = _drop(x, self.dropout, input_seed)
+            x = drop(x, self.dropout, input_seed)
             kept = drop_entries(graph.links, self.edge_dropout, edge_seed)
             draw_seed = noise + self.depth
         else:
@@ -159,9 +158,8 @@ class SpikingAttention(Layer):
     def _spike_counts(self, values: Tensor, graph: WholeGraph, seed: int) -> Tensor:
         """Return the attention neurons' spike counts, `[nodes, 2 · heads]`."""
         theta = torch.block_diag(*self._theta()) / self.mu
-        integers = np.rint(as_array(values) * VALUE_UNIT).astype(np.int64)
-        spikes = encoder(self.depth, self.steps, seed).encode(integers, graph.keys)  # as for the integer network
-        currents = _currents(spikes, theta)
+        encode = encoder(self.depth, self.steps, seed)
+        currents = input_currents(values, theta, encode, graph.keys)
         if self.remove_edges and self.fits_gain:
             self.gain = _gain_that_removes(self.remove_edges, currents, graph.some_edges)
         gain = self.gain.repeat_interleave(2)
@@ -172,16 +170,7 @@ class SpikingAttention(Layer):
             as_array(self._theta() * self.gain[:, None, None]), self.mu, self.weight_bits
         )
         narrow = torch.block_diag(*theta.new_tensor(mantissas / (threshold - _BELOW_ANY_WEIGHT)))
-        return count_spikes(_currents(spikes, narrow), expected, self.surrogate, self.alpha)
-
-
-@torch.no_grad()
-def _currents(spikes: Array, theta: Tensor) -> Tensor:
-    """Return the attention neurons' input currents, `[steps, nodes, 2 · heads]`."""
-    currents = theta.new_empty(*spikes.shape[:2], theta.shape[1])
-    for fired, current in zip(spikes[:, :, 0], currents, strict=True):
-        torch.mm(torch.from_numpy(fired.astype(np.float32)).to(theta), theta, out=current)
-    return currents
+        return count_spikes(input_currents(values, narrow, encode, graph.keys), expected, self.surrogate, self.alpha)
 
 
 @contextmanager
@@ -195,53 +184,6 @@ def fixed_gains(model: nn.Module) -> Iterator[None]:
     finally:
         for layer in fitting:
             layer.fits_gain = True
-
-
-def count_spikes(currents: Tensor, expected: Tensor, surrogate: str, alpha: float) -> Tensor:
-    """Count the spikes of IF neurons with threshold 1, under currents `[steps, ...]`. Gradients go to `expected`.
-
-    No gradient passes through a reset, so the potential at step t holds t currents.
-    """
-    margin = torch.full_like(expected, -1)
-    counts = torch.zeros_like(expected)
-    slope = torch.zeros_like(expected)
-    for step, current in enumerate(currents, 1):
-        margin += current
-        if expected.requires_grad:
-            slope.add_(SLOPES[surrogate](margin, alpha), alpha=step)
-        fired = torch.ge(margin, 0, out=torch.empty_like(margin))
-        counts += fired
-        margin -= fired
-    return counts + slope * (expected - expected.detach())
-
-
-def attend(values: Tensor, counts: Tensor, links: scipy.sparse.csr_matrix, kept: scipy.sparse.csr_matrix) -> Tensor:
-    """Aggregate `[nodes, heads, width]` over `kept`, normalised over `links`.
-
-    A weight is the sum of two nodes' counts, so two plain sums over the edges do it, with nothing stored for each.
-    """
-    first, second = counts.unflatten(1, (-1, 2)).unbind(2)
-    ones = counts.new_ones(len(counts), 1)
-    out_sums = sparse_product(links, torch.cat([ones, second], 1))
-    in_sums = sparse_product(links, torch.cat([ones, first], 1), transposed=True)
-    row_sums: Tensor = out_sums[:, :1] * first + out_sums[:, 1:] + 1
-    column_sums: Tensor = in_sums[:, :1] * second + in_sums[:, 1:] + 1
-    sent = values * column_sums.rsqrt()[..., None]
-    plain = sparse_product(kept, sent.flatten(1)).view_as(sent)
-    weighted = sparse_product(kept, (sent * second[..., None]).flatten(1)).view_as(sent)
-    sums: Tensor = first[..., None] * plain + weighted + sent
-    return sums * row_sums.rsqrt()[..., None]
-
-
-def _drop(x: Tensor | scipy.sparse.csr_matrix, share: float, seed: int) -> Tensor | scipy.sparse.csr_matrix:
-    """Apply dropout, with NumPy's draws, which are several times faster than PyTorch's."""
-    if not isinstance(x, Tensor):
-        return drop_entries(x, share, seed)
-    if not share:
-        return x
-    is_kept = np.random.default_rng(seed).random(x.shape, np.float32) >= share
-    dropped: Tensor = x * torch.from_numpy(is_kept / np.float32(1 - share)).to(x)
-    return dropped
 
 
 def _gain_that_removes(share: float, currents: Tensor, edges: Tensor) -> Tensor:

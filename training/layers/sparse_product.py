@@ -1,4 +1,4 @@
-"""The product of a fixed sparse matrix and a tensor, with dropout on the matrix's entries.
+"""The product of a fixed sparse matrix and a tensor, and dropout on either.
 
 The kernel's plain twin is PyTorch's sparse product, which other devices use.
 """
@@ -13,7 +13,16 @@ from torch import Tensor
 from spikeloom.base.arrays import Array
 from spikeloom.graphs.randomness import below, mix
 from spikeloom.kernels.compiling import kernel
-from spikeloom.kernels.lanes import LANES, convert, load_clipped, store_clipped
+from spikeloom.kernels.sparse_product import add_transposed, multiply
+from spikeloom.training.layers.layer import is_compiled, shared_array
+
+
+def drop(x: Tensor | scipy.sparse.csr_matrix, share: float, seed: int) -> Tensor | scipy.sparse.csr_matrix:
+    """Apply dropout, with NumPy's draws, which are several times faster than PyTorch's."""
+    if not isinstance(x, Tensor) or not share:
+        return drop_entries(x, share, seed)
+    is_kept = np.random.default_rng(seed).random(x.shape, np.float32) >= share
+    return x * torch.from_numpy(is_kept / np.float32(1 - share)).to(x)
 
 
 def drop_entries(matrix: scipy.sparse.csr_matrix, share: float, seed: int) -> scipy.sparse.csr_matrix:
@@ -29,7 +38,7 @@ def drop_entries(matrix: scipy.sparse.csr_matrix, share: float, seed: int) -> sc
 
 def sparse_product(matrix: scipy.sparse.csr_matrix, dense: Tensor, transposed: bool = False) -> Tensor:
     """Return `matrix @ dense`, or `matrix.T @ dense`."""
-    if dense.device.type != "cpu" or dense.dtype != torch.float32:
+    if not is_compiled(dense):
         entries = (matrix.T if transposed else matrix).tocoo()
         places = torch.from_numpy(np.array([entries.row, entries.col], np.int64))
         sparse = torch.sparse_coo_tensor(places, torch.from_numpy(entries.data), entries.shape, check_invariants=False)
@@ -43,9 +52,7 @@ class _Product(torch.autograd.Function):
     def forward(context: Any, matrix: scipy.sparse.csr_matrix, dense: Tensor, transposed: bool) -> Tensor:
         context.matrix, context.transposed = matrix, transposed
         out = dense.new_zeros(matrix.shape[transposed], dense.shape[1])
-        _multiply(
-            matrix.indptr, matrix.indices, matrix.data, transposed, dense.detach().contiguous().numpy(), out.numpy()
-        )
+        (add_transposed if transposed else multiply)(matrix, shared_array(dense), out.numpy())
         return out
 
     @staticmethod
@@ -70,13 +77,3 @@ def _keep(
             kept_columns[count], kept[count] = columns[entry], values[entry] * scale
             count += below(mix(seed, entry), 2**24) >= bound
         kept_start[row + 1] = count
-
-
-@kernel
-def _multiply(start: Array, columns: Array, values: Array, transposed: bool, dense: Array, out: Array) -> None:
-    for row in range(len(start) - 1):
-        for entry in range(start[row], start[row + 1]):
-            source, target = (row, np.int64(columns[entry])) if transposed else (np.int64(columns[entry]), row)
-            for at in range(0, out.shape[1], LANES):
-                term = load_clipped(dense, (source, at)) * convert(values[entry], np.float32)
-                store_clipped(out, (target, at), load_clipped(out, (target, at)) + term)
