@@ -16,7 +16,7 @@ from spikeloom.conversion.stages.histories import HISTORY_SPIKES, HistoryGather
 from spikeloom.conversion.stages.spiking import Population, SpikingStage
 from spikeloom.graphs.events.queries import Queries
 from spikeloom.kernels.compiling import specialised, subroutine, thorough_kernel
-from spikeloom.kernels.lanes import LANES, convert, load, padded, store
+from spikeloom.kernels.lanes import LANES, add_up, as_mask, convert, load, padded, store, where
 from spikeloom.kernels.records import Records, as_records, recall
 from spikeloom.sim.firing import (
     AFTER,
@@ -70,7 +70,7 @@ class HistoryEngine:
             as_records(self._layers),
             _visits(stage.steps),
             places,
-            planes.astype(np.int64, "C"),
+            np.pad(planes.swapaxes(1, 2), ((0, 0), (0, 0), (0, -planes.shape[1] % LANES))).astype(np.int32, "C"),
             readout.bias,
         )
         self._run = specialised(_run_queries, np.zeros((1, 1, 1), np.int16), *self._network, np.zeros((1, 1), np.int64))
@@ -201,18 +201,14 @@ def _add_fired_rows(fired: Array, layer: EngineLayer, step: int) -> None:
 
 @subroutine
 def _read_out(bits: Array, planes: Array, bias: Array, logits: Array) -> None:
+    """Sum the weights `[steps, outputs, channels]` of the neurons that fired. A padding neuron's are zero."""
     for output in range(len(logits)):
-        logits[output] = bias[output]
-    for step in range(len(planes)):
-        fired = bits[0, step, 0]
-        for first in range(0, len(fired), 4):
-            word = _word(fired, first)
-            while word:
-                channel = first * LANES + trailing_zeros(word)
-                if channel < planes.shape[1]:  # a padding neuron can fire too
-                    for output in range(len(logits)):
-                        logits[output] += planes[step, channel, output]
-                word &= word - 1
+        total = convert(0, np.int32)
+        for step in range(len(planes)):
+            for block in range(planes.shape[2] // LANES):
+                weights = load(planes, (step, output, block * LANES))
+                total = where(as_mask(bits[0, step, 0, block]), total + weights, total)
+        logits[output] = bias[output] + add_up(total)
 
 
 @subroutine

@@ -16,8 +16,15 @@ _FRACTION_BITS = 52
 
 @subroutine
 def add(channel: int, spikes: Array, count: int) -> int:
-    spikes[count] = channel
+    spikes[np.uint64(count)] = channel
     return count + 1
+
+
+@subroutine
+def add_if(fires: bool, channel: int, spikes: Array, count: int) -> int:
+    """Add a spike or none, with no branch to mispredict."""
+    spikes[np.uint64(count)] = channel if fires else NO_SPIKE
+    return count + fires
 
 
 @subroutine
@@ -34,7 +41,5 @@ def add_fine(first: int, group: int, value: float, spikes: Array, count: int) ->
 
 @subroutine
 def _add_size(first: int, bins: int, bits: int, value: Any, spikes: Array, count: int) -> int:
-    if value < 1:
-        return count
     size = (np.float64(value).view(np.int64) - _ONE) >> _FRACTION_BITS - bits
-    return add(first + min(int(size), bins - 1), spikes, count)
+    return add_if(value >= 1, first + min(int(size), bins - 1), spikes, count)

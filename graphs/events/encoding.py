@@ -10,7 +10,7 @@ import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.graphs.events.backlog import Backlog
-from spikeloom.graphs.events.bins import FOR_A_BIN, NO_SPIKE, add, add_tally
+from spikeloom.graphs.events.bins import FOR_A_BIN, NO_SPIKE, add, add_if, add_tally
 from spikeloom.graphs.events.long_term import long_term_operations, long_term_spikes
 from spikeloom.graphs.events.memory import MEAN_BITS, NODE_ROW, RECEIVED, SENT, Row, find_partner, ring_place
 from spikeloom.graphs.events.recipe import (
@@ -29,6 +29,7 @@ from spikeloom.graphs.events.recipe import (
     HistoryRecipe,
 )
 from spikeloom.kernels.compiling import as_int, routine, subroutine
+from spikeloom.kernels.lanes import LANES, convert, store_clipped
 
 _FOR_A_WEIGHT = 4  # to standardise a number of a vector, and to weigh it
 _LAGS_WITH_REPEATS = 2  # earlier ones show in the fading counts, where there are any
@@ -75,6 +76,8 @@ def encode(log: Backlog, rows: tuple[int, int], time: float, known: Array, layou
     owner = int(_pair_events(ends[1], places[1]) > _pair_events(ends[0], places[0]))
     for step in range(len(out)):
         spikes = out[step]
+        for at in range(0, len(spikes), LANES):
+            store_clipped(spikes, (at,), convert(NO_SPIKE, np.int16))
         back = len(out) - 1 - step
         count = 0
         for end in range(2):
@@ -87,8 +90,6 @@ def encode(log: Backlog, rows: tuple[int, int], time: float, known: Array, layou
             count = _attribute_spikes(log.attributes, rows, ends[0], layout, spikes, count)
             if len(layout.half_lives):
                 count = long_term_spikes(nodes, keys, rows, time, layout, out, count)
-        for unused in range(count, len(spikes)):
-            spikes[unused] = NO_SPIKE
 
 
 @subroutine
@@ -105,14 +106,10 @@ def _node_spikes(
         history = 2 * end + direction
         at = ring_place(row, direction, lag)
         count = add(_age_channel(history, time - row.time[direction, at], layout), spikes, count)
-        mark = _WAS_NEW if row.was_new[direction, at] else 0
         partner = row.partner[direction, at]
-        if partner == other_row:
-            mark += _IS_OTHER_END
-        elif find_partner(other, partner) < PARTNERS:
-            mark += _IS_KNOWN_TO_OTHER_END
-        if mark:
-            count = add(layout.marks + history * MARKS + mark - 1, spikes, count)
+        mark = _IS_KNOWN_TO_OTHER_END * (find_partner(other, partner) < PARTNERS)
+        mark = (_IS_OTHER_END if partner == other_row else mark) + _WAS_NEW * row.was_new[direction, at]
+        count = add_if(mark > 0, layout.marks + history * MARKS + mark - 1, spikes, count)
         if lag < _LAGS_WITH_REPEATS or not len(layout.half_lives):
             count = add_tally(layout.repeats, history, row.repeats[direction, at], spikes, count)
         for column in range(len(layout.columns)):

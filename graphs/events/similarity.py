@@ -10,7 +10,7 @@ import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.kernels.compiling import subroutine
-from spikeloom.kernels.lanes import count_bits
+from spikeloom.kernels.lanes import LANES, add_up, convert, count_bits, load
 
 PEER_WORDS, SESSION_WORDS = 32, 64
 SESSION_EVENTS = 32  # of one source, whose targets then count as chosen together
@@ -54,10 +54,10 @@ def cosine(one: Array, other: Array) -> float:
     sizes = float(one[0]) * float(other[0])
     if not sizes:
         return 0.0
-    shared = 0
-    for word in range(1, len(one)):
-        shared += count_bits(one[word] & other[word])
-    return max(shared - sizes / (64 * (len(one) - 1)), 0.0) / math.sqrt(sizes)
+    shared = convert(0, np.uint64)
+    for word in range(1, len(one), LANES):
+        shared = shared + count_bits(load(one, (word,)) & load(other, (word,)))
+    return max(float(add_up(shared)) - sizes / (64 * (len(one) - 1)), 0.0) / math.sqrt(sizes)
 
 
 @subroutine

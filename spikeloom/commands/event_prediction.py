@@ -7,6 +7,7 @@ from spikeloom.base.arrays import Array
 from spikeloom.base.progress import log
 from spikeloom.graphs.dataset import Dataset
 from spikeloom.graphs.events.data import EventData
+from spikeloom.graphs.events.wording import Wording
 from spikeloom.graphs.kinds import node_columns
 from spikeloom.runs.folder import Run
 from spikeloom.runs.summary import summarise
@@ -49,9 +50,10 @@ def predict_events(run: Run, dataset: Dataset, are_candidates: bool, reasons: in
     columns = {name: column[dataset.is_event] for name, column in zip(_EVENT, events, strict=True)}
     table = pd.DataFrame(columns | task.answers(data, logits * run.network.scale))
     if reasons:
+        wording = Wording(data.whole.recipe, data.log)
 
         def explained(spikes: Array) -> Array:
-            explainer = Explainer(run, data)
+            explainer = Explainer(run, wording)
             return np.array([explainer.summary(own, reasons) for own in spikes], object)
 
         table[WHY] = extension.data.queries.map(explained)

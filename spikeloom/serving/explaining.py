@@ -4,7 +4,6 @@ import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.graphs.events.bins import NO_SPIKE
-from spikeloom.graphs.events.data import EventData
 from spikeloom.graphs.events.wording import Wording
 from spikeloom.runs.folder import Run
 from spikeloom.sim.history_engine import HistoryEngine
@@ -19,10 +18,10 @@ class Explainer:
     Leaving out one spike alone would show only whether some neuron happened to be at its threshold.
     """
 
-    def __init__(self, run: Run, data: EventData) -> None:
+    def __init__(self, run: Run, wording: Wording) -> None:
         self._engine = HistoryEngine(run.network)  # its own, as made-up inputs must not count as out of range
         self._scale = run.network.scale
-        self._wording = Wording(data.whole.recipe, data.log)
+        self._wording = wording
 
     def reasons(self, spikes: Array, count: int) -> list[tuple[str, float]]:
         """Return what the weightiest of a query's `spikes` say, each with what it adds to the score's log odds."""

@@ -1,7 +1,7 @@
 """Maps a stream's node ids to numbers."""
 
 from collections.abc import Iterable, Sequence
-from itertools import compress, count, repeat
+from itertools import compress, count, filterfalse, repeat
 from typing import Any
 
 import numpy as np
@@ -54,15 +54,15 @@ class Numbering:
 
         One that has attributes is always added, as they count in its first query too.
         """
+        cached = self._cached[end]
         try:
             try:
-                return np.fromiter(map(self._cached[end].__getitem__, given), np.int32, len(given))
+                return np.fromiter(map(cached.__getitem__, given), np.int32, len(given))
             except KeyError:
-                numbers = np.fromiter(map(self._cached[end].get, given, repeat(UNKNOWN_NODE)), np.int32, len(given))
+                missed = list(dict.fromkeys(filterfalse(cached.__contains__, given)))
         except TypeError as error:
             raise InputError(f"a node's id is a text or a number: {error}") from None
-        missed = np.flatnonzero(numbers == UNKNOWN_NODE).tolist()
-        texts = [self._prefixes[end] + _checked_text(given[place]) for place in missed]  # before any is added
+        texts = [self._prefixes[end] + _checked_text(name) for name in missed]  # before any is added
         if self._prefixes[end]:
             texts = [with_one_kind(text, self._numbers) for text in texts]
         new = [text for text in dict.fromkeys(texts) if text not in self._numbers]
@@ -76,10 +76,10 @@ class Numbering:
             self._histories.add_nodes(node_keys(new))
             self._numbers.update(zip(new, count(len(self.ids)), strict=False))
             self.ids += new
-        for place, text in zip(missed, texts, strict=True):
-            if text in self._numbers:
-                numbers[place] = self._cached[end][given[place]] = self._numbers[text]
-        return numbers
+        cached.update(
+            (name, self._numbers[text]) for name, text in zip(missed, texts, strict=True) if text in self._numbers
+        )
+        return np.fromiter(map(cached.get, given, repeat(UNKNOWN_NODE)), np.int32, len(given))
 
     def warn_of_lacking_attributes(self, ids: Sequence[str]) -> None:
         for warning in self._histories.table.lacking_warnings(ids) if ids and self._expects_attributes else ():
@@ -94,8 +94,9 @@ class Numbering:
 
 
 def _checked_text(name: Any) -> str:
-    is_plain = isinstance(name, str | int)
-    text = as_text(name) if is_plain or (pd.api.types.is_scalar(name) and not pd.isna(name)) else ""
+    if type(name) is int:
+        return str(name)
+    text = as_text(name) if isinstance(name, str) or (pd.api.types.is_scalar(name) and not pd.isna(name)) else ""
     if not text:
         raise InputError(f"{name!r} is no node's id")
     return text

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from spikeloom.base.arrays import Array
+from spikeloom.base.arrays import Array, distinct
 from spikeloom.base.errors import InputError
 from spikeloom.graphs.events.log import Events, pair_keys
 
@@ -36,7 +36,7 @@ class Pairs:
     def merged(self) -> Array | None:
         """Return all pairs, as the constructor takes them."""
         if self._ends and self._pairs is not None:
-            new = np.unique(pair_keys(*self._joined()))
+            new = distinct(pair_keys(*self._joined()))
             new = new[np.searchsorted(self._pairs, new) == np.searchsorted(self._pairs, new, "right")]
             is_small = len(self._pairs) + len(new) <= MAX_PAIRS_FOR_A_NODE * self._nodes
             self._pairs = np.insert(self._pairs, np.searchsorted(self._pairs, new), new) if is_small else None

@@ -16,6 +16,7 @@ from spikeloom.base.text import counted, examples
 from spikeloom.graphs.events.data import EventData
 from spikeloom.graphs.events.histories import Histories
 from spikeloom.graphs.events.log import Events
+from spikeloom.graphs.events.wording import Wording
 from spikeloom.graphs.kinds import as_names, named_nodes
 from spikeloom.reporting.tables import csv_cell
 from spikeloom.runs.folder import PathLike, Run, as_path
@@ -67,7 +68,7 @@ class Stream:
             needs_attributes=bool(self.graph.whole.recipe.known_columns),
             timing=self._log.timing,
         )
-        self._scale = run.network.scale
+        self._scale = np.array(run.network.scale)  # an array is faster than a float, for a single event
         self._has_warned_of_range = False
         self._nodes = self._log.nodes
         if features is not None:
@@ -252,7 +253,7 @@ class Stream:
 
     @cached_property
     def _explainer(self) -> Explainer:
-        return Explainer(self.run, self.graph)
+        return Explainer(self.run, Wording(self.graph.whole.recipe, self._log))
 
     def _start(self, history: Start, late: LateRule) -> None:
         """Begin with all of the run's events, with those before its test events, or with none."""
@@ -310,7 +311,8 @@ class Stream:
         if not self._has_warned_of_range and self.engine.violations:
             self._has_warned_of_range = True
             log.warning("Warning: a current is outside the chip's range, so a chip would fire other spikes")
-        return logits * self._scale
+        scaled: Array = logits.astype(np.float64) * self._scale
+        return scaled
 
     def _probabilities(self, logits: Array) -> Array:
         if logits.shape[1] > 2:

@@ -5,12 +5,12 @@ import numpy as np
 from spikeloom.base.arrays import Array
 
 _CURVE_POINTS = 101
-_GAP_DECIMALS = 10
+_PER_UNIT = np.array(1e10)  # for a single event, an array is twice as fast as a float or as `round`
 
 
 def gaps(logits: Array, others: Array) -> Array:
     """Subtract `others` from `logits`, and round so that equal gaps between scaled integers stay a tie."""
-    rounded: Array = np.subtract(logits, others, dtype=np.float64).round(_GAP_DECIMALS)
+    rounded: Array = np.rint(np.subtract(logits, others, dtype=np.float64) * _PER_UNIT) / _PER_UNIT
     return rounded
 
 
