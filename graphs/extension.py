@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from spikeloom.base.arrays import Array
+from spikeloom.base.arrays import Array, distinct
 from spikeloom.base.errors import InputError
 from spikeloom.base.text import counted, examples
 from spikeloom.graphs.dataset import Dataset
@@ -35,6 +35,7 @@ class Extended:
         nodes: The position of each of the dataset's nodes.
         later_events: The number of events after the last trained time.
         warnings: What was given and not used.
+        new_rows: The keys of the rows that the run did not have.
         repeated: The number of rows that the run already had.
         renewed: The number of last snapshots whose features were computed.
     """
@@ -43,6 +44,7 @@ class Extended:
     nodes: Array
     later_events: int
     warnings: tuple[str, ...]
+    new_rows: Array
     repeated: int = 0
     renewed: int = 0
 
@@ -58,7 +60,7 @@ def extend(stored: Provenance, dataset: Dataset, labels: Array, labelled: Array)
     dataset, warnings = _with_trained_columns(stored, dataset, ())
     features, kept = _with_new_nodes(stored, history, dataset, nodes)
     if stored.labels and (history.counts.sum() > stored.history.counts.sum() or len(history.events.ids) > len(labels)):
-        features, asked = with_blank_rows(features, len(history.events.ids)), np.setdiff1d(nodes, labelled)
+        features, asked = with_blank_rows(features, len(history.events.ids)), distinct(nodes[~np.isin(nodes, labelled)])
         stored.labels.write(features, stored.labels.rows(history, labels, labelled, asked), asked, history)
     if dataset.features and len(kept):
         names = examples([dataset.ids[node] for node in kept[:10]])
@@ -114,7 +116,7 @@ def move_on(stored: Provenance, dataset: Dataset, known: KnownClasses | None, wi
             tables = scipy.sparse.csr_matrix(tables[0])
     return replace(
         merged,
-        provenance=replace(provenance, tables=tables),
+        provenance=replace(provenance, tables=tables, known_rows=stored.known_rows.with_more(merged.new_rows)),
         warnings=(*look_alikes, *gap_warnings, *merged.warnings, *warnings),
         renewed=renewed,
     )
@@ -159,9 +161,8 @@ def _merged(provenance: Provenance, timeline: Timeline, dataset: Dataset) -> Ext
                 "snapshot and the run did not store their exact times; if they are new, train afresh"
             )
     history = provenance.history.joined_by(rows, provenance.coding.encode(dataset), is_new)
-    known_rows = provenance.known_rows.with_more(keys[is_new])
-    merged = replace(provenance, history=history, timeline=timeline, past=history.snapshots, known_rows=known_rows)
-    return Extended(merged, nodes, int(is_later.sum()), tuple(warnings), int(np.sum(~is_new)))
+    merged = replace(provenance, history=history, timeline=timeline, past=history.snapshots)
+    return Extended(merged, nodes, int(is_later.sum()), tuple(warnings), keys[is_new], int(np.sum(~is_new)))
 
 
 def _look_alikes(stored: Provenance, history: EdgeHistory, dataset: Dataset) -> list[str]:

@@ -40,4 +40,5 @@ class KnownRows:
         return is_known
 
     def with_more(self, keys: Array) -> "KnownRows":
-        return KnownRows(np.sort(np.concatenate([self.keys, np.sort(keys)]), kind="stable"), self.unknown_until)
+        keys = np.sort(keys)
+        return KnownRows(np.insert(self.keys, np.searchsorted(self.keys, keys), keys), self.unknown_until)

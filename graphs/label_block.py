@@ -77,16 +77,14 @@ class LabelBlock:
         """Return int8 `[nodes, channels]`. Only the labels of the `known` nodes are read."""
         if not len(nodes):
             return np.zeros((0, self.channels), np.int8)
-        parts = self._parts(history, known, nodes)
         present = int(np.sum(history.events.first_step < history.snapshots)) or 1
+        parts = [(given, (len(given) / present, places)) for given, places in self._parts(history, known, nodes)]
 
         def under(weighting: Weighting) -> Array:
             propagation = Propagation(history, labels, np.ones(self.classes))
             rows = np.zeros((len(nodes), len(self.rounds), self.classes * self.levels), np.int8)
-            for given, places in parts:
-                rounds = zip(self.rounds, propagation.beliefs(given, weighting, self.rounds), strict=True)
-                for view, (count, beliefs) in enumerate(rounds):
-                    rows[places, view] = self._coded(_scaled(beliefs[nodes[places]], count, len(given) / present))
+            for (share, places), view, beliefs in propagation.beliefs(parts, weighting, self.rounds):
+                rows[places, view] = self._coded(_scaled(beliefs[nodes[places]], self.rounds[view], share))
             return rows.reshape(len(nodes), -1)
 
         return np.hstack(list(parallel_map(under, self.weightings)))
@@ -114,9 +112,9 @@ class LabelBlock:
         if self.by_arrival:
             folds = np.array_split(known[np.lexsort((events.keys[known], events.first_step[known]))], self.folds)
         else:
-            asked = np.intersect1d(known, nodes)
+            asked = known[np.isin(known, nodes)]
             folds = [asked[events.keys[asked] % np.uint64(self.folds) == fold] for fold in range(self.folds)]
-        parts = [(np.setdiff1d(known, fold), np.flatnonzero(np.isin(nodes, fold))) for fold in folds]
+        parts = [(known[~np.isin(known, fold)], np.flatnonzero(np.isin(nodes, fold))) for fold in folds]
         parts.append((known, np.flatnonzero(~np.isin(nodes, known))))
         return [part for part in parts if len(part[1])]
 

@@ -20,6 +20,12 @@ def aligned_zeros(shape: tuple[int, ...], dtype: type) -> Array:
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
+def distinct(values: Array) -> Array:
+    """Return the distinct values in order. Asked for counts, NumPy sorts, which beats its hashing many times over."""
+    found: Array = np.unique(values, return_counts=True)[0]
+    return found
+
+
 def read_only(array: Array) -> Array:
     """Return a read-only view, like that of a mapped file, so that one compiled kernel serves both."""
     view = array.view(np.ndarray)

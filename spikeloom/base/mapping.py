@@ -15,6 +15,8 @@ from spikeloom.base.errors import InputError
 
 MAX_BYTES_IN_MEMORY = 500_000_000
 HEADER_BYTES = 4_096  # of a safetensors file that is written in place
+_MAX_VALUES_TO_COPY = 4_000_000
+_DTYPES = {"I8": "i1", "U64": "<u8"}  # of features, and of the keys of rows
 
 
 def is_large(shape: tuple[int, ...]) -> bool:
@@ -59,12 +61,15 @@ def write_header(file: IO[bytes], name: str, array: Array, metadata: dict[str, s
 
 
 def map_large_arrays(path: Path) -> dict[str, Array]:
-    """Map the large int8 arrays of a valid safetensors file, read-only."""
+    """Map the large arrays of a valid safetensors file, which is quicker than a copy. No change reaches the file."""
+    arrays: dict[str, Array] = {}
     with path.open("rb") as file:
         size = int.from_bytes(file.read(8), "little")
-        entries = json.loads(file.read(size))
-        return {
-            name: np.memmap(file, np.int8, "r", 8 + size + entry["data_offsets"][0], tuple(entry["shape"]))
-            for name, entry in entries.items()
-            if name != "__metadata__" and entry["dtype"] == "I8" and is_large(entry["shape"])
-        }
+        for name, entry in json.loads(file.read(size)).items():
+            if name != "__metadata__" and entry["dtype"] in _DTYPES:
+                start, shape = 8 + size + entry["data_offsets"][0], tuple(entry["shape"])
+                if entry["dtype"] == "I8" and is_large(shape):
+                    arrays[name] = np.memmap(file, np.int8, "r", start, shape)
+                elif math.prod(shape) > _MAX_VALUES_TO_COPY:
+                    arrays[name] = np.asarray(np.memmap(file, _DTYPES[entry["dtype"]], "c", start, shape))
+    return arrays

@@ -55,11 +55,11 @@ def demo(
 def _run_all(data: Any, out: PathLike, request: Request, python: str | None) -> Summary:
     if python:
         require_lava(python)
-    trained = train_run(data, as_path(out), request, converts=True)
     if is_follower():
-        return trained
-    opened = open_converted(out)
+        return train_run(data, as_path(out), request, converts=True)
     with preloading_lava(python):
+        train_run(data, as_path(out), request, converts=True)
+        opened = open_converted(out)
         simulate_run(opened)
         return verify_and_report(opened, python)
 

@@ -33,7 +33,7 @@ from spikeloom.searching.journal import SearchJournal
 from spikeloom.searching.trials import Trial, choose, finished
 from spikeloom.sim.availability import require_lava
 from spikeloom.training.models import MODELS, EveryOption, parse_settings
-from spikeloom.training.preparation import prepare, read
+from spikeloom.training.preparation import read
 from spikeloom.training.settings import Settings
 
 if TYPE_CHECKING:
@@ -97,16 +97,17 @@ def _search(
     data: Any, objects: dict[str, Any], folder: Path, journal: SearchJournal, effort: _Effort
 ) -> tuple[Run, str | None]:
     """Make the trials and the chosen one's run. Also returns why the budget was not met, if it was not."""
-    from spikeloom.searching.objective import Objective  # PyTorch takes seconds to load
+    from spikeloom.searching.objective import Objective, PreparedData  # PyTorch takes seconds to load
 
     settings = parse_settings(journal.given)
     dataset = read(data, settings, **objects)
+    prepared = PreparedData(dataset)
     with hushed():
-        idle = MODELS[settings.model].idle_options(partial(prepare, dataset, settings))
+        idle = MODELS[settings.model].idle_options(partial(prepared, settings))
     if isinstance(dataset, Dataset) and dataset.features:
         idle |= {"feature_size"}
     space = Hyperparameters(journal.given, idle)
-    objective = Objective(dataset, space, journal.budget)
+    objective = Objective(prepared, space, journal.budget)
     _require_same_search(journal, folder, space, objective)
     _make_trials(journal, folder, space, objective, effort)
 

@@ -15,6 +15,7 @@ from spikeloom.base import storage
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import InputError
 from spikeloom.base.progress import log
+from spikeloom.base.threads import parallel_map
 from spikeloom.base.version import VERSION
 from spikeloom.conversion.checkpoint import Checkpoint
 from spikeloom.conversion.files import fingerprint, load_checkpoint, load_network, save_checkpoint, save_network
@@ -96,8 +97,9 @@ class Run:
         _ = self.task  # a plug-in brings its kind of data with its task
         if manifest.kind not in DATA_KINDS:
             raise InputError(f"{self.path}: holds data of the kind '{manifest.kind}'; import its class first")
-        file = self._load(staging.GRAPH, "graph")
-        stored = StoredData(file.content, file.arrays, self._load(staging.FEATURES, "features").arrays)
+        files = (staging.GRAPH, "graph"), (staging.FEATURES, "features")
+        file, features = parallel_map(lambda name_and_kind: self._load(*name_and_kind), files)
+        stored = StoredData(file.content, file.arrays, features.arrays)
         stored = upgrade_data(stored, manifest.kind, manifest.reading_settings, manifest.description)
         split = Split(*(stored.arrays[part] for part in Split._fields))
         return DATA_KINDS[manifest.kind].load(

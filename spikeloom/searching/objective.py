@@ -36,14 +36,28 @@ class _StoppedError(Exception):
         self.outcome = outcome
 
 
-class Objective:
-    """Trains and measures a search's trials. It keeps the latest prepared data, which most trials share."""
+class PreparedData:
+    """Prepares a dataset for some settings. It keeps the latest results, which most trials share."""
 
-    def __init__(self, dataset: Any, space: Hyperparameters, budget: Budget) -> None:
+    def __init__(self, dataset: Any) -> None:
         self._dataset = dataset
+        self._prepared: dict[str, Data] = {}
+
+    def __call__(self, settings: Settings) -> Data:
+        key = settings.model_dump_json(include={*READING_OPTIONS, "teacher"})
+        self._prepared[key] = self._prepared.pop(key) if key in self._prepared else prepare(self._dataset, settings)
+        if len(self._prepared) > _PREPARED_KEPT:
+            del self._prepared[next(iter(self._prepared))]
+        return self._prepared[key]
+
+
+class Objective:
+    """Trains and measures a search's trials."""
+
+    def __init__(self, data: PreparedData, space: Hyperparameters, budget: Budget) -> None:
+        self.data = data
         self._space = space
         self._budget = budget
-        self._prepared: dict[str, Data] = {}
 
     def evaluate(self, positions: Positions, earlier: Sequence[Trial], sampler: TrialSampler, seconds: float) -> Trial:
         """Run one trial within `seconds`. Its positions may come out cheaper than those given."""
@@ -55,14 +69,6 @@ class Objective:
                 return self._trained(positions, sampler, seconds)._replace(estimate=estimate)
         except (InputError, CheckFailedError) as error:  # such as too large for this machine, or diverging
             return Trial(positions, "failed", error=str(error))
-
-    def data(self, settings: Settings) -> Data:
-        """Return the data that these settings prepare."""
-        key = settings.model_dump_json(include={*READING_OPTIONS, "teacher"})
-        self._prepared[key] = self._prepared.pop(key) if key in self._prepared else prepare(self._dataset, settings)
-        if len(self._prepared) > _PREPARED_KEPT:
-            del self._prepared[next(iter(self._prepared))]
-        return self._prepared[key]
 
     def _within_budget(self, positions: Positions, earlier: Sequence[Trial]) -> tuple[Positions, Cost | None, bool]:
         """Return these or cheaper positions, their estimated cost, and whether to train them."""

@@ -63,5 +63,7 @@ class ProbabilityScale(NamedTuple):
         return scaled
 
     def probabilities(self, logits: Array) -> Array:
-        probabilities: Array = scipy.special.softmax(self.logits(gaps(logits, logits[:, :1])), 1)
+        scaled = self.logits(gaps(logits, logits[:, :1]))
+        odds = np.exp(scaled - scaled.max(1, keepdims=True))  # SciPy's softmax is slow to load
+        probabilities: Array = odds / odds.sum(1, keepdims=True)
         return probabilities

@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from spikeloom.base.arrays import Array
+from spikeloom.base.arrays import Array, distinct
 from spikeloom.base.memory import require_memory
 from spikeloom.graphs.graph import Graph
 from spikeloom.graphs.history import EdgeHistory
@@ -42,7 +42,7 @@ def boost_spread_labels(task: Classification, graph: Graph) -> BaselineResult:
         max_features=0.3,
         early_stopping=False,
         random_state=0,
-    ).fit(table[split.train], labels, weights[labels])
+    ).fit(table[split.train], labels, weights[labels] if np.ptp(weights) else None)  # weights slow its binning
     tested, held = (classifier_logits(model, table[nodes], classes) for nodes in (split.test, split.validation))
     answers = task.decided(tested, held, graph.labels[split.validation])
     trees = model.n_iter_ * model.n_trees_per_iteration_
@@ -58,18 +58,17 @@ def spread_shares(propagation: Propagation, known: Array, asked: Array, graph: G
     require_memory(16 * nodes * blocks * classes, "gradient boosting", "leave it out of --models")
     table, operations = np.zeros((nodes, blocks, classes), np.float32), 0.0
     for number, weighting in enumerate(weightings):
-        for given, held in (*folds(known, _FOLDS), (known, asked)):
-            for place, result in enumerate(propagation.rounds(given, weighting, _ROUNDS), number * len(_ROUNDS)):
-                beliefs = result.beliefs[held]
-                table[held, place % blocks] += beliefs / beliefs.sum(1, keepdims=True).clip(1e-38)
-        operations += result.operations
+        for held, place, everyones in propagation.beliefs([*folds(known, _FOLDS), (known, asked)], weighting, _ROUNDS):
+            beliefs = everyones[held]
+            table[held, (number * len(_ROUNDS) + place) % blocks] += beliefs / beliefs.sum(1, keepdims=True).clip(1e-38)
+        operations += propagation.run(known, weighting, max(_ROUNDS)).operations
     return table.reshape(nodes, -1), operations
 
 
 def _degrees(history: EdgeHistory) -> Array:
     """Return each node's events and partners in each direction, its neighbours' mean degree, and its active span."""
     events, nodes = history.events, len(history.events.ids)
-    source, target = np.divmod(np.unique(events.source.astype(np.int64) * nodes + events.target), nodes)
+    source, target = np.divmod(distinct(events.source.astype(np.int64) * nodes + events.target), nodes)
     ends, others = np.r_[source, target], np.r_[target, source]
     degree = np.bincount(ends, minlength=nodes)
     first, last = np.full(nodes, history.snapshots), np.zeros(nodes, int)

@@ -8,7 +8,7 @@ import numpy as np
 
 from spikeloom.base.arrays import Array
 from spikeloom.graphs.history import EdgeHistory
-from spikeloom.graphs.propagation import ROUNDS, Propagation, Weighting
+from spikeloom.graphs.propagation import ROUNDS, Propagation, Weighting, or_prior
 from spikeloom.graphs.splits import Split, folds
 from spikeloom.tasks.classes.task import Classification
 
@@ -51,8 +51,8 @@ class Spreading:
         if tunes and self._is_small and not by_time and len(split.validation) < _ENOUGH_VALIDATION_NODES:
             parts = folds(known, _FOLDS)
         choice = self._best(parts) if tunes else next(self._choices(parts, Weighting(), [ROUNDS]))
-        result = next(self._propagation.rounds(known, choice.weighting, [choice.rounds]))
-        logits = self._logits(result.beliefs, known, split.test, choice.keeps_prior)
+        result = self._propagation.run(known, choice.weighting, choice.rounds)
+        logits = _logits(result.beliefs, self._propagation.prior(known), split.test, choice.keeps_prior)
         return self._task.decided(logits, choice.held_logits, self._truth(parts)), result.operations
 
     def _best(self, parts: Sequence[tuple[Array, Array]]) -> _Choice:
@@ -72,24 +72,24 @@ class Spreading:
         self, parts: Sequence[tuple[Array, Array]], weighting: Weighting, rounds: Sequence[int]
     ) -> Iterator[_Choice]:
         found: dict[tuple[int, bool], list[Array]] = {}
-        for known, held in parts:
-            for count, result in zip(rounds, self._propagation.rounds(known, weighting, rounds), strict=True):
-                for keeps_prior in False, True:
-                    logits = self._logits(result.beliefs, known, held, keeps_prior)
-                    found.setdefault((count, keeps_prior), []).append(logits)
+        tagged = [(known, (self._propagation.prior(known), held)) for known, held in parts]
+        for (prior, held), place, beliefs in self._propagation.beliefs(tagged, weighting, rounds):
+            for keeps_prior in False, True:
+                found.setdefault((rounds[place], keeps_prior), []).append(_logits(beliefs, prior, held, keeps_prior))
         truth = self._truth(parts)
         for how, by_part in found.items():
             logits = np.concatenate(by_part)
             score = self._task.score(truth, logits, self._classes)[self._task.main_metric]
             yield _Choice(weighting, *how, logits, score)
 
-    def _logits(self, beliefs: Array, known: Array, asked: Array, keeps_prior: bool) -> Array:
-        own = beliefs[asked].astype(np.float64)
-        if keeps_prior:
-            own *= self._propagation.prior(known) / beliefs.sum(0, dtype=np.float64).clip(1e-38)
-        own = self._propagation.or_prior(own, known)
-        logits: Array = np.log(own / own.sum(1, keepdims=True) + _LEAST_SHARE)
-        return logits
-
     def _truth(self, parts: Sequence[tuple[Array, Array]]) -> Array:
         return np.concatenate([self._labels[held] for _, held in parts])
+
+
+def _logits(beliefs: Array, prior: Array, asked: Array, keeps_prior: bool) -> Array:
+    own = beliefs[asked].astype(np.float64)
+    if keeps_prior:
+        own *= prior / np.einsum("nc->c", beliefs, dtype=np.float64).clip(1e-38)
+    own = or_prior(own, prior)
+    logits: Array = np.log(own / own.sum(1, keepdims=True) + _LEAST_SHARE)
+    return logits
