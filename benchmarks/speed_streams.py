@@ -1,23 +1,21 @@
 """Scoring and storing events, beside PyTorch Geometric's TGN at the sizes of its example.
 
-    python benchmarks/stream_speed.py DATA_FOLDER
-
-It trains on wikipedia.csv, and times the test events. Both get their own kind of input ready-made, score each true
+It trains on each set, and times the test events. Both get their own kind of input ready-made, score each true
 event once, and store it. TGN is untrained, which does not change its time, and runs on the faster of one thread and
-all. Our copy of the set has no edge features, so its messages have one value, not 172, which favours it.
+all. Our copies of the sets have no edge features, so its messages have one value, not 172, which favours it.
 """
 
-import argparse
 import itertools
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from stream_protocols import Benchmark
+from timing import Race
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 from torch_geometric.nn import TGNMemory, TransformerConv
@@ -26,6 +24,7 @@ from torch_geometric.nn.models.tgn import IdentityMessage, LastAggregator, LastN
 import spikeloom
 from spikeloom.base.arrays import Array
 from spikeloom.base.threads import thread_count
+from spikeloom.base.units import seconds_text
 from spikeloom.graphs.events.log import Events
 
 _WIDTH = 100
@@ -99,26 +98,26 @@ def contestants(run: Path, benchmark: Benchmark) -> dict[str, Callable[..., Any]
     for threads in sorted({1, thread_count()}):
         tgn = Tgn(benchmark.events.take(slice(benchmark.scored[0] - _WARM_UP, None)))
         latencies(tgn.process, batches_of(earlier, _BATCH, as_tensors=True))
-        calls[f"TGN {threads}"] = tgn.process
+        calls[f"TGN, threads: {threads}"] = tgn.process
     return calls
 
 
-def race(run: Path, benchmark: Benchmark, size: int, events: Events) -> None:
+def race(run: Path, benchmark: Benchmark, size: int, events: Events) -> Race:
     """Time the models in turns, so that a slow spell hits them alike. The first round is a warm-up."""
     calls = contestants(run, benchmark)
     rounds: dict[str, list[Array]] = {name: [] for name in calls}
     length = events.size // _ROUNDS // size * size
     for number, name in itertools.product(range(_ROUNDS), calls):
         is_tgn = name.startswith("TGN")
-        torch.set_num_threads(int(name.split()[1]) if is_tgn else 1)
+        torch.set_num_threads(int(name.split()[-1]) if is_tgn else 1)
         some = events.take(slice(number * length, (number + 1) * length))
         rounds[name].append(latencies(calls[name], batches_of(some, size, is_tgn)))
     seconds = {name: np.concatenate(parts[1:]) for name, parts in rounds.items()}
-    best_tgn = min(own.mean() for name, own in seconds.items() if name.startswith("TGN"))
-    for name, own in seconds.items():
-        median, worst = np.percentile(own, [50, 99]) * 1e6
-        speed = f"{size / own.mean():9,.0f} events a second, {best_tgn / own.mean():5.1f} times TGN"
-        print(f"{size:4} at a time, {name:15} {speed}; a call's median {median:,.0f} µs, 99th percentile {worst:,.0f}")
+    own, peers = {}, {}
+    for name, calls_seconds in seconds.items():
+        title = f"{name} (99% of calls within {seconds_text(np.percentile(calls_seconds, 99))})"
+        (peers if name.startswith("TGN") else own)[title] = calls_seconds.mean() / size
+    return Race(f"an event of {run.name}, {size} at a time", own, peers)
 
 
 def tgn_operations(benchmark: Benchmark, size: int) -> float:
@@ -130,23 +129,15 @@ def tgn_operations(benchmark: Benchmark, size: int) -> float:
     return float(counter.get_total_flops() / 2 / 1_000)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folder", type=Path)
-    benchmark = Benchmark(parser.parse_args().folder, "wikipedia")
-    with tempfile.TemporaryDirectory() as scratch:
-        run = Path(scratch) / "run"
-        started = time.perf_counter()
-        benchmark.train(run, hides_nodes=False)
-        print(f"Training took {time.perf_counter() - started:.0f} s")
-        race(run, benchmark, _BATCH, benchmark.events.take(benchmark.scored))
-        race(run, benchmark, 1, benchmark.events.take(benchmark.scored[: _ROUNDS * _SINGLE_EVENTS]))
-        own = spikeloom.simulate(run, nodes=8_192)["energy"]["synaptic_ops_per_query"]
-    print(f"Operations for a query: StreamNet {own:,.0f} additions and comparisons")
-    in_batches, alone = (tgn_operations(benchmark, size) for size in (_BATCH, 1))
-    print(f"TGN {in_batches:,.0f} multiply-adds in batches, and {alone:,.0f} one at a time")
-    print(f"DyGFormer {dygformer_operations():,} multiply-adds (calculated)")
-
-
-if __name__ == "__main__":
-    main()
+def races(folder: Path, release: str | None) -> Iterator[Race]:
+    for name in "wikipedia", "uci":
+        benchmark = Benchmark(folder / "streams", name)
+        with tempfile.TemporaryDirectory() as scratch:
+            run = Path(scratch) / name
+            benchmark.train(run, hides_nodes=False)
+            yield race(run, benchmark, _BATCH, benchmark.events.take(benchmark.scored))
+            yield race(run, benchmark, 1, benchmark.events.take(benchmark.scored[: _ROUNDS * _SINGLE_EVENTS]))
+        in_batches, alone = (tgn_operations(benchmark, size) for size in (_BATCH, 1))
+        print(f"TGN takes {in_batches:,.0f} multiply-adds for an event in batches, and {alone:,.0f} one at a time")
+    print(f"DyGFormer takes {dygformer_operations():,} multiply-adds (calculated)")
+    torch.set_num_threads(thread_count())
