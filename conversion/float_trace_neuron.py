@@ -11,6 +11,7 @@ from spikeloom.conversion.formats import EXPONENT_MAX, POTENTIAL_MAX, WEIGHT_MAX
 from spikeloom.conversion.serialization import stored
 from spikeloom.conversion.stock_neuron import DECAY_ONE, MIN_DECAY
 from spikeloom.conversion.trace_neuron import FACTOR_BITS, LIMIT, TRACE_BITS, TraceNeuron, as_factors
+from spikeloom.kernels.compiling import kernel
 
 AnyReset = Literal["zero", "subtract", "subtract-now"]
 DEFAULT_GROUPS = 8
@@ -65,10 +66,10 @@ class FloatTraceNeuron:
     def thresholds(self, spikes: Array, first: Array | None = None) -> tuple[Array, Array]:
         """Return the threshold at each step of `[steps, ..., channels]` spikes, and that of the step after."""
         thresholds = np.empty(spikes.shape, np.float32)
-        threshold = self.threshold if first is None else first
-        for step, fired in enumerate(spikes):
-            thresholds[step] = threshold
-            threshold = self.baseline + self.decay * (threshold - self.baseline) + self.gain * fired
+        threshold = np.full(spikes.shape[1:], self.threshold if first is None else first, np.float64)
+        shape = len(spikes), threshold.size // len(self.gain), len(self.gain)
+        fired = np.ascontiguousarray(spikes, np.uint8).reshape(shape)
+        _adapt(fired, self.baseline, self.decay, self.gain, threshold.reshape(shape[1:]), thresholds.reshape(shape))
         return thresholds, threshold
 
     def scales(self, unit: int) -> Array:
@@ -171,3 +172,12 @@ def _grouped(kept: Array, groups: int) -> Array:
 def _distances(points: Array, centres: Array) -> Array:
     distances: Array = np.square(points[:, None] - centres).sum(2)
     return distances
+
+
+@kernel
+def _adapt(spikes: Array, baseline: Array, decay: Array, gain: Array, threshold: Array, thresholds: Array) -> None:
+    for step in range(len(spikes)):
+        for row in range(len(threshold)):
+            for at in range(len(gain)):
+                now = thresholds[step, row, at] = threshold[row, at]
+                threshold[row, at] = baseline[at] + decay[at] * (now - baseline[at]) + gain[at] * spikes[step, row, at]

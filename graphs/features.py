@@ -13,6 +13,7 @@ import platformdirs
 from spikeloom.base.arrays import Array
 from spikeloom.base.mapping import is_large, scratch_zeros
 from spikeloom.base.memory import require_memory
+from spikeloom.base.threads import parallel_map
 from spikeloom.graphs.dataset import NodeFeatures
 
 FEATURE_UNIT = 32
@@ -39,7 +40,7 @@ def allocate_features(snapshots: int, nodes: int, dimensions: int) -> Array:
 def with_blank_rows(features: Array, nodes: int) -> Array:
     """Return a copy that has room for `nodes`."""
     extended = allocate_features(len(features), nodes, features.shape[2])
-    extended[:, : features.shape[1]] = features
+    list(parallel_map(lambda pair: np.copyto(*pair), zip(extended[:, : features.shape[1]], features, strict=True)))
     return extended
 
 

@@ -26,7 +26,7 @@ def stand_ins(provenance: Provenance, labels: Array, split: Split, newcomers: Ar
     if provenance.recipe:
         features = with_newcomers_placed(provenance, features, history, nodes)
     if block := provenance.labels:
-        features = with_blank_rows(features, len(history.events.ids))
+        features = features if provenance.recipe else with_blank_rows(features, len(history.events.ids))
         block.write(features, block.rows(history, labels, np.setdiff1d(split.known, nodes), nodes), nodes, history)
     return provenance.source(history.last(provenance.steps), features), nodes
 

@@ -73,9 +73,7 @@ class Readout(LastStage):
         if self.time == "each" or self.leak is not None:
             outputs, state = self.resume(spikes, len(spikes), self.initial_state(spikes.shape[1]))
             return outputs.swapaxes(0, 1).reshape(spikes.shape[1], -1) if self.time == "each" else state.total
-        sums = np.zeros((spikes.shape[1], self._padded.shape[2]), np.int32)  # 1,024 steps of 8,192 channels fit
-        _add_fired_rows(np.ascontiguousarray(spikes[:, :, 0]), self._padded, sums)
-        logits: Array = sums[:, : len(self.bias)] + self.bias
+        logits: Array = self._sums(spikes, 1)[0] + self.bias
         return logits
 
     def initial_state(self, batch: int) -> ReadoutState:
@@ -84,14 +82,16 @@ class Readout(LastStage):
 
     def resume(self, spikes: Array, own_steps: int, state: ReadoutState) -> tuple[Array, ReadoutState]:
         """Return the outputs `[steps, batch, outputs]` of any number of further steps, and the state after them."""
-        sums = np.matmul(spikes[:, :, 0].astype(np.float64), self.weights.astype(np.float64))  # exact
+        sums = self._sums(spikes, len(spikes)).astype(np.float64)
         outputs = sums + self.bias / own_steps if self._adds_bias else sums
-        if self.leak is not None:
-            last = state.outputs
+        # With no bias where that can wait, or else step by step, so that no cut between calls changes the rounding.
+        if self.leak is None:
+            total = state.total + sums.sum(0)
+        else:
+            last, total = state.outputs, state.total
             for step in range(len(outputs)):
                 last = outputs[step] = outputs[step] + self.leak * last
-        # Step by step, and with no bias where that can wait, so that no cut between calls changes the rounding.
-        total = np.concatenate([state.total[None], sums if self.leak is None else outputs]).cumsum(0)[-1].copy()
+                total = total + last
         state = ReadoutState(outputs[-1].copy() if len(outputs) else state.outputs, total, state.steps + len(spikes))
         return outputs * own_steps if self.time == "mean" else outputs, state
 
@@ -102,6 +102,12 @@ class Readout(LastStage):
         total = state.total * own_steps / max(state.steps, 1) if self.time == "mean" else state.total
         logits: Array = total + (self.bias * (state.steps / own_steps) if self._adds_bias else self.bias)
         return logits
+
+    def _sums(self, spikes: Array, parts: int) -> Array:
+        """Sum the weights of the neurons that fired: over all steps in one part, or in a part for each step."""
+        sums = np.zeros((parts, spikes.shape[1], self._padded.shape[2]), np.int32)  # 1,024 steps of 8,192 channels fit
+        _add_fired_rows(np.ascontiguousarray(spikes[:, :, 0], np.uint8), self._padded, sums)
+        return sums[:, :, : len(self.bias)]
 
     @property
     def _adds_bias(self) -> bool:
@@ -118,9 +124,9 @@ class Readout(LastStage):
 
 
 @kernel
-def _add_fired_rows(spikes: Array, weights: Array, logits: Array) -> None:
+def _add_fired_rows(spikes: Array, weights: Array, sums: Array) -> None:
     for step in range(len(spikes)):
-        plane = weights[min(step, len(weights) - 1)]
+        plane, logits = weights[min(step, len(weights) - 1)], sums[min(step, len(sums) - 1)]
         for first in range(0, len(plane), _ROWS_IN_16_BITS):
             for at in range(0, logits.shape[1], LANES):
                 for node in range(len(logits)):
