@@ -11,7 +11,7 @@ from torch import Tensor
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.errors import CheckFailedError
-from spikeloom.base.progress import progress
+from spikeloom.base.progress import log, progress
 from spikeloom.base.workers import ALONE, Workers
 from spikeloom.graphs.data import Data, SplitPart
 from spikeloom.sim.executor import classify
@@ -71,6 +71,8 @@ class Trainer:
         state, optimiser = self.learner.state, self.learner.optimiser
         stored = self._workers.from_lead(lambda: read_state(state_file))
         history = load_state(stored, state, optimiser) if stored else self._first_history()
+        if stored:
+            log.info("Going on after epoch %d", len(history.epochs))
         self.learner.begin()
         last_saved = -math.inf
         with progress("Training", self.settings.epochs, len(history.epochs)) as bar:

@@ -115,3 +115,27 @@ def test_a_model_is_copied_saved_and_moved(model_and_loader):
     assert np.isclose(doubled.detach(), logits.detach(), atol=1e-4).mean() > 0.9
     doubled.sum().backward()
     assert all(parameter.grad.any() for parameter in twin.parameters())
+
+
+@pytest.mark.parametrize("kind", ["spikenet", "gsat", "stack"])
+def test_a_second_derivative_is_refused_by_the_kernels_and_given_in_float64(kind):
+    torch.manual_seed(0)
+    if kind == "gsat":
+        edges, labels = graph_tables()
+        graph = spikeloom.read_graph(edges, labels=labels, feature_size=8, model="gsat")
+        model, x = nn.GSAT(8, 3, (4,), heads=2), next(iter(nn.GraphLoader(graph)))[0]
+    elif kind == "spikenet":
+        model, x = nn.SpikeNet(7, 3, 6, (12, 5)), next(iter(nn.TreeLoader(random_graph(), fanouts=(3, 2))))[0]
+    else:
+        model = torch.nn.Sequential(nn.Linear(5, 8), nn.Recurrent(nn.Neurons(tau=2), 8), nn.CountReadout(8, 3))
+        x = 4 * torch.rand(6, 4, 5)
+
+    def curvature(x):
+        weights = next(model.parameters())
+        (slope,) = torch.autograd.grad(model.eval()(x).square().sum(), weights, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), weights)[0]
+
+    with pytest.raises(InputError, match="no second derivative"):
+        curvature(x)
+    model.double()
+    assert curvature(x if kind == "gsat" else x.to(torch.float64)).norm() > 0

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from spikeloom.base.arrays import Array
+from spikeloom.training.layers.layer import first_order
 
 NO_GRADIENTS = np.zeros((0, 0), np.float32)
 Kernel = Callable[[Array], tuple[Array, list[Tensor]]]
@@ -30,6 +30,6 @@ class _Logits(torch.autograd.Function):
         return torch.from_numpy(run(NO_GRADIENTS)[0])
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(context: Any, grad_logits: Tensor) -> tuple[Tensor | None, ...]:
         return None, *context.run(np.array(grad_logits.numpy(), np.float32, order="C"))[1]

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 
 from spikeloom.base.arrays import Array
 from spikeloom.base.threads import in_ranges
@@ -17,6 +16,7 @@ from spikeloom.training.fused.autograd import NO_GRADIENTS, differentiable_logit
 from spikeloom.training.fused.operands import Operands, is_fusable
 from spikeloom.training.fused.tree_kernel import TreeData
 from spikeloom.training.fused.workspace import Workspace
+from spikeloom.training.layers.layer import first_order
 from spikeloom.training.layers.neurons import Neurons
 from spikeloom.training.layers.readouts import CountReadout, ReadoutLayer, StepReadout
 from spikeloom.training.layers.tree_conv import TreeConv
@@ -121,6 +121,6 @@ class _FusedLoss(torch.autograd.Function):
         return torch.tensor(loss)
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(context: Any, grad_loss: Tensor) -> tuple[Tensor | None, ...]:
         return None, None, *(gradient * grad_loss for gradient in context.gradients)

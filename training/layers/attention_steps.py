@@ -6,13 +6,12 @@ import numpy as np
 import scipy.sparse
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from spikeloom.base.arrays import Array
 from spikeloom.conversion.attention import VALUE_UNIT
 from spikeloom.conversion.stages.rate_code import Encode
 from spikeloom.training.fused import attention_kernels as kernels
-from spikeloom.training.layers.layer import as_array, is_compiled, shared_array
+from spikeloom.training.layers.layer import as_array, first_order, is_compiled, shared_array
 from spikeloom.training.layers.sparse_product import sparse_product
 from spikeloom.training.layers.surrogates import SLOPES
 from spikeloom.training.torch_threads import in_ranges
@@ -94,7 +93,7 @@ class _Attend(torch.autograd.Function):
         return out
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None]:
         given: Any = tuple(map(shared_array, context.saved_tensors))
         grads: Any = tuple(map(np.zeros_like, given))

@@ -1,6 +1,7 @@
 """The base classes of Spikeloom's modules, which can be rebuilt from their arguments and converted to integers."""
 
 import inspect
+from collections.abc import Callable
 from typing import Any, ClassVar, get_args
 
 import torch
@@ -60,6 +61,20 @@ def shared_array(tensor: Tensor) -> Array:
 def is_compiled(tensor: Tensor) -> bool:
     """Return whether the kernels can take the tensor."""
     return tensor.device.type == "cpu" and tensor.dtype == torch.float32
+
+
+def first_order(backward: Callable[..., Any]) -> Any:
+    """Mark a backward pass that has no derivative. With `once_differentiable`, `grad` would just leave out its term."""
+
+    def checked(context: Any, *gradients: Any) -> Any:
+        if torch.is_grad_enabled():
+            raise InputError(
+                "the compiled layers have no second derivative, so create_graph=True is refused; "
+                "for one, put the model and its input in float64, and do not quantize"
+            )
+        return backward(context, *gradients)
+
+    return checked
 
 
 def straight_through(smooth: Tensor, exact: Tensor | float) -> Tensor:

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
 from spikeloom.base.arrays import Array, aligned_zeros, keep_freed_memory
@@ -21,7 +20,7 @@ from spikeloom.kernels.lanes import padded
 from spikeloom.sim import trace_kernels
 from spikeloom.training.fused.scan_kernels import IntegerTerms, SharedTerms, scan_backward, scan_floats, scan_integers
 from spikeloom.training.layers.equations import Equations, NeuronState
-from spikeloom.training.layers.layer import is_compiled, shared_array, straight_through
+from spikeloom.training.layers.layer import first_order, is_compiled, shared_array, straight_through
 from spikeloom.training.layers.spike_product import transposed_product
 from spikeloom.training.layers.stock_step import stock_step
 from spikeloom.training.layers.surrogates import SLOPES, fire
@@ -213,7 +212,7 @@ class _Scan(torch.autograd.Function):
         return spikes, margins
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(context: Any, grad_spikes: Tensor, _: Tensor | None) -> tuple[Tensor | None, ...]:
         spikes, margins, totals, constants, weights = context.saved_tensors
         steps, _rows, channels = totals.shape

@@ -7,13 +7,12 @@ import numpy as np
 import torch
 from numba.cpython.unsafe.numbers import trailing_zeros
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
 from spikeloom.base.arrays import Array, aligned_zeros
 from spikeloom.kernels.compiling import routine, thorough_kernel
 from spikeloom.kernels.lanes import LANES, as_bits, convert, load, load_clipped, multiply_add, store
-from spikeloom.training.layers.layer import is_compiled, shared_array
+from spikeloom.training.layers.layer import first_order, is_compiled, shared_array
 from spikeloom.training.torch_threads import in_ranges
 
 _MAX_DENSITY, _MIN_OUTPUTS, _MIN_WORK = 0.2, 48, 2**22  # beyond these, BLAS is faster
@@ -62,7 +61,7 @@ class _WholeProduct(torch.autograd.Function):
         return product.reshape(*inputs.shape[:-1], len(weights)).floor()
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor]:
         inputs, weights = context.saved_tensors
         grad_weights = transposed_product(inputs.reshape(-1, inputs.shape[-1]), gradient.reshape(-1, len(weights)))
