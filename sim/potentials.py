@@ -21,6 +21,8 @@ def real_margins(population: Population, real: FloatPopulation, margins: Array) 
     neuron = constants_of(real)
     scales = population.unit if isinstance(real.neuron, FloatNeuron) else neuron.scales(population.unit)
     whole: Array = np.add(margins, neuron.strict, dtype=np.float32)  # a strict threshold is one higher in integers
+    if not neuron.strict:
+        whole[np.ceil(whole) == 0] = 0  # the chip fires within a unit of the threshold
     if removed := sorted(population.removed):
         whole = np.insert(whole, np.subtract(removed, np.arange(len(removed))), np.nan, -1)
     whole /= np.asarray(scales, np.float32)

@@ -39,7 +39,7 @@ def conclude(
     log = logging.getLogger("spikeloom")
     log.handlers, log.propagate = [_Messages()], False
     log.setLevel(logging.ERROR if is_follower() else logging.INFO)
-    signal.signal(signal.SIGTERM, _terminate)
+    earlier = signal.signal(signal.SIGTERM, _terminate)
     try:
         with redirect_stdout(sys.stderr):
             summary = step()
@@ -64,6 +64,8 @@ def conclude(
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would complain as it ends
         _fail(f"The output was closed. {if_stopped}", 128 + signal.SIGPIPE)
+    finally:
+        signal.signal(signal.SIGTERM, earlier)  # from here on, nothing would catch `_Terminated`
     if not is_follower():
         _say(json.dumps(summary) if as_json else "\n".join(lines(summary)), sys.stderr if to_stderr else sys.stdout)
 

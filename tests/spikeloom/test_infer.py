@@ -380,3 +380,9 @@ def test_a_neuron_that_calibration_never_fired_has_room_to_subtract(tmp_path):
     result = spikeloom.load(tmp_path).infer(strong.numpy())
     assert result.range_violations == 0
     assert np.abs(result.spikes["layer1"].sum(0) - model(strong).sum(0).detach().numpy()).max() <= 1
+
+
+def test_a_neuron_fires_just_where_its_potential_reaches_its_threshold(tmp_path):
+    result = converted(Adaptive(), tmp_path / "run").infer(values(100, 200, seed=2))
+    for layer, spikes in result.spikes.items():
+        np.testing.assert_array_equal(spikes, result.potentials[layer] >= result.thresholds[layer])
