@@ -3,6 +3,7 @@
 The kernel's plain twin is PyTorch's sparse product, which other devices use.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,11 @@ def drop(x: Tensor | scipy.sparse.csr_matrix, share: float, seed: int) -> Tensor
     """Apply dropout, with NumPy's draws, which are several times faster than PyTorch's."""
     if not isinstance(x, Tensor) or not share:
         return drop_entries(x, share, seed)
-    is_kept = np.random.default_rng(seed).random(x.shape, np.float32) >= share
-    return x * torch.from_numpy(is_kept / np.float32(1 - share)).to(x)
+    # These are the draws of `default_rng(seed).random(shape, np.float32) >= share`, without their floats.
+    draws = np.random.PCG64(seed).random_raw(-(-x.numel() // 2)).view(np.uint32)[: x.numel()]
+    factors = (draws >= math.ceil(np.float32(share) * 2**24) << 8).astype(np.float32)
+    factors *= 1 / np.float32(1 - share)
+    return x * torch.from_numpy(factors.reshape(x.shape)).to(x)
 
 
 def drop_entries(matrix: scipy.sparse.csr_matrix, share: float, seed: int) -> scipy.sparse.csr_matrix:
