@@ -21,7 +21,7 @@ from spikeloom.training.fused.tiles import TileWeights
 from spikeloom.training.layers.neurons import Neurons
 from spikeloom.training.layers.readouts import ReadoutLayer
 from spikeloom.training.layers.rounding import Rounding, ScaledWeights
-from spikeloom.training.layers.surrogates import SLOPES
+from spikeloom.training.layers.surrogates import surrogate_number
 from spikeloom.training.layers.tree_conv import TreeConv
 
 _UNREAD = np.zeros((0, 0), np.float32)
@@ -145,7 +145,7 @@ def step_constants(neurons: Neurons, steps: int, has_memory: bool) -> StepConsta
         per_unit=np.float32(1 / (neurons.unit or 1)),
         spike_cost=np.float32(neurons.spike_cost),
         has_memory=has_memory,
-        surrogate=list(SLOPES).index(neurons.settings.surrogate),
+        surrogate=surrogate_number(neurons.settings.surrogate),
         stock=_stock_constants(neurons.stock_neuron(), steps),
     )
 

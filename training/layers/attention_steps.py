@@ -13,7 +13,7 @@ from spikeloom.conversion.stages.rate_code import Encode
 from spikeloom.training.fused import attention_kernels as kernels
 from spikeloom.training.layers.layer import as_array, first_order, is_compiled, shared_array
 from spikeloom.training.layers.sparse_product import sparse_product
-from spikeloom.training.layers.surrogates import SLOPES
+from spikeloom.training.layers.surrogates import SLOPES, surrogate_number
 from spikeloom.training.torch_threads import in_ranges
 
 _VALUES_FOR_A_THREAD = 2**15
@@ -43,7 +43,7 @@ def count_spikes(currents: Tensor, expected: Tensor, surrogate: str, alpha: floa
     """
     counts, slope = currents.new_zeros(2, *expected.shape)
     if is_compiled(currents):
-        terms = kernels.SurrogateTerms(list(SLOPES).index(surrogate), np.float32(alpha))
+        terms = kernels.SurrogateTerms(surrogate_number(surrogate), np.float32(alpha))
         kernels.count_spikes(shared_array(currents.flatten(1)), terms, counts.view(-1).numpy(), slope.view(-1).numpy())
     else:
         margin = torch.full_like(expected, -1)

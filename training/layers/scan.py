@@ -23,7 +23,7 @@ from spikeloom.training.layers.equations import Equations, NeuronState
 from spikeloom.training.layers.layer import first_order, is_compiled, shared_array, straight_through
 from spikeloom.training.layers.spike_product import transposed_product
 from spikeloom.training.layers.stock_step import stock_step
-from spikeloom.training.layers.surrogates import SLOPES, fire
+from spikeloom.training.layers.surrogates import fire, surrogate_number
 from spikeloom.training.torch_threads import in_ranges
 
 Integer = tuple[TraceNeuron, Array]
@@ -142,7 +142,7 @@ def _compiled(
     least = np.finfo(np.float32).tiny if firing.strict and not integer else 0
     per_unit = 1 / integer.unit if isinstance(integer, Stock) else 1
     terms = own.rest, floor, least, own.feedback_share, firing.alpha, per_unit
-    fields: list[Any] = [own.subtracted is None, *map(np.float32, terms), list(SLOPES).index(firing.surrogate)]
+    fields: list[Any] = [own.subtracted is None, *map(np.float32, terms), surrogate_number(firing.surrogate)]
     shared = SharedTerms(*fields)
     rows = currents.reshape(len(currents), -1, constants.shape[1]).contiguous()
     exact = _integer_terms(integer, feedback, constants.shape[1]) if integer else None

@@ -20,8 +20,10 @@ from spikeloom.training.layers.layer import is_compiled, shared_array
 
 def drop(x: Tensor | scipy.sparse.csr_matrix, share: float, seed: int) -> Tensor | scipy.sparse.csr_matrix:
     """Apply dropout, with NumPy's draws, which are several times faster than PyTorch's."""
-    if not isinstance(x, Tensor) or not share:
+    if not isinstance(x, Tensor):
         return drop_entries(x, share, seed)
+    if not share:
+        return x
     # These are the draws of `default_rng(seed).random(shape, np.float32) >= share`, without their floats.
     draws = np.random.PCG64(seed).random_raw(-(-x.numel() // 2)).view(np.uint32)[: x.numel()]
     factors = (draws >= math.ceil(np.float32(share) * 2**24) << 8).astype(np.float32)

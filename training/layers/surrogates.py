@@ -37,6 +37,11 @@ def steepest_slope(surrogate: str, alpha: float) -> float:
     return float(SLOPES[surrogate](torch.zeros((), device="cpu"), alpha))
 
 
+def surrogate_number(name: str) -> int:
+    """Return the number by which the kernels know a surrogate."""
+    return list(SLOPES).index(name)
+
+
 class _Fire(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, margin: Tensor, strict: bool, surrogate: str, alpha: float) -> Tensor:
