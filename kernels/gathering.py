@@ -5,11 +5,9 @@ Its plain twin is NumPy's indexing, with `sum` or `max`.
 
 import numpy as np
 
-from spikeloom.base.arrays import Array
+from spikeloom.base.arrays import CACHE_LINE, Array
 from spikeloom.kernels.compiling import subroutine
 from spikeloom.kernels.lanes import Lanes, convert, load_wide, maximum, prefetch
-
-_CACHE_LINE = 64
 
 
 @subroutine
@@ -17,7 +15,7 @@ def prefetch_rows(features: Array, snapshot: int, nodes: Array) -> None:
     for node in nodes:
         prefetch(features, (snapshot, node, 0))
         prefetch(features, (snapshot, node, features.shape[2] - 1))
-    for at in range(_CACHE_LINE, features.shape[2] - _CACHE_LINE // 2, _CACHE_LINE):
+    for at in range(CACHE_LINE, features.shape[2] - CACHE_LINE // 2, CACHE_LINE):
         for node in nodes:
             prefetch(features, (snapshot, node, at))
 

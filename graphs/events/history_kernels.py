@@ -14,10 +14,12 @@ from spikeloom.graphs.events.memory import (
     erase_hashes,
     find_event,
     has_outcome,
+    prefetch_row,
     ring_place,
 )
 from spikeloom.graphs.events.recipe import MAX_COLUMNS, NODE_EVENTS, ChannelLayout
 from spikeloom.kernels.compiling import as_int, kernel, subroutine
+from spikeloom.kernels.lanes import prefetch
 
 
 @kernel
@@ -40,9 +42,12 @@ def advance(
             is_full = not backlog.seek(log, now, layout)
             if is_full or clock.entries + 2 > len(log.entries) or clock.waiting == len(log.waiting):
                 return event, query
+            if query == len(spikes):
+                _prefetch_ends(log, events, event + 1)
             _add(log, events, event, layout)
             event += 1
         if query < len(spikes):
+            _prefetch_ends(log, queries, query + 1)
             if event < len(events.time):
                 clock.horizon = max(clock.horizon, min(horizon, time))
             if not backlog.seek(log, time, layout):
@@ -62,6 +67,14 @@ def _add(log: Backlog, events: Events, event: int, layout: ChannelLayout) -> Non
 @subroutine
 def _ends(events: Events, event: int) -> tuple[int, int]:
     return np.int64(events.source[event] + 1), np.int64(events.target[event] + 1)  # type: ignore[return-value]
+
+
+@subroutine
+def _prefetch_ends(log: Backlog, events: Events, event: int) -> None:
+    if event < len(events.time):
+        for row in _ends(events, event):
+            prefetch_row(log.rows, row)
+            prefetch(log.keys, (row,))
 
 
 @subroutine

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from spikeloom.base.arrays import Array
+from spikeloom.base.arrays import CACHE_LINE, Array
 from spikeloom.graphs.events.recipe import MAX_COLUMNS, NODE_EVENTS, PAIR_EVENTS, PARTNERS, RATES, ChannelLayout
 from spikeloom.graphs.events.similarity import (
     PEER_WORDS,
@@ -21,7 +21,7 @@ from spikeloom.graphs.events.similarity import (
 )
 from spikeloom.graphs.randomness import mix
 from spikeloom.kernels.compiling import routine, subroutine
-from spikeloom.kernels.lanes import LANES, as_bits, load
+from spikeloom.kernels.lanes import LANES, as_bits, load, prefetch
 
 SENT, RECEIVED = 0, 1
 MEAN_BITS = 8  # a mean's fraction bits
@@ -55,7 +55,18 @@ NODE_ROW = np.dtype(
     ]
 )
 
+_PAIR_RINGS = NODE_ROW.fields["pair_time"][1], NODE_ROW.fields["first_time"][1]  # type: ignore[index]
+
 Row = Any
+
+
+@subroutine
+def prefetch_row(rows: Array, row: int) -> None:
+    """Fetch a row into the cache, but for its pairs' rings, of which an event needs only one."""
+    memory = rows[row : row + 1].view(np.uint8)
+    for start, end in (0, _PAIR_RINGS[0]), (_PAIR_RINGS[1], len(memory)):
+        for at in range(start, end + CACHE_LINE - 1, CACHE_LINE):
+            prefetch(memory, (at,))
 
 
 @subroutine
