@@ -1,7 +1,7 @@
 """Maps a stream's node ids to numbers."""
 
 from collections.abc import Iterable, Sequence
-from itertools import compress, count, filterfalse, repeat
+from itertools import compress, count
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,24 @@ from spikeloom.serving.parsing import NamedEvents
 SOURCE, TARGET = 0, 1
 
 
+class _Lookup(dict[Any, int]):
+    """The numbers of one end's ids, by the id as it was given. `unknown` collects the ids that have none."""
+
+    def __init__(self, prefix: str, numbers: dict[str, int]) -> None:
+        self._prefix, self._numbers = prefix, numbers
+        self.unknown: dict[str, None] = {}
+
+    def __missing__(self, name: Any) -> int:
+        text = self._prefix + (str(name) if type(name) is int else _checked_text(name))
+        if self._prefix and text not in self._numbers:
+            text = with_one_kind(text, self._numbers)
+        if (number := self._numbers.get(text)) is None:
+            self.unknown[text] = None
+            return UNKNOWN_NODE
+        self[name] = number
+        return number
+
+
 class Numbering:
     """Numbers node ids in the order in which they first appear.
 
@@ -38,7 +56,7 @@ class Numbering:
         self._has_warned = False
         self._prefixes = tuple(map(kind_prefix, kinds)) if kinds else ("", "")
         self._numbers = {name: number for number, name in enumerate(self.ids)}
-        self._cached: tuple[dict[Any, int], dict[Any, int]] = {}, {}  # by id as given, before it is normalised
+        self._lookups = [_Lookup(prefix, self._numbers) for prefix in self._prefixes]
 
     def own_id(self, number: int, end: int) -> str:
         """Return a node's id as the user writes it."""
@@ -54,32 +72,27 @@ class Numbering:
 
         One that has attributes is always added, as they count in its first query too.
         """
-        cached = self._cached[end]
+        lookup = self._lookups[end]
+        lookup.unknown.clear()
         try:
-            try:
-                return np.fromiter(map(cached.__getitem__, given), np.int32, len(given))
-            except KeyError:
-                missed = list(dict.fromkeys(filterfalse(cached.__contains__, given)))
+            numbers = np.fromiter(map(lookup.__getitem__, given), np.int32, len(given))
         except TypeError as error:
             raise InputError(f"a node's id is a text or a number: {error}") from None
-        texts = [self._prefixes[end] + _checked_text(name) for name in missed]  # before any is added
-        if self._prefixes[end]:
-            texts = [with_one_kind(text, self._numbers) for text in texts]
-        new = [text for text in dict.fromkeys(texts) if text not in self._numbers]
-        if new and not self._has_warned:
+        if not lookup.unknown:
+            return numbers
+        new = list(lookup.unknown)
+        if not self._has_warned:
             self._warn_of_look_alikes(new)
         self.warn_of_lacking_attributes(new)
-        if new and not adds:
+        if not adds:
             table = self._histories.table
             new = list(compress(new, table.has(node_keys(new)))) if table.codes else []
-        if new:
-            self._histories.add_nodes(node_keys(new))
-            self._numbers.update(zip(new, count(len(self.ids)), strict=False))
-            self.ids += new
-        cached.update(
-            (name, self._numbers[text]) for name, text in zip(missed, texts, strict=True) if text in self._numbers
-        )
-        return np.fromiter(map(cached.get, given, repeat(UNKNOWN_NODE)), np.int32, len(given))
+        if not new:
+            return numbers
+        self._histories.add_nodes(node_keys(new))
+        self._numbers.update(zip(new, count(len(self.ids)), strict=False))
+        self.ids += new
+        return np.fromiter(map(lookup.__getitem__, given), np.int32, len(given))
 
     def warn_of_lacking_attributes(self, ids: Sequence[str]) -> None:
         for warning in self._histories.table.lacking_warnings(ids) if ids and self._expects_attributes else ():
@@ -94,8 +107,6 @@ class Numbering:
 
 
 def _checked_text(name: Any) -> str:
-    if type(name) is int:
-        return str(name)
     text = as_text(name) if isinstance(name, str) or (pd.api.types.is_scalar(name) and not pd.isna(name)) else ""
     if not text:
         raise InputError(f"{name!r} is no node's id")
