@@ -224,6 +224,10 @@ class Data(ABC):
         own = self.save()
         return own._replace(arrays=own.arrays | {"labels": self.labels, **self.split._asdict()})
 
+    def without_computed(self) -> StoredData:
+        """Return what is `stored`, less any features that follow from the rest. Processors round those differently."""
+        return self.stored()
+
     @cached_property
     def _positions(self) -> dict[str, int]:
         return {name: place for place, name in enumerate(self.ids)}

@@ -111,6 +111,13 @@ class Graph(Data):
     def save(self) -> StoredData:
         return save_provenance(self.provenance)._replace(features_file=self.features_file)
 
+    def without_computed(self) -> StoredData:
+        provenance, stored = self.provenance, self.stored()
+        if not provenance.recipe and not provenance.labels:
+            return stored
+        own = provenance.tables[:, :, : provenance.scaling.channels] if provenance.scaling else ()
+        return stored._replace(features={f"table {step}": table for step, table in enumerate(own)})
+
     @classmethod
     def load(cls, stored: StoredData, **fields: Any) -> Self:
         provenance = load_provenance(stored)

@@ -25,7 +25,7 @@ from spikeloom.graphs.dataset import Dataset
 from spikeloom.graphs.settings import KEYWORDS
 from spikeloom.runs import staging
 from spikeloom.runs.folder import PathLike, Run, as_path
-from spikeloom.runs.manifest import data_checksum, has_checksum
+from spikeloom.runs.manifest import data_checksum, require_checksum
 from spikeloom.runs.summary_keys import Summary
 from spikeloom.searching.budget import Budget, Cost
 from spikeloom.searching.hyperparameters import Hyperparameters
@@ -170,8 +170,8 @@ def _require_same_search(journal: SearchJournal, out: Path, space: Hyperparamete
         raise InputError(
             f"{out}: was started on other data, or with other values to try; begin afresh with --overwrite"
         )
-    if journal.trials and not has_checksum(data, journal.data_checksum):
-        raise InputError(f"{out}: was started on other data, labels or features; --resume needs the same")
+    if journal.trials:
+        require_checksum(data, journal.data_checksum, out)
     journal.space = values
     journal.data_checksum = data_checksum(data)
 

@@ -1,5 +1,6 @@
 """A run's manifest, and the record of a training that has begun."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -110,10 +111,16 @@ class Manifest(TrainingStart):
 
 
 def data_checksum(data: Data) -> str:
-    content, arrays, features, _ = data.stored()
-    return storage.checksum(content, {**arrays, **features})
+    """Return a checksum that is the same on any processor. Fitted numbers count without their last digits."""
+    content, arrays, features, _ = data.without_computed()
+    rounded = json.loads(json.dumps(content), parse_float=lambda number: f"{float(number):.12g}")
+    return storage.checksum(rounded, {**arrays, **features})
 
 
-def has_checksum(data: Data, checksum: str | None) -> bool:
-    """Check whether this is the data that a training or a search began with."""
-    return checksum == data_checksum(data) or any(checksum == earlier for earlier in earlier_checksums(data))
+def require_checksum(data: Data, checksum: str | None, out: Path) -> None:
+    """Refuse other data than the training or the search in `out` began with."""
+    if checksum != data_checksum(data) and all(checksum != earlier for earlier in earlier_checksums(data)):
+        raise InputError(
+            f"{out}: was started on other data, labels or features; --resume needs the same, and before format "
+            "version 6 also the same kind of processor"
+        )

@@ -15,6 +15,7 @@ from spikeloom.conversion.files import fingerprint
 from spikeloom.runs import staging
 from spikeloom.runs.folder import Run
 from spikeloom.sim.executor import classify
+from tests.conftest import ROOT
 from tests.sim.test_supervisor import wait_until
 from tests.tables import SMALL, SMALL_FLAGS, command, contents, graph_tables, start_command
 
@@ -84,6 +85,35 @@ def test_resuming_after_a_kill_ends_as_an_unbroken_run(graph_folder, tmp_path):
     losses = ([e["loss"] for e in Run(tmp_path / name).manifest.training["epochs"]] for name in ("broken", "whole"))
     assert next(losses) == next(losses)
     assert weights(tmp_path / "broken") == weights(tmp_path / "whole")
+
+
+def test_a_training_goes_on_where_the_processor_rounds_differently(tmp_path, monkeypatch):
+    graph = ROOT / "tests" / "fixtures" / "version1" / "graph"
+    edges, labels = graph / "edges.csv", graph / "labels.csv"
+    spikeloom.train(edges, tmp_path / "run", labels=labels, label_input="none", **SMALL | {"epochs": 2})
+    first = Run(shutil.copytree(tmp_path / "run", tmp_path / "first")).data.provenance
+
+    log1p, eigh = np.log1p, np.linalg.eigh
+    monkeypatch.setenv("SPIKELOOM_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(np, "log1p", lambda values: np.nextafter(log1p(values), 0))
+    monkeypatch.setattr(np.linalg, "eigh", lambda matrix: eigh(matrix + 1e-4 * np.eye(len(matrix))))
+    spikeloom.train(edges, tmp_path / "run", labels=labels, resume=True, epochs=3)
+    run = Run(tmp_path / "run")
+    assert len(run.manifest.training["epochs"]) == 3
+    assert run.data.provenance.recipe != first.recipe
+    assert not np.array_equal(run.data.provenance.tables, first.tables)
+
+
+@pytest.mark.parametrize("label_input", ["none", "auto"])
+def test_a_training_does_not_go_on_with_other_features_of_the_users(tmp_path, label_input):
+    edges, labels = graph_tables()
+    sizes = np.arange(len(labels))
+    same, reversed_ = (labels.iloc[:, :1].assign(size=column) for column in (sizes, sizes[::-1]))
+    spikeloom.train(edges, tmp_path, labels=labels, features=same, label_input=label_input, **SMALL)
+    assert bool(Run(tmp_path).data.provenance.labels) == (label_input == "auto")
+    spikeloom.train(edges, tmp_path, labels=labels, features=same, resume=True)
+    with pytest.raises(InputError, match="other data"):
+        spikeloom.train(edges, tmp_path, labels=labels, features=reversed_, resume=True)
 
 
 def test_a_kill_before_any_change_to_the_folder_leaves_a_whole_run(run, graph_folder, tmp_path, monkeypatch):
