@@ -52,7 +52,9 @@ def gsat(trained_gsat, tmp_path):
 
 def test_run_does_every_step_with_three_layers_and_diffusion(graph_folder, tmp_path):
     flags = "--model", "GSAT", "--widths", "4,6", "--heads", 3, "--epochs", 80, "--feature-size", 8, "--dropout", 0.2
-    summary = command("run", graph_folder, "--out", tmp_path, *flags, "--json").summary
+    result = command("run", graph_folder, "--out", tmp_path, *flags, "--json")
+    assert result.status == 0, result.err
+    summary = result.summary
     assert summary["integer"]["micro_f1"] > 0.9
     assert {name: (check["nodes"], check["mismatches"]) for name, check in summary["verify"].items()} == dict.fromkeys(
         ["native", "lava", "lava-stock"], (240, 0)
