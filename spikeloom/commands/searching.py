@@ -25,7 +25,7 @@ from spikeloom.graphs.dataset import Dataset
 from spikeloom.graphs.settings import KEYWORDS
 from spikeloom.runs import staging
 from spikeloom.runs.folder import PathLike, Run, as_path
-from spikeloom.runs.manifest import data_checksum, require_checksum
+from spikeloom.runs.manifest import data_checksum, require_same_data
 from spikeloom.runs.summary_keys import Summary
 from spikeloom.searching.budget import Budget, Cost
 from spikeloom.searching.hyperparameters import Hyperparameters
@@ -170,10 +170,11 @@ def _require_same_search(journal: SearchJournal, out: Path, space: Hyperparamete
         raise InputError(
             f"{out}: was started on other data, or with other values to try; begin afresh with --overwrite"
         )
+    checksum = data_checksum(data)
     if journal.trials:
-        require_checksum(data, journal.data_checksum, out)
+        require_same_data(data, checksum, journal.data_checksum, out)
     journal.space = values
-    journal.data_checksum = data_checksum(data)
+    journal.data_checksum = checksum
 
 
 def _make_trials(

@@ -22,7 +22,7 @@ from spikeloom.kernels.warming import compiling_aside
 from spikeloom.migrations.manifests import note_change_of_arithmetic
 from spikeloom.runs import staging
 from spikeloom.runs.folder import PathLike, Run, as_path, write_run
-from spikeloom.runs.manifest import Manifest, TrainingLog, TrainingStart, data_checksum, require_checksum
+from spikeloom.runs.manifest import Manifest, TrainingLog, TrainingStart, data_checksum, require_same_data
 from spikeloom.runs.summary import summarise
 from spikeloom.runs.summary_keys import Summary
 from spikeloom.searching.journal import SearchJournal
@@ -157,7 +157,7 @@ def _train(
     if len(set(workers.gather((settings.model_dump_json(exclude=_PATHS), checksum, features)))) > 1:
         raise InputError("the workers differ in their options, data or features; give them the same, on like machines")
     if plan.earlier:
-        require_checksum(data, plan.earlier.data_checksum, out)
+        require_same_data(data, checksum, plan.earlier.data_checksum, out)
     start = None
     if plan.finished:
         if not _is_longer(settings, plan.finished):

@@ -111,15 +111,15 @@ class Manifest(TrainingStart):
 
 
 def data_checksum(data: Data) -> str:
-    """Return a checksum that is the same on any processor. Fitted numbers count without their last digits."""
+    """Return a checksum that leaves out what processors round differently, such as fitted numbers' last digits."""
     content, arrays, features, _ = data.without_computed()
     rounded = json.loads(json.dumps(content), parse_float=lambda number: f"{float(number):.12g}")
     return storage.checksum(rounded, {**arrays, **features})
 
 
-def require_checksum(data: Data, checksum: str | None, out: Path) -> None:
-    """Refuse other data than the training or the search in `out` began with."""
-    if checksum != data_checksum(data) and all(checksum != earlier for earlier in earlier_checksums(data)):
+def require_same_data(data: Data, checksum: str, at_start: str | None, out: Path) -> None:
+    """Refuse data whose `checksum` is not the one that the training or the search in `out` had `at_start`."""
+    if at_start != checksum and all(at_start != earlier for earlier in earlier_checksums(data)):
         raise InputError(
             f"{out}: was started on other data, labels or features; --resume needs the same, and before format "
             "version 6 also the same kind of processor"
